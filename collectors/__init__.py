@@ -1,0 +1,1 @@
+"""Host to facts: one module per subject."""

@@ -1,0 +1,51 @@
+"""RDMA devices as facts, whichever source gave them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Unknown
+
+ETHERNET, INFINIBAND = "Ethernet", "InfiniBand"
+ROCE_V1, ROCE_V2 = "IB/RoCE v1", "RoCE v2"
+NOT_GIVEN = Unknown("the RDMA device", "not in this kind of input")
+
+
+class Gid(NamedTuple):
+    address: bytes  # 16 of them
+    type: str | None = None  # ROCE_V1 or ROCE_V2
+    netdev: str | None = None
+
+    @property
+    def is_ipv4(self) -> bool:
+        return self.address[:12] == bytes(10) + b"\xff\xff"
+
+    @property
+    def is_routable(self) -> bool:
+        return any(self.address) and self.address[:8] != b"\xfe\x80" + bytes(6)
+
+    def __str__(self) -> str:
+        import ipaddress
+
+        return f"{ipaddress.ip_address(self.address[12:] if self.is_ipv4 else self.address)} ({self.type})"
+
+
+class RdmaPort(NamedTuple):
+    number: int
+    state: Fact[str] = NOT_GIVEN  # DOWN, INIT, ARMED, ACTIVE
+    physical_state: Fact[str] = NOT_GIVEN  # LinkUp, Polling, Disabled ...
+    link_layer: Fact[str] = NOT_GIVEN  # ETHERNET, INFINIBAND, or "Unknown" as on EFA
+    gbps: Fact[float] = NOT_GIVEN
+    gids: Fact[Mapping[int, Gid]] = NOT_GIVEN  # the entries in use, by index
+    netdev: str | None = None  # its own interface, which may be a bond; VLANs show in the GIDs
+    mtu: Fact[int] = NOT_GIVEN  # the active RDMA MTU
+
+
+class RdmaDevice(NamedTuple):
+    name: str
+    ports: tuple[RdmaPort, ...]
+    bdf: str | None = None
+    driver: str | None = None  # the family of its verbs provider: mlx5, bnxt_re, irdma, ionic, efa, rxe ...
+    board: Fact[str] = NOT_GIVEN
+    firmware: Fact[str] = NOT_GIVEN
+    verbs_node: Fact[str] = NOT_GIVEN  # as "uverbs0"
+    is_internal: bool = False  # it manages a GPU board's NVSwitches, and must not be polled

@@ -1,0 +1,1 @@
+"""The seam between collectors and a host, which is live or a capture."""

@@ -1,0 +1,140 @@
+"""What a collector may ask of a host."""
+
+import errno
+import posixpath
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from hostcheck.collectors.fact import NEEDS_ROOT, Absent, Fact, Known, Unknown
+
+T = TypeVar("T")
+Filter = Callable[[str], str]
+
+MAX_READ_BYTES = 32 << 20
+MAX_LINK_HOPS = 40
+
+
+class Output(NamedTuple):
+    """What a tool printed. `status` is None if it was given up on: it hung, or printed without end."""
+
+    text: str
+    error: str = ""
+    status: int | None = 0
+
+
+def failure(origin: str, error: OSError) -> Fact[Any]:
+    if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ESRCH):
+        return Absent(origin)
+    if error.errno in (errno.EACCES, errno.EPERM):
+        return Unknown(origin, NEEDS_ROOT)
+    return Unknown(origin, (error.strerror or str(error)).lower())
+
+
+def follow_links(path: str, readlink: Callable[[str], str | None], start: str = "") -> str:
+    """`path` with no link or `..` left in it. Nothing leads above the root, which is spelled ""."""
+    done, pending, hops = start, path.split("/")[::-1], 0
+    while pending:
+        part = pending.pop()
+        if part == "..":
+            done = done.rpartition("/")[0]
+        elif part and part != ".":
+            target = readlink(f"{done}/{part}")
+            if target is None:
+                done = f"{done}/{part}"
+                continue
+            if (hops := hops + 1) > MAX_LINK_HOPS:
+                raise OSError(errno.ELOOP, "too many levels of symbolic links")
+            done = "" if target.startswith("/") else done
+            pending += target.split("/")[::-1]
+    return done
+
+
+class Source(ABC):
+    """A host. Paths are absolute, as on that host. No method raises: a failure is an absent or unknown fact.
+
+    A `keep` argument says what of the answer the collector needs, and only that enters a snapshot.
+    """
+
+    live = False
+
+    @abstractmethod
+    def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
+        """The first `limit` bytes of a file."""
+
+    @abstractmethod
+    def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
+        """The names in a folder, sorted."""
+
+    @abstractmethod
+    def link(self, path: str) -> Fact[str]:
+        """A symbolic link's target, as written. Absent if the path is no link."""
+
+    @abstractmethod
+    def exists(self, path: str) -> Fact[bool]: ...
+
+    @abstractmethod
+    def command(self, *argv: str, keep: Filter | None = None) -> Fact[Output]:
+        """Run a tool, or look up what it printed. Absent if it is not installed."""
+
+    @abstractmethod
+    def query(self, name: str, *arguments: str) -> Fact[Any]:
+        """The JSON answer of `collectors.kernel.<name>.ask(*arguments)`."""
+
+    def text(self, path: str, keep: Filter | None = None, limit: int = MAX_READ_BYTES) -> Fact[str]:
+        """A file's text, as it is."""
+        text = self.read(path, limit).map(decode)
+        return text.map(keep) if keep else text
+
+    def attribute(self, path: str) -> Fact[str]:
+        """A one-value file, stripped. An empty one is unknown."""
+        data = self.read(path, 4096)
+        if not data.known:
+            return data  # type: ignore[return-value]
+        text = decode(data.value).strip()
+        return Known(text, path) if text and "\ufffd" not in text else Unknown(path, "not in the expected form")
+
+    def number(self, path: str, base: int = 10) -> Fact[int]:
+        return self.read(path, 4096).map(lambda data: int(data, base))
+
+    def link_name(self, path: str) -> Fact[str]:
+        """The last part of a link's target: sysfs names a driver or a parent device this way."""
+        return self.link(path).map(lambda target: posixpath.basename(target.rstrip("/")))
+
+    def output(self, *argv: str, keep: Filter | None = None) -> Fact[str]:
+        """The text of a tool that succeeded."""
+        ran = self.command(*argv, keep=keep)
+        if ran.absent:
+            return Unknown(ran.origin, f"{argv[0]} is not installed")
+        if ran.known and ran.value.status != 0:
+            return Unknown(ran.origin, f"{argv[0]} {'gave no answer' if ran.value.status is None else 'failed'}")
+        return ran.map(lambda output: output.text)
+
+    def stored_output(self, *argv: str) -> Fact[str]:
+        """A tool's text if a capture has it. Never runs the tool: live, the kernel gives the same facts."""
+        return Unknown(" ".join(argv), "not run") if self.live else self.output(*argv)
+
+    def stored_commands(self) -> list[str]:
+        """The file names of the tool outputs in a capture."""
+        return [] if self.live else self.listing("/commands").get([])
+
+    def unrecorded(self) -> "Source":
+        """The same host, for a search whose misses do not belong in a snapshot."""
+        return self
+
+    def start(self, collect: Callable[[], T]) -> Callable[[], T]:
+        """Begin a collector and return a function that waits for it. Live, no read that hangs can hold it up."""
+        result = collect()
+        return lambda: result
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "replace")
+
+
+def command_file(argv: tuple[str, ...]) -> str:
+    return "/commands/" + "_".join(argv).replace("/", ".")
+
+
+def query_file(name: str, arguments: tuple[str, ...]) -> str:
+    return "/queries/" + "_".join((name, *arguments)).replace("/", ".") + ".json"

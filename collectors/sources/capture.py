@@ -1,0 +1,124 @@
+"""A host as it was captured. No link or path leads out of the capture."""
+
+import errno
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.fact import NOT_CAPTURED, Absent, Fact, Known, Unknown
+from hostcheck.collectors.sources import manifest
+from hostcheck.collectors.sources.base import (
+    MAX_READ_BYTES,
+    Filter,
+    Output,
+    Source,
+    command_file,
+    failure,
+    follow_links,
+    query_file,
+)
+from hostcheck.collectors.sources.trees import Tree
+
+T = TypeVar("T")
+
+
+class Capture(Source):
+    def __init__(self, tree: Tree, name: str) -> None:
+        self.name = name
+        self._tree = tree
+        self._real_folders = {"": ""}
+        try:
+            self.manifest = manifest.parse_manifest(self._read(manifest.PATH, MAX_READ_BYTES), name)
+        except FileNotFoundError:
+            self.manifest = manifest.Manifest()
+        except OSError as error:
+            raise InputError(f"{name}: cannot read capture.json: {error.strerror}") from None
+
+    def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
+        return self._look("read", path, lambda: self._read(path, limit))
+
+    def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
+        recorded = self.manifest.listings
+
+        def names() -> list[str]:
+            if recorded is None or path == "/commands":
+                return self._tree.entries(self._real_folder(path))
+            if path not in recorded:
+                raise FileNotFoundError(errno.ENOENT, "")
+            return recorded[path]
+
+        return self._look("list", path, lambda: sorted(filter(keep, names())))
+
+    def link(self, path: str) -> Fact[str]:
+        def target() -> str:
+            if (found := self._tree.readlink(self._in_real_folder(path))) is None:
+                raise FileNotFoundError(errno.ENOENT, "")
+            return found
+
+        return self._look("link", path, target)
+
+    def exists(self, path: str) -> Fact[bool]:
+        def found() -> bool:
+            if not self._tree.exists(self._real_folder(path)):
+                raise FileNotFoundError(errno.ENOENT, "")
+            return True
+
+        return self._look("stat", path, found).if_absent(False)
+
+    def command(self, *argv: str, keep: Filter | None = None) -> Fact[Output]:
+        path, origin = command_file(argv), " ".join(argv)
+        if f"run {path}" in self.manifest.misses:
+            return self._miss(f"run {path}", origin)
+        text, error, status = self.text(path, keep), self.text(f"{path}.err"), self.attribute(f"{path}.status")
+        if not text.known and not error.known:
+            return Unknown(origin, NOT_CAPTURED)
+        # An error text with no status still means that the tool failed.
+        code = status.map(int).get() if status.known else int(bool(error.get()) and not text.get())
+        return Known(Output(text.get(""), error.get(""), code), origin)
+
+    def query(self, name: str, *arguments: str) -> Fact[Any]:
+        path, origin = query_file(name, arguments), " ".join((name, *arguments))
+        if f"ask {path}" in self.manifest.misses:
+            return self._miss(f"ask {path}", origin)
+        try:
+            return Known(json.loads(self._read(path, MAX_READ_BYTES)), origin)
+        except OSError:
+            return Unknown(origin, NOT_CAPTURED)
+        except (ValueError, RecursionError):
+            return Unknown(origin, "not in the expected form")
+
+    def _look(self, operation: str, path: str, fetch: Callable[[], T]) -> Fact[T]:
+        if self.manifest.misses and f"{operation} {path}" in self.manifest.misses:
+            return self._miss(f"{operation} {path}", path)
+        try:
+            return Known(fetch(), path)
+        except OSError as error:
+            missed = failure(path, error)
+            return Unknown(path, NOT_CAPTURED) if missed.absent and not self.manifest.complete else missed
+        except ValueError:
+            return Unknown(path, "not a valid path")
+
+    def _miss(self, key: str, origin: str) -> Fact[Any]:
+        why = self.manifest.misses[key]
+        return Absent(origin) if why is None else Unknown(origin, why)
+
+    def _read(self, path: str, limit: int) -> bytes:
+        try:
+            return self._tree.read(self._in_real_folder(path), limit)
+        except OSError as error:
+            if error.errno != errno.ELOOP:
+                raise
+        return self._tree.read(self._real_folder(path), limit)
+
+    def _in_real_folder(self, path: str) -> str:
+        folder, _, name = path.rpartition("/")
+        return self._real_folder(path) if name in ("", ".", "..") else f"{self._real_folder(folder)}/{name}"
+
+    def _real_folder(self, path: str) -> str:
+        if (real := self._real_folders.get(path)) is None:
+            parent, _, name = path.rpartition("/")
+            if (start := self._real_folders.get(parent)) is None:
+                start = follow_links(parent, self._tree.readlink)
+            real = self._real_folders[path] = follow_links(name, self._tree.readlink, start)
+        return real

@@ -1,0 +1,54 @@
+"""`capture.json`: what a capture says about itself."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hostcheck.collectors.errors import InputError
+
+FORMAT = 1
+PATH = "/capture.json"
+
+
+class Manifest(NamedTuple):
+    hostname: str | None = None
+    complete: bool = False  # what is not in the capture was absent
+    listings: Mapping[str, list[str]] | None = None  # in a snapshot, the only folders whose content is known
+    misses: Mapping[str, str | None] = {}  # "<operation> <path>" to why it failed, or None if it was absent
+    config: list[list[str]] | None = None  # name and text of each config file in force
+    state: Mapping[str, Any] | None = None
+
+    def to_bytes(self) -> bytes:
+        fields = {name: value for name, value in self._asdict().items() if value not in (None, False)}
+        return json.dumps({"format": FORMAT, **fields}, indent=1, sort_keys=True).encode()
+
+
+def _texts(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+_IS_VALID = {
+    "hostname": lambda value: isinstance(value, str),
+    "complete": lambda value: isinstance(value, bool),
+    "listings": lambda value: isinstance(value, dict) and all(map(_texts, value.values())),
+    "misses": lambda value: isinstance(value, dict) and all(isinstance(why, str | None) for why in value.values()),
+    "config": lambda value: isinstance(value, list) and all(_texts(file) and len(file) == 2 for file in value),
+    "state": lambda value: isinstance(value, dict),
+}
+
+
+def parse_manifest(data: bytes, capture: str) -> Manifest:
+    try:
+        fields = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{capture}: capture.json is not valid JSON ({error})") from None
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f'{capture}: capture.json has no "format" number')
+    if version > FORMAT:
+        raise InputError(f"{capture} has capture format {version}; this hostcheck reads up to {FORMAT}. Upgrade it")
+    given = {name: fields[name] for name in _IS_VALID if fields.get(name) is not None}
+    for name, value in given.items():
+        if not _IS_VALID[name](value):
+            raise InputError(f'{capture}: "{name}" in capture.json has the wrong type')
+    return Manifest(**given)

@@ -1,0 +1,104 @@
+"""A capture's files, in a folder or in memory. Paths given to a tree lead through no link."""
+
+import errno
+import os
+import stat
+from typing import Protocol
+
+
+class Tree(Protocol):
+    """Methods raise OSError, as a file system would."""
+
+    def readlink(self, path: str) -> str | None: ...
+    def read(self, path: str, limit: int) -> bytes:
+        """Fails with ELOOP on a link."""
+
+    def entries(self, path: str) -> list[str]: ...
+    def exists(self, path: str) -> bool: ...
+
+
+def read_up_to(descriptor: int, limit: int) -> bytes:
+    """Read and close. sysfs and procfs files have no true size, and may come a page at a time."""
+    try:
+        chunks = []
+        while limit > 0 and (chunk := os.read(descriptor, min(limit, 1 << 16))):
+            chunks.append(chunk)
+            limit -= len(chunk)
+        return b"".join(chunks)
+    finally:
+        os.close(descriptor)
+
+
+class FolderTree:
+    def __init__(self, root: str) -> None:
+        self._root = os.path.realpath(root).rstrip("/")
+
+    def readlink(self, path: str) -> str | None:
+        try:
+            return os.readlink(self._root + path)
+        except (OSError, ValueError):
+            return None
+
+    def read(self, path: str, limit: int) -> bytes:
+        # Looked at before it is opened: opening a device node or a pipe would reach outside the capture.
+        status = os.lstat(self._root + path)
+        if stat.S_ISLNK(status.st_mode):
+            raise OSError(errno.ELOOP, "is a link")
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EINVAL, "not a regular file")
+        return read_up_to(os.open(self._root + path, os.O_RDONLY | os.O_NOFOLLOW), min(limit, status.st_size))
+
+    def entries(self, path: str) -> list[str]:
+        return os.listdir(self._root + path or "/")
+
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(self._root + path or "/")
+
+
+class MemoryTree:
+    """`files` maps a path to its content, or to None if that was too large to load."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, bytes | None] = {}
+        self.links: dict[str, str] = {}
+        self.folders: dict[str, set[str]] = {"": set()}
+
+    def add_file(self, path: str, content: bytes | None) -> None:
+        self._enter(path)
+        self.files[path] = content
+
+    def add_link(self, path: str, target: str) -> None:
+        self._enter(path)
+        self.links[path] = target
+
+    def add_folder(self, path: str) -> None:
+        self._enter(path)
+        self.folders.setdefault(path, set())
+
+    def _enter(self, path: str) -> None:
+        while path:
+            path, _, name = path.rpartition("/")
+            is_new = path not in self.folders
+            self.folders.setdefault(path, set()).add(name)
+            if not is_new:
+                return
+
+    def readlink(self, path: str) -> str | None:
+        return self.links.get(path)
+
+    def read(self, path: str, limit: int) -> bytes:
+        if path in self.links:
+            raise OSError(errno.ELOOP, "is a link")
+        if path not in self.files:
+            raise OSError(errno.EISDIR, "is a folder") if path in self.folders else OSError(errno.ENOENT, "")
+        if (content := self.files[path]) is None:
+            raise OSError(errno.EFBIG, "too large to load")
+        return content[:limit]
+
+    def entries(self, path: str) -> list[str]:
+        if path not in self.folders:
+            raise OSError(errno.ENOENT, "")
+        return list(self.folders[path])
+
+    def exists(self, path: str) -> bool:
+        return path in self.files or path in self.folders or path in self.links

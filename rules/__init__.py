@@ -1,0 +1,1 @@
+"""Facts to findings, with no I/O and no clock."""

@@ -1,0 +1,87 @@
+"""Declares rules and finds them: each is a module in its family's folder."""
+
+import importlib
+import pkgutil
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Literal
+
+from hostcheck.rules.finding import Scope, Verdict
+
+FAMILIES = ("placement", "pcie", "gpu", "nccl", "rdma", "roce", "fleet")
+Command = Literal["run", "nccl", "nccl --log", "qos", "probe", "compare"]
+Check = Callable[..., Iterator[Verdict]]
+
+_declared: dict[str, "Rule"] = {}
+
+
+class NotApplicable(Exception):
+    """Raised by a check that has nothing to judge here."""
+
+
+class Rule:
+    def __init__(self, rule_id: str, first: Check, scope: Scope, explained_by: Sequence[str], is_event: bool) -> None:
+        self.id = rule_id
+        self.family = first.__module__.split(".")[-2]
+        self.scope = scope
+        self.explained_by = explained_by
+        self.is_event = is_event
+        self.checks: list[tuple[Check, Sequence[Command]]] = []
+        self._docstring = first.__doc__ or ""
+
+    @property
+    def title(self) -> str:
+        return self._docstring.partition("\n")[0]
+
+    @property
+    def manual(self) -> str:
+        return textwrap.dedent(self._docstring.partition("\n")[2]).strip()
+
+    @property
+    def commands(self) -> list[Command]:
+        return list(dict.fromkeys(command for _, commands in self.checks for command in commands))
+
+    def also(self, *commands: Command) -> Callable[[Check], Check]:
+        """Add a check, for these commands or else the first check's. An unknown fact in one does not stop another."""
+
+        def add(check: Check) -> Check:
+            self.checks.append((check, commands or self.checks[0][1]))
+            return check
+
+        return add
+
+
+def rule(
+    rule_id: str,
+    *,
+    scope: Scope,
+    commands: Sequence[Command] = ("run",),
+    explained_by: Sequence[str] = (),
+    is_event: bool = False,
+) -> Callable[[Check], Rule]:
+    """Declare a rule. The function's docstring is its manual page.
+
+    A finding is dropped if a rule in `explained_by` raises an alarm on one of its subjects, or on the whole host.
+    The findings of an event rule are held for a while after the event.
+    """
+
+    def declare(check: Check) -> Rule:
+        declared = _declared[rule_id] = Rule(rule_id, check, scope, explained_by, is_event)
+        declared.also(*commands)(check)
+        return declared
+
+    return declare
+
+
+@cache
+def all_rules() -> dict[str, Rule]:
+    for family in FAMILIES:
+        package = importlib.import_module(f"hostcheck.rules.{family}")
+        for module in pkgutil.iter_modules(package.__path__):
+            importlib.import_module(f"{package.__name__}.{module.name}")
+    return dict(sorted(_declared.items(), key=lambda item: (FAMILIES.index(item[1].family), item[0])))
+
+
+def rules_of(command: Command) -> list[Rule]:
+    return [each for each in all_rules().values() if command in each.commands]

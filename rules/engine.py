@@ -1,0 +1,147 @@
+"""Runs rules: per subject, with unknown inputs unchecked, and one finding per cause."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+from typing import Any, Literal, NamedTuple
+
+from hostcheck.collectors.fact import Unseen
+from hostcheck.rules.catalogue import Check, Command, NotApplicable, Rule
+from hostcheck.rules.finding import HOST, SEVERITIES, Finding, Subject, Unchecked, Verdict, unchecked
+from hostcheck.rules.inputs import Views, argument_types, is_subject
+from hostcheck.rules.policy import Policy, Silence
+
+RULE_CRASHED = "the rule failed, which is a bug in hostcheck"
+
+
+class CheckResult(NamedTuple):
+    rule: str
+    result: Literal["fail", "skipped", "pass", "not-applicable"]
+    unchecked: tuple[Unchecked, ...] = ()
+    explained_by: str | None = None
+
+
+class Outcome(NamedTuple):
+    findings: tuple[Finding, ...]  # the gravest first
+    checks: tuple[CheckResult, ...]
+    silenced: tuple[tuple[Finding, Silence], ...] = ()
+
+    @property
+    def status(self) -> int:
+        """0 with no alarm, 1 with a warning, 2 with a critical finding."""
+        return max((SEVERITIES.index(finding.severity) for finding in self.findings), default=0)
+
+
+def evaluate(
+    rules: Sequence[Rule],
+    command: Command,
+    views: Views,
+    *,
+    hostname: str = "",
+    today: date | None = None,
+    held: Iterable[Finding] = (),
+) -> Outcome:
+    """`views` must hold a Policy. `held` are findings of earlier runs that still stand."""
+    policy = views[Policy]
+    findings: list[Finding] = []
+    gaps: dict[str, list[Unchecked]] = {rule.id: [] for rule in rules}
+    applied = set()
+    for rule in rules:
+        for verdict in _run_rule(rule, command, views):
+            applied.add(rule.id)
+            if isinstance(verdict, Unchecked):
+                gaps[rule.id].append(verdict)
+            elif verdict:
+                severity = policy.severities.get(rule.id, verdict.severity) if verdict.is_alarm else "info"
+                findings.append(verdict._replace(rule=rule.id, scope=verdict.scope or rule.scope, severity=severity))
+    findings = _with_held(_merge_equal(findings), [finding for finding in held if finding.rule in gaps])
+    findings, explained = _drop_explained(findings, {rule.id: rule for rule in rules})
+    findings.sort(key=lambda finding: -SEVERITIES.index(finding.severity))
+    matched = [(finding, policy.silence_for(finding, hostname, today)) for finding in findings]
+    standing = tuple(finding for finding, silence in matched if not silence)
+    failed = {finding.rule for finding in standing if finding.is_alarm}
+
+    def result(rule_id: str) -> CheckResult:
+        missed = tuple(dict.fromkeys(gaps[rule_id]))
+        if rule_id in failed or missed:
+            return CheckResult(rule_id, "fail" if rule_id in failed else "skipped", missed)
+        passed = rule_id in applied and rule_id not in explained
+        return CheckResult(rule_id, "pass" if passed else "not-applicable", (), explained.get(rule_id))
+
+    silenced = tuple((finding, silence) for finding, silence in matched if silence)
+    return Outcome(standing, tuple(map(result, gaps)), silenced)
+
+
+def _run_rule(rule: Rule, command: Command, views: Views) -> Iterator[Verdict | None]:
+    """Every verdict, and a None for each subject that was judged to the end."""
+    for check, commands in rule.checks:
+        if command in commands:
+            yield from _guarded(HOST, _run_check(check, views))
+
+
+def _run_check(check: Check, views: Views) -> Iterator[Verdict | None]:
+    kinds = argument_types(check)
+    if not is_subject(kinds[0]):
+        yield from _judge(check, [], kinds, views)
+        return
+    for subject in views.each(kinds[0]):
+        if isinstance(subject, Unchecked):
+            yield subject
+        else:
+            yield from _guarded(subject, _judge(check, [subject], kinds[1:], views))
+
+
+def _judge(check: Check, given: list[Any], kinds: list[type], views: Views) -> Iterator[Verdict | None]:
+    yield from check(*given, *(views[kind] for kind in kinds))
+    yield None
+
+
+def _guarded(subject: Subject, verdicts: Iterator[Verdict | None]) -> Iterator[Verdict | None]:
+    try:
+        yield from verdicts
+    except NotApplicable:
+        return
+    except Unseen as unseen:
+        yield unchecked(subject, unseen)
+    except Exception as error:  # One broken rule must not cost the report.
+        yield Unchecked(subject.ids, repr(error), RULE_CRASHED)
+
+
+def _merge_equal(findings: list[Finding]) -> list[Finding]:
+    """The same evidence for the same fault is one cause, seen from a GPU and a NIC, or from a host and a job."""
+    merged: dict[object, Finding] = {}
+    for finding in findings:
+        first = merged.setdefault(key := (finding.rule, finding.what, finding.evidence, finding.commands), finding)
+        if first is not finding:
+            merged[key] = first._replace(
+                label=", ".join(dict.fromkeys(filter(None, (*first.label.split(", "), finding.label)))),
+                subjects=tuple(dict.fromkeys(first.subjects + finding.subjects)),
+                severity=max(first.severity, finding.severity, key=SEVERITIES.index),
+            )
+    return list(merged.values())
+
+
+def _with_held(findings: list[Finding], held: list[Finding]) -> list[Finding]:
+    since = {(finding.rule, finding.subjects): finding.first_seen for finding in held}
+    renewed = {(finding.rule, finding.subjects) for finding in findings if finding.is_alarm}
+    return [finding._replace(first_seen=since.get((finding.rule, finding.subjects))) for finding in findings] + [
+        finding for finding in held if (finding.rule, finding.subjects) not in renewed
+    ]
+
+
+def _drop_explained(findings: list[Finding], rules: dict[str, Rule]) -> tuple[list[Finding], dict[str, str]]:
+    """A consequence becomes a line of its cause's evidence."""
+    alarms: dict[str, list[int]] = {}
+    for position, finding in enumerate(findings):
+        if finding.is_alarm:
+            alarms.setdefault(finding.rule, []).append(position)
+    kept, explained = dict(enumerate(findings)), {}
+    for position, finding in enumerate(findings):
+        for at in (at for rule_id in rules[finding.rule].explained_by for at in alarms.get(rule_id, ())):
+            cause = kept.get(at)
+            if cause and (not cause.subjects or not set(cause.subjects).isdisjoint(finding.subjects)):
+                if finding.is_alarm:
+                    kept[at] = cause._replace(evidence=(*cause.evidence, f"as a result, {finding.summary}"))
+                    explained[finding.rule] = cause.rule
+                del kept[position]
+                break
+    return list(kept.values()), explained

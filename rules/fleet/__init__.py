@@ -1,0 +1,1 @@
+"""Hosts held against each other."""

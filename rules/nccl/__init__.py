@@ -1,0 +1,1 @@
+"""What NCCL or RCCL does with this host."""

@@ -1,0 +1,1 @@
+"""The PCIe tree that GPU traffic crosses."""

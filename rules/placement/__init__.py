@@ -1,0 +1,1 @@
+"""Where GPUs, NICs, memory and ranks sit relative to each other."""

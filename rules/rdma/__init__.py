@@ -1,0 +1,1 @@
+"""RDMA ports, on InfiniBand and Ethernet alike."""

@@ -1,0 +1,1 @@
+"""What RDMA needs of Ethernet."""

@@ -1,0 +1,1 @@
+"""What rules, commands and metrics share, computed once per run."""
