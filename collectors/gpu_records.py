@@ -1,0 +1,44 @@
+"""What NVIDIA's and AMD's drivers and tools say of GPUs, in the terms that both share."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Unknown
+from hostcheck.collectors.pci import Link
+
+NOT_GIVEN = Unknown("the GPU", "not in this kind of input")
+
+
+class VendorGpu(NamedTuple):
+    """One physical GPU, however it is partitioned."""
+
+    number: int  # the vendor tool's index
+    bdf: str | None = None
+    model: str | None = None
+    uuid: str | None = None
+    numa_node: int | None = None
+    device_nodes: tuple[str, ...] = ()  # /dev/nvidia3, or /dev/dri/renderD128 and those of its partitions
+    runtime_numbers: tuple[int, ...] = ()  # AMD: HIP's indices, which follow KFD's node order
+    is_busy: Fact[bool] = NOT_GIVEN  # at full performance, so that a slow link is not power saving
+    link: Fact[Link] = NOT_GIVEN
+    max_link: Fact[Link] = NOT_GIVEN
+    on_grace: bool = False  # joined to its CPU by NVLink-C2C
+    in_guest: bool = False
+
+
+class Matrix(NamedTuple):
+    """`nvidia-smi topo -m`. GPUs are named "GPU0", NICs by their RDMA names."""
+
+    gpus: tuple[str, ...]
+    nics: tuple[str, ...]
+    cells: Mapping[tuple[str, str], str]  # both ways round: PIX, PXB, PHB, NODE, SYS, or NV<links>
+    cpus: Mapping[str, tuple[int, ...]] = {}
+
+
+class VendorView(NamedTuple):
+    """What topology, placement and NCCL need from a vendor's collector."""
+
+    gpus: tuple[VendorGpu, ...] = ()
+    driver_version: Fact[str] = NOT_GIVEN
+    matrix: Fact[Matrix] = NOT_GIVEN
+    peer_links: Mapping[tuple[int, int], str] = {}  # by GPU numbers, both ways round: "NV18" or "XGMI"
