@@ -1,0 +1,25 @@
+"""Queue pairs, from the text of `rdma res show qp`."""
+
+import re
+from typing import Any
+
+
+def parse_qp_text(text: str) -> list[dict[str, Any]]:
+    """With the keys of `rdma -j res show qp`, which leaves out a port or pid that there is none of."""
+    pairs = []
+    for name, port, rest in re.findall(r"(?m)^[ \t]*link[ \t]+([^\s/]+)/(\d{1,4}|-)[ \t]+(lqpn[ \t].*)", text):
+        words = rest.split()
+        if "comm" in words:  # the last field, and a process may call itself anything
+            del words[words.index("comm") :]
+        fields = dict(zip(words[::2], words[1::2], strict=False))
+        if "type" not in fields or "state" not in fields:
+            raise ValueError(f"it is cut short: a queue pair of {name} has no state")
+        pair: dict[str, Any] = {"ifname": name, "type": fields["type"], "state": fields["state"]}
+        if port != "-":
+            pair["port"] = int(port)
+        if pid := int(fields.get("pid", 0)):  # older releases give the kernel's pairs pid 0
+            pair["pid"] = pid
+        pairs.append(pair)
+    if text.strip() and not pairs:
+        raise ValueError("it lists no queue pair")
+    return pairs
