@@ -33,6 +33,17 @@ class Matrix(NamedTuple):
     nics: tuple[str, ...]
     cells: Mapping[tuple[str, str], str]  # both ways round: PIX, PXB, PHB, NODE, SYS, or NV<links>
     cpus: Mapping[str, tuple[int, ...]] = {}
+    numa_nodes: Mapping[str, int] = {}
+    memory_nodes: Mapping[str, int] = {}  # "GPU NUMA ID": the node that a Grace system makes of a GPU's own memory
+
+
+class ToolFailure(NamedTuple):
+    """A vendor tool that hung or failed."""
+
+    command: str
+    status: int | None  # None: it gave no answer
+    message: str
+    lost: tuple[str, ...] = ()  # the addresses of the GPUs that it could not reach
 
 
 class VendorView(NamedTuple):
