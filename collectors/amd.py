@@ -52,12 +52,12 @@ def read_amd(source: Source, tree: PciTree) -> Amd:
         return Amd(peers=unread, ras=ras, failure=failure)
     gpus = _merge_gpus([each.value for each in readings])
     readings = [each.map(lambda found: _renumbered(found, gpus)) for each in readings]
-    linked = next((each for each in readings if each.value.peers), None)
-    peers: Fact[Mapping[tuple[int, int], Peer]]
-    peers = linked.map(lambda found: found.peers) if linked else Unknown(readings[0].origin, "shows no GPU links")
+    linked = [each.map(lambda found: found.peers) for each in readings if each.value.peers]
+    peers = linked[0] if linked else Unknown(readings[0].origin, "shows no GPU links")
+    peer_links = {pair: "XGMI" for pair, peer in peers.value.items() if peer.is_xgmi} if linked else {}
     versions = [Known(text, each.origin) for each in readings if (text := each.value.driver_version)]
     version = first_known(source.attribute("/sys/module/amdgpu/version"), lambda: next(iter(versions), NOT_GIVEN))
-    view = VendorView(gpus, version, peer_links={pair: "XGMI" for pair, peer in peers.get({}).items() if peer.is_xgmi})
+    view = VendorView(gpus, version, peer_links=peer_links)
     ports = {number: found for each in readings for number, found in each.value.ports.items()}
     is_partitioned = any(len(gpu.runtime_numbers) > 1 for gpu in gpus) or any(
         each.known and len(each.value.gpus) > len(_by_package(each.value, tree).gpus) for each in texts
