@@ -17,5 +17,7 @@ def parse_list(text: str) -> tuple[int, ...]:
 
 
 def format_list(numbers: Iterable[int]) -> str:
-    runs = [[number for _, number in run] for _, run in groupby(enumerate(sorted(set(numbers))), lambda at: at[1] - at[0])]
+    runs = [
+        [number for _, number in run] for _, run in groupby(enumerate(sorted(set(numbers))), lambda at: at[1] - at[0])
+    ]
     return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)

@@ -11,6 +11,7 @@ from hostcheck.collectors.fact import NEEDS_ROOT, Absent, Fact, Known, Unknown
 T = TypeVar("T")
 Filter = Callable[[str], str]
 
+DEADLINE = 10.0  # seconds
 MAX_READ_BYTES = 32 << 20
 MAX_LINK_HOPS = 40
 
@@ -118,6 +119,9 @@ class Source(ABC):
         """The file names of the tool outputs in a capture."""
         return [] if self.live else self.listing("/commands").get([])
 
+    def hostname(self) -> Fact[str]:
+        return self.attribute("/proc/sys/kernel/hostname")
+
     def unrecorded(self) -> "Source":
         """The same host, for a search whose misses do not belong in a snapshot."""
         return self
@@ -126,6 +130,11 @@ class Source(ABC):
         """Begin a collector and return a function that waits for it. Live, no read that hangs can hold it up."""
         result = collect()
         return lambda: result
+
+
+def keep_lines(*starts: str) -> Filter:
+    """A filter for the lines that begin with one of these."""
+    return lambda text: "".join(line for line in text.splitlines(True) if line.startswith(starts))
 
 
 def decode(data: bytes) -> str:
@@ -137,4 +146,4 @@ def command_file(argv: tuple[str, ...]) -> str:
 
 
 def query_file(name: str, arguments: tuple[str, ...]) -> str:
-    return "/queries/" + "_".join((name, *arguments)).replace("/", ".") + ".json"
+    return "/queries/" + "_".join((name, *arguments)).replace("/", ".")[:200] + ".json"

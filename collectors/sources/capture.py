@@ -88,6 +88,9 @@ class Capture(Source):
         except (ValueError, RecursionError):
             return Unknown(origin, "not in the expected form")
 
+    def hostname(self) -> Fact[str]:
+        return Known(self.manifest.hostname, manifest.PATH) if self.manifest.hostname else super().hostname()
+
     def _look(self, operation: str, path: str, fetch: Callable[[], T]) -> Fact[T]:
         if self.manifest.misses and f"{operation} {path}" in self.manifest.misses:
             return self._miss(f"{operation} {path}", path)

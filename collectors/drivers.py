@@ -1,0 +1,72 @@
+"""What differs between NIC drivers, as one table. A new vendor is a new row."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Driver(NamedTuple):
+    """Paths may name {rdma}, {port}, {netdev}, {bdf} and, for a file per priority, {priority}."""
+
+    pci_drivers: tuple[str, ...]
+    class_override: str | None = None  # a traffic class that beats the application's
+    ecn_reacts: str | None = None  # the sender slows down on a CNP
+    ecn_notifies: str | None = None  # the receiver answers ECN marks
+    cnp_dscp: tuple[str, ...] = ()
+    cnp_priority: tuple[str, ...] = ()
+    ecn_apply: str | None = None  # written to, to make a change take effect
+    ecn_hint: str = "this driver shows no ECN state"
+    uses_nicctl: bool = False
+    has_hidden_queue_pairs: bool = False
+
+
+_MLX5_ECN = "/sys/class/net/{netdev}/ecn"
+_MLX5_DEBUG = "/sys/kernel/debug/mlx5/{bdf}/cc_params"
+_BNXT_CC = "/sys/kernel/config/bnxt_re/{rdma}/ports/{port}/cc"
+
+# Keyed by the name of the verbs provider.
+DRIVERS: Mapping[str, Driver] = {
+    "mlx5": Driver(
+        ("mlx5_core",),
+        class_override="/sys/class/infiniband/{rdma}/tc/{port}/traffic_class",
+        ecn_reacts=_MLX5_ECN + "/roce_rp/enable/{priority}",
+        ecn_notifies=_MLX5_ECN + "/roce_np/enable/{priority}",
+        cnp_dscp=(f"{_MLX5_ECN}/roce_np/cnp_dscp", f"{_MLX5_DEBUG}/np_cnp_dscp"),
+        cnp_priority=(f"{_MLX5_ECN}/roce_np/cnp_802p_prio", f"{_MLX5_DEBUG}/np_cnp_prio"),
+        ecn_hint="only the OFED or DOCA driver shows ECN state",
+    ),
+    "bnxt_re": Driver(
+        ("bnxt_en",),
+        ecn_reacts=f"{_BNXT_CC}/ecn_enable",
+        ecn_notifies=f"{_BNXT_CC}/ecn_enable",
+        cnp_dscp=(f"{_BNXT_CC}/cnp_dscp",),
+        cnp_priority=(f"{_BNXT_CC}/cnp_prio",),
+        ecn_apply=f"{_BNXT_CC}/apply",
+        ecn_hint="only Broadcom's own driver shows ECN state, after mkdir /sys/kernel/config/bnxt_re/DEVICE",
+    ),
+    "irdma": Driver(
+        ("ice", "i40e"),
+        ecn_reacts="/sys/kernel/config/irdma/{rdma}/roce_dcqcn_enable",
+        ecn_notifies="/sys/kernel/config/irdma/{rdma}/roce_dcqcn_enable",
+        ecn_hint="only Intel's own driver shows ECN state, after mkdir /sys/kernel/config/irdma/DEVICE",
+    ),
+    "ionic": Driver(("ionic",), uses_nicctl=True, ecn_hint="only nicctl, run as root, shows ECN state"),
+    "mlx4": Driver(("mlx4_core",)),
+    "efa": Driver(("efa",), has_hidden_queue_pairs=True),
+    "hfi1verbs": Driver(("hfi1",)),
+    "ipathverbs": Driver(("ib_qib",)),
+    "qedr": Driver(("qede",)),
+    "cxgb4": Driver(("cxgb4",)),
+    "erdma": Driver(("erdma",)),
+    "rxe": Driver(()),
+    "siw": Driver(()),
+}
+
+
+def driver_of(family: str | None) -> Driver:
+    return DRIVERS.get(family or "", Driver(()))
+
+
+def family_of(rdma_name: str, pci_driver: str | None) -> str | None:
+    """A device's name can be changed, so it counts only where the driver is not known."""
+    by_driver = (family for family, driver in DRIVERS.items() if pci_driver in driver.pci_drivers)
+    return next(by_driver, None) or next((family for family in DRIVERS if rdma_name.startswith(family)), None)

@@ -1,0 +1,16 @@
+"""The verbs device nodes that this process may not open. Only opening one shows what a cgroup forbids."""
+
+import os
+
+_FOLDER = "/dev/infiniband"
+
+
+def ask() -> list[str]:
+    forbidden = []
+    for name in os.listdir(_FOLDER):
+        if name.startswith("uverbs"):
+            try:
+                os.close(os.open(f"{_FOLDER}/{name}", os.O_RDWR))
+            except PermissionError:
+                forbidden.append(name)
+    return forbidden

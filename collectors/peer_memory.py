@@ -1,0 +1,50 @@
+"""The kernel's part in GPUDirect RDMA: a peer-memory module, or DMA-BUF."""
+
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, Unknown
+from hostcheck.collectors.sources.base import Source, keep_lines
+
+# The files that NCCL and RCCL look for.
+_NVIDIA_PEERMEM = (
+    "/sys/module/nvidia_peermem/version",
+    *(f"/sys/kernel/mm/memory_peers/{name}/version" for name in ("nv_mem", "nv_mem_nc", "nvidia-peermem")),
+)
+_AMD_PEERMEM = tuple(f"{base}/memory_peers/amdkfd/version" for base in ("/sys/kernel/mm", "/sys/kernel", "/sys"))
+_AMD_SYMBOL = "ib_register_peer_memory_client"
+_AMD_DMABUF_OPTIONS = ("CONFIG_DMABUF_MOVE_NOTIFY=y", "CONFIG_PCI_P2PDMA=y")
+_NO_GPU = Unknown("GPUDirect support", "no GPU of a known make")
+
+
+class PeerMemory(NamedTuple):
+    has_module: Fact[bool] = _NO_GPU
+    allows_dmabuf: Fact[bool] = _NO_GPU  # NVIDIA: the open kernel module. AMD: the kernel's build options
+
+
+def read_nvidia_peer_memory(source: Source) -> PeerMemory:
+    version = source.text("/proc/driver/nvidia/version")
+    return PeerMemory(
+        _any_exists(source, _NVIDIA_PEERMEM),
+        version.map(lambda text: "Open Kernel Module" in text.split("NVRM version")[1]),
+    )
+
+
+def read_amd_peer_memory(source: Source, kernel: Fact[str]) -> PeerMemory:
+    module = _any_exists(source, _AMD_PEERMEM)
+    if module.get():
+        return PeerMemory(module, Unknown("/boot/config", "not needed"))
+    symbols = source.text("/proc/kallsyms", lambda text: _AMD_SYMBOL if _AMD_SYMBOL in text else "").if_absent("")
+    config = source.text(f"/boot/config-{kernel.get('')}", keep_lines(*_AMD_DMABUF_OPTIONS)).if_absent("")
+    return PeerMemory(
+        module if symbols.get() == "" else symbols.map(bool),
+        config.map(lambda text: all(option in text for option in _AMD_DMABUF_OPTIONS)),
+    )
+
+
+def _any_exists(source: Source, paths: tuple[str, ...]) -> Fact[bool]:
+    answer: Fact[bool] = Known(False, paths[0])
+    for path in paths:
+        if (found := source.exists(path)).get():
+            return found
+        answer = answer if found.known else found
+    return answer

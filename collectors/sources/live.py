@@ -1,0 +1,153 @@
+"""The host that hostcheck runs on. A call that hangs is abandoned in its thread, and the collector starts again."""
+
+import errno
+import importlib
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from hostcheck.collectors.fact import MALFORMED, Absent, Fact, Known, Unknown
+from hostcheck.collectors.sources.base import DEADLINE, MAX_READ_BYTES, Filter, Output, Source, failure
+from hostcheck.collectors.sources.tools import Tools
+from hostcheck.collectors.sources.trees import read_up_to
+
+T = TypeVar("T")
+
+HUNG = "the read hangs"
+_PATIENCE_PAST_DEADLINE = 0.5
+
+
+class _Abandoned(BaseException):
+    """Ends a worker whose hung call came back too late."""
+
+
+class _Worker(threading.Thread):
+    def __init__(self, collect: Callable[[], Any]) -> None:
+        super().__init__(daemon=True)
+        self._collect = collect
+        self.call: tuple[str, float] | None = None  # the resource that it waits for, and since when
+        self.abandoned = False
+        self.result: Any = None
+        self.error: Exception | None = None
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self.result = self._collect()
+        except _Abandoned:
+            pass
+        except Exception as error:
+            self.error = error
+
+
+class LiveSource(Source):
+    """Within one reading of the host, each question is asked once. `renew` begins the next reading."""
+
+    live = True
+
+    def __init__(self, deadline: float = DEADLINE, lock_folder: str | None = None, root: str = "") -> None:
+        self._deadline = deadline
+        self._root = root
+        self._tools = Tools(deadline, lock_folder)
+        self._hung: dict[str, _Worker] = {}
+        self.renew()
+
+    def renew(self) -> None:
+        self._began = time.monotonic()
+        self._answers: dict[object, Fact[Any]] = {}
+        self._silent_tools: dict[str, Output] = {}
+        self._hung = {resource: worker for resource, worker in self._hung.items() if worker.is_alive()}
+
+    def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
+        def fetch() -> bytes:
+            return read_up_to(os.open(self._root + path, os.O_RDONLY | os.O_NOCTTY), limit)
+
+        return self._ask((limit, path), path, path.rpartition("/")[0], fetch)
+
+    def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
+        names = self._ask(("list", path), path, path, lambda: os.listdir(self._root + path))
+        return names.map(lambda found: sorted(filter(keep, found)))
+
+    def link(self, path: str) -> Fact[str]:
+        def target() -> str:
+            try:
+                return os.readlink(self._root + path)
+            except OSError as error:
+                raise FileNotFoundError(errno.ENOENT, "") if error.errno == errno.EINVAL else error from None
+
+        return self._ask(("link", path), path, path.rpartition("/")[0], target)
+
+    def exists(self, path: str) -> Fact[bool]:
+        found = self._ask(("stat", path), path, path.rpartition("/")[0], lambda: bool(os.stat(self._root + path)))
+        return found.if_absent(False)
+
+    def command(self, *argv: str, keep: Filter | None = None) -> Fact[Output]:
+        if argv not in self._answers:
+            self._answers[argv] = self._run(argv)
+        ran: Fact[Output] = self._answers[argv]
+        return ran.map(lambda output: output._replace(text=keep(output.text))) if keep else ran
+
+    def query(self, name: str, *arguments: str) -> Fact[Any]:
+        module, origin = importlib.import_module(f"hostcheck.collectors.kernel.{name}"), " ".join((name, *arguments))
+        if getattr(module, "RUNS_IN_CHILD", False):
+            return self._ask(origin, origin, None, lambda: module.ask(self._tools, *arguments))
+        return self._ask(origin, origin, origin, lambda: module.ask(*arguments))
+
+    def start(self, collect: Callable[[], T]) -> Callable[[], T]:
+        first = _Worker(collect)
+
+        def wait() -> T:
+            worker = first
+            while worker.is_alive():
+                worker.join(0.05)
+                if (call := worker.call) and time.monotonic() - call[1] > self._patience():
+                    worker.abandoned = True
+                    self._hung[call[0]] = worker
+                    worker = _Worker(collect)
+            if worker.error:
+                raise worker.error
+            result: T = worker.result
+            return result
+
+        return wait
+
+    def _patience(self) -> float:
+        """A first hang may take half the deadline. Past the deadline, further ones are given up on quickly."""
+        is_late = self._hung and time.monotonic() - self._began > self._deadline
+        return min(self._deadline / 2, _PATIENCE_PAST_DEADLINE if is_late else self._deadline)
+
+    def _run(self, argv: tuple[str, ...]) -> Fact[Output]:
+        tool, origin = argv[0], " ".join(argv)
+        try:
+            output = self._silent_tools.get(tool) or self._tools.run(argv, tool)
+        except FileNotFoundError:
+            return Absent(origin)
+        except OSError as error:
+            return failure(origin, error)
+        if output.status is None:
+            self._silent_tools[tool] = output
+        return Known(output, origin)
+
+    def _ask(self, key: object, origin: str, resource: str | None, fetch: Callable[[], T]) -> Fact[T]:
+        if (answer := self._answers.get(key)) is not None:
+            return answer
+        if resource in self._hung:
+            return Unknown(origin, HUNG)
+        thread = threading.current_thread()
+        worker = thread if isinstance(thread, _Worker) else None
+        if worker and resource is not None:
+            worker.call = (resource, time.monotonic())
+        try:
+            answer = Known(fetch(), origin)
+        except OSError as error:
+            answer = failure(origin, error)
+        except MALFORMED:
+            answer = Unknown(origin, "not in the expected form")
+        if worker:
+            worker.call = None
+            if worker.abandoned:
+                raise _Abandoned
+        self._answers[key] = answer
+        return answer

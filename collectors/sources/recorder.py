@@ -1,0 +1,123 @@
+"""Passes on another source's answers and keeps them, for a snapshot."""
+
+import json
+import re
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from hostcheck.collectors.fact import Fact
+from hostcheck.collectors.sources.base import (
+    MAX_READ_BYTES,
+    Filter,
+    Output,
+    Source,
+    command_file,
+    follow_links,
+    query_file,
+)
+from hostcheck.collectors.sources.trees import MemoryTree
+
+T = TypeVar("T")
+
+# The kernel does not follow these links by their text, so a snapshot has them as folders.
+_MAGIC_LINK = re.compile(r"/proc/(self|\w+/root)")
+
+
+class Recorder(Source):
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._lock = threading.Lock()
+        self._present: set[str] = set()
+        self._tree = MemoryTree()
+        self.live = source.live
+        self.listings: dict[str, list[str]] = {}
+        self.misses: dict[str, str | None] = {}
+
+    def tree(self) -> MemoryTree:
+        for path in sorted(self._present, reverse=True):
+            if not self._tree.exists(path):
+                self._tree.add_file(path, b"")
+        return self._tree
+
+    def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
+        return self._note(f"read {path}", self._source.read(path, limit), lambda data: self._store(path, data))
+
+    def text(self, path: str, keep: Filter | None = None, limit: int = MAX_READ_BYTES) -> Fact[str]:
+        text = self._source.text(path, keep, limit)
+        return self._note(f"read {path}", text, lambda kept: self._store(path, kept.encode()))
+
+    def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
+        def store(names: list[str]) -> None:
+            self.listings[path] = sorted({*names, *self.listings.get(path, ())})
+
+        return self._note(f"list {path}", self._source.listing(path, keep), store)
+
+    def link(self, path: str) -> Fact[str]:
+        def store(target: str) -> None:
+            folder, _, name = path.rpartition("/")
+            real = f"{self._real(folder)}/{name}"
+            with self._lock:
+                self._tree.add_link(real, target)
+
+        return self._note(f"link {path}", self._source.link(path), store)
+
+    def exists(self, path: str) -> Fact[bool]:
+        def store(found: bool) -> None:
+            if found:
+                self._present.add(self._real(path))
+            else:
+                self.misses[f"stat {path}"] = None
+
+        return self._note(f"stat {path}", self._source.exists(path), store)
+
+    def command(self, *argv: str, keep: Filter | None = None) -> Fact[Output]:
+        path = command_file(argv)
+
+        def store(output: Output) -> None:
+            self._put(path, output.text.encode())
+            if output.status != 0:
+                self._put(f"{path}.err", output.error.encode())
+                self._put(f"{path}.status", b"none" if output.status is None else b"%d" % output.status)
+
+        return self._note(f"run {path}", self._source.command(*argv, keep=keep), store)
+
+    def query(self, name: str, *arguments: str) -> Fact[Any]:
+        path, answer = query_file(name, arguments), self._source.query(name, *arguments)
+        return self._note(f"ask {path}", answer, lambda value: self._put(path, json.dumps(value).encode()))
+
+    def stored_commands(self) -> list[str]:
+        return self._source.stored_commands()
+
+    def unrecorded(self) -> Source:
+        return self._source
+
+    def start(self, collect: Callable[[], T]) -> Callable[[], T]:
+        return self._source.start(collect)
+
+    def _note(self, key: str, fact: Fact[T], store: Callable[[T], None]) -> Fact[T]:
+        if fact.known:
+            store(fact.value)
+        else:
+            self.misses[key] = None if fact.absent else fact.why
+        return fact
+
+    def _store(self, path: str, content: bytes) -> None:
+        self._put(self._real(path), content)
+
+    def _put(self, path: str, content: bytes) -> None:
+        with self._lock:
+            if len(content) >= len(self._tree.files.get(path) or b""):
+                self._tree.add_file(path, content)
+
+    def _real(self, path: str) -> str:
+        """The path with its links followed, each of which is recorded."""
+
+        def readlink(step: str) -> str | None:
+            target = None if _MAGIC_LINK.fullmatch(step) else self._source.link(step).get()
+            if target is not None:
+                with self._lock:
+                    self._tree.add_link(step, target)
+            return target
+
+        return follow_links(path, readlink)

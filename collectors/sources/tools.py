@@ -1,0 +1,113 @@
+"""Runs other programs so that one that hangs costs one deadline and never piles up."""
+
+import contextlib
+import fcntl
+import os
+import selectors
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+from hostcheck.collectors.sources.base import MAX_READ_BYTES, Output, decode
+
+_EXTRA_PATH = "/usr/sbin:/sbin:/opt/rocm/bin"
+_STILL_HANGS = Output("", "an earlier call has still not ended", None)
+
+
+class Tools:
+    """A tool's lock file is inherited by its child, so an unkillable one holds off later runs too."""
+
+    def __init__(self, deadline: float, lock_folder: str | None) -> None:
+        self.deadline = deadline
+        self._lock_folder = lock_folder
+        self._unkilled: dict[str, subprocess.Popen[bytes]] = {}
+
+    def run(self, argv: Sequence[str], name: str) -> Output:
+        """Raises FileNotFoundError if the program is not installed."""
+        program = shutil.which(argv[0], path=f"{os.environ.get('PATH', os.defpath)}:{_EXTRA_PATH}")
+        if program is None:
+            raise FileNotFoundError(2, "not installed")
+        if name in self._unkilled and self._unkilled[name].poll() is None:
+            return _STILL_HANGS
+        with self._lock(name) as locks:
+            if locks is None:
+                return _STILL_HANGS
+            child = subprocess.Popen(
+                [program, *argv[1:]],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={**os.environ, "LC_ALL": "C"},
+                pass_fds=locks,
+                start_new_session=True,
+            )
+            try:
+                return self._finish(child)
+            finally:
+                self._end(child, name)
+
+    def _finish(self, child: subprocess.Popen[bytes]) -> Output:
+        assert child.stdout and child.stderr
+        end = time.monotonic() + self.deadline
+        hung = Output("", f"no answer in {self.deadline:g} s", None)
+        printed = {child.stdout.fileno(): bytearray(), child.stderr.fileno(): bytearray()}
+        with selectors.DefaultSelector() as selector:
+            for descriptor in printed:
+                selector.register(descriptor, selectors.EVENT_READ)
+            while selector.get_map():
+                if (left := end - time.monotonic()) <= 0:
+                    return hung
+                for key, _ in selector.select(left):
+                    if not (chunk := os.read(key.fd, 1 << 16)):
+                        selector.unregister(key.fd)
+                    printed[key.fd] += chunk
+                    if len(printed[key.fd]) > MAX_READ_BYTES:
+                        return Output("", f"printed more than {MAX_READ_BYTES >> 20} MiB", None)
+        try:
+            status = child.wait(max(end - time.monotonic(), 0.1))
+        except subprocess.TimeoutExpired:
+            return hung
+        text, error = (decode(bytes(data)) for data in printed.values())
+        return Output(text, error, status)
+
+    def _end(self, child: subprocess.Popen[bytes], name: str) -> None:
+        pipes: list[IO[bytes] | None] = [child.stdout, child.stderr]
+        for pipe in filter(None, pipes):
+            pipe.close()
+        if child.returncode is None:
+            with contextlib.suppress(OSError):
+                os.killpg(child.pid, signal.SIGKILL)
+            try:
+                child.wait(0.2)
+            except subprocess.TimeoutExpired:
+                self._unkilled[name] = child
+
+    @contextlib.contextmanager
+    def _lock(self, name: str) -> Iterator[list[int] | None]:
+        """The descriptors that the child must keep open, or None if the lock stays taken."""
+        descriptor = None
+        if self._lock_folder:
+            with contextlib.suppress(OSError):
+                descriptor = os.open(f"{self._lock_folder}/{name}.lock", os.O_CREAT | os.O_RDWR, 0o600)
+        if descriptor is None:
+            yield []
+            return
+        try:
+            yield [descriptor] if take_lock(descriptor, self.deadline) else None
+        finally:
+            os.close(descriptor)
+
+
+def take_lock(descriptor: int, patience: float) -> bool:
+    end = time.monotonic() + patience
+    while True:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            if time.monotonic() > end:
+                return False
+            time.sleep(0.02)

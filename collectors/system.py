@@ -1,0 +1,70 @@
+"""What kind of machine this is, and its time."""
+
+import re
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, Unknown
+from hostcheck.collectors.sources.base import Source, keep_lines
+
+_GUEST_MAKERS = ("QEMU", "KVM", "VMware", "Virtual Machine", "HVM domU", "OpenStack", "Google Compute Engine")
+
+
+class System(NamedTuple):
+    hostname: Fact[str]
+    kernel: Fact[str]
+    iommu_options: Fact[str]  # those on the kernel's command line
+    is_guest: Fact[bool]
+    product: Fact[str]
+    bios: Fact[str]
+    has_mlnx_qos: bool
+
+
+class Clock(NamedTuple):
+    boot_id: Fact[str]
+    uptime: Fact[float]
+    boot_time: Fact[int]
+
+    @property
+    def now(self) -> float | None:
+        """Unix time on the host, when it was read."""
+        return self.boot_time.value + self.uptime.value if self.boot_time.known and self.uptime.known else None
+
+
+def read_system(source: Source) -> System:
+    product = source.attribute("/sys/class/dmi/id/product_name")
+    return System(
+        hostname=source.hostname(),
+        kernel=source.attribute("/proc/sys/kernel/osrelease"),
+        iommu_options=source.text("/proc/cmdline", lambda text: " ".join(re.findall(r"\S*iommu\S*", text))),
+        is_guest=_is_guest(source, product),
+        product=product,
+        bios=source.attribute("/sys/class/dmi/id/bios_version"),
+        has_mlnx_qos=any(name.startswith("mlnx_qos") for name in source.stored_commands())
+        or any(source.exists(f"{folder}/mlnx_qos").get(False) for folder in ("/usr/bin", "/usr/sbin")),
+    )
+
+
+def read_clock(source: Source) -> Clock:
+    return Clock(
+        boot_id=source.attribute("/proc/sys/kernel/random/boot_id"),
+        uptime=source.attribute("/proc/uptime").map(lambda text: _within_reason(float(text.split()[0]))),
+        boot_time=source.text("/proc/stat", keep_lines("btime ")).map(
+            lambda text: int(_within_reason(int(text.split()[1])))
+        ),
+    )
+
+
+def _within_reason(seconds: float) -> float:
+    if not 0 <= seconds < 1e10:
+        raise ValueError(seconds)
+    return seconds
+
+
+def _is_guest(source: Source, product: Fact[str]) -> Fact[bool]:
+    cpu = source.text("/proc/cpuinfo", keep_lines("flags", "Features"), limit=8192)
+    if cpu.get("").startswith("flags"):
+        return cpu.map(lambda flags: "hypervisor" in flags.split())
+    # Only x86 has that flag.
+    if any(maker in product.get("") for maker in _GUEST_MAKERS):
+        return Known(True, product.origin)
+    return product.map(lambda _: False) if cpu.get() else Unknown(cpu.origin, cpu.why or "not in the expected form")
