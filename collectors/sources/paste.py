@@ -5,6 +5,7 @@ import re
 from typing import BinaryIO
 
 from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.fact import MALFORMED, Unseen
 from hostcheck.collectors.sources.base import MAX_READ_BYTES
 from hostcheck.collectors.sources.paste_documents import NVIDIA_QUERY, take_documents
 from hostcheck.collectors.sources.paste_sections import (
@@ -21,6 +22,7 @@ from hostcheck.collectors.texts.untidy import tidy_text
 MAX_PASTE_BYTES = MAX_READ_BYTES
 MAX_PASTE_LINES = 500_000
 _UNNAMED_INTERFACE = "nic"
+_REJECTED = (Unseen, *MALFORMED)
 _HINTS = {
     r"\b[NR]CCL (?:INFO|WARN|version)|\bNET/(?:IB|Socket|OFI)\b|\w\.cc:\d+ ": (
         "it looks like an NCCL log. Use `hostcheck nccl --log FILE`"
@@ -109,3 +111,5 @@ def _parse(tool: Tool, text: str) -> object:
         return getattr(importlib.import_module(f"hostcheck.collectors.texts.{module}"), function)(text)
     except ValueError as error:
         raise ValueError(f"cannot use the output of `{tool.title}`: {error}") from None
+    except _REJECTED:
+        raise ValueError(f"cannot use the output of `{tool.title}`: it is not in the expected form") from None

@@ -5,13 +5,13 @@ import re
 
 from hostcheck.collectors.sources.paste_tools import Tool
 
-NVIDIA_QUERY = Tool("nvidia-smi_-q_-x", "", checker="xml.parse_xml")
+NVIDIA_QUERY = Tool("nvidia-smi_-q_-x", "", checker="nvidia_query.parse_query")
 _TOPOLOGY = Tool("lstopo_--of_xml", "", checker="topology_xml.parse_topology_xml")
 _XML_START = re.compile(r"(?:^[ \t]*|(?<=>))(<(nvidia_smi_log|system|topology)[\s>])", re.MULTILINE)
 _JSON_START = re.compile(r'^[ \t]*(\{\s*"|\[\s*\{)', re.MULTILINE)
 _JSON_TOOLS = {
-    r'"card\d+"\s*:': Tool("rocm-smi_--json", ""),
-    r'"links"\s*:[^]]{0,400}"bdf"\s*:': Tool("amd-smi_topology_--json", ""),
+    r'"card\d+"\s*:': Tool("rocm-smi_--json", "", checker="amd_rocm_smi.parse_rocm_smi_json"),
+    r'"links"\s*:[^]]{0,400}"bdf"\s*:': Tool("amd-smi_topology_--json", "", checker="amd_smi.parse_topology_json"),
     r'"lqpn"\s*:': Tool("rdma_-j_res_show_qp", ""),
 }
 

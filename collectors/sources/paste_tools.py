@@ -19,6 +19,7 @@ class Tool(NamedTuple):
 
 _MATRIX_HEADING = r"GPU0\s.*(?:Affinity|NIC0|mlx\d)"
 _ADDRESS = r"(?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
+_ROCM = "amd_rocm_smi.parse_rocm_smi"
 _COUNTER = r"(?:\[\d+\]: +)?[\w.-]+: *\d+$"
 
 MATRIX = Tool(
@@ -34,8 +35,8 @@ NVIDIA_ERROR = Tool(
     joins=True,
     only_marked=True,
 )
-ROCM_TOPOLOGY = Tool("rocm-smi_--showtopo", r"=+ *(?:Weight|Hops|Link Type) between two GPUs", "=+ *Weight")
-ROCM_NUMA = Tool("rocm-smi_--showtoponuma", r"=+ *Numa Nodes|GPU\[\d+\]\s*: \(Topology\) Numa", "=+ *Numa Nodes")
+ROCM_TOPOLOGY = Tool("rocm-smi_--showtopo", r"=+ *(?:Weight|Hops|Link Type) between two GPUs", "=+ *Weight", _ROCM)
+ROCM_NUMA = Tool("rocm-smi_--showtoponuma", r"=+ *Numa Nodes|GPU\[\d+\]\s*: \(Topology\) Numa", "=+ *Numa Nodes", _ROCM)
 DCB_APP = Tool("dcb_app_show_dev_{}", r"(?:dscp|default|ethtype|(?:stream-|dgram-)?port)-prio\s", "dscp-prio")
 PAUSE = Tool("ethtool_-a_{}", r"Pause parameters for \S+:|Cannot get device pause settings", "Pause parameters")
 
@@ -44,16 +45,24 @@ TOOLS = (
     NVIDIA_ERROR,
     Tool(
         "nvidia-smi_nvlink_-s",
-        r"GPU \d+: .*\(UUID: |Link \d+: (?:[\d.]+ GB/s|<inactive>)|NVML: Unable to retrieve NVLink",
+        r"GPU \d+: .*\(UUID: |Link \d+: [^:]+$|NVML: Unable to retrieve NVLink",
+        checker="nvidia_nvlink.parse_nvlinks",
         joins=True,
         only_marked=True,
     ),
-    Tool("rocm-smi_--showbus", r"=+ *PCI Bus ID|GPU\[\d+\]\s*: PCI Bus:", "=+ *PCI Bus ID"),
+    Tool("rocm-smi_--showbus", r"=+ *PCI Bus ID|GPU\[\d+\]\s*: PCI Bus:", "=+ *PCI Bus ID", _ROCM),
     ROCM_TOPOLOGY,
     ROCM_NUMA,
-    Tool("rocm-smi_--shownodesbw", r"=+ *Bandwidth *=", "=+ *Bandwidth"),
-    Tool("amd-smi_topology", r"(?:ACCESS|WEIGHT|HOPS|LINK TYPE|NUMA BW) TABLE:", "ACCESS TABLE"),
-    Tool("amd-smi_xgmi", r"(?:LINK METRIC|(?:XGMI|GPU) LINK (?:PORT )?STATUS) TABLE:", "LINK METRIC"),
+    Tool("rocm-smi_--shownodesbw", r"=+ *Bandwidth *=", "=+ *Bandwidth", _ROCM),
+    Tool(
+        "amd-smi_topology", r"(?:ACCESS|WEIGHT|HOPS|LINK TYPE|NUMA BW) TABLE:", "ACCESS TABLE", "amd_smi.parse_topology"
+    ),
+    Tool(
+        "amd-smi_xgmi",
+        r"(?:LINK METRIC|(?:XGMI|GPU) LINK (?:PORT )?STATUS) TABLE:",
+        "LINK METRIC",
+        "amd_smi.parse_xgmi",
+    ),
     Tool("lspci_-vvv", _ADDRESS + r"\s+\w[^:]{2,80}:\s+\S", checker="lspci.parse_lspci", joins=True),
     Tool(
         "ibv_devinfo_-v",

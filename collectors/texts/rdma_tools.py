@@ -154,7 +154,7 @@ def _merge(versions: list[Record]) -> Record:
     def best(values: tuple[Any, ...]) -> Any:
         return next((v for v in values if (v.known if isinstance(v, Fact) else v is not None)), values[0])
 
-    return versions[0]._make(map(best, zip(*versions, strict=True)))
+    return type(versions[0])(*map(best, zip(*versions, strict=True)))
 
 
 def _merge_port(versions: list[RdmaPort]) -> RdmaPort:

@@ -15,7 +15,7 @@ _HTML_BREAK = re.compile(r"(?:<br ?/?>|</(?:tr|p|div)>)\n?|<(?:p|div)\b[^<>]*>")
 _QUOTE_MARKS = re.compile(r"^ {0,8}(?:> ?)+", re.MULTILINE)
 _LOG_TIME = re.compile(r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d+Z (?:std(?:out|err) F )?", re.MULTILINE)
 _CELL_BORDER = re.compile(r"\|\||!!|[|│┃]")
-_TABLE_RULE = re.compile(r"[|+][-+|:= ]*-[-+|:= ]*|[\u2500-\u257f ]+|\{\|.*|\|\}")
+_TABLE_RULE = re.compile(r"[|+][-+|:= ]+|[\u2500-\u257f ]+|\{\|.*|\|\}")
 
 
 def tidy_text(text: str) -> str:
@@ -39,9 +39,8 @@ def tidy_line(line: str) -> str | None:
     bare = line.strip()
     if len(bare) > 2 and bare[0] == bare[-1] == "`":
         return bare.strip("`")
-    if bare[:1] in "|+{" or not bare.isascii() or "|" in bare:
-        if _TABLE_RULE.fullmatch(bare) or ("|" in bare and not bare.strip("-|: ")):
-            return None
+    if _TABLE_RULE.fullmatch(bare) or ("|" in bare and not bare.strip("-|: ")):
+        return None
     if bare.startswith(("|", "│", "┃", "! ")) or bare.count("|") > 1:
         return "\t".join(cell.strip(" \t`") for cell in _CELL_BORDER.split(bare.lstrip("!"))).strip("\t")
     return line.rstrip()

@@ -1,0 +1,75 @@
+"""Presents a sos report as a capture. Host files already stand at their own paths there."""
+
+from hostcheck.collectors.sources import manifest
+from hostcheck.collectors.sources.capture import Capture
+from hostcheck.collectors.sources.trees import MemoryTree, Tree
+
+FOLDER = "sos_commands"
+# By "<plugin>/<file>"; sos joins a command's words with "_" too.
+_RENAMED = {
+    "pci/lspci_-nvv": "lspci_-vvv",
+    "pci/lspci_-nnvv": "lspci_-vvv",
+    "lstopo/lstopo.xml": "lstopo_--of_xml",
+}
+_SAME_NAME = (
+    "infiniband/ibv_devinfo_-v",
+    "infiniband/ibstat",
+    "kernel/dmesg",
+    "networking/ip_-o_addr",
+    "nvidia/nvidia-smi_nvlink_-s",
+)
+_PER_INTERFACE = ("networking/ethtool_-S_", "networking/ethtool_-a_")
+_HOSTNAME = f"/{FOLDER}/host/hostname"
+_NOT_A_JOB = "a sos report has only that of sos itself"
+_OWN_FILES = ("environ", "limits", "status", "cpuset", "cgroup")
+_BULK = ("var/log/", "var/crash/", "sos_logs/", "sos_reports/", "sys/kernel/debug/tracing/")
+
+
+def is_bulk(path: str) -> bool:
+    """Whether a member of an archive is among the logs and outputs that make a report large, and are never read."""
+    if "sos" not in path and "/var/" not in path:
+        return False
+    if command := path.partition(f"/{FOLDER}/")[2]:
+        return not (_our_name(command) or path.endswith(_HOSTNAME))
+    return path[1:].startswith(_BULK) or path[1:].partition("/")[2].startswith(_BULK)
+
+
+def _our_name(command: str) -> str | None:
+    if command in _SAME_NAME or command.startswith(_PER_INTERFACE):
+        return command.partition("/")[2]
+    return _RENAMED.get(command)
+
+
+class SosTree:
+    """The report, with a `commands/` of links into it and a `capture.json`."""
+
+    def __init__(self, report: Tree, name: str) -> None:
+        self._report = report
+        self._added = MemoryTree()
+        self._added.add_folder("/commands")
+        files = Capture(report, name)  # which keeps links inside the report
+        for plugin in files.listing(f"/{FOLDER}").get([]):
+            for file in files.listing(f"/{FOLDER}/{plugin}").get([]):
+                path, ours = f"/{FOLDER}/{plugin}/{file}", _our_name(f"{plugin}/{file}")
+                # Of an output that was too long, sos keeps the end. Only a log is of use that way.
+                if ours and (ours == "dmesg" or not files.link(path).get("").endswith(".tailed")):
+                    self._added.add_link(f"/commands/{ours}", path)
+        misses = {f"read /proc/self/{file}": _NOT_A_JOB for file in _OWN_FILES}
+        self._added.add_file(
+            manifest.PATH, manifest.Manifest(files.attribute(_HOSTNAME).get(), misses=misses).to_bytes()
+        )
+
+    def _tree_of(self, path: str) -> Tree:
+        return self._added if path == manifest.PATH or f"{path}/".startswith("/commands/") else self._report
+
+    def readlink(self, path: str) -> str | None:
+        return self._tree_of(path).readlink(path)
+
+    def read(self, path: str, limit: int) -> bytes:
+        return self._tree_of(path).read(path, limit)
+
+    def entries(self, path: str) -> list[str]:
+        return self._tree_of(path).entries(path)
+
+    def exists(self, path: str) -> bool:
+        return self._tree_of(path).exists(path)
