@@ -72,7 +72,7 @@ def _is_gpu_list(section: Section) -> bool:
 
 def _command_files(sections: list[Section]) -> dict[str, str]:
     interfaces = [_interface(section) for section in sections]
-    named = {interface for interface in interfaces if interface}
+    named = {interface for interface in interfaces if interface} or _rdma_netdevs(sections)
     runs: dict[tuple[Tool, str], dict[str, str]] = {}
     for section, interface in zip(sections, interfaces, strict=True):
         file = section.tool.file.format(interface or (min(named) if len(named) == 1 else _UNNAMED_INTERFACE))
@@ -90,6 +90,11 @@ def _command_files(sections: list[Section]) -> dict[str, str]:
 def _interface(section: Section) -> str | None:
     own = re.search(r"for ([\w.-]+):", "\n".join(section.lines[:2])) if section.tool is PAUSE else None
     return own[1] if own else section.interface
+
+
+def _rdma_netdevs(sections: list[Section]) -> set[str]:
+    lines = [line for section in sections if section.tool.file in ("rdma_link", "show_gids") for line in section.lines]
+    return set(re.findall(r"\s(?:netdev|v[12])[ \t]+([\w.-]+)", "\n".join(lines)))
 
 
 def _one_output(tool: Tool, texts: list[str]) -> str:
@@ -112,4 +117,4 @@ def _parse(tool: Tool, text: str) -> object:
     except ValueError as error:
         raise ValueError(f"cannot use the output of `{tool.title}`: {error}") from None
     except _REJECTED:
-        raise ValueError(f"cannot use the output of `{tool.title}`: it is not in the expected form") from None
+        raise ValueError(f"cannot use the output of `{tool.title}`: it is cut short or damaged") from None

@@ -37,8 +37,19 @@ NVIDIA_ERROR = Tool(
 )
 ROCM_TOPOLOGY = Tool("rocm-smi_--showtopo", r"=+ *(?:Weight|Hops|Link Type) between two GPUs", "=+ *Weight", _ROCM)
 ROCM_NUMA = Tool("rocm-smi_--showtoponuma", r"=+ *Numa Nodes|GPU\[\d+\]\s*: \(Topology\) Numa", "=+ *Numa Nodes", _ROCM)
-DCB_APP = Tool("dcb_app_show_dev_{}", r"(?:dscp|default|ethtype|(?:stream-|dgram-)?port)-prio\s", "dscp-prio")
-PAUSE = Tool("ethtool_-a_{}", r"Pause parameters for \S+:|Cannot get device pause settings", "Pause parameters")
+DCB_APP = Tool(
+    "dcb_app_show_dev_{}",
+    r"(?:dscp|default|ethtype|(?:stream-|dgram-)?port)-prio\s",
+    "dscp-prio",
+    "qos_tools.parse_dcb_app",
+    only_marked=True,
+)
+PAUSE = Tool(
+    "ethtool_-a_{}",
+    r"Pause parameters for \S+:|Cannot get device pause settings|(?:Autonegotiate|[RT]X(?: negotiated)?):\s+o[nf]",
+    "Pause parameters",
+    only_marked=True,
+)
 
 TOOLS = (
     MATRIX,
@@ -75,8 +86,13 @@ TOOLS = (
     Tool("rdma_link", r"(?:link|\d+/\d+:)\s+\S+/\d+:?\s.*\bstate\s", checker="rdma_tools.parse_rdma_link", joins=True),
     Tool("show_gids", r"\S+\s+\d+\s+\d+\s+(?:[0-9a-f]{4}:){7}", checker="rdma_tools.parse_show_gids", joins=True),
     Tool("lldpctl_-f_keyvalue", r"lldp\.\S+=", checker="lldp.parse_lldp", joins=True),
-    Tool("mlnx_qos_-i_{}", r"DCBX mode:|Priority trust state:|PFC configuration:", "DCBX|Priority trust|PFC conf"),
-    Tool("dcb_pfc_show_dev_{}", r"pfc-cap\s|prio-pfc\s", "pfc-cap|prio-pfc"),
+    Tool(
+        "mlnx_qos_-i_{}",
+        r"DCBX mode:|Priority trust state:|PFC configuration:",
+        "DCBX|Priority trust|PFC conf",
+        "qos_tools.parse_mlnx_qos",
+    ),
+    Tool("dcb_pfc_show_dev_{}", r"pfc-cap\s|prio-pfc\s", "pfc-cap|prio-pfc", "qos_tools.parse_dcb_pfc"),
     DCB_APP,
     PAUSE,
     # ibv_devinfo has one line that looks like a counter.

@@ -55,6 +55,7 @@ class SosTree:
                 if ours and (ours == "dmesg" or not files.link(path).get("").endswith(".tailed")):
                     self._added.add_link(f"/commands/{ours}", path)
         misses = {f"read /proc/self/{file}": _NOT_A_JOB for file in _OWN_FILES}
+        misses["list /proc"] = "a sos report has only some of the processes, and none of their environments"
         self._added.add_file(
             manifest.PATH, manifest.Manifest(files.attribute(_HOSTNAME).get(), misses=misses).to_bytes()
         )

@@ -184,7 +184,7 @@ def _identify(title: str) -> tuple[int | None, int | None, str | None]:
 
 
 def _link(entry: _Entry, register: str) -> Fact[Link]:
-    found = entry.find(register + r": (?:Port #\d+, )?Speed (?:(\d{1,3}(?:\.\d)?)GT/s)?[^,\n]*, Width x(\d{1,2})")
+    found = entry.find(register + r": (?:Port #\d+, )?Speed (?:(\d{1,3}(?:\.\d)?)GT/s)?[^,\n]{0,30}, Width x(\d{1,2})")
     if found and not (float(found[0] or 0) and 0 < int(found[1]) <= 32):
         return Unknown(entry.origin, "the port reports no link figures")
     link = Link(float(found[0]), int(found[1])) if found else None
@@ -192,7 +192,10 @@ def _link(entry: _Entry, register: str) -> Fact[Link]:
 
 
 def _config(entry: _Entry) -> PciConfig | None:
-    payload, acs = entry.find(r"MaxPayload (\d{3,4}) bytes, MaxReadReq"), entry.find(r"ACSCtl:(.*DirectTrans[+-])")
+    payload, acs = (
+        entry.find(r"MaxPayload (\d{3,4}) bytes, MaxReadReq"),
+        entry.find(r"ACSCtl:(.{0,120}DirectTrans[+-])"),
+    )
     if not payload or ("Access Control Services" in entry.details and not acs):
         return None
     return PciConfig(
@@ -203,7 +206,7 @@ def _config(entry: _Entry) -> PciConfig | None:
 
 
 def _virtual_functions(entry: _Entry) -> Iterator[str]:
-    found = entry.find(r"Number of VFs: (\d{1,4}),.*\s+VF offset: (\d{1,5}), stride: (\d{1,5})")
+    found = entry.find(r"Number of VFs: (\d{1,4}),.{0,60}\s+VF offset: (\d{1,5}), stride: (\d{1,5})")
     if found:
         count, offset, stride = map(int, found)
         domain, bus, slot, function = re.split("[:.]", entry.bdf)

@@ -8,9 +8,9 @@ def parse_qp_text(text: str) -> list[dict[str, Any]]:
     """With the keys of `rdma -j res show qp`, which leaves out a port or pid that there is none of."""
     pairs = []
     for name, port, rest in re.findall(r"(?m)^[ \t]*link[ \t]+([^\s/]+)/(\d{1,4}|-)[ \t]+(lqpn[ \t].*)", text):
+        # The owner's name comes last, and a process may call itself anything.
+        rest, _, owner = " ".join(rest.split()).partition(" comm ")
         words = rest.split()
-        if "comm" in words:  # the last field, and a process may call itself anything
-            del words[words.index("comm") :]
         fields = dict(zip(words[::2], words[1::2], strict=False))
         if "type" not in fields or "state" not in fields:
             raise ValueError(f"it is cut short: a queue pair of {name} has no state")
@@ -19,6 +19,8 @@ def parse_qp_text(text: str) -> list[dict[str, Any]]:
             pair["port"] = int(port)
         if pid := int(fields.get("pid", 0)):  # older releases give the kernel's pairs pid 0
             pair["pid"] = pid
+        if owner:
+            pair["comm"] = owner.strip("[]")
         pairs.append(pair)
     if text.strip() and not pairs:
         raise ValueError("it lists no queue pair")

@@ -1,28 +1,36 @@
 """RDMA devices, from the text of `ibv_devinfo`, `ibstat`, `rdma link` and `show_gids`."""
 
+import ipaddress
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from hostcheck.collectors.drivers import family_of
 from hostcheck.collectors.fact import NOT_CAPTURED, Fact, Known, Unknown
+from hostcheck.collectors.rdma_places import with_places
 from hostcheck.collectors.rdma_records import NOT_GIVEN, ROCE_V1, ROCE_V2, Gid, RdmaDevice, RdmaPort
 from hostcheck.collectors.sources.base import Source
 
 Record = TypeVar("Record", RdmaDevice, RdmaPort)
 Devices = tuple[RdmaDevice, ...]
 
-UNNAMED = "nic"  # stands for the device or interface of an excerpt that names none
-_STATES = {"down": "DOWN", "init": "INIT", "initializing": "INIT", "armed": "ARMED", "active": "ACTIVE"}
-_STATES["activedefer"] = "ACTIVE"
+_UNNAMED = "nic"  # the device of an excerpt that names none
+_STATES = {
+    "down": "DOWN",
+    "init": "INIT",
+    "initializing": "INIT",
+    "armed": "ARMED",
+    "active": "ACTIVE",
+    "activedefer": "ACTIVE",
+}
 _PHYSICAL_STATES = ("Sleep", "Polling", "Disabled", "PortConfigurationTraining", "LinkUp", "LinkErrorRecovery")
 _LINK_LAYERS = {"ib": "InfiniBand", "infiniband": "InfiniBand", "ethernet": "Ethernet"}
-_DRIVERS = ("mlx5", "mlx4", "bnxt_re", "irdma", "ionic", "efa", "rxe", "siw", "hfi1", "qib")
 
 
 def parse_ibv_devinfo(text: str) -> Devices:
     devices = []
-    for name, body in _sections(r"hca_id:[ \t]*(\S+)", text) or [(UNNAMED, text)]:
+    for name, body in _sections(r"hca_id:[ \t]*(\S+)", text) or [(_UNNAMED, text)]:
         origin = f"ibv_devinfo -v, {name}"
         ports = [
             _verbs_port(int(n), part, origin) for n, part in _sections(r"port:[ \t]*(\d{1,4})", body) or [("1", body)]
@@ -30,7 +38,7 @@ def parse_ibv_devinfo(text: str) -> Devices:
         if not all(port.state.known or port.physical_state.known for port in ports):
             raise ValueError(f"it is cut short: {name} has no port state")
         board, firmware = _field("board_id", body, origin), _field("fw_ver", body, origin)
-        devices.append(RdmaDevice(name, tuple(ports), driver=_driver(name), board=board, firmware=firmware))
+        devices.append(RdmaDevice(name, tuple(ports), driver=family_of(name, None), board=board, firmware=firmware))
     return _distinct(devices)
 
 
@@ -69,7 +77,7 @@ def parse_ibstat(text: str) -> Devices:
             raise ValueError(f"it is cut short: {name} has no port state")
         # The CA type is the chip, which is as near to a board as ibstat comes.
         board, firmware = _field("CA type", body, origin), _field("Firmware version", body, origin)
-        devices.append(RdmaDevice(name, ports, driver=_driver(name), board=board, firmware=firmware))
+        devices.append(RdmaDevice(name, ports, driver=family_of(name, None), board=board, firmware=firmware))
     return _distinct(devices)
 
 
@@ -90,7 +98,7 @@ def parse_rdma_link(text: str) -> Devices:
                 netdev=after.get("netdev", NOT_GIVEN).get(),
             )
             ports.setdefault(name, []).append(port)
-    return _distinct(RdmaDevice(name, tuple(found), driver=_driver(name)) for name, found in ports.items())
+    return _distinct(RdmaDevice(name, tuple(found), driver=family_of(name, None)) for name, found in ports.items())
 
 
 def parse_show_gids(text: str) -> Devices:
@@ -104,7 +112,7 @@ def parse_show_gids(text: str) -> Devices:
             raise ValueError(f"GID {index} of {name} is listed twice")
         table[int(index)] = _gid(address, version)._replace(netdev=netdev)
     return _distinct(
-        RdmaDevice(name, tuple(_port_of_gids(*port, name) for port in ports.items()), driver=_driver(name))
+        RdmaDevice(name, tuple(_port_of_gids(*port, name) for port in ports.items()), driver=family_of(name, None))
         for name, ports in tables.items()
     )
 
@@ -140,7 +148,7 @@ def read_rdma_texts(source: Source) -> Fact[Devices]:
     for versions in _grouped(device for fact in known for device in fact.value):
         ports = _grouped(port for version in versions for port in version.ports)
         merged.append(_merge(versions)._replace(ports=tuple(map(_merge_port, ports))))
-    return Known(tuple(merged), ", ".join(fact.origin for fact in known))
+    return Known(with_places(source, tuple(merged)), ", ".join(fact.origin for fact in known))
 
 
 def _grouped(records: Iterable[Record]) -> list[list[Record]]:
@@ -182,10 +190,6 @@ def _distinct(found: Iterable[RdmaDevice]) -> Devices:
     return devices
 
 
-def _driver(name: str) -> str | None:
-    return next((driver for driver in _DRIVERS if name.startswith(driver)), None)
-
-
 def _plain(word: str) -> str:
     return word.replace("_", "").lower()
 
@@ -210,8 +214,6 @@ def _rate(word: str) -> float:
 
 
 def _gid(address: str, version: str | None) -> Gid:
-    import ipaddress
-
     return Gid(ipaddress.IPv6Address(address).packed, {"v1": ROCE_V1, "v2": ROCE_V2}.get(version or ""))
 
 

@@ -227,6 +227,7 @@ def test_a_sos_report(open_entries):
     assert (capture.output("lspci", "-vvv").value, capture.output("dmesg").value) == (LSPCI, "the end")
     assert (capture.manifest.hostname, capture.attribute("/proc/cmdline").value) == ("gpu-01", "iommu=pt")
     assert "sos itself" in capture.read("/proc/self/limits").why
+    assert not capture.listing("/proc").known
 
 
 def test_a_sos_reports_logs_are_not_held_in_memory():

@@ -101,7 +101,7 @@ def test_a_matrix_made_into_a_table(start, between, end, rule):
 
 
 @seeded
-@given(st.permutations([name for name in OUTPUTS if name != "ethtool_-a_rail4"]))
+@given(st.permutations([name for name in OUTPUTS if "_nic" not in name]))
 def test_tools_in_any_order_with_nothing_between_them(names):
     found = load("".join(OUTPUTS[name] for name in names))
     assert found.keys() == set(names)
@@ -120,6 +120,7 @@ def test_interfaces_come_from_command_lines():
 
 def test_the_one_named_interface_stands_for_the_unnamed():
     assert load(texts.MLNX_QOS + texts.PAUSE).keys() == {"mlnx_qos_-i_rail4", "ethtool_-a_rail4"}
+    assert load(texts.DCB_PFC + texts.RDMA_LINK).keys() == {"dcb_pfc_show_dev_rail4", "rdma_link"}
 
 
 def test_a_failing_nvidia_smi():
@@ -147,6 +148,8 @@ def test_a_list_of_gpus_is_not_their_nvlink_status():
         (MATRIX.partition("\n")[2], "no header"),
         (texts.NVIDIA_XML[:-20], "cut short"),
         (texts.ROCM_JSON[:-5], "cut short"),
+        (texts.DCB_PFC[:-9], "cut short"),
+        (texts.MLNX_QOS[:-9], "each priority"),
         (texts.IBSTAT[:60], "cut short"),
         (MATRIX + MATRIX.replace("PIX", "PXB"), "2 different outputs of `nvidia-smi topo -m`"),
         (texts.MLNX_QOS + texts.MLNX_QOS.replace("pcp", "dscp"), "Keep the command line"),

@@ -22,6 +22,7 @@ DEVICE_PARSERS = [
 
 def read(commands):
     tree = MemoryTree()
+    tree.add_link("/sys/class/net/rail4", "../../devices/pci0000:10/0000:10:01.0/0000:14:00.0/net/rail4")
     for name, text in commands.items():
         tree.add_file(f"/commands/{name}", text.encode())
     return rdma_tools.read_rdma_texts(Capture(tree, "test"))
@@ -67,6 +68,15 @@ def test_the_tools_are_merged_fact_by_fact():
     assert (port.state.value, port.netdev, port.gids.value[3].netdev) == ("ACTIVE", "rail4", "rail4.7")
 
 
+@pytest.mark.parametrize(
+    ("layer", "address"), [("Ethernet", "inet 192.0.2.9/24"), ("InfiniBand", "inet6 fe80::200:0:0:1/64")]
+)
+def test_a_gid_leads_to_the_interface_and_the_pci_address(layer, address):
+    addresses = f"2: mgmt    inet 192.0.2.1/24 scope global\n3: rail4    {address} scope global\n"
+    (device,) = read({"ibv_devinfo_-v": DEVINFO.replace("Ethernet", layer), "ip_-o_addr": addresses}).value
+    assert (device.bdf, device.ports[0].netdev) == ("0000:14:00.0", "rail4")
+
+
 def test_what_ibstat_printed_before_it_failed_counts():
     assert read({"ibstat": IBSTAT + "ibpanic: stat failed", "ibstat.status": "255"}).value[0].name == "mlx5_4"
 
@@ -84,8 +94,8 @@ def test_two_hosts_in_one_text_are_refused(parse, text):
 
 def test_queue_pairs():
     assert parse_qp_text(QUEUE_PAIRS) == [
-        {"ifname": "mlx5_4", "type": "GSI", "state": "RTS"},
-        {"ifname": "mlx5_4", "port": 1, "type": "RC", "state": "RTS", "pid": 812},
+        {"ifname": "mlx5_4", "type": "GSI", "state": "RTS", "comm": "ib_core"},
+        {"ifname": "mlx5_4", "port": 1, "type": "RC", "state": "RTS", "pid": 812, "comm": "state ERR"},
     ]
 
 
