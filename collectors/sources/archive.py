@@ -8,8 +8,8 @@ from hostcheck.collectors.sources.base import MAX_READ_BYTES
 from hostcheck.collectors.sources.sos import is_bulk
 from hostcheck.collectors.sources.trees import MemoryTree
 
-MAX_UNPACKED_BYTES = 8 << 30
-MAX_MEMBER_BYTES = 2 << 30
+MAX_UNPACKED_BYTES = 4 << 30
+MAX_MEMBER_BYTES = 1 << 30
 MAX_MEMBERS = 1_000_000
 MAX_LOADED_BYTES = 512 << 20
 MAX_PATH_LENGTH = 4096

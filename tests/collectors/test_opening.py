@@ -139,7 +139,7 @@ def xz_asking_for_4_gib():
         (b"PK\x03\x04", "zip"),
         (tar_of({"notes.txt": b"1"}), "not a capture"),
         (tar_of({"capture.json": b'{"format": 2}'}), "Upgrade"),
-        (header("sys/a", 1 << 40), "2 GiB for one member"),
+        (header("sys/a", 1 << 40), "1 GiB for one member"),
         (header("pax", 1 << 30, tarfile.XHDTYPE), "extended header"),
         (header("pax", 0, tarfile.XHDTYPE) * 9, "extended header"),
         (tar_of({"a/" * 3000: b""}), "characters in a path"),
