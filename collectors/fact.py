@@ -53,7 +53,7 @@ class Fact(Generic[T_co]):
         except MALFORMED:
             return Unknown(self.origin, "not in the expected form")
 
-    def if_absent(self, default: T) -> "Fact[T_co | T]":
+    def if_absent(self: "Fact[T]", default: T) -> "Fact[T]":
         """For where absence has a meaning. Unknown stays unknown."""
         return Known(default, self.origin) if self.absent else self
 

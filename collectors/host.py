@@ -157,7 +157,7 @@ def _pinned_gids(own: NcclEnvironment, processes: Processes) -> set[int]:
 
 def _ethernet_lanes(devices: tuple[RdmaDevice, ...], netdevs: Netdevs) -> Iterator[tuple[RdmaDevice, RdmaPort, Netdev]]:
     for device, port in _ports_in_use(devices):
-        if port.link_layer.get() == ETHERNET and port.netdev in netdevs:
+        if port.link_layer.get() == ETHERNET and port.netdev:
             lanes = physical_below(netdevs, port.netdev)
             yield from ((device, port, lane) for lane in lanes if not lane.is_representor)
 

@@ -26,6 +26,7 @@ class Setting(NamedTuple):
 class Settings(NamedTuple):
     values: Mapping[str, Setting]
     system_file: str
+    overridden: tuple[Setting, ...] = ()  # definitions that came after the first
     unread: tuple[Setting, ...] = ()  # what an AMD host has in nccl.conf, which RCCL does not read
 
     def text(self, name: str) -> str | None:
@@ -77,7 +78,9 @@ def read_settings(
             own_file = f"{home.rstrip('/')}/.{name}"
         found += (conf(own_file) if own_file else []) + conf(f"/etc/{name}")
         unread = parse_conf(root.text("/etc/nccl.conf", _keep_settings).get(""), "/etc/nccl.conf") if is_rccl else ()
-        return Settings({setting.name: setting for setting in reversed(found)}, f"/etc/{name}", tuple(unread))
+        values = {setting.name: setting for setting in reversed(found)}
+        overridden = tuple(setting for setting in found if values[setting.name] is not setting)
+        return Settings(dict(sorted(values.items())), f"/etc/{name}", overridden, tuple(unread))
 
     return derive(f"/etc/{name}", settings)
 

@@ -44,7 +44,8 @@ def read_cores(source: Source, nodes: Iterable[NumaNode]) -> Fact[tuple[Core, ..
     """Every core, in the order of its first thread. Read only on demand: it takes two files per core."""
 
     def cores() -> tuple[Core, ...]:
-        found, seen = [], set()
+        found = []
+        seen: set[int] = set()
         for cpu in sorted(cpu for node in nodes for cpu in node.cpus.value):
             if cpu not in seen:
                 folder = f"{_CPUS}/cpu{cpu}/topology"

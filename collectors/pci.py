@@ -10,6 +10,7 @@ from hostcheck.collectors.sources.base import Source
 
 DEVICES = "/sys/bus/pci/devices"
 NVIDIA, AMD, MELLANOX = 0x10DE, 0x1002, 0x15B3
+_ATI_SERVER_DISPLAYS = (0x4752, 0x5159, 0x515E)  # Rage XL, Radeon 7000, ES1000
 _ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 _HOST_BRIDGE = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
 _NOT_GIVEN = Unknown("the PCI device", "not in this kind of input")
@@ -55,6 +56,8 @@ class PciDevice(NamedTuple):
     def is_gpu(self) -> bool:
         # 0300 is also any display, so it takes a GPU vendor. NCCL's topology files may name no vendor.
         kind, vendor = self.class_id.get(), self.vendor.get()
+        if self.physical_function or (vendor == AMD and self.device.get() in _ATI_SERVER_DISPLAYS):
+            return False
         if vendor is None:
             return kind == 0x0302
         return kind in {NVIDIA: (0x0300, 0x0302), AMD: (0x0300, 0x0302, 0x0380, 0x1200)}.get(vendor, ())

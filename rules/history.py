@@ -1,0 +1,26 @@
+"""What earlier runs saw."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+MIN_BASELINE_AGE = 10.0  # seconds; over less, one burst looks like a rate
+
+
+class Sample(NamedTuple):
+    boot_id: str
+    uptime: float
+    counts: Mapping[str, Mapping[str, int]]  # by owner and raw counter name
+
+
+class SeenDevice(NamedTuple):
+    kind: Literal["gpu", "nic"]  # NICs are remembered only if they were fabric NICs
+    bdf: str
+    name: str
+    gbps: float | None = None  # the best rate that a NIC has had
+
+
+class History(NamedTuple):
+    baseline: Sample | None = None
+    why_no_baseline: str = "no earlier reading (use --sample 10, or run again)"
+    devices: tuple[SeenDevice, ...] = ()
+    acknowledged_uptime: float | None = None  # of the last `ack` in this boot

@@ -1,0 +1,190 @@
+"""The GPUs and NICs, from whichever sources show them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, Unknown
+from hostcheck.collectors.gpu_records import VendorGpu, VendorView
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.pci import AMD, MELLANOX, NVIDIA, PciDevice, PciTree
+from hostcheck.collectors.rdma_records import RdmaDevice, RdmaPort
+from hostcheck.rules.finding import Unchecked
+from hostcheck.rules.inputs import subjects, view
+
+_DISPLAY_CLASS = 0x0300
+
+
+class Gpu(NamedTuple):
+    number: int
+    bdf: str | None
+    is_amd: bool
+    pci: PciDevice | None
+    details: VendorGpu | None
+
+    @property
+    def numa_node(self) -> int | None:
+        if self.pci and self.pci.numa_node.get(-1) >= 0:
+            return self.pci.numa_node.value
+        return self.details.numa_node if self.details else None
+
+    @property
+    def model(self) -> str | None:
+        return (self.details and self.details.model) or (self.pci and self.pci.model) or None
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return (self.bdf or str(self),)
+
+    def __str__(self) -> str:
+        return f"GPU{self.number}"
+
+
+class Nic(NamedTuple):
+    name: str
+    bdf: str | None
+    pci: PciDevice | None
+    rdma: RdmaDevice | None  # None where the input shows only a topology
+    ports: tuple[RdmaPort, ...] = ()  # without representors
+
+    @property
+    def model(self) -> tuple[int | None, int | None]:
+        return (self.pci.vendor.get(), self.pci.device.get()) if self.pci else (None, None)
+
+    @property
+    def is_cabled(self) -> bool:
+        """True unless every port is known to have no link."""
+        return not self.ports or any(map(_is_cabled, self.ports))
+
+    @property
+    def gbps(self) -> float | None:
+        """A port with no link shows a placeholder rate."""
+        return max((port.gbps.value for port in self.ports if _is_cabled(port) and port.gbps.known), default=None)
+
+    @property
+    def link_layer(self) -> str | None:
+        return next((port.link_layer.get() for port in sorted(self.ports, key=_is_cabled, reverse=True)), None)
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, (self.name, self.bdf))))
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def _is_cabled(port: RdmaPort) -> bool:
+    return port.state.get() != "DOWN"
+
+
+class Devices(NamedTuple):
+    gpus: tuple[Gpu, ...]
+    nics: tuple[Nic, ...]
+    all_gpus_seen: Fact[bool]  # unknown if there may be GPUs that the input does not show
+    all_nics_seen: Fact[bool]
+    vendor: VendorView
+    on_grace: bool
+    is_guest: bool
+
+
+@view
+def devices(host: Host) -> Devices:
+    tree = host.pci.get({})
+    is_amd = bool(host.amd.view.gpus) and not host.nvidia.view.gpus
+    vendor = host.amd.view if is_amd else host.nvidia.view
+    gpus = _gpus_on_bus(tree, vendor) or [Gpu(gpu.number, gpu.bdf, is_amd, None, gpu) for gpu in vendor.gpus]
+    nics = _nics(host, tree)
+    root_ports = (tree.get(gpu.pci.bridges[0]) for gpu in gpus if gpu.pci and gpu.pci.bridges)
+    shows_nics = host.nvidia.view.matrix.known or (host.pci.known and not host.pci.origin.startswith("/sys"))
+    return Devices(
+        gpus=tuple(gpus),
+        nics=tuple(nics),
+        all_gpus_seen=Known(True, "the GPU tool") if vendor.gpus else host.pci.map(_all_identified),
+        all_nics_seen=Known(True, "the topology") if shows_nics and not host.rdma.known else host.rdma.map(bool),
+        vendor=vendor,
+        # Grace's root ports are NVIDIA's own.
+        on_grace=any(gpu.on_grace for gpu in vendor.gpus)
+        or any(port and port.vendor.get() == NVIDIA for port in root_ports),
+        is_guest=host.system.is_guest.get(False) or any(gpu.in_guest for gpu in vendor.gpus),
+    )
+
+
+def _all_identified(tree: PciTree) -> bool:
+    """Raises Unseen at a device that could be a GPU."""
+    return all(
+        device.class_id.value >> 8 not in (0x03, 0x12) or device.is_gpu or device.vendor.value
+        for device in tree.values()
+    )
+
+
+def _gpus_on_bus(tree: PciTree, vendor: VendorView) -> list[Gpu]:
+    found = sorted(
+        (device for device in tree.values() if device.is_gpu), key=lambda device: (len(device.bdf), device.bdf)
+    )
+    # Beside another maker's GPUs, a display adapter is only a display.
+    makers = {device.vendor.get() for device in found if device.class_id.get() != _DISPLAY_CLASS}
+    makers = makers or ({NVIDIA} & {device.vendor.get() for device in found})
+    found = [device for device in found if not makers or device.vendor.get() in makers]
+    details = {gpu.bdf: gpu for gpu in vendor.gpus if gpu.bdf}
+    if not details and len(vendor.gpus) == len(found):
+        details = {device.bdf: gpu for device, gpu in zip(found, vendor.gpus, strict=True)}
+    is_numbered = all(device.bdf in details for device in found)
+    gpus = [
+        Gpu(
+            details[pci.bdf].number if is_numbered else place,
+            pci.bdf,
+            pci.vendor.get() == AMD,
+            pci,
+            details.get(pci.bdf),
+        )
+        for place, pci in enumerate(found)
+    ]
+    return sorted(gpus, key=lambda gpu: gpu.number)
+
+
+def _nics(host: Host, tree: PciTree) -> list[Nic]:
+    def is_representor(port: RdmaPort) -> bool:
+        return port.netdev in host.netdevs and host.netdevs[port.netdev or ""].is_representor
+
+    if host.rdma.known:
+        return [
+            Nic(
+                each.name,
+                each.bdf,
+                tree.get(each.bdf or ""),
+                each,
+                tuple(p for p in each.ports if not is_representor(p)),
+            )
+            for each in host.rdma.value
+        ]
+    if host.nvidia.view.matrix.known:
+        return [Nic(name, None, None, None) for name in host.nvidia.view.matrix.value.nics]
+    return [
+        Nic(device.name or device.bdf, device.bdf, device, None)
+        for device in tree.values()
+        if looks_like_rdma_nic(device)
+    ]
+
+
+def looks_like_rdma_nic(device: PciDevice) -> bool:
+    kind = device.class_id.get(0)
+    is_efa = device.vendor.get() == 0x1D0F and device.device.get(0) >> 4 == 0xEFA
+    return (
+        bool(device.name)
+        or kind in (0x0207, 0x0C06)
+        or (kind >> 8 == 0x02 and (device.vendor.get() == MELLANOX or is_efa))
+    )
+
+
+def unseen_devices(seen: Fact[bool]) -> Iterator[Unchecked]:
+    if not seen.known:
+        yield Unchecked((), seen.origin, seen.why)
+
+
+@subjects
+def each_gpu(devices: Devices) -> Iterator[Gpu | Unchecked]:
+    yield from unseen_devices(devices.all_gpus_seen)
+    yield from devices.gpus
+
+
+def pci_of(device: Gpu | Nic) -> Fact[PciDevice]:
+    return Known(device.pci, device.pci.bdf) if device.pci else Unknown(str(device), "the input has no PCI tree")
