@@ -34,7 +34,7 @@ class Amd(NamedTuple):
     peers: Fact[Mapping[tuple[int, int], Peer]] = NOT_GIVEN  # a pair that is not listed is unknown
     ports: Mapping[int, XgmiPorts] = {}
     is_partitioned: bool = False
-    ras: Mapping[str, Fact[Mapping[str, Fact[RasCount]]]] = {}  # by PCI address and block; absent without RAS
+    ras: Mapping[str, Fact[tuple[Fact[RasCount], ...]]] = {}  # by PCI address; absent without RAS
     failure: ToolFailure | None = None
 
 
@@ -133,15 +133,14 @@ def _with_numbers(reading: AmdReading, new: Mapping[int, int]) -> AmdReading:
     )
 
 
-def _read_ras(source: Source, device: PciDevice) -> Fact[Mapping[str, Fact[RasCount]]]:
+def _read_ras(source: Source, device: PciDevice) -> Fact[tuple[Fact[RasCount], ...]]:
     folder = f"{DEVICES}/{device.bdf}/ras"
     if device.suspended:
         return Unknown(folder, "the device is asleep")
-    return source.listing(folder, lambda name: name.endswith("_err_count")).map(
-        lambda names: {
-            name.removesuffix("_err_count"): source.text(f"{folder}/{name}", limit=4096).map(_parse_ras)
-            for name in names
-        }
+    # Where the driver reads errors from ACA banks, "umc_err_count" is "aca_umc".
+    listed = source.listing(folder, lambda name: name.endswith("_err_count") or name.startswith("aca_"))
+    return listed.map(
+        lambda names: tuple(source.text(f"{folder}/{name}", limit=4096).map(_parse_ras) for name in names)
     )
 
 

@@ -16,6 +16,7 @@ from hostcheck.collectors.texts.nvidia_query import COMMAND, Health, Query, pars
 _DRIVER = "/proc/driver/nvidia"
 _MODULE = "/sys/module/nvidia"
 _QUERY, _NVLINKS, _MATRIX = ("nvidia-smi", "-q", "-x"), ("nvidia-smi", "nvlink", "-s"), ("nvidia-smi", "topo", "-m")
+_HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel fixes this number
 _NO_PERMISSION = 4  # nvidia-smi's exit status
 
 
@@ -25,6 +26,7 @@ class Nvidia(NamedTuple):
     health: Fact[Mapping[str, Health]] = NOT_GIVEN  # by PCI address
     nvlinks: Fact[Mapping[int, NvLinks]] = NOT_GIVEN  # by GPU number
     has_nvswitch: bool = False  # on the bus, or in a switch tray that the GPUs register with
+    sees_fabric_manager: bool = False  # it would be among the processes that this one can see
 
 
 def read_nvidia(source: Source, tree: PciTree) -> Nvidia:
@@ -46,7 +48,14 @@ def read_nvidia(source: Source, tree: PciTree) -> Nvidia:
     query = ran.map(lambda output: parse_query(output.text))
     if not query.known and (failed := failure.get()):
         query = Unknown(COMMAND, "nvidia-smi gave no answer" if failed.status is None else "nvidia-smi failed")
-    return _read_links(source, tree, query, failure)
+    nvidia = _read_links(source, tree, query, failure)
+    return nvidia._replace(sees_fabric_manager=nvidia.has_nvswitch and _sees_host_processes(source))
+
+
+def _sees_host_processes(source: Source) -> bool:
+    """Not so in a container, or where /proc is mounted with hidepid."""
+    namespace = source.link("/proc/self/ns/pid").get(_HOST_PID_NAMESPACE)
+    return namespace == _HOST_PID_NAMESPACE and source.attribute("/proc/1/comm").get() in ("systemd", "init")
 
 
 def _read_links(source: Source, tree: PciTree, query: Fact[Query], failure: Fact[ToolFailure | None]) -> Nvidia:

@@ -22,7 +22,6 @@ class Fabric(NamedTuple):
 
     state: str  # "Completed", "In Progress" or "Not Started"
     status: str | None  # "Success", or the error
-    clique: str | None  # GPUs of one clique can reach each other
     health: Mapping[str, str]
 
 
@@ -37,6 +36,10 @@ class Health(NamedTuple):
     pending_repairs: tuple[Fact[bool], ...]  # each takes effect at the next reset
     recovery_action: Fact[str]  # "None", or what the driver asks for
     has_mig: bool
+
+    @property
+    def error_facts(self) -> tuple[Fact[object], ...]:
+        return (self.uncorrectable, self.remap_failed, self.unrepairable, self.sram_worn_out, *self.pending_repairs)
 
 
 class Query(NamedTuple):
@@ -130,8 +133,8 @@ def _health(gpu: "Element") -> Health:
 
 def _fabric(gpu: "Element") -> Fact[Fabric]:
     health = {item.tag: (item.text or "").strip() for item in gpu.findall("fabric/health/*")}
-    status, clique = _field(gpu, "fabric/status").get(), _field(gpu, "fabric/cliqueId").get()
-    return _field(gpu, "fabric/state").map(lambda state: Fabric(state, status, clique, health))
+    status = _field(gpu, "fabric/status").get()
+    return _field(gpu, "fabric/state").map(lambda state: Fabric(state, status, health))
 
 
 def _uncorrectable(gpu: "Element") -> Fact[int]:

@@ -1,0 +1,75 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.gpu_records import ToolFailure
+from hostcheck.collectors.host import Host
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, Verdict, critical
+from hostcheck.rules.views.devices import Devices, unseen_devices
+
+_LOG = "dmesg | grep -E 'NVRM|amdgpu' | tail -n 50"
+
+
+@rule("gpu-driver-unresponsive", scope="node", explained_by=["device-missing", "gpu-errors"])
+def tool_fails(devices: Devices, host: Host) -> Iterator[Verdict]:
+    """The GPU vendor's tool hangs or fails.
+
+    Jobs reach the GPUs through the same driver, so they will hang or fail too. The usual causes are a driver
+    upgraded without a reboot, a GPU that has left the bus, and stuck GPU firmware. What sysfs shows is still
+    checked.
+
+    Not flagged: a tool that is not installed, a user who may not open the GPUs, and a job or container that
+    was given none. nvidia-smi is not run while its driver is unloaded, which `device-missing` reports. AMD's
+    tools are judged only in a capture: live, the same facts come from sysfs.
+    """
+    failure = host.nvidia.failure.get() or host.amd.failure
+    if failure and "No devices were found" in failure.message and _may_be_confined(devices, host):
+        yield Unchecked((), failure.command, "this job or container was given no GPU")
+    elif failure:
+        yield from _report(failure, devices, host)
+    elif not host.nvidia.failure.known:
+        yield from unseen_devices(devices.all_gpus_seen)
+        if not devices.gpus:
+            raise NotApplicable
+        if any(not gpu.is_amd for gpu in devices.gpus):
+            yield Unchecked((), host.nvidia.failure.origin, host.nvidia.failure.why)
+        elif not host.amd.view.gpus:
+            yield Unchecked((), host.amd.peers.origin, host.amd.peers.why)
+
+
+def _may_be_confined(devices: Devices, host: Host) -> bool:
+    # A container runtime shows in /proc/driver/nvidia only the GPUs that it hands out.
+    return "SLURM_JOB_ID" in host.own_process.variables.get({}) or (bool(devices.gpus) and not devices.vendor.gpus)
+
+
+def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Finding]:
+    tool = failure.command.split()[0]
+    evidence = [f"{failure.command}: {failure.message or f'exit status {failure.status}'}"]
+    if failure.lost:
+        for bdf in failure.lost:
+            yield critical(
+                next((gpu for gpu in devices.gpus if gpu.bdf == bdf), Named(f"GPU {bdf}", (bdf,))),
+                "the driver has lost this GPU",
+                evidence=evidence,
+                fix="Drain the node and power-cycle it. If the GPU is lost again, have it reseated or replaced.",
+                commands=[_LOG],
+            )
+    elif failure.status is None:
+        yield critical(
+            HOST,
+            f"{tool} hangs",
+            evidence=[f"{failure.command}: no answer before the deadline"],
+            fix="Drain the node and reboot it. If the kernel log shows no fault, the driver may only be slow to "
+            "start: keep it loaded with nvidia-persistenced.",
+            commands=[_LOG],
+        )
+    elif "version mismatch" in failure.message:
+        version = host.nvidia.view.driver_version
+        yield critical(
+            HOST,
+            "the loaded NVIDIA driver and its libraries differ in version",
+            evidence=[*evidence, version] if version.known else evidence,
+            fix="The driver was upgraded while in use. Drain the node and reboot it.",
+        )
+    else:
+        fix = "Look for the cause in the kernel log, then drain the node and reboot it."
+        yield critical(HOST, f"{tool} fails", evidence=evidence, fix=fix, commands=[_LOG])

@@ -1,0 +1,104 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.texts.nvidia_query import Fabric
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Finding, Named, Unchecked, Verdict, critical, info, unchecked, warning
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.devices import Devices, Gpu, unseen_devices
+from hostcheck.rules.views.gpu_health import health_of
+
+_FABRIC = Named("NVLink fabric")
+_NOT_RUNNING = "no nv-fabricmanager process is running"
+_RESTART = ("journalctl -b -u nvidia-fabricmanager", "systemctl restart nvidia-fabricmanager")
+_ON_THE_HOST = "Fabric Manager must run, in the same version as the driver. Its log says why it stopped."
+_ON_THE_SWITCHES = "Check the NVLink partition and Fabric Manager on the switch trays, then reset these GPUs."
+_BAD_HEALTH = {
+    "summary": ("Unhealthy", "Limited Capacity"),
+    "bandwidth": ("Degraded",),
+    "route_unhealthy": ("True",),
+    "route_recovery_in_progress": ("True",),
+    "access_timeout_recovery": ("True",),
+}
+
+
+@rule("gpu-fabric-not-ready", scope="node", explained_by=["device-missing", "gpu-driver-unresponsive"])
+def fabric_not_ready(devices: Devices, host: Host, policy: Policy) -> Iterator[Verdict]:
+    """GPUs behind NVSwitch have not joined their fabric, or the fabric is unhealthy.
+
+    Until Fabric Manager has set up the switches, every CUDA program fails with error 802, "system not yet
+    initialized", though nvidia-smi looks well. In a multi-node fabric such as GB200's, a GPU that has not
+    registered cannot reach its peers over NVLink. A100 reports no state, so there the process is looked for.
+
+    Not flagged: hosts with no NVSwitch, and a missing process where Fabric Manager runs elsewhere: on switch
+    trays, or outside this guest or container. Within `boot_grace_seconds` of boot, waiting is only `info`.
+    """
+    yield from unseen_devices(devices.all_gpus_seen)
+    fabrics = []
+    for gpu in (gpu for gpu in devices.gpus if not gpu.is_amd):
+        health = health_of(gpu, host)
+        if health.known and health.value.fabric.known:
+            fabrics.append((gpu, health.value.fabric.value))
+        elif not health.known:
+            yield unchecked(gpu, health)
+    has_own_switch = bool(devices.gpus) and any(
+        device.is_nvswitch and device.driver.get() != "vfio-pci" for device in host.pci.get({}).values()
+    )
+    if not fabrics and not has_own_switch:
+        raise NotApplicable
+    runs = host.processes.runs("nv-fabricmanage")
+    is_stopped = has_own_switch and host.nvidia.sees_fabric_manager and runs.get() is False
+    is_booting = host.clock.uptime.get(float("inf")) < policy.thresholds.boot_grace_seconds
+    findings = list(_judge_states(fabrics, is_stopped, is_booting, devices.on_grace))
+    yield from findings
+    if is_stopped and not findings:
+        # GPUs that have registered keep working, until one is reset or a job needs a multicast group.
+        yield (info if is_booting else warning if fabrics else critical)(
+            _FABRIC,
+            "Fabric Manager is not running",
+            evidence=[f"the host has NVSwitches, and {_NOT_RUNNING}"],
+            fix=_ON_THE_HOST,
+            commands=_RESTART,
+            affects=() if fabrics else devices.gpus,
+        )
+    elif not fabrics and not runs.get():
+        yield Unchecked((), "Fabric Manager", runs.why or "the host's processes cannot be seen from here")
+
+
+def _judge_states(
+    fabrics: list[tuple[Gpu, Fabric]], is_stopped: bool, is_booting: bool, on_grace: bool
+) -> Iterator[Finding]:
+    problems: dict[str, list[Gpu]] = {}
+    for gpu, fabric in fabrics:
+        if problem := _problem(fabric):
+            problems.setdefault(problem, []).append(gpu)
+    if not problems:
+        return
+    affected = [gpu for gpus in problems.values() for gpu in gpus]
+    has_failed = any(fabric.status not in (None, "Success") and fabric.state == "Completed" for _, fabric in fabrics)
+    is_waiting = any(fabric.state != "Completed" for _, fabric in fabrics)
+    is_unusable = any(fabric.health.get("summary") == "Unhealthy" for _, fabric in fabrics)
+    if has_failed or is_waiting:
+        alarm, what = info if is_booting and not has_failed else critical, "have not joined it"
+    else:
+        alarm, what = critical if is_unusable else warning, "report it as impaired"
+    evidence = [f"nvidia-smi -q -x: {', '.join(map(str, gpus))}: fabric {text}" for text, gpus in problems.items()]
+    yield alarm(
+        _FABRIC,
+        f"{len(affected)} of {len(fabrics)} GPUs {what}",
+        evidence=[*evidence, _NOT_RUNNING] if is_stopped else evidence,
+        fix=_ON_THE_SWITCHES if on_grace else _ON_THE_HOST,
+        commands=["nvidia-smi -q | grep -A 12 Fabric"] if on_grace else _RESTART,
+        affects=affected,
+    )
+
+
+def _problem(fabric: Fabric) -> str:
+    if fabric.state != "Completed":
+        return f"state {fabric.state}"
+    if fabric.status not in (None, "Success"):
+        return f"status {fabric.status}"
+    bad = [name for name, values in _BAD_HEALTH.items() if fabric.health.get(name) in values]
+    if fabric.health.get("incorrect_configuration", "None") not in ("None", "N/A", "Not Supported", ""):
+        bad.append("incorrect_configuration")
+    return ", ".join(f"{name} {fabric.health[name]}" for name in bad)

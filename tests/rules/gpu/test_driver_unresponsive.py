@@ -1,0 +1,49 @@
+import pytest
+
+from tests.gpu_texts import MATRIX, NVLINKS, QUERY, query_xml, xid_line
+from tests.rules.gpu.verdicts import NVIDIA_GPU, on_bus, outcome, result, said
+
+RULE = "gpu-driver-unresponsive"
+LOST = "Unable to determine the device handle for GPU0000:2A:00.0: Unknown Error"
+
+
+def ends(text, status, command=QUERY):
+    return {command: text, f"{command}.status": status}
+
+
+@pytest.mark.parametrize(
+    ("files", "summary"),
+    [
+        (ends("", "timeout"), "nvidia-smi hangs"),
+        ({QUERY: query_xml({})} | ends("", "timeout", NVLINKS), "nvidia-smi hangs"),
+        (ends("No devices were found", 6), "nvidia-smi fails"),
+        (ends(LOST, 255) | on_bus(NVIDIA_GPU, [0, 1]), "GPU1: the driver has lost this GPU"),
+        (ends("Driver not initialized", 1, "/commands/rocm-smi_--showbus"), "rocm-smi fails"),
+        (
+            ends("Failed to initialize NVML: Driver/library version mismatch", 18),
+            "the loaded NVIDIA driver and its libraries differ in version",
+        ),
+    ],
+)
+def test_failures(files, summary):
+    assert said(files) == [f"critical {summary}"]
+
+
+def test_xid_is_the_cause_of_a_lost_gpu():
+    (finding,) = outcome(ends(LOST, 255) | on_bus(NVIDIA_GPU, [0, 1]) | {"/commands/dmesg": xid_line(79, 1)}).findings
+    assert finding.rule == "gpu-errors"
+    assert "lost this GPU" in finding.evidence[-1]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (on_bus(NVIDIA_GPU, [0]), "skipped"),
+        (ends("Failed to initialize NVML: Insufficient Permissions", 4), "skipped"),
+        (ends("No devices were found", 6) | {"/proc/self/environ": "SLURM_JOB_ID=7\0"}, "skipped"),
+        (ends(query_xml({}) + "WARNING: infoROM is corrupted at gpu 0000:1A:00.0", 14), "pass"),
+        ({QUERY: query_xml({})} | ends("Failed to run topology matrix", 255, MATRIX), "pass"),
+    ],
+)
+def test_no_fault_of_the_driver(files, expected):
+    assert result(RULE, files) == expected
