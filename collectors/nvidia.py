@@ -35,9 +35,10 @@ def read_nvidia(source: Source, tree: PciTree) -> Nvidia:
         if not drivers:
             return Nvidia()
         # nvidia-smi would load the module, and finds nothing where every GPU is kept for guests.
-        is_loaded = source.exists(f"{_MODULE}/initstate").get() or source.exists(f"{_DRIVER}/version").get()
+        module = source.exists(f"{_MODULE}/initstate")
+        is_loaded = module.get() or source.exists(f"{_DRIVER}/version").get()
         if not is_loaded or all(driver.absent or driver.get("nvidia") != "nvidia" for driver in drivers):
-            no_driver = Unknown(COMMAND, "the nvidia driver is not in use")
+            no_driver = Unknown(COMMAND, module.why or "the nvidia driver is not in use")
             return Nvidia(VendorView(driver_version=_read_version(source)), no_driver, no_driver, no_driver)
     ran = source.command(*_QUERY, keep=without_processes)
     if ran.absent:

@@ -119,7 +119,7 @@ def _health_symptoms(health: Health) -> Iterator[_Symptom]:
         (health.sram_worn_out, "has passed its limit of SRAM errors"),
     ):
         if fact.get():
-            yield _Symptom("critical", what, _REPLACE, fact)
+            yield _Symptom("critical", what, _REPLACE, f"{fact.origin}: Yes")
     if health.uncorrectable.get():
         yield _Symptom("critical", "had uncorrectable memory errors", _RESET, health.uncorrectable)
     if (action := health.recovery_action.get("None")) != "None":
@@ -127,7 +127,7 @@ def _health_symptoms(health: Health) -> Iterator[_Symptom]:
         yield _Symptom("critical", "needs recovery, says its driver", remedy, health.recovery_action)
     for fact in health.pending_repairs:
         if fact.get():
-            yield _Symptom("warning", "has a memory repair that waits for a reset", _RESET, fact)
+            yield _Symptom("warning", "has a memory repair that waits for a reset", _RESET, f"{fact.origin}: Yes")
 
 
 def _xid_symptoms(card: str, host: Host, history: History, has_recovered: bool) -> Iterator[_Symptom]:
