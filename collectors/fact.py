@@ -109,6 +109,13 @@ class Unknown(Fact[NoReturn]):
         self.why = why
 
 
+def require(*facts: Fact[object]) -> None:
+    """Raise Unseen unless all are known."""
+    for fact in facts:
+        if not fact.known:
+            raise Unseen(fact.origin, fact.why)
+
+
 def first_known(preferred: Fact[T], *fallbacks: Callable[[], Fact[T]]) -> Fact[T]:
     """The first source that knows; if none does, the preferred one's reason."""
     if not preferred.known:

@@ -70,7 +70,8 @@ def contexts(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> 
     if viewpoint.pid:
         asked = [rank for rank in host.processes.ranks if rank.pid == viewpoint.pid]
         return Contexts((of_ranks(jobs.all[0], asked)._replace(label=f"pid {viewpoint.pid}"),))
-    variables = host.own_process.variables.get({}) if viewpoint.is_job else {}
+    settings = host.nccl.settings.get() if viewpoint.is_job else None
+    variables = {name: setting.value for name, setting in settings.values.items()} if settings else {}
     gpus = {gpu.number: gpu for gpu in visible_gpus(devices.gpus, variables) or devices.gpus}
     found = [Context("", (), host.own_process, host.nccl, tuple(gpus.values()), viewpoint.is_job, True)]
     for job in jobs.all:

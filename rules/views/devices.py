@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, Unknown
+from hostcheck.collectors.fact import Fact, Known, Unknown, require
 from hostcheck.collectors.gpu_records import VendorGpu, VendorView
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.pci import AMD, MELLANOX, NVIDIA, PciDevice, PciTree
 from hostcheck.collectors.rdma_records import RdmaDevice, RdmaPort
+from hostcheck.rules.catalogue import NotApplicable
 from hostcheck.rules.finding import Unchecked
 from hostcheck.rules.inputs import subjects, view
 
-_DISPLAY_CLASS = 0x0300
+DISPLAY_CLASS = 0x0300
+PASS_THROUGH_DRIVERS = ("vfio-pci", "pci-stub")
 
 
 class Gpu(NamedTuple):
@@ -84,6 +86,17 @@ class Devices(NamedTuple):
     vendor: VendorView
     on_grace: bool
     is_guest: bool
+    passes_devices_through: bool
+
+    @property
+    def needs_isolation(self) -> bool:
+        return self.is_guest or self.on_grace or self.passes_devices_through
+
+    def require_gpus(self) -> None:
+        """End a check that has no meaning without a GPU."""
+        if not self.gpus:
+            require(self.all_gpus_seen)
+            raise NotApplicable
 
 
 @view
@@ -105,6 +118,9 @@ def devices(host: Host) -> Devices:
         on_grace=any(gpu.on_grace for gpu in vendor.gpus)
         or any(port and port.vendor.get() == NVIDIA for port in root_ports),
         is_guest=host.system.is_guest.get(False) or any(gpu.in_guest for gpu in vendor.gpus),
+        passes_devices_through=any(
+            device.driver.get() in PASS_THROUGH_DRIVERS or device.has_virtual_functions for device in tree.values()
+        ),
     )
 
 
@@ -121,8 +137,8 @@ def _gpus_on_bus(tree: PciTree, vendor: VendorView) -> list[Gpu]:
         (device for device in tree.values() if device.is_gpu), key=lambda device: (len(device.bdf), device.bdf)
     )
     # Beside another maker's GPUs, a display adapter is only a display.
-    makers = {device.vendor.get() for device in found if device.class_id.get() != _DISPLAY_CLASS}
-    makers = makers or ({NVIDIA} & {device.vendor.get() for device in found})
+    makers = {device.vendor.get() for device in found if device.class_id.get() != DISPLAY_CLASS}
+    makers = makers or {device.vendor.get() for device in found if device.vendor.get() == NVIDIA}
     found = [device for device in found if not makers or device.vendor.get() in makers]
     details = {gpu.bdf: gpu for gpu in vendor.gpus if gpu.bdf}
     if not details and len(vendor.gpus) == len(found):

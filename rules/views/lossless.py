@@ -42,7 +42,7 @@ class Lane(NamedTuple):
     def priorities(self) -> list[int]:
         """Those that RDMA traffic is known to take, else those that are prepared for it."""
         taken = {flow.priority.value for flow in self.flows if flow.priority.known}
-        return sorted(taken or self.qos.pfc.get(()))
+        return sorted(taken) or list(self.qos.pfc.get(()))
 
     def set_pfc(self, priorities: Iterable[int]) -> str:
         wanted = sorted(set(priorities))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Unknown, derive
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.numa import NumaNode
 from hostcheck.rules.finding import Unchecked
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.views.devices import Devices, Gpu, Nic, unseen_devices
@@ -54,7 +55,8 @@ def closest_path(paths: Paths, gpu: Gpu, nics: Sequence[Nic]) -> Fact[str]:
 
 @view
 def placement(host: Host, devices: Devices, paths: Paths, roles: Roles) -> Placement:
-    nodes, matrix = host.numa.get({}), devices.vendor.matrix.get()
+    nodes: dict[int | None, NumaNode] = {node.number: node for node in host.numa.get({}).values()}
+    matrix = devices.vendor.matrix.get()
     load: Counter[str] = Counter()
 
     def socket(device: Gpu | Nic) -> int:

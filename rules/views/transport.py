@@ -14,6 +14,9 @@ from hostcheck.rules.views.contexts import Context, Contexts
 from hostcheck.rules.views.devices import Devices, Nic, looks_like_rdma_nic
 from hostcheck.rules.views.name_lists import MAX_DEVICES, parse_name_list
 
+NO_HARDWARE = "the host has no RDMA NIC"
+NO_RDMA_DEVICE = "the NICs have no RDMA device"
+NO_ACTIVE_PORT = "no RDMA port is active"
 _TCP_PROVIDERS = ("tcp", "sockets")
 # ConnectX-4 Lx and ConnectX-6 Lx, which servers have for management.
 _MANAGEMENT_MODELS = (0x1015, 0x101F)
@@ -125,7 +128,7 @@ class Choice:
         self._refuse_under_kubelet()
         raise Obstacle(
             "devices",
-            "the NICs have no RDMA device",
+            NO_RDMA_DEVICE,
             [f"/sys/class/infiniband lists no device, though the PCI bus has {', '.join(cards)}"],
             "Load the NIC's RDMA driver (for ConnectX, mlx5_ib), and see what the kernel log says of it.",
         )
@@ -146,7 +149,7 @@ class Choice:
             )
         self.steps.append(Step("verbs library", True, environment.verbs_library.value))
         providers = environment.providers.value
-        families = {nic.name: nic.rdma.driver for nic in nics if nic.rdma}
+        families = {nic.name: nic.rdma.driver or "" for nic in nics if nic.rdma}
         missing = sorted({family for family in families.values() if family in DRIVERS and family not in providers})
         nics = self._keep(
             nics,
@@ -160,9 +163,7 @@ class Choice:
             ", ".join(sorted(providers.intersection(families.values()))) or "not looked for",
         )
         nodes = set(environment.verbs_nodes.value) - set(environment.forbidden_nodes)
-        in_container = (
-            "A container needs --device /dev/infiniband, or an RDMA device plugin. On the host, load ib_uverbs:"
-        )
+        in_container = "Give a container --device /dev/infiniband, or an RDMA device plugin. On the host:"
         return self._keep(
             nics,
             {nic.name for nic in nics if nic.rdma and nic.rdma.verbs_node.value not in nodes},
@@ -214,9 +215,6 @@ class Choice:
                 "NCCL_IB_HCA", "NCCL_IB_HCA selects no active port", evidence, fix, "hostcheck nccl --suggest"
             )
         self.steps.append(Step("NCCL_IB_HCA", True, f"takes {fold(nic.name for nic in self.nics)}: {line}"))
-
-
-NO_HARDWARE, NO_ACTIVE_PORT = "the host has no RDMA NIC", "no RDMA port is active"
 
 
 class Choices(NamedTuple):

@@ -1,0 +1,88 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.names import fold
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Verdict, info, warning
+from hostcheck.rules.views.contexts import Context
+from hostcheck.rules.views.devices import Nic
+from hostcheck.rules.views.paths import Paths
+from hostcheck.rules.views.placement import Placement
+from hostcheck.rules.views.roles import Roles
+from hostcheck.rules.views.transport import Choices
+
+_LIST = "NCCL_IB_HCA"
+
+
+@rule("nccl-hca-selection", scope="config", commands=("run", "nccl"))
+def leaves_out(context: Context, choices: Choices, placement: Placement, roles: Roles) -> Iterator[Verdict]:
+    """NCCL will leave out a fabric NIC, or take one that is not part of the fabric.
+
+    A rail left out costs its share of the bandwidth. A storage or management NIC taken in slows the job to its
+    own rate, and connecting InfiniBand to Ethernet fails. `mlx5_1` in `NCCL_IB_HCA` also matches `mlx5_10`,
+    unless the list begins with `=`. A job that uses some of the GPUs needs only their NICs.
+    """
+    choice = choices.of(context)
+    if choice.transport.value != "rdma" or choice.network == "Libfabric" or not roles.fabric:
+        raise NotApplicable
+    taken, used = {nic.name for nic in choice.nics}, {gpu.number for gpu in context.gpus}
+    missed: dict[str, Nic] = {}
+    for group in placement.groups().values():
+        ready = [nic for nic in group[0].near if any(port.state.value == "ACTIVE" for port in nic.ports)]
+        needed = min(len(ready), sum(placed.gpu.number in used for placed in group))
+        if sum(nic.name in taken for nic in ready) < needed:
+            missed |= {nic.name: nic for nic in ready if nic.name not in taken}
+    if missed:
+        steps = {choice.unusable.get(name, _LIST) for name in missed}
+        finding = warning(
+            context,
+            f"{context.environment.name} will not use {len(missed)} of the {len(roles.fabric)} fabric NICs",
+            evidence=[
+                f"left out: {fold(missed)}",
+                *(f"{step.name}: {step.reason}" for step in choice.steps if step.name in steps),
+            ],
+            fix=_correct(context, roles) if steps == {_LIST} else "Give the job each NIC's provider and device node.",
+            affects=list(missed.values()),
+        )
+        yield context.graded(finding)
+
+
+@leaves_out.also()
+def takes_in(context: Context, choices: Choices, roles: Roles, placement: Placement, paths: Paths) -> Iterator[Verdict]:
+    choice = choices.of(context)
+    if choice.transport.value != "rdma" or choice.network == "Libfabric" or not roles.fabric:
+        raise NotApplicable
+    layers = {port.link_layer.value for _, port in choice.ports}
+    rate = max(nic.gbps or 0 for nic in roles.fabric)
+    fabric_layers = {nic.link_layer for nic in roles.fabric}
+    strangers = [
+        nic
+        for nic in choice.nics
+        if roles.of(nic) == "other" and (nic.link_layer not in fabric_layers or (nic.gbps or 0) < rate)
+    ]
+    if not strangers and len(layers) < 2:
+        return
+    # Left to itself, NCCL prefers the closest and fastest NIC, so a slow one that is far from every GPU sits idle.
+    is_close = any(
+        paths.distance(placed.gpu, nic) <= paths.distance(placed.gpu, placed.nic)
+        for nic in strangers
+        for placed in placement.gpus
+        if placed.nic
+    )
+    is_alarm = len(layers) > 1 or is_close or _LIST in context.settings.values
+    strangers = strangers or [nic for nic in choice.nics if nic.link_layer != choice.nics[0].link_layer]
+    kind = "mix InfiniBand and Ethernet ports" if len(layers) > 1 else "take a slower NIC beside the fabric's"
+    finding = (warning if is_alarm else info)(
+        context,
+        f"{context.environment.name} will {kind}: {fold(map(str, strangers))}",
+        evidence=[
+            context.setting_line(_LIST),
+            *(f"{nic}: {nic.link_layer}, {nic.gbps or 0:g} Gb/s" for nic in strangers),
+        ],
+        fix=_correct(context, roles),
+        affects=strangers,
+    )
+    yield context.graded(finding, _LIST)
+
+
+def _correct(context: Context, roles: Roles) -> str:
+    return f"Set {_LIST}=={','.join(nic.name for nic in roles.fabric)} {context.where(_LIST)}."

@@ -1,0 +1,80 @@
+import re
+from collections.abc import Iterator
+
+from hostcheck.collectors.nccl_settings import Setting, parse_integer
+from hostcheck.collectors.process import is_kept_variable
+from hostcheck.rules.catalogue import rule
+from hostcheck.rules.finding import Verdict, info, warning
+from hostcheck.rules.views.contexts import Context
+from hostcheck.rules.views.gpudirect import LEVEL_SETTING, level_of
+
+_INTEGER_ENDINGS = ("_DISABLE", "_ENABLE", "_TC", "_SL", "_INDEX", "_TIMEOUT", "_CNT", "_NUM", "_NCHANNELS", "_READ")
+_INTEGERS = ("NCCL_CROSS_NIC", "NCCL_IB_MERGE_NICS", "NCCL_IB_QPS_PER_CONNECTION", "NCCL_BUFFSIZE", "NCCL_NET_GDR_C2C")
+_LIMITS = {"NCCL_IB_TC": 255, "NCCL_IB_FIFO_TC": 255, "NCCL_IB_SL": 15}
+_LISTS = ("NCCL_IB_HCA", "NCCL_SOCKET_IFNAME")
+_FAMILIES = ("NCCL_IB_ADDR_FAMILY", "NCCL_SOCKET_FAMILY")
+_EXACT_TEXTS = (*_LISTS, *_FAMILIES, LEVEL_SETTING, "NCCL_NET", "NCCL_NET_PLUGIN", "NCCL_TOPO_FILE", "FI_PROVIDER")
+
+
+@rule("nccl-setting-invalid", scope="config", commands=("run", "nccl"))
+def misread(context: Context) -> Iterator[Verdict]:
+    """NCCL reads a setting otherwise than its author meant.
+
+    It reports none of these. `true` and `"1"` are 0. A conf file is no shell script: `export`, indentation and
+    blanks round `=` leave a variable unset, while quotes and comments stay in its value, and the first of two
+    definitions wins. `NODE` is no GPUDirect level. RCCL does not read `nccl.conf`.
+    """
+    settings = context.settings
+    problems = [(setting, _problem(setting, context)) for setting in settings.values.values()]
+    for later in settings.overridden:
+        first = settings.values[later.name]
+        if later.file and later.file == first.file and later.value != first.value:
+            problems.append((later, f"{later.name} is defined twice, and the first value, {first.value!r}, wins"))
+    for setting, problem in problems:
+        if problem:
+            fix = "Write it as NAME=value, with nothing else on the line" if setting.file else "Correct it"
+            finding = warning(context, problem, evidence=[setting], fix=f"{fix}, in {setting.origin}.")
+            yield context.graded(finding)
+    if ignored := [setting for setting in settings.unread if setting.name not in settings.values]:
+        fix = f"If they are meant for RCCL, move them to {settings.system_file}."
+        yield context.graded(info(context, "RCCL ignores the settings in nccl.conf", evidence=ignored, fix=fix))
+
+
+def _problem(setting: Setting, context: Context) -> str | None:
+    name, value = setting.name, setting.value
+    meant = next(filter(is_kept_variable, re.findall(r"\w+", name.upper(), re.ASCII)), None)
+    if meant and meant != name:
+        is_set_anyway = context.settings.text(meant) == value.strip().strip("\"'")
+        return None if is_set_anyway else f"a conf line does not set {meant}, but a variable named {name!r}"
+    if name.startswith("NCCL_") and (name.endswith(_INTEGER_ENDINGS) or name in _INTEGERS):
+        return _integer_problem(name, value)
+    if name in _EXACT_TEXTS and re.search(r"""^\s|\s$|["']|\s#""", value):
+        return f"{name} is read as {value!r}, with its quotes, blanks or comment"
+    return _text_problem(name, value, context)
+
+
+def _integer_problem(name: str, value: str) -> str | None:
+    read, bare = parse_integer(value, 0), value.partition("#")[0].strip().strip("\"'").lower()
+    words = {"": 0, "false": 0, "no": 0, "off": 0}
+    is_decimal = re.fullmatch(r"[+-]?[0-9]{1,18}", bare)
+    meant = int(bare) if is_decimal else read if re.fullmatch(r"0x[0-9a-f]+", bare) and read else words.get(bare)
+    if meant != read:
+        return f"{name}={value} is read as {read}"
+    return f"{name}={value} is above its largest value, {_LIMITS[name]}" if read > _LIMITS.get(name, read) else None
+
+
+def _text_problem(name: str, value: str, context: Context) -> str | None:
+    environment = context.environment
+    if name in _LISTS and re.search(r"^=\^|,[\s^=]|[*?;]|\S\s+\S", value):
+        return f"{name} takes names between commas, after at most one ^ and one =; the rest counts as part of a name"
+    if name == LEVEL_SETTING and value and level_of(value) is None:
+        return f"{name}={value} is ignored: the levels are LOC, PIX, PXB, PHB and SYS"
+    if name in _FAMILIES and value not in ("", "AF_INET", "AF_INET6"):
+        return f"{name}={value} is ignored: it must be AF_INET or AF_INET6"
+    if name == "NCCL_IB_ADDR_RANGE" and value and not re.fullmatch(r"[0-9A-Fa-f.:]+/\d+", value):
+        return f"{name}={value} is ignored, or crashes NCCL 2.21 and 2.22: it must be ADDRESS/LENGTH"
+    if name == "NCCL_NET" and value.lower() not in ("ib", "socket") and environment.plugin.absent:
+        return f"{name}={value} names no installed network, so {environment.name} will fail to start"
+    if name == "NCCL_TOPO_FILE" and value and environment.topology_file.absent:
+        return f"{name} names a file that is not there, and is ignored"
+    return None

@@ -1,0 +1,44 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.fact import require
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Verdict, critical, info
+from hostcheck.rules.views.contexts import Context
+from hostcheck.rules.views.devices import Devices
+from hostcheck.rules.views.roles import Roles
+from hostcheck.rules.views.transport import NO_ACTIVE_PORT, NO_HARDWARE, NO_RDMA_DEVICE, Choices
+
+
+@rule("nccl-tcp-fallback", scope="config", commands=("run", "nccl"), explained_by=["rdma-port-down"])
+def will_fall_back(context: Context, choices: Choices, devices: Devices, roles: Roles) -> Iterator[Verdict]:
+    """NCCL will send its traffic over TCP, although the host has RDMA NICs.
+
+    It prints no warning, and the job runs many times slower. The causes are `NCCL_IB_DISABLE`, `NCCL_NET=Socket`,
+    a missing libibverbs, provider or `/dev/infiniband`, no active port, an `NCCL_IB_HCA` that selects nothing,
+    EFA without its plugin, and Libfabric on `tcp`. `hostcheck nccl` shows each step.
+
+    This is a prediction. A host with no RDMA NIC, a single-node job and an unknown plugin raise no alarm.
+    """
+    choice, name = choices.of(context), context.environment.name
+    if (obstacle := choice.obstacle) is None:
+        require(choice.transport)
+        return
+    require(devices.all_nics_seen)
+    if obstacle.what == NO_HARDWARE or not (roles.fabric or obstacle.what == NO_RDMA_DEVICE):
+        if not context.is_job and not devices.nics:
+            raise NotApplicable
+        if not context.is_job or not devices.nics:
+            fix = "Nothing, if this host is meant to have no RDMA fabric."
+            what = f"{name} will use TCP between hosts: {obstacle.what}"
+            yield context.graded(info(context, what, evidence=obstacle.evidence, fix=fix))
+            return
+    outcome = "will fail to start, as NCCL_NET forbids TCP" if choice.is_fatal else "will fall back to TCP"
+    finding = critical(
+        context,
+        f"{name} {outcome}: {obstacle.what}",
+        evidence=obstacle.evidence,
+        fix=obstacle.fix,
+        commands=obstacle.commands,
+        affects=roles.fabric if obstacle.what == NO_ACTIVE_PORT else (),
+    )
+    yield context.graded(finding)

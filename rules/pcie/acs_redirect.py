@@ -1,0 +1,58 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors import pci_config
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.pci import PciDevice
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Named, Verdict, info, shell, unchecked, warning
+from hostcheck.rules.views.devices import Devices, Gpu, Nic, pci_of
+from hostcheck.rules.views.links import is_in_gpu_package
+from hostcheck.rules.views.paths import shared_bridges
+from hostcheck.rules.views.roles import Roles
+
+_REDIRECTS = pci_config.ACS_REQUEST_REDIRECT | pci_config.ACS_COMPLETION_REDIRECT | pci_config.ACS_EGRESS_CONTROL
+
+
+@rule("pcie-acs-redirect", scope="config")
+def redirected(gpu: Gpu, host: Host, devices: Devices, roles: Roles) -> Iterator[Verdict]:
+    """Access Control Services send a GPU's peer traffic up to the CPU instead of across its PCIe switch.
+
+    GPUDirect then runs at a fraction of its rate, or hangs. Only the switch ports between a GPU and its peers
+    count. Reading ACS needs root.
+
+    Guests, hosts that pass devices through, and Grace need ACS. There it is a note, and the way to full speed is
+    ATS on the NIC.
+    """
+    tree, here = host.pci.value, pci_of(gpu).value
+    others = (each for each in devices.gpus if each is not gpu)
+    peers: list[Gpu | Nic] = [*roles.fabric, *(each for each in others if not _has_own_link(gpu, each, devices))]
+    crossed: dict[str, list[Gpu | Nic]] = {}
+    for peer in peers:
+        if peer.pci and (shared := shared_bridges(here, peer.pci)):
+            # A chain is a root port, then an upstream and a downstream port for each switch.
+            for bdf in (bdf for end in (here, peer.pci) for bdf in end.bridges[shared + shared % 2 :: 2]):
+                crossed.setdefault(bdf, []).append(peer)
+    if not crossed:
+        raise NotApplicable
+    for bdf, affected in crossed.items():
+        port = tree.get(bdf, PciDevice(bdf, "", ()))
+        who = Named(f"switch port {bdf}", (bdf,))
+        if not port.config.known:
+            yield unchecked(who, port.config)
+        elif (control := port.config.value.acs_control) & _REDIRECTS and not is_in_gpu_package(port):
+            uses_ats = any(nic.pci and nic.pci.config.map(lambda c: c.ats_enabled).get() for nic in roles.fabric)
+            if uses_ats and control & pci_config.ACS_DIRECT_TRANSLATED:
+                continue
+            what = "ACS redirects peer traffic through the CPU"
+            evidence = [f"{port.config.origin}: ACS control is {control:#06x}"]
+            if devices.needs_isolation:
+                fix = "Guests or the platform need ACS here: leave it on. Enable ATS on the NIC and the switch instead."
+                yield info(who, what, evidence=evidence, fix=fix, affects=[gpu, *affected])
+            else:
+                fix = "Turn ACS off in the BIOS. Until the next boot:"
+                commands = [shell("setpci", "-s", bdf, "ECAP_ACS+0x6.w=0000")]
+                yield warning(who, what, evidence=evidence, fix=fix, commands=commands, affects=[gpu, *affected])
+
+
+def _has_own_link(gpu: Gpu, other: Gpu, devices: Devices) -> bool:
+    return (gpu.number, other.number) in devices.vendor.peer_links

@@ -1,0 +1,36 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.host import Host
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import HOST, Verdict, unchecked, warning
+from hostcheck.rules.views.devices import Devices, Gpu, Nic, pci_of
+from hostcheck.rules.views.roles import Roles
+
+
+@rule("iommu-translation", scope="config")
+def translating(host: Host, devices: Devices, roles: Roles) -> Iterator[Verdict]:
+    """The IOMMU translates every DMA of a GPU or fabric NIC, on bare metal.
+
+    That slows or breaks peer-to-peer traffic. Pass-through mode (`iommu=pt`) is right, and leaves the IOMMU
+    there for guests. Virtual machines and Grace are not judged, nor is a host whose one GPU has no peer.
+    """
+    devices.require_gpus()
+    ends: list[Gpu | Nic] = [*devices.gpus, *roles.fabric]
+    if devices.is_guest or devices.on_grace or len(ends) < 2:
+        raise NotApplicable
+    translated = []
+    for end in ends:
+        kind = end.pci.iommu_type.if_absent("none") if end.pci else pci_of(end).map(str)
+        if not kind.known:
+            yield unchecked(end, kind)
+        elif kind.value.startswith("DMA"):
+            translated.append((end, kind))
+    if translated and not host.system.is_guest.value:
+        options = host.system.iommu_options.get() or "no IOMMU option"
+        yield warning(
+            HOST,
+            f"the IOMMU translates the DMA of {len(translated)} GPUs and NICs",
+            evidence=[translated[0][1], f"the kernel's command line has {options}"],
+            fix="Add iommu=pt to the kernel's command line (iommu.passthrough=1 on Arm), and reboot.",
+            affects=[end for end, _ in translated],
+        )

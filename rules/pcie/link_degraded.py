@@ -1,0 +1,84 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.fact import Unseen
+from hostcheck.collectors.pci import Link
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Unchecked, Verdict, shell, warning
+from hostcheck.rules.siblings import usual
+from hostcheck.rules.views.devices import DISPLAY_CLASS, Devices, Gpu
+from hostcheck.rules.views.links import Hop, Hops
+from hostcheck.rules.views.rails import ActiveRail
+
+_RESEAT = "Reseat the card and its riser or cable, and check the slot's BIOS settings."
+_IN_GUEST = "a virtual machine does not show real link rates"
+# InfiniBand up to QDR names its rate before 8b/10b coding.
+_LEAST_DATA_SHARE = 0.79
+
+
+@rule("pcie-link-degraded", scope="node", explained_by=["device-missing"])
+def below_expected(hop: Hop, devices: Devices) -> Iterator[Verdict]:
+    """A PCIe link between a GPU or fabric NIC and its root runs below what both its ends can do.
+
+    Half the width or one generation less halves the bandwidth of every device behind the link. A slot that is too
+    slow for its NIC's line rate is flagged as well.
+
+    The slower end sets the expectation. Idle GPUs lower their link's speed, so that is judged only on a GPU that
+    is known to be busy. Virtual machines show made-up figures, and Grace reaches its GPU by NVLink: neither is judged.
+    """
+    gpu = hop.gpu
+    if hop.upper is None or (gpu and devices.on_grace) or hop.lower.suspended:
+        raise NotApplicable
+    if devices.is_guest:
+        yield Unchecked(hop.ids, hop.lower.bdf, _IN_GUEST)
+        return
+    link, expected = hop.lower.link.value, hop.expected.value
+    is_narrow, is_slow = link.width < expected.width, link.speed < expected.speed
+    narrows_when_idle = gpu and gpu.is_amd and gpu.pci and gpu.pci.class_id.get() == DISPLAY_CLASS
+    if not (is_narrow or is_slow) or (gpu and (narrows_when_idle or not is_narrow) and _saves_power(gpu, expected)):
+        return
+    yield warning(
+        hop,
+        f"the PCIe link runs at {link} instead of {expected}, at {link.gbps / expected.gbps:.0%} of its bandwidth",
+        evidence=[hop.lower.link, hop.lower.max_link, hop.upper.max_link],
+        fix=_RESEAT + (f" It is in slot {hop.lower.slot}." if hop.lower.slot else "") + " Then look at LnkSta in:",
+        commands=[shell("lspci", "-vv", "-s", hop.lower.bdf)],
+    )
+
+
+def _saves_power(gpu: Gpu, expected: Link) -> bool:
+    if gpu.details is None or not gpu.details.is_busy.known:
+        raise Unseen(str(gpu), "an idle GPU slows its link, and whether it is idle is not known")
+    # Asking the driver can wake the GPU, so only its own figure goes with its answer.
+    return not gpu.details.is_busy.value or gpu.details.link.get(Link(0, 0)).gbps >= expected.gbps
+
+
+@below_expected.also()
+def slot_too_slow(rail: ActiveRail, hops: Hops, devices: Devices) -> Iterator[Verdict]:
+    if devices.is_guest or not hops.above(rail.nic) or rail.device.driver in ("rxe", "siw"):
+        raise NotApplicable
+    hop = hops.above(rail.nic)[-1]
+    # A bond's rate may be that of all its cards.
+    rate, slot = rail.port.gbps.value / max(len(rail.members), 1), hop.expected.value
+    if hop.upper and slot.gbps < rate * _LEAST_DATA_SHARE:
+        yield warning(
+            rail,
+            f"its {slot} link carries {slot.gbps:.0f} Gb/s, less than the port's {rate:g} Gb/s",
+            evidence=[rail.port.gbps, hop.lower.max_link, hop.upper.max_link],
+            fix=f"Move the NIC to a slot that can do {hop.lower.max_link.value}, or check the slot's bifurcation.",
+        )
+
+
+@below_expected.also()
+def narrower_than_siblings(gpu: Gpu, devices: Devices) -> Iterator[Verdict]:
+    """For the GPU tool's output alone, which does not show the slot."""
+    if gpu.pci or not gpu.details or devices.is_guest or devices.on_grace:
+        raise NotApplicable
+    alike = [each.details for each in devices.gpus if each.details and each.model == gpu.model]
+    width = usual(each.link.map(lambda link: link.width) for each in alike) or 0
+    if gpu.details.link.value.width < width:
+        yield warning(
+            gpu,
+            f"the PCIe link is x{gpu.details.link.value.width} wide, that of the other GPUs x{width}",
+            evidence=[gpu.details.link],
+            fix=_RESEAT,
+        )

@@ -1,0 +1,30 @@
+from collections.abc import Iterator
+
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Verdict, info, warning
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.devices import Devices, Gpu
+from hostcheck.rules.views.links import Hop, Hops
+
+
+@rule("pcie-switch-oversubscribed", scope="node")
+def shared_uplink(hop: Hop, hops: Hops, devices: Devices, policy: Policy) -> Iterator[Verdict]:
+    """The GPUs under a PCIe switch have far more bandwidth than its uplink.
+
+    They wait for each other whenever they load data from host memory. The ratio is taken from what the links can
+    do, so a degraded uplink is not counted twice. From 2:1 it is a note, and above 4:1 a warning.
+    """
+    gpus = [end for end in hop.ends if isinstance(end, Gpu)]
+    if len(gpus) < 2 or hop.upper is None or devices.is_guest:
+        raise NotApplicable
+    own = [next(each for each in hops.above(gpu) if each.gpu or each is hops.above(gpu)[-1]) for gpu in gpus]
+    ratio = round(sum(each.expected.value.gbps for each in own) / hop.expected.value.gbps, 1)
+    if ratio >= policy.thresholds.oversubscription_info:
+        is_alarm = ratio > policy.thresholds.oversubscription_warning
+        yield (warning if is_alarm else info)(
+            hop,
+            f"{len(gpus)} GPUs share one {hop.expected.value} uplink, {ratio:g}:1",
+            evidence=[f"each GPU's link is {own[0].expected.value}", f"the uplink is {hop.expected.value}"],
+            fix="Spread the GPUs over more root ports, if the chassis has a dual-root mode. "
+            "It matters only to jobs that move much data between host and GPU.",
+        )

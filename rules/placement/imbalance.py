@@ -1,0 +1,30 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.names import fold
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Verdict, warning
+from hostcheck.rules.views.paths import Paths
+from hostcheck.rules.views.placement import PlacedGpu, Placement
+
+
+@rule("gpu-nic-imbalance", scope="node", explained_by=["gpu-nic-root-mismatch", "device-missing"])
+def crowded_nics(placed: PlacedGpu, placement: Placement, paths: Paths) -> Iterator[Verdict]:
+    """Some GPUs share their NICs with more GPUs than others do.
+
+    A collective runs at the pace of the GPU with the least network bandwidth, so the other groups' extra NICs
+    are wasted. GPUs are grouped by their closest fabric NICs, and each group's load is `max(1, GPUs / NICs)`.
+    A server with few NICs, spread evenly, is not flagged.
+    """
+    if paths.is_hidden:
+        raise NotApplicable
+    groups = placement.groups()
+    loads = {nics: max(1, len(gpus) / len(nics)) for nics, gpus in groups.items()}
+    own = placed.path.map(lambda _: tuple(nic.name for nic in placed.near)).value
+    # A far GPU can choose among many NICs, which does not make it well served.
+    if loads[own] > min(load for nics, load in loads.items() if not set(own) < set(nics)):
+        yield warning(
+            placed,
+            f"{loads[own]:.3g} GPUs share each NIC here, but only {min(loads.values()):.3g} elsewhere",
+            evidence=[f"{fold(map(str, gpus))} use {fold(nics)}" for nics, gpus in groups.items()],
+            fix="Add a NIC beside these GPUs, or move one there, so that every group has the same number.",
+        )

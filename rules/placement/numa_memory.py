@@ -1,0 +1,34 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.host import Host
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Named, Verdict, warning
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.devices import Devices
+
+_GIB = 1 << 30
+_RESERVED_BYTES = 4 * _GIB  # what firmware and a crash kernel may take from one node
+
+
+@rule("numa-memory-imbalance", scope="node")
+def uneven_memory(host: Host, devices: Devices, policy: Policy) -> Iterator[Verdict]:
+    """One NUMA node has clearly less memory than another.
+
+    That usually means a failed or missing DIMM, and with it a lost memory channel for the ranks on that node.
+    Nodes without CPUs, such as GPU or CXL memory, are left out, and so are virtual machines.
+    """
+    devices.require_gpus()
+    sizes = {node.number: node.memory_bytes.value for node in host.numa.value.values() if node.cpus.value}
+    if len(sizes) < 2 or devices.is_guest:
+        raise NotApplicable
+    most = max(sizes.values())
+    for number, size in sizes.items():
+        if size < most * policy.thresholds.numa_memory_share and most - size > _RESERVED_BYTES:
+            yield warning(
+                Named(f"NUMA node {number}", (f"numa:{number}",)),
+                f"has {size / _GIB:.0f} GiB of memory, the largest node {most / _GIB:.0f} GiB",
+                evidence=[f"{host.numa.origin}/node{n}/meminfo: {each / _GIB:.1f} GiB" for n, each in sizes.items()],
+                fix="Look for an empty or disabled DIMM slot:",
+                commands=["dmidecode --type 17"],
+                affects=[gpu for gpu in devices.gpus if gpu.numa_node == number],
+            )

@@ -1,0 +1,36 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.cpu_lists import format_list
+from hostcheck.collectors.host import Host
+from hostcheck.rules.catalogue import rule
+from hostcheck.rules.finding import Named, Unchecked, Verdict, warning
+from hostcheck.rules.views.devices import Devices
+from hostcheck.rules.views.jobs import Job, gpu_of
+
+
+@rule("process-numa-mismatch", scope="job")
+def far_rank(job: Job, host: Host, devices: Devices) -> Iterator[Verdict]:
+    """A running rank may only use CPUs of a socket that its GPU is not on.
+
+    Its copies to the GPU, and NCCL's proxy thread, then cross the link between sockets. A rank that is not
+    pinned, or is pinned to another NUMA node of the right socket, is not flagged.
+    """
+    nodes = {number: node for number, node in host.numa.value.items() if node.cpus.value}
+    for rank in job.ranks if len(nodes) > 1 else ():
+        who, gpu = Named(f"pid {rank.pid}", (f"pid:{rank.pid}",)), gpu_of(rank, devices.gpus)
+        if gpu is None or (home := nodes.get(-1 if gpu.numa_node is None else gpu.numa_node)) is None:
+            yield Unchecked(who.ids, str(who), "its GPU, or that GPU's NUMA node, is not known")
+            continue
+        local = {cpu for node in nodes.values() if node.socket.value == home.socket.value for cpu in node.cpus.value}
+        if local.isdisjoint(rank.process.cpus.value):
+            yield warning(
+                who,
+                "the rank is pinned to a socket that its GPU is not on",
+                evidence=[
+                    f"{rank.process.cpus.origin}: CPUs {format_list(rank.process.cpus.value)}",
+                    f"{gpu} is on NUMA node {home.number}, with CPUs {format_list(home.cpus.value)}",
+                ],
+                fix="Start each rank through `hostcheck affinity --local-rank R -- COMMAND`. To move this one now:",
+                commands=[f"taskset --all-tasks --cpu-list --pid {format_list(home.cpus.value)} {rank.pid}"],
+                affects=[gpu],
+            )

@@ -1,0 +1,50 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.names import fold
+from hostcheck.rules.catalogue import rule
+from hostcheck.rules.finding import Unchecked, Verdict, info, warning
+from hostcheck.rules.views.devices import Devices
+from hostcheck.rules.views.paths import DISTANCE, MEANING, Paths
+from hostcheck.rules.views.placement import PlacedGpu, Placement
+
+
+@rule("gpu-nic-root-mismatch", scope="node", explained_by=["device-missing"])
+def far_nic(placed: PlacedGpu, placement: Placement, devices: Devices, paths: Paths) -> Iterator[Verdict]:
+    """A GPU has no fabric NIC under its own PCIe root.
+
+    Its network traffic then crosses the CPU, or the link between sockets, and by default NCCL copies it
+    through host memory. The slowest rank sets the pace of the whole job.
+
+    A NIC on the GPU's own socket is only a note where no GPU does better, as on a board without PCIe switches.
+    Grace systems are judged by socket alone.
+    """
+    path = placed.path.value
+    if paths.is_hidden:
+        yield Unchecked(placed.ids, "the PCI tree", "the hypervisor hides the topology")
+        return
+    if DISTANCE[path] <= DISTANCE["PHB"]:
+        return
+    is_on_socket = path == "NODE" or placed.shares_socket.get(False)
+    if devices.on_grace and (is_on_socket or placed.shares_socket.value):
+        return
+    better = [each for each in placement.gpus if DISTANCE[each.path.get("SYS")] <= DISTANCE["PHB"]]
+    evidence = [f"{placed.path.origin}: the closest fabric NICs, {fold(map(str, placed.near))}, are {path} away"]
+    if is_on_socket and not better:
+        yield info(
+            placed,
+            "no GPU has a fabric NIC under its own PCIe root, as on a board without switches",
+            evidence=evidence,
+            fix="Nothing to move. NCCL_NET_GDR_LEVEL=PHB lets NCCL use GPUDirect across roots; measure whether it helps.",
+        )
+        return
+    if better:
+        evidence.append(f"{fold(map(str, better))} have one under their own root")
+    level = "PHB" if path == "NODE" else "SYS"
+    yield warning(
+        placed,
+        f"the closest fabric NIC is under {MEANING[path]} ({path}), so network traffic crosses the CPU",
+        evidence=evidence,
+        fix="Move or add a NIC, to a slot under the same PCIe switch or root. Until then, keep multi-node ranks off "
+        f"these GPUs, or try NCCL_NET_GDR_LEVEL={level}. The tree shows the slots in use:",
+        commands=["hostcheck topo"],
+    )

@@ -1,0 +1,35 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.fact import require
+from hostcheck.collectors.host import Host
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import HOST, Verdict, info, warning
+from hostcheck.rules.views.devices import Devices
+from hostcheck.rules.views.paths import Paths
+from hostcheck.rules.views.roles import Roles
+
+
+@rule("topology-hidden", scope="config")
+def flat_guest(host: Host, devices: Devices, paths: Paths, roles: Roles) -> Iterator[Verdict]:
+    """A virtual machine hides which NIC belongs to which GPU, and no topology file tells NCCL.
+
+    NCCL then pairs GPUs and NICs blindly, and turns GPUDirect off. Cloud providers ship a topology file for
+    each machine type. EFA's plugin brings its own, so EFA is not flagged.
+    """
+    devices.require_gpus()
+    require(devices.all_nics_seen)
+    if not roles.fabric or not (devices.is_guest or host.system.is_guest.value):
+        raise NotApplicable
+    if all(nic.rdma and nic.rdma.driver == "efa" for nic in roles.fabric):
+        raise NotApplicable
+    if paths.is_hidden:
+        require(paths.topology_file.if_absent({}), host.nccl.settings)
+        found = "does not describe these GPUs" if paths.topology_file.known else "is not there"
+        yield (warning if len(devices.gpus) > 1 else info)(
+            HOST,
+            "this virtual machine shows a flat PCI tree, and NCCL has no topology file",
+            evidence=["no GPU is under a PCIe switch", f"the topology file {paths.topology_file.origin} {found}"],
+            fix="Install the provider's topology file for this machine type, and name it in NCCL_TOPO_FILE "
+            "in /etc/nccl.conf.",
+            affects=devices.gpus,
+        )

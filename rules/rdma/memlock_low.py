@@ -1,0 +1,59 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.jobs import LAUNCHERS
+from hostcheck.collectors.process import Process
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Named, Verdict, info, warning
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.contexts import Context
+from hostcheck.rules.views.devices import Devices
+from hostcheck.rules.views.roles import Roles
+
+_UNITS = {"dockerd": "docker", "pbs_mom": "pbs"}
+
+
+@rule("rdma-memlock-low", scope="config", commands=("run", "nccl"))
+def in_job(context: Context, roles: Roles, policy: Policy) -> Iterator[Verdict]:
+    """A job, or the daemon that starts jobs, may lock too little memory for RDMA.
+
+    NCCL then fails to register its buffers. `CAP_IPC_LOCK` lifts the limit for a job, but a launcher's
+    capabilities do not reach its jobs. hostcheck's own limit counts only in `hostcheck nccl`.
+    """
+    if not context.is_job or not roles.fabric:
+        raise NotApplicable
+    process = context.process
+    if process.memlock.value < policy.thresholds.memlock_bytes and not process.may_lock_memory.value:
+        finding = warning(
+            context,
+            f"only {_size(process)} of memory may be locked, too little for RDMA",
+            evidence=[f"{process.memlock.origin}: max locked memory {_size(process)}, and no CAP_IPC_LOCK"],
+            fix="Lift the limit where the job starts: `--ulimit memlock=-1` for a container, LimitMEMLOCK=infinity "
+            "for a service, or memlock in /etc/security/limits.conf for a login.",
+        )
+        yield context.graded(finding)
+
+
+@in_job.also("run")
+def in_launcher(host: Host, devices: Devices, roles: Roles, policy: Policy) -> Iterator[Verdict]:
+    devices.require_gpus()
+    launchers = [daemon for daemon in host.processes.daemons.value if daemon.name in LAUNCHERS]
+    if not roles.fabric or not launchers:
+        raise NotApplicable
+    for launcher in launchers:
+        if launcher.memlock.value < policy.thresholds.memlock_bytes:
+            # Beside Slurm, a container runtime is there for services.
+            starts_jobs = launcher.name == "slurmd" or not host.processes.runs("slurmd").value
+            unit = _UNITS.get(launcher.name, launcher.name)
+            yield (warning if starts_jobs else info)(
+                Named(launcher.name, (f"pid:{launcher.pid}",)),
+                f"hands its jobs a limit of {_size(launcher)} of locked memory, too little for RDMA",
+                evidence=[f"{launcher.memlock.origin}: max locked memory {_size(launcher)}"],
+                fix="Set LimitMEMLOCK=infinity under [Service], and restart it:",
+                commands=[f"systemctl edit {unit}", f"systemctl restart {unit}"],
+            )
+
+
+def _size(process: Process) -> str:
+    size = process.memlock.value
+    return f"{size / (1 << 20):g} MiB" if size >= 1 << 20 else f"{size / 1024:g} KiB"

@@ -1,0 +1,47 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.fact import Unseen
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.rdma_records import INFINIBAND
+from hostcheck.rules.catalogue import rule
+from hostcheck.rules.finding import Verdict, critical, shell, warning
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.rails import Rail, switch_of
+
+
+@rule("rdma-port-down", scope="node", commands=("run", "qos"), explained_by=["device-missing"])
+def down(rail: Rail, host: Host, policy: Policy) -> Iterator[Verdict]:
+    """A fabric NIC's port, or a member of its bond, is not up.
+
+    NCCL passes over the port in silence, and its GPUs crowd onto other rails. An uncabled spare is no fault: a
+    port counts as a rail if its siblings are rails, if it was one before, or if the config or `NCCL_IB_HCA`
+    names it. Links get a grace period after boot.
+    """
+    port = rail.port
+    idle = [member for member in rail.members if len(rail.members) > 1 and not member.is_up.value]
+    if port.state.value == "ACTIVE" and not idle:
+        return
+    if host.clock.uptime.get(float("inf")) < policy.thresholds.boot_grace_seconds:
+        raise Unseen(str(rail), "the host has only just booted")
+    evidence = [fact for fact in (port.state, port.physical_state) if fact.known]
+    if port.state.value == "ACTIVE":
+        for member in idle:
+            yield warning(
+                rail,
+                f"bond member {member.name} is down, so the rail has lost part of its bandwidth",
+                evidence=[f"{member.is_up.origin}: not up", port.state],
+                fix=f"Check the cable to {switch_of(host, member.name) or 'its switch port'}, and that the port is up:",
+                commands=[shell("ip", "link", "set", member.name, "up")],
+            )
+    elif port.physical_state.get() == "LinkUp" and port.link_layer.get() == INFINIBAND:
+        fix = "The cable is fine. Check that the fabric's subnet manager runs and reaches this port."
+        yield critical(rail, "no subnet manager has set the port up", evidence=evidence, fix=fix, scope="network")
+    else:
+        yield critical(
+            rail,
+            "the port is down",
+            evidence=evidence,
+            fix=f"Check the cable, the optics and {rail.far_end}. If it is unused on purpose, run `hostcheck ack` "
+            "or list it under [nics] other.",
+            commands=[shell("ip", "link", "set", port.netdev, "up")] if port.netdev else [],
+        )

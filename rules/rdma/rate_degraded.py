@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+
+from hostcheck.rules.catalogue import rule
+from hostcheck.rules.finding import Verdict, warning
+from hostcheck.rules.history import History
+from hostcheck.rules.siblings import usual
+from hostcheck.rules.views.rails import ActiveRail, Rails
+
+
+@rule("rdma-rate-degraded", scope="node", explained_by=["rdma-port-down"])
+def slow_port(rail: ActiveRail, rails: Rails, history: History) -> Iterator[Verdict]:
+    """A rail's link came up at a lower rate than its siblings', or than it had before.
+
+    The slowest rail sets the pace of a collective. `hostcheck ack` accepts a rate that was lowered on purpose.
+    """
+    rate, layer = rail.port.gbps.value, rail.port.link_layer.value
+    alike = [
+        each
+        for each in rails.active
+        if (each.port.link_layer.get(), len(each.members) > 1) == (layer, len(rail.members) > 1)
+    ]
+    siblings = usual(each.port.gbps for each in alike) or rate
+    before = next((seen.gbps or 0 for seen in history.devices if seen.bdf == rail.nic.bdf), 0)
+    if rate < siblings or (rail.nic.gbps or rate) < before:
+        compared = f"the other rails at {siblings:g}" if rate < siblings else f"and ran at {before:g} before"
+        yield warning(
+            rail,
+            f"the link runs at {rate:g} Gb/s, {compared}",
+            evidence=[rail.port.gbps],
+            fix=f"Reseat or replace the cable and optics, and check the speed set on {rail.far_end}.",
+        )

@@ -1,0 +1,47 @@
+from collections.abc import Iterator
+
+from hostcheck.rules.catalogue import rule
+from hostcheck.rules.finding import Verdict, warning
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.counter_limits import ANY, measure
+from hostcheck.rules.views.growth import Growth
+from hostcheck.rules.views.lossless import Lanes
+from hostcheck.rules.views.rails import ActiveRail
+
+_LEAST_SEQUENCE_ERRORS = 100  # a job's teardown leaves a few
+
+
+@rule(
+    "rdma-transport-errors",
+    scope="network",
+    explained_by=["rdma-port-down", "rdma-link-flapping", "rdma-link-errors", "pfc-storm", "roce-lossless-drops"],
+    is_event=True,
+)
+def losing_packets(rail: ActiveRail, growth: Growth, lanes: Lanes, policy: Policy) -> Iterator[Verdict]:
+    """A rail's packets are being lost beyond this host: acknowledgements time out, or connections fail.
+
+    Every timeout stalls a connection for far longer than a message takes. Sequence errors count only on a rail
+    with PFC, and only where packet counts give their share: a lossy fabric has them by design.
+    """
+    limits = policy.thresholds
+    allowed = {
+        "ack_timeouts": limits.ack_timeouts_per_second,
+        "slow_restarts": limits.slow_restarts_per_second,
+        "transmit_discards": limits.transmit_discards_per_second,
+        "retries_exceeded": ANY,
+    }
+    sent = [delta.value.per_second for delta in growth.of(rail, "sent_packets") if delta.known]
+    if sent and any(lane.ids == rail.ids for lane in lanes.with_pfc):
+        allowed["sequence_errors"] = max(
+            max(sent) * limits.sequence_error_share, _LEAST_SEQUENCE_ERRORS / growth.seconds
+        )
+    over, gaps = measure(rail, growth, allowed)
+    yield from gaps
+    if over:
+        yield warning(
+            rail,
+            "packets are being lost in the network, or a peer does not answer",
+            evidence=over,
+            fix=f"These counters rise when packets or their answers do not arrive, so look at the network: drops on {rail.far_end} and beyond, "
+            "and the hosts that this one talks to.",
+        )

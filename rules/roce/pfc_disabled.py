@@ -1,0 +1,63 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.names import fold
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Verdict, info, warning
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.siblings import usual
+from hostcheck.rules.views.lossless import USUAL_PRIORITY, Lane, Lanes, pfc_line, spoken
+
+
+@rule("pfc-disabled", scope="config", commands=("run", "qos"), explained_by=["pfc-global-pause"])
+def no_pfc(lane: Lane, lanes: Lanes, policy: Policy) -> Iterator[Verdict]:
+    """A RoCE rail has no priority flow control, where it should.
+
+    Congestion then drops packets, and each drop makes RDMA send a whole window again. With no `[roce] mode`
+    set, a rail is flagged if its siblings have PFC, or if it still has its factory settings: PCP trusted and
+    global pause on. Rails that all trust DSCP are lossy, or use global pause, by design.
+    """
+    if policy.roce_mode == "lossy":
+        raise NotApplicable
+    qos = lane.qos
+    if qos.pfc.value:
+        return
+    evidence = [pfc_line(lane)]
+    wanted = usual(each.qos.pfc for each in lanes.with_pfc)
+    if wanted:
+        what = "PFC is off, unlike on the other rails"
+        evidence.append(f"{fold(map(str, lanes.with_pfc))} have it on {spoken(wanted)}")
+    elif policy.roce_mode != "auto":
+        what = f"PFC is off, though the config declares the fabric {policy.roce_mode}"
+    elif qos.trust.value == "pcp" and qos.pause.value.is_on:
+        what = "QoS was never set up: no PFC, PCP trusted and global pause on, as from the factory"
+        evidence += [f"{qos.trust.origin}: trust pcp", qos.pause]
+    else:
+        if qos.trust.value == "pcp":
+            fix = 'Nothing, if the fabric is lossy by design; [roce] mode = "lossy" says so.'
+            yield info(lane, "nothing pauses RoCE traffic, and its DSCP is not trusted", evidence=evidence, fix=fix)
+        return
+    known = [flow.traffic_class.value >> 5 for flow in lane.flows if flow.traffic_class.get()]
+    wanted = wanted or tuple(lane.priorities if qos.trust.get() == "dscp" else known[:1]) or (USUAL_PRIORITY,)
+    commands = [lane.set_pause("off")] if qos.pause.known and qos.pause.value.is_on else []
+    commands += [lane.trust_dscp(wanted[0])] if qos.trust.get() == "pcp" else []
+    yield warning(
+        lane,
+        what,
+        evidence=evidence,
+        fix="Turn it on as the switch has it, and make that last across boots. The link drops for a moment:",
+        commands=[*commands, lane.set_pfc(wanted)],
+    )
+
+
+@no_pfc.also()
+def no_buffer(lane: Lane, policy: Policy) -> Iterator[Verdict]:
+    # Many drivers manage their buffers themselves, and report none.
+    if policy.roce_mode == "lossy" or not any(sizes := lane.qos.buffers.get(())):
+        raise NotApplicable
+    if starved := [priority for priority in lane.priorities if priority in lane.qos.pfc.value and not sizes[priority]]:
+        yield warning(
+            lane,
+            f"PFC is on, but {spoken(starved)} has a receive buffer of size 0",
+            evidence=[f"{lane.qos.buffers.origin}: bytes by priority {list(sizes)}"],
+            fix="Map the priority to a buffer that has a size, with `mlnx_qos --prio2buffer` or `dcb buffer set`.",
+        )

@@ -1,0 +1,47 @@
+from collections.abc import Iterator
+
+from hostcheck.rules.catalogue import rule
+from hostcheck.rules.finding import Verdict, critical, warning
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.counter_limits import ANY, measure
+from hostcheck.rules.views.growth import Growth
+from hostcheck.rules.views.rails import RoceRail
+
+_RECEIVED, _SENT = "pause_received_seconds", "pause_sent_seconds"
+
+
+@rule("pfc-storm", scope="network", commands=("run", "qos"), is_event=True)
+def paused(rail: RoceRail, growth: Growth, policy: Policy) -> Iterator[Verdict]:
+    """A rail spends much of its time paused.
+
+    Pauses that it receives mean congestion in the network. Pauses that it sends mean that this host cannot take
+    data as fast as it comes, and they spread to other hosts' traffic. Short pauses are PFC at work, so time is
+    judged, not frames: 5% is a warning and 50% critical.
+    """
+    limits = policy.thresholds
+    over, gaps = measure(rail, growth, dict.fromkeys((_RECEIVED, _SENT), limits.pause_warning_share))
+    yield from gaps
+    stalled = measure(rail, growth, dict.fromkeys(("pause_storm_warnings", "pause_storm_errors"), ANY)).over
+    received, sent = ([delta for delta in over if delta.meaning.signal == signal] for signal in (_RECEIVED, _SENT))
+    if sent or stalled:
+        share = min(1, max((delta.per_second for delta in sent), default=0))
+        stalls = dict.fromkeys(("pcie_read_stall_seconds", "pcie_write_stall_seconds"), limits.pcie_stall_share)
+        yield (critical if share >= limits.pause_storm_share else warning)(
+            rail,
+            f"this host paused the switch {share:.0%} of the time"
+            if sent
+            else "the NIC stalled while pausing the switch",
+            evidence=sent + stalled + measure(rail, growth, stalls).over,
+            fix="Look at this host: it sends the pauses because it cannot drain the NIC. Check the NIC's PCIe link, "
+            "ACS, the IOMMU and the load on memory.",
+            scope="node",
+        )
+    if received:
+        share = min(1, max(delta.per_second for delta in received))
+        yield (critical if share >= limits.pause_storm_share else warning)(
+            rail,
+            f"the switch paused this rail {share:.0%} of the time",
+            evidence=received,
+            fix=f"Look at the network: the pauses come from {rail.far_end}. Follow them to the congested port or the "
+            "host that sends them, and check the switches' ECN thresholds.",
+        )
