@@ -43,6 +43,7 @@ class Finding(NamedTuple):
     scope: Scope | None = None  # the engine fills in the rule's
     rule: str = ""
     first_seen: float | None = None  # Unix time, on a held finding
+    last_seen: float | None = None  # set only once the event is over
 
     @property
     def summary(self) -> str:

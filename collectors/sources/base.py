@@ -122,6 +122,9 @@ class Source(ABC):
     def hostname(self) -> Fact[str]:
         return self.attribute("/proc/sys/kernel/hostname")
 
+    def renew(self) -> None:  # noqa: B027
+        """Forget what has been answered, so that the next reading of the host is fresh."""
+
     def unrecorded(self) -> "Source":
         """The same host, for a search whose misses do not belong in a snapshot."""
         return self

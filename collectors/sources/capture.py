@@ -88,6 +88,9 @@ class Capture(Source):
         except (ValueError, RecursionError):
             return Unknown(origin, "not in the expected form")
 
+    def renew(self) -> None:
+        self._real_folders = {"": ""}
+
     def hostname(self) -> Fact[str]:
         return Known(self.manifest.hostname, manifest.PATH) if self.manifest.hostname else super().hostname()
 

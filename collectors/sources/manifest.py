@@ -19,7 +19,7 @@ class Manifest(NamedTuple):
     state: Mapping[str, Any] | None = None
 
     def to_bytes(self) -> bytes:
-        fields = {name: value for name, value in self._asdict().items() if value not in (None, False)}
+        fields = {name: value for name, value in self._asdict().items() if value is not None and value is not False}
         return json.dumps({"format": FORMAT, **fields}, indent=1, sort_keys=True).encode()
 
 

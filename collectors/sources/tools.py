@@ -1,7 +1,6 @@
 """Runs other programs so that one that hangs costs one deadline and never piles up."""
 
 import contextlib
-import fcntl
 import os
 import selectors
 import shutil
@@ -12,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from hostcheck.collectors.sources.base import MAX_READ_BYTES, Output, decode
+from hostcheck.collectors.sources.locks import take_lock
 
 _EXTRA_PATH = "/usr/sbin:/sbin:/opt/rocm/bin"
 _STILL_HANGS = Output("", "an earlier call has still not ended", None)
@@ -99,15 +99,3 @@ class Tools:
             yield [descriptor] if take_lock(descriptor, self.deadline) else None
         finally:
             os.close(descriptor)
-
-
-def take_lock(descriptor: int, patience: float) -> bool:
-    end = time.monotonic() + patience
-    while True:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        except BlockingIOError:
-            if time.monotonic() > end:
-                return False
-            time.sleep(0.02)

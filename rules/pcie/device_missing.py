@@ -43,7 +43,7 @@ def gone(history: History, host: Host, devices: Devices, roles: Roles) -> Iterat
         elif device.driver.known and host.processes.runs("kubelet", *LAUNCHERS - {"slurmd"}).get(True):
             yield Unchecked(who.ids, seen.name, "its RDMA device may be in a container's namespace")
         else:
-            evidence = [f"{host.rdma.origin} listed it at an earlier reading", device.driver]
+            evidence = [f"{host.rdma.origin} listed it at an earlier reading", str(device.driver)]
             fix = "Look for its address in the kernel log, and reload the NIC's driver."
             yield critical(who, "is on the PCI bus, but its RDMA device is gone", evidence=evidence, fix=fix)
 

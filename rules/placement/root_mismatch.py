@@ -34,7 +34,7 @@ def far_nic(placed: PlacedGpu, placement: Placement, devices: Devices, paths: Pa
             placed,
             "no GPU has a fabric NIC under its own PCIe root, as on a board without switches",
             evidence=evidence,
-            fix="Nothing to move. NCCL_NET_GDR_LEVEL=PHB lets NCCL use GPUDirect across roots; measure whether it helps.",
+            fix="Nothing to move. NCCL_NET_GDR_LEVEL=PHB allows GPUDirect across roots; measure whether it helps.",
         )
         return
     if better:

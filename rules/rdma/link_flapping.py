@@ -22,5 +22,5 @@ def flapped(rail: ActiveRail, growth: Growth, policy: Policy) -> Iterator[Verdic
             rail,
             f"the link went down {'once' if downs == 1 else f'{downs} times'}",
             evidence=over,
-            fix=f"Look at the cable and optics first: reseat, clean or replace them. Then see the log of {rail.far_end}.",
+            fix=f"Look at the cable and optics: reseat, clean or replace them. Then see the log of {rail.far_end}.",
         )

@@ -41,7 +41,7 @@ def down(rail: Rail, host: Host, policy: Policy) -> Iterator[Verdict]:
             rail,
             "the port is down",
             evidence=evidence,
-            fix=f"Check the cable, the optics and {rail.far_end}. If it is unused on purpose, run `hostcheck ack` "
-            "or list it under [nics] other.",
+            fix=f"Check the cable, the optics and {rail.far_end}. "
+            "If it is unused on purpose, list it under [nics] other in the config.",
             commands=[shell("ip", "link", "set", port.netdev, "up")] if port.netdev else [],
         )

@@ -42,6 +42,6 @@ def losing_packets(rail: ActiveRail, growth: Growth, lanes: Lanes, policy: Polic
             rail,
             "packets are being lost in the network, or a peer does not answer",
             evidence=over,
-            fix=f"These counters rise when packets or their answers do not arrive, so look at the network: drops on {rail.far_end} and beyond, "
+            fix=f"Packets or their answers did not arrive, so look at the network: drops on {rail.far_end} and beyond, "
             "and the hosts that this one talks to.",
         )

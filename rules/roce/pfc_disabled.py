@@ -30,7 +30,7 @@ def no_pfc(lane: Lane, lanes: Lanes, policy: Policy) -> Iterator[Verdict]:
         what = f"PFC is off, though the config declares the fabric {policy.roce_mode}"
     elif qos.trust.value == "pcp" and qos.pause.value.is_on:
         what = "QoS was never set up: no PFC, PCP trusted and global pause on, as from the factory"
-        evidence += [f"{qos.trust.origin}: trust pcp", qos.pause]
+        evidence += [f"{qos.trust.origin}: trust pcp", str(qos.pause)]
     else:
         if qos.trust.value == "pcp":
             fix = 'Nothing, if the fabric is lossy by design; [roce] mode = "lossy" says so.'

@@ -1,0 +1,3 @@
+from hostcheck.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""From a host's facts to a report."""
+
+import datetime
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from hostcheck.collectors.host import Host
+from hostcheck.rules.catalogue import Command, Rule, rules_of
+from hostcheck.rules.engine import Outcome, evaluate
+from hostcheck.rules.finding import Finding
+from hostcheck.rules.history import History
+from hostcheck.rules.inputs import Views
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.viewpoint import Viewpoint
+from hostcheck.rules.views.growth import sample_of
+from hostcheck.state.memory import State, remember_devices
+
+_HOST_VIEW = Viewpoint()
+
+
+class Report(NamedTuple):
+    hostname: str
+    outcome: Outcome
+    views: Views
+
+    @property
+    def host(self) -> Host:
+        return self.views[Host]
+
+
+def judge(
+    host: Host,
+    policy: Policy,
+    history: History,
+    *,
+    command: Command = "run",
+    rules: Sequence[Rule] | None = None,
+    viewpoint: Viewpoint = _HOST_VIEW,
+    held: Iterable[Finding] = (),
+    extra: Iterable[object] = (),
+) -> Report:
+    """`extra` are further inputs that the command's rules name by their types."""
+    views, hostname, now = (
+        Views(host, policy, history, viewpoint, *extra),
+        host.system.hostname.get("unknown"),
+        host.clock.now,
+    )
+    today = datetime.datetime.fromtimestamp(now, datetime.timezone.utc).date() if now else None
+    chosen = rules_of(command) if rules is None else rules
+    return Report(hostname, evaluate(chosen, command, views, hostname=hostname, today=today, held=held), views)
+
+
+def judge_with_state(
+    host: Host,
+    policy: Policy,
+    state: State,
+    track: str,
+    *,
+    command: Command = "run",
+    rules: Sequence[Rule] | None = None,
+    earlier: Host | None = None,
+) -> tuple[Report, State]:
+    """Also gives the state for the next run. `earlier` is a reading to measure from, instead of the state's."""
+    history = state.history(host.clock, track)
+    if earlier:
+        seen = remember_devices(history.devices, Views(earlier, policy, history))
+        history = history._replace(
+            baseline=sample_of(earlier), why_no_baseline="the earlier reading has no uptime", devices=seen
+        )
+    report = judge(host, policy, history, command=command, rules=rules, held=state.still_held(host.clock))
+    return report, state.after(report.views, report.outcome, track)

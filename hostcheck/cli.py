@@ -1,0 +1,72 @@
+"""The command line. Only the command that is asked for is imported."""
+
+import importlib
+import os
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from hostcheck import __version__
+from hostcheck.collectors.errors import InputError
+from hostcheck.commands.ending import BAD_INPUT, Finished
+from hostcheck.outputs.terminal import complain
+
+# Each is a module in commands/ that has a function or a typer.Typer of the same name.
+COMMANDS = (
+    "run",
+    "snapshot",
+    "rules",
+    "explain",
+    "ack",
+)
+_INTERRUPTED = 130
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"hostcheck {__version__}")
+        raise Finished(0)
+
+
+def _top(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Find the host faults that silently slow multi-node GPU training. Start with `hostcheck run`.
+
+    Exit status: 0 no alarm, 1 warning, 2 critical, 3 bad usage or input.
+    """
+
+
+def _build(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_top)
+    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+        command = getattr(importlib.import_module(f"hostcheck.commands.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def execute(arguments: list[str]) -> int:
+    """Run a command line and return its exit status."""
+    try:
+        _build(arguments)(arguments, prog_name="hostcheck")
+    except Finished as finished:
+        return finished.status
+    except SystemExit as ended:
+        # Typer ends bad usage with 2 and a closed pipe with 1, which here would mean findings.
+        return ended.code if ended.code in (0, _INTERRUPTED) and isinstance(ended.code, int) else BAD_INPUT
+    except InputError as error:
+        complain(str(error))
+    except Exception as error:
+        if os.environ.get("HOSTCHECK_DEBUG"):
+            raise
+        complain(f"internal error, which is a bug: {error!r}. HOSTCHECK_DEBUG=1 shows where")
+    return BAD_INPUT
+
+
+def main() -> NoReturn:
+    sys.exit(execute(sys.argv[1:]))

@@ -1,0 +1,15 @@
+from typing import Annotated
+
+import typer
+
+from hostcheck.commands.options import parse_rule_names
+from hostcheck.files import deliver
+from hostcheck.outputs.catalogue import as_page
+from hostcheck.outputs.terminal import screen_for
+from hostcheck.rules.catalogue import all_rules
+
+
+def explain(rule: Annotated[str, typer.Argument(help="A rule id, or a family.")]) -> None:
+    """Say what a rule looks for, and why it matters."""
+    wanted = parse_rule_names([rule])
+    deliver("\n".join(as_page(each, screen_for()) for each in all_rules().values() if each.id in wanted))

@@ -1,0 +1,52 @@
+"""The options that several commands share, and what they mean."""
+
+from collections.abc import Iterable
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from hostcheck.collectors.errors import InputError
+from hostcheck.config import suggestion
+from hostcheck.rules.catalogue import FAMILIES, all_rules
+
+
+class TextOrJson(str, Enum):
+    text = "text"
+    json = "json"
+
+
+FromOption = Annotated[
+    str | None,
+    typer.Option("--from", metavar="PATH", help="Read a capture, a sos report or tools' output; - is standard input."),
+]
+ConfigOption = Annotated[
+    str | None, typer.Option("--config", metavar="FILE", help="Use this instead of /etc/hostcheck.")
+]
+OutputOption = Annotated[
+    str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the result there, whole.")
+]
+EnvOption = Annotated[
+    list[str] | None, typer.Option("--env", metavar="NAME=VALUE", help="Judge as if this were in the environment.")
+]
+FormatOption = Annotated[TextOrJson, typer.Option("--format")]
+
+
+def parse_variables(entries: Iterable[str] | None) -> dict[str, str]:
+    variables = {}
+    for entry in entries or ():
+        name, equals, value = entry.partition("=")
+        if not name or not equals:
+            raise InputError(f'--env takes NAME=VALUE, not "{entry}"')
+        variables[name] = value
+    return variables
+
+
+def parse_rule_names(entries: Iterable[str] | None) -> set[str]:
+    """Rule ids from ids and family names, repeated or between commas."""
+    ids = set()
+    for name in (name for entry in entries or () for name in entry.replace(",", " ").split()):
+        if not (found := {rule.id for rule in all_rules().values() if name in (rule.id, rule.family)}):
+            raise InputError(f'unknown rule "{name}"{suggestion(name, [*all_rules(), *FAMILIES])}')
+        ids |= found
+    return ids

@@ -1,0 +1,91 @@
+import importlib
+import time
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from hostcheck.checking import Report
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.host import Host, collect
+from hostcheck.collectors.sources.opening import open_capture
+from hostcheck.commands import options
+from hostcheck.commands.ending import BAD_INPUT, Finished
+from hostcheck.commands.target import Target
+from hostcheck.files import deliver
+from hostcheck.outputs.terminal import complain, screen_for
+from hostcheck.rules.catalogue import rules_of
+from hostcheck.rules.history import MIN_BASELINE_AGE
+
+
+class Format(str, Enum):
+    text = "text"
+    json = "json"
+    prometheus = "prometheus"
+    nagios = "nagios"
+    html = "html"
+
+
+class FailOn(str, Enum):
+    warning = "warning"
+    critical = "critical"
+    never = "never"
+
+
+def run(
+    capture: options.FromOption = None,
+    since: Annotated[str | None, typer.Option(metavar="PATH", help="An earlier capture, to take rates from.")] = None,
+    sample: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Read counters twice, this far apart.")
+    ] = None,
+    form: Annotated[Format, typer.Option("--format")] = Format.text,
+    output: options.OutputOption = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Only these rules or families.")] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Not these.")] = None,
+    require: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Exit 3 if one is unchecked.")] = None,
+    fail_on: Annotated[FailOn, typer.Option(help="The least severity that sets the exit status.")] = FailOn.warning,
+    config: options.ConfigOption = None,
+    env: options.EnvOption = None,
+) -> None:
+    """Check this host, and say what is wrong and how to fix it."""
+    wanted, unwanted, required = map(options.parse_rule_names, (only, skip, require))
+    rules = [rule for rule in rules_of("run") if (not wanted or rule.id in wanted) and rule.id not in unwanted]
+    if not rules:
+        raise InputError("--only and --skip leave no rule that `run` runs")
+    if sample is not None and (capture or since or not MIN_BASELINE_AGE <= sample <= 3600):
+        raise InputError(
+            f"--sample takes {MIN_BASELINE_AGE:g} to 3600 seconds, and goes with neither --from nor --since"
+        )
+    target, variables = Target(capture, config), options.parse_variables(env)
+    earlier = collect(open_capture(since)) if since else None
+    host = collect(target.source, variables=variables)
+    if earlier:
+        _refuse_another_host(earlier, host)
+    if sample:
+        time.sleep(sample + 0.02)  # uptime counts in hundredths
+        target.source.renew()
+        earlier, host = host, collect(target.source, previous=host, reuse=set(Host._fields) - {"counters"})
+    report = target.check(host, rules, earlier)
+    deliver(_render(report, form, output), output)
+    raise Finished(_status(report, required, fail_on))
+
+
+def _refuse_another_host(earlier: Host, host: Host) -> None:
+    names = {each.system.hostname.value for each in (earlier, host) if each.system.hostname.known}
+    if len(names) > 1 and earlier.clock.boot_id.get() != host.clock.boot_id.get():
+        raise InputError(f"--since is a capture of {earlier.system.hostname.value}, not {host.system.hostname.value}")
+
+
+def _render(report: Report, form: Format, output: str | None) -> str:
+    render = importlib.import_module(f"hostcheck.outputs.{form.value}").render
+    rendered: str = render(report, screen_for(output)) if form is Format.text else render(report)
+    return rendered
+
+
+def _status(report: Report, required: set[str], fail_on: FailOn) -> int:
+    checked = {check.rule for check in report.outcome.checks if not check.unchecked}
+    if missed := sorted((required & {rule.id for rule in rules_of("run")}) - checked):
+        complain(f"required, but not checked: {', '.join(missed)}")
+        return BAD_INPUT
+    least = list(FailOn).index(fail_on) + 1
+    return report.outcome.status if report.outcome.status >= least else 0

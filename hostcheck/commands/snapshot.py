@@ -1,0 +1,37 @@
+from typing import Annotated
+
+import typer
+
+from hostcheck.collectors.host import collect
+from hostcheck.collectors.numa import read_cores
+from hostcheck.collectors.sources.manifest import Manifest
+from hostcheck.collectors.sources.packing import pack
+from hostcheck.collectors.sources.recorder import Recorder
+from hostcheck.commands import options
+from hostcheck.commands.target import Target
+from hostcheck.files import deliver
+from hostcheck.outputs.terminal import complain
+from hostcheck.state.encoding import encode
+
+
+def snapshot(
+    file: Annotated[str, typer.Argument(help="The archive to write: .tar.gz, .tar.xz or .tar; - is standard output.")],
+    capture: options.FromOption = None,
+    config: options.ConfigOption = None,
+    pid: Annotated[int | None, typer.Option(min=1, help="Also record this process, for `nccl --pid`.")] = None,
+) -> None:
+    """Record what hostcheck reads of this host, for `--from` to read anywhere."""
+    target = Target(capture, config)
+    recorder = Recorder(target.source)
+    host = collect(recorder, pid=pid)
+    recorder.start(lambda: read_cores(recorder, host.numa.get({}).values()))()
+    manifest = Manifest(
+        hostname=host.system.hostname.get(),
+        listings=recorder.listings,
+        misses=recorder.misses,
+        config=[list(each) for each in target.config.files],
+        state=encode(target.state()),
+    )
+    deliver(archive := pack(recorder.tree(), manifest, file), file, mode=0o600)
+    if file != "-":
+        complain(f"wrote {file} ({len(archive) / 1024:.0f} KiB). Read it with: hostcheck run --from {file}")

@@ -1,0 +1,65 @@
+"""The host that a command is about, live or captured, with its config and state."""
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+
+from hostcheck.checking import Report, judge, judge_with_state
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.host import Host, collect
+from hostcheck.collectors.sources.base import Source
+from hostcheck.collectors.sources.capture import Capture
+from hostcheck.collectors.sources.opening import open_capture
+from hostcheck.config import load_config
+from hostcheck.outputs.terminal import complain
+from hostcheck.rules.catalogue import Command, Rule
+from hostcheck.rules.viewpoint import Viewpoint
+from hostcheck.state.encoding import NewerFormat, decode
+from hostcheck.state.memory import MANUAL, State
+from hostcheck.state.store import Store, default_folder
+
+
+class Target:
+    """With a capture, nothing of this machine is read or written: the config and state are the capture's."""
+
+    def __init__(self, capture: str | None, config: str | None = None) -> None:
+        self.source: Source
+        self.store: Store | None = None
+        if capture is not None:
+            self.source = open_capture(capture)
+            self.config = load_config(config, self.source)
+            return
+        from hostcheck.collectors.sources.live import LiveSource
+
+        self.config = load_config(config, LiveSource())
+        self.store = Store(default_folder(), complain)
+        with contextlib.suppress(OSError):
+            os.makedirs(self.store.folder, exist_ok=True)
+        self.source = LiveSource(self.config.deadline, self.store.folder)
+
+    def state(self) -> State:
+        if self.store:
+            return self.store.load()
+        if not isinstance(self.source, Capture) or self.source.manifest.state is None:
+            return State()
+        try:
+            return decode(self.source.manifest.state)
+        except (ValueError, NewerFormat) as error:
+            raise InputError(f"{self.source.name}: the state in capture.json cannot be read ({error})") from None
+
+    def check(
+        self, host: Host, rules: Sequence[Rule] | None = None, earlier: Host | None = None, track: str = MANUAL
+    ) -> Report:
+        """Judge as `run` does, and record the run."""
+        with self.store.locked() if self.store else contextlib.nullcontext(self.state()) as state:
+            report, after = judge_with_state(host, self.config.policy, state, track, rules=rules, earlier=earlier)
+            if self.store and after != state:
+                self.store.save(after)
+        return report
+
+    def look(self, command: Command, variables: Mapping[str, str] = {}, viewpoint: Viewpoint | None = None) -> Report:
+        """Read the host and run a command's rules, leaving the state as it is."""
+        viewpoint, state = viewpoint or Viewpoint(), self.state()
+        host = collect(self.source, pid=viewpoint.pid, variables=variables)
+        history, held = state.history(host.clock, MANUAL), state.still_held(host.clock)
+        return judge(host, self.config.policy, history, command=command, viewpoint=viewpoint, held=held)

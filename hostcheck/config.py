@@ -1,0 +1,144 @@
+"""Reads the optional config into a policy. docs/config.md describes it."""
+
+import datetime
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, get_args
+
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.sources.base import DEADLINE, MAX_READ_BYTES, Source
+from hostcheck.collectors.sources.capture import Capture
+from hostcheck.collectors.texts.decoding import decode_text
+from hostcheck.rules.catalogue import all_rules
+from hostcheck.rules.finding import SEVERITIES
+from hostcheck.rules.policy import Policy, RoceMode, Silence, Thresholds
+
+FOLDER = "/etc/hostcheck"
+_NAMES, _COUNT, _AMOUNT, _TEXT = "a list of names", "a whole number", "a number that is not negative", "a text"
+_SILENCE: Mapping[str, Any] = {"rule": _TEXT, "subject": _TEXT, "host": _TEXT, "reason": _TEXT, "until": "a date"}
+
+
+class Config(NamedTuple):
+    policy: Policy = Policy()
+    deadline: float = DEADLINE
+    files: tuple[tuple[str, str], ...] = ()  # name and text, for a snapshot to embed
+
+
+def load_config(path: str | None, source: Source) -> Config:
+    """The file at `path`, or else the config of the host that `source` shows."""
+    if path is not None:
+        return parse_config([(path, _read_file(path))])
+    if isinstance(source, Capture) and source.manifest.config is not None:
+        return parse_config([(name, text) for name, text in source.manifest.config])
+    extra = source.listing(f"{FOLDER}/conf.d", lambda name: name.endswith(".toml") and not name.startswith("."))
+    files = [source.read(f"{FOLDER}/{name}") for name in ("config.toml", *(f"conf.d/{n}" for n in extra.get([])))]
+    for fact in (extra, *files):
+        if source.live and not fact.known and not fact.absent:
+            raise InputError(f"cannot read {fact}")
+    return parse_config([(file.origin, decode_text(file.value)) for file in files if file.known])
+
+
+def _read_file(path: str) -> str:
+    try:
+        with open(os.path.expanduser(path), "rb") as stream:
+            return decode_text(stream.read(MAX_READ_BYTES))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def parse_config(files: Sequence[tuple[str, str]]) -> Config:
+    """A later file overrides an earlier one key by key. Silences add up."""
+    tables: dict[str, dict[str, Any]] = {name: {} for name in _schema()} if files else {}
+    silences: list[Silence] = []
+    for name, text in files:
+        try:
+            document = _parse_toml(text)
+            entries = document.pop("silence", [])
+            if not isinstance(entries, list):
+                raise ValueError("a silence is written [[silence]], with two brackets")
+            silences += map(_silence, entries)
+            _check_table(document, {**dict.fromkeys(_schema(), "a section"), "silence": "a list"}, "")
+            for section, table in document.items():
+                tables[section] |= _check_table(table, _schema()[section], f"{section}.")
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{name}: {error}") from None
+    if not files:
+        return Config()
+    policy = Policy(
+        fabric_nics=tuple(tables["nics"].get("fabric", ())),
+        other_nics=tuple(tables["nics"].get("other", ())),
+        expected_gpus=tables["expect"].get("gpus"),
+        expected_fabric_nics=tables["expect"].get("fabric_nics"),
+        roce_mode=tables["roce"].get("mode", "auto"),
+        thresholds=Thresholds(**tables["thresholds"]),
+        severities=tables["severity"],
+        silences=tuple(silences),
+    )
+    return Config(policy, min(max(tables["run"].get("deadline", DEADLINE), 0.1), 3600), tuple(files))
+
+
+def _schema() -> Mapping[str, Mapping[str, Any]]:
+    """By section and key: what kind of value it takes, or a tuple of the values."""
+    return {
+        "nics": {"fabric": _NAMES, "other": _NAMES},
+        "expect": {"gpus": _COUNT, "fabric_nics": _COUNT},
+        "roce": {"mode": get_args(RoceMode)},
+        "run": {"deadline": _AMOUNT},
+        "thresholds": dict.fromkeys(Thresholds._fields, _AMOUNT),
+        "severity": dict.fromkeys(all_rules(), SEVERITIES),
+    }
+
+
+def _parse_toml(text: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        # Web pages and word processors put these in place of blanks and quotes.
+        plain = str.maketrans("\xa0\u202f\u2007\u201c\u201d\u2018\u2019", "   \"\"''", "\u200b\u2060")
+        return tomllib.loads(text.translate(plain))
+
+
+def _check_table(table: Any, schema: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise ValueError(f"{prefix.rstrip('.')} must be a section")
+    for key, value in table.items():
+        if key not in schema:
+            raise ValueError(f'unknown key "{prefix}{key}"{suggestion(key, schema)}')
+        kind = schema[key]
+        is_number = isinstance(value, int | float) and not isinstance(value, bool) and value >= 0
+        is_valid = {
+            _NAMES: isinstance(value, list) and all(isinstance(item, str) for item in value),
+            _COUNT: is_number and isinstance(value, int),
+            _AMOUNT: is_number,
+            _TEXT: isinstance(value, str) and value != "",
+        }.get(kind, not isinstance(kind, tuple) or value in kind)
+        if not is_valid:
+            wanted = f"one of {', '.join(kind)}" if isinstance(kind, tuple) else kind
+            raise ValueError(f"{prefix}{key} must be {wanted}, not {value!r}")
+    return table
+
+
+def _silence(entry: Any) -> Silence:
+    fields = _check_table(entry, _SILENCE, "silence.")
+    if missing := [key for key in ("rule", "reason") if key not in fields]:
+        raise ValueError(f"a [[silence]] needs a {missing[0]}")
+    if fields["rule"] not in all_rules() and "*" not in fields["rule"]:
+        raise ValueError(f'unknown rule "{fields["rule"]}"{suggestion(fields["rule"], all_rules())}')
+    if "until" in fields:
+        try:
+            fields["until"] = datetime.date.fromisoformat(str(fields["until"])[:10])
+        except ValueError:
+            raise ValueError(f"silence.until must be a date such as 2027-01-31, not {fields['until']!r}") from None
+    return Silence(**fields)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    import difflib
+
+    near = difflib.get_close_matches(word, list(known), 1)
+    return f'; did you mean "{near[0]}"?' if near else ""

@@ -1,0 +1,36 @@
+"""Folds equal findings on several devices into one, for people."""
+
+from collections.abc import Iterable
+
+from hostcheck.collectors.names import fold
+from hostcheck.rules.engine import CheckResult
+from hostcheck.rules.finding import Finding
+
+
+def fold_findings(findings: Iterable[Finding]) -> list[Finding]:
+    """The evidence of the first stands for all. Every command is kept."""
+    groups: dict[object, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.rule, finding.severity, finding.what, finding.advice), []).append(finding)
+    return [_fold_group(group) for group in groups.values()]
+
+
+def _fold_group(group: list[Finding]) -> Finding:
+    first = group[0]
+    labels = [label for finding in group for label in finding.label.split(", ") if label]
+    others = ("and the like on the others",) if any(each.evidence != first.evidence for each in group) else ()
+    return first._replace(
+        label=first.label if len(group) == 1 and "(" in first.label else fold(labels),
+        subjects=tuple(dict.fromkeys(name for finding in group for name in finding.subjects)),
+        evidence=first.evidence + others,
+        commands=tuple(dict.fromkeys(command for finding in group for command in finding.commands)),
+    )
+
+
+def unchecked_by_reason(checks: Iterable[CheckResult]) -> dict[str, list[str]]:
+    """The rules that could not be checked in full, by why."""
+    reasons: dict[str, list[str]] = {}
+    for check in checks:
+        for why in dict.fromkeys(gap.why for gap in check.unchecked):
+            reasons.setdefault(why, []).append(check.rule)
+    return reasons

@@ -1,0 +1,60 @@
+"""The state as JSON, in its file and inside a snapshot."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hostcheck.collectors.fact import MALFORMED
+from hostcheck.rules.finding import SEVERITIES, Finding
+from hostcheck.rules.history import Sample, SeenDevice
+from hostcheck.state.memory import State
+
+FORMAT = 1
+
+
+class NewerFormat(Exception):
+    pass
+
+
+def encode(state: State) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "samples": {track: [sample._asdict() for sample in samples] for track, samples in state.samples.items()},
+        "devices": [seen._asdict() for seen in state.devices],
+        "held": [finding._asdict() for finding in state.held],
+        "acknowledged": state.acknowledged,
+    }
+
+
+def decode(fields: Any) -> State:
+    """Raises ValueError if it is damaged, or NewerFormat."""
+    try:
+        if fields["format"] > FORMAT:
+            raise NewerFormat(f"it has format {fields['format']}, and this hostcheck reads up to {FORMAT}")
+        moment = fields["acknowledged"]
+        return State(
+            samples={str(track): tuple(map(_sample, samples)) for track, samples in fields["samples"].items()},
+            devices=tuple(map(_device, fields["devices"])),
+            held=tuple(map(_finding, fields["held"])),
+            acknowledged=(str(moment[0]), float(moment[1])) if moment else None,
+        )
+    except MALFORMED as error:
+        raise ValueError(f"{type(error).__name__}: {error}") from None
+
+
+def _sample(fields: Mapping[str, Any]) -> Sample:
+    counts = {owner: {name: int(count) for name, count in found.items()} for owner, found in fields["counts"].items()}
+    return Sample(str(fields["boot_id"]), float(fields["uptime"]), counts)
+
+
+def _device(fields: Mapping[str, Any]) -> SeenDevice:
+    if (kind := fields["kind"]) not in ("gpu", "nic"):
+        raise ValueError(kind)
+    return SeenDevice(kind, str(fields["bdf"]), str(fields["name"]), float(fields["gbps"]) if fields["gbps"] else None)
+
+
+def _finding(fields: Mapping[str, Any]) -> Finding:
+    texts = {name: str(fields[name]) for name in ("label", "what", "advice", "scope", "rule")}
+    lists = {name: tuple(map(str, fields[name])) for name in ("subjects", "evidence", "commands")}
+    times = {name: float(fields[name]) for name in ("first_seen", "last_seen")}
+    checked: dict[str, Any] = {**texts, **lists, **times}
+    return Finding(severity=SEVERITIES[SEVERITIES.index(fields["severity"])], **checked)

@@ -1,0 +1,98 @@
+"""The state, and how a run draws on it and adds to it."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.system import Clock
+from hostcheck.rules.catalogue import all_rules
+from hostcheck.rules.engine import Outcome
+from hostcheck.rules.finding import Finding
+from hostcheck.rules.history import MIN_BASELINE_AGE, History, Sample, SeenDevice
+from hostcheck.rules.inputs import Views
+from hostcheck.rules.views.devices import Devices
+from hostcheck.rules.views.growth import sample_of
+from hostcheck.rules.views.roles import Roles
+
+MANUAL = "manual"
+HOLD_SECONDS = 3600
+MAX_BASELINE_AGE = 7200  # seconds; older, and an event could be long past
+_RULES_THAT_REMEMBER_DEVICES = {"device-missing", "rdma-port-down", "rdma-rate-degraded"}
+
+
+class State(NamedTuple):
+    samples: Mapping[str, tuple[Sample, ...]] = {}  # by track, which is who runs: "manual", "timer" or "serve"
+    devices: tuple[SeenDevice, ...] = ()
+    held: tuple[Finding, ...] = ()
+    acknowledged: tuple[str, float] | None = None  # boot id and uptime of the last `ack`
+
+    def history(self, clock: Clock, track: str) -> History:
+        """A scheduled run measures from its own last sample, so that a manual run never shortens its interval."""
+
+        def newest(tracks: Collection[str]) -> Sample | None:
+            usable = (
+                sample
+                for name in tracks
+                for sample in self.samples.get(name, ())
+                if sample.boot_id == clock.boot_id.get()
+                and MIN_BASELINE_AGE <= clock.uptime.get(0.0) - sample.uptime <= MAX_BASELINE_AGE
+            )
+            return max(usable, key=lambda sample: sample.uptime, default=None)
+
+        baseline = (track != MANUAL and newest([track])) or newest(self.samples)
+        is_this_boot = self.acknowledged and self.acknowledged[0] == clock.boot_id.get()
+        acknowledged = self.acknowledged[1] if self.acknowledged and is_this_boot else None
+        return History(baseline, devices=self.devices, acknowledged_uptime=acknowledged)
+
+    def still_held(self, clock: Clock) -> list[Finding]:
+        now = clock.now
+        return [each for each in self.held if now is None or abs(now - (each.last_seen or 0)) < HOLD_SECONDS]
+
+    def after(self, views: Views, outcome: Outcome, track: str) -> "State":
+        host = views[Host]
+        held = {(finding.rule, finding.subjects): finding for finding in self.still_held(host.clock)}
+        now = host.clock.now
+        for finding in (*outcome.findings, *(finding for finding, _ in outcome.silenced)):
+            if now and finding.is_alarm and finding.last_seen is None and all_rules()[finding.rule].is_event:
+                held[finding.rule, finding.subjects] = finding._replace(
+                    first_seen=finding.first_seen or now, last_seen=now
+                )
+        samples, earlier = dict(self.samples), self.samples.get(track, ())
+        # A run of only some rules has not judged the interval, so it must not end it.
+        is_whole = {check.rule for check in outcome.checks} >= {r.id for r in all_rules().values() if r.is_event}
+        if is_whole and (sample := sample_of(host)) and sample.counts:
+            earlier = tuple(each for each in earlier if each.boot_id == sample.boot_id)
+            if not earlier or sample.uptime - earlier[-1].uptime >= MIN_BASELINE_AGE:
+                samples[track] = (*earlier[-1:], sample)
+        return State(samples, remember_devices(self.devices, views), tuple(held.values()), self.acknowledged)
+
+    def acknowledge(self, clock: Clock, rules: Collection[str]) -> "State":
+        """Samples go too: measured from one of them, the same event would be found again."""
+        moment = (clock.boot_id.value, clock.uptime.value) if clock.boot_id.known and clock.uptime.known else None
+        return State(
+            samples={} if any(all_rules()[rule].is_event for rule in rules) else self.samples,
+            devices=self.devices if _RULES_THAT_REMEMBER_DEVICES.isdisjoint(rules) else (),
+            held=tuple(finding for finding in self.held if finding.rule not in rules),
+            acknowledged=moment if "gpu-errors" in rules else self.acknowledged,
+        )
+
+
+def remember_devices(before: tuple[SeenDevice, ...], views: Views) -> tuple[SeenDevice, ...]:
+    """The GPUs and fabric NICs that are here, and those that are lost."""
+    devices = views[Devices]
+    rates = {seen.bdf: seen.gbps or 0 for seen in before}
+    now = [SeenDevice("gpu", gpu.bdf, str(gpu)) for gpu in devices.gpus if gpu.bdf]
+    now += [
+        SeenDevice("nic", nic.bdf, nic.name, max(nic.gbps or 0, rates.get(nic.bdf, 0)) or None)
+        for nic in views[Roles].fabric
+        if nic.bdf
+    ]
+    present = {seen.bdf for seen in now} | {nic.bdf for nic in devices.nics}
+    lost = [
+        seen
+        for seen in before
+        if seen.bdf not in present
+        # As many as before means that they have only moved to other addresses.
+        and sum(each.kind == seen.kind for each in now) < sum(each.kind == seen.kind for each in before)
+    ]
+    return (*now, *lost)
