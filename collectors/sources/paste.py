@@ -105,7 +105,23 @@ def _one_output(tool: Tool, texts: list[str]) -> str:
     if any(other != parsed[0] for other in parsed[1:]):
         fix = "Keep the command line above each" if "{}" in tool.file else "Give one at a time"
         raise ValueError(f"it holds {len(texts)} different outputs of `{tool.title}`. {fix}")
+    if "nvlink" in tool.file:
+        _refuse_cut_links(texts[0])
     return texts[0]
+
+
+def _refuse_cut_links(text: str) -> None:
+    """The tool lists inactive links too, so a shorter last list is a cut, which would pass for lost links."""
+    lists = [
+        (model, body.count("Link ")) for model, body in re.findall(r"GPU \d+: ([^(\n]*).*((?:\n\s*Link .*)*)", text)
+    ]
+    if (
+        len(lists) > 1
+        and lists[-1][0] == lists[-2][0]
+        and lists[-1][1] < lists[-2][1]
+        and "NVML" not in text.splitlines()[-1]
+    ):
+        raise ValueError("the output of `nvidia-smi nvlink -s` is cut short: its last GPU lists too few links")
 
 
 def _parse(tool: Tool, text: str) -> object:

@@ -132,6 +132,11 @@ def test_a_reply_may_quote_the_same_output():
     assert list(load(f"{MATRIX}\nOn Monday you wrote:\n{FORMS['quoted twice'](MATRIX)}")) == ["nvidia-smi_topo_-m"]
 
 
+def test_a_last_gpu_with_every_link_down_is_no_cut():
+    down = "GPU 1: NVIDIA H100 (UUID: GPU-02)\nNVML: Unable to retrieve NVLink information as all links are inactive\n"
+    assert load(texts.NVLINKS + down)["nvidia-smi_nvlink_-s"][-1] == "inactive"
+
+
 def test_a_list_of_gpus_is_not_their_nvlink_status():
     assert list(load(f"GPU 0: NVIDIA H100 (UUID: GPU-01)\n{MATRIX}")) == ["nvidia-smi_topo_-m"]
 
@@ -148,6 +153,7 @@ def test_a_list_of_gpus_is_not_their_nvlink_status():
         (MATRIX.partition("\n")[2], "no header"),
         (texts.NVIDIA_XML[:-20], "cut short"),
         (texts.ROCM_JSON[:-5], "cut short"),
+        (texts.NVLINKS + texts.NVLINKS.replace("GPU 0", "GPU 1").rpartition("\t")[0], "too few links"),
         (texts.DCB_PFC[:-9], "cut short"),
         (texts.MLNX_QOS[:-9], "each priority"),
         (texts.IBSTAT[:60], "cut short"),
