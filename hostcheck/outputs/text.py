@@ -57,9 +57,8 @@ def overview(report: Report) -> list[str]:
     parts = parts or ["No GPU" if devices.all_gpus_seen.known else "GPUs not shown"]
     if fabric:
         kinds = ", ".join(dict.fromkeys(f"{nic.gbps:g} Gb/s {nic.link_layer}" for nic in fabric if nic.gbps))
-        parts.append(
-            f"{counted(len(fabric), 'fabric NIC')}: {fold(map(str, fabric))}" + (f" ({kinds})" if kinds else "")
-        )
+        names = fold(map(str, fabric)) + (f" ({kinds})" if kinds else "")
+        parts.append(f"{counted(len(fabric), 'fabric NIC')}: {names}")
     else:
         parts.append("No fabric NIC" if devices.all_nics_seen.known else "NICs not shown")
     paths = Counter(placed.path.value for placed in views[Placement].gpus if placed.path.known)

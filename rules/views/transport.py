@@ -163,7 +163,7 @@ class Choice:
             ", ".join(sorted(providers.intersection(families.values()))) or "not looked for",
         )
         nodes = set(environment.verbs_nodes.value) - set(environment.forbidden_nodes)
-        in_container = "Give a container --device /dev/infiniband, or an RDMA device plugin. On the host:"
+        in_container = "Give a container --device /dev/infiniband or an RDMA device plugin. On the host:"
         return self._keep(
             nics,
             {nic.name for nic in nics if nic.rdma and nic.rdma.verbs_node.value not in nodes},
