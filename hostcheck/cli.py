@@ -1,6 +1,6 @@
 """The command line. Only the command that is asked for is imported."""
 
-import importlib
+import importlib.util
 import os
 import sys
 from typing import Annotated, NoReturn
@@ -15,6 +15,14 @@ from hostcheck.outputs.terminal import complain
 # Each is a module in commands/ that has a function or a typer.Typer of the same name.
 COMMANDS = (
     "run",
+    "nccl",
+    "qos",
+    "topo",
+    "affinity",
+    "probe",
+    "compare",
+    "serve",
+    "systemd",
     "snapshot",
     "rules",
     "explain",
@@ -42,6 +50,8 @@ def _build(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_top)
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+        if not importlib.util.find_spec(f"hostcheck.commands.{name}"):
+            continue
         command = getattr(importlib.import_module(f"hostcheck.commands.{name}"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)

@@ -171,7 +171,7 @@ class Choice:
                 "device nodes",
                 "no RDMA device node can be opened",
                 [
-                    f"/dev/infiniband: {'access is denied' if environment.forbidden_nodes else 'no uverbs node for the NIC'}"
+                    f"/dev/infiniband: {'access is denied' if environment.forbidden_nodes else 'no uverbs node'}"
                 ],
                 in_container,
                 "modprobe ib_uverbs",
