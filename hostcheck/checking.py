@@ -22,6 +22,7 @@ class Report(NamedTuple):
     hostname: str
     outcome: Outcome
     views: Views
+    runs: int = 1  # on its track, with this one
 
     @property
     def host(self) -> Host:
@@ -68,4 +69,5 @@ def judge_with_state(
             baseline=sample_of(earlier), why_no_baseline="the earlier reading has no uptime", devices=seen
         )
     report = judge(host, policy, history, command=command, rules=rules, held=state.still_held(host.clock))
-    return report, state.after(report.views, report.outcome, track)
+    after = state.after(report.views, report.outcome, track)
+    return report._replace(runs=after.runs[track]), after

@@ -22,6 +22,7 @@ def encode(state: State) -> dict[str, Any]:
         "devices": [seen._asdict() for seen in state.devices],
         "held": [finding._asdict() for finding in state.held],
         "acknowledged": state.acknowledged,
+        "runs": state.runs,
     }
 
 
@@ -36,6 +37,7 @@ def decode(fields: Any) -> State:
             devices=tuple(map(_device, fields["devices"])),
             held=tuple(map(_finding, fields["held"])),
             acknowledged=(str(moment[0]), float(moment[1])) if moment else None,
+            runs={str(track): int(count) for track, count in fields.get("runs", {}).items()},
         )
     except MALFORMED as error:
         raise ValueError(f"{type(error).__name__}: {error}") from None

@@ -25,6 +25,7 @@ class State(NamedTuple):
     devices: tuple[SeenDevice, ...] = ()
     held: tuple[Finding, ...] = ()
     acknowledged: tuple[str, float] | None = None  # boot id and uptime of the last `ack`
+    runs: Mapping[str, int] = {}  # by track
 
     def history(self, clock: Clock, track: str) -> History:
         """A scheduled run measures from its own last sample, so that a manual run never shortens its interval."""
@@ -64,12 +65,13 @@ class State(NamedTuple):
             earlier = tuple(each for each in earlier if each.boot_id == sample.boot_id)
             if not earlier or sample.uptime - earlier[-1].uptime >= MIN_BASELINE_AGE:
                 samples[track] = (*earlier[-1:], sample)
-        return State(samples, remember_devices(self.devices, views), tuple(held.values()), self.acknowledged)
+        runs = {**self.runs, track: self.runs.get(track, 0) + 1}
+        return State(samples, remember_devices(self.devices, views), tuple(held.values()), self.acknowledged, runs)
 
     def acknowledge(self, clock: Clock, rules: Collection[str]) -> "State":
         """Samples go too: measured from one of them, the same event would be found again."""
         moment = (clock.boot_id.value, clock.uptime.value) if clock.boot_id.known and clock.uptime.known else None
-        return State(
+        return self._replace(
             samples={} if any(all_rules()[rule].is_event for rule in rules) else self.samples,
             devices=self.devices if _RULES_THAT_REMEMBER_DEVICES.isdisjoint(rules) else (),
             held=tuple(finding for finding in self.held if finding.rule not in rules),
