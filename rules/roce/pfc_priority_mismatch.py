@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Verdict, info, shell, unchecked, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.lossless import NOT_SET_ON_HOST, Flow, Lane, Lanes, class_for, pfc_line, spoken
+from hostcheck.rules.views.lossless import NOT_SET_ON_HOST, Flow, Lane, Lanes, pfc_line, spoken
 
 
 @rule("pfc-priority-mismatch", scope="config", commands=("run", "qos"))
@@ -32,15 +32,7 @@ def unprotected(lane: Lane, lanes: Lanes, policy: Policy) -> Iterator[Verdict]:
 
 
 def _right_setting(lane: Lane) -> str:
-    priority = lane.qos.pfc.value[0]
-    return f"NCCL_IB_SL={priority}" if lane.qos.trust.value == "pcp" else f"NCCL_IB_TC={_right_class(lane)}"
-
-
-def _right_class(lane: Lane) -> int:
-    priority, table = lane.qos.pfc.value[0], lane.qos.dscp_priorities.get({})
-    if table.get(class_for(priority) >> 2, priority) == priority:
-        return class_for(priority)
-    return next((dscp << 2 | 2 for dscp, mapped in table.items() if mapped == priority), class_for(priority))
+    return "{}={}".format(*lane.protecting_setting.value)
 
 
 def _mismatch(lane: Lane, flow: Flow, lanes: Lanes) -> Finding:
@@ -58,7 +50,7 @@ def _mismatch(lane: Lane, flow: Flow, lanes: Lanes) -> Finding:
         fix, commands = "Move PFC to the priority that the other rails protect:", [lane.set_pfc([priority])]
     elif flow.is_forced:
         fix = "The NIC forces this class on every job. Force the right one:"
-        commands = [f"echo {_right_class(lane)} | {shell('tee', lane.congestion.forced_class.origin)}"]
+        commands = [f"echo {lane.protecting_setting.value[1]} | {shell('tee', lane.congestion.forced_class.origin)}"]
     else:
         setting = _right_setting(lane)
         fix = f"If the switches protect {spoken(protected)}, set {setting} {context.where(setting.partition('=')[0])}."

@@ -44,6 +44,22 @@ class Lane(NamedTuple):
         taken = {flow.priority.value for flow in self.flows if flow.priority.known}
         return sorted(taken) or list(self.qos.pfc.get(()))
 
+    @property
+    def protecting_setting(self) -> Fact[tuple[str, int]]:
+        """The variable, and its value, that puts a job's traffic on a priority with PFC."""
+
+        def setting(protected: tuple[int, ...]) -> tuple[str, int]:
+            priority = USUAL_PRIORITY if USUAL_PRIORITY in protected else protected[0]
+            if self.qos.trust.value == "pcp":
+                return "NCCL_IB_SL", priority
+            if self.flows[0].priority.get() in protected and self.flows[0].traffic_class.get():
+                return "NCCL_IB_TC", self.flows[0].traffic_class.value
+            table = self.qos.dscp_priorities.get({})
+            classes = [dscp << 2 | 2 for dscp, mapped in table.items() if mapped == priority]
+            return "NCCL_IB_TC", class_for(priority) if class_for(priority) in classes or not classes else classes[0]
+
+        return self.qos.pfc.map(setting)
+
     def set_pfc(self, priorities: Iterable[int]) -> str:
         wanted = sorted(set(priorities))
         if self.has_mlnx_qos:

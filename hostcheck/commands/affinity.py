@@ -1,0 +1,65 @@
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from hostcheck.checking import judge
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.host import collect
+from hostcheck.collectors.numa import read_cores
+from hostcheck.commands import options
+from hostcheck.commands.target import Target
+from hostcheck.files import deliver
+from hostcheck.outputs import affinity as forms
+from hostcheck.outputs.terminal import screen_for
+from hostcheck.rules.views.best_gpus import best_gpus
+from hostcheck.rules.views.devices import Devices
+from hostcheck.rules.views.paths import Paths
+from hostcheck.rules.views.placement import Placement
+from hostcheck.state.memory import MANUAL
+
+
+class Format(str, Enum):
+    text = "text"
+    json = "json"
+    gres = "gres"
+    env = "env"
+
+
+def affinity(
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
+    capture: options.FromOption = None,
+    form: Annotated[Format, typer.Option("--format")] = Format.text,
+    output: options.OutputOption = None,
+    config: options.ConfigOption = None,
+    count: Annotated[int | None, typer.Option("--gpus", min=1, help="Only the best-connected this many.")] = None,
+    local_rank: Annotated[int | None, typer.Option(min=0, help="Run COMMAND pinned for this rank's GPU.")] = None,
+) -> None:
+    """Give each GPU's NIC, NUMA node and CPUs, or run a rank on them."""
+    if bool(command) != (local_rank is not None) or (command and (capture or count)):
+        raise InputError("to run a rank: hostcheck affinity --local-rank R -- COMMAND, without --from or --gpus")
+    target = Target(capture, config)
+    if command:
+        from hostcheck.collectors.sources.files_only import FilesOnly
+
+        target.source = FilesOnly(target.config.deadline)
+    host = collect(target.source)
+    report = judge(host, target.config.policy, target.state().history(host.clock, MANUAL), rules=())
+    if not (gpus := report.views[Placement].gpus):
+        raise InputError(f"{capture or 'this host'} shows no GPU")
+    if command and local_rank is not None:
+        from hostcheck.pinning import execute_pinned, gpu_of_rank
+
+        execute_pinned(gpu_of_rank(gpus, local_rank), command)
+    if count and count > len(gpus):
+        raise InputError(f"--gpus {count}, but there are only {len(gpus)}")
+    chosen = best_gpus(gpus, count, report.views[Devices], report.views[Paths]) if count else gpus
+    render = {
+        Format.text: lambda: forms.as_table(chosen, screen_for(output)),
+        Format.json: lambda: forms.as_json(report, chosen),
+        Format.env: lambda: forms.as_environment(chosen),
+        Format.gres: lambda: forms.as_gres(
+            report, chosen, host.numa.map(lambda nodes: read_cores(target.source, nodes.values()).value)
+        ),
+    }
+    deliver(render[form](), output)

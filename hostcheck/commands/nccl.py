@@ -1,0 +1,57 @@
+from typing import Annotated
+
+import typer
+
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.fact import Unseen
+from hostcheck.commands import options
+from hostcheck.commands.ending import Finished
+from hostcheck.commands.options import TextOrJson
+from hostcheck.commands.target import Target
+from hostcheck.files import deliver
+from hostcheck.outputs import nccl as forms
+from hostcheck.outputs.json import dump
+from hostcheck.outputs.terminal import complain, screen_for
+from hostcheck.rules.viewpoint import Viewpoint
+from hostcheck.rules.views.suggestion import suggest
+
+
+def nccl(
+    more_logs: Annotated[list[str] | None, typer.Argument(metavar="[FILE...]", help="More logs, after --log.")] = None,
+    capture: options.FromOption = None,
+    pid: Annotated[int | None, typer.Option(min=1, help="Look through this process's eyes.")] = None,
+    logs: Annotated[
+        list[str] | None, typer.Option("--log", metavar="FILE", help="Read a job's log; - or gzip too.")
+    ] = None,
+    wants_settings: Annotated[bool, typer.Option("--suggest", help="Print the right settings, for nccl.conf.")] = False,
+    for_shell: Annotated[bool, typer.Option("--export", help="Print them for a shell.")] = False,
+    form: options.FormatOption = TextOrJson.text,
+    output: options.OutputOption = None,
+    config: options.ConfigOption = None,
+    env: options.EnvOption = None,
+) -> None:
+    """Say what NCCL will choose here and why, or what it chose in a log."""
+    if more_logs and not logs:
+        raise InputError(f"to read {more_logs[0]} as a log, put --log before it")
+    if logs:
+        if capture or pid or env or wants_settings or for_shell:
+            raise InputError("--log goes with none of --from, --pid, --env and --suggest")
+        from hostcheck.commands.nccl_log import report_on_logs
+
+        raise Finished(report_on_logs([*logs, *(more_logs or ())], form, output, config))
+    target, variables, viewpoint = Target(capture, config), options.parse_variables(env), Viewpoint(True, pid)
+    if pid and not (environment := target.source.read(f"/proc/{pid}/environ", 1)).known:
+        raise InputError(f"there is no process {pid}" if environment.absent else f"cannot read {environment}")
+    report = target.look("nccl", variables, viewpoint)
+    if not (wants_settings or for_shell):
+        deliver(forms.as_json(report) if form is TextOrJson.json else forms.as_text(report, screen_for(output)), output)
+        raise Finished(report.outcome.status)
+    try:
+        suggestions = list(suggest(report.views))
+    except Unseen as unseen:
+        raise InputError(f"cannot suggest settings: {unseen}") from None
+    settings = {each.name: each.value for each in suggestions}
+    deliver(dump(settings) if form is TextOrJson.json else forms.as_settings(suggestions, for_shell), output)
+    for finding in target.look("nccl", variables | settings, viewpoint).outcome.findings:
+        if finding.is_alarm:
+            complain(f"these settings do not cure {finding.rule}: {finding.summary}")

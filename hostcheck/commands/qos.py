@@ -1,0 +1,20 @@
+from hostcheck.commands import options
+from hostcheck.commands.ending import Finished
+from hostcheck.commands.options import TextOrJson
+from hostcheck.commands.target import Target
+from hostcheck.files import deliver
+from hostcheck.outputs.qos import as_json, as_text
+from hostcheck.outputs.terminal import screen_for
+
+
+def qos(
+    capture: options.FromOption = None,
+    form: options.FormatOption = TextOrJson.text,
+    output: options.OutputOption = None,
+    config: options.ConfigOption = None,
+    env: options.EnvOption = None,
+) -> None:
+    """Follow RoCE traffic from its class to PFC and ECN, on each NIC."""
+    report = Target(capture, config).look("qos", options.parse_variables(env))
+    deliver(as_json(report) if form is TextOrJson.json else as_text(report, screen_for(output)), output)
+    raise Finished(report.outcome.status)

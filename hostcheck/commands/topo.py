@@ -1,0 +1,17 @@
+from hostcheck.commands import options
+from hostcheck.commands.options import TextOrJson
+from hostcheck.commands.target import Target
+from hostcheck.files import deliver
+from hostcheck.outputs.terminal import screen_for
+from hostcheck.outputs.topo import as_json, as_text
+
+
+def topo(
+    capture: options.FromOption = None,
+    form: options.FormatOption = TextOrJson.text,
+    output: options.OutputOption = None,
+    config: options.ConfigOption = None,
+) -> None:
+    """Draw the PCIe tree, with faults marked, and the GPU-NIC matrix."""
+    report = Target(capture, config).look("run")
+    deliver(as_json(report) if form is TextOrJson.json else as_text(report, screen_for(output)), output)
