@@ -15,6 +15,7 @@ from hostcheck.rules.views.transport import Choices
 INFO = Metric("hostcheck_info", "The version of hostcheck, and the host's name and kernel.")
 RUNS = Metric("hostcheck_runs_total", "Times that the host was checked.")
 LAST_RUN = Metric("hostcheck_last_run_timestamp_seconds", "When the host was last checked.")
+PAUSED = Metric("hostcheck_paused", "Whether the pause file has stopped the checks.")
 STATUS = Metric("hostcheck_status", "0 with no alarm, 1 with a warning, 2 with a critical finding.")
 FAILED = Metric("hostcheck_rule_failed", "Whether a rule has a warning or a critical finding.")
 SKIPPED = Metric("hostcheck_rule_skipped", "Whether a rule that did not fail left something unchecked.")
@@ -25,11 +26,16 @@ GPUDIRECT = Metric("hostcheck_gpudirect_available", "Whether every GPU would hav
 
 
 def render(report: Report) -> str:
-    return expose([RUNS(report.runs), LAST_RUN(report.host.clock.now), *report_series(report)]).decode()
+    return expose([RUNS(report.runs), LAST_RUN(report.host.clock.now), PAUSED(False), *report_series(report)]).decode()
+
+
+def render_paused() -> str:
+    """What takes a report's place during maintenance."""
+    return expose([PAUSED(True)]).decode()
 
 
 def report_series(report: Report) -> Iterator[Series]:
-    """All but the count and time of runs, which `serve` keeps for itself."""
+    """All but the series about runs, which `serve` keeps for itself."""
     outcome, views = report.outcome, report.views
     yield INFO(1, version=__version__, hostname=report.hostname, kernel=report.host.system.kernel.get())
     yield STATUS(outcome.status)

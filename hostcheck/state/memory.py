@@ -14,9 +14,11 @@ from hostcheck.rules.views.devices import Devices
 from hostcheck.rules.views.growth import sample_of
 from hostcheck.rules.views.roles import Roles
 
-MANUAL = "manual"
+MANUAL, SERVE = "manual", "serve"
 HOLD_SECONDS = 3600
 MAX_BASELINE_AGE = 7200  # seconds; older, and an event could be long past
+# Limits are per minute. Over one short cycle of `serve`, a single CRC error would pass its limit.
+_SPANS = {SERVE: 60.0}
 _RULES_THAT_REMEMBER_DEVICES = {"device-missing", "rdma-port-down", "rdma-rate-degraded"}
 
 
@@ -30,17 +32,18 @@ class State(NamedTuple):
     def history(self, clock: Clock, track: str) -> History:
         """A scheduled run measures from its own last sample, so that a manual run never shortens its interval."""
 
-        def newest(tracks: Collection[str]) -> Sample | None:
+        def newest(tracks: Collection[str], least_age: float = MIN_BASELINE_AGE) -> Sample | None:
             usable = (
                 sample
                 for name in tracks
                 for sample in self.samples.get(name, ())
                 if sample.boot_id == clock.boot_id.get()
-                and MIN_BASELINE_AGE <= clock.uptime.get(0.0) - sample.uptime <= MAX_BASELINE_AGE
+                and least_age <= clock.uptime.get(0.0) - sample.uptime <= MAX_BASELINE_AGE
             )
             return max(usable, key=lambda sample: sample.uptime, default=None)
 
-        baseline = (track != MANUAL and newest([track])) or newest(self.samples)
+        own = track != MANUAL and (newest([track], _SPANS.get(track, MIN_BASELINE_AGE)) or newest([track]))
+        baseline = own or newest(self.samples)
         is_this_boot = self.acknowledged and self.acknowledged[0] == clock.boot_id.get()
         acknowledged = self.acknowledged[1] if self.acknowledged and is_this_boot else None
         return History(baseline, devices=self.devices, acknowledged_uptime=acknowledged)
@@ -61,10 +64,10 @@ class State(NamedTuple):
         samples, earlier = dict(self.samples), self.samples.get(track, ())
         # A run of only some rules has not judged the interval, so it must not end it.
         is_whole = {check.rule for check in outcome.checks} >= {r.id for r in all_rules().values() if r.is_event}
-        if is_whole and (sample := sample_of(host)) and sample.counts:
-            earlier = tuple(each for each in earlier if each.boot_id == sample.boot_id)
-            if not earlier or sample.uptime - earlier[-1].uptime >= MIN_BASELINE_AGE:
-                samples[track] = (*earlier[-1:], sample)
+        earlier = tuple(each for each in earlier if each.boot_id == host.clock.boot_id.get())
+        is_due = not earlier or host.clock.uptime.get(0.0) - earlier[-1].uptime >= _SPANS.get(track, MIN_BASELINE_AGE)
+        if is_whole and is_due and (sample := sample_of(host)) and sample.counts:
+            samples[track] = (*earlier[-1:], sample)
         runs = {**self.runs, track: self.runs.get(track, 0) + 1}
         return State(samples, remember_devices(self.devices, views), tuple(held.values()), self.acknowledged, runs)
 

@@ -1,0 +1,68 @@
+import threading
+from typing import Annotated
+
+import typer
+
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.kernel.events import DeviceWatch, Watch, XidWatch
+from hostcheck.commands import options
+from hostcheck.commands.target import Target
+from hostcheck.config import load_config
+from hostcheck.daemon.agent import Agent
+from hostcheck.daemon.keeper import Keeper
+from hostcheck.daemon.loop import run_cycles, until_stopped
+from hostcheck.daemon.server import Server
+from hostcheck.outputs.terminal import complain
+
+_FIRST_CYCLE_PATIENCE = 2.0  # seconds that the first requests wait for a result
+
+
+def serve(
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to answer.")] = "127.0.0.1:9817",
+    interval: Annotated[float, typer.Option(metavar="SECONDS", help="The time between checks.")] = 15,
+    capture: options.FromOption = None,
+    config: options.ConfigOption = None,
+) -> None:
+    """Check this host continually, and serve /metrics, /healthz and /report."""
+    if not 0.001 <= interval <= 3600:
+        raise InputError(f"--interval takes 0.001 to 3600 seconds, not {interval:g}")
+    target = Target(capture, config)
+    keeper = Keeper(target.store, target.state())
+    with Server(listen) as server, until_stopped() as signals:
+        watches = _watches() if target.source.live else []
+        is_told_of_xids = any(isinstance(watch, XidWatch) for watch in watches)
+        agent = Agent(target.source, target.config, keeper, interval, is_told_of_xids)
+        server.routes = {"/metrics": agent.board.metrics, "/healthz": agent.board.health, "/report": agent.board.report}
+
+        def answer() -> None:
+            agent.has_cycled.wait(_FIRST_CYCLE_PATIENCE)
+            server.serve_forever(poll_interval=3600)  # It ends with the process, so it need not wake to ask.
+
+        threading.Thread(target=answer, daemon=True).start()
+        complain(f"serving {server.url}/metrics")
+        run_cycles(agent, interval, signals, watches, lambda: _reload(agent, config))
+    keeper.save()
+
+
+def _watches() -> list[Watch]:
+    watches: list[Watch] = []
+    for kind, what in ((DeviceWatch, "device events"), (XidWatch, "the kernel log")):
+        try:
+            watches.append(kind())
+        except OSError as error:
+            complain(f"cannot follow {what}: {error.strerror or error}")
+    return watches
+
+
+def _reload(agent: Agent, path: str | None) -> None:
+    try:
+        agent.source.renew()
+        config = load_config(path, agent.source)
+        if agent.source.live and config.deadline != agent.config.deadline:
+            agent.source = Target(None, path).source
+    except InputError as error:
+        agent.board.is_config_good = False
+        complain(f"the old config stays in force: {error}")
+    else:
+        agent.config, agent.board.is_config_good = config, True
+        complain("reloaded the config")

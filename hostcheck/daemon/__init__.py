@@ -1,0 +1,1 @@
+"""`serve`: checks on their own clock, and the last result over HTTP."""

@@ -1,0 +1,90 @@
+"""One cycle: read, judge, remember, log and publish."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from hostcheck import pause
+from hostcheck.checking import Report, judge_with_state
+from hostcheck.collectors.sources.base import Source
+from hostcheck.config import Config
+from hostcheck.daemon.board import Board, Result
+from hostcheck.daemon.keeper import Keeper
+from hostcheck.daemon.reader import Reader
+from hostcheck.outputs.changes import changes, standing
+from hostcheck.outputs.terminal import complain
+from hostcheck.rules.engine import Outcome
+from hostcheck.state.memory import SERVE
+
+
+class Agent:
+    def __init__(
+        self,
+        source: Source,
+        config: Config,
+        keeper: Keeper,
+        interval: float,
+        is_told_of_xids: bool = False,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.source, self.config, self.keeper = source, config, keeper
+        self.reader = Reader(interval, is_told_of_xids)
+        self.board = Board(self.reader.max_ages, clock)
+        self.has_cycled = threading.Event()
+        self._interval = interval
+        self._clock = clock
+        self._logged: Outcome | None = None
+        self._alarms: set[object] = set()
+        self._error = ""
+
+    def cycle(self) -> None:
+        began = self._clock()
+        # A sick host may use up a deadline in its tools, in its reads, and in confirming an alarm.
+        self.board.stale_at = began + 2 * self._interval + 3 * self.config.deadline
+        try:
+            if pause.is_paused():
+                self._rest(began)
+            else:
+                self._check(began)
+            self._error = ""
+        except Exception as error:  # The next cycle may do better, and until then nothing is claimed.
+            self.reader.forget()
+            self.board.fail()
+            if repr(error) != self._error:
+                self._error = repr(error)
+                complain(f"the check failed, which is a bug in hostcheck: {error!r}")
+        self.has_cycled.set()
+
+    def _rest(self, now: float) -> None:
+        if not self.board.is_paused:
+            complain(f"paused by {pause.PAUSE_FILE}")
+        self.board.pause()
+        self.reader.forget()
+        # Measured from before the pause, a cable that was reseated would be a flap.
+        self.keeper.keep(self.keeper.current()._replace(samples={}), now)
+
+    def _check(self, now: float) -> None:
+        if self.board.is_paused:
+            complain("no longer paused")
+            self.board.is_paused = False
+        report = self._judge(now)
+        self.board.publish(Result(report, self.reader.read_at, time.time(), self._clock() - now))
+        for line in changes(self._logged, report.outcome):
+            complain(line)
+        self._logged = standing(self._logged, report.outcome)
+
+    def _judge(self, now: float) -> Report:
+        source, policy = self.source, self.config.policy
+        source.renew()
+        report, state = judge_with_state(self.reader.read(source, now), policy, self.keeper.current(), SERVE)
+        # Old facts beside new ones can look like a fault, as when a change of PFC has toggled a link.
+        if not self.reader.is_all_fresh and not _alarms_of(report) <= self._alarms:
+            report, state = judge_with_state(self.reader.read_all(source, now), policy, self.keeper.current(), SERVE)
+        source.renew()  # What it remembers includes other processes' environments.
+        self._alarms = _alarms_of(report)
+        self.keeper.keep(state, now)
+        return report
+
+
+def _alarms_of(report: Report) -> set[object]:
+    return {(each.rule, each.subjects, each.severity) for each in report.outcome.findings if each.is_alarm}

@@ -1,0 +1,76 @@
+"""The daemon's state: in memory, and shared through the state file with `run` and `ack`."""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import TypeVar
+
+from hostcheck.state.memory import State
+from hostcheck.state.store import Store
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+SAVE_SECONDS = 300.0  # what only ages, such as counter samples, is written this often
+
+
+class Keeper:
+    """With no store, as for a capture, the state stays in memory."""
+
+    def __init__(self, store: Store | None, state: State) -> None:
+        self._store = store
+        self._state = self._in_file = state
+        self._stamp: object = None
+        self._saved_at = -math.inf
+
+    def current(self) -> State:
+        """With what others have written since."""
+        if self._store and (stamp := _stamp(self._store)) != self._stamp:
+            self._stamp = stamp
+            self._take_in(self._store.load())
+        return self._state
+
+    def keep(self, state: State, now: float) -> None:
+        is_news = _outline(state) != _outline(self._state)
+        self._state = state
+        if is_news or now - self._saved_at >= SAVE_SECONDS:
+            self._saved_at = now
+            self.save()
+
+    def save(self) -> None:
+        if self._store and self._state != self._in_file:
+            with self._store.locked() as found:
+                self._take_in(found)
+                if self._store.save(self._state):
+                    self._in_file, self._stamp = self._state, _stamp(self._store)
+
+    def _take_in(self, theirs: State) -> None:
+        versions = (self._in_file, self._state, theirs)
+        devices = _merge(*({seen.bdf: seen for seen in each.devices} for each in versions))
+        held = _merge(*({(found.rule, found.subjects): found for found in each.held} for each in versions))
+        self._in_file = theirs
+        self._state = theirs._replace(
+            samples=_merge(*(each.samples for each in versions)),
+            devices=tuple(devices.values()),
+            held=tuple(held.values()),
+            runs=_merge(*(each.runs for each in versions)),
+        )
+
+
+def _merge(base: Mapping[K, V], ours: Mapping[K, V], theirs: Mapping[K, V]) -> dict[K, V]:
+    """What either side removed is gone. Of the rest, our changes win."""
+    merged = {**ours, **theirs, **{key: value for key, value in ours.items() if value != base.get(key)}}
+    return {key: value for key, value in merged.items() if key not in base or (key in ours and key in theirs)}
+
+
+def _outline(state: State) -> object:
+    """What must not be lost in a crash, or be missed by `run` and `ack`."""
+    return set(state.samples), set(state.devices), {(each.rule, each.subjects, each.severity) for each in state.held}
+
+
+def _stamp(store: Store) -> object:
+    try:
+        status = os.stat(store.path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
