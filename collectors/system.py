@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import Fact, Known, Unknown
 from hostcheck.collectors.sources.base import Source, keep_lines
 
+BOOTING = "the host has only just booted"
 _GUEST_MAKERS = ("QEMU", "KVM", "VMware", "Virtual Machine", "HVM domU", "OpenStack", "Google Compute Engine")
 
 
@@ -28,6 +29,9 @@ class Clock(NamedTuple):
     def now(self) -> float | None:
         """Unix time on the host, when it was read."""
         return self.boot_time.value + self.uptime.value if self.boot_time.known and self.uptime.known else None
+
+    def is_booting(self, grace_seconds: float) -> bool:
+        return self.uptime.known and self.uptime.value < grace_seconds
 
 
 def read_system(source: Source) -> System:

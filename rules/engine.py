@@ -136,9 +136,11 @@ def _drop_explained(findings: list[Finding], rules: dict[str, Rule]) -> tuple[li
             alarms.setdefault(finding.rule, []).append(position)
     kept, explained = dict(enumerate(findings)), {}
     for position, finding in enumerate(findings):
+        # A job can have several faults, so only a shared device ties a consequence to its cause.
+        devices = {name for name in finding.subjects if not name.startswith("pid:")}
         for at in (at for rule_id in rules[finding.rule].explained_by for at in alarms.get(rule_id, ())):
             cause = kept.get(at)
-            if cause and (not cause.subjects or not set(cause.subjects).isdisjoint(finding.subjects)):
+            if cause and (not cause.subjects or not devices.isdisjoint(cause.subjects)):
                 if finding.is_alarm:
                     kept[at] = cause._replace(evidence=(*cause.evidence, f"as a result, {finding.summary}"))
                     explained[finding.rule] = cause.rule

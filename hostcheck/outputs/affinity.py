@@ -1,7 +1,6 @@
 """`hostcheck affinity`, in the forms that schedulers take."""
 
 import re
-import shlex
 from collections.abc import Sequence
 
 from hostcheck.checking import Report
@@ -11,7 +10,7 @@ from hostcheck.collectors.fact import Fact
 from hostcheck.collectors.numa import Core
 from hostcheck.outputs.json import SCHEMA, dump
 from hostcheck.outputs.tables import draw_table
-from hostcheck.outputs.terminal import Screen, printable
+from hostcheck.outputs.terminal import Screen, export_line, printable
 from hostcheck.rules.views.best_gpus import link_count
 from hostcheck.rules.views.devices import Devices
 from hostcheck.rules.views.placement import PlacedGpu
@@ -48,7 +47,7 @@ def as_environment(gpus: Sequence[PlacedGpu]) -> str:
         fields = _fields(placed)
         known = (name for name in ("nic", "numa_node", "cpus") if fields[name] is not None)
         variables |= {f"HOSTCHECK_RANK{rank}_{name.upper()}": str(fields[name]) for name in known}
-    return "".join(f"export {name}={shlex.quote(printable(value))}\n" for name, value in variables.items())
+    return "".join(export_line(name, value) + "\n" for name, value in variables.items())
 
 
 def as_gres(report: Report, gpus: Sequence[PlacedGpu], cores: Fact[tuple[Core, ...]]) -> str:

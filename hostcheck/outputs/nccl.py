@@ -1,6 +1,5 @@
 """`hostcheck nccl`: the chain of NCCL's decisions, and the settings that are right."""
 
-import shlex
 from collections.abc import Iterable, Iterator
 
 from hostcheck.checking import Report
@@ -8,7 +7,7 @@ from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.names import fold
 from hostcheck.collectors.rdma_records import ETHERNET, ROCE_V2
 from hostcheck.outputs.json import dump, report_fields
-from hostcheck.outputs.terminal import Screen, printable
+from hostcheck.outputs.terminal import Screen, export_line, printable
 from hostcheck.outputs.text import join_blocks, outcome_blocks, verdict
 from hostcheck.rules.views import bootstrap
 from hostcheck.rules.views.contexts import Context, Contexts
@@ -106,6 +105,5 @@ def as_settings(suggestions: Iterable[Suggestion], for_shell: bool) -> str:
     """A comment stands on its own line: in a conf file, it would otherwise be part of the value."""
     lines = []
     for name, value, reason in suggestions:
-        text = printable(value)
-        lines += [f"# {reason}", f"export {name}={shlex.quote(text)}" if for_shell else f"{name}={text}"]
+        lines += [f"# {reason}", export_line(name, value) if for_shell else f"{name}={printable(value)}"]
     return "".join(f"{line}\n" for line in lines)

@@ -52,4 +52,4 @@ def _legend(rows: list[ChainRow], screen: Screen) -> str:
     lines = [f"Class on {fold(nics)}: {setter}" for setter, nics in setters.items()]
     lines += [f"? {', '.join(names)}: {why}" for why, names in unknown.items()]
     lines += ["> < marks the broken link."] * any(link.state == "broken" for row in rows for link in row.links)
-    return "\n".join(map(screen.wrap, lines))
+    return "\n".join(screen.wrap(line[2:], line[:2]) for line in lines)

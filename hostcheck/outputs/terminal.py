@@ -13,6 +13,11 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def export_line(name: str, value: str) -> str:
+    """Always quoted: zsh would expand a value that begins with `=`."""
+    return f"export {name}='" + printable(value).replace("'", "'\\''") + "'"
+
+
 def complain(message: str) -> None:
     print(f"hostcheck: {printable(message)}", file=sys.stderr)
 

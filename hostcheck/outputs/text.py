@@ -46,6 +46,8 @@ def verdict(name: str, outcome: Outcome, screen: Screen) -> str:
     parts = [counted(severities[each], _WORDS[each]) for each in reversed(SEVERITIES) if severities[each]]
     parts.append(f"{counted(results['pass'], 'rule')} passed")
     parts += [f"{results['skipped']} not checked"] if results["skipped"] else []
+    if not outcome.status and not results["pass"] and results["skipped"]:
+        return f"{printable(name)}: {screen.paint('NOT CHECKED', 'bold')}. {', '.join(parts)}."
     return f"{printable(name)}: {screen.paint(word.upper(), word)}. {', '.join(parts)}."
 
 

@@ -88,4 +88,4 @@ def _tables(report: Report, screen: Screen) -> Iterator[str]:
     shown = {text for row in matrix.values() for text in row.values()}
     legend = [f"{name}: {meaning}." for name, meaning in MEANING.items() if name in shown]
     legend += ["NVn: n NVLinks."] * any((text or "").startswith("NV") for text in shown)
-    yield screen.wrap(" ".join(legend + ["*: the GPU's fabric NIC."] * bool(own)))
+    yield screen.wrap(" ".join(["*: the GPU's fabric NIC."] * bool(own) + legend))

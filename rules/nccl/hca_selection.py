@@ -41,7 +41,7 @@ def leaves_out(context: Context, choices: Choices, placement: Placement, roles: 
                 *(f"{step.name}: {step.reason}" for step in choice.steps if step.name in steps),
             ],
             fix=_correct(context, roles) if steps == {_LIST} else "Give the job each NIC's provider and device node.",
-            affects=list(missed.values()),
+            affects=[*missed.values(), *(each for each in placement.gpus if str(each.nic) in missed)],
         )
         yield context.graded(finding)
 

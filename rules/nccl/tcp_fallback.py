@@ -1,8 +1,11 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.fact import require
+from hostcheck.collectors.fact import Unseen, require
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.system import BOOTING
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, critical, info
+from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.contexts import Context
 from hostcheck.rules.views.devices import Devices
 from hostcheck.rules.views.roles import Roles
@@ -10,7 +13,9 @@ from hostcheck.rules.views.transport import NO_ACTIVE_PORT, NO_HARDWARE, NO_RDMA
 
 
 @rule("nccl-tcp-fallback", scope="config", commands=("run", "nccl"), explained_by=["rdma-port-down"])
-def will_fall_back(context: Context, choices: Choices, devices: Devices, roles: Roles) -> Iterator[Verdict]:
+def will_fall_back(
+    context: Context, choices: Choices, devices: Devices, roles: Roles, host: Host, policy: Policy
+) -> Iterator[Verdict]:
     """NCCL will send its traffic over TCP, although the host has RDMA NICs.
 
     It prints no warning, and the job runs many times slower. The causes are `NCCL_IB_DISABLE`, `NCCL_NET=Socket`,
@@ -24,6 +29,9 @@ def will_fall_back(context: Context, choices: Choices, devices: Devices, roles: 
         require(choice.transport)
         return
     require(devices.all_nics_seen)
+    may_yet_come = obstacle.what in (NO_ACTIVE_PORT, NO_RDMA_DEVICE) and not context.is_job
+    if may_yet_come and host.clock.is_booting(policy.thresholds.boot_grace_seconds):
+        raise Unseen(obstacle.what, BOOTING)
     if obstacle.what == NO_HARDWARE or not (roles.fabric or obstacle.what == NO_RDMA_DEVICE):
         if not context.is_job and not devices.nics:
             raise NotApplicable

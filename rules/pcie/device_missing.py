@@ -1,13 +1,16 @@
 from collections.abc import Iterator
 
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.jobs import LAUNCHERS
+from hostcheck.collectors.system import BOOTING
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Named, Unchecked, Verdict, critical, shell, unchecked
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.devices import PASS_THROUGH_DRIVERS, Devices, Gpu, Nic
+from hostcheck.rules.views.devices import Devices, Gpu, Nic, pci_of, unseen_devices
+from hostcheck.rules.views.paths import DISTANCE
+from hostcheck.rules.views.placement import Placement
 from hostcheck.rules.views.roles import Roles
+from hostcheck.rules.views.stray_nics import IN_A_CONTAINER, StrayNics
 
 _POWER_CYCLE = (
     "Look for its address in the kernel log, then power-cycle the host. If it stays away, reseat or replace it."
@@ -15,7 +18,7 @@ _POWER_CYCLE = (
 
 
 @rule("device-missing", scope="node")
-def gone(history: History, host: Host, devices: Devices, roles: Roles) -> Iterator[Verdict]:
+def gone(history: History, host: Host, devices: Devices, roles: Roles, placement: Placement) -> Iterator[Verdict]:
     """A GPU or fabric NIC is gone: seen before and now absent, without its driver, dead, or short of a count.
 
     Jobs fail, or run on fewer rails with no error. The loss is remembered across reboots, until the device is
@@ -25,59 +28,70 @@ def gone(history: History, host: Host, devices: Devices, roles: Roles) -> Iterat
     if not history.devices:
         raise NotApplicable
     tree = host.pci.value
-    now = {"gpu": {gpu.bdf for gpu in devices.gpus}, "nic": {nic.bdf for nic in devices.nics}}
     counts = {"gpu": len(devices.gpus), "nic": len(roles.fabric)}
     for seen in history.devices:
         who = Named(f"{seen.name} ({seen.bdf})", (seen.bdf,) if seen.kind == "gpu" else (seen.name, seen.bdf))
-        if seen.bdf in now[seen.kind] or counts[seen.kind] >= sum(each.kind == seen.kind for each in history.devices):
-            continue
-        device, complete = tree.get(seen.bdf), devices.all_gpus_seen if seen.kind == "gpu" else devices.all_nics_seen
-        if not complete.known:
-            yield unchecked(who, complete)
-        elif device is None or seen.kind == "gpu":
-            evidence = [f"{host.pci.origin} no longer lists it, as it did at an earlier reading"]
-            fix = f"{_POWER_CYCLE} If it was removed on purpose, run `hostcheck ack`."
-            yield critical(who, "is gone from the PCI bus", evidence=evidence, fix=fix)
-        elif device.driver.get() in PASS_THROUGH_DRIVERS:
-            continue
-        elif device.driver.known and host.processes.runs("kubelet", *LAUNCHERS - {"slurmd"}).get(True):
-            yield Unchecked(who.ids, seen.name, "its RDMA device may be in a container's namespace")
-        else:
-            evidence = [f"{host.rdma.origin} listed it at an earlier reading", str(device.driver)]
-            fix = "Look for its address in the kernel log, and reload the NIC's driver."
-            yield critical(who, "is on the PCI bus, but its RDMA device is gone", evidence=evidence, fix=fix)
+        is_short = counts[seen.kind] < sum(each.kind == seen.kind for each in history.devices)
+        if is_short and not devices.all_gpus_seen.known:
+            yield unchecked(who, devices.all_gpus_seen)
+        elif is_short and (seen.bdf not in tree or (seen.kind == "gpu" and not tree[seen.bdf].is_gpu)):
+            yield critical(
+                who,
+                "is gone from the PCI bus",
+                evidence=[f"{host.pci.origin} no longer lists it, as it did at an earlier reading"],
+                fix=f"{_POWER_CYCLE} If it was removed on purpose, run `hostcheck ack`.",
+                affects=_stranded(placement) if seen.kind == "nic" else (),
+            )
+
+
+def _stranded(placement: Placement) -> list[Gpu]:
+    """The GPUs that are farther from a NIC than others."""
+    distances = [DISTANCE[placed.path.get("SYS")] for placed in placement.gpus]
+    return [placed.gpu for placed, distance in zip(placement.gpus, distances, strict=True) if distance > min(distances)]
 
 
 @gone.also()
-def dead_or_driverless(
-    host: Host, devices: Devices, roles: Roles, history: History, policy: Policy
-) -> Iterator[Verdict]:
-    ends: list[Gpu | Nic] = [*devices.gpus, *roles.fabric]
-    claimed = {nic.bdf for nic in devices.nics} | {seen.bdf for seen in history.devices}
-    models = {nic.model for nic in roles.fabric}
-    strays = (Nic(bdf, bdf, device, None) for bdf, device in host.pci.value.items() if bdf not in claimed)
-    ends += [nic for nic in strays if nic.pci and nic.pci.driver.absent and nic.model in models and nic.bdf]
-    is_booting = host.clock.uptime.get(float("inf")) < policy.thresholds.boot_grace_seconds
-    if not ends:
+def dead(devices: Devices, roles: Roles) -> Iterator[Verdict]:
+    if not roles.fabric:
         devices.require_gpus()
+    yield from unseen_devices(devices.all_gpus_seen)
+    ends: list[Gpu | Nic] = [*devices.gpus, *roles.fabric]
     for end in ends:
-        if not (device := end.pci) or device.physical_function:
-            continue
-        if device.responds.get() is False:
+        device = end.pci
+        if device and not device.responds.known and not device.suspended:
+            yield unchecked(end, device.responds)
+        elif device and not device.responds.get(True):
             evidence = [f"{device.responds.origin} reads as all ones"]
             yield critical(end, "has fallen off the PCI bus", evidence=evidence, fix=_POWER_CYCLE)
-        elif device.driver.absent and is_booting:
-            yield Unchecked(end.ids, device.driver.origin, "the host has only just booted")
-        elif device.driver.absent:
+
+
+@gone.also()
+def driverless(
+    host: Host, devices: Devices, strays: StrayNics, placement: Placement, history: History, policy: Policy
+) -> Iterator[Verdict]:
+    yield from (Unchecked(nic.ids, str(nic), IN_A_CONTAINER) for nic in strays.moved)
+    # A card that was never a rail matters only where a GPU lacks one.
+    stranded, remembered = _stranded(placement), {seen.bdf for seen in history.devices}
+    ends: list[Gpu | Nic] = [*devices.gpus, *(nic for nic in strays.lost if stranded or nic.bdf in remembered)]
+    if not ends:
+        raise NotApplicable
+    for end in ends:
+        driver = end.pci.driver if end.pci else pci_of(end).map(str)
+        if driver.known and isinstance(end, Gpu):
+            continue
+        if not driver.known and not driver.absent:
+            yield unchecked(end, driver)
+        elif host.clock.is_booting(policy.thresholds.boot_grace_seconds):
+            yield Unchecked(end.ids, driver.origin, BOOTING)
+        else:
             yield critical(
                 end,
-                "is on the PCI bus, but no driver is bound to it",
-                evidence=[device.driver],
-                fix="Install or load its driver, and see why it did not bind:",
-                commands=[f"dmesg | {shell('grep', '-F', device.bdf)}"],
+                f"is on the PCI bus, but has no {'RDMA device' if driver.known else 'driver'}",
+                evidence=[driver],
+                fix="Load its driver, or see why that failed:",
+                commands=[f"dmesg | {shell('grep', '-F', end.bdf)}"],
+                affects=stranded if isinstance(end, Nic) else (),
             )
-        elif not device.driver.known or not (device.responds.known or device.suspended):
-            yield unchecked(end, device.responds if device.driver.known else device.driver)
 
 
 @gone.also()

@@ -1,21 +1,30 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, warning
+from hostcheck.rules.history import History
 from hostcheck.rules.views.paths import Paths
 from hostcheck.rules.views.placement import PlacedGpu, Placement
+from hostcheck.rules.views.roles import Roles
+from hostcheck.rules.views.stray_nics import IN_A_CONTAINER, StrayNics
 
 
 @rule("gpu-nic-imbalance", scope="node", explained_by=["gpu-nic-root-mismatch", "device-missing"])
-def crowded_nics(placed: PlacedGpu, placement: Placement, paths: Paths) -> Iterator[Verdict]:
+def crowded_nics(
+    placed: PlacedGpu, placement: Placement, paths: Paths, roles: Roles, history: History, strays: StrayNics
+) -> Iterator[Verdict]:
     """Some GPUs share their NICs with more GPUs than others do.
 
     A collective runs at the pace of the GPU with the least network bandwidth, so the other groups' extra NICs
     are wasted. GPUs are grouped by their closest fabric NICs, and each group's load is `max(1, GPUs / NICs)`.
     A server with few NICs, spread evenly, is not flagged.
     """
-    if paths.is_hidden:
+    if strays.moved:
+        raise Unseen(str(strays.moved[0]), IN_A_CONTAINER)
+    has_lost_a_device = len(history.devices) > len(placement.gpus) + len(roles.fabric)
+    if paths.is_hidden or has_lost_a_device:
         raise NotApplicable
     groups = placement.groups()
     loads = {nics: max(1, len(gpus) / len(nics)) for nics, gpus in groups.items()}

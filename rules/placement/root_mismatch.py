@@ -6,10 +6,13 @@ from hostcheck.rules.finding import Unchecked, Verdict, info, warning
 from hostcheck.rules.views.devices import Devices
 from hostcheck.rules.views.paths import DISTANCE, MEANING, Paths
 from hostcheck.rules.views.placement import PlacedGpu, Placement
+from hostcheck.rules.views.stray_nics import IN_A_CONTAINER, StrayNics
 
 
 @rule("gpu-nic-root-mismatch", scope="node", explained_by=["device-missing"])
-def far_nic(placed: PlacedGpu, placement: Placement, devices: Devices, paths: Paths) -> Iterator[Verdict]:
+def far_nic(
+    placed: PlacedGpu, placement: Placement, devices: Devices, paths: Paths, strays: StrayNics
+) -> Iterator[Verdict]:
     """A GPU has no fabric NIC under its own PCIe root.
 
     Its network traffic then crosses the CPU, or the link between sockets, and by default NCCL copies it
@@ -23,6 +26,9 @@ def far_nic(placed: PlacedGpu, placement: Placement, devices: Devices, paths: Pa
         yield Unchecked(placed.ids, "the PCI tree", "the hypervisor hides the topology")
         return
     if DISTANCE[path] <= DISTANCE["PHB"]:
+        return
+    if any(paths.distance(placed.gpu, nic) < DISTANCE[path] for nic in strays.moved):
+        yield Unchecked(placed.ids, str(placed), IN_A_CONTAINER)
         return
     is_on_socket = path == "NODE" or placed.shares_socket.get(False)
     if devices.on_grace and (is_on_socket or placed.shares_socket.value):

@@ -3,14 +3,16 @@ from collections.abc import Iterator
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.rdma_records import INFINIBAND
+from hostcheck.collectors.system import BOOTING
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Verdict, critical, shell, warning
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.placement import Placement
 from hostcheck.rules.views.rails import Rail, switch_of
 
 
 @rule("rdma-port-down", scope="node", commands=("run", "qos"), explained_by=["device-missing"])
-def down(rail: Rail, host: Host, policy: Policy) -> Iterator[Verdict]:
+def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterator[Verdict]:
     """A fabric NIC's port, or a member of its bond, is not up.
 
     NCCL passes over the port in silence, and its GPUs crowd onto other rails. An uncabled spare is no fault: a
@@ -21,9 +23,10 @@ def down(rail: Rail, host: Host, policy: Policy) -> Iterator[Verdict]:
     idle = [member for member in rail.members if len(rail.members) > 1 and not member.is_up.value]
     if port.state.value == "ACTIVE" and not idle:
         return
-    if host.clock.uptime.get(float("inf")) < policy.thresholds.boot_grace_seconds:
-        raise Unseen(str(rail), "the host has only just booted")
+    if host.clock.is_booting(policy.thresholds.boot_grace_seconds):
+        raise Unseen(str(rail), BOOTING)
     evidence = [fact for fact in (port.state, port.physical_state) if fact.known]
+    gpus = [placed for placed in placement.gpus if placed.nic is rail.nic]
     if port.state.value == "ACTIVE":
         for member in idle:
             yield warning(
@@ -35,7 +38,8 @@ def down(rail: Rail, host: Host, policy: Policy) -> Iterator[Verdict]:
             )
     elif port.physical_state.get() == "LinkUp" and port.link_layer.get() == INFINIBAND:
         fix = "The cable is fine. Check that the fabric's subnet manager runs and reaches this port."
-        yield critical(rail, "no subnet manager has set the port up", evidence=evidence, fix=fix, scope="network")
+        what = "no subnet manager has set the port up"
+        yield critical(rail, what, evidence=evidence, fix=fix, affects=gpus, scope="network")
     else:
         yield critical(
             rail,
@@ -44,4 +48,5 @@ def down(rail: Rail, host: Host, policy: Policy) -> Iterator[Verdict]:
             fix=f"Check the cable, the optics and {rail.far_end}. "
             "If it is unused on purpose, list it under [nics] other in the config.",
             commands=[shell("ip", "link", "set", port.netdev, "up")] if port.netdev else [],
+            affects=gpus,
         )

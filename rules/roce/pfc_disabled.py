@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import require
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, info, warning
@@ -28,13 +29,14 @@ def no_pfc(lane: Lane, lanes: Lanes, policy: Policy) -> Iterator[Verdict]:
         evidence.append(f"{fold(map(str, lanes.with_pfc))} have it on {spoken(wanted)}")
     elif policy.roce_mode != "auto":
         what = f"PFC is off, though the config declares the fabric {policy.roce_mode}"
-    elif qos.trust.value == "pcp" and qos.pause.value.is_on:
+    elif qos.trust.value == "pcp" and qos.pause.known and qos.pause.value.is_on:
         what = "QoS was never set up: no PFC, PCP trusted and global pause on, as from the factory"
         evidence += [f"{qos.trust.origin}: trust pcp", str(qos.pause)]
     else:
         if qos.trust.value == "pcp":
             fix = 'Nothing, if the fabric is lossy by design; [roce] mode = "lossy" says so.'
-            yield info(lane, "nothing pauses RoCE traffic, and its DSCP is not trusted", evidence=evidence, fix=fix)
+            yield info(lane, "PFC is off, and DSCP is not trusted", evidence=evidence, fix=fix)
+            require(qos.pause)
         return
     known = [flow.traffic_class.value >> 5 for flow in lane.flows if flow.traffic_class.get()]
     wanted = wanted or tuple(lane.priorities if qos.trust.get() == "dscp" else known[:1]) or (USUAL_PRIORITY,)

@@ -7,6 +7,7 @@ from hostcheck.collectors.fact import Fact, Known, Unknown, require
 from hostcheck.collectors.gpu_records import VendorGpu, VendorView
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.pci import AMD, MELLANOX, NVIDIA, PciDevice, PciTree
+from hostcheck.collectors.rdma import CLASS
 from hostcheck.collectors.rdma_records import RdmaDevice, RdmaPort
 from hostcheck.rules.catalogue import NotApplicable
 from hostcheck.rules.finding import Unchecked
@@ -49,8 +50,11 @@ class Nic(NamedTuple):
     ports: tuple[RdmaPort, ...] = ()  # without representors
 
     @property
-    def model(self) -> tuple[int | None, int | None]:
-        return (self.pci.vendor.get(), self.pci.device.get()) if self.pci else (None, None)
+    def model(self) -> object:
+        """Equal for NICs of one model; None if nothing tells."""
+        if self.pci and self.pci.device.known:
+            return self.pci.vendor.get(), self.pci.device.value
+        return (self.pci and self.pci.model) or (self.rdma and self.rdma.board.get()) or None
 
     @property
     def is_cabled(self) -> bool:
@@ -161,19 +165,17 @@ def _nics(host: Host, tree: PciTree) -> list[Nic]:
     def is_representor(port: RdmaPort) -> bool:
         return port.netdev in host.netdevs and host.netdevs[port.netdev or ""].is_representor
 
+    nics = [
+        Nic(each.name, each.bdf, tree.get(each.bdf or ""), each, tuple(p for p in each.ports if not is_representor(p)))
+        for each in host.rdma.get(())
+    ]
+    matrix = host.nvidia.view.matrix
+    if matrix.known and not (host.rdma.known and host.rdma.origin == CLASS):
+        # Another tool's text may describe only some of the matrix's NICs.
+        described = {nic.name for nic in nics}
+        return [Nic(name, None, None, None) for name in matrix.value.nics if name not in described] + nics
     if host.rdma.known:
-        return [
-            Nic(
-                each.name,
-                each.bdf,
-                tree.get(each.bdf or ""),
-                each,
-                tuple(p for p in each.ports if not is_representor(p)),
-            )
-            for each in host.rdma.value
-        ]
-    if host.nvidia.view.matrix.known:
-        return [Nic(name, None, None, None) for name in host.nvidia.view.matrix.value.nics]
+        return nics
     return [
         Nic(device.name or device.bdf, device.bdf, device, None)
         for device in tree.values()

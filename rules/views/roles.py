@@ -38,7 +38,13 @@ def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: H
         seen = remembered.get(nic.bdf or "")
         has_declined = seen and listed.admits(nic.name) and (nic.gbps or 0) < (seen.gbps or 1)
         is_asked_for = listed.names(nic.name) and not nic.is_cabled and (not core or nic.model == core[0].model)
-        if has_declined or is_asked_for or (core and _is_like(nic, core) and layout.leaves_a_gap(nic, fabric, core)):
+        is_only_a_name = not nic.pci and not nic.rdma
+        if (
+            has_declined
+            or is_asked_for
+            or is_only_a_name
+            or (core and _is_like(nic, core) and layout.leaves_a_gap(nic, fabric, core))
+        ):
             fabric.append(nic)
     names = {nic.name for nic in fabric}
     return Roles(tuple(nic for nic in nics if nic.name in names))

@@ -1,0 +1,69 @@
+from hostcheck.rules.views.roles import Roles
+from tests.builder import Server, gpu_server
+from tests.checking import check, later
+
+RAILS = ["mlx5_0", "mlx5_1", "mlx5_2", "mlx5_3"]
+
+
+def fabric(server, **options):
+    return [nic.name for nic in check(server, **options).report.views[Roles].fabric]
+
+
+def switch_of(server, gpu):
+    return next(
+        device
+        for device in server.devices
+        if server.gpus[gpu].port.folder.endswith(f"{device.bdf}/{server.gpus[gpu].port.bdf}")
+    )
+
+
+def test_storage_and_spares_are_not_fabric():
+    server = gpu_server(4)
+    server.add_nic(server.root_port(), model=0x101D, gbps=100, pfc=())
+    server.add_nic(server.root_port(), state="DOWN")
+    server.add_nic(switch_of(server, 0), state="DOWN")
+    server.add_nic(switch_of(server, 1), gbps=200, pfc=())
+    assert fabric(server) == RAILS
+    assert not check(server).alarms
+
+
+def test_an_active_nic_like_the_rails_is_fabric_unless_excluded():
+    server = gpu_server(4)
+    server.add_nic(server.root_port())
+    assert fabric(server) == [*RAILS, "mlx5_4"]
+    assert fabric(server, env={"NCCL_IB_HCA": "^mlx5_4"}) == RAILS
+    assert fabric(server, config='[nics]\nother = ["rail4"]') == RAILS
+
+
+def test_a_rail_stays_one_when_it_is_down_slow_or_left_out():
+    server = gpu_server(4)
+    server.nics[1].state, server.nics[2].gbps = "DOWN", 25
+    assert fabric(server, env={"NCCL_IB_HCA": "mlx5_0"}) == RAILS
+
+
+def test_an_only_rail_that_goes_down_is_remembered():
+    before = gpu_server(1)
+    after = later(before)
+    after.nics[0].state = "DOWN"
+    assert not check(after).alarms
+    assert check(after, state=check(before).state).alarms == {"rdma-port-down"}
+
+
+def test_a_management_nic_alone_is_no_fabric():
+    server = Server()
+    server.add_gpu(server.root_port(1))
+    server.add_nic(server.root_port(0), model=0x1015, gbps=25, trust="pcp", pfc=(), pause=True)
+    assert (fabric(server), check(server).alarms) == ([], set())
+
+
+def test_the_config_decides_where_it_speaks():
+    assert fabric(gpu_server(4), config='[nics]\nfabric = ["mlx5_[01]"]') == RAILS[:2]
+
+
+def test_a_boards_management_functions_are_neither_judged_nor_polled():
+    server = gpu_server(4, link_layer="InfiniBand")
+    manager = server.add_nic(server.root_port(), link_layer="InfiniBand", gbps=100, firmware="1.0")
+    server.files[f"{manager.pci.folder}/vpd"] = b"\x82\x00V0 SMDL=SW_MNG \x78"
+    result = check(server)
+    assert (fabric(server), result.findings) == (RAILS, ())
+    assert ("mlx5_4", 1) not in result.report.host.counters.ports
