@@ -1,0 +1,99 @@
+"""What a test can do in the guest, and the guest's hardware."""
+
+import json
+import shlex
+from typing import NamedTuple
+
+PATIENCE = 240  # seconds; emulation on a busy machine is slow
+RESTORE_RAILS = "bash -e /mnt/inside/rails.sh"
+
+
+class Rail(NamedTuple):
+    name: str
+    netdev: str
+    bdf: str
+    address: str
+
+
+RAIL0 = Rail("rxe0", "enp68s0", "0000:44:00.0", "192.0.2.1")  # e1000e, node 0
+RAIL1 = Rail("rxe1", "enp129s0", "0000:81:00.0", "198.51.100.1")  # vmxnet3, node 1
+GPU0 = "0000:43:00.0"  # on RAIL0's switch
+GPU1 = "0000:82:00.0"  # on RAIL1's host bridge
+ROOT_PORT = "0000:40:00.0"  # above that switch
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+class Guest:
+    """One test's use of the guest. What it stages is undone when it ends."""
+
+    def __init__(self, machine):
+        self.share = machine.share  # the guest's /mnt
+        self._machine = machine
+        self._undoings = []
+
+    def run(self, command, *, check=True, user=None, timeout=PATIENCE):
+        """Runs `bash -e`, as root unless `user` is "plain". With `check`, any status but 0 fails the test."""
+        if user:
+            become = f"setpriv --reuid {user} --regid {user} --init-groups env HOME=/home/{user}"
+            command = f"{become} bash -ec {shlex.quote(command)}"
+        ran = Ran(*self._machine.ask(command, timeout))
+        assert ran.status is not None, f"no end to {command} in {timeout} s\n{ran.out}\n{ran.err}"
+        assert ran.status == 0 or not check, f"status {ran.status} from {command}\n{ran.out}\n{ran.err}"
+        return ran
+
+    def report(self, arguments="run", *, user=None):
+        """The JSON that a hostcheck command prints, whatever it finds."""
+        ran = self.run(f"hostcheck {arguments} --format json", check=False, user=user)
+        assert ran.status in (0, 1, 2) and ran.out, ran.err
+        return json.loads(ran.out)
+
+    def defer(self, command):
+        """Runs a command when the test ends, the last one first."""
+        self._undoings.append(command)
+
+    def stage(self, command, undo=RESTORE_RAILS):
+        self.defer(undo)
+        return self.run(command)
+
+    def start(self, command, log="/dev/null"):
+        """Starts a command in the background, until the test ends. Gives its pid."""
+        pid = int(self.run(f"setsid bash -ec {shlex.quote(command)} >{log} 2>&1 & echo $!").out)
+        self.defer(f"kill -KILL -- -{pid} 2>/dev/null || true; while [ -e /proc/{pid} ]; do sleep 0.1; done")
+        return pid
+
+    def wait_for(self, condition, timeout=PATIENCE):
+        self.run(f"until {condition}; do sleep 0.3; done", timeout=timeout)
+
+    def write(self, path, text):
+        self.run(f'mkdir -p "$(dirname {path})"; printf %s {shlex.quote(text)} >{path}')
+
+    def configure(self, text):
+        self.write("/etc/hostcheck/config.toml", text)
+
+    def cover(self, path, text):
+        """Mounts a file with this text over one of the kernel's."""
+        made = f"file=$(mktemp); chmod 644 $file; echo {shlex.quote(text)} >$file"
+        self.stage(f"{made}; mount --bind $file {path}", f"! mountpoint -q {path} || umount {path}")
+
+    def add_gpu(self, bdf=GPU0):
+        """Makes an emulated display read as an H100 with the nvidia driver unloaded."""
+        for name, value in {"vendor": "0x10de", "device": "0x2330", "class": "0x030200"}.items():
+            self.cover(f"/sys/bus/pci/devices/{bdf}/{name}", value)
+
+    def tidy(self):
+        failed = [ran for each in reversed(self._undoings) if (ran := self.run(each, check=False)).status]
+        self.run("rm -rf /etc/hostcheck /var/lib/hostcheck /home/plain/.local")
+        assert not failed
+
+
+def findings(report, rule):
+    return [finding for finding in report["findings"] if finding["rule"] == rule]
+
+
+def check_of(report, rule):
+    return next(check for check in report["checks"] if check["rule"] == rule)
