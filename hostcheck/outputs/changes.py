@@ -45,7 +45,7 @@ def _by_identity(outcome: Outcome | None) -> dict[object, Finding]:
 
 def _identity(finding: Finding) -> object:
     """Figures change from run to run, and plurals with them. A digit within a name is no figure."""
-    wording = re.sub(r"(?<![\w.])\d[\d.,]*(e[+-]?\d+)?|s\b", "", finding.what)
+    wording = re.sub(r"(?<![\w.])x?\d[\d.,]*(e[+-]?\d+)?( times)?|\bonce\b|s\b", "", finding.what)
     return finding.rule, frozenset(finding.subjects), wording
 
 

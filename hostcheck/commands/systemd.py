@@ -1,0 +1,145 @@
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hostcheck import unit_files
+from hostcheck.collectors.errors import InputError
+from hostcheck.commands import options
+from hostcheck.files import deliver
+from hostcheck.outputs.terminal import complain
+from hostcheck.state.store import default_folder
+from hostcheck.unit_files import SERVE, SERVICE, STATE_FOLDER, TEXTFILE, TIMER, UNIT_FOLDER, UNITS
+
+systemd = typer.Typer(help="Run unattended: install the timer, or the unit for `serve`.", no_args_is_help=True)
+
+RootOption = Annotated[
+    str | None, typer.Option(metavar="DIR", help="Work on the files under DIR, and leave the running systemd alone.")
+]
+TextfileOption = Annotated[str | None, typer.Option(metavar="DIR", help="node_exporter's textfile folder.")]
+
+
+@systemd.command()
+def install(
+    timer: Annotated[bool, typer.Option(help="Check every few minutes, and write the result to files.")] = True,
+    serve: Annotated[bool, typer.Option(help="Run `hostcheck serve`.")] = False,
+    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The address for --serve.")] = None,
+    textfile_dir: TextfileOption = None,
+    root: RootOption = None,
+) -> None:
+    """Write the units, start the chosen ones and stop the others."""
+    chosen = [name for name, is_chosen in ((TIMER, timer), (SERVE, serve)) if is_chosen]
+    if not chosen or (listen and not serve):
+        raise InputError("--no-timer and --listen each need --serve")
+    top, program = _top(root), unit_files.own_program()
+    usual = (folder for folder in unit_files.TEXTFILE_FOLDERS if os.path.isdir(top + folder))
+    textfile_folder = os.path.abspath(textfile_dir) if textfile_dir else next(usual, STATE_FOLDER)
+    units = unit_files.render_units(program, textfile_folder, listen)
+    _try_program(program)
+    earlier_folder = _installed_textfile_folder(top)
+    for folder in (UNIT_FOLDER, textfile_folder):
+        _make_folder(top + folder)
+    for name, text in units.items():
+        deliver(text, f"{top}{UNIT_FOLDER}/{name}")
+    others = [name for name in (TIMER, SERVE) if name not in chosen]
+    if others:
+        _systemctl(top, "disable", *others)
+    _systemctl(top, "enable", *chosen)
+    if not top:
+        _systemctl(top, "stop", *others, SERVICE)
+        _systemctl(top, "restart", *chosen)
+    if earlier_folder and (earlier_folder != textfile_folder or not timer):
+        _remove(f"{top}{earlier_folder}/{TEXTFILE}")
+    lines = [f"{'Enabled' if top else 'Started'} {' and '.join(chosen)}, in {top}{UNIT_FOLDER}."]
+    lines += [f"Within a minute, see {STATE_FOLDER}/report.json and {textfile_folder}/{TEXTFILE}."] * (
+        timer and not top
+    )
+    deliver("\n".join(lines) + "\n")
+
+
+@systemd.command()
+def uninstall(root: RootOption = None) -> None:
+    """Stop and remove the units, and the results that would go stale. The config and the state stay."""
+    top = _top(root)
+    present = [name for name in UNITS if os.path.exists(f"{top}{UNIT_FOLDER}/{name}")]
+    if not present:
+        deliver("No unit of hostcheck is installed.\n")
+        return
+    textfile_folder = _installed_textfile_folder(top) or STATE_FOLDER
+    if not top:
+        _systemctl(top, "stop", *present)
+    _systemctl(top, "disable", *present)
+    results = [f"{STATE_FOLDER}/{name}" for name in (unit_files.REPORT, unit_files.VERDICT, unit_files.STANDING)]
+    for path in (*(f"{UNIT_FOLDER}/{name}" for name in present), *results, f"{textfile_folder}/{TEXTFILE}"):
+        _remove(top + path)
+    if not top:
+        _systemctl(top, "daemon-reload")
+    deliver(f"Removed {', '.join(present)}.\n")
+
+
+@systemd.command()
+def check(
+    textfile_dir: TextfileOption = None, capture: options.FromOption = None, config: options.ConfigOption = None
+) -> None:
+    """What the timer runs: write the report and the metrics, and print the findings that appeared or cleared.
+
+    The exit status is 0 whatever it finds.
+    """
+    from hostcheck.commands.timer import check_once
+
+    if capture is not None and not os.environ.get("HOSTCHECK_STATE_DIR"):
+        raise InputError("with --from, set HOSTCHECK_STATE_DIR: the schedulers would take the result for this host's")
+    check_once(capture, config, default_folder(), textfile_dir or default_folder())
+
+
+def _top(root: str | None) -> str:
+    """What goes before a path: nothing on the running system."""
+    if root is not None:
+        return os.path.abspath(root)
+    if not os.path.isdir("/run/systemd/system"):
+        raise InputError("systemd does not run here. To prepare an image, give its folder with --root")
+    if os.geteuid() != 0:
+        raise InputError("only root can change systemd's units")
+    return ""
+
+
+def _try_program(program: Sequence[str]) -> None:
+    """A unit has neither this folder nor this environment."""
+    if subprocess.run([*program, "--version"], cwd="/", env={}, capture_output=True).returncode:
+        raise InputError(f"a unit could not run `{' '.join(program)}`: install hostcheck in a venv, or use the bundle")
+    if any(os.stat(path).st_uid != 0 for path in (program[0], __file__)):
+        complain("root will run this installation, which another user owns and can change")
+
+
+def _installed_textfile_folder(top: str) -> str | None:
+    try:
+        return unit_files.textfile_folder_of(Path(f"{top}{UNIT_FOLDER}/{SERVICE}").read_text("utf-8", "replace"))
+    except OSError:
+        return None
+
+
+def _systemctl(top: str, *arguments: str) -> None:
+    argv = ["systemctl", *([f"--root={top}"] if top else []), *arguments]
+    try:
+        ran = subprocess.run(argv, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise InputError(f"cannot run systemctl: {error.strerror}") from None
+    if ran.returncode:
+        raise InputError(f"`{' '.join(argv)}` failed: {' '.join(ran.stderr.split())}")
+
+
+def _make_folder(path: str) -> None:
+    try:
+        os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make {path}: {error.strerror}") from None
+
+
+def _remove(path: str) -> None:
+    try:
+        Path(path).unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot remove {path}: {error.strerror}") from None

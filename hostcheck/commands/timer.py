@@ -1,0 +1,78 @@
+"""One run of the timer: check, write the files, and log what changed."""
+
+import contextlib
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.fact import MALFORMED
+from hostcheck.collectors.host import collect
+from hostcheck.commands.target import Target
+from hostcheck.files import deliver
+from hostcheck.outputs import json as json_report
+from hostcheck.outputs import prometheus, verdict
+from hostcheck.outputs.changes import changes, standing
+from hostcheck.outputs.terminal import complain
+from hostcheck.pause import is_paused
+from hostcheck.rules.engine import Outcome
+from hostcheck.rules.finding import SEVERITIES, Finding
+from hostcheck.unit_files import REPORT, STANDING, TEXTFILE, VERDICT
+
+
+def check_once(capture: str | None, config: str | None, folder: str, textfile_folder: str) -> None:
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+    if is_paused():
+        with contextlib.suppress(OSError):
+            os.unlink(f"{folder}/{VERDICT}")  # It would not be true of the host after its repair.
+        deliver(prometheus.render_paused(), f"{textfile_folder}/{TEXTFILE}")
+        return
+    target = Target(capture, config)
+    report = target.check(collect(target.source), track="timer")
+    before, acknowledged = _recall(f"{folder}/{STANDING}")
+    last_ack = str(target.state().acknowledged)
+    # `ack` is the way out for a finding whose rule can no longer be checked.
+    now = standing(before, report.outcome) if acknowledged == last_ack else report.outcome
+    deliver("".join(f"{line}\n" for line in changes(before, report.outcome)))
+    memory = {"acknowledged": last_ack, "findings": [finding._asdict() for finding in now.findings]}
+    _write_each(
+        {
+            f"{folder}/{VERDICT}": verdict.render(report.outcome, now.findings, report.host.clock),
+            f"{folder}/{STANDING}": json.dumps(memory),
+            f"{folder}/{REPORT}": json_report.render(report),
+            f"{textfile_folder}/{TEXTFILE}": prometheus.render(report),
+        }
+    )
+
+
+def _write_each(files: dict[str, str]) -> None:
+    """One file that cannot be written does not cost the others."""
+    failures = []
+    for path, content in files.items():
+        try:
+            deliver(content, path)
+        except InputError as error:
+            failures.append(str(error))
+    if failures:
+        raise InputError("; ".join(failures))
+
+
+def _recall(path: str) -> tuple[Outcome | None, str | None]:
+    """The findings that stood after the last run, and the last `ack` before it."""
+    try:
+        with open(path, "rb") as stream:
+            memory = json.load(stream)
+        return Outcome(tuple(map(_finding, memory["findings"])), ()), memory["acknowledged"]
+    except FileNotFoundError:
+        pass
+    except (OSError, *MALFORMED):
+        complain(f"{path} cannot be read, so every finding is logged as new")
+    return None, None
+
+
+def _finding(fields: Mapping[str, Any]) -> Finding:
+    texts: dict[str, Any] = {name: str(fields[name]) for name in ("label", "what", "advice", "scope", "rule")}
+    severity = SEVERITIES[SEVERITIES.index(fields["severity"])]
+    return Finding(severity, subjects=tuple(map(str, fields["subjects"])), evidence=(), **texts)

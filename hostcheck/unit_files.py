@@ -1,0 +1,50 @@
+"""The systemd units, filled in for this installation, and the files that the timer writes."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+from hostcheck.collectors.errors import InputError
+
+SERVICE, TIMER, SERVE = UNITS = ("hostcheck.service", "hostcheck.timer", "hostcheck-serve.service")
+UNIT_FOLDER, STATE_FOLDER = "/etc/systemd/system", "/var/lib/hostcheck"
+REPORT, STANDING, VERDICT, TEXTFILE = "report.json", "standing.json", "verdict", "hostcheck.prom"
+# Where Debian's package and node_exporter's own examples look.
+TEXTFILE_FOLDERS = ("/var/lib/prometheus/node-exporter", "/var/lib/node_exporter/textfile_collector")
+
+_SHIPPED_PROGRAM = "/usr/local/bin/hostcheck"
+_PACKAGE = os.path.dirname(__file__)
+
+
+def own_program() -> list[str]:
+    """By way of the interpreter, which is right for a venv, the bundle and `python -m` alike."""
+    return [sys.executable, *(["-I"] if sys.flags.isolated else []), "-m", "hostcheck"]
+
+
+def render_units(program: Sequence[str], textfile_folder: str, listen: str | None) -> dict[str, str]:
+    options = {SERVICE: ["--textfile-dir", textfile_folder], SERVE: ["--listen", listen] if listen else []}
+    units = {}
+    for name in UNITS:
+        with open(f"{_PACKAGE}/units/{name}", encoding="utf-8") as stream:
+            units[name] = stream.read()
+    for name, words in options.items():
+        head, _, rest = units[name].partition(_SHIPPED_PROGRAM)
+        command, _, tail = rest.partition("\n")
+        # Variables are expanded in the arguments, but not in the program's path.
+        arguments = (word.replace("$", "$$") for word in (*program[1:], *command.split(), *words))
+        writable = f"ReadWritePaths={_quote(f'-{textfile_folder}')}\n" if name == SERVICE else ""
+        units[name] = f"{head}{' '.join(map(_quote, (program[0], *arguments)))}\n{writable}{tail}"
+    return units
+
+
+def textfile_folder_of(service: str) -> str | None:
+    found = re.search(r'^ReadWritePaths="?-(.*?)"?$', service, re.MULTILINE)
+    return found[1].replace("%%", "%") if found else None
+
+
+def _quote(word: str) -> str:
+    if not word.isprintable() or set(word) & set("\\\"'"):
+        raise InputError(f"a systemd unit cannot hold {word}: it has a quote, a backslash or a control character")
+    word = word.replace("%", "%%")
+    return f'"{word}"' if " " in word else word

@@ -1,0 +1,67 @@
+import json
+
+import pytest
+
+from hostcheck.state.encoding import encode
+from hostcheck.state.memory import State
+from tests.scheduled import PORT_DOWN, Node, server_that_is
+
+
+@pytest.fixture
+def node(hostcheck, tmp_path, monkeypatch):
+    return Node(hostcheck, tmp_path, monkeypatch)
+
+
+def test_a_finding_is_written_and_is_no_failure(node, tmp_path):
+    assert node.tick("down", "--textfile-dir", tmp_path).status == 0
+    assert json.loads((node.state / "report.json").read_text())["status"] == "critical"
+    assert "\nhostcheck_status 2" in (tmp_path / "hostcheck.prom").read_text()
+
+
+def test_only_changes_are_logged(node):
+    logged = [
+        node.tick(each).out for each in ("healthy", "down", "down", "unreadable", "down", "unreadable", "healthy")
+    ]
+    assert logged == ["", f"appeared: critical {PORT_DOWN}\n", "", "", "", "", f"cleared: critical {PORT_DOWN}\n"]
+
+
+def test_ack_ends_a_finding_that_can_no_longer_be_checked(node):
+    node.tick("down")
+    node.tick(server := server_that_is("unreadable"))
+    assert (node.state / "verdict").read_text().startswith("unknown ")
+    state = encode(State(acknowledged=(server.boot_id, server.uptime)))
+    server.files["/capture.json"] = json.dumps({"format": 1, "complete": True, "state": state})
+    node.tick(server)
+    assert (node.state / "verdict").read_text().startswith("good ")
+
+
+def test_nothing_is_checked_during_a_pause(node):
+    node.tick("healthy")
+    (node.config / "pause").touch()
+    assert node.tick("down") == (0, "", "")
+    assert json.loads((node.state / "report.json").read_text())["status"] == "ok"
+    assert not (node.state / "verdict").exists()
+    metrics = (node.state / "hostcheck.prom").read_text()
+    assert "\nhostcheck_paused 1" in metrics
+    assert "hostcheck_status" not in metrics
+
+
+def test_a_file_that_cannot_be_written_fails_the_run_and_costs_no_other(node, tmp_path):
+    ran = node.tick("down", "--textfile-dir", tmp_path / "gone")
+    assert ran.status == 3
+    assert "gone/hostcheck.prom: No such file" in ran.err
+    assert (node.state / "verdict").read_text().startswith("fault ")
+
+
+@pytest.mark.parametrize("damage", ["", "[]", '{"findings": [{"rule": 1}]}', "\0"])
+def test_a_damaged_memory_costs_a_repeated_line(node, damage):
+    node.tick("down")
+    (node.state / "standing.json").write_text(damage)
+    ran = node.tick("down")
+    assert (ran.status, ran.out) == (0, f"appeared: critical {PORT_DOWN}\n")
+    assert "standing.json cannot be read" in ran.err
+
+
+def test_a_capture_is_not_taken_for_this_host(node, monkeypatch):
+    monkeypatch.delenv("HOSTCHECK_STATE_DIR")
+    assert node.tick("down").status == 3
