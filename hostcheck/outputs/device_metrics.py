@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.counters import AER_KINDS
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
-from hostcheck.outputs.series import Metric, Series
+from hostcheck.outputs.series import Labels, Metric, Series
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.devices import Devices
 from hostcheck.rules.views.links import Hops
@@ -43,7 +43,7 @@ def _gpus(views: Views) -> Iterator[Series]:
         gpu = placed.gpu
         yield GPU(1, gpu=gpu.number, bdf=gpu.bdf, model=gpu.model, numa_node=placed.numa_node, driver=driver)
         if placed.path.known:
-            yield PATH(1, gpu=gpu.number, nic=placed.nic, path=placed.path.value)
+            yield PATH(1, gpu=gpu.number, nic=placed.nic.name if placed.nic else None, path=placed.path.value)
 
 
 def _links(views: Views) -> Iterator[Series]:
@@ -64,12 +64,12 @@ def _links(views: Views) -> Iterator[Series]:
 
 def _ports(views: Views) -> Iterator[Series]:
     for nic in views[Devices].nics:
-        role, firmware = views[Roles].of(nic), nic.rdma and nic.rdma.firmware.get()
+        role, firmware = views[Roles].of(nic), nic.rdma.firmware.get() if nic.rdma else None
         yield NIC(1, nic=nic.name, bdf=nic.bdf, role=role, link_layer=nic.link_layer, firmware=firmware)
         for port in nic.ports:
             # A fabric card's unused second port is no rail.
             is_rail = any(rail.nic is nic and rail.port is port for rail in views[Rails].all)
-            labels = {"nic": nic.name, "port": port.number, "role": "fabric" if is_rail else "other"}
+            labels: Labels = {"nic": nic.name, "port": port.number, "role": "fabric" if is_rail else "other"}
             yield PORT_UP(port.state.map("ACTIVE".__eq__).get(), **labels)
             if port.state.get("DOWN") != "DOWN" and port.gbps.known:
                 yield PORT_RATE(port.gbps.value * 1e9 / 8, **labels)
@@ -79,7 +79,8 @@ def _ports(views: Views) -> Iterator[Series]:
 
 def _lanes(views: Views) -> Iterator[Series]:
     for lane in views.known(Lane):
-        labels, qos = {"nic": lane.rail.nic.name, "port": lane.rail.port.number, "netdev": lane.netdev}, lane.qos
+        labels: Labels = {"nic": lane.rail.nic.name, "port": lane.rail.port.number, "netdev": lane.netdev}
+        qos = lane.qos
         yield TRUST(qos.trust.map("dscp".__eq__).get(), **labels)
         yield PRIORITY(lane.flows[0].priority.get(), **labels)
         for priority in range(8) if qos.pfc.known else ():
