@@ -1,0 +1,120 @@
+"""`serve` against node_exporter on the same tree: python -m tests.bench.bench_serve [CAPTURE_FOLDER]"""
+
+import statistics
+import sys
+import time
+from collections import Counter
+
+import psutil
+
+from hostcheck.collectors.sources.capture import Capture
+from hostcheck.collectors.sources.trees import FolderTree
+from hostcheck.config import Config
+from hostcheck.daemon.agent import Agent
+from hostcheck.daemon.keeper import Keeper
+from hostcheck.state.memory import State
+from tests.bench.served_host import USUAL_INTERVAL, served_host
+from tests.serving import node_exporter, series_of
+
+INTERVAL, WARM_UP, ROUNDS = 0.25, 20, 120
+ROWS = (("CPU for a cycle and a scrape", "ms", 8), ("scrape latency", "ms", 0.5), ("resident memory", "MiB", 2.25))
+
+
+class Meter:
+    def __init__(self, server):
+        self._process, self._connection = psutil.Process(server.process.pid), server.connect()
+        self._latencies, self._cpu = [], sum(self._process.cpu_times()[:2])
+
+    def scrape(self):
+        began = time.perf_counter()
+        self._connection.request("GET", "/metrics")
+        self._connection.getresponse().read()
+        self._latencies.append(time.perf_counter() - began)
+
+    def figures(self, cycles):
+        cpu = sum(self._process.cpu_times()[:2]) - self._cpu
+        return cpu / cycles * 1e3, statistics.median(self._latencies) * 1e3, self._process.memory_info().rss / 2**20
+
+
+def compare(host):
+    options = ("--collector.infiniband", "--collector.netclass", "--web.disable-exporter-metrics")
+    with node_exporter(f"--path.sysfs={host.folder}/sys", *options) as theirs, host.serve(INTERVAL) as (ours, age):
+        success = series_of(theirs.get("/metrics")[1], "node_scrape_collector_success")
+        assert set(success.values()) == {1}, f"node_exporter cannot read this tree: {theirs.log}"
+        for rounds in (WARM_UP, ROUNDS):
+            first, meters = ours.value("hostcheck_runs_total"), (Meter(ours), Meter(theirs))
+            start = time.monotonic()
+            for number in range(1, rounds + 1):
+                age()
+                for meter in meters:
+                    meter.scrape()
+                time.sleep(max(start + number * INTERVAL - time.monotonic(), 0))
+        cycles = ours.value("hostcheck_runs_total") - first
+        assert ours.value("hostcheck_status") == 0, ours.log
+        return meters[0].figures(cycles), meters[1].figures(ROUNDS)
+
+
+class Counting(Capture):
+    """Counts each question once, as the live source answers it once."""
+
+    def __init__(self, folder):
+        self.asked = set()
+        super().__init__(FolderTree(str(folder)), "host")
+
+    def read(self, path, *limit):
+        if not path.startswith("/commands/"):
+            self.asked.add(("port counter files" if "counters/" in path else "other files", path))
+        return super().read(path, *limit)
+
+    def listing(self, path, keep=None):
+        if path != "/commands":
+            self.asked.add(("listings", path))
+        return super().listing(path, keep)
+
+    def query(self, name, *arguments):
+        self.asked.add(("forks" if name == "verbs" else "ioctl and netlink queries", name, *arguments))
+        return super().query(name, *arguments)
+
+    def command(self, *argv, keep=None):
+        self.asked.add(("forks", *argv))
+        return super().command(*argv, keep=keep)
+
+    def stored_output(self, *argv):
+        """Live, these tools are never run."""
+        found = super().stored_output(*argv)
+        self.asked.discard(("forks", *argv))
+        return found
+
+    def stored_commands(self):
+        return []
+
+
+def count_questions(host):
+    """Prints each kind of cycle in 15 minutes. True if those that read only counters fork nothing."""
+    source, now = Counting(host.folder), 0
+    agent = Agent(source, Config(), Keeper(None, State()), USUAL_INTERVAL, is_told_of_xids=True, clock=lambda: now)
+    kinds, cycles = {}, Counter()
+    for now in range(0, 900, USUAL_INTERVAL):
+        source.asked.clear()
+        agent.cycle()
+        longest = max(age for name, age in agent.reader.max_ages.items() if agent.reader.read_at[name] == now)
+        kinds[longest] = Counter(question[0] for question in source.asked)
+        cycles[longest] += 1
+    for age, counts in sorted(kinds.items()):
+        listed = ", ".join(f"{count} {kind}" for kind, count in sorted(({"forks": 0} | counts).items()))
+        print(f"{cycles[age]:2} of {cycles.total()} cycles read sources of up to {age:g} s: {listed}")
+    return not kinds[USUAL_INTERVAL]["forks"]
+
+
+def main(capture=None):
+    with served_host(capture) as host:
+        holds = count_questions(host)
+        for (what, unit, most), ours, theirs in zip(ROWS, *compare(host), strict=True):
+            ratio = ours / theirs
+            holds &= ratio <= most
+            print(f"{what}: {ours:.1f} {unit}, node_exporter {theirs:.1f}: {ratio:.2f}x, at most {most:g}x")
+    return 0 if holds else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
