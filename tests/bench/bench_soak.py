@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from tests.bench.served_host import served_host
+from tests.bench.served_host import USUAL_INTERVAL, served_host
 from tests.serving import replace_file
 
 CLIENTS = 50
@@ -45,7 +45,7 @@ def hold_clients(host, seconds):
         f"median {statistics.median(latencies) * 1e3:.0f} ms, slowest {max(latencies) * 1e3:.0f} ms; "
         f"{cycles:.0f} cycles beside them, {memory / 2**20:.1f} MiB"
     )
-    return not errors and cycles >= seconds / 2
+    return not errors and cycles >= seconds / USUAL_INTERVAL
 
 
 def hold_steady(host, cycles):

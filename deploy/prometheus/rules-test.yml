@@ -1,0 +1,126 @@
+# promtool test rules rules-test.yml
+rule_files:
+  - recording.yml
+  - alerts.yml
+
+tests:
+  - name: one finding is one alert, whatever its subjects and routes; a note is none
+    interval: 1m
+    input_series:
+      - series: hostcheck_finding{instance="a", job="hostcheck", rule="rdma-port-down", severity="critical", scope="node", subject="mlx5_1"}
+        values: 1x10
+      - series: hostcheck_finding{instance="a", job="node", rule="rdma-port-down", severity="critical", scope="node", subject="0000:2a:00.0"}
+        values: 1x10
+      - series: hostcheck_finding{instance="b", rule="roce-mtu", severity="warning", scope="config", subject="mlx5_2"}
+        values: 1x10
+      - series: hostcheck_finding{instance="c", rule="roce-mtu", severity="info", scope="config", subject="mlx5_2"}
+        values: 1x10
+    alert_rule_test:
+      - alertname: HostcheckCritical
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, rule: rdma-port-down, severity: critical, scope: node}
+            exp_annotations:
+              summary: "a: rdma-port-down"
+              description: &look "`hostcheck run` on the host gives the devices, the evidence and the fix."
+      - alertname: HostcheckWarning
+        eval_time: 2m
+      - alertname: HostcheckWarning
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: b, rule: roce-mtu, severity: warning, scope: config}
+            exp_annotations: {summary: "b: roce-mtu", description: *look}
+
+  - name: an agent that is down or a textfile that is gone is silent, unless it was paused
+    interval: 1m
+    input_series:
+      - {series: 'up{instance="down", job="hostcheck"}', values: 0x30}
+      - {series: 'hostcheck_paused{instance="gone", job="node"}', values: 0 0 stale}
+      - {series: 'hostcheck_paused{instance="well", job="node"}', values: 0x30}
+      - {series: 'up{instance="paused", job="hostcheck"}', values: 1 1 0x28}
+      - {series: 'hostcheck_paused{instance="paused", job="hostcheck"}', values: 0 1 stale}
+    alert_rule_test:
+      - alertname: HostcheckSilent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: down, severity: warning}
+            exp_annotations: {summary: "down: no metrics from hostcheck"}
+          - exp_labels: {instance: gone, severity: warning}
+            exp_annotations: {summary: "gone: no metrics from hostcheck"}
+
+  - name: a stopped timer and a hung daemon are stale; a paused or slow-paced daemon is not
+    interval: 1m
+    input_series:
+      - {series: 'hostcheck_last_run_timestamp_seconds{instance="stopped"}', values: 0x30}
+      - {series: 'hostcheck_last_run_timestamp_seconds{instance="well"}', values: 0+60x30}
+      - {series: 'hostcheck_stale{instance="hung"}', values: 1x30}
+      - {series: 'hostcheck_last_run_timestamp_seconds{instance="paused"}', values: 0x30}
+      - {series: 'hostcheck_paused{instance="paused"}', values: 1x30}
+      - {series: 'hostcheck_last_run_timestamp_seconds{instance="hourly"}', values: 0x30}
+      - {series: 'hostcheck_stale{instance="hourly"}', values: 0x30}
+    alert_rule_test:
+      - alertname: HostcheckStale
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: stopped, severity: warning}
+            exp_annotations: {summary: "stopped: hostcheck has stopped checking, and its metrics are old"}
+          - exp_labels: {instance: hung, severity: warning}
+            exp_annotations: {summary: "hung: hostcheck has stopped checking, and its metrics are old"}
+
+  - name: only a rule that used to run alerts when it is skipped, and it goes on alerting
+    interval: 1m
+    input_series:
+      - {series: 'hostcheck_rule_skipped{instance="a", rule="pfc-disabled"}', values: 0x5 1x200}
+      - {series: 'hostcheck_rule_skipped{instance="a", rule="ecn-disabled"}', values: 1x205}
+    alert_rule_test:
+      - alertname: HostcheckRuleSkipped
+        eval_time: 20m
+      - alertname: HostcheckRuleSkipped
+        eval_time: 3h
+        exp_alerts:
+          - exp_labels: {instance: a, rule: pfc-disabled, severity: warning}
+            exp_annotations: {summary: "a: pfc-disabled used to be checked, and is now skipped"}
+
+  - name: a rejected config
+    interval: 1m
+    input_series:
+      - {series: 'hostcheck_config_last_reload_successful{instance="a"}', values: 1 0x10}
+      - {series: 'hostcheck_config_last_reload_successful{instance="b"}', values: 1x11}
+    alert_rule_test:
+      - alertname: HostcheckConfigRejected
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "a: hostcheck rejected its new config, and would not start with it"}
+
+  - name: the fleet's views count a host with both routes once
+    interval: 1m
+    input_series:
+      - {series: 'hostcheck_status{instance="a", job="hostcheck"}', values: 2x10}
+      - {series: 'hostcheck_status{instance="a", job="node"}', values: 0x10}
+      - {series: 'hostcheck_status{instance="b", job="node"}', values: 0x10}
+      - {series: 'hostcheck_rule_failed{instance="a", job="hostcheck", rule="roce-mtu"}', values: 1x10}
+      - {series: 'hostcheck_rule_failed{instance="a", job="node", rule="roce-mtu"}', values: 1x10}
+      - {series: 'hostcheck_rule_skipped{instance="a", job="node", rule="roce-mtu"}', values: 0x10}
+      - {series: 'hostcheck_rule_skipped{instance="b", job="node", rule="roce-mtu"}', values: 1x10}
+      - {series: 'hostcheck_nic_info{instance="a", nic="mlx5_0", role="fabric", firmware="28.1"}', values: 1x10}
+      - {series: 'hostcheck_nic_info{instance="a", nic="mlx5_8", role="other", firmware="26.1"}', values: 1x10}
+      - {series: 'hostcheck_port_pause_received_seconds_total{instance="a", nic="mlx5_0", priority="3"}', values: 0+15x10}
+    promql_expr_test:
+      - expr: status:hostcheck_hosts:count
+        eval_time: 10m
+        exp_samples:
+          - {labels: 'status:hostcheck_hosts:count{status="0"}', value: 1}
+          - {labels: 'status:hostcheck_hosts:count{status="2"}', value: 1}
+      - expr: rule:hostcheck_failing_hosts:sum
+        eval_time: 10m
+        exp_samples: [{labels: 'rule:hostcheck_failing_hosts:sum{rule="roce-mtu"}', value: 1}]
+      - expr: rule:hostcheck_skipping_hosts:sum
+        eval_time: 10m
+        exp_samples: [{labels: 'rule:hostcheck_skipping_hosts:sum{rule="roce-mtu"}', value: 1}]
+      - expr: firmware:hostcheck_fabric_nics:count
+        eval_time: 10m
+        exp_samples: [{labels: 'firmware:hostcheck_fabric_nics:count{firmware="28.1"}', value: 1}]
+      - expr: round(100 * instance_nic:hostcheck_port_pause_received_seconds:rate10m)
+        eval_time: 10m
+        exp_samples: [{labels: '{instance="a", nic="mlx5_0"}', value: 25}]
