@@ -10,6 +10,7 @@ from hostcheck.rules.finding import Finding
 from hostcheck.rules.views.contexts import Contexts
 from hostcheck.rules.views.devices import Devices
 from hostcheck.rules.views.gpudirect import GpuDirects
+from hostcheck.rules.views.inventory import Inventory
 from hostcheck.rules.views.placement import Placement
 from hostcheck.rules.views.roles import Roles
 from hostcheck.rules.views.transport import Choices
@@ -94,4 +95,5 @@ def report_fields(report: Report) -> dict[str, Any]:
             "devices": [nic.name for nic in choice.nics] if choice.transport.known else None,
             "gpudirect": views[GpuDirects].of(context).for_every_gpu,
         },
+        "inventory": views[Inventory]._asdict(),
     }

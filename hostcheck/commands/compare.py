@@ -1,0 +1,89 @@
+import importlib
+import sys
+from collections.abc import Iterable, Sequence
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.host import collect
+from hostcheck.collectors.sources.live import LiveSource
+from hostcheck.commands import options
+from hostcheck.commands.ending import Finished
+from hostcheck.commands.target import Target
+from hostcheck.config import load_config
+from hostcheck.files import deliver
+from hostcheck.fleet.comparison import absentees, compare_fleet
+from hostcheck.fleet.documents import find_inputs
+from hostcheck.fleet.hostlist import expand
+from hostcheck.fleet.loading import Loader
+from hostcheck.outputs.json import report_fields
+from hostcheck.outputs.terminal import complain, screen_for
+from hostcheck.rules.views.fleet import Fleet, Member, host_list
+
+
+class Format(str, Enum):
+    text = "text"
+    json = "json"
+    html = "html"
+
+
+def compare(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="JSON reports, captures, or folders of them.")],
+    reference: Annotated[
+        str | None, typer.Option(metavar="REPORT", help="Hold every host against this known good one.")
+    ] = None,
+    expect: Annotated[
+        list[str] | None, typer.Option(metavar="HOSTLIST", help="Name those of gpu-[01-64] that sent nothing.")
+    ] = None,
+    form: Annotated[Format, typer.Option("--format")] = Format.text,
+    output: options.OutputOption = None,
+    config: options.ConfigOption = None,
+) -> None:
+    """Compare a fleet's hosts, and name the odd ones out."""
+    policy, expected = load_config(config, LiveSource()).policy, expand(",".join(expect or ()))
+    good = None if reference is None else _load_reference(reference, config)
+    loader = _load(find_inputs(paths), config)
+    members = loader.members()
+    # The text names them itself.
+    for file, reason in loader.unreadable if form is not Format.text or output or not members else ():
+        complain(f"{file}: {reason}")
+    if not members:
+        raise InputError("no report or capture to compare. Make reports with: hostcheck run --format json")
+    if loader.superseded:
+        complain(f"given more than once, so the newest counts: {host_list({each.name for each in loader.superseded})}")
+    comparison = compare_fleet(Fleet(members, good, absentees(expected, members), loader.unreadable), policy)
+    render = importlib.import_module(f"hostcheck.outputs.fleet_{form.value}").render
+    deliver(render(comparison, screen_for(output)) if form is Format.text else render(comparison), output)
+    raise Finished(comparison.outcome.status)
+
+
+def _load(paths: Sequence[str], config: str | None) -> Loader:
+    def check_capture(path: str) -> object:
+        target = Target(path, config)
+        return report_fields(target.check(collect(target.source)))
+
+    loader = Loader(check_capture)
+    for path in _with_progress(paths):
+        loader.add(path)
+    return loader
+
+
+def _with_progress(paths: Sequence[str]) -> Iterable[str]:
+    if len(paths) < 2 or not sys.stderr.isatty():
+        return paths
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(paths, f"Reading {len(paths)} files", console=Console(stderr=True), transient=True)
+
+
+def _load_reference(path: str, config: str | None) -> Member:
+    loader = _load([path], config)
+    if loader.unreadable:
+        raise InputError(f"--reference {path}: {loader.unreadable[0][1]}")
+    good, *others = loader.members()
+    if others or not good.facts:
+        raise InputError(f"--reference {path}: it must be one host's report, with an inventory")
+    return good

@@ -1,0 +1,1 @@
+"""From many hosts' files to one comparison."""

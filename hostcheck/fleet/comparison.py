@@ -1,0 +1,106 @@
+"""Runs the fleet's rules, and counts what the hosts found themselves."""
+
+import datetime
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from hostcheck.rules.catalogue import rules_of
+from hostcheck.rules.engine import CheckResult, Outcome, evaluate
+from hostcheck.rules.finding import SEVERITIES, Finding, Severity
+from hostcheck.rules.inputs import Views
+from hostcheck.rules.policy import Policy, Silence
+from hostcheck.rules.views.fleet import TOPIC, Fleet, Member, host_list
+
+NAME = "fleet"
+
+
+class Count(NamedTuple):
+    """The hosts on which one rule gave findings of one severity."""
+
+    rule: str
+    severity: Severity
+    hosts: list[str]
+    example: str
+
+
+class Comparison(NamedTuple):
+    fleet: Fleet
+    outcome: Outcome
+    views: Views
+    own_findings: list[Count]  # the gravest first, then the commonest
+    own_skipped: Mapping[str, list[str]]  # by rule, the hosts that could not check it in full
+    time: float | None  # of the newest report
+
+    def severities(self) -> dict[str, dict[str, Severity]]:
+        """By host and rule, the gravest finding: its own, or the fleet's about it."""
+        found: dict[str, dict[str, Severity]] = {member.label: {} for member in self.fleet.members}
+        found |= {name: {} for name in self.fleet.missing}
+        marks = [(each.rule, each.severity, each.subjects) for each in self.outcome.findings]
+        marks += [(each.rule, each.severity, tuple(each.hosts)) for each in self.own_findings]
+        for rule, severity, hosts in sorted(marks, key=lambda mark: SEVERITIES.index(mark[1])):
+            for host in filter(found.__contains__, hosts):
+                found[host][rule] = severity
+        return found
+
+
+def absentees(expected: Iterable[str], members: Sequence[Member]) -> list[str]:
+    """A name with a domain and the same name without one are one host."""
+    names = {member.name.lower() for member in members}
+    short = {name.partition(".")[0] for name in names}
+    return [
+        each
+        for each in expected
+        if each.lower() not in names and each.lower() not in short and each.lower().partition(".")[0] not in names
+    ]
+
+
+def compare_fleet(fleet: Fleet, policy: Policy) -> Comparison:
+    time = max((member.time for member in fleet.members if member.time), default=None)
+    today = datetime.datetime.fromtimestamp(time, datetime.timezone.utc).date() if time else None
+    # A silence holds for a host, and one finding here is about many: so the engine is not told of them.
+    views = Views(fleet, policy._replace(silences=()))
+    outcome = _silence(evaluate(rules_of("compare"), "compare", views), fleet, policy, today)
+    skipped: dict[str, list[str]] = {}
+    for member in fleet.members:
+        for rule in member.skipped:
+            skipped.setdefault(rule, []).append(member.label)
+    return Comparison(fleet, outcome, views, _count(fleet, policy, today), skipped, time)
+
+
+def _silence(outcome: Outcome, fleet: Fleet, policy: Policy, today: datetime.date | None) -> Outcome:
+    names = {member.label: member.name for member in fleet.members}
+
+    def split(finding: Finding) -> Iterator[tuple[Finding, Silence | None]]:
+        topics = [each.removeprefix(TOPIC) for each in finding.subjects if each.startswith(TOPIC)]
+        groups: dict[Silence | None, list[str]] = {}
+        for label in (each for each in finding.subjects if not each.startswith(TOPIC)):
+            name = names.get(label, label)
+            silence = policy.silence_for(finding._replace(subjects=(name, *topics)), name, today)
+            groups.setdefault(silence, []).append(label)
+        for silence, labels in groups.items():
+            subjects = tuple(dict.fromkeys(each for label in labels for each in (names.get(label, label), label)))
+            yield finding._replace(label=host_list(labels), subjects=subjects), silence
+
+    parts = [part for finding in outcome.findings for part in split(finding)]
+    standing = tuple(finding for finding, silence in parts if not silence)
+    failed = {finding.rule for finding in standing if finding.is_alarm}
+
+    def result(check: CheckResult) -> CheckResult:
+        is_lifted = check.result == "fail" and check.rule not in failed
+        return check._replace(result="skipped" if check.unchecked else "pass") if is_lifted else check
+
+    silenced = tuple((finding, silence) for finding, silence in parts if silence)
+    return Outcome(standing, tuple(map(result, outcome.checks)), silenced)
+
+
+def _count(fleet: Fleet, policy: Policy, today: datetime.date | None) -> list[Count]:
+    counts: dict[tuple[str, Severity], Count] = {}
+    for member in fleet.members:
+        for finding in member.findings:
+            if not policy.silence_for(finding, member.name, today):
+                severity = policy.severities.get(finding.rule, finding.severity) if finding.is_alarm else "info"
+                if (key := (finding.rule, severity)) not in counts:
+                    counts[key] = Count(*key, [], f"{member.label}: {finding.summary}")
+                if counts[key].hosts[-1:] != [member.label]:
+                    counts[key].hosts.append(member.label)
+    return sorted(counts.values(), key=lambda count: (-SEVERITIES.index(count.severity), -len(count.hosts), count.rule))

@@ -1,0 +1,95 @@
+"""Finds a fleet's files, and the JSON reports in them."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.sources.opening import CAPTURE_ENTRIES
+from hostcheck.collectors.sources.streams import decompressed
+from hostcheck.collectors.texts.decoding import decode_text
+
+MAX_BYTES = 256 << 20
+_HEAD = 1 << 16
+_LABEL = re.compile(r"\s*([\w.-]+): ?(.*)")  # as clush, pdsh and `srun --label` put before each line
+_START = re.compile(r'\{\s*"')
+
+
+def find_inputs(paths: Iterable[str]) -> list[str]:
+    """Files and capture folders, each once. Other folders are searched, leaving out hidden names."""
+    found: list[str] = []
+    seen: set[str] = set()
+
+    def add(path: str, real: str, is_folder: bool) -> None:
+        if real in seen:
+            return
+        seen.add(real)
+        try:
+            entries = sorted(os.scandir(path), key=lambda entry: entry.name) if is_folder else None
+        except OSError:
+            entries = None  # Reading it will say why.
+        if entries is None or any(entry.name in CAPTURE_ENTRIES for entry in entries):
+            found.append(path)
+            return
+        for entry in (each for each in entries if not each.name.startswith((".", "__MACOSX"))):
+            if entry.is_symlink():
+                add(entry.path, os.path.realpath(entry.path), os.path.isdir(entry.path))
+            elif entry.is_dir() or entry.is_file():  # A pipe that no one writes to would never end.
+                add(entry.path, f"{real}/{entry.name}", entry.is_dir())
+
+    for path in paths:
+        add(path, os.path.realpath(path), os.path.isdir(path))
+    return found
+
+
+def read_reports(path: str) -> Iterable[Any] | None:
+    """The documents in a file, with a ValueError for each damaged one. None if it may be a capture."""
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as stream:
+            is_packed = stream.peek(8).startswith((b"\x1f\x8b", b"\xfd7zXZ"))
+            content = decompressed(stream, path)[1] if is_packed else stream
+            data = content.read(_HEAD)
+            if data[257:262] == b"ustar" or not (b'"schema"' in data or b'"schema"' in data.replace(b"\0", b"")):
+                if path == "-":
+                    raise InputError("it holds no JSON report")
+                return None
+            data += content.read(MAX_BYTES) if len(data) == _HEAD else b""
+    except IsADirectoryError:
+        return None
+    except OSError as error:
+        raise InputError(error.strerror) from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"it is larger than {MAX_BYTES >> 20} MiB; give each host a file of its own")
+    try:
+        whole = json.loads(data)
+    except (ValueError, RecursionError):
+        return (document for text in _by_label(decode_text(data)) for document in _documents(text))
+    return whole if isinstance(whole, list) else [whole]
+
+
+def _by_label(text: str) -> list[str]:
+    if not re.search(r"(?m)^[ \t]*[\w.-]+: ?\{", text) or re.search(r'(?m)^\{\s*"', text):
+        return [text]
+    lines: dict[str, list[str]] = {}
+    for line in text.split("\n"):
+        if match := _LABEL.match(line):
+            lines.setdefault(match[1], []).append(match[2])
+    return ["\n".join(each) for each in lines.values()]
+
+
+def _documents(text: str) -> Iterator[Any]:
+    """Reports one after another, with prompts and messages between them."""
+    decoder, text = json.JSONDecoder(), text.replace("\xa0", " ")
+    start = _START.search(text)
+    while start:
+        try:
+            document, end = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            yield ValueError(f"a report is cut short or damaged ({error})")
+            start = re.compile(r'\{\s*"schema"').search(text, start.end())
+        else:
+            yield document
+            start = _START.search(text, end)

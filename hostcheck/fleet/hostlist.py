@@ -1,0 +1,39 @@
+"""Host lists as Slurm, pdsh and clush write them."""
+
+import itertools
+import math
+import re
+
+from hostcheck.collectors.errors import InputError
+
+MOST_HOSTS = 1_000_000
+_ENTRY = r"(?:[^\s,\[\]]|\[[^\[\]]*\])+"
+
+
+def expand(text: str) -> list[str]:
+    """`gpu-[01-03,07],login` as its five names."""
+    if re.sub(_ENTRY, "", text).replace(",", "").strip():
+        raise InputError(f'the brackets in the host list "{text}" do not match')
+    names: list[str] = []
+    for entry in re.findall(_ENTRY, text):
+        parts = re.split(r"\[(.*?)\]", entry, flags=re.DOTALL)
+        choices = [_numbers(part) if place % 2 else [part] for place, part in enumerate(parts)]
+        _refuse_too_many(len(names) + math.prod(map(len, choices)))
+        names += map("".join, itertools.product(*choices))
+    return list(dict.fromkeys(names))
+
+
+def _numbers(ranges: str) -> list[str]:
+    found: list[str] = []
+    for each in ranges.split(","):
+        match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", each.strip())
+        if not match or not (numbers := range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise InputError(f'"{each}" in a host list is neither a number nor a rising range such as 01-16')
+        _refuse_too_many(len(found) + len(numbers))
+        found += (str(number).zfill(len(match[1])) for number in numbers)
+    return found
+
+
+def _refuse_too_many(count: int) -> None:
+    if count > MOST_HOSTS:
+        raise InputError(f"a host list may name up to {MOST_HOSTS:,} hosts")

@@ -1,0 +1,86 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.names import fold
+from hostcheck.rules.catalogue import rule
+from hostcheck.rules.finding import Finding, Unchecked, Verdict, info, warning
+from hostcheck.rules.views.drift import Tallies, Tally, Value, parts, spelled
+from hostcheck.rules.views.fleet import Fleet, Kind, Member, host_list, hosts_about
+
+_MOST_VALUES, _MOST_LINES = 3, 10
+
+
+@rule("fleet-drift", scope="config", commands=("compare",))
+def drift(fleet: Fleet, tallies: Tallies) -> Iterator[Verdict]:
+    """A host differs from the others of its hardware in software, firmware, settings, links or device counts.
+
+    Such a host can agree with itself and pass every check of its own, yet a job runs at the pace of its slowest
+    host. Hosts are grouped by product, GPU model and fabric; one that has lost devices stays with its kind. The
+    commonest value counts as right, or that of `--reference`; in a tie, all sides are shown. Names, addresses,
+    serials, and a fact that a host does not show are not flagged. A host of `--expect` that sent nothing is.
+    """
+    for kind, found in tallies.by_kind:
+        everyone = [member.label for member in kind.members]
+        if fleet.reference and not kind.reference:
+            yield warning(
+                hosts_about(["hardware"], everyone),
+                f"other hardware than the reference, {fleet.reference.label}",
+                evidence=[kind],
+                fix="Compare them with a reference of their own kind.",
+            )
+        if len(everyone) == 1 and not kind.reference:
+            yield Unchecked(tuple(everyone), everyone[0], "no other host has the same hardware")
+            if len(fleet.members) > 1 and not fleet.reference:
+                what, fix = "the only host of its kind", "If it should be like others, name one as --reference."
+                yield info(hosts_about(["hardware"], everyone), what, evidence=[kind], fix=fix)
+            continue
+        yield from (_finding(tally, kind) for tally in found if tally.odd)
+        for tally in (tally for tally in found if tally.unknown):
+            labels = tuple(member.label for member in tally.unknown)
+            yield Unchecked(labels, tally.title, "some hosts do not show a fact that others do")
+
+
+@drift.also()
+def absent(fleet: Fleet) -> Iterator[Verdict]:
+    if fleet.missing:
+        yield warning(
+            hosts_about(["missing"], fleet.missing),
+            "sent no report",
+            evidence=[f"--expect names {len(fleet.missing)} that no readable file is from"],
+            fix="See that they are up and have hostcheck, and gather their reports again.",
+            scope="node",
+        )
+    if bare := tuple(member.label for member in fleet.members if not member.facts):
+        yield Unchecked(bare, host_list(bare), "some reports hold no facts to compare")
+    if fleet.unreadable:
+        yield Unchecked((), host_list(file for file, _ in fleet.unreadable), "some files could not be read")
+
+
+def _finding(tally: Tally, kind: Kind) -> Finding:
+    labels = [member.label for members in tally.odd.values() for member in members]
+    total = len(labels) + tally.agreeing
+    lines = [line for value, members in tally.odd.items() for line in _evidence(tally, value, members)]
+    lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
+    if tally.usual is None:
+        what = f"{tally.title} {_either(list(map(spelled, tally.odd)))}: the {total} hosts disagree, with no majority"
+    else:
+        unusual = sorted({part for value in tally.odd for part in parts(value) - parts(tally.usual)})
+        others = "the reference" if kind.reference else "the rest"
+        verb = "has" if len(labels) == 1 else "have"
+        what = f"{len(labels)} of {total} {verb} {tally.title} {_either(unusual)}, {others} {spelled(tally.usual)}"
+    return warning(hosts_about([tally.key], labels), what, evidence=[*lines, f"hardware: {kind}"], fix=tally.advice)
+
+
+def _either(values: list[str]) -> str:
+    shown = [value or '""' for value in values[:_MOST_VALUES]]
+    return " or ".join(shown + ["others"] * (len(values) > _MOST_VALUES))
+
+
+def _evidence(tally: Tally, value: Value, members: list[Member]) -> Iterator[str]:
+    if isinstance(value, str):
+        yield f"{host_list(member.label for member in members)}: {value}"
+        return
+    alike: dict[str, list[str]] = {}
+    for member in members:
+        places = (f"{part} on {fold(names)}" for part, names in member.devices[tally.key].items())
+        alike.setdefault("; ".join(places), []).append(member.label)
+    yield from (f"{host_list(labels)}: {places}" for places, labels in alike.items())

@@ -1,0 +1,72 @@
+from collections.abc import Iterator, Sequence
+
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Finding, Unchecked, Verdict, warning
+from hostcheck.rules.views.cabling import Cable, Pod, Pods, votes_on
+from hostcheck.rules.views.fleet import Fleet, Member, host_list, hosts_about
+
+
+@rule("rail-miscabled", scope="network", commands=("compare",))
+def miscabled(fleet: Fleet, pods: Pods) -> Iterator[Verdict]:
+    """A NIC is cabled to another leaf switch than the same NIC of the other hosts in its pod.
+
+    In a rail-optimised network, NIC number i of every host in a pod goes to one leaf. Traffic of a stray cable
+    crosses the spines, or finds no route. Pods and leaves are inferred from LLDP, so the hosts need lldpd. Not
+    flagged: a network that is not cabled by rails, and several hosts that have one rail on a leaf of its own.
+    """
+    unseen = [*pods.unseen, *(member for member in fleet.members if not member.facts)]
+    if labels := tuple(member.label for member in unseen):
+        yield Unchecked(labels, host_list(labels), "some rails show no switch (that takes Ethernet and lldpd)")
+    if alone := tuple(pod.members[0].label for pod in pods.all if len(pod.members) == 1):
+        yield Unchecked(alone, host_list(alone), "no other host of the same hardware is on the same switches")
+    railed = [pod for pod in pods.all if pod.is_by_rails]
+    if not railed:
+        raise NotApplicable
+    leaves = {leaf for pod in railed for leaf in pod.leaves}
+    for pod in railed:
+        votes = [votes_on(pod.hosts, rail) for rail in range(len(pod.leaves))]
+        for switches, alike in pod.hosts.items():
+            stray = [
+                rail
+                for rail, (switch, leaf) in enumerate(zip(switches, pod.leaves, strict=True))
+                if switch and leaf and switch != leaf and (switch in leaves or votes[rail][switch] < 2)
+            ]
+            agreeing = {rail: votes[rail][pod.leaves[rail] or ""] for rail in stray}
+            yield from (_stray(member, cables, pod, agreeing) for member, cables in alike if stray)
+        # Two leaves that carry nothing but one rail are a design. Two that carry two rails each are a swap.
+        tied = [rail for rail, leaf in enumerate(pod.leaves) if not leaf]
+        if disputed := [
+            rail
+            for rail in tied
+            if any(each in leaves or sum(each in votes[other] for other in tied) > 1 for each in votes[rail])
+        ]:
+            yield _dispute(pod, disputed)
+
+
+def _stray(member: Member, cables: Sequence[Cable | None], pod: Pod, agreeing: dict[int, int]) -> Finding:
+    wrong = [(cable, pod.leaves[rail], count) for rail, count in agreeing.items() if (cable := cables[rail])]
+    names = [cable[1] for cable, _, _ in wrong]
+    is_swap = len(wrong) == 2 and {cable[2] for cable, _, _ in wrong} == {leaf for _, leaf, _ in wrong}
+    return warning(
+        hosts_about(names, [member.label]),
+        "; ".join(f"{cable[1]} is on {cable[2]} and should be on {leaf}" for cable, leaf, _ in wrong),
+        evidence=[
+            f"{member.label} {name} ({place.partition('/')[0]}): LLDP shows {switch}{f' port {port}' if port else ''};"
+            f" {count} other hosts of its pod have that rail on {leaf}"
+            for (place, name, switch, port), leaf, count in wrong
+        ],
+        fix=f"Swap the cables of {' and '.join(names)}." if is_swap else "Move each cable to its rail's leaf.",
+    )
+
+
+def _dispute(pod: Pod, rails: list[int]) -> Finding:
+    return warning(
+        hosts_about([], (member.label for member in pod.members)),
+        f"they cable rail {' and '.join(map(str, rails))} differently, with no majority",
+        evidence=[
+            f"{host_list(member.label for member, _ in alike)}: "
+            + ", ".join(f"{cable[1]} on {cable[2]}" for rail in rails if (cable := alike[0][1][rail]) and cable[2])
+            for alike in pod.hosts.values()
+        ],
+        fix="Check these cables against the plan, or compare more hosts of the pod.",
+    )

@@ -1,0 +1,131 @@
+"""The hosts that `compare` is given, grouped into kinds of hardware."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from hostcheck.collectors.names import fold
+from hostcheck.rules.finding import Finding, Named
+from hostcheck.rules.inputs import view
+
+TOPIC = "topic:"  # marks the subject that says what a finding is about, for silences. No report shows it
+_LONGEST_LIST = 240
+_MAKE, _FABRIC, _COUNTS = ("product", "gpu_id"), ("nic_id", "link_layer"), ("gpus", "nics")
+_SPREADS = ("gpu_numa", "nic_numa")
+_SHAPE = (*_MAKE, *_FABRIC, *_COUNTS, *_SPREADS)
+
+Shape = Mapping[str, str]
+
+
+class Member(NamedTuple):
+    """One host's report."""
+
+    label: str  # its name, and where two hosts have that name, its file too
+    name: str
+    source: str
+    time: float | None
+    gpu_model: str | None
+    facts: Mapping[str, str | tuple[str, ...]]  # several values where its devices differ
+    devices: Mapping[str, Mapping[str, Sequence[str]]]  # for those facts, the devices' names by value
+    settings: Mapping[str, str] | None
+    cables: Sequence[tuple[str, str, str | None, str | None]]
+    machine: int | None
+    findings: tuple[Finding, ...]
+    skipped: tuple[str, ...]  # rules
+
+
+class Fleet(NamedTuple):
+    members: Sequence[Member]
+    reference: Member | None = None
+    missing: Sequence[str] = ()  # expected, and sent nothing
+    unreadable: Sequence[tuple[str, str]] = ()  # each file, and why
+
+
+class Kind(NamedTuple):
+    members: list[Member]
+    shape: Shape
+    reference: Member | None = None
+
+    def __str__(self) -> str:
+        shape = self.shape
+        model = next((each.gpu_model for each in self.members if each.gpu_model), shape.get("gpu_id", "GPU"))
+        parts = (
+            shape.get("product"),
+            f"{shape['gpus']} x {model}" if "gpus" in shape else None,
+            f"{shape['nics']} x {shape.get('link_layer', 'fabric')} NIC" if "nics" in shape else None,
+        )
+        return ", ".join(filter(None, parts)) or "unknown hardware"
+
+
+class Kinds(NamedTuple):
+    all: list[Kind]  # the reference's first, then the largest
+
+
+@view
+def kinds(fleet: Fleet) -> Kinds:
+    alike: dict[tuple[str | None, ...], list[Member]] = {}
+    for member in fleet.members:
+        if member.facts:
+            alike.setdefault(_shape_key(member), []).append(member)
+    found = [Kind([], _shape(_shape_key(fleet.reference)), fleet.reference)] if fleet.reference else []
+    # A host that shows less, or has less, can join a kind but must not define one that others would fit.
+    shapes = [(_shape(key), members) for key, members in alike.items()]
+    shapes.sort(key=lambda each: (-len(each[0]), -len(each[1]), [-_count(each[0], key) for key in _COUNTS]))
+    for shape, members in shapes:
+        if kind := next((kind for kind in found if _belongs(shape, len(members), kind)), None):
+            kind.members.extend(members)
+        else:
+            found.append(Kind(list(members), shape))
+    return Kinds(sorted((kind for kind in found if kind.members), key=lambda k: (not k.reference, -len(k.members))))
+
+
+def _shape_key(member: Member) -> tuple[str | None, ...]:
+    """Where a host's devices differ, most of them count."""
+
+    def commonest(key: str) -> str:
+        return max(member.devices[key], key=lambda value: len(member.devices[key][value]))
+
+    values = zip(_SHAPE, map(member.facts.get, _SHAPE), strict=True)
+    return tuple(commonest(key) if isinstance(value, tuple) else value for key, value in values)
+
+
+def _shape(key: tuple[str | None, ...]) -> Shape:
+    return {name: value for name, value in zip(_SHAPE, key, strict=True) if value is not None}
+
+
+def _count(shape: Shape, key: str) -> int:
+    text = shape.get(key, "")
+    return int(text) if text.isdecimal() and len(text) < 9 else 0
+
+
+def _belongs(shape: Shape, hosts: int, kind: Kind) -> bool:
+    def differ(keys: Iterable[str]) -> bool:
+        return any(key in shape and key in kind.shape and shape[key] != kind.shape[key] for key in keys)
+
+    if differ(_MAKE) or kind.reference:
+        return not differ(_MAKE)
+    if differ(_FABRIC):
+        return False
+    for count, spread in zip(_COUNTS, _SPREADS, strict=True):
+        fewer, more = sorted((_count(shape, count), _count(kind.shape, count)))
+        if differ([count]) and fewer * 2 <= more:
+            # A smaller build still spreads its devices evenly over the sockets. A loss does not.
+            own, usual = (each.get(spread, "").split("+") for each in (shape, kind.shape))
+            is_lopsided = not fewer or len(own) != len(usual) or len(set(own)) > 1
+            if not is_lopsided or hosts > max(1, len(kind.members) // 2):
+                return False
+    return True
+
+
+def host_list(names: Iterable[str]) -> str:
+    """Folded, and cut where no one would read on."""
+    names = list(names)
+    folded = fold(names)
+    if len(folded) <= _LONGEST_LIST:
+        return folded
+    return f"{folded[:_LONGEST_LIST].rpartition(',')[0]},... ({len(names)} hosts)"
+
+
+def hosts_about(topics: Iterable[str], labels: Iterable[str]) -> Named:
+    """The subject of a fleet's finding."""
+    labels = tuple(labels)
+    return Named(host_list(labels), (*labels, *(TOPIC + topic for topic in topics)))
