@@ -3,10 +3,11 @@ from collections.abc import Iterator
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Named, Verdict, info, unchecked, warning
+from hostcheck.rules.finding import Finding, Named, Unchecked, Verdict, info, unchecked, warning
 from hostcheck.rules.views.contexts import Context
 from hostcheck.rules.views.devices import DISPLAY_CLASS
 from hostcheck.rules.views.gpudirect import LEVEL_SETTING, LEVELS, GpuDirects
+from hostcheck.rules.views.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
 from hostcheck.rules.views.roles import Roles
 from hostcheck.rules.views.transport import Choices
 
@@ -23,6 +24,7 @@ def staged(context: Context, choices: Choices, directs: GpuDirects, host: Host, 
     GPUDirect RDMA needs a peer-memory module or DMA-BUF, and a NIC within `NCCL_NET_GDR_LEVEL` of the GPU.
     Without it, large collectives lose much of their bandwidth. A missing `nvidia_peermem` is no fault with the
     open kernel module on Linux 5.12 or later, where DMA-BUF takes its place; files cannot prove that it works.
+    In a log, it is a connection without `GDRDMA`; only a note if receiving has it and sending does not.
     """
     if choices.of(context).transport.value != "rdma" or not context.gpus or not roles.fabric:
         raise NotApplicable
@@ -65,3 +67,40 @@ def _no_mechanism(context: Context, host: Host) -> Finding:
         return info(context, what, evidence=evidence, fix="GeForce GPUs cannot do it. On others, load nvidia_peermem.")
     fix = "Use NVIDIA's open kernel module, or load the peer-memory module, which needs OFED or DOCA:"
     return warning(context, what, evidence=evidence, fix=fix, commands=["modprobe nvidia_peermem"])
+
+
+@staged.also("nccl --log")
+def logged(job: LoggedJob) -> Iterator[Verdict]:
+    hosts = [host for host in job.hosts if host.transport not in ("socket", "mixed") and host.spans_hosts is not False]
+    if not hosts:
+        raise NotApplicable
+    groups: dict[tuple[bool, str], list[LoggedHost]] = {}
+    for host in hosts:
+        if host.gpudirect is None or (not host.gpudirect and not host.transport):
+            why = "its network plugin is not one that hostcheck knows" if host.gpudirect is False else NEEDS_INFO
+            yield Unchecked(together([host]).ids, host.name, why)
+        elif not host.gpudirect:
+            only_sends = bool(host.first("direct") and host.first("staged-send") and not host.first("staged"))
+            groups.setdefault((only_sends, _logged_fix(host, only_sends)), []).append(host)
+    for (only_sends, fix), members in groups.items():
+        host = members[0]
+        level = host.setting(LEVEL_SETTING)
+        lines = [host.first("staged", "staged-send", "ring-gdr"), host.first("no-gdr-support", "distant")]
+        which = "sends" if only_sends else "some RDMA connections" if host.first("direct") else "RDMA connections"
+        yield (info if only_sends else warning)(
+            together(members),
+            f"{which} went through host memory, without GPUDirect",
+            evidence=filter(None, [*lines, level and level[1]]),
+            fix=f"{fix} To check, in the job's environment there:",
+            commands=["hostcheck nccl"],
+        )
+
+
+def _logged_fix(host: LoggedHost, only_sends: bool) -> str:
+    if only_sends:
+        return "Set NCCL_NET_GDR_READ=1, and measure whether it helps."
+    if host.first("no-gdr-support"):
+        return "Load the GPU's peer-memory module, or use a driver and kernel with DMA-BUF."
+    if host.first("distant", "direct") or host.setting(LEVEL_SETTING):
+        return f"Let NCCL use the NIC next to each GPU, or raise {LEVEL_SETTING}."
+    return f"Either the kernel has no peer-memory module or DMA-BUF, or the NIC is beyond {LEVEL_SETTING}."

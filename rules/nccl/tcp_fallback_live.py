@@ -3,12 +3,21 @@ from collections.abc import Iterator
 from hostcheck.collectors.drivers import driver_of
 from hostcheck.collectors.fact import Unseen, require
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.nccl_log import Line
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, critical
+from hostcheck.rules.finding import Unchecked, Verdict, critical, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.devices import Devices
 from hostcheck.rules.views.jobs import Job
+from hostcheck.rules.views.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
 from hostcheck.rules.views.roles import Roles
+
+_CAUSES = {
+    "no-verbs": "Install libibverbs and its providers (rdma-core) in the job's image.",
+    "unopened": "Give the job access to /dev/infiniband, and a provider library that fits the kernel's driver.",
+    "plugin-declined": "Give the job the EFA devices and a Libfabric built for them; `fi_info -p efa` must list them.",
+    "no-device": "Give the job /dev/infiniband and the NIC's provider library, and check that the ports are up.",
+}
 
 
 @rule("nccl-tcp-fallback-live", scope="job", commands=("run", "nccl"))
@@ -19,6 +28,7 @@ def fell_back(job: Job, host: Host, devices: Devices, roles: Roles, policy: Poli
 
     No alarm is raised on a single-node job, on one that is still starting or has no connection to another host,
     or where queue pairs cannot be seen: EFA, an unknown plugin, another RDMA namespace, multi-node NVLink.
+    In a log it is only a warning where several hosts chose TCP, but no line shows that they talk to each other.
     """
     require(devices.all_nics_seen)
     if job.spans_hosts is False or not roles.fabric:
@@ -57,3 +67,59 @@ def _doubt(job: Job, host: Host, devices: Devices, roles: Roles, is_young: bool)
         or any(nic.rdma and driver_of(nic.rdma.driver).has_hidden_queue_pairs for nic in roles.fabric),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+@fell_back.also("nccl --log")
+def logged(job: LoggedJob) -> Iterator[Verdict]:
+    groups: dict[str, list[tuple[LoggedHost, Line | None]]] = {}
+    is_one_of_several = sum(host.is_named for host in job.hosts) > 1
+    for host in job.hosts:
+        if host.spans_hosts is False or host.transport == "rdma":
+            continue
+        ranks = max(map(int, host.values("ranks")), default=None)
+        seems_to_span = is_one_of_several and (ranks is None or ranks > host.processes)
+        if host.transport and (host.spans_hosts or seems_to_span):
+            fix, line = _cause(host)
+            groups.setdefault(fix, []).append((host, line))
+        elif host.transport:
+            yield Unchecked(together([host]).ids, host.name, "the log does not show whether the job spans hosts")
+        else:
+            why = "its network plugin is not one that hostcheck knows" if host.networks else NEEDS_INFO
+            yield Unchecked(together([host]).ids, host.name, why)
+    on_rdma = [host for host in job.hosts if host.transport == "rdma"]
+    for fix, members in groups.items():
+        host, cause = max(members, key=lambda member: bool(member[0].spans_hosts))
+        is_sure = host.spans_hosts
+        yield (critical if is_sure else warning)(
+            together([host for host, _ in members]),
+            "traffic between hosts went over TCP, not RDMA"
+            if is_sure
+            else "NCCL chose TCP, not RDMA, in what seems to be one job on several hosts",
+            evidence=filter(None, [cause, _tcp_line(host), on_rdma and f"{together(on_rdma)} chose RDMA"]),
+            fix=f"{fix} With NCCL_NET=IB, such a fallback becomes an error. To check, in the job's environment there:"
+            if not host.first("provider", "plugin-declined")
+            else f"{fix} To check, in the job's environment there:",
+            commands=["hostcheck nccl"],
+        )
+
+
+def _tcp_line(host: LoggedHost) -> Line | None:
+    for kinds in (LINKS, ("network",)):
+        for note, line in host.lines.items():
+            if note.kind in kinds and transport_of(note.value) == "socket":
+                return line
+    return host.first("provider", "sockets")
+
+
+def _cause(host: LoggedHost) -> tuple[str, Line | None]:
+    """The fix, and the line that calls for it."""
+    if (disabled := host.setting("NCCL_IB_DISABLE")) and disabled[0] != "0":
+        return "Unset NCCL_IB_DISABLE.", disabled[1]
+    if (forced := host.setting("NCCL_NET")) and forced[0].lower() == "socket":
+        return "Unset NCCL_NET.", forced[1]
+    kind = next((kind for kind in _CAUSES if host.first(kind)), None)
+    if kind == "no-device" and (listed := host.setting("NCCL_IB_HCA")):
+        return f"Check that NCCL_IB_HCA names this host's NICs. {_CAUSES[kind]}", listed[1]
+    if kind is None and host.first("provider"):
+        return _CAUSES["plugin-declined"], None
+    return (_CAUSES[kind], host.first(kind)) if kind else ("The log does not show why.", None)

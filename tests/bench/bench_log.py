@@ -1,0 +1,84 @@
+"""`hostcheck nccl --log` on 500 MB, against `grep -c NCCL`: at most 4 times its time, within 150 MiB."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+from tests.nccl_logs import info, rank_lines, text_of, warn
+
+SIZE, MOST_TIMES, MOST_MIB, RUNS = 500_000_000, 4, 150, 5
+HOSTS = [f"gpu-{number:03}" for number in range(64)]
+RANKS = list(enumerate(itertools.product(HOSTS, range(8))))
+
+
+def start_up():
+    """One communicator of 512 ranks, under `srun --label`."""
+    return text_of(
+        *([f"{rank:3}: {line}" for line in rank_lines(*at, rank=rank, nodes=64, channels=32)] for rank, at in RANKS)
+    )
+
+
+def step(collectives):
+    """Each rank's line for a training step, and its trace of as many collectives."""
+    progress = "[2026-03-04 11:22:33] iteration 1200/50000 | elapsed (ms): 8123.4 | lr: 2.9E-04 | loss: 2.3145 | NaN: 0"
+    trace = (
+        "AllReduce: opCount 1a2b sendbuff 0x7f3a52000000 recvbuff 0x7f3a52000000 count 6553600 datatype 9 op 0 root 0"
+    )
+    return text_of(
+        *(
+            [f"{rank:3}: {line}" for line in (progress, *[info(host, trace, gpu)] * collectives)]
+            for rank, (host, gpu) in RANKS
+        )
+    )
+
+
+# The start-up of four communicators, then the part that repeats. Only start-ups is the worst case, and has no target.
+MIXES = {"training": (step(0), True), "with collectives traced": (step(3), True), "only start-ups": (start_up(), False)}
+
+
+def write(path, repeated):
+    """Returns the number of the last line, a failure."""
+    lines = 1
+    with open(path, "w") as log:
+        for part in itertools.chain([start_up()] * 4, itertools.repeat(repeated)):
+            lines += part.count("\n")
+            log.write(part)
+            if log.tell() >= SIZE:
+                break
+        log.write(warn(HOSTS[-1], "NET/IB: Got completion from peer 192.0.2.7<4711> with status=12 opcode=0") + "\n")
+    return lines
+
+
+def measure(*argv):
+    """Seconds, peak MiB and output. The output goes to a pipe: grep stops at the first match if it is /dev/null."""
+    began = time.perf_counter()
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as child:
+        printed = child.stdout.read()
+        usage = os.wait4(child.pid, 0)[2]
+    return time.perf_counter() - began, usage.ru_maxrss / 1024, printed
+
+
+def main():
+    missed = False
+    for name, (repeated, has_target) in MIXES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            last = write(path := f"{folder}/job.log", repeated)
+            ours = (sys.executable, "-m", "hostcheck", "nccl", "--log", path, "--format", "json")
+            runs = [(measure("grep", "-c", "NCCL", path), measure(*ours)) for _ in range(RUNS)]
+        (grep, _, _), (seconds, mib, printed) = map(min, zip(*runs, strict=True))
+        report = json.loads(printed)
+        assert len(report["hosts"]) == len(HOSTS) and f":{last}: " in report["findings"][0]["evidence"][0]
+        is_met = mib <= MOST_MIB and (seconds <= MOST_TIMES * grep or not has_target)
+        missed |= not is_met
+        print(
+            f"{name}: {seconds:.2f} s, {seconds / grep:.1f}x grep's {grep:.2f} s, {mib:.0f} MiB{'' if is_met else ' MISSED'}"
+        )
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
