@@ -34,6 +34,10 @@ def install(
     chosen = [name for name, is_chosen in ((TIMER, timer), (SERVE, serve)) if is_chosen]
     if not chosen or (listen and not serve):
         raise InputError("--no-timer and --listen each need --serve")
+    if listen:
+        from hostcheck.daemon.server import parse_address
+
+        parse_address(listen)
     top, program = _top(root), unit_files.own_program()
     usual = (folder for folder in unit_files.TEXTFILE_FOLDERS if os.path.isdir(top + folder))
     textfile_folder = os.path.abspath(textfile_dir) if textfile_dir else next(usual, STATE_FOLDER)
