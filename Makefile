@@ -17,9 +17,10 @@ BIN := .venv/bin
 run: .venv/.installed
 	@$(BIN)/hostcheck run --fail-on never
 
+# Not in the checkout: a capture's links form loops, which setuptools would follow.
 demo: .venv/.installed
-	@rm -rf build/demo && $(BIN)/python -m tests.demo build/demo
-	@$(BIN)/hostcheck run --from build/demo --fail-on never
+	@server=$$(mktemp -d) && $(BIN)/python -m tests.demo $$server && \
+		$(BIN)/hostcheck run --from $$server --fail-on never; status=$$?; rm -rf $$server; exit $$status
 
 test: .venv/.installed-dev
 	$(BIN)/pytest --quiet

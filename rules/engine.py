@@ -51,10 +51,15 @@ def evaluate(
             if isinstance(verdict, Unchecked):
                 gaps[rule.id].append(verdict)
             elif verdict:
-                severity = policy.severities.get(rule.id, verdict.severity) if verdict.is_alarm else "info"
-                findings.append(verdict._replace(rule=rule.id, scope=verdict.scope or rule.scope, severity=severity))
+                findings.append(verdict._replace(rule=rule.id, scope=verdict.scope or rule.scope))
     findings = _with_held(_merge_equal(findings), [finding for finding in held if finding.rule in gaps])
     findings, explained = _drop_explained(findings, {rule.id: rule for rule in rules})
+    findings = [
+        finding._replace(severity=policy.severities.get(finding.rule, finding.severity))
+        if finding.is_alarm
+        else finding
+        for finding in findings
+    ]
     findings.sort(key=lambda finding: -SEVERITIES.index(finding.severity))
     matched = [(finding, policy.silence_for(finding, hostname, today)) for finding in findings]
     standing = tuple(finding for finding, silence in matched if not silence)

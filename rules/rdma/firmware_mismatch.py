@@ -13,11 +13,11 @@ def odd_firmware(rail: Rail, rails: Rails) -> Iterator[Verdict]:
 
     That is usually a replaced card, which may also have lost the settings that are kept in firmware.
     """
-    alike = [each for each in rails.all if each.nic.model == rail.nic.model]
-    if len(alike) < 2:
+    if len(rails.all) < 2:
         return
     firmware, board = rail.device.firmware.value, rail.device.board.if_absent("").value
-    versions = [each.device.firmware for each in alike if each.device.board.get("") == board]
+    alike = [each for each in rails.all if each.device.board.get("") == board]
+    versions = [each.device.firmware for each in alike if board or each.nic.model == rail.nic.model]
     common = usual(version.map(lambda text: (tuple(natural(text)), text)) for version in versions)
     if common and firmware != common[1]:
         yield warning(

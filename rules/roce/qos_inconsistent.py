@@ -20,13 +20,16 @@ def odd_rail(lane: Lane, lanes: Lanes) -> Iterator[Verdict]:
     Rails are set up alike, so a difference is a step that was missed or lost. Trust, PFC, global pause, the forced
     traffic class, the priority that RoCE takes and the class of congestion notifications are compared.
     """
-    alike = [_settings(each) for each in lanes.all if each.rail.device.driver == lane.rail.device.driver]
-    if len(alike) < 2:
+    siblings = [each for each in lanes.all if each.rail.device.driver == lane.rail.device.driver]
+    if len(siblings) < 2:
         raise NotApplicable
+    # A rail whose traffic is protected is not the odd one beside rails whose traffic is not.
+    protected = [each for each in siblings if each.flows[0].priority.get() in each.qos.pfc.get(())]
+    alike = list(map(_settings, protected or siblings))
     differences = {}
     for name, own in _settings(lane).items():
         common = usual(settings[name] for settings in alike)
-        if own.known and own.value != common:
+        if own.known and common is not None and own.value != common:
             differences[name] = f"{name} is {own.value}, on the other rails {common} ({own.origin})"
         elif not own.known and (common is not None or name == "PFC"):
             yield unchecked(lane, own)

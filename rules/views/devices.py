@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import Fact, Known, Unknown, require
 from hostcheck.collectors.gpu_records import VendorGpu, VendorView
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.pci import AMD, MELLANOX, NVIDIA, PciDevice, PciTree
+from hostcheck.collectors.pci import AMD, DEVICES, MELLANOX, NVIDIA, PciDevice, PciTree
 from hostcheck.collectors.rdma import CLASS
 from hostcheck.collectors.rdma_records import RdmaDevice, RdmaPort
 from hostcheck.rules.catalogue import NotApplicable
@@ -52,8 +52,8 @@ class Nic(NamedTuple):
     @property
     def model(self) -> object:
         """Equal for NICs of one model; None if nothing tells."""
-        if self.pci and self.pci.device.known:
-            return self.pci.vendor.get(), self.pci.device.value
+        if self.pci and (self.pci.device.known or self.pci.device.origin.startswith(DEVICES)):
+            return self.pci.device.get()
         return (self.pci and self.pci.model) or (self.rdma and self.rdma.board.get()) or None
 
     @property
@@ -111,11 +111,12 @@ def devices(host: Host) -> Devices:
     gpus = _gpus_on_bus(tree, vendor) or [Gpu(gpu.number, gpu.bdf, is_amd, None, gpu) for gpu in vendor.gpus]
     nics = _nics(host, tree)
     root_ports = (tree.get(gpu.pci.bridges[0]) for gpu in gpus if gpu.pci and gpu.pci.bridges)
-    shows_nics = host.nvidia.view.matrix.known or (host.pci.known and not host.pci.origin.startswith("/sys"))
+    is_all_listed = 0 < len(vendor.gpus) <= len(gpus) and not (host.pci.known and host.pci.origin == DEVICES)
+    shows_nics = host.nvidia.view.matrix.known or (host.pci.known and host.pci.origin != DEVICES)
     return Devices(
         gpus=tuple(gpus),
         nics=tuple(nics),
-        all_gpus_seen=Known(True, "the GPU tool") if vendor.gpus else host.pci.map(_all_identified),
+        all_gpus_seen=Known(True, "the GPU tool") if is_all_listed else host.pci.map(_all_identified),
         all_nics_seen=Known(True, "the topology") if shows_nics and not host.rdma.known else host.rdma.map(bool),
         vendor=vendor,
         # Grace's root ports are NVIDIA's own.

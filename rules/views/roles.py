@@ -78,11 +78,18 @@ def _main_kind(nics: list[Nic], listed: NameList, layout: "_Layout") -> list[Nic
 
 def _is_like(nic: Nic, core: list[Nic]) -> bool:
     """It could be one of these that is down, slow, left out of a list, or replaced by another model."""
+    usual = core[0]
+    is_same_model = _may_be_equal(nic.model, usual.model)
     if not nic.is_cabled:
         # The unused second port of a card, and an idle virtual function, are spares.
-        return any(nic.model == each.model and (nic.bdf or "")[-1:] == (each.bdf or "")[-1:] for each in core)
-    is_fast = (nic.gbps or 0) * 2 >= (core[0].gbps or float("inf"))
-    return nic.link_layer in (None, core[0].link_layer) and (nic.model == core[0].model or is_fast)
+        return is_same_model and any((nic.bdf or "")[-1:] == (each.bdf or "")[-1:] for each in core)
+    is_fast = (nic.gbps or 0) * 2 >= (usual.gbps or float("inf"))
+    return _may_be_equal(nic.link_layer, usual.link_layer) and (is_same_model or is_fast)
+
+
+def _may_be_equal(one: object, other: object) -> bool:
+    """A fact that could not be read must not take a rail out of the fabric."""
+    return one is None or other is None or one == other
 
 
 class _Layout:

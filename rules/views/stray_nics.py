@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.jobs import LAUNCHERS
+from hostcheck.collectors.rdma import CLASS
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import view
 from hostcheck.rules.views.devices import PASS_THROUGH_DRIVERS, Devices, Nic
@@ -31,5 +32,5 @@ def stray_nics(host: Host, devices: Devices, roles: Roles, history: History) -> 
         is_like_a_rail = device.card not in in_use and not device.physical_function and nic.model in models
         if bdf not in present and (bdf in remembered or is_like_a_rail):
             is_moved = device.driver.get() in PASS_THROUGH_DRIVERS or (has_containers and not device.driver.absent)
-            (moved if is_moved or not host.rdma.origin.startswith("/sys") else lost).append(nic)
+            (moved if is_moved or host.rdma.origin != CLASS else lost).append(nic)
     return StrayNics(tuple(lost), tuple(moved))

@@ -1,0 +1,69 @@
+"""What `make fuzz` feeds. Each takes any bytes, and raises only on a bug."""
+
+import contextlib
+import io
+import struct
+
+from hostcheck.checking import judge
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.fact import Known
+from hostcheck.collectors.host import collect
+from hostcheck.collectors.kernel import dcb, ethtool, netlink, queue_pairs
+from hostcheck.collectors.pci_config import parse_config
+from hostcheck.collectors.sources.capture import Capture
+from hostcheck.collectors.sources.paste import load_paste
+from hostcheck.outputs import json, text, topo
+from hostcheck.outputs.terminal import Screen
+from hostcheck.rules.engine import RULE_CRASHED
+from hostcheck.rules.history import History
+from hostcheck.rules.policy import Policy
+from tests.builder import Device
+from tests.collectors import tool_texts
+
+
+def pasted_text(data):
+    """Through every text parser, the rules and the outputs."""
+    try:
+        tree = load_paste(io.BytesIO(data), "paste")
+    except InputError:
+        return
+    report = judge(collect(Capture(tree, "paste")), Policy(), History())
+    assert not [gap for check in report.outcome.checks for gap in check.unchecked if gap.why == RULE_CRASHED]
+    assert json.render(report) and topo.as_json(report)
+    assert text.render(report, Screen()).replace("\n", "").isprintable()
+
+
+def config_space(data):
+    for space in (data, data.ljust(4096, b"\0")):
+        fact = Known(space, "config").map(lambda space: parse_config(space, "config"))
+        assert fact.why or 128 <= fact.value.max_payload <= 16384
+
+
+def netlink_messages(data):
+    decoders = (
+        netlink.split_messages,
+        dcb.decode,
+        lambda payload: list(queue_pairs.decode(payload)),
+        lambda payload: ethtool.decode_statistics(payload, payload[4:]),
+    )
+    for decode in decoders:
+        with contextlib.suppress(OSError):
+            Known(data, "netlink").map(decode)
+
+
+def _nest(kind, *attributes):
+    return netlink.pack_attribute(kind, b"".join(attributes))
+
+
+_TEXTS = [value.encode() for name, value in vars(tool_texts).items() if name.isupper() and isinstance(value, str)]
+_DCB = (
+    bytes(4)
+    + _nest(13, _nest(2, bytes(136)), _nest(3, _nest(1, b"\5\3\x1a\0")), _nest(10, bytes(44)))
+    + _nest(14, b"\1")
+)
+_QUEUE_PAIRS = _nest(2, b"rxe0\0") + _nest(19, _nest(20, _nest(26, b"\2"), _nest(28, b"\7\0\0\0")))
+SEEDS = {
+    pasted_text: [*_TEXTS, b"\n".join(_TEXTS[:4])],
+    config_space: [Device("", "", 0x0604, 0x1000, 1, 0, acs=0x1D).config()],
+    netlink_messages: [_DCB, _QUEUE_PAIRS, struct.pack("=IHHII", 16 + len(_DCB), 78, 0, 1, 0) + _DCB],
+}
