@@ -15,7 +15,7 @@ class Congestion(NamedTuple):
     forced_class: Fact[int | None]
     has_class_rules: bool  # per-address rules may give a connection another class
     reacts: Mapping[int, Fact[bool]]  # by priority; each fact's origin is the file that switches it
-    notifies: Mapping[int, Fact[bool]]
+    notifies: Mapping[int, Fact[bool]]  # on for every priority if it is on for one
     cnp_dscp: Fact[int]
     cnp_priority: Fact[int]
     apply_file: str | None
@@ -28,13 +28,19 @@ def read_congestion(source: Source, device: RdmaDevice, port: int, netdev: str, 
     def path(template: str, priority: int = 0) -> str:
         return template.format(rdma=device.name, port=port, netdev=netdev, bdf=bdf, priority=priority)
 
-    def switches(template: str | None) -> Mapping[int, Fact[bool]]:
+    def switches(template: str | None, is_port_wide: bool = False) -> Mapping[int, Fact[bool]]:
         if driver.uses_nicctl:
             state = source.output("nicctl", "show", "dcqcn").map(parse_nicctl_dcqcn)
             return dict.fromkeys(range(8), state if state.known else hidden)
         if template is None or not source.exists(path(template)).get():
             return dict.fromkeys(range(8), hidden)
-        return {priority: source.number(path(template, priority), 0).map(bool) for priority in range(8)}
+        found: dict[int, Fact[bool]] = {}
+        for priority in range(8):
+            found[priority] = source.number(path(template, priority), 0).map(bool)
+            # Each read is a firmware command.
+            if is_port_wide and found[priority].get():
+                return dict.fromkeys(range(8), found[priority])
+        return found
 
     def number(templates: tuple[str, ...]) -> Fact[int]:
         found = (source.number(path(template), 0) for template in templates)
@@ -47,7 +53,7 @@ def read_congestion(source: Source, device: RdmaDevice, port: int, netdev: str, 
         forced_class=override.map(_global_class),
         has_class_rules="_ip=" in override.get(""),
         reacts=switches(driver.ecn_reacts),
-        notifies=switches(driver.ecn_notifies),
+        notifies=switches(driver.ecn_notifies, is_port_wide=True),
         cnp_dscp=number(driver.cnp_dscp),
         cnp_priority=number(driver.cnp_priority),
         apply_file=driver.ecn_apply and path(driver.ecn_apply),

@@ -1,5 +1,6 @@
 """The command line. Only the command that is asked for is imported."""
 
+import gc
 import importlib.util
 import os
 import sys
@@ -79,4 +80,8 @@ def execute(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    sys.exit(execute(sys.argv[1:]))
+    # Start-up makes many objects and no garbage, so collecting at Python's usual pace only costs time.
+    gc.set_threshold(100_000 if sys.argv[1:2] != ["serve"] else gc.get_threshold()[0])
+    status = execute(sys.argv[1:])
+    gc.freeze()  # nor need they be gone through on the way out
+    sys.exit(status)

@@ -1,6 +1,7 @@
 """A host as it was captured. No link or path leads out of the capture."""
 
 import errno
+import functools
 import json
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -27,7 +28,7 @@ class Capture(Source):
     def __init__(self, tree: Tree, name: str) -> None:
         self.name = name
         self._tree = tree
-        self._real_folders = {"": ""}
+        self.renew()
         try:
             self.manifest = manifest.parse_manifest(self._read(manifest.PATH, MAX_READ_BYTES), name)
         except FileNotFoundError:
@@ -36,7 +37,7 @@ class Capture(Source):
             raise InputError(f"{name}: cannot read capture.json: {error.strerror}") from None
 
     def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
-        return self._look("read", path, lambda: self._read(path, limit))
+        return self._look("read", path, self._read, path, limit)
 
     def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
         recorded = self.manifest.listings
@@ -52,7 +53,7 @@ class Capture(Source):
 
     def link(self, path: str) -> Fact[str]:
         def target() -> str:
-            if (found := self._tree.readlink(self._in_real_folder(path))) is None:
+            if (found := self._readlink(self._in_real_folder(path))) is None:
                 raise FileNotFoundError(errno.ENOENT, "")
             return found
 
@@ -90,15 +91,16 @@ class Capture(Source):
 
     def renew(self) -> None:
         self._real_folders = {"": ""}
+        self._readlink = functools.cache(self._tree.readlink)
 
     def hostname(self) -> Fact[str]:
         return Known(self.manifest.hostname, manifest.PATH) if self.manifest.hostname else super().hostname()
 
-    def _look(self, operation: str, path: str, fetch: Callable[[], T]) -> Fact[T]:
+    def _look(self, operation: str, path: str, fetch: Callable[..., T], *arguments: object) -> Fact[T]:
         if self.manifest.misses and f"{operation} {path}" in self.manifest.misses:
             return self._miss(f"{operation} {path}", path)
         try:
-            return Known(fetch(), path)
+            return Known(fetch(*arguments), path)
         except OSError as error:
             missed = failure(path, error)
             return Unknown(path, NOT_CAPTURED) if missed.absent and not self.manifest.complete else missed
@@ -119,12 +121,14 @@ class Capture(Source):
 
     def _in_real_folder(self, path: str) -> str:
         folder, _, name = path.rpartition("/")
-        return self._real_folder(path) if name in ("", ".", "..") else f"{self._real_folder(folder)}/{name}"
+        if name in ("", ".", ".."):
+            return self._real_folder(path)
+        return f"{self._real_folders.get(folder) or self._real_folder(folder)}/{name}"
 
     def _real_folder(self, path: str) -> str:
         if (real := self._real_folders.get(path)) is None:
             parent, _, name = path.rpartition("/")
-            if (start := self._real_folders.get(parent)) is None:
-                start = follow_links(parent, self._tree.readlink)
-            real = self._real_folders[path] = follow_links(name, self._tree.readlink, start)
+            is_deep = parent not in self._real_folders and parent.count("/") > 100  # too deep to recurse
+            start = follow_links(parent, self._readlink) if is_deep else self._real_folder(parent)
+            real = self._real_folders[path] = follow_links(name, self._readlink, start)
         return real

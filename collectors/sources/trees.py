@@ -41,12 +41,14 @@ class FolderTree:
 
     def read(self, path: str, limit: int) -> bytes:
         # Looked at before it is opened: opening a device node or a pipe would reach outside the capture.
-        status = os.lstat(self._root + path)
-        if stat.S_ISLNK(status.st_mode):
-            raise OSError(errno.ELOOP, "is a link")
+        status = os.lstat(path := self._root + path)
         if not stat.S_ISREG(status.st_mode):
-            raise OSError(errno.EINVAL, "not a regular file")
-        return read_up_to(os.open(self._root + path, os.O_RDONLY | os.O_NOFOLLOW), min(limit, status.st_size))
+            raise OSError(errno.ELOOP if stat.S_ISLNK(status.st_mode) else errno.EINVAL, "not a regular file")
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+        try:
+            return os.read(descriptor, min(limit, status.st_size))
+        finally:
+            os.close(descriptor)
 
     def entries(self, path: str) -> list[str]:
         return os.listdir(self._root + path or "/")

@@ -1,5 +1,6 @@
 """`ethtool -a` and `ethtool -S`, read into the terms of the ioctl's answers."""
 
+import re
 from collections.abc import Container
 
 
@@ -13,5 +14,6 @@ def parse_statistics(text: str, wanted: Container[str]) -> dict[str, str]:
     """Values stay text, so that one bad line costs one counter."""
     if ": " not in text:
         raise ValueError("no counter")
-    rows = (line.rpartition(":") for line in text.splitlines())
-    return {name: value for label, _, value in rows if (name := label.strip()) in wanted}
+    # Nearly all lines are per queue, as rx12_bytes is, and the pattern passes over those.
+    rows = re.findall(r"\n[ \t]*(?![rt]x\d|ch\d)([\w.]+):(.*)", "\n" + text)
+    return {name: value for name, value in rows if name in wanted}
