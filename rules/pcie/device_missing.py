@@ -7,7 +7,7 @@ from hostcheck.rules.finding import HOST, Named, Unchecked, Verdict, critical, s
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.devices import Devices, Gpu, Nic, pci_of, unseen_devices
-from hostcheck.rules.views.paths import DISTANCE
+from hostcheck.rules.views.paths import DISTANCE, Paths
 from hostcheck.rules.views.placement import Placement
 from hostcheck.rules.views.roles import Roles
 from hostcheck.rules.views.stray_nics import IN_A_CONTAINER, StrayNics
@@ -67,12 +67,19 @@ def dead(devices: Devices, roles: Roles) -> Iterator[Verdict]:
 
 @gone.also()
 def driverless(
-    host: Host, devices: Devices, strays: StrayNics, placement: Placement, history: History, policy: Policy
+    host: Host,
+    devices: Devices,
+    strays: StrayNics,
+    placement: Placement,
+    paths: Paths,
+    history: History,
+    policy: Policy,
 ) -> Iterator[Verdict]:
     yield from (Unchecked(nic.ids, str(nic), IN_A_CONTAINER) for nic in strays.moved)
-    # A card that was never a rail matters only where a GPU lacks one.
     stranded, remembered = _stranded(placement), {seen.bdf for seen in history.devices}
-    ends: list[Gpu | Nic] = [*devices.gpus, *(nic for nic in strays.lost if stranded or nic.bdf in remembered)]
+    ends: list[Gpu | Nic] = list(devices.gpus)
+    # A card that has its driver, and was never a rail, matters only where a GPU lacks one.
+    ends += [nic for nic in strays.lost if stranded or nic.bdf in remembered or (nic.pci and nic.pci.driver.absent)]
     if not ends:
         raise NotApplicable
     for end in ends:
@@ -90,8 +97,12 @@ def driverless(
                 evidence=[driver],
                 fix="Load its driver, or see why that failed:",
                 commands=[f"dmesg | {shell('grep', '-F', end.bdf)}"],
-                affects=stranded if isinstance(end, Nic) else (),
+                affects=_served_by(end, placement, paths) if isinstance(end, Nic) else (),
             )
+
+
+def _served_by(nic: Nic, placement: Placement, paths: Paths) -> list[Gpu]:
+    return [each.gpu for each in placement.gpus if paths.distance(each.gpu, nic) <= DISTANCE[each.path.get("SYS")]]
 
 
 @gone.also()

@@ -14,6 +14,7 @@ from hostcheck.rules.finding import Unchecked
 from hostcheck.rules.inputs import subjects, view
 
 DISPLAY_CLASS = 0x0300
+_GRACE_GPUS = (0x2342, 0x2348, 0x2941, 0x31C2)  # GH200 twice, GB200, GB300
 PASS_THROUGH_DRIVERS = ("vfio-pci", "pci-stub")
 
 
@@ -121,6 +122,7 @@ def devices(host: Host) -> Devices:
         vendor=vendor,
         # Grace's root ports are NVIDIA's own.
         on_grace=any(gpu.on_grace for gpu in vendor.gpus)
+        or any(gpu.pci and not gpu.is_amd and gpu.pci.device.get() in _GRACE_GPUS for gpu in gpus)
         or any(port and port.vendor.get() == NVIDIA for port in root_ports),
         is_guest=host.system.is_guest.get(False) or any(gpu.in_guest for gpu in vendor.gpus),
         passes_devices_through=any(

@@ -51,8 +51,13 @@ def gpudirects(host: Host, devices: Devices, paths: Paths, contexts: Contexts, c
 
 
 def _judge(context: Context, choice: Choice, host: Host, devices: Devices, paths: Paths) -> GpuDirect:
-    if choice.transport.get() != "rdma":
-        return GpuDirect(choice.transport.map(lambda _: None), "LOC", ())
+    if choice.transport.get() == "socket":
+        return GpuDirect(Known(None, choice.transport.origin), "LOC", ())
+    if not choice.transport.known:
+        # The kernel's part is the same for every library that a pod or a plugin may bring.
+        is_efa = any(nic.rdma and nic.rdma.driver == "efa" for nic in devices.nics)
+        unknown = Unknown(choice.transport.origin, choice.transport.why)
+        return GpuDirect(unknown if is_efa else _mechanism(context, host), "PXB", (unknown,))
     if choice.network == "Libfabric":
         return GpuDirect(Unknown("GPUDirect on EFA", "only the Libfabric plugin knows"), "PXB", ())
     level = level_of(context.settings.text(LEVEL_SETTING))

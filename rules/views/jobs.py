@@ -68,7 +68,7 @@ def _spans_hosts(variables: Mapping[str, str], ranks_here: int, gpus: int) -> bo
         world, local = _first_number(variables, [world_name]), _first_number(variables, [local_name])
         if world is not None and (local is not None or world <= ranks_here):
             return world > max(local or 0, ranks_here)
-    if (nodes := _first_number(variables, ("SLURM_STEP_NUM_NODES", "SLURM_NNODES"))) is not None:
+    if (nodes := _first_number(variables, ("SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES"))) is not None:
         return nodes > 1
     return True if (_first_number(variables, ["WORLD_SIZE"]) or 0) > gpus > 0 else None
 

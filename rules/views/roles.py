@@ -30,6 +30,9 @@ def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: H
         return Roles(tuple(nic for nic in nics if _matches(nic, policy.fabric_nics)))
     nics = [nic for nic in nics if not (nic.rdma and (nic.rdma.is_internal or not nic.ports))]
     listed = parse_name_list(host.nccl.settings.map(lambda settings: settings.text("NCCL_IB_HCA")).get())
+    # Virtual functions only divide their card, unless the list takes them in its place.
+    cards = {nic.bdf for nic in nics if listed.admits(nic.name)}
+    nics = [nic for nic in nics if not (nic.pci and nic.pci.physical_function and nic.pci.physical_function in cards)]
     layout = _Layout(devices.gpus, paths)
     fabric = _main_kind([nic for nic in nics if nic.is_cabled and not _is_management(nic, listed)], listed, layout)
     core, names = list(fabric), {nic.name for nic in fabric}

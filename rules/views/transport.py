@@ -91,10 +91,12 @@ class Choice:
                 raise Unseen(self._context.setting_line("NCCL_NET"), "names a network that is not installed")
             self.steps.append(Step("plugin", True, "none found, so the built-in networks are tried"))
             return None
-        if plugin.value.kind is None:
+        # No other plugin drives EFA.
+        is_for_efa = self._efa_nics() and self._environment.has_libfabric.get()
+        if not (kind := plugin.value.kind or ("Libfabric" if is_for_efa else None)):
             raise Unseen(plugin.value.path, "hostcheck has no model of this network plugin")
-        self.steps.append(Step("plugin", True, f"{plugin.value.kind}, from {plugin.value.path}"))
-        return plugin.value
+        self.steps.append(Step("plugin", True, f"{kind}, from {plugin.value.path}"))
+        return plugin.value._replace(kind=kind)
 
     def _takes_libfabric(self, plugin: Plugin) -> bool:
         if self._environment.has_libfabric.get() is False and not self._efa_nics():
@@ -170,9 +172,7 @@ class Choice:
             Obstacle(
                 "device nodes",
                 "no RDMA device node can be opened",
-                [
-                    f"/dev/infiniband: {'access is denied' if environment.forbidden_nodes else 'no uverbs node'}"
-                ],
+                [f"/dev/infiniband: {'access is denied' if environment.forbidden_nodes else 'no uverbs node'}"],
                 in_container,
                 "modprobe ib_uverbs",
             ),

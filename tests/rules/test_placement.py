@@ -169,3 +169,10 @@ def test_path_classes_agree_with_a_walk_through_a_random_tree(data):
     found = {(g.bdf, n.bdf): views[Paths].between(g, n).value for g in views[Devices].gpus for n in views[Devices].nics}
     assert len(found) == 9
     assert found == {(gpu, nic): oracle(ways[gpu], ways[nic]) for gpu, nic in found}
+
+
+def test_a_nic_without_its_driver_is_the_one_cause_of_an_imbalance():
+    server = shared_switches()
+    server.nics[3].pci.driver = None
+    server.files["/sys/class/infiniband/mlx5_3"] = None
+    assert check(server).alarms == {"device-missing"}

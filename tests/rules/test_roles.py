@@ -67,3 +67,13 @@ def test_a_boards_management_functions_are_neither_judged_nor_polled():
     result = check(server)
     assert (fabric(server), result.findings) == (RAILS, ())
     assert ("mlx5_4", 1) not in result.report.host.counters.ports
+
+
+def test_active_virtual_functions_do_not_outvote_their_cards():
+    server = gpu_server(2)
+    for card in list(server.nics):
+        for _ in range(3):
+            function = server.add_nic(card.port, model=0x101E, pfc=())
+            server.links[f"{function.pci.folder}/physfn"] = card.pci.folder
+    assert fabric(server) == RAILS[:2]
+    assert fabric(server, env={"NCCL_IB_HCA": "=mlx5_2,mlx5_5"}) == ["mlx5_2", "mlx5_5"]
