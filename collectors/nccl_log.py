@@ -49,15 +49,15 @@ class Log:
         is_excerpt, blocks = read_blocks(stream, name)
         number = 1
         for block in blocks:
-            number = self._search(block, name, number, every_line=is_excerpt or self.is_empty)
+            number = self._search(block, name, number, every_line=is_excerpt)
             yield
         self._rejoin_torn_names()
 
     def _search(self, block: bytes, file: str, number: int, every_line: bool) -> int:
         """Takes the number of the block's first line, and gives that of the next block's."""
         counted, threads = 0, self._threads
-        first = block.find(b"NCCL ")  # several times faster than the pattern, where there is none
-        for match in wanted(every_line).finditer(block, first) if first >= 0 else ():
+        has_any = block.rfind(b"NCCL ") >= 0  # where there is none, twice as fast as `find` or the pattern
+        for match in wanted(every_line).finditer(block) if has_any else ():
             at = match.start()
             words = block[at - 100 if at > 100 else 0 : at].rsplit(None, 2)
             thread = words[-2] if len(words) > 1 else b""
@@ -71,6 +71,8 @@ class Log:
                 number, counted = number + block.count(b"\n", counted, at), at
                 host.lines[note] = Line(file, number, message_of(block[at : at + _LONGEST_QUOTE]))
             process.add(note)
+        if has_any and self.is_empty and b"NCCL INFO " in block:
+            self.unnamed[file] = HostNotes({}, {})
         rest = block[counted:]
         return number + len(rest) - len(rest.replace(b"\n", b""))  # `replace` uses memchr, and `count` does not
 

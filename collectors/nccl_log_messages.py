@@ -7,7 +7,8 @@ from typing import NamedTuple
 # Run on whole blocks, so every choice starts with a literal, which `re` rejects at a glance. A choice's group, or else
 # its whole match, leaves out what varies from line to line: equal messages are then understood only once.
 _WANTED = rb"""NCCL[ ](?:INFO[ ](?:
-    C(?: hannel[ ]%(link)s | onnected[ ]all[ ]rings,[ ]use[ ]ring[ ]PXN[ ]\d[ ]GDR[ ]\d | ou\w+[ ]not[ ]open[ ]libibverbs )
+    C(?: hannel[ ]%(link)s | onnected[ ]all[ ]rings,[ ]use[ ]ring[ ]PXN[ ]\d[ ]GDR[ ]\d
+       | ou\w+[ ]not[ ]open[ ]libibverbs )
   | R(?: ing[ ]%(link)s | CCL[ ]version[ :]+[\d.]+ )
   | N(?: ET\\?/(?: IB[ ]?:[ ](?: Using[ ][^\n;:]*(?::\d\\?/[^\n;:]*)* | \[\d+\][ ]\S+ | No[ ]device[ ]found
                                | GPU[ ]Direct[ ]RDMA[ ]\w+[ ]for[ ](?:HCA|GPU) )
@@ -25,9 +26,10 @@ _WANTED = rb"""NCCL[ ](?:INFO[ ](?:
 | version[ ]2[\d.]+
 | error%(error)s | Error%(error)s | failure%(error)s )"""
 _PARTS = {
-    b"link": rb"(?=[^N]{1,90}NET)[^N]*(.{14}NET\\?/[\w -]{1,24}[\w\\/()]{0,40})",
+    # Most channels are P2P or SHM, so those are turned away first. The group reaches back to "[send]".
+    b"link": rb"(?![^v]{1,90}via[ ][PS])(?=[^N]{1,90}NET)[^N]*(.{14}NET\\?/[\w -]{1,24}[\w\\/()]{0,40})",
     b"trace": rb"\.cc:\d+[ ](?:\(\w+\)[ ])?-(?:>|\\u003[eE])[ ][1-6]\b",
-    b"error": rb"[^\n]{0,250}?(?:unhandled[ ]\w+[ ]error|internal[ ]error|invalid[ ](?:usage|argument)|remote[ ]process)",
+    b"error": rb"[^\n]{0,250}?(?:(?:unhandled[ ]\w+|internal)[ ]error|invalid[ ](?:usage|argument)|remote[ ]process)",
 }
 
 # A failure's name, and the words of the warning that show it. The first that fits wins.

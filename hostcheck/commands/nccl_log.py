@@ -24,8 +24,8 @@ def report_on_logs(paths: list[str], form: TextOrJson, output: str | None, confi
     policy, log = _policy(config), _read(list(dict.fromkeys(paths)))
     if log.is_empty:
         raise InputError(
-            f"no line of NCCL's or RCCL's in {log.files[0] if len(log.files) == 1 else 'these files'}. Run the job with "
-            "NCCL_DEBUG=INFO, and give its standard output, or the files that NCCL_DEBUG_FILE names"
+            f"no line of NCCL's or RCCL's in {log.files[0] if len(log.files) == 1 else 'these files'}. "
+            "Run the job with NCCL_DEBUG=INFO, and give its standard output, or the files that NCCL_DEBUG_FILE names"
         )
     views = Views(policy, log)
     job, today = views[LoggedJob], datetime.datetime.now(datetime.timezone.utc).date()

@@ -59,7 +59,7 @@ _EXPLANATIONS = {
     ),
     "retries": _Failure(
         "a peer did not answer over RDMA (completion status 12): it died, or the fabric does not reach it",
-        "Look for an earlier error on the peer. If there is none, check both hosts, then `hostcheck probe` between them:",
+        "Look for an earlier error on the peer. If there is none, try `hostcheck probe --peer`, and on both hosts:",
         "hostcheck run",
         "network",
     ),

@@ -94,13 +94,12 @@ def _host(name: str, is_named: bool, host: HostNotes, job_notes: Collection[Note
     # A helper process that stays on its host says nothing of the job's network.
     spanning = [notes for notes in host.processes.values() if _spans_hosts(notes) is not False]
     notes = set().union(*(spanning or host.processes.values()))
-    spans = {_spans_hosts(each) for each in host.processes.values()}
     networks = sorted({net for each in spanning or host.processes.values() for net in _networks(each)})
     provider = own_or_only("provider")
     transport = _combined(transport_of(net, provider) for net in networks) if networks else _implied(notes, host.lines)
     ports = [port for listed in _values(notes, "devices") for port in listed.split()]
     devices = tuple(sorted({port.partition(":")[0] for port in ports}, key=natural))
-    spans_hosts = True if True in spans else False if False in spans else None
+    spans_hosts = _spans_hosts(host.lines)
     return LoggedHost(
         name=name,
         is_named=is_named,
@@ -149,7 +148,7 @@ def _combined(transports: Iterable[str | None]) -> str | None:
 
 
 def _spans_hosts(notes: Collection[Note]) -> bool | None:
-    """Whether a process's traffic crosses the network."""
+    """Whether the traffic of a process, or of a host, crosses the network."""
     if any(int(count) > 1 for count in _values(notes, "nodes")):
         return True
     has_links = bool(_values(notes, *LINKS))

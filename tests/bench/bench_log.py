@@ -6,11 +6,10 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 
 from tests.nccl_logs import info, rank_lines, text_of, warn
 
-SIZE, MOST_TIMES, MOST_MIB, RUNS = 500_000_000, 4, 150, 5
+SIZE, MOST_TIMES, MOST_MIB, RUNS = 500_000_000, 4, 150, 4
 HOSTS = [f"gpu-{number:03}" for number in range(64)]
 RANKS = list(enumerate(itertools.product(HOSTS, range(8))))
 
@@ -53,13 +52,13 @@ def write(path, repeated):
     return lines
 
 
-def measure(*argv):
-    """Seconds, peak MiB and output. The output goes to a pipe: grep stops at the first match if it is /dev/null."""
-    began = time.perf_counter()
-    with subprocess.Popen(argv, stdout=subprocess.PIPE) as child:
+def measure(argv, cache):
+    """CPU seconds, which other load disturbs least, peak MiB and output. With output to /dev/null, grep stops early."""
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}  # compiled, as if installed
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, env=variables) as child:
         printed = child.stdout.read()
         usage = os.wait4(child.pid, 0)[2]
-    return time.perf_counter() - began, usage.ru_maxrss / 1024, printed
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, printed
 
 
 def main():
@@ -68,15 +67,14 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             last = write(path := f"{folder}/job.log", repeated)
             ours = (sys.executable, "-m", "hostcheck", "nccl", "--log", path, "--format", "json")
-            runs = [(measure("grep", "-c", "NCCL", path), measure(*ours)) for _ in range(RUNS)]
+            runs = [(measure(("grep", "-c", "NCCL", path), folder), measure(ours, folder)) for _ in range(RUNS)]
         (grep, _, _), (seconds, mib, printed) = map(min, zip(*runs, strict=True))
         report = json.loads(printed)
         assert len(report["hosts"]) == len(HOSTS) and f":{last}: " in report["findings"][0]["evidence"][0]
         is_met = mib <= MOST_MIB and (seconds <= MOST_TIMES * grep or not has_target)
         missed |= not is_met
-        print(
-            f"{name}: {seconds:.2f} s, {seconds / grep:.1f}x grep's {grep:.2f} s, {mib:.0f} MiB{'' if is_met else ' MISSED'}"
-        )
+        figures = f"{seconds:.2f} s, {seconds / grep:.1f}x grep's {grep:.2f} s, {mib:.0f} MiB"
+        print(f"{name}: {figures}{'' if is_met else ', MISSED'}", flush=True)
     return int(missed)
 
 
