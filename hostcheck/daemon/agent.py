@@ -66,7 +66,6 @@ class Agent:
     def _check(self, now: float) -> None:
         if self.board.is_paused:
             complain("no longer paused")
-            self.board.is_paused = False
         report = self._judge(now)
         self.board.publish(Result(report, self.reader.read_at, time.time(), self._clock() - now))
         for line in changes(self._logged, report.outcome):

@@ -48,14 +48,14 @@ class Board:
         self._why_no_result = "the first check has not ended"
 
     def publish(self, result: Result) -> None:
-        self.result, self._last_run = result, result.unix_time
+        self.result, self._last_run, self.is_paused = result, result.unix_time, False
         self._runs += 1
 
     def pause(self) -> None:
         self.is_paused, self.result, self._why_no_result = True, None, "paused"
 
     def fail(self) -> None:
-        self.result, self._why_no_result = None, "the last check failed"
+        self.is_paused, self.result, self._why_no_result = False, None, "the last check failed"
         self._errors += 1
 
     def metrics(self) -> Answer:

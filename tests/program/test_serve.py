@@ -102,8 +102,8 @@ def test_it_follows_a_port_reloads_and_stops(tmp_path):
 def test_a_hung_cycle_stalls_neither_a_scrape_nor_sigterm(tmp_path):
     (config := tmp_path / "config.toml").write_text("[run]\ndeadline = 0.1")
     hang = (
-        "import os, time; from hostcheck.collectors.sources.capture import Capture\n"
-        f"Capture.renew = lambda _: os.path.exists({f'{tmp_path}/hang'!r}) and time.sleep(600)"
+        "import os, time, hostcheck.pause\n"
+        f"hostcheck.pause.is_paused = lambda: os.path.exists({str(tmp_path / 'hang')!r}) and time.sleep(600)"
     )
     options = ("--from", gpu_server(2).write(tmp_path / "host"), "--interval=0.05", "--config", config)
     with serving(*options, prelude=hang) as served:
