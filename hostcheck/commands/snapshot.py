@@ -1,7 +1,9 @@
+import os
 from typing import Annotated
 
 import typer
 
+from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.numa import read_cores
 from hostcheck.collectors.sources.manifest import Manifest
@@ -10,6 +12,7 @@ from hostcheck.collectors.sources.recorder import Recorder
 from hostcheck.commands import options
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
+from hostcheck.masking import masked
 from hostcheck.outputs.terminal import complain
 from hostcheck.state.encoding import encode
 
@@ -19,19 +22,28 @@ def snapshot(
     capture: options.FromOption = None,
     config: options.ConfigOption = None,
     pid: Annotated[int | None, typer.Option(min=1, help="Also record this process, for `nccl --pid`.")] = None,
+    mask: Annotated[bool, typer.Option("--mask", help="Replace names, addresses and serials.")] = False,
+    mask_key: Annotated[
+        str | None, typer.Option(metavar="SECRET", help="Mask alike on every host that is given this secret.")
+    ] = None,
 ) -> None:
     """Record what hostcheck reads of this host, for `--from` to read anywhere."""
+    if mask_key == "":
+        raise InputError("--mask-key is empty, and anyone could undo that mask")
     target = Target(capture, config)
     recorder = Recorder(target.source)
     host = collect(recorder, pid=pid)
     recorder.start(lambda: read_cores(recorder, host.numa.get({}).values()))()
     manifest = Manifest(
-        hostname=host.system.hostname.get(),
+        hostname=host.system.hostname.get() if target.source.live else target.source.hostname().get(),
         listings=recorder.listings,
         misses=recorder.misses,
         config=[list(each) for each in target.config.files],
         state=encode(target.state()),
     )
-    deliver(archive := pack(recorder.tree(), manifest, file), file, mode=0o600)
+    tree = recorder.tree()
+    if mask or mask_key:
+        tree, manifest = masked(tree, manifest, os.urandom(32) if mask_key is None else os.fsencode(mask_key), complain)
+    deliver(archive := pack(tree, manifest, file), file, mode=0o600)
     if file != "-":
         complain(f"wrote {file} ({len(archive) / 1024:.0f} KiB). Read it with: hostcheck run --from {file}")

@@ -29,14 +29,17 @@ class Loader:
         try:
             documents = read_reports(path)
             for document in [self._check_capture(path)] if documents is None else documents:
-                try:
-                    self._members.append(_member(document, source))
-                except InputError as error:
-                    self.unreadable.append((source, str(error)))
+                self.add_report(document, source)
         except InputError as error:
             self.unreadable.append((source, str(error).removeprefix(f"{path}: ").replace(f"{path} ", "it ", 1)))
         if before == len(self._members) + len(self.unreadable):
             self.unreadable.append((source, "it holds no report"))
+
+    def add_report(self, document: Any, source: str) -> None:
+        try:
+            self._members.append(_member(document, source))
+        except InputError as error:
+            self.unreadable.append((source, str(error)))
 
     def members(self) -> list[Member]:
         """By name. Of one machine's reports the newest counts; machines that share a name are told apart."""

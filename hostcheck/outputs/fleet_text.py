@@ -32,9 +32,9 @@ def overview(comparison: Comparison) -> list[str]:
         lines.append(f"{counted(hosts, 'host')} in {counted(len(railed), 'pod')} cabled by rails.")
     elif any(len(pod.members) > 1 for pod in pods):
         lines.append("The network is not cabled by rails.")
-    if alarmed := {host for count in comparison.own_findings if count.severity != "info" for host in count.hosts}:
-        whose = "has alarms of its" if len(alarmed) == 1 else "have alarms of their"
-        lines.append(f"{counted(len(alarmed), 'host')} {whose} own.")
+    for severity, what in (("critical", "critical findings"), ("warning", "warnings")):
+        if own := {host for count in comparison.own_findings if count.severity == severity for host in count.hosts}:
+            lines.append(f"Apart from the comparison, {counted(len(own), 'host')} reported {what}.")
     newest = comparison.time or 0
     if stale := [each.label for each in fleet.members if each.time and newest - each.time > _DAY]:
         lines.append(f"Over a day older than the newest report: {host_list(stale)}.")

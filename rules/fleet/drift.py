@@ -45,7 +45,7 @@ def absent(fleet: Fleet) -> Iterator[Verdict]:
         yield warning(
             hosts_about(["missing"], fleet.missing),
             "sent no report",
-            evidence=[f"--expect names {len(fleet.missing)} that no readable file is from"],
+            evidence=["named in --expect, but in no file that could be read"],
             fix="See that they are up and have hostcheck, and gather their reports again.",
             scope="node",
         )
@@ -67,7 +67,12 @@ def _finding(tally: Tally, kind: Kind) -> Finding:
         others = "the reference" if kind.reference else "the rest"
         verb = "has" if len(labels) == 1 else "have"
         what = f"{len(labels)} of {total} {verb} {tally.title} {_either(unusual)}, {others} {spelled(tally.usual)}"
-    return warning(hosts_about([tally.key], labels), what, evidence=[*lines, f"hardware: {kind}"], fix=tally.advice)
+    return warning(
+        hosts_about([tally.key], labels),
+        what,
+        evidence=[*lines, f"compared {total} hosts of one kind: {kind}"],
+        fix=tally.advice,
+    )
 
 
 def _either(values: list[str]) -> str:
@@ -77,7 +82,8 @@ def _either(values: list[str]) -> str:
 
 def _evidence(tally: Tally, value: Value, members: list[Member]) -> Iterator[str]:
     if isinstance(value, str):
-        yield f"{host_list(member.label for member in members)}: {value}"
+        if len(tally.odd) > 1:  # or else the summary says it all
+            yield f"{host_list(member.label for member in members)}: {value}"
         return
     alike: dict[str, list[str]] = {}
     for member in members:

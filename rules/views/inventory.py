@@ -71,7 +71,7 @@ def inventory(
         "nccl_version": lambda: ".".join(map(str, context.environment.found_version or ())) or None,
         "nccl_transport": lambda: choices.of(context).transport.value,
         "nccl_nics": lambda: _given(choices.of(context).transport, len(choices.of(context).nics)),
-        "nccl_bootstrap": lambda: _bootstrap(context, rails),
+        "nccl_bootstrap": lambda: _bootstrap(context, rails, host),
     }
     found = ((key, _attempt(read)) for key, read in readers.items())
     return Inventory(
@@ -174,11 +174,12 @@ def _mtu(rail: Rail) -> int | None:
     return rail.mtu.value
 
 
-def _bootstrap(context: Context, rails: Rails) -> str:
+def _bootstrap(context: Context, rails: Rails, host: Host) -> str:
     if (interface := chosen_interface(context)) is None or not reaches_other_hosts(interface):
         return "none that reaches other hosts"
-    is_rail = any(rail.port.netdev == interface.name for rail in rails.all)
-    return "a rail" if is_rail else "one outside the fabric"
+    if any(rail.port.netdev == interface.name for rail in rails.all):
+        return "on a rail"
+    return "on another RDMA NIC" if interface.name in host.netdevs else "on a plain NIC"
 
 
 def _settings(context: Context, hostname: str) -> dict[str, str]:

@@ -1,0 +1,142 @@
+"""Replaces what identifies a host in a text. The same key gives the same replacements."""
+
+import hashlib
+import ipaddress
+import re
+from collections.abc import Callable, Mapping
+
+_HEX = "[0-9a-fA-F]"
+_IPV4 = r"(?<![0-9A-Za-z.])(?:[0-9]{1,3}\.){3}[0-9]{1,3}(?!\.?[0-9])"
+_LABELS = r"guid|uuid|serial(?:[ _]?number)?|unique id|asset_?tag|host_hash|\bpdi"
+# At one place in a text the first that matches counts.
+_PATTERNS = {
+    "version": r"(?:(?i:version|fw_ver|firmware)[\"':>= \t]{1,8}|/config-)[0-9.]+",  # some look like addresses
+    "uuid": rf"(?<![0-9A-Za-z])(?:{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}|{_HEX}{{32,}})(?![0-9A-Za-z])",
+    "named_by_id": r"(?<![A-Za-z])(?:GPU-|MIG-|enx|wlx|rocex|ibx|iwx)[0-9a-f]+(?:-[0-9a-f]+)*(?![0-9A-Za-z])",
+    "mac": rf"(?<![0-9A-Za-z]){_HEX}{{2}}(?:[:-]{_HEX}{{2}}){{5,}}(?![0-9A-Za-z])",
+    "colons": rf"(?<![\w.])(?:{_HEX}{{1,4}}|:(?=:))(?::{_HEX}{{0,4}}){{1,8}}(?:\.[0-9]{{1,3}}){{0,3}}(?!\w)",
+    "ipv4": _IPV4,
+    "labelled": rf"(?P<label>(?i:{_LABELS})(?:\" value=\"|>|\"?[:=][ \t]*\"?))(?P<value>[^\s<\"),\0][^\n<\"),\0]*)",
+    "kfd_id": r"(?:(?<=\bunique_id )|(?<=\bhive_id ))[0-9]{1,20}\b",
+}
+# Addresses in these ranges stay in them, and no other enters them.
+_IPV4_RANGES = ("00000000", "01111111", "1010100111111110", "1110", "1111")  # 0/8, 127/8, 169.254/16, 224/4, 240/4
+_IPV6_RANGES = ("0" * 16, f"{0xFE80:016b}" + "0" * 48, "1" * 8)
+
+
+class Mask:
+    def __init__(self, key: bytes) -> None:
+        self._key = hashlib.blake2b(key).digest()
+        self._done: dict[str, str] = {}
+        self._names: Mapping[str, str] = {}
+        self._patterns: dict[bool, re.Pattern[str]] = {}
+
+    def alias(self, kind: str, name: str) -> str:
+        return f"{kind}-{self._hash(kind, name.lower()).hex()[:8]}"
+
+    def set_names(self, kinds: Mapping[str, str]) -> None:
+        """The names to replace wherever they stand as a word, each with its kind: host, switch, user."""
+        self._names = {name.lower(): self.alias(kind, name) for name, kind in kinds.items()}
+        for is_prose in (False, True):
+            names = [
+                re.escape(name) if _is_common(name) else f"(?i:{re.escape(name)})"
+                for name in sorted(kinds, key=len, reverse=True)
+                if is_prose or not _is_common(name)
+            ]
+            patterns = {"name": f"(?<![0-9A-Za-z])(?:{'|'.join(names) or '(?!)'})(?![0-9A-Za-z])", **_PATTERNS}
+            self._patterns[is_prose] = re.compile("|".join(f"(?P<{kind}>{each})" for kind, each in patterns.items()))
+
+    def text(self, text: str, is_prose: bool = True) -> str:
+        """In the kernel's and the tools' own words, a name such as `gpu` or `node0` is not taken for the host's."""
+        return self._patterns[is_prose].sub(self._replace, text)
+
+    def _replace(self, match: re.Match[str]) -> str:
+        found = match[0]
+        if match.lastgroup == "name":
+            return self._names.get(found.lower()) or self.alias("name", found)
+        if match.lastgroup == "labelled":
+            return match["label"] + self._identifier(match["value"])
+        if found not in self._done:
+            replacers: Mapping[str | None, Callable[[str], str]] = {
+                "version": str,
+                "named_by_id": self._named_by_id,
+                "colons": self._colons,
+                "ipv4": self._ipv4,
+                "kfd_id": lambda number: str(int(self._digits(f"{int(number):016x}"), 16)) if int(number) else number,
+            }
+            self._done[found] = replacers.get(match.lastgroup, self._digits)(found)
+        return self._done[found]
+
+    def _identifier(self, value: str) -> str:
+        bare = value.rstrip()
+        if not bare.strip("0x:-") or bare in ("N/A", "Unknown") or "?" in bare:
+            return value
+        if re.fullmatch(r"(?:GPU|MIG)-[0-9a-f-]+", bare):
+            return self._named_by_id(value)
+        if re.fullmatch(r"(?:0x)?[0-9a-fA-F:-]+", bare):
+            return "0x" * bare.startswith("0x") + self._digits(value.removeprefix("0x"))
+        return self.alias("serial", bare)
+
+    def _named_by_id(self, name: str) -> str:
+        start = 4 if name.startswith(("GPU-", "MIG-")) else name.index("x") + 1
+        return name[:start] + self._digits(name[start:])
+
+    def _digits(self, text: str) -> str:
+        """Its hexadecimal digits replaced. What began alike still does, as NCCL and CUDA match names by prefix."""
+        bits = "".join(f"{int(digit, 16):04b}" for digit in re.findall(_HEX, text))
+        new = iter(f"{self._scramble('id', bits):0{len(bits) // 4}x}")
+        return re.sub(_HEX, lambda _: next(new), text)
+
+    def _colons(self, text: str) -> str:
+        """An IPv6 address, a GID or a GUID; or else a PCI address or a time, which stay."""
+        if re.fullmatch(rf"{_HEX}{{4}}(?::{_HEX}{{4}}){{3}}", text):
+            return self._digits(text)
+        bare = text if text.endswith("::") else text.rstrip(":")
+        try:
+            address = ipaddress.IPv6Address(bare)
+        except ValueError:
+            return re.sub(_IPV4, lambda match: self._ipv4(match[0]), text)
+        if address.ipv4_mapped:
+            inner = self._ipv4(str(address.ipv4_mapped))
+            if "." in bare:
+                return f"::ffff:{inner}{text[len(bare) :]}"
+            address = ipaddress.IPv6Address(f"::ffff:{inner}")
+        elif int(address) > 1:
+            bits = f"{int(address):0128b}"
+            first = self._scramble("ipv6", bits[:64], _decides_ipv6_range)
+            second = self._scramble("id", bits[64:]) if "1" in bits[64:] else 0  # an empty entry stays empty
+            address = ipaddress.IPv6Address(first << 64 | second)
+        return (address.packed.hex(":", 2) if len(bare) == 39 else str(address)) + text[len(bare) :]
+
+    def _ipv4(self, text: str) -> str:
+        octets = list(map(int, text.split(".")))
+        if max(octets) > 255 or octets[0] in (127, 255) or not any(octets):
+            return text
+        bits = "".join(f"{octet:08b}" for octet in octets)
+        return str(
+            ipaddress.IPv4Address(self._scramble("ipv4", bits, lambda before: _leads_into(before, _IPV4_RANGES)))
+        )
+
+    def _scramble(self, kind: str, bits: str, is_kept: Callable[[str], bool] = lambda _: False) -> int:
+        """Each bit is flipped or not by the bits before it, so two values share as long a prefix as they did."""
+        value = 0
+        for place, bit in enumerate(bits):
+            value = value << 1 | int(bit) ^ (0 if is_kept(bits[:place]) else self._hash(kind, bits[:place])[0] & 1)
+        return value
+
+    def _hash(self, kind: str, text: str) -> bytes:
+        return hashlib.blake2b(f"{kind} {text}".encode(errors="replace"), key=self._key).digest()
+
+
+def _is_common(name: str) -> bool:
+    """It could also be a word of the kernel's or a tool's."""
+    return bool(re.fullmatch(r"[A-Za-z]*(?:0|[1-9][0-9]*)?", name))
+
+
+def _leads_into(bits: str, ranges: tuple[str, ...]) -> bool:
+    return any(len(each) > len(bits) and each.startswith(bits) for each in ranges)
+
+
+def _decides_ipv6_range(bits: str) -> bool:
+    # NCCL also looks whether the third group of an InfiniBand GID is zero.
+    return _leads_into(bits, _IPV6_RANGES) or (32 <= len(bits) < 48 and "1" not in bits[32:])

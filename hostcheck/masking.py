@@ -1,0 +1,76 @@
+"""Masks a snapshot with the config and state in it."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from hostcheck.checking import judge_with_state
+from hostcheck.collectors.host import collect
+from hostcheck.collectors.sources.capture import Capture
+from hostcheck.collectors.sources.manifest import Manifest
+from hostcheck.collectors.sources.masked_tree import mask_snapshot
+from hostcheck.collectors.sources.masking import Mask
+from hostcheck.collectors.sources.trees import MemoryTree
+from hostcheck.config import _parse_toml, load_config
+from hostcheck.state.encoding import decode
+from hostcheck.state.memory import MANUAL, State
+
+_LEFT_OUT = "left out by --mask"
+
+
+def masked(
+    tree: MemoryTree, manifest: Manifest, key: bytes, warn: Callable[[str], None]
+) -> tuple[MemoryTree, Manifest]:
+    """Warns if the masked snapshot is judged differently."""
+    mask, hostname = Mask(key), manifest.hostname or "unknown"
+    new_tree, new = mask_snapshot(tree, manifest, mask)
+    config = [
+        [f"config-{number}.toml", "".join(_config_lines(_parse_toml(text), hostname, mask))]
+        for number, (_, text) in enumerate(manifest.config or (), 1)
+    ]
+    new = new._replace(config=config, state=manifest.state and _state(manifest.state, mask))
+    before = {(rule, result, frozenset(_walk(names, mask))) for rule, result, names in _verdicts(tree, manifest)}
+    after = {(rule, result, frozenset(names)) for rule, result, names in _verdicts(new_tree, new)}
+    if changed := sorted({rule for rule, _, _ in before ^ after}):
+        warn(f"masking changed the result of {', '.join(changed)}; say so when you hand the capture on")
+    return new_tree, new
+
+
+def _verdicts(tree: MemoryTree, manifest: Manifest) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    capture = Capture(tree, "the snapshot")
+    capture.manifest = manifest
+    state = decode(manifest.state) if manifest.state else State()
+    report, _ = judge_with_state(collect(capture), load_config(None, capture).policy, state, MANUAL)
+    yield from ((finding.rule, finding.severity, finding.subjects) for finding in report.outcome.findings)
+    yield from ((check.rule, check.result, ()) for check in report.outcome.checks)
+
+
+def _config_lines(document: dict[str, Any], hostname: str, mask: Mask) -> Iterator[str]:
+    """Written anew, as comments, reasons and the silences of other hosts may name anything."""
+    tables = [(f"[{name}]", table) for name, table in document.items() if name != "silence"]
+    for silence in document.get("silence", ()):
+        if fnmatchcase(hostname, silence.pop("host", "*")) and not silence["rule"].startswith(("fleet-", "rail-")):
+            tables.append(("[[silence]]", silence | {"reason": _LEFT_OUT}))
+    for heading, table in tables:
+        yield f"{heading}\n"
+        for key, value in table.items():
+            text = json.dumps(_walk(value, mask), default=str, ensure_ascii=False).replace("Infinity", "inf")
+            yield f"{key} = {text}\n"
+
+
+def _state(state: Mapping[str, Any], mask: Mask) -> dict[str, Any]:
+    # A held finding may name a switch that the host no longer hears, and so cannot be searched for.
+    held = [
+        each | {"evidence": [_LEFT_OUT], "advice": f"See `hostcheck explain {each['rule']}`."} for each in state["held"]
+    ]
+    found: dict[str, Any] = _walk({**state, "held": held}, mask)
+    return found
+
+
+def _walk(value: Any, mask: Mask) -> Any:
+    if isinstance(value, str):
+        return mask.text(value, is_prose=False)
+    if isinstance(value, dict):
+        return {_walk(key, mask): _walk(each, mask) for key, each in value.items()}
+    return [_walk(each, mask) for each in value] if isinstance(value, list | tuple) else value
