@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from hostcheck.collectors.fact import Fact, Known, Unknown, first_known
 from hostcheck.collectors.nccl import NcclEnvironment, namespace, read_environment
 from hostcheck.collectors.process import (
+    OVERWRITTEN,
     RANK_VARIABLES,
     Activity,
     Process,
@@ -51,18 +52,20 @@ def read_processes(source: Source, has_amd_gpus: bool, asked_pid: int | None, ex
     scan = source.unrecorded()
     everyone = scan.listing("/proc", str.isdecimal)
     daemons, ranks, missed = [], [], None if everyone.known else everyone.map(bool)
+    witness = 1
     for pid in sorted(map(int, everyone.get([]))):
         if pid != asked_pid and scan.attribute(f"/proc/{pid}/comm").get() in _DAEMONS:
             daemons.append(pid)
         elif (is_rank := Known(True, "") if pid == asked_pid else _is_rank(scan, pid)).get():
             ranks.append(pid)
         elif not is_rank.known and not is_rank.absent:
-            missed = Unknown("other processes", is_rank.why)
-    # A snapshot holds only the processes that matter, and PID 1 as proof that the others were looked at.
-    shown = {"1", *map(str, daemons + ranks)}
+            missed, witness = Unknown("other processes", is_rank.why), pid
+    # A snapshot holds only the processes that matter, and one to show whether the others could be looked at.
+    shown = {"1", *map(str, (witness, *daemons, *ranks))}
     source.listing("/proc", shown.__contains__)
     source.attribute("/proc/1/comm")
-    _is_rank(source, 1)
+    for pid in {1, witness}:
+        _is_rank(source, pid)
     processes = Processes(
         ranks=_read_ranks(source, ranks, has_amd_gpus, asked_pid, extra),
         daemons=everyone.map(lambda _: tuple(read_process(source, pid, with_variables=False) for pid in daemons)),
@@ -76,11 +79,13 @@ def read_processes(source: Source, has_amd_gpus: bool, asked_pid: int | None, ex
 
 def _is_rank(source: Source, pid: int) -> Fact[bool]:
     is_launched = read_variables(source, pid).map(lambda variables: any(name in variables for name in RANK_VARIABLES))
-    if not is_launched.get():
+    if not is_launched.get() and is_launched.why != OVERWRITTEN:
         return is_launched
     # Older PyTorch wheels have NCCL linked into their own library.
     names = ("/libnccl.so", "/librccl.so", "/libtorch_")
-    return read_libraries(source, pid).map(lambda paths: any(name in path for path in paths for name in names))
+    has_nccl = read_libraries(source, pid).map(lambda paths: any(name in path for path in paths for name in names))
+    # sshd and many other daemons overwrite their variables. Without NCCL they are no ranks all the same.
+    return is_launched if has_nccl.get() else has_nccl
 
 
 def _read_ranks(

@@ -136,15 +136,18 @@ def _describe(source: Source, device: PciDevice, is_end: bool) -> PciDevice:
         max_link=_read_link(source, f"{folder}/max_link"),
         config=config.map(lambda data: parse_config(data, config.origin)),
         # A virtual function's vendor and device ids are all ones by design, so look past them.
-        responds=config.map(lambda data: data[11] != 0xFF or data[:12] != b"\xff" * 12),
+        responds=config.map(lambda data: data[:12] != b"\xff" * 12),
         suspended=suspended,
     )
     if not is_end:
         return device
+    physical_function = source.link_name(f"{folder}/physfn").get()
+    if physical_function:  # Its payload field is reserved, and reads as 128 bytes.
+        device = device._replace(config=device.config.map(lambda config: config._replace(max_payload=None)))
     return device._replace(
         numa_node=source.number(f"{folder}/numa_node"),
         iommu_type=source.attribute(f"{folder}/iommu_group/type"),
-        physical_function=source.link_name(f"{folder}/physfn").get(),
+        physical_function=physical_function,
         has_virtual_functions=source.number(f"{folder}/sriov_numvfs").get(0) > 0,
     )
 
@@ -153,7 +156,8 @@ def _read_link(source: Source, prefix: str) -> Fact[Link]:
     width = source.number(f"{prefix}_width")
     speed = source.attribute(f"{prefix}_speed")
     link = speed.map(lambda text: Link(float(text.split()[0]), width.value))
-    if link.known and not (0 < link.value.width <= 32 and 0 < link.value.speed < 1000):
+    is_absurd = link.known and not (0 < link.value.width <= 32 and 0 < link.value.speed < 1000)
+    if is_absurd or speed.get("").startswith("Unknown"):
         return Unknown(width.origin, "the port reports no link figures")
     return Known(link.value, f"{prefix}_{{speed,width}}") if link.known else link
 

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.cpu_lists import parse_list
-from hostcheck.collectors.fact import Fact, Known
+from hostcheck.collectors.fact import Fact, Known, Unseen
 from hostcheck.collectors.sources.base import Source, keep_lines
 
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "MASTER_ADDR", "MASTER_PORT", "PMIX_NAMESPACE")
+OVERWRITTEN = "the process has overwritten its environment"
 _KEPT_VARIABLES = frozenset(
     (
         *RANK_VARIABLES,
@@ -24,6 +25,7 @@ _KEPT_VARIABLES = frozenset(
 _LIBRARIES = ("/libnccl", "/librccl", "/libibverbs.so", "/libfabric.so", "/libtorch_cuda.so", "/libtorch_hip.so")
 _DEVICES = ("/dev/nvidia", "/dev/dri/renderD", "/dev/kfd", "/dev/infiniband/")
 _CAP_IPC_LOCK = 14
+_FIRST_USER_NAMESPACE = "user:[4026531837]"  # the kernel fixes this number
 _TICKS_PER_SECOND = 100
 
 
@@ -61,12 +63,15 @@ def _folder(pid: int | None) -> str:
 
 
 def read_variables(source: Source, pid: int | None) -> Fact[Mapping[str, str]]:
+    path = f"{_folder(pid)}/environ"
+
     def keep(text: str) -> str:
-        if text and "=" not in text:
-            raise ValueError("no variable")
+        # Setting a process's title blanks the variables here, and the title may spill into their place.
+        if text and "=" not in (text.partition("\0")[2] if "\0\0\0" in text else text):
+            raise Unseen(path, OVERWRITTEN)
         return "".join(f"{entry}\0" for entry in text.split("\0") if is_kept_variable(entry.partition("=")[0]))
 
-    entries = source.text(f"{_folder(pid)}/environ", keep).map(lambda text: text.split("\0")[-2::-1])
+    entries = source.text(path, keep).map(lambda text: text.split("\0")[-2::-1])
     return entries.map(lambda found: dict(entry.partition("=")[::2] for entry in found))
 
 
@@ -75,12 +80,14 @@ def read_process(source: Source, pid: int | None, with_variables: bool = True) -
     status = source.text(f"{folder}/status", keep_lines("Uid:", "CapEff:", "Cpus_allowed_list:"))
     fields = status.map(lambda text: {line.split()[0]: line.split()[1] for line in text.splitlines()})
     limit = source.text(f"{folder}/limits", keep_lines("Max locked memory")).map(lambda text: text.split()[3])
+    # Root in a rootless container has every capability, but the kernel heeds none of them when it pins memory.
+    is_heeded = source.link(f"{folder}/ns/user").get(_FIRST_USER_NAMESPACE) == _FIRST_USER_NAMESPACE
     return Process(
         pid=pid,
         name=source.attribute(f"{folder}/comm").get("") if pid else "hostcheck",
         variables=read_variables(source, pid) if with_variables else Known({}, folder),
         memlock=limit.map(lambda text: float("inf") if text == "unlimited" else float(int(text))),
-        may_lock_memory=fields.map(lambda found: bool(int(found["CapEff:"], 16) >> _CAP_IPC_LOCK & 1)),
+        may_lock_memory=fields.map(lambda found: is_heeded and bool(int(found["CapEff:"], 16) >> _CAP_IPC_LOCK & 1)),
         uid=fields.map(lambda found: int(found["Uid:"])),
         cpus=fields.map(lambda found: parse_list(found["Cpus_allowed_list:"])),
     )

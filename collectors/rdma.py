@@ -55,7 +55,7 @@ def _read_device(
     folder, bdf = f"{CLASS}/{name}", _address(source, name)
     parent = source.attribute(f"{folder}/parent").get()
     numbers = sorted(map(int, source.listing(f"{folder}/ports", str.isdecimal).get([])))
-    ports = tuple(_read_port(source, folder, number, parent, pinned) for number in numbers)
+    ports = tuple(_read_port(source, folder, number, bdf, parent, pinned) for number in numbers)
     # Management functions are InfiniBand, and slower than any rail beside such a board. Reading VPD is slow.
     may_be_internal = any(port.link_layer.get() != ETHERNET and port.gbps.get(0) <= 200 for port in ports)
     vpd = source.text(f"{DEVICES}/{bdf}/vpd", _keep_marker, 2048).get() if bdf and may_be_internal else None
@@ -80,11 +80,14 @@ def _keep_marker(text: str) -> str:
     return _NVSWITCH_MANAGER if _NVSWITCH_MANAGER in text else ""
 
 
-def _read_port(source: Source, device: str, number: int, parent: str | None, pinned: Collection[int]) -> RdmaPort:
+def _read_port(
+    source: Source, device: str, number: int, bdf: str | None, parent: str | None, pinned: Collection[int]
+) -> RdmaPort:
     folder = f"{device}/ports/{number}"
     link_layer = source.attribute(f"{folder}/link_layer").map(_link_layer)
     state = source.attribute(f"{folder}/state").map(_after_number)
     gids = _read_gids(source, folder, pinned if link_layer.get() == ETHERNET and state.get() == "ACTIVE" else None)
+    gids = gids.map(lambda table: {index: _without_foreign_name(source, gid, bdf) for index, gid in table.items()})
     named = (gid.netdev for gid in gids.get({}).values())
     return RdmaPort(
         number=number,
@@ -95,6 +98,16 @@ def _read_port(source: Source, device: str, number: int, parent: str | None, pin
         gids=gids,
         netdev=parent or next(filter(None, named), None) or _own_netdev(source, device, number),
     )
+
+
+def _without_foreign_name(source: Source, gid: Gid, bdf: str | None) -> Gid:
+    """The kernel also lists other namespaces' GIDs, and a container's "eth0" is not the one that we can read."""
+    if not gid.netdev:
+        return gid
+    folder = f"/sys/class/net/{gid.netdev}"
+    cards = [place.rpartition(".")[0] for place in addresses_in(source.link(folder).get(""))]
+    is_another_cards = bdf and cards and cards[-1] != bdf.rpartition(".")[0]
+    return gid._replace(netdev=None) if is_another_cards or not source.exists(folder).get(True) else gid
 
 
 def _link_layer(text: str) -> str:

@@ -9,7 +9,10 @@ from hostcheck.collectors.sources.base import Source
 
 def read_active_mtus(source: Source, devices: Sequence[RdmaDevice]) -> Mapping[tuple[str, int], Fact[int]]:
     """By device name and port: from pyverbs, else from `ibv_devinfo -v`."""
-    wanted = [device for device in devices if not device.is_internal]
+    # Where the devices have no verbs nodes, libibverbs would have the kernel load ib_uverbs.
+    wanted = [
+        device for device in devices if not device.is_internal and (device.verbs_node.get() != "" or not source.live)
+    ]
     if not wanted:
         return {}
     verbs = source.query("verbs", *(device.name for device in wanted))
@@ -20,10 +23,10 @@ def read_active_mtus(source: Source, devices: Sequence[RdmaDevice]) -> Mapping[t
             for number, mtu in enumerate(device["mtus"], 1)
         }
     )
-    if answer.known:
+    if answer.get():
         return answer.value
     # The tool polls every device, and a hang in pyverbs would only be met again.
-    may_run = verbs.absent and not any(device.is_internal for device in devices)
+    may_run = (verbs.absent or verbs.known) and not any(device.is_internal for device in devices)
     text = (source.output if may_run else source.stored_output)("ibv_devinfo", "-v")
     if not text.known:
         return {}

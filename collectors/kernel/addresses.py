@@ -1,12 +1,12 @@
 """The interfaces that have IP addresses, in the order of `getifaddrs`."""
 
-import ctypes
+import errno
 import fcntl
 import ipaddress
 import os
 import socket
 import struct
-from concurrent.futures import ThreadPoolExecutor
+import threading
 from typing import Any
 
 import psutil
@@ -18,12 +18,26 @@ def ask(pid: str | None = None) -> list[dict[str, Any]]:
     """This process's interfaces, or those in another's network namespace."""
     if pid is None:
         return _interfaces()
-    # A namespace is entered per thread, and this thread ends with the question.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(_interfaces_of, pid).result()
+    outcome: list[list[dict[str, Any]] | Exception] = []
+
+    def enter() -> None:
+        try:
+            outcome.append(_interfaces_of(pid))
+        except Exception as error:
+            outcome.append(error)
+
+    # A namespace is entered per thread. Unlike a pool's, a daemon thread that hangs does not hold up the exit.
+    thread = threading.Thread(target=enter, daemon=True)
+    thread.start()
+    thread.join()
+    if isinstance(outcome[0], Exception):
+        raise outcome[0]
+    return outcome[0]
 
 
 def _interfaces_of(pid: str) -> list[dict[str, Any]]:
+    import ctypes
+
     with open(f"/proc/{pid}/ns/net", "rb") as namespace:
         if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -40,8 +54,16 @@ def _interfaces() -> list[dict[str, Any]]:
                 if entry.family in (socket.AF_INET, socket.AF_INET6)
             ]
             if addresses:
-                # psutil's own flags come from /proc/net/dev, which shows the main thread's namespace.
-                reply = fcntl.ioctl(handle, _SIOCGIFFLAGS, struct.pack("16s24x", name.encode()))
-                is_running = bool(struct.unpack_from("H", reply, 16)[0] & _IFF_RUNNING)
-                found.append({"name": name, "addresses": addresses, "running": is_running})
+                found.append({"name": name, "addresses": addresses, "running": _is_running(handle, name)})
     return found
+
+
+def _is_running(handle: socket.socket, name: str) -> bool:
+    # psutil's own flags come from /proc/net/dev, which shows the main thread's namespace.
+    try:
+        reply = fcntl.ioctl(handle, _SIOCGIFFLAGS, struct.pack("16s24x", os.fsencode(name)))
+    except OSError as error:
+        if error.errno != errno.ENODEV:  # containers' interfaces come and go
+            raise
+        return False
+    return bool(struct.unpack_from("H", reply, 16)[0] & _IFF_RUNNING)

@@ -13,4 +13,6 @@ def ask() -> list[str]:
                 os.close(os.open(f"{_FOLDER}/{name}", os.O_RDWR))
             except PermissionError:
                 forbidden.append(name)
+            except OSError:  # a stale node says nothing of the others
+                continue
     return forbidden

@@ -1,5 +1,6 @@
 """Every RDMA queue pair, by RDMA netlink, in the terms of `rdma -j resource show qp`."""
 
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,7 @@ _STATES = dict(enumerate(("RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR")))
 
 
 def ask() -> list[dict[str, Any]]:
+    os.stat("/sys/class/infiniband")  # without it, opening the socket would load ib_core
     found: list[dict[str, Any]] = []
     for device in netlink.request(_NETLINK_RDMA, _GET_DEVICES, b"", dump=True):
         which = netlink.pack_attribute(_DEVICE_INDEX, dict(netlink.attributes(device))[_DEVICE_INDEX])

@@ -23,10 +23,9 @@ found = dict()
 for name in sys.argv[1:]:
     try:
         with pyverbs.device.Context(name=name) as context:
-            device = context.query_device()
-            ports = [context.query_port(number + 1) for number in range(device.phys_port_cnt)]
-            found[name] = dict(firmware=device.fw_ver, mtus=[128 << port.active_mtu for port in ports])
-    except Exception:
+            ports = [context.query_port(number + 1) for number in range(context.query_device().phys_port_cnt)]
+            found[name] = dict(mtus=[128 << int(port.active_mtu) for port in ports])
+    except Exception:  # one device that cannot be opened must not cost the others
         pass
 print(json.dumps(found))
 """
