@@ -64,7 +64,7 @@ def read_reports(path: str) -> Iterable[Any] | None:
     if len(data) > MAX_BYTES:
         raise InputError(f"it is larger than {MAX_BYTES >> 20} MiB; give each host a file of its own")
     try:
-        whole = json.loads(data)
+        whole = json.loads(data.replace(b"\xc2\xa0", b" "))  # A web page makes blanks unbreakable.
     except (ValueError, RecursionError):
         return (document for text in _by_label(decode_text(data)) for document in _documents(text))
     return whole if isinstance(whole, list) else [whole]

@@ -87,6 +87,6 @@ def _evidence(tally: Tally, value: Value, members: list[Member]) -> Iterator[str
         return
     alike: dict[str, list[str]] = {}
     for member in members:
-        places = (f"{part} on {fold(names)}" for part, names in member.devices[tally.key].items())
+        places = (f"{part} on {fold(names)}" for part, names in sorted(member.devices[tally.key].items()))
         alike.setdefault("; ".join(places), []).append(member.label)
     yield from (f"{host_list(labels)}: {places}" for places, labels in alike.items())

@@ -1,5 +1,6 @@
 """The hosts that `compare` is given, grouped into kinds of hardware."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -75,7 +76,13 @@ def kinds(fleet: Fleet) -> Kinds:
             kind.members.extend(members)
         else:
             found.append(Kind(list(members), shape))
-    return Kinds(sorted((kind for kind in found if kind.members), key=lambda k: (not k.reference, -len(k.members))))
+    found = [kind._replace(shape=_usual_shape(kind.members)) for kind in found if kind.members]
+    return Kinds(sorted(found, key=lambda kind: (not kind.reference, -len(kind.members))))
+
+
+def _usual_shape(members: list[Member]) -> Shape:
+    columns = (Counter(filter(None, column)) for column in zip(*map(_shape_key, members), strict=True))
+    return _shape(tuple(max(column, key=column.__getitem__, default=None) for column in columns))
 
 
 def _shape_key(member: Member) -> tuple[str | None, ...]:

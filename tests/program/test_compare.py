@@ -53,6 +53,7 @@ FORMS = {
     "labelled": lambda texts: labelled(texts).encode(),
     "windows": lambda texts: "\n".join(texts).replace("\n", "\r\n").encode("utf-16"),
     "fenced": lambda texts: "".join(f"$ cat x\n```json\n{text}\n```\n" for text in texts).encode("utf-8-sig"),
+    "web": lambda texts: f"[{','.join(texts)}]".replace("Example 8U", "Example\xa08U", 1).encode(),
     "gzip": lambda texts: gzip.compress("\n".join(texts).encode()),
 }
 

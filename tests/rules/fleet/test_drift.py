@@ -156,3 +156,13 @@ def test_a_silence_lifts_only_its_host_and_topic(silence, left, others):
 
 def test_the_config_sets_the_severity(others):
     assert compare([*others, gpu_server(4, "odd", mtu=4200)], config='[severity]\nfleet-drift = "critical"').status == 2
+
+
+def test_a_kind_is_described_by_most_of_its_hosts():
+    servers = rack(3)
+    for server in servers[:2]:
+        server.remove(server.gpus[0])
+        server.files["/sys/class/dmi"] = None
+    assert compare(servers).findings[0].evidence == (
+        "compared 3 hosts of one kind: Example 8U, 3 x NVIDIA H100, 4 x Ethernet NIC",
+    )
