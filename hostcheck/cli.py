@@ -1,7 +1,7 @@
 """The command line. Only the command that is asked for is imported."""
 
 import gc
-import importlib.util
+import importlib
 import os
 import sys
 from typing import Annotated, NoReturn
@@ -50,9 +50,8 @@ def _top(
 def _build(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_top)
-    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
-        if not importlib.util.find_spec(f"hostcheck.commands.{name}"):
-            continue
+    asked = [name for name in arguments[:1] if name in COMMANDS]
+    for name in () if arguments == ["--version"] else asked or COMMANDS:
         command = getattr(importlib.import_module(f"hostcheck.commands.{name}"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)

@@ -6,6 +6,8 @@ from hostcheck.collectors.names import fold
 from hostcheck.rules.engine import CheckResult
 from hostcheck.rules.finding import Finding
 
+_TERSE_WORDS = 5
+
 
 def fold_findings(findings: Iterable[Finding]) -> list[Finding]:
     """The evidence of the first stands for all. Every command is kept."""
@@ -28,9 +30,12 @@ def _fold_group(group: list[Finding]) -> Finding:
 
 
 def unchecked_by_reason(checks: Iterable[CheckResult]) -> dict[str, list[str]]:
-    """The rules that could not be checked in full, by why."""
+    """The rules that could not be checked in full, by why. A terse reason comes with an example of where."""
     reasons: dict[str, list[str]] = {}
+    wordings: dict[str, str] = {}
     for check in checks:
-        for why in dict.fromkeys(gap.why for gap in check.unchecked):
-            reasons.setdefault(why, []).append(check.rule)
+        for gap in check.unchecked:
+            is_terse = len(gap.why.split()) <= _TERSE_WORDS
+            rules = reasons.setdefault(wordings.setdefault(gap.why, gap.why + f" ({gap.origin})" * is_terse), [])
+            rules += [check.rule] * (check.rule not in rules)
     return reasons

@@ -54,7 +54,7 @@ def _saves_power(gpu: Gpu, expected: Link) -> bool:
 
 @below_expected.also()
 def slot_too_slow(rail: ActiveRail, hops: Hops, devices: Devices) -> Iterator[Verdict]:
-    if devices.is_guest or not hops.above(rail.nic) or rail.device.driver in ("rxe", "siw"):
+    if devices.is_guest or not hops.above(rail.nic) or rail.nic.is_software:
         raise NotApplicable
     hop = hops.above(rail.nic)[-1]
     # A bond's rate may be that of all its cards.

@@ -20,7 +20,7 @@ def flat_guest(host: Host, devices: Devices, paths: Paths, roles: Roles) -> Iter
     require(devices.all_nics_seen)
     if not roles.fabric or not (devices.is_guest or host.system.is_guest.value):
         raise NotApplicable
-    if all(nic.rdma and nic.rdma.driver == "efa" for nic in roles.fabric):
+    if all(nic.is_efa for nic in roles.fabric):
         raise NotApplicable
     if paths.is_hidden:
         require(paths.topology_file.if_absent({}), host.nccl.settings)

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from hostcheck.collectors.names import natural
-from hostcheck.rules.catalogue import rule
+from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, warning
 from hostcheck.rules.siblings import usual
 from hostcheck.rules.views.rails import Rail, Rails
@@ -13,8 +13,8 @@ def odd_firmware(rail: Rail, rails: Rails) -> Iterator[Verdict]:
 
     That is usually a replaced card, which may also have lost the settings that are kept in firmware.
     """
-    if len(rails.all) < 2:
-        return
+    if len(rails.all) < 2 or rail.nic.is_software:
+        raise NotApplicable
     firmware, board = rail.device.firmware.value, rail.device.board.if_absent("").value
     alike = [each for each in rails.all if each.device.board.get("") == board]
     versions = [each.device.firmware for each in alike if board or each.nic.model == rail.nic.model]

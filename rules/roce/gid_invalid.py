@@ -1,5 +1,7 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.rdma import CLASS
 from hostcheck.collectors.rdma_records import ROCE_V2, Gid
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, Verdict, critical, shell, warning
@@ -12,13 +14,13 @@ _INDEX, _FAMILY = "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY"
 
 
 @rule("roce-gid-invalid", scope="config", commands=("run", "nccl"), explained_by=["rdma-port-down"])
-def unusable(rail: RoceRail, contexts: Contexts) -> Iterator[Verdict]:
+def unusable(rail: RoceRail, contexts: Contexts, host: Host) -> Iterator[Verdict]:
     """The GID that NCCL will use on a RoCE rail is empty, link-local or RoCE v1.
 
     Connections then fail, or cannot cross a router and carry no DSCP. A rail with no IP address has no good GID.
     An index moves when addresses change, so pinning `NCCL_IB_GID_INDEX` is fragile: NCCL 2.21.5 and later find it.
     """
-    if rail.netdev is None and not rail.port.gids.value:
+    if rail.netdev is None and host.rdma.origin == CLASS:
         yield Unchecked(rail.ids, str(rail), "its interface is in another network namespace")
         return
     users = [each for each in contexts.all if parse_name_list(each.settings.text("NCCL_IB_HCA")).admits(rail.nic.name)]

@@ -58,6 +58,15 @@ class Nic(NamedTuple):
         return (self.pci and self.pci.model) or (self.rdma and self.rdma.board.get()) or None
 
     @property
+    def is_software(self) -> bool:
+        """Soft-RoCE or Soft-iWARP, which someone has set up on an ordinary NIC."""
+        return self.rdma is not None and self.rdma.driver in ("rxe", "siw")
+
+    @property
+    def is_efa(self) -> bool:
+        return self.rdma is not None and self.rdma.driver == "efa"
+
+    @property
     def is_cabled(self) -> bool:
         """True unless every port is known to have no link."""
         return not self.ports or any(map(_is_cabled, self.ports))

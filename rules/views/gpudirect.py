@@ -55,7 +55,7 @@ def _judge(context: Context, choice: Choice, host: Host, devices: Devices, paths
         return GpuDirect(Known(None, choice.transport.origin), "LOC", ())
     if not choice.transport.known:
         # The kernel's part is the same for every library that a pod or a plugin may bring.
-        is_efa = any(nic.rdma and nic.rdma.driver == "efa" for nic in devices.nics)
+        is_efa = any(nic.is_efa for nic in devices.nics)
         unknown = Unknown(choice.transport.origin, choice.transport.why)
         return GpuDirect(unknown if is_efa else _mechanism(context, host), "PXB", (unknown,))
     if choice.network == "Libfabric":

@@ -59,7 +59,7 @@ def _matches(nic: Nic, patterns: Sequence[str]) -> bool:
 
 
 def _is_management(nic: Nic, listed: NameList) -> bool:
-    is_deliberate = listed.names(nic.name) or (nic.rdma is not None and nic.rdma.driver in ("rxe", "siw"))
+    is_deliberate = listed.names(nic.name) or nic.is_software
     return nic.link_layer == ETHERNET and (nic.gbps or _MANAGEMENT_GBPS) < _MANAGEMENT_GBPS and not is_deliberate
 
 
@@ -73,8 +73,7 @@ def _main_kind(nics: list[Nic], listed: NameList, layout: "_Layout") -> list[Nic
 
     kinds: dict[object, list[Nic]] = {}
     for nic in nics:
-        is_software = nic.rdma is not None and nic.rdma.driver in ("rxe", "siw")
-        kinds.setdefault(is_software or (nic.model, nic.gbps, nic.link_layer), []).append(nic)
+        kinds.setdefault(nic.is_software or (nic.model, nic.gbps, nic.link_layer), []).append(nic)
     best = max(kinds.values(), key=lambda kind: (sum(map(worth, kind)), kind[0].gbps or 0), default=[])
     return [nic for nic in best if listed.admits(nic.name)] or best
 

@@ -30,7 +30,7 @@ def suggest(views: Views) -> Iterator[Suggestion]:
         yield Suggestion(bootstrap.SETTING, f"={interface.name}", "reaches other hosts")
     if not fabric:
         return
-    if all(nic.rdma and nic.rdma.driver == "efa" for nic in fabric):
+    if all(nic.is_efa for nic in fabric):
         yield Suggestion("FI_PROVIDER", "efa", "makes a fallback to TCP an error")
         return
     if context.environment.plugin.absent or "NCCL_NET" in settings.values or "FI_PROVIDER" in settings.values:

@@ -115,7 +115,7 @@ class Choice:
         return True
 
     def _efa_nics(self) -> list[Nic]:
-        return [nic for nic in self._devices.nics if nic.rdma and nic.rdma.driver == "efa"]
+        return [nic for nic in self._devices.nics if nic.is_efa]
 
     def _rdma_nics(self) -> list[Nic]:
         if self._host.rdma.value:
