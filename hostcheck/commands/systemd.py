@@ -50,7 +50,7 @@ def install(
         deliver(text, f"{top}{UNIT_FOLDER}/{name}")
     others = [name for name in (TIMER, SERVE) if name not in chosen]
     if others:
-        _systemctl(top, "disable", *others)
+        _systemctl(top, "disable", "--no-reload", *others)
     _systemctl(top, "enable", *chosen)
     if not top:
         _systemctl(top, "stop", *others, SERVICE)
@@ -75,7 +75,7 @@ def uninstall(root: RootOption = None) -> None:
     textfile_folder = _installed_textfile_folder(top) or STATE_FOLDER
     if not top:
         _systemctl(top, "stop", *present)
-    _systemctl(top, "disable", *present)
+    _systemctl(top, "disable", "--no-reload", *present)
     results = [f"{STATE_FOLDER}/{name}" for name in (unit_files.REPORT, unit_files.VERDICT, unit_files.STANDING)]
     for path in (*(f"{UNIT_FOLDER}/{name}" for name in present), *results, f"{textfile_folder}/{TEXTFILE}"):
         _remove(top + path)

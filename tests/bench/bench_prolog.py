@@ -1,0 +1,39 @@
+"""The Slurm prolog answers within 2 s, whatever hangs."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+PROLOG = Path(__file__).parents[2] / "deploy/slurm/hostcheck-prolog"
+TARGET = 2.0
+CASES = (("good", None, 0), ("fault", None, 1), ("fault", "sinfo", 0), ("fault", "scontrol", 0))
+
+
+def slowest_answer(folder, state, hanging, status):
+    boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    (folder / "verdict").write_text(f"{state} {time.time():.0f} {boot_id}\ngpu-driver-unresponsive: it hangs\n\n")
+    (folder / "slurm.env").write_text(f"DRAIN=yes\nPATH={folder}:$PATH\n")
+    for tool in ("sinfo", "scontrol", "logger"):
+        (folder / tool).write_text("#!/bin/sh\n" + ("sleep 10\n" if tool == hanging else "echo 'idle|none'\n"))
+        os.chmod(folder / tool, 0o755)
+    variables, times = {"HOSTCHECK_STATE_DIR": folder, "HOSTCHECK_CONFIG_DIR": folder}, []
+    for _ in range(3):
+        began = time.monotonic()
+        assert subprocess.run([PROLOG], env=variables, capture_output=True).returncode == status
+        times.append(time.monotonic() - began)
+    return max(times)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        times = [slowest_answer(Path(folder), *case) for case in CASES]
+    for (state, hanging, _), seconds in zip(CASES, times, strict=True):
+        print(f"prolog, {state}{f', {hanging} hangs' if hanging else ''}: {seconds:.2f} s (target {TARGET:g})")
+    return int(max(times) > TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
