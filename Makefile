@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test lint docs
+.PHONY: run demo test lint docs system lab bundle bench soak fuzz
 
 # The tools that only developers need are left out until a target asks for them.
 .venv/.installed: pyproject.toml
@@ -33,3 +33,27 @@ lint: .venv/.installed-dev
 
 docs: .venv/.installed
 	$(BIN)/hostcheck rules --format markdown > docs/rules.md
+
+bundle: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[bundle]'
+	packaging/bundle
+
+system: .venv/.installed-dev
+	$(BIN)/pip install --quiet --editable '.[bundle]'
+	$(BIN)/pytest --quiet tests/system
+
+lab: .venv/.installed-dev
+	tests/lab/run --quiet
+
+# CAPTURE names a capture folder to measure on, instead of a built server. Every benchmark runs, even after a miss.
+bench: .venv/.installed-dev
+	@status=0; for name in "run $(CAPTURE)" "serve $(CAPTURE)" log compare prolog; do \
+		echo "== $$name"; $(BIN)/python -m tests.bench.bench_$$name || status=1; done; exit $$status
+
+soak: .venv/.installed-dev
+	$(BIN)/python -m tests.bench.bench_soak $(CAPTURE)
+
+FUZZ_SECONDS ?= 180
+fuzz: .venv/.installed-dev
+	$(BIN)/pip install --quiet --editable '.[fuzz]'
+	for target in pasted_text config_space netlink_messages; do $(BIN)/python -m tests.fuzz $$target $(FUZZ_SECONDS) || exit; done

@@ -53,7 +53,7 @@ def parse_config(files: Sequence[tuple[str, str]]) -> Config:
     silences: list[Silence] = []
     for name, text in files:
         try:
-            document = _parse_toml(text)
+            document = parse_toml(text)
             entries = document.pop("silence", [])
             if not isinstance(entries, list):
                 raise ValueError("a silence is written [[silence]], with two brackets")
@@ -90,7 +90,7 @@ def _schema() -> Mapping[str, Mapping[str, Any]]:
     }
 
 
-def _parse_toml(text: str) -> dict[str, Any]:
+def parse_toml(text: str) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:

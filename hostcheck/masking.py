@@ -12,7 +12,7 @@ from hostcheck.collectors.sources.manifest import Manifest
 from hostcheck.collectors.sources.masked_tree import mask_snapshot
 from hostcheck.collectors.sources.masking import Mask
 from hostcheck.collectors.sources.trees import MemoryTree
-from hostcheck.config import _parse_toml, load_config
+from hostcheck.config import parse_toml, load_config
 from hostcheck.state.encoding import decode
 from hostcheck.state.memory import MANUAL, State
 
@@ -26,7 +26,7 @@ def masked(
     mask, hostname = Mask(key), manifest.hostname or "unknown"
     new_tree, new = mask_snapshot(tree, manifest, mask)
     config = [
-        [f"config-{number}.toml", "".join(_config_lines(_parse_toml(text), hostname, mask))]
+        [f"config-{number}.toml", "".join(_config_lines(parse_toml(text), hostname, mask))]
         for number, (_, text) in enumerate(manifest.config or (), 1)
     ]
     new = new._replace(config=config, state=manifest.state and _state(manifest.state, mask))

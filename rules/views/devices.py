@@ -14,7 +14,7 @@ from hostcheck.rules.finding import Unchecked
 from hostcheck.rules.inputs import subjects, view
 
 DISPLAY_CLASS = 0x0300
-_GRACE_GPUS = (0x2342, 0x2348, 0x2941, 0x31C2)  # GH200 twice, GB200, GB300
+_GRACE_GPUS = (0x2342, 0x2345, 0x2348, 0x2941, 0x31C2)  # GH200, GB200 and GB300, as Linux's nvgrace-gpu has them
 PASS_THROUGH_DRIVERS = ("vfio-pci", "pci-stub")
 
 

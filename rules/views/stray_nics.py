@@ -26,7 +26,8 @@ def stray_nics(host: Host, devices: Devices, roles: Roles, history: History) -> 
     remembered = {seen.bdf: seen.name for seen in history.devices if seen.kind == "nic"}
     present, models = {nic.bdf for nic in devices.nics}, {nic.model for nic in roles.fabric} - {None}
     has_containers = host.processes.runs("kubelet", *LAUNCHERS - {"slurmd"}).get(True)
-    lost, moved = [], []
+    lost: list[Nic] = []
+    moved: list[Nic] = []
     for bdf, device in host.pci.get({}).items() if host.rdma.known else ():
         nic = Nic(remembered.get(bdf, bdf), bdf, device, None)
         is_like_a_rail = device.card not in in_use and not device.physical_function and nic.model in models
