@@ -90,7 +90,7 @@ def _attempt(plan: Plan, load: Load, serve: Serve, deadline: Deadline) -> Measur
             with Child(argv, plan.cpus) as client:
                 has_ended = client.wait(deadline.left(load.seconds + SETUP_SECONDS))
                 printed = client.output()
-            gbps = bandwidth(printed)
+            gbps = bandwidth(printed, load.seconds)
             far_printed = served.output()
     except NotServed as error:
         return Measurement(plan.rail, failure=str(error), is_unreachable=bool(error.down), far_end=error.down)

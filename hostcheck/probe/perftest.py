@@ -10,7 +10,9 @@ from hostcheck.probe.children import Child
 PROGRAM = "ib_write_bw"
 _HELP_SECONDS = 20
 # Bytes, iterations, peak, average, message rate. The heading proves the unit.
-_RESULT = re.compile(r"BW average\[Gb/sec\].*\n(?:.*\n)*? *\d+[ \t]+\d+[ \t]+[\d.]+[ \t]+(\d{1,9}\.\d+)[ \t]+\d")
+_RESULT = re.compile(
+    r"BW average\[Gb/sec\].*\n(?:.*\n)*? *(\d{1,9})[ \t]+(\d{1,18})[ \t]+[\d.]+[ \t]+(\d{1,9}\.\d+)[ \t]+\d"
+)
 _NO_WAY = re.compile(r"Failed status(?: 12:|.*\(12\))|Failed to modify QP.* to RTR")
 _COMPLAINT = re.compile(
     r"fail|couldn't|unable|error|cannot|can't|invalid|not (?:found|supp)|unrecog|unsupp", re.IGNORECASE
@@ -38,10 +40,13 @@ def find_perftest() -> Perftest:
     return Perftest(path, frozenset(re.findall(r"--[\w-]+", printed)))
 
 
-def bandwidth(output: str) -> float | None:
-    """The average, in Gb/s."""
-    found = _RESULT.search(output)
-    return float(found[1]) if found else None
+def bandwidth(output: str, seconds: int) -> float | None:
+    """The average in Gb/s, of a run of that length. Zero only if no message arrived."""
+    if not (found := _RESULT.search(output)):
+        return None
+    # perftest prints 0.00 when a busy CPU spoils the calibration of its clock. Its count of messages still holds.
+    counted_seconds = seconds - 2 * (seconds // 4)
+    return float(found[3]) or int(found[1]) * int(found[2]) * 8 / counted_seconds / 1e9
 
 
 def found_no_way(output: str) -> bool:

@@ -271,10 +271,16 @@ def test_rails_are_paired_by_order_or_else_by_name():
     assert same_rails(["a0", "a1"], ["a1"]) == {"a1": "a1"}
 
 
-@given(st.integers(0, 160000), st.text(), st.integers(0, 600))
+def test_a_spoiled_clock_is_not_a_dead_rail():
+    printed = fake_perftest.RESULT.format(device="mlx5_0", gbps=0)
+    assert perftest.bandwidth(printed, 4) == pytest.approx(391.65, abs=0.01)
+    assert perftest.bandwidth(printed.replace("1494021", "0"), 4) == 0
+
+
+@given(st.integers(1, 160000), st.text(), st.integers(0, 600))
 def test_perftests_output_is_read_whole_or_not_at_all(hundredths, noise, cut):
     printed = fake_perftest.RESULT.format(device="mlx5_0", gbps=hundredths / 100)
-    assert perftest.bandwidth(f"{noise}\n{printed}\n{noise}") == hundredths / 100
-    assert perftest.bandwidth(printed[:cut]) in (None, hundredths / 100)
-    assert perftest.bandwidth(printed.replace("Gb/sec", "MB/sec")) is None
+    assert perftest.bandwidth(f"{noise}\n{printed}\n{noise}", 5) == hundredths / 100
+    assert perftest.bandwidth(printed[:cut], 5) in (None, hundredths / 100)
+    assert perftest.bandwidth(printed.replace("Gb/sec", "MB/sec"), 5) is None
     assert perftest.complaint(noise)
