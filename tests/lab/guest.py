@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 PATIENCE = 240  # seconds; emulation on a busy machine is slow
 RESTORE_RAILS = "bash -e /mnt/inside/rails.sh"
+# Emulation on a busy machine would pass for a driver that hangs.
+RESET_HOSTCHECK = """rm -rf /etc/hostcheck /var/lib/hostcheck /home/plain/.local
+mkdir -p /etc/hostcheck/conf.d; echo 'run.deadline = 200' >/etc/hostcheck/conf.d/lab.toml"""
 
 
 class Rail(NamedTuple):
@@ -52,6 +55,20 @@ class Guest:
         assert ran.status in (0, 1, 2) and ran.out, ran.err
         return json.loads(ran.out)
 
+    def facts(self, *sections, user=None, prefix=""):
+        """Sections of a live `Host`, as JSON: a fact is its value, or else {"unknown": why}."""
+        command = f"{prefix} /opt/hostcheck/bin/python /mnt/inside/facts.py {' '.join(sections)}"
+        return json.loads(self.run(command, user=user).out)
+
+    def start_rank(self, *options, variables="", prefix=""):
+        """Starts one rank of a job on two hosts, and gives its pid. inside/rank.py has the options."""
+        log = self.run("mktemp").out.strip()
+        ranks = f"RANK=0 LOCAL_RANK=0 WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 MASTER_ADDR={log} {variables}"
+        pid = self.start(f"exec {prefix} env {ranks} python3 /mnt/inside/rank.py {' '.join(options)}", log)
+        self.wait_for(f"grep -q ready {log} || [ ! -e /proc/{pid} ]")
+        assert self.run(f"cat {log}").out == "ready\n"
+        return pid
+
     def defer(self, command):
         """Runs a command when the test ends, the last one first."""
         self._undoings.append(command)
@@ -81,13 +98,16 @@ class Guest:
         self.stage(f"{made}; mount --bind $file {path}", f"! mountpoint -q {path} || umount {path}")
 
     def add_gpu(self, bdf=GPU0):
-        """Makes an emulated display read as an H100 with the nvidia driver unloaded."""
+        """Makes an emulated display read as an H100. It gets a driver, since a GPU with none is a fault."""
+        driver = "/sys/bus/pci/drivers/pci-stub"
+        claim = f"[ -e {driver} ] || modprobe pci-stub; echo pci-stub >/sys/bus/pci/devices/{bdf}/driver_override"
+        self.run(f"{claim}; [ -e {driver}/{bdf} ] || echo {bdf} >{driver}/bind")
         for name, value in {"vendor": "0x10de", "device": "0x2330", "class": "0x030200"}.items():
             self.cover(f"/sys/bus/pci/devices/{bdf}/{name}", value)
 
     def tidy(self):
         failed = [ran for each in reversed(self._undoings) if (ran := self.run(each, check=False)).status]
-        self.run("rm -rf /etc/hostcheck /var/lib/hostcheck /home/plain/.local")
+        self.run(RESET_HOSTCHECK)
         assert not failed
 
 

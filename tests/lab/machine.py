@@ -8,12 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.lab.guest import RESET_HOSTCHECK, RESTORE_RAILS
+
 HERE = Path(__file__).parent
 _BOOT_PATIENCE = 600
 
 # The NICs share a hub and nothing else, so the guest has no outside network.
 _QEMU = """
-qemu-system-x86_64 -accel tcg -M q35 -cpu max -m 2G -smp 2,sockets=2
+qemu-system-x86_64 -accel tcg -M q35 -cpu qemu64 -m 2G -smp 2,sockets=2
 -nodefaults -nic none -display none -serial file:console.log -no-reboot -kernel kernel -initrd initrd
 -object memory-backend-ram,id=m0,size=1G -numa node,nodeid=0,cpus=0,memdev=m0
 -object memory-backend-ram,id=m1,size=1G -numa node,nodeid=1,cpus=1,memdev=m1
@@ -36,8 +38,9 @@ qemu-system-x86_64 -accel tcg -M q35 -cpu max -m 2G -smp 2,sockets=2
 -device virtio-serial-pci,bus=pcie.0 -device virtserialport,chardev=agent,name=lab
 """
 _KERNEL_OPTIONS = (
-    "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off intel_iommu=on iommu=pt "
-    "systemd.wants=lab.service systemd.default_device_timeout_sec=600"
+    "console=ttyS0 quiet panic=-1 intel_iommu=on iommu=pt systemd.wants=lab.service "
+    "no_timer_check tsc=reliable systemd.default_device_timeout_sec=600 "  # for a busy machine
+    "mitigations=off norandmaps init_on_alloc=0"  # for speed: QEMU translates code anew at each address
 )
 
 
@@ -71,7 +74,7 @@ def boot(folder):
         theirs.close()
         try:
             machine = Machine(folder, ours)
-            status, _, errors = machine.ask("bash -e /mnt/inside/rails.sh", _BOOT_PATIENCE)
+            status, _, errors = machine.ask(f"{RESET_HOSTCHECK}; {RESTORE_RAILS}", _BOOT_PATIENCE)
             assert status == 0, f"the rails did not come up: {errors}"
             yield machine
         finally:
