@@ -56,7 +56,7 @@ def compare(
     comparison = compare_fleet(Fleet(members, good, absentees(expected, members), loader.unreadable), policy)
     render = importlib.import_module(f"hostcheck.outputs.fleet_{form.value}").render
     deliver(render(comparison, screen_for(output)) if form is Format.text else render(comparison), output)
-    raise Finished(comparison.outcome.status)
+    raise Finished(comparison.verdict.status)
 
 
 def _load(paths: Sequence[str], config: str | None) -> Loader:

@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hostcheck.rules.catalogue import rules_of
+from hostcheck.rules.catalogue import all_rules, rules_of
 from hostcheck.rules.engine import CheckResult, Outcome, evaluate
 from hostcheck.rules.finding import SEVERITIES, Finding, Severity
 from hostcheck.rules.inputs import Views
@@ -30,6 +30,26 @@ class Comparison(NamedTuple):
     own_findings: list[Count]  # the gravest first, then the commonest
     own_skipped: Mapping[str, list[str]]  # by rule, the hosts that could not check it in full
     time: float | None  # of the newest report
+
+    @property
+    def verdict(self) -> Outcome:
+        """The fleet's outcome with the hosts' own alarms: a rack of equally broken hosts is not well."""
+        alarms = [
+            Finding(
+                count.severity,
+                host_list(count.hosts),
+                f"{count.rule} on {len(count.hosts)} of {len(self.fleet.members)} hosts",
+                tuple(count.hosts),
+                (count.example,),
+                "Each host's own report has the evidence and the fix.",
+                scope=rule.scope if (rule := all_rules().get(count.rule)) else "node",
+                rule=count.rule,
+            )
+            for count in self.own_findings
+            if count.severity != "info"
+        ]
+        findings = sorted((*self.outcome.findings, *alarms), key=lambda each: -SEVERITIES.index(each.severity))
+        return self.outcome._replace(findings=tuple(findings))
 
     def severities(self) -> dict[str, dict[str, Severity]]:
         """By host and rule, the gravest finding: its own, or the fleet's about it."""

@@ -34,7 +34,7 @@ def render(comparison: Comparison) -> str:
     skipped = skipped_line(comparison)
     return page(
         counted(len(fleet.members), "host"),
-        comparison.outcome,
+        comparison.verdict,
         overview(comparison),
         comparison.time,
         section("Hosts", _map(marks, set(fleet.missing))),

@@ -30,4 +30,4 @@ def render(comparison: Comparison) -> str:
         "host_findings": [count._asdict() for count in comparison.own_findings],
         "host_skipped": {rule: len(hosts) for rule, hosts in comparison.own_skipped.items()},
     }
-    return dump(outcome_fields(NAME, comparison.outcome) | fields)
+    return dump(outcome_fields(NAME, comparison.verdict) | fields)

@@ -11,7 +11,7 @@ _DAY = 86400
 
 def render(comparison: Comparison, screen: Screen) -> str:
     fleet = comparison.fleet
-    title = verdict(counted(len(fleet.members), "host"), comparison.outcome, screen)
+    title = verdict(counted(len(fleet.members), "host"), comparison.verdict, screen)
     unreadable = [screen.wrap(f"{file}: {reason}", "Not read: ") for file, reason in fleet.unreadable]
     return join_blocks(
         [

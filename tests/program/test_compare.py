@@ -26,7 +26,7 @@ def compared(hostcheck):
 @pytest.mark.parametrize(("form", "suffix"), [("text", "txt"), ("json", "json")])
 def test_golden(form, suffix, reports, hostcheck):
     ran = hostcheck("compare", reports, "--expect", "gpu-[01-08]", "--format", form)
-    assert (ran.status, ran.err) == (1, "")
+    assert (ran.status, ran.err) == (2, "")
     assert_golden(f"compare.{suffix}", ran.out)
 
 
@@ -80,7 +80,7 @@ def test_an_unreadable_file_is_named_and_the_rest_compared(spoil, reason, report
     (tmp_path / "bad.json").write_text(spoil((reports / "gpu-01.json").read_text()))
     ran = hostcheck("compare", reports, tmp_path / "bad.json", "--format", "json")
     report = json.loads(ran.out)
-    assert (ran.status, len(report["hosts"])) == (1, 6)
+    assert (ran.status, len(report["hosts"])) == (2, 6)
     assert reason in report["unreadable"][0]["reason"]
     assert "bad.json" in ran.err
 
