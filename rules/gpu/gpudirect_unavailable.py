@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
@@ -26,7 +27,8 @@ def staged(context: Context, choices: Choices, directs: GpuDirects, host: Host, 
     open kernel module on Linux 5.12 or later, where DMA-BUF takes its place; files cannot prove that it works.
     In a log, it is a connection without `GDRDMA`; only a note if receiving has it and sending does not.
     """
-    if choices.of(context).transport.value != "rdma" or not context.gpus or not roles.fabric:
+    if choices.of(context).transport.get() == "socket" or not context.gpus or not roles.fabric:
+        require(host.rdma)
         raise NotApplicable
     direct = directs.of(context)
     if direct.mechanism.get("") is None:

@@ -91,6 +91,8 @@ def test_under_kubelet_the_hosts_libraries_predict_nothing(server):
     server.files[f"{LIBRARIES}/libibverbs.so.1"] = None
     server.add_process(700, "kubelet")
     assert check(server).results["nccl-tcp-fallback"] == "skipped"
+    server.files["/sys/module/nvidia_peermem"] = None
+    assert check(server).alarms == {"gpudirect-unavailable"}
 
 
 def test_a_container_is_read_through_its_own_root_and_links(server):
