@@ -82,7 +82,8 @@ def read_environment(
         else source.query("forbidden_nodes").map(lambda names: tuple(map(str, names))).get(()),
         interfaces=read_interfaces(source, pid if own_network else None),
         topology_file=_read_topology(root, named("NCCL_TOPO_FILE") or _DEFAULT_TOPOLOGY),
-        in_container=own_mounts,
+        # Under its systemd unit, hostcheck has a mount namespace of its own.
+        in_container=own_mounts and namespace(source, pid, "mnt") != namespace(source, 1, "mnt"),
         has_own_network=own_network,
     )
 

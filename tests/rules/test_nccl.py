@@ -232,3 +232,10 @@ def test_suggested_settings_give_no_finding(server, wrong):
     server.nccl_conf = wrong
     settings = {each.name: each.value for each in suggest(check_job_view(server).report.views)}
     assert check_job_view(server, env=settings).findings == check(server, env=settings).findings == ()
+
+
+def test_a_job_on_the_host_is_no_container_when_hostcheck_is_confined(server):
+    server.add_job()
+    server.links["/proc/self/ns/mnt"] = "mnt:[9]"
+    server.files[f"{LIBRARIES}/libibverbs.so.1"] = None
+    assert "in this host" in check_job_view(server, pid=5000).finding("nccl-tcp-fallback").fix
