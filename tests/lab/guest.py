@@ -99,8 +99,8 @@ class Guest:
 
     def add_gpu(self, bdf=GPU0):
         """Makes an emulated display read as an H100. It gets a driver, since a GPU with none is a fault."""
-        driver = "/sys/bus/pci/drivers/pci-stub"
-        claim = f"[ -e {driver} ] || modprobe pci-stub; echo pci-stub >/sys/bus/pci/devices/{bdf}/driver_override"
+        driver, device = "/sys/bus/pci/drivers/pci-pf-stub", f"/sys/bus/pci/devices/{bdf}"
+        claim = f"[ -e {driver} ] || modprobe pci-pf-stub; echo pci-pf-stub >{device}/driver_override"
         self.run(f"{claim}; [ -e {driver}/{bdf} ] || echo {bdf} >{driver}/bind")
         for name, value in {"vendor": "0x10de", "device": "0x2330", "class": "0x030200"}.items():
             self.cover(f"/sys/bus/pci/devices/{bdf}/{name}", value)
