@@ -12,7 +12,7 @@ from hostcheck.collectors.sources.manifest import Manifest
 from hostcheck.collectors.sources.masked_tree import mask_snapshot
 from hostcheck.collectors.sources.masking import Mask
 from hostcheck.collectors.sources.trees import MemoryTree
-from hostcheck.config import parse_toml, load_config
+from hostcheck.config import load_config, parse_toml
 from hostcheck.state.encoding import decode
 from hostcheck.state.memory import MANUAL, State
 

@@ -9,6 +9,7 @@ from hostcheck.outputs.folding import fold_findings, unchecked_by_reason
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import SEVERITIES, Finding
+from hostcheck.rules.policy import Silence
 from hostcheck.rules.views.contexts import Contexts
 from hostcheck.rules.views.devices import Devices
 from hostcheck.rules.views.gpudirect import GpuDirects
@@ -75,18 +76,17 @@ def overview(report: Report) -> list[str]:
 
 def outcome_blocks(outcome: Outcome, screen: Screen) -> list[str]:
     blocks = [_finding(finding, screen) for finding in fold_findings(outcome.findings)]
-    silenced = [
-        screen.wrap(
-            f"{finding.rule}, {finding.summary} ({silence.reason}{f', until {silence.until}' if silence.until else ''})",
-            "Silenced: ",
-        )
-        for finding, silence in outcome.silenced
-    ]
+    silenced = [screen.wrap(_silenced(finding, silence), "Silenced: ") for finding, silence in outcome.silenced]
     reasons = [
         f"{', '.join(rules) if len(rules) <= _MOST_NAMED_RULES else counted(len(rules), 'rule')}: {why}."
         for why, rules in unchecked_by_reason(outcome.checks).items()
     ]
     return [*blocks, "\n".join(silenced), screen.wrap(" ".join(reasons), "Not checked: ")]
+
+
+def _silenced(finding: Finding, silence: Silence) -> str:
+    until = f", until {silence.until}" if silence.until else ""
+    return f"{finding.rule}, {finding.summary} ({silence.reason}{until})"
 
 
 def _finding(finding: Finding, screen: Screen) -> str:

@@ -133,4 +133,5 @@ def test_hosts_masked_with_one_key_can_be_compared(tmp_path, hostcheck):
         capture = server.write(tmp_path / server.hostname)
         hostcheck("snapshot", tmp_path / f"rack/{number}.tar", "--from", capture, "--mask-key", "test")
     report = json.loads(hostcheck("compare", tmp_path / "rack", "--format", "json").out)
-    assert [each["rule"] for each in report["findings"]] == ["fleet-drift", "fleet-drift", "rail-miscabled"]
+    rules = [each["rule"] for each in report["findings"]]
+    assert rules == ["fleet-drift", "fleet-drift", "rail-miscabled", "roce-mtu"]
