@@ -1,5 +1,7 @@
 """What a running kernel shows, and a tidy capture does not."""
 
+import json
+
 import pytest
 
 from hostcheck.collectors.host import collect
@@ -49,3 +51,10 @@ def test_a_virtual_function_has_no_payload_size_of_its_own():
     function.payload = 128
     server.links[f"{function.folder}/physfn"] = "../0000:ff:00.0"
     assert collect(server.capture()).pci.value[function.bdf].config.value.max_payload is None
+
+
+def test_verbs_is_asked_only_about_devices_that_can_be_opened():
+    server = gpu_server(3)
+    server.files |= {"/dev/infiniband/uverbs0": None, "/queries/forbidden_nodes.json": '["uverbs1"]'}
+    server.files[f"/queries/verbs_{server.nics[2].name}.json"] = json.dumps({server.nics[2].name: {"mtus": [512]}})
+    assert [mtu.value for mtu in collect(server.capture()).active_mtus.values()] == [512]
