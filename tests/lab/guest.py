@@ -9,6 +9,8 @@ RESTORE_RAILS = "bash -e /mnt/inside/rails.sh"
 # Emulation on a busy machine would pass for a driver that hangs.
 RESET_HOSTCHECK = """rm -rf /etc/hostcheck /var/lib/hostcheck /home/plain/.local
 mkdir -p /etc/hostcheck/conf.d; echo 'run.deadline = 200' >/etc/hostcheck/conf.d/lab.toml"""
+START_WARM = """mkdir /run/warm; mkfifo /run/warm/{request,status}
+setsid --fork /opt/hostcheck/bin/python /mnt/inside/warm.py &>/dev/console"""
 
 
 class Rail(NamedTuple):
@@ -49,16 +51,18 @@ class Guest:
         assert ran.status == 0 or not check, f"status {ran.status} from {command}\n{ran.out}\n{ran.err}"
         return ran
 
-    def report(self, arguments="run", *, user=None):
-        """The JSON that a hostcheck command prints, whatever it finds."""
-        ran = self.run(f"hostcheck {arguments} --format json", check=False, user=user)
+    def report(self, arguments="run", *, user=None, cold=False):
+        """The JSON that a hostcheck command prints, whatever it finds. With `cold`, it is a process of its own."""
+        command = f"hostcheck {arguments} --format json"
+        is_warm = arguments.split()[0] in ("run", "nccl", "qos") and not (cold or user)
+        ran = self.run(_warm(command) if is_warm else command, check=False, user=user)
         assert ran.status in (0, 1, 2) and ran.out, ran.err
         return json.loads(ran.out)
 
     def facts(self, *sections, user=None, prefix=""):
         """Sections of a live `Host`, as JSON: a fact is its value, or else {"unknown": why}."""
         command = f"{prefix} /opt/hostcheck/bin/python /mnt/inside/facts.py {' '.join(sections)}"
-        return json.loads(self.run(command, user=user).out)
+        return json.loads(self.run(command if user or prefix else _warm(command), user=user).out)
 
     def start_rank(self, *options, variables="", prefix=""):
         """Starts one rank of a job on two hosts, and gives its pid. inside/rank.py has the options."""
@@ -109,6 +113,10 @@ class Guest:
         failed = [ran for each in reversed(self._undoings) if (ran := self.run(each, check=False)).status]
         self.run(RESET_HOSTCHECK)
         assert not failed
+
+
+def _warm(command):
+    return f"cd /run/warm; echo {shlex.quote(command)} >request; read code <status; cat out; cat err >&2; exit $code"
 
 
 def findings(report, rule):

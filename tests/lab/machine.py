@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.lab.guest import RESET_HOSTCHECK, RESTORE_RAILS
+from tests.lab.guest import RESET_HOSTCHECK, RESTORE_RAILS, START_WARM
 
 HERE = Path(__file__).parent
 _BOOT_PATIENCE = 600
@@ -74,7 +74,7 @@ def boot(folder):
         theirs.close()
         try:
             machine = Machine(folder, ours)
-            status, _, errors = machine.ask(f"{RESET_HOSTCHECK}; {RESTORE_RAILS}", _BOOT_PATIENCE)
+            status, _, errors = machine.ask(f"{START_WARM}; {RESET_HOSTCHECK}; {RESTORE_RAILS}", _BOOT_PATIENCE)
             assert status == 0, f"the rails did not come up: {errors}"
             yield machine
         finally:

@@ -38,8 +38,9 @@ def test_flaps_are_counted_and_held_until_acknowledged(guest):
     time.sleep(max(0, began + MIN_BASELINE_AGE - time.monotonic()))
     (finding,) = findings(guest.report(), "rdma-link-flapping")
     assert finding["subjects"] == [RAIL0.name, RAIL0.bdf]
-    assert f"link_downed rose by {downs() - before} " in " ".join(finding["evidence"])
-    assert "2 times" in finding["summary"]
+    # rxe may count a flap twice, if the interface comes up before its carrier.
+    assert (rise := downs() - before) >= 2 and f"{rise} times" in finding["summary"]
+    assert f"link_downed rose by {rise} " in " ".join(finding["evidence"])
     assert alarms(guest.report()) == {"rdma-link-flapping"}
     guest.run("hostcheck ack")
     assert not alarms(guest.report())

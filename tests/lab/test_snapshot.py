@@ -19,7 +19,7 @@ def test_a_snapshot_gives_the_same_report_outside(guest, hostcheck, user):
     guest.start_rank("tcp", "rdma", variables="NCCL_IB_GID_INDEX=0 API_TOKEN=hunter2")
     guest.run(f"hostcheck snapshot {user}.tar", user=user)
     guest.run(f"mv {user}.tar /mnt/")
-    inside, snapshot = guest.report(user=user), guest.share / f"{user}.tar"
+    inside, snapshot = guest.report(user=user, cold=True), guest.share / f"{user}.tar"
     outside = json.loads(hostcheck("run", "--from", snapshot, "--format", "json").out)
     assert timeless(outside) == timeless(inside)
     assert findings(inside, "roce-mtu")
