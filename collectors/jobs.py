@@ -20,7 +20,7 @@ from hostcheck.collectors.sources.base import Source
 
 LAUNCHERS = frozenset({"slurmd", "containerd", "dockerd", "crio", "pbs_mom"})
 # The kernel cuts a name at 15 characters.
-_DAEMONS = LAUNCHERS | {"kubelet", "k3s-agent", "k3s-server", "nv-fabricmanage", "nvidia-imex", "lldpad"}
+_DAEMONS = LAUNCHERS | {"kubelet", "k3s-agent", "k3s-server", "nv-fabricmanage", "nvidia-persiste"}
 _NOT_SCANNED = Unknown("/proc", "processes were not read")
 
 
@@ -52,29 +52,38 @@ def read_processes(source: Source, has_amd_gpus: bool, asked_pid: int | None, ex
     scan = source.unrecorded()
     everyone = scan.listing("/proc", str.isdecimal)
     daemons, ranks, missed = [], [], None if everyone.known else everyone.map(bool)
-    witness = 1
+    named: Fact[object] = everyone  # unknown if a process could be a daemon without our seeing it
+    witnesses = {"name": 1, "rank": 1}
     for pid in sorted(map(int, everyone.get([]))):
-        if pid != asked_pid and scan.attribute(f"/proc/{pid}/comm").get() in _DAEMONS:
+        if not (name := _daemon_name(scan, pid)).known and not name.absent:
+            named, witnesses["name"] = Unknown("other processes", name.why), pid
+        if pid != asked_pid and name.get():
             daemons.append(pid)
         elif (is_rank := Known(True, "") if pid == asked_pid else _is_rank(scan, pid)).get():
             ranks.append(pid)
         elif not is_rank.known and not is_rank.absent:
-            missed, witness = Unknown("other processes", is_rank.why), pid
-    # A snapshot holds only the processes that matter, and one to show whether the others could be looked at.
-    shown = {"1", *map(str, (witness, *daemons, *ranks))}
+            missed, witnesses["rank"] = Unknown("other processes", is_rank.why), pid
+    # A snapshot holds only the processes that matter, and those that show whether the others could be looked at.
+    shown = {str(pid) for pid in (1, *witnesses.values(), *daemons, *ranks)}
     source.listing("/proc", shown.__contains__)
     source.attribute("/proc/1/comm")
-    for pid in {1, witness}:
+    for pid in {1, *witnesses.values()}:
+        _daemon_name(source, pid)
         _is_rank(source, pid)
     processes = Processes(
         ranks=_read_ranks(source, ranks, has_amd_gpus, asked_pid, extra),
-        daemons=everyone.map(lambda _: tuple(read_process(source, pid, with_variables=False) for pid in daemons)),
+        daemons=named.map(lambda _: tuple(read_process(source, pid, with_variables=False) for pid in daemons)),
         missed=missed,
     )
     if not ranks:
         return processes
     mode = source.attribute("/sys/module/ib_core/parameters/netns_mode")
     return processes._replace(queue_pairs=read_queue_pairs(source), shares_rdma_across_namespaces=mode.get() == "Y")
+
+
+def _daemon_name(source: Source, pid: int) -> Fact[str]:
+    """Empty for any other process."""
+    return source.text(f"/proc/{pid}/comm", lambda name: name if name.strip() in _DAEMONS else "", 64)
 
 
 def _is_rank(source: Source, pid: int) -> Fact[bool]:

@@ -27,7 +27,7 @@ def parse_config(data: bytes, origin: str) -> PciConfig:
         raise Unseen(origin, "no PCI Express capability")
     if len(data) < 4096:
         raise Unseen(origin, "extended config space cannot be read")
-    extended = dict(_extended_capabilities(data))
+    extended = dict(extended_capabilities(data))
     return PciConfig(
         max_payload=128 << (_word(data, express + 8) >> 5 & 7),
         acs_control=_word(data, extended[_ACS] + 6) if _ACS in extended else 0,
@@ -47,7 +47,7 @@ def _capabilities(data: bytes) -> Iterator[tuple[int, int]]:
         offset = data[offset + 1] & ~3
 
 
-def _extended_capabilities(data: bytes) -> Iterator[tuple[int, int]]:
+def extended_capabilities(data: bytes) -> Iterator[tuple[int, int]]:
     offset, seen = 0x100, set()
     while offset >= 0x100 and offset not in seen:
         seen.add(offset)

@@ -56,8 +56,8 @@ def _read_device(
     parent = source.attribute(f"{folder}/parent").get()
     numbers = sorted(map(int, source.listing(f"{folder}/ports", str.isdecimal).get([])))
     ports = tuple(_read_port(source, folder, number, bdf, parent, pinned) for number in numbers)
-    # Management functions are InfiniBand, and slower than any rail beside such a board. Reading VPD is slow.
-    may_be_internal = any(port.link_layer.get() != ETHERNET and port.gbps.get(0) <= 200 for port in ports)
+    # Reading VPD is slow, and management functions are InfiniBand.
+    may_be_internal = any(port.link_layer.get() != ETHERNET for port in ports)
     vpd = source.text(f"{DEVICES}/{bdf}/vpd", _keep_marker, 2048).get() if bdf and may_be_internal else None
     return RdmaDevice(
         name=name,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from hostcheck.collectors.kernel_log import xid_lines
-from hostcheck.collectors.pci_config import _extended_capabilities
+from hostcheck.collectors.pci_config import extended_capabilities
 from hostcheck.collectors.sources.manifest import Manifest
 from hostcheck.collectors.sources.masking import Mask
 from hostcheck.collectors.sources.trees import MemoryTree
@@ -116,7 +116,7 @@ def _masked_text(path: str, text: str, mask: Mask) -> bytes:
 
 def _without_serial(config: bytes) -> bytes:
     space = bytearray(config.ljust(4096 + 12, b"\0"))
-    for kind, offset in list(_extended_capabilities(bytes(space))):
+    for kind, offset in list(extended_capabilities(bytes(space))):
         if kind == _SERIAL_NUMBER_CAPABILITY:
             space[offset + 4 : offset + 12] = bytes(8)
     return bytes(space[: len(config)])

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.gpu_records import ToolFailure
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, Verdict, critical
+from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, Verdict, critical, warning
 from hostcheck.rules.views.devices import Devices, unseen_devices
 
 _LOG = "dmesg | grep -E 'NVRM|amdgpu' | tail -n 50"
@@ -15,7 +15,7 @@ def tool_fails(devices: Devices, host: Host) -> Iterator[Verdict]:
 
     Jobs reach the GPUs through the same driver, so they will hang or fail too. The usual causes are a driver
     upgraded without a reboot, a GPU that has left the bus, and stuck GPU firmware. What sysfs shows is still
-    checked.
+    checked. A hang is only a warning where nvidia-persistenced does not run, since the tool is then slow.
 
     Not flagged: a tool that is not installed, a user who may not open the GPUs, and a job or container that
     was given none. nvidia-smi is not run while its driver is unloaded, which `device-missing` reports. AMD's
@@ -54,7 +54,9 @@ def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Find
                 commands=[_LOG],
             )
     elif failure.status is None:
-        yield critical(
+        # Without the daemon, every call starts the driver anew, which on eight GPUs can pass the deadline.
+        may_be_slow = tool == "nvidia-smi" and not host.processes.runs("nvidia-persiste").get()
+        yield (warning if may_be_slow else critical)(
             HOST,
             f"{tool} hangs",
             evidence=[f"{failure.command}: no answer before the deadline"],

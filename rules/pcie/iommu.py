@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Verdict, unchecked, warning
-from hostcheck.rules.views.devices import Devices, Gpu, Nic, pci_of
+from hostcheck.rules.views.devices import Devices, Gpu, Nic, pci_of, unseen_devices
 from hostcheck.rules.views.roles import Roles
 
 
@@ -15,6 +15,7 @@ def translating(host: Host, devices: Devices, roles: Roles) -> Iterator[Verdict]
     there for guests. Virtual machines and Grace are not judged, nor is a host whose one GPU has no peer.
     """
     devices.require_gpus()
+    yield from unseen_devices(devices.all_gpus_seen)
     ends: list[Gpu | Nic] = [*devices.gpus, *roles.fabric]
     if devices.is_guest or devices.on_grace or len(ends) < 2:
         raise NotApplicable

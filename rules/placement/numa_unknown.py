@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Verdict, unchecked, warning
-from hostcheck.rules.views.devices import Devices, Gpu, Nic, pci_of
+from hostcheck.rules.views.devices import Devices, Gpu, Nic, pci_of, unseen_devices
 from hostcheck.rules.views.paths import Paths
 from hostcheck.rules.views.roles import Roles
 
@@ -15,6 +15,7 @@ def no_affinity(host: Host, devices: Devices, roles: Roles, paths: Paths) -> Ite
     Schedulers and NCCL then cannot keep a rank, its memory and its NIC on one socket.
     """
     devices.require_gpus()
+    yield from unseen_devices(devices.all_gpus_seen)
     if sum(bool(node.cpus.value) for node in host.numa.value.values()) < 2:
         raise NotApplicable
     lost = []

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from hostcheck.collectors.cpu_lists import format_list
+from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Named, Unchecked, Verdict, warning
@@ -15,6 +16,7 @@ def far_rank(job: Job, host: Host, devices: Devices) -> Iterator[Verdict]:
     Its copies to the GPU, and NCCL's proxy thread, then cross the link between sockets. A rank that is not
     pinned, or is pinned to another NUMA node of the right socket, is not flagged.
     """
+    require(devices.all_gpus_seen)
     nodes = {number: node for number, node in host.numa.value.items() if node.cpus.value}
     for rank in job.ranks if len(nodes) > 1 else ():
         who, gpu = Named(f"pid {rank.pid}", (f"pid:{rank.pid}",)), gpu_of(rank, devices.gpus)

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.jobs import LAUNCHERS
 from hostcheck.collectors.process import Process
@@ -14,12 +15,14 @@ _UNITS = {"dockerd": "docker", "pbs_mom": "pbs"}
 
 
 @rule("rdma-memlock-low", scope="config", commands=("run", "nccl"))
-def in_job(context: Context, roles: Roles, policy: Policy) -> Iterator[Verdict]:
+def in_job(context: Context, devices: Devices, roles: Roles, policy: Policy) -> Iterator[Verdict]:
     """A job, or the daemon that starts jobs, may lock too little memory for RDMA.
 
     NCCL then fails to register its buffers. `CAP_IPC_LOCK` lifts the limit for a job, but a launcher's
     capabilities do not reach its jobs. hostcheck's own limit counts only in `hostcheck nccl`.
     """
+    if context.is_job:
+        require(devices.all_nics_seen)
     if not context.is_job or not roles.fabric:
         raise NotApplicable
     process = context.process
@@ -37,6 +40,7 @@ def in_job(context: Context, roles: Roles, policy: Policy) -> Iterator[Verdict]:
 @in_job.also("run")
 def in_launcher(host: Host, devices: Devices, roles: Roles, policy: Policy) -> Iterator[Verdict]:
     devices.require_gpus()
+    require(devices.all_nics_seen)
     launchers = [daemon for daemon in host.processes.daemons.value if daemon.name in LAUNCHERS]
     if not roles.fabric or not launchers:
         raise NotApplicable

@@ -47,6 +47,7 @@ class RoceRail(ActiveRail):
 
 class Rails(NamedTuple):
     all: tuple[Rail, ...]
+    doubtful: tuple[Nic, ...]
 
     @property
     def active(self) -> list[Rail]:
@@ -63,7 +64,7 @@ def rails(host: Host, roles: Roles) -> Rails:
     for nic in roles.fabric:
         cabled = [port for port in nic.ports if port.state.get() != "DOWN"]
         found += [_rail(host, nic, nic.rdma, port) for port in cabled or nic.ports[:1] if nic.rdma]
-    return Rails(tuple(found))
+    return Rails(tuple(found), roles.doubtful)
 
 
 def _rail(host: Host, nic: Nic, device: RdmaDevice, port: RdmaPort) -> Rail:
@@ -89,6 +90,7 @@ def is_tagged(host: Host, netdev: str) -> bool:
 @subjects
 def each_rail(host: Host, rails: Rails) -> Iterator[Rail | Unchecked]:
     yield from unseen_devices(host.rdma.map(bool))
+    yield from (Unchecked(nic.ids, str(nic), "a NIC's role takes the topology to tell") for nic in rails.doubtful)
     yield from rails.all
 
 

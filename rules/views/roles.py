@@ -18,6 +18,7 @@ _MANAGEMENT_GBPS = 40  # Ethernet below this is not a GPU fabric unless someone 
 
 class Roles(NamedTuple):
     fabric: tuple[Nic, ...]
+    doubtful: tuple[Nic, ...] = ()  # left out, where the input does not show which GPUs are near them
 
     def of(self, nic: Nic) -> str:
         return "fabric" if any(nic.name == each.name for each in self.fabric) else "other"
@@ -50,7 +51,9 @@ def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: H
         ):
             fabric.append(nic)
     names = {nic.name for nic in fabric}
-    return Roles(tuple(nic for nic in nics if nic.name in names))
+    shows_layout = devices.all_gpus_seen.known and (host.pci.known or devices.vendor.matrix.known)
+    doubtful = () if shows_layout else tuple(nic for nic in nics if nic.name not in names)
+    return Roles(tuple(nic for nic in nics if nic.name in names), doubtful)
 
 
 def _matches(nic: Nic, patterns: Sequence[str]) -> bool:

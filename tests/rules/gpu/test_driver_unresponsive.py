@@ -26,7 +26,7 @@ def ends(text, status, command=QUERY):
     ],
 )
 def test_failures(files, summary):
-    assert said(files) == [f"critical {summary}"]
+    assert said(files) == [f"{'warning' if 'hangs' in summary else 'critical'} {summary}"]
 
 
 def test_xid_is_the_cause_of_a_lost_gpu():
