@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, Unknown
+from hostcheck.collectors.fact import Fact, Known, Unknown, first_known
 from hostcheck.collectors.pci_config import PciConfig, parse_config
 from hostcheck.collectors.sources.base import Source
 
@@ -114,8 +114,12 @@ def _identify(source: Source, bdf: str) -> PciDevice:
     device = PciDevice(bdf, root, tuple(addresses_in(place)[:-1]), class_id)
     kind = class_id.get(0)
     if kind >> 8 in (0x02, 0x03, 0x12) or kind in (0x0680, 0x0C06):
+        claimed = f"/proc/driver/nvidia/gpus/{bdf}"
         return device._replace(
-            vendor=source.number(f"{folder}/vendor", 16),
+            vendor=first_known(
+                source.number(f"{folder}/vendor", 16),
+                lambda: Known(NVIDIA, claimed) if source.exists(claimed).get() else _NOT_GIVEN,
+            ),
             device=source.number(f"{folder}/device", 16),
             driver=source.link_name(f"{folder}/driver"),
         )

@@ -38,6 +38,8 @@ def no_pfc(lane: Lane, lanes: Lanes, policy: Policy) -> Iterator[Verdict]:
             yield info(lane, "PFC is off, and DSCP is not trusted", evidence=evidence, fix=fix)
             require(qos.pause)
         return
+    if qos.is_firmware_managed.get():
+        evidence.append("DCBX is controlled by the firmware, so the switch can overwrite what is set here")
     known = [flow.traffic_class.value >> 5 for flow in lane.flows if flow.traffic_class.get()]
     wanted = wanted or tuple(lane.priorities if qos.trust.get() == "dscp" else known[:1]) or (USUAL_PRIORITY,)
     commands = [lane.set_pause("off")] if qos.pause.known and qos.pause.value.is_on else []

@@ -52,7 +52,8 @@ def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: H
             fabric.append(nic)
     names = {nic.name for nic in fabric}
     shows_layout = devices.all_gpus_seen.known and (host.pci.known or devices.vendor.matrix.known)
-    doubtful = () if shows_layout else tuple(nic for nic in nics if nic.name not in names)
+    left_out = [] if shows_layout else [nic for nic in nics if nic.name not in names]
+    doubtful = tuple(nic for nic in left_out if not core or _may_be_equal(nic.model, core[0].model))
     return Roles(tuple(nic for nic in nics if nic.name in names), doubtful)
 
 

@@ -176,3 +176,10 @@ def test_a_nic_without_its_driver_is_the_one_cause_of_an_imbalance():
     server.nics[3].pci.driver = None
     server.files["/sys/class/infiniband/mlx5_3"] = None
     assert check(server).alarms == {"device-missing"}
+
+
+def test_a_gpu_with_no_vendor_file_is_known_by_its_driver():
+    server = Server()
+    gpu = server.add_gpu(server.root_port(), class_id=0x0300)
+    server.files |= {f"{gpu.pci.folder}/vendor": None, "/commands": None}
+    assert [each.bdf for each in check(server).report.views[Devices].gpus] == [gpu.pci.bdf]
