@@ -13,6 +13,11 @@ class Interface(NamedTuple):
     addresses: tuple[str, ...]  # as "192.0.2.1/24"
     is_running: bool
 
+    @property
+    def has_outside_address(self) -> bool:
+        """One that is neither loopback nor link-local."""
+        return not all(address.startswith(("127.", "::1/", "169.254.", "fe80:")) for address in self.addresses)
+
 
 def read_interfaces(source: Source, foreign_pid: int | None = None) -> Fact[tuple[Interface, ...]]:
     """This process's, or those of a process in another network namespace."""

@@ -28,7 +28,7 @@ class Thresholds(NamedTuple):
     pcie_correctable_per_minute: float = 60
     oversubscription_info: float = 2
     oversubscription_warning: float = 4
-    numa_memory_share: float = 0.9
+    numa_memory_share: float = 0.96
     memlock_bytes: float = 1 << 30
     bandwidth_share: float = 0.9
     job_startup_seconds: float = 600

@@ -22,7 +22,7 @@ def _fold_group(group: list[Finding]) -> Finding:
     labels = [label for finding in group for label in finding.label.split(", ") if label]
     others = ("and the like on the others",) if any(each.evidence != first.evidence for each in group) else ()
     return first._replace(
-        label=first.label if len(group) == 1 and "(" in first.label else fold(labels),
+        label=fold(labels),
         subjects=tuple(dict.fromkeys(name for finding in group for name in finding.subjects)),
         evidence=first.evidence + others,
         commands=tuple(dict.fromkeys(command for finding in group for command in finding.commands)),

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.system import BOOTING
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import HOST, Named, Unchecked, Verdict, critical, shell, unchecked
+from hostcheck.rules.finding import HOST, Named, Unchecked, Verdict, critical, shell, unchecked, warning
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.devices import Devices, Gpu, Nic, pci_of, unseen_devices
@@ -23,7 +23,8 @@ def gone(history: History, host: Host, devices: Devices, roles: Roles, placement
 
     Jobs fail, or run on fewer rails with no error. The loss is remembered across reboots, until the device is
     back or `hostcheck ack` accepts the change. Devices that only moved to other addresses are not flagged.
-    A NIC whose RDMA device may have moved into a container's namespace is unchecked.
+    A NIC whose RDMA device may have moved into a container's namespace is unchecked. Where no NIC beside the
+    GPUs has ever had one, that may be meant, and is only a warning.
     """
     if not history.devices:
         raise NotApplicable
@@ -69,6 +70,7 @@ def dead(devices: Devices, roles: Roles) -> Iterator[Verdict]:
 def driverless(
     host: Host,
     devices: Devices,
+    roles: Roles,
     strays: StrayNics,
     placement: Placement,
     paths: Paths,
@@ -80,6 +82,8 @@ def driverless(
     ends: list[Gpu | Nic] = list(devices.gpus)
     # A card that has its driver, and was never a rail, matters only where a GPU lacks one.
     ends += [nic for nic in strays.lost if stranded or nic.bdf in remembered or (nic.pci and nic.pci.driver.absent)]
+    idle = {nic.bdf for nic in roles.idle} - {end.bdf for end in ends}
+    ends += [nic for nic in strays.lost if nic.bdf in idle]
     if not ends:
         raise NotApplicable
     for end in ends:
@@ -91,7 +95,7 @@ def driverless(
         elif host.clock.is_booting(policy.thresholds.boot_grace_seconds):
             yield Unchecked(end.ids, driver.origin, BOOTING)
         else:
-            yield critical(
+            yield (warning if end.bdf in idle else critical)(
                 end,
                 f"is on the PCI bus, but has no {'RDMA device' if driver.known else 'driver'}",
                 evidence=[driver],

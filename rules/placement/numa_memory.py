@@ -7,7 +7,7 @@ from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.devices import Devices
 
 _GIB = 1 << 30
-_RESERVED_BYTES = 4 * _GIB  # what firmware and a crash kernel may take from one node
+_RESERVED_BYTES = 12 * _GIB  # what firmware and a crash kernel may take from one node
 
 
 @rule("numa-memory-imbalance", scope="node")

@@ -4,11 +4,12 @@ from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.rdma_records import INFINIBAND
 from hostcheck.collectors.system import BOOTING
-from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Verdict, critical, shell, warning
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Verdict, critical, info, shell, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.placement import Placement
 from hostcheck.rules.views.rails import Rail, switch_of
+from hostcheck.rules.views.roles import Roles
 
 
 @rule("rdma-port-down", scope="node", commands=("run", "qos"), explained_by=["device-missing"])
@@ -18,6 +19,9 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
     NCCL passes over the port in silence, and its GPUs crowd onto other rails. An uncabled spare is no fault: a
     port counts as a rail if its siblings are rails, if it was one before, or if the config or `NCCL_IB_HCA`
     names it. Links get a grace period after boot.
+
+    Where every NIC beside the GPUs is down, the server may stand alone. That is a note, unless they were rails
+    before, `NCCL_IB_HCA` takes them, or they have IP addresses.
     """
     port = rail.port
     idle = [member for member in rail.members if len(rail.members) > 1 and not member.is_up.value]
@@ -50,3 +54,16 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
             commands=[shell("ip", "link", "set", port.netdev, "up")] if port.netdev else [],
             affects=gpus,
         )
+
+
+@down.also()
+def never_cabled(roles: Roles) -> Iterator[Verdict]:
+    for nic in roles.idle + roles.doubtful:
+        if not nic.is_cabled:
+            yield info(
+                nic,
+                "has no link, and nothing shows that it is meant to have one",
+                evidence=[port.state for port in nic.ports],
+                fix="Nothing, if it is not cabled on purpose. Else list it under [nics] fabric in the config.",
+            )
+    raise NotApplicable

@@ -19,10 +19,13 @@ def slow_port(rail: ActiveRail, rails: Rails, history: History) -> Iterator[Verd
         for each in rails.active
         if (each.port.link_layer.get(), len(each.members) > 1) == (layer, len(rail.members) > 1)
     ]
-    siblings = usual(each.port.gbps for each in alike) or rate
+    # What one board reaches, its equals can, however many of them are slow.
+    make = (rail.nic.model, rail.device.board.get())
+    equals = [each for each in alike if rail.nic.model and (each.nic.model, each.device.board.get()) == make]
+    siblings = max([usual(each.port.gbps for each in alike) or rate, *(each.port.gbps.get(0) for each in equals)])
     before = next((seen.gbps or 0 for seen in history.devices if seen.bdf == rail.nic.bdf), 0)
     if rate < siblings or (rail.nic.gbps or rate) < before:
-        compared = f"the other rails at {siblings:g}" if rate < siblings else f"and ran at {before:g} before"
+        compared = f"other rails at {siblings:g}" if rate < siblings else f"and ran at {before:g} before"
         yield warning(
             rail,
             f"the link runs at {rate:g} Gb/s, {compared}",

@@ -15,10 +15,9 @@ def chosen_interface(context: Context) -> Interface | None:
 
 
 def reaches_other_hosts(interface: Interface) -> bool:
-    is_local = all(address.startswith(("127.", "::1/", "169.254.", "fe80:")) for address in interface.addresses)
     return (
         interface.is_running
-        and not is_local
+        and interface.has_outside_address
         and interface.name != "lo"
         and not interface.name.startswith(_HOST_ONLY_NAMES)
     )

@@ -1,8 +1,9 @@
 """The GPUs and NICs, from whichever sources show them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from hostcheck.collectors.drivers import family_of
 from hostcheck.collectors.fact import Fact, Known, Unknown, require
 from hostcheck.collectors.gpu_records import VendorGpu, VendorView
 from hostcheck.collectors.host import Host
@@ -16,6 +17,7 @@ from hostcheck.rules.inputs import subjects, view
 DISPLAY_CLASS = 0x0300
 _GRACE_GPUS = (0x2342, 0x2345, 0x2348, 0x2941, 0x31C2)  # GH200, GB200 and GB300, as Linux's nvgrace-gpu has them
 PASS_THROUGH_DRIVERS = ("vfio-pci", "pci-stub")
+_MANAGEMENT_MODELS = (0x1015, 0x101F)  # ConnectX-4 Lx and ConnectX-6 Lx
 
 
 class Gpu(NamedTuple):
@@ -95,6 +97,7 @@ def _is_cabled(port: RdmaPort) -> bool:
 class Devices(NamedTuple):
     gpus: tuple[Gpu, ...]
     nics: tuple[Nic, ...]
+    bare_cards: tuple[Nic, ...]  # made for RDMA and on the PCI bus, but with no RDMA device here
     all_gpus_seen: Fact[bool]  # unknown if there may be GPUs that the input does not show
     all_nics_seen: Fact[bool]
     vendor: VendorView
@@ -126,6 +129,7 @@ def devices(host: Host) -> Devices:
     return Devices(
         gpus=tuple(gpus),
         nics=tuple(nics),
+        bare_cards=tuple(_bare_cards(host, gpus, nics)),
         all_gpus_seen=Known(True, "the GPU tool") if is_all_listed else host.pci.map(_all_identified),
         all_nics_seen=Known(True, "the topology") if shows_nics and not host.rdma.known else host.rdma.map(bool),
         vendor=vendor,
@@ -191,11 +195,30 @@ def _nics(host: Host, tree: PciTree) -> list[Nic]:
     return [
         Nic(device.name or device.bdf, device.bdf, device, None)
         for device in tree.values()
-        if looks_like_rdma_nic(device)
+        if _looks_like_rdma_nic(device)
     ]
 
 
-def looks_like_rdma_nic(device: PciDevice) -> bool:
+def cards_without_device(host: Host, nics: Sequence[Nic]) -> list[PciDevice]:
+    """A bond's other members, a card's second function and virtual functions need no RDMA device of their own."""
+    in_use = {nic.pci.card for nic in nics if nic.pci}
+    in_use |= {netdev.bdf.rpartition(".")[0] for netdev in host.netdevs.values() if netdev.bdf}
+    return [each for each in host.pci.get({}).values() if each.card not in in_use and not each.physical_function]
+
+
+def _bare_cards(host: Host, gpus: Sequence[Gpu], nics: Sequence[Nic]) -> list[Nic]:
+    if not host.rdma.known or host.rdma.origin != CLASS:
+        return []
+    unused = cards_without_device(host, nics)
+    sure = [each for each in unused if _looks_like_rdma_nic(each) and each.device.get() not in _MANAGEMENT_MODELS]
+    # Broadcom's and Intel's drivers also run plain Ethernet cards, but not several of them on the GPUs' switches.
+    switches = {gpu.pci.bridges[1] for gpu in gpus if gpu.pci and len(gpu.pci.bridges) > 1}
+    placed = [each for each in unused if family_of("", each.driver.get()) and not switches.isdisjoint(each.bridges)]
+    found = {each.bdf: each for each in sure + placed * (len({each.card for each in placed}) > 1)}
+    return [Nic(bdf, bdf, device, None) for bdf, device in found.items()]
+
+
+def _looks_like_rdma_nic(device: PciDevice) -> bool:
     kind = device.class_id.get(0)
     is_efa = device.vendor.get() == 0x1D0F and device.device.get(0) >> 4 == 0xEFA
     return (

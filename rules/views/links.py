@@ -45,7 +45,7 @@ class Hop(NamedTuple):
     def __str__(self) -> str:
         names = fold(map(str, self.ends))
         is_own = self.gpu or any(end.bdf == self.lower.bdf for end in self.ends)
-        return names if is_own else f"switch {self.lower.bdf} (above {names})"
+        return names if is_own else f"switch {self.lower.bdf} (above {names.replace(', ', ' and ')})"
 
 
 def is_in_gpu_package(bridge: PciDevice) -> bool:

@@ -47,7 +47,7 @@ class RoceRail(ActiveRail):
 
 class Rails(NamedTuple):
     all: tuple[Rail, ...]
-    doubtful: tuple[Nic, ...]
+    unseen: tuple[Unchecked, ...]  # NICs that may be rails too
 
     @property
     def active(self) -> list[Rail]:
@@ -64,7 +64,9 @@ def rails(host: Host, roles: Roles) -> Rails:
     for nic in roles.fabric:
         cabled = [port for port in nic.ports if port.state.get() != "DOWN"]
         found += [_rail(host, nic, nic.rdma, port) for port in cabled or nic.ports[:1] if nic.rdma]
-    return Rails(tuple(found), roles.doubtful)
+    unseen = [Unchecked(nic.ids, str(nic), "a NIC's role takes the topology to tell") for nic in roles.doubtful]
+    unseen += [Unchecked(nic.ids, str(nic), "the NIC has no RDMA device here") for nic in roles.idle if not nic.rdma]
+    return Rails(tuple(found), tuple(unseen))
 
 
 def _rail(host: Host, nic: Nic, device: RdmaDevice, port: RdmaPort) -> Rail:
@@ -90,7 +92,7 @@ def is_tagged(host: Host, netdev: str) -> bool:
 @subjects
 def each_rail(host: Host, rails: Rails) -> Iterator[Rail | Unchecked]:
     yield from unseen_devices(host.rdma.map(bool))
-    yield from (Unchecked(nic.ids, str(nic), "a NIC's role takes the topology to tell") for nic in rails.doubtful)
+    yield from rails.unseen
     yield from rails.all
 
 

@@ -4,22 +4,20 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.drivers import DRIVERS
-from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen
+from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.collectors.nccl import Plugin
 from hostcheck.collectors.rdma_records import ETHERNET, INFINIBAND, RdmaPort
 from hostcheck.rules.inputs import view
 from hostcheck.rules.views.contexts import Context, Contexts
-from hostcheck.rules.views.devices import Devices, Nic, looks_like_rdma_nic
+from hostcheck.rules.views.devices import Devices, Nic
 from hostcheck.rules.views.name_lists import MAX_DEVICES, parse_name_list
 
 NO_HARDWARE = "the host has no RDMA NIC"
 NO_RDMA_DEVICE = "the NICs have no RDMA device"
-NO_ACTIVE_PORT = "no RDMA port is active"
+NO_ACTIVE_PORT = "no RDMA port that it may use is active"
 _TCP_PROVIDERS = ("tcp", "sockets")
-# ConnectX-4 Lx and ConnectX-6 Lx, which servers have for management.
-_MANAGEMENT_MODELS = (0x1015, 0x101F)
 
 
 class Step(NamedTuple):
@@ -76,7 +74,8 @@ class Choice:
             self.network = "IBext"
         elif context.settings.integer("NCCL_IB_DISABLE", 0):
             raise self._switched_off("RDMA switch", "NCCL_IB_DISABLE", "RDMA is switched off")
-        self._select(self._active_ports(self._openable(self._rdma_nics())))
+        nics = self._openable(self._rdma_nics())
+        self._select(nics, self._active_ports(nics))
 
     def _switched_off(self, step: str, name: str, what: str) -> Obstacle:
         return Obstacle(step, what, [self._context.setting_line(name)], f"Remove {name} {self._context.where(name)}.")
@@ -120,19 +119,15 @@ class Choice:
     def _rdma_nics(self) -> list[Nic]:
         if self._host.rdma.value:
             return [nic for nic in self._devices.nics if nic.rdma and not nic.rdma.is_internal]
-        cards = [
-            device.bdf
-            for device in self._host.pci.value.values()
-            if looks_like_rdma_nic(device) and device.device.get() not in _MANAGEMENT_MODELS
-        ]
-        if not cards:
+        require(self._host.pci)
+        if not (cards := self._devices.bare_cards):
             raise Obstacle("devices", NO_HARDWARE, ["/sys/class/infiniband lists no device"], "")
         self._refuse_under_kubelet()
         raise Obstacle(
             "devices",
             NO_RDMA_DEVICE,
-            [f"/sys/class/infiniband lists no device, though the PCI bus has {', '.join(cards)}"],
-            "Load the NIC's RDMA driver (for ConnectX, mlx5_ib), and see what the kernel log says of it.",
+            [f"/sys/class/infiniband lists no device, though the PCI bus has {fold(map(str, cards))}"],
+            "Load the NIC's RDMA driver (mlx5_ib for ConnectX, bnxt_re for Broadcom), and see what the kernel log says of it.",
         )
 
     def _refuse_under_kubelet(self) -> None:
@@ -195,18 +190,17 @@ class Choice:
             ]
             raise Obstacle("ports", "EFA needs its plugin", evidence, "Install aws-ofi-nccl, on LD_LIBRARY_PATH.")
         if not usable:
-            evidence = [str(port.state) for nic in nics for port in nic.ports]
-            raise Obstacle(
-                "ports", NO_ACTIVE_PORT, evidence, "Bring the ports up, and see their state:", "rdma link show"
-            )
+            raise _ports_down([port for nic in nics for port in nic.ports])
         self.steps.append(Step("ports", True, f"active: {fold(nic.name for nic, _ in usable)}"))
         return usable
 
-    def _select(self, ports: list[tuple[Nic, RdmaPort]]) -> None:
+    def _select(self, nics: list[Nic], ports: list[tuple[Nic, RdmaPort]]) -> None:
         context, line = self._context, self._context.setting_line("NCCL_IB_HCA")
         listed = parse_name_list(context.settings.text("NCCL_IB_HCA"), self._environment.version)
         self.ports = [(nic, port) for nic, port in ports if listed.admits(nic.name, port.number)][:MAX_DEVICES]
         if not self.ports:
+            if wanted := [port for nic in nics for port in nic.ports if listed.admits(nic.name, port.number)]:
+                raise _ports_down(wanted, line)
             evidence = [line, f"active RDMA devices: {fold(nic.name for nic, _ in ports)}"]
             if any(port.netdev and listed.admits(port.netdev) != listed.excludes for _, port in ports):
                 evidence.append("the list names network interfaces, not RDMA devices")
@@ -215,6 +209,11 @@ class Choice:
                 "NCCL_IB_HCA", "NCCL_IB_HCA selects no active port", evidence, fix, "hostcheck nccl --suggest"
             )
         self.steps.append(Step("NCCL_IB_HCA", True, f"takes {fold(nic.name for nic in self.nics)}: {line}"))
+
+
+def _ports_down(ports: list[RdmaPort], *context: str) -> Obstacle:
+    evidence = [*context, *(str(port.state) for port in ports)]
+    return Obstacle("ports", NO_ACTIVE_PORT, evidence, "Bring the ports up, and see their state:", "rdma link show")
 
 
 class Choices(NamedTuple):

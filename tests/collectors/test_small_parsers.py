@@ -95,3 +95,4 @@ def test_cpu_lists_survive_a_round_trip(numbers):
 def test_names_fold():
     names = ["gpu-203", "gpu-017", "gpu-018", "login", "0000:18:00.0", "0000:18:00.1"]
     assert fold(names) == "0000:18:00.0, 0000:18:00.1, gpu-[017-018,203], login"
+    assert fold(f"port 0000:{bus}:00.0" for bus in ("1b", "0f", "10", "11")) == "port 0000:[0f,10,11,1b]:00.0"

@@ -23,7 +23,9 @@ def test_a_down_rail_is_one_finding(server):
 
 
 def test_no_subnet_manager_is_the_networks_fault():
-    result = check(gpu_server(2, link_layer="InfiniBand", state="INIT"))
+    server = gpu_server(2, link_layer="InfiniBand", state="INIT")
+    server.add_nic(server.root_port(), model=0x101D, gbps=100)
+    result = check(server, env={"NCCL_IB_HCA": "mlx5_0,mlx5_1"})
     assert {(finding.rule, finding.scope) for finding in result.findings} == {("rdma-port-down", "network")}
 
 
@@ -41,6 +43,18 @@ def test_a_slow_rail_is_told_by_its_siblings_or_its_past(server):
     assert check(server).subjects("rdma-rate-degraded") == {"mlx5_2", server.nics[2].pci.bdf}
     assert not check(gpu_server(1, gbps=200)).alarms
     assert check(gpu_server(1, gbps=200), state=check(gpu_server(1)).state).alarms == {"rdma-rate-degraded"}
+
+
+def test_slow_rails_are_found_though_they_are_the_most(server):
+    for nic in server.nics[:3]:
+        nic.gbps = 200
+    slow = [finding.label for finding in check(server).findings if finding.rule == "rdma-rate-degraded"]
+    assert slow == ["mlx5_0", "mlx5_1", "mlx5_2"]
+
+
+def test_one_faster_card_of_another_model_makes_no_rail_slow(server):
+    server.nics[0].gbps, server.nics[0].pci.device = 800, 0x1023
+    assert "rdma-rate-degraded" not in check(server).alarms
 
 
 def test_of_two_firmwares_the_older_is_flagged():

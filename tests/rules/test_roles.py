@@ -1,3 +1,5 @@
+import pytest
+
 from hostcheck.rules.views.roles import Roles
 from tests.builder import Server, gpu_server
 from tests.checking import check, later
@@ -77,3 +79,50 @@ def test_active_virtual_functions_do_not_outvote_their_cards():
             server.links[f"{function.pci.folder}/physfn"] = card.pci.folder
     assert fabric(server) == RAILS[:2]
     assert fabric(server, env={"NCCL_IB_HCA": "=mlx5_2,mlx5_5"}) == ["mlx5_2", "mlx5_5"]
+
+
+def server_with_dead_rails(model=0x1021, **rails):
+    """Only its two storage NICs, one on each socket and with factory QoS, have a link."""
+    server = gpu_server(4, state="DOWN", **rails)
+    for node in (0, 1):
+        server.add_nic(server.root_port(node), model=model, gbps=200, trust="pcp", pfc=(), pause=True)
+    return server
+
+
+@pytest.mark.parametrize("storage_model", [0x1021, 0x101D])
+def test_a_server_that_stands_alone_has_no_fabric(storage_model):
+    server = server_with_dead_rails(storage_model, address=None)
+    result = check(server)
+    assert (fabric(server), result.alarms, result.notes) == ([], set(), {"rdma-port-down"})
+    assert fabric(server, env={"NCCL_IB_HCA": "=mlx5_4,mlx5_5"}) == ["mlx5_4", "mlx5_5"]
+
+
+@pytest.mark.parametrize("sign", ["address", "list", "exclusion", "past"])
+def test_rails_in_use_that_all_go_down_do_not_make_storage_the_fabric(sign):
+    server = server_with_dead_rails(0x101D, **({} if sign == "address" else {"address": None}))
+    options = {
+        "list": {"env": {"NCCL_IB_HCA": ",".join(RAILS)}},
+        "exclusion": {"env": {"NCCL_IB_HCA": "^mlx5_4,mlx5_5"}},
+        "past": {"state": check(gpu_server(4)).state},
+    }.get(sign, {})
+    assert (fabric(server, **options), check(server, **options).alarms) == (RAILS, {"rdma-port-down"})
+
+
+def without_rdma_devices(server):
+    for nic in server.nics[:4]:
+        nic.pci.vendor, nic.pci.device, nic.pci.driver = 0x14E4, 0x1760, "bnxt_en"
+        server.files[f"/sys/class/infiniband/{nic.name}"] = None
+    return server
+
+
+def test_rails_without_their_rdma_driver_are_not_taken_for_plain_nics():
+    assert check(without_rdma_devices(gpu_server(4))).alarms == {"nccl-tcp-fallback"}
+    beside_storage = check(without_rdma_devices(server_with_dead_rails()))
+    assert {(each.rule, each.severity) for each in beside_storage.findings} == {("device-missing", "warning")}
+
+
+def test_rails_that_are_all_in_pods_are_unchecked():
+    server = without_rdma_devices(server_with_dead_rails())
+    server.add_process(77, "kubelet")
+    result = check(server)
+    assert (result.alarms, result.results["rdma-port-down"]) == (set(), "skipped")
