@@ -104,6 +104,7 @@ _ETHTOOL_BY_DRIVER: Mapping[str, Mapping[str, str | Meaning]] = {
         "rx_crc_errors_phy": "crc_errors",
         "rx_pcs_symbol_err_phy": "pcs_errors",
         "link_down_events_phy": "link_downs",
+        "rx_pci_signal_integrity": "pcie_recoveries",
         "outbound_pci_stalled_rd_events": "pcie_read_stall_seconds",
         "outbound_pci_stalled_wr_events": "pcie_write_stall_seconds",
     },

@@ -179,7 +179,7 @@ def _from_texts(source: Source) -> Fact[tuple[RdmaDevice, ...]] | None:
     }
     given = "the tool's output"
     devices = tuple(
-        RdmaDevice(name, (RdmaPort(1, Known("ACTIVE", given), link_layer=Known(ETHERNET, given), netdev=name),))
+        RdmaDevice(name, (RdmaPort(1, link_layer=Known(ETHERNET, given), netdev=name, is_asked_about=True),))
         for name in sorted(asked, key=natural)
         if not name.endswith((".err", ".status"))
     )

@@ -38,6 +38,7 @@ class RdmaPort(NamedTuple):
     gids: Fact[Mapping[int, Gid]] = NOT_GIVEN  # the entries in use, by index
     netdev: str | None = None  # its own interface, which may be a bond; VLANs show in the GIDs
     mtu: Fact[int] = NOT_GIVEN  # the active RDMA MTU
+    is_asked_about: bool = False  # known only from a text of its QoS, so judged as if it were active
 
 
 class RdmaDevice(NamedTuple):

@@ -307,7 +307,12 @@ class _Writer:
                 self._put(f"{folder}/ecn/roce_{side}/enable", **{str(p): int(p in nic.ecn) for p in range(8)})
         table = "".join(f"\tprio:{p} dscp:{','.join(map(str, range(p * 8, p * 8 + 8)))},\n" for p in range(8))
         flags, pause = " ".join(str(int(p in nic.pfc)) for p in range(8)), "on" if nic.pause else "off"
-        names = ["rx_crc_errors_phy", "link_down_events_phy", "outbound_pci_stalled_wr_events"]
+        names = [
+            "rx_crc_errors_phy",
+            "link_down_events_phy",
+            "outbound_pci_stalled_wr_events",
+            "rx_pci_signal_integrity",
+        ]
         names += [f"rx_prio{p}_discards" for p in range(8)]
         names += [
             f"{way}_prio{p}_{kind}" for p in nic.pfc for way in ("rx", "tx") for kind in ("pause", "pause_duration")

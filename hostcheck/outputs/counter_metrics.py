@@ -29,6 +29,7 @@ _HELP = {
     "pause_storm_errors": "Times that the NIC stalled so long that it stopped sending pauses.",
     "pause_storm_warnings": "Times that the NIC sent pauses for longer than its warning level.",
     "pcie_read_stall_seconds": "Seconds in which the NIC's PCIe reads were often stalled.",
+    "pcie_recoveries": "Times that the NIC retrained its PCIe link after a framing or CRC error.",
     "pcie_write_stall_seconds": "Seconds in which the NIC's PCIe writes were often stalled.",
     "pcs_errors": "Symbol errors that FEC did not correct.",
     "receive_errors": "Packets received with an error.",

@@ -18,7 +18,7 @@ from hostcheck.rules.views.roles import Roles
 from hostcheck.rules.views.transport import Choices
 
 _WORDS = {"info": "note", "warning": "warning", "critical": "critical finding"}
-_MOST_NAMED_RULES = 7
+_MOST_NAMED_RULES, _MOST_REASONS = 7, 4
 
 
 def render(report: Report, screen: Screen) -> str:
@@ -77,11 +77,19 @@ def overview(report: Report) -> list[str]:
 def outcome_blocks(outcome: Outcome, screen: Screen) -> list[str]:
     blocks = [_finding(finding, screen) for finding in fold_findings(outcome.findings)]
     silenced = [screen.wrap(_silenced(finding, silence), "Silenced: ") for finding, silence in outcome.silenced]
-    reasons = [
+    return [*blocks, "\n".join(silenced), screen.wrap(_not_checked(outcome), "Not checked: ")]
+
+
+def _not_checked(outcome: Outcome) -> str:
+    """The reasons that cost the most rules. A paste of one tool's output has a dozen more."""
+    reasons = sorted(unchecked_by_reason(outcome.checks).items(), key=lambda reason: -len(reason[1]))
+    sentences = [
         f"{', '.join(rules) if len(rules) <= _MOST_NAMED_RULES else counted(len(rules), 'rule')}: {why}."
-        for why, rules in unchecked_by_reason(outcome.checks).items()
+        for why, rules in reasons[:_MOST_REASONS]
     ]
-    return [*blocks, "\n".join(silenced), screen.wrap(" ".join(reasons), "Not checked: ")]
+    if more := len(reasons[_MOST_REASONS:]):
+        sentences.append(f"--format json has {counted(more, 'more reason')}.")
+    return " ".join(sentences)
 
 
 def _silenced(finding: Finding, silence: Silence) -> str:

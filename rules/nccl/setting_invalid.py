@@ -13,6 +13,8 @@ _INTEGERS = ("NCCL_CROSS_NIC", "NCCL_IB_MERGE_NICS", "NCCL_IB_QPS_PER_CONNECTION
 _LIMITS = {"NCCL_IB_TC": 255, "NCCL_IB_FIFO_TC": 255, "NCCL_IB_SL": 15}
 _LISTS = ("NCCL_IB_HCA", "NCCL_SOCKET_IFNAME")
 _FAMILIES = ("NCCL_IB_ADDR_FAMILY", "NCCL_SOCKET_FAMILY")
+# No real setting is one letter away from any of these.
+_OFTEN_MISSPELT = (*_LISTS, LEVEL_SETTING, "NCCL_IB_DISABLE", "NCCL_IB_GID_INDEX")
 _EXACT_TEXTS = (*_LISTS, *_FAMILIES, LEVEL_SETTING, "NCCL_NET", "NCCL_NET_PLUGIN", "NCCL_TOPO_FILE", "FI_PROVIDER")
 
 
@@ -22,7 +24,8 @@ def misread(context: Context) -> Iterator[Verdict]:
 
     It reports none of these. `true` and `"1"` are 0. A conf file is no shell script: `export`, indentation and
     blanks round `=` leave a variable unset, while quotes and comments stay in its value, and the first of two
-    definitions wins. `NODE` is no GPUDirect level. RCCL does not read `nccl.conf`.
+    definitions wins. `NODE` is no GPUDirect level. A misspelt name sets nothing. RCCL does not
+    read `nccl.conf`.
     """
     settings = context.settings
     problems = [(setting, _problem(setting, context)) for setting in settings.values.values()]
@@ -46,11 +49,21 @@ def _problem(setting: Setting, context: Context) -> str | None:
     if meant and meant != name:
         is_set_anyway = context.settings.text(meant) == value.strip().strip("\"'")
         return None if is_set_anyway else f"a conf line does not set {meant}, but a variable named {name!r}"
+    for right in _OFTEN_MISSPELT:
+        if _is_one_letter_off(name, right) and right not in context.settings.values:
+            return f"{name} is no setting, and is ignored: the name is {right}"
     if name.startswith("NCCL_") and (name.endswith(_INTEGER_ENDINGS) or name in _INTEGERS):
         return _integer_problem(name, value)
     if name in _EXACT_TEXTS and re.search(r"""^\s|\s$|["']|\s#""", value):
         return f"{name} is read as {value!r}, with its quotes, blanks or comment"
     return _text_problem(name, value, context)
+
+
+def _is_one_letter_off(name: str, right: str) -> bool:
+    def shortened(word: str) -> set[str]:
+        return {word, *(word[:at] + word[at + 1 :] for at in range(len(word)))}
+
+    return name != right and abs(len(name) - len(right)) <= 1 and not shortened(name).isdisjoint(shortened(right))
 
 
 def _integer_problem(name: str, value: str) -> str | None:

@@ -9,6 +9,7 @@ from hostcheck.rules.views.lossless import Lanes
 from hostcheck.rules.views.rails import ActiveRail
 
 _LEAST_SEQUENCE_ERRORS = 100  # a job's teardown leaves a few
+_LOSSES = {"sequence_errors": "sent_packets", "out_of_sequence_packets": "received_packets"}
 
 
 @rule(
@@ -30,11 +31,9 @@ def losing_packets(rail: ActiveRail, growth: Growth, lanes: Lanes, policy: Polic
         "transmit_discards": limits.transmit_discards_per_second,
         "retries_exceeded": ANY,
     }
-    sent = [delta.value.per_second for delta in growth.of(rail, "sent_packets") if delta.known]
-    if sent and any(lane.ids == rail.ids for lane in lanes.with_pfc):
-        allowed["sequence_errors"] = max(
-            max(sent) * limits.sequence_error_share, _LEAST_SEQUENCE_ERRORS / growth.seconds
-        )
+    for losses, packets in _LOSSES.items() if any(lane.ids == rail.ids for lane in lanes.with_pfc) else ():
+        if rates := [delta.value.per_second for delta in growth.of(rail, packets) if delta.known]:
+            allowed[losses] = max(max(rates) * limits.sequence_error_share, _LEAST_SEQUENCE_ERRORS / growth.seconds)
     over, gaps = measure(rail, growth, allowed)
     yield from gaps
     if over:

@@ -7,6 +7,7 @@ from hostcheck.collectors.congestion import Congestion
 from hostcheck.collectors.fact import Fact, Known, Unknown, derive
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.qos import Qos
+from hostcheck.collectors.rdma import CLASS
 from hostcheck.rules.finding import Unchecked, shell
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.views.contexts import Context, Contexts
@@ -133,7 +134,9 @@ def _flow(context: Context, rail: Rail, qos: Qos, congestion: Congestion, host: 
             if dscp in qos.dscp_priorities.value:
                 mapped = qos.dscp_priorities.value[dscp]
                 return Known(mapped, f"class {chosen.value} is DSCP {dscp}, which the NIC maps to priority {mapped}")
-        if (fixed := qos.roce_priority.get()) is not None and (qos.trust.value != "dscp" or chosen.value >> 2):
+        # Where the table has a DSCP of its own for RoCE, nothing says what the NIC does with another.
+        fixed = qos.roce_priority.get()
+        if fixed is not None and fixed not in qos.dscp_priorities.get({}).values():
             return Known(fixed, f"the NIC maps RoCE's UDP port to priority {fixed}")
         if qos.trust.value == "dscp":
             return Unknown(qos.dscp_priorities.origin, "the DSCP is not in the NIC's table")
@@ -161,9 +164,10 @@ def _sends_tagged(context: Context, rail: Rail, host: Host) -> bool:
 @subjects
 def each_lane(host: Host, rails: Rails, lanes: Lanes) -> Iterator[Lane | Unchecked]:
     seen = {str(lane.rail) for lane in lanes.all}
+    why = "its interface is in another network namespace" if host.rdma.origin == CLASS else "its QoS is not shown"
     for rail in each_roce_rail(host, rails):
         if isinstance(rail, Unchecked):
             yield rail
         elif str(rail) not in seen:
-            yield Unchecked(rail.ids, str(rail), "its interface is in another network namespace")
+            yield Unchecked(rail.ids, str(rail), why)
     yield from lanes.all

@@ -26,6 +26,10 @@ class Rail(NamedTuple):
     switch: str | None  # as "leaf-0 port Ethernet27", where LLDP knows
 
     @property
+    def is_active(self) -> bool:
+        return self.port.state.get() == "ACTIVE" or self.port.is_asked_about
+
+    @property
     def far_end(self) -> str:
         return self.switch or "its switch port"
 
@@ -51,7 +55,7 @@ class Rails(NamedTuple):
 
     @property
     def active(self) -> list[Rail]:
-        return [rail for rail in self.all if rail.port.state.get() == "ACTIVE"]
+        return [rail for rail in self.all if rail.is_active]
 
     @property
     def roce(self) -> list[Rail]:
@@ -101,10 +105,10 @@ def each_active_rail(host: Host, rails: Rails) -> Iterator[ActiveRail | Unchecke
     for rail in each_rail(host, rails):
         if isinstance(rail, Unchecked):
             yield rail
+        elif rail.is_active:
+            yield ActiveRail(*rail)
         elif not rail.port.state.known:
             yield unchecked(rail, rail.port.state)
-        elif rail.port.state.value == "ACTIVE":
-            yield ActiveRail(*rail)
 
 
 @subjects

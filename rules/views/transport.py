@@ -127,7 +127,7 @@ class Choice:
             "devices",
             NO_RDMA_DEVICE,
             [f"/sys/class/infiniband lists no device, though the PCI bus has {fold(map(str, cards))}"],
-            "Load the NIC's RDMA driver (mlx5_ib for ConnectX, bnxt_re for Broadcom), and see what the kernel log says of it.",
+            "Load the NIC's RDMA driver (mlx5_ib for ConnectX, bnxt_re for Broadcom), and read the kernel log.",
         )
 
     def _refuse_under_kubelet(self) -> None:

@@ -23,9 +23,10 @@ from tests.golden import assert_golden
 NEW = ("--bind_source_ip", "--use_cuda_bus_id=<id>", "--use_cuda_dmabuf")
 # The command line, in a process of its own, on a built server.
 ON_CAPTURE = """
-import sys
+import signal, sys
 from hostcheck.cli import execute
 from hostcheck.commands import probe, target
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in the background ignores it
 probe.Target = lambda _, config: target.Target(sys.argv[1], config)
 sys.exit(execute(["probe", *sys.argv[2:]]))
 """
@@ -183,7 +184,7 @@ def test_no_process_outlives_a_signal(bench, ending):
     process = bench.start(bench.server)
     eventually(lambda: len(bench.calls()) == 2)
     process.send_signal(ending)
-    process.wait()
+    process.wait(20)
     eventually(lambda: not bench.survivors())
 
 

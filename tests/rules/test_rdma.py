@@ -71,6 +71,7 @@ def test_of_two_firmwares_the_older_is_flagged():
         ({"rx_crc_errors_phy": 30}, "rdma-link-errors", "node"),
         ({"local_ack_timeout_err": 900}, "rdma-transport-errors", "network"),
         ({"packet_seq_err": 5000, "port_xmit_packets": 10**7}, "rdma-transport-errors", "network"),
+        ({"out_of_sequence": 5000, "port_rcv_packets": 10**7}, "rdma-transport-errors", "network"),
         ({"rx_prio3_pause_duration": 40_000_000}, "pfc-storm", "network"),
         ({"tx_prio3_pause_duration": 6_000_000}, "pfc-storm", "node"),
         ({"rx_prio3_discards": 1, "packet_seq_err": 5000}, "roce-lossless-drops", "network"),

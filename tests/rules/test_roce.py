@@ -100,6 +100,20 @@ def test_without_mlnx_qos_the_fix_uses_dcb(server):
 
 
 @pytest.mark.parametrize(
+    ("dscps", "traffic_class", "result"),
+    [("AF31:3 CS6:7", "106", "pass"), ("AF31:3 CS6:7", "160", "skipped"), ("CS6:7", "160", "pass")],
+)
+def test_roces_udp_port_decides_only_where_it_has_no_dscp(dscps, traffic_class, result):
+    server = gpu_server(1)
+    server.files |= {
+        "/commands/mlnx_qos_-i_rail0": None,
+        "/commands/dcb_pfc_show_dev_rail0": "prio-pfc 0:off 1:off 2:off 3:on 4:off 5:off 6:off 7:off\n",
+        "/commands/dcb_app_show_dev_rail0": f"dgram-port-prio 4791:3\ndscp-prio {dscps}\n",
+    }
+    assert check(server, env={"NCCL_IB_TC": traffic_class}).results["pfc-priority-mismatch"] == result
+
+
+@pytest.mark.parametrize(
     ("driver", "switch"),
     [("bnxt_en", "bnxt_re/mlx5_0/ports/1/cc/ecn_enable"), ("ice", "irdma/mlx5_0/roce_dcqcn_enable")],
 )
