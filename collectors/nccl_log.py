@@ -1,5 +1,6 @@
 """Gathers what a job's logs say of each process, in one pass and in memory that grows only with the processes."""
 
+import ctypes
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -14,6 +15,8 @@ _LONGEST_PREFIX = 400
 _LONGEST_QUOTE = 240
 _MOST_NOTES = 500  # of one host: real ones have a few dozen
 _MOST_THREADS = 100_000
+# libc's search uses vector instructions, and is ten times as fast as Python's. It ends at a zero, but blocks have none.
+_strstr = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)(("strstr", ctypes.CDLL(None)))
 
 
 class Line(NamedTuple):
@@ -56,7 +59,7 @@ class Log:
     def _search(self, block: bytes, file: str, number: int, every_line: bool) -> int:
         """Takes the number of the block's first line, and gives that of the next block's."""
         counted, threads = 0, self._threads
-        has_any = block.rfind(b"NCCL ") >= 0  # where there is none, twice as fast as `find` or the pattern
+        has_any = bool(_strstr(block, b"NCCL "))
         for match in wanted(every_line).finditer(block) if has_any else ():
             at = match.start()
             words = block[at - 100 if at > 100 else 0 : at].rsplit(None, 2)

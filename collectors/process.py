@@ -1,5 +1,6 @@
 """One process, as far as NCCL's choices depend on it. No command line is read, and few variables are kept."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ _KEPT_VARIABLES = frozenset(
         *("HOME", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "FI_PROVIDER"),
     )
 )
+# One search, as every process's environment is gone through.
+_KEPT_ENTRY = re.compile(rf"\0((?:[NR]CCL_[^=\0]*|{'|'.join(sorted(_KEPT_VARIABLES))})=[^\0]*)")
 _LIBRARIES = ("/libnccl", "/librccl", "/libibverbs.so", "/libfabric.so", "/libtorch_cuda.so", "/libtorch_hip.so")
 _DEVICES = ("/dev/nvidia", "/dev/dri/renderD", "/dev/kfd", "/dev/infiniband/")
 _CAP_IPC_LOCK = 14
@@ -69,7 +72,7 @@ def read_variables(source: Source, pid: int | None) -> Fact[Mapping[str, str]]:
         # Setting a process's title blanks the variables here, and the title may spill into their place.
         if text and "=" not in (text.partition("\0")[2] if "\0\0\0" in text else text):
             raise Unseen(path, OVERWRITTEN)
-        return "".join(f"{entry}\0" for entry in text.split("\0") if is_kept_variable(entry.partition("=")[0]))
+        return "".join(f"{entry}\0" for entry in _KEPT_ENTRY.findall(f"\0{text}"))
 
     entries = source.text(path, keep).map(lambda text: text.split("\0")[-2::-1])
     return entries.map(lambda found: dict(entry.partition("=")[::2] for entry in found))

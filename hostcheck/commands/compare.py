@@ -1,6 +1,5 @@
 import importlib
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from typing import Annotated
 
@@ -19,6 +18,7 @@ from hostcheck.fleet.documents import find_inputs
 from hostcheck.fleet.hostlist import expand
 from hostcheck.fleet.loading import Loader
 from hostcheck.outputs.json import report_fields
+from hostcheck.outputs.progress import progress
 from hostcheck.outputs.terminal import complain, screen_for
 from hostcheck.rules.views.fleet import Fleet, Member, host_list
 
@@ -65,18 +65,11 @@ def _load(paths: Sequence[str], config: str | None) -> Loader:
         return report_fields(target.check(collect(target.source)))
 
     loader = Loader(check_capture)
-    for path in _with_progress(paths):
-        loader.add(path)
+    with progress(len(paths)) as show:
+        for done, path in enumerate(paths):
+            show(f"reading {len(paths)} files", done)
+            loader.add(path)
     return loader
-
-
-def _with_progress(paths: Sequence[str]) -> Iterable[str]:
-    if len(paths) < 2 or not sys.stderr.isatty():
-        return paths
-    from rich.console import Console
-    from rich.progress import track
-
-    return track(paths, f"Reading {len(paths)} files", console=Console(stderr=True), transient=True)
 
 
 def _load_reference(path: str, config: str | None) -> Member:

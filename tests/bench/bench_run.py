@@ -55,7 +55,7 @@ def main(reference=None):
         hosts = {
             "usual": server(),
             "80 GPUs": server(gpus=80),
-            "2,000 processes": server(processes=2000),
+            "5,000 processes": server(processes=5000),
             "20,000 processes": server(processes=20000),
         }
         commands = {name: run(built.write(Path(scratch, str(n)))) for n, (name, built) in enumerate(hosts.items())}
@@ -63,16 +63,16 @@ def main(reference=None):
             "typer": [sys.executable, "-c", "import typer"],
             "run": run(reference) if reference else commands["usual"],
         }
-        start, sizes = best_of(pair, ROUNDS), best_of(commands, 3)
+        start, sizes = best_of(pair, ROUNDS), best_of(commands, 7)
     for name, seconds in (start | sizes).items():
         print(f"{name:18}{seconds * 1000:7.0f} ms")
     rows = [
         ("run against import typer", start["run"] / start["typer"], MOST_TIMES_TYPER),
         ("ten times the devices", sizes["80 GPUs"] / sizes["usual"], 10),
         (
-            "the cost of 20,000 processes against that of 2,000",
-            (sizes["20,000 processes"] - sizes["usual"]) / (sizes["2,000 processes"] - sizes["usual"]),
-            10 * MOST_ABOVE_LINEAR,
+            "the cost of 20,000 processes against that of 5,000",
+            (sizes["20,000 processes"] - sizes["usual"]) / (sizes["5,000 processes"] - sizes["usual"]),
+            4 * MOST_ABOVE_LINEAR,
         ),
     ]
     for name, ratio, most in rows:

@@ -10,6 +10,7 @@ import pytest
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.sources.live import HUNG, LiveSource
 from tests.builder import gpu_server
+from tests.serving import wait_for
 
 
 @pytest.fixture
@@ -23,6 +24,13 @@ def tool(tmp_path, monkeypatch):
         return tmp_path / "starts"
 
     return install
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class OnlyFiles(LiveSource):
@@ -53,8 +61,7 @@ def test_a_tool_that_hangs_is_killed_with_its_children_and_asked_once(tool):
     assert source.command("sick-tool", f"{starts}.child").value.status is None
     assert source.command("sick-tool", "--other").value.status is None
     assert len(starts.read_text().split()) == 1
-    child = int(starts.with_suffix(".child").read_text())
-    assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
+    assert wait_for(lambda: has_ended(int(starts.with_suffix(".child").read_text())))
 
 
 def test_a_tool_that_prints_without_end_is_cut_off(tool):

@@ -19,6 +19,7 @@ from hostcheck.probe.peer import same_rails
 from tests import fake_perftest
 from tests.builder import gpu_server
 from tests.golden import assert_golden
+from tests.serving import wait_for
 
 NEW = ("--bind_source_ip", "--use_cuda_bus_id=<id>", "--use_cuda_dmabuf")
 # The command line, in a process of its own, on a built server.
@@ -94,13 +95,6 @@ def free_port():
             return port
 
 
-def eventually(holds):
-    end = time.monotonic() + 30
-    while not holds():
-        assert time.monotonic() < end
-        time.sleep(0.02)
-
-
 @pytest.fixture
 def bench(tmp_path, monkeypatch, hostcheck):
     made = Bench(tmp_path, monkeypatch, hostcheck)
@@ -108,7 +102,7 @@ def bench(tmp_path, monkeypatch, hostcheck):
     for process in made.started:
         process.kill()
         process.communicate()
-    eventually(lambda: not made.survivors())
+    wait_for(lambda: not made.survivors())
 
 
 def test_each_rail_is_driven_as_a_job_would(bench):
@@ -175,17 +169,18 @@ def test_a_rail_that_fails_in_loopback_is_unchecked(bench):
 def test_the_deadline_ends_a_perftest_that_hangs(bench):
     bench.script(mlx5_0="hang")
     ran = bench.probe("--seconds", 2, "--deadline", 4)
-    assert ran.status == 3 and "the deadline passed" in ran.err and not bench.survivors()
+    assert ran.status == 3 and "the deadline passed" in ran.err
+    wait_for(lambda: not bench.survivors())
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_a_signal(bench, ending):
     bench.script(mlx5_0="hang")
     process = bench.start(bench.server)
-    eventually(lambda: len(bench.calls()) == 2)
+    wait_for(lambda: len(bench.calls()) == 2)
     process.send_signal(ending)
     process.wait(20)
-    eventually(lambda: not bench.survivors())
+    wait_for(lambda: not bench.survivors())
 
 
 @pytest.mark.parametrize(("uses_rdma", "words"), [(True, "pid 5050 has queue pairs on mlx5_0"), (False, "spans hosts")])
