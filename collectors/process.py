@@ -128,12 +128,14 @@ def _has_remote_peer(source: Source, folder: str, sockets: set[str]) -> bool:
     def keep(table: str) -> str:
         """One established connection is evidence enough, and its addresses are not needed."""
         for row in map(str.split, table.splitlines()):
-            if len(row) > 9 and row[9] in sockets and row[3] == "01" and _ip(row[1]) != _ip(row[2]):
-                return f"0: 1:0 2:0 01 0 0 0 0 0 {row[9]}\n"
+            if len(row) > 9 and row[9] in sockets and row[3] == "01" and _may_join_ranks(row[1], row[2]):
+                return f"0: 1:FFFF 2:FFFF 01 0 0 0 0 0 {row[9]}\n"
         return ""
 
     return bool(source.text(f"{folder}/net/tcp", keep).value or source.text(f"{folder}/net/tcp6", keep).get())
 
 
-def _ip(endpoint: str) -> str:
-    return endpoint.partition(":")[0]
+def _may_join_ranks(local: str, remote: str) -> bool:
+    """NCCL takes any free port. A low one is a service's, such as a metrics or object store."""
+    (here, _), (there, port) = local.split(":"), remote.split(":")
+    return here != there and int(port, 16) >= 1024

@@ -66,6 +66,7 @@ def _read_device(
         driver="rxe" if parent and not name.startswith("siw") else _family(source, name, bdf),
         board=source.attribute(f"{folder}/board_id"),
         firmware=source.attribute(f"{folder}/fw_ver"),
+        adapter=source.attribute(f"{folder}/sys_image_guid"),
         verbs_node=verbs_nodes.map(lambda nodes: nodes.get(name, "")),
         is_internal=bool(vpd),
         is_iwarp=source.attribute(f"{folder}/node_type").get("").endswith("RNIC"),

@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
@@ -16,6 +17,8 @@ from hostcheck.rules.policy import Policy, RoceMode, Silence, Thresholds
 
 FOLDER = "/etc/hostcheck"
 _NAMES, _COUNT, _AMOUNT, _TEXT = "a list of names", "a whole number", "a number that is not negative", "a text"
+_PLAIN_BLANKS = str.maketrans("\xa0\u202f\u2007", "   ", "\u200b\u2060")
+_PLAIN_QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
 _SILENCE: Mapping[str, Any] = {"rule": _TEXT, "subject": _TEXT, "host": _TEXT, "reason": _TEXT, "until": "a date"}
 
 
@@ -95,12 +98,12 @@ def parse_toml(text: str) -> dict[str, Any]:
         import tomllib
     else:
         import tomli as tomllib
+    # A wiki or a web page leaves its fences, and has odd blanks and quotes. Fences are blanked, so line numbers hold.
+    text = re.sub(r"(?m)^```\w*[ \t]*$", "", text).translate(_PLAIN_BLANKS)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError:
-        # Web pages and word processors put these in place of blanks and quotes.
-        plain = str.maketrans("\xa0\u202f\u2007\u201c\u201d\u2018\u2019", "   \"\"''", "\u200b\u2060")
-        return tomllib.loads(text.translate(plain))
+        return tomllib.loads(text.translate(_PLAIN_QUOTES))
 
 
 def _check_table(table: Any, schema: Mapping[str, Any], prefix: str) -> dict[str, Any]:

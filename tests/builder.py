@@ -121,7 +121,9 @@ class Server:
         (self.gpus if isinstance(part, Gpu) else self.nics).remove(part)
         self.devices.remove(part.pci)
 
-    def add_process(self, pid, name="python3", env=None, memlock="unlimited", cpus=None, age=3600, opens=(), maps=()):
+    def add_process(
+        self, pid, name="python3", env=None, memlock="unlimited", cpus=None, age=3600, opens=(), maps=(), parent=1
+    ):
         folder = f"/proc/{pid}"
         started = int((self.uptime - age) * 100)
         self.files |= {
@@ -129,7 +131,7 @@ class Server:
             f"{folder}/environ": "".join(f"{key}={value}\0" for key, value in (env or {}).items()),
             f"{folder}/limits": f"Max locked memory         {memlock}  {memlock}  bytes\n",
             f"{folder}/status": f"Uid:\t1000\nCapEff:\t0\nCpus_allowed_list:\t{cpus or f'0-{self.sockets * 8 - 1}'}\n",
-            f"{folder}/stat": f"{pid} ({name}) S 1 {'0 ' * 17}{started} 0\n",
+            f"{folder}/stat": f"{pid} ({name}) S {parent} {'0 ' * 17}{started} 0\n",
             f"{folder}/maps": "".join(f"7f00-7f10 r-xp 0 09:00 1    {path}\n" for path in maps),
             f"{folder}/task/{pid}/comm": name,
             f"{folder}/net/tcp": f"0: 0A0200C0:9C41 0B0200C0:C351 01 0 0 0 1000 0 7{pid} 1\n",
@@ -279,6 +281,7 @@ class _Writer:
         self.files[f"{folder}/tc/1/traffic_class"] = "" if forced is None else f"Global tclass={forced}\n"
         self._put(f"/sys/class/infiniband_verbs/uverbs{number}", ibdev=nic.name)
         self._put(folder, board_id="MT_0000000838", fw_ver=nic.firmware, hca_type="MT4129", node_type="1: CA")
+        self._put(folder, sys_image_guid=f"0000:5eff:fe00:{number:04x}")
         state = f"{('DOWN', 'INIT', 'ARMED', 'ACTIVE').index(nic.state) + 1}: {nic.state}"
         physical = "2: Polling" if nic.state == "DOWN" else "5: LinkUp"
         self._put(port, state=state, phys_state=physical, link_layer=nic.link_layer, rate=f"{nic.gbps} Gb/sec (4X NDR)")

@@ -28,6 +28,7 @@ def fell_back(job: Job, host: Host, devices: Devices, roles: Roles, policy: Poli
 
     No alarm is raised on a single-node job, on one that is still starting or has no connection to another host,
     or where queue pairs cannot be seen: EFA, an unknown plugin, another RDMA namespace, multi-node NVLink.
+    A launcher such as torchrun is no rank, and a connection to a port below 1024 is none between ranks.
     In a log it is only a warning where several hosts chose TCP, but no line shows that they talk to each other.
     """
     require(devices.all_nics_seen)

@@ -54,11 +54,16 @@ def _saves_power(gpu: Gpu, expected: Link) -> bool:
 
 @below_expected.also()
 def slot_too_slow(rail: ActiveRail, hops: Hops, devices: Devices) -> Iterator[Verdict]:
-    if devices.is_guest or not hops.above(rail.nic) or rail.nic.is_software:
+    # On Grace, a NIC may reach the GPUs by another link than its own function's.
+    if devices.is_guest or devices.on_grace or not hops.above(rail.nic) or rail.nic.is_software:
         raise NotApplicable
     hop = hops.above(rail.nic)[-1]
-    # A bond's rate may be that of all its cards.
-    rate, slot = rail.port.gbps.value / max(len(rail.members), 1), hop.expected.value
+    # A bond's rate may be that of all its cards, and a Socket Direct adapter has two slots for one port.
+    adapter = rail.device.adapter.get()
+    slots = {
+        nic.pci.card for nic in devices.nics if adapter and nic.pci and nic.rdma and nic.rdma.adapter.get() == adapter
+    }
+    rate, slot = rail.port.gbps.value / max(len(rail.members), min(len(slots), 2), 1), hop.expected.value
     if hop.upper and slot.gbps < rate * _LEAST_DATA_SHARE:
         yield warning(
             rail,

@@ -37,12 +37,29 @@ class Jobs(NamedTuple):
 
 @view
 def jobs(host: Host, devices: Devices, viewpoint: Viewpoint) -> Jobs:
+    launchers = _launchers(host.processes.ranks)
     grouped: dict[object, list[Rank]] = {}
-    for rank in host.processes.ranks:
+    for rank in (rank for rank in host.processes.ranks if rank.pid not in launchers):
         variables = rank.process.variables.get({})
         grouped.setdefault((rank.process.uid.get(), *map(variables.get, JOB_VARIABLES)), []).append(rank)
     found = [_job(ranks, len(devices.gpus)) for ranks in grouped.values() if _is_in_view(ranks, viewpoint)]
-    return Jobs(tuple(found))
+    asked = [rank for rank in host.processes.ranks if rank.pid == viewpoint.pid and rank.pid in launchers]
+    return Jobs((*found, *(Job((rank,), frozenset(), None) for rank in asked)))
+
+
+def _launchers(processes: Sequence[Rank]) -> set[int]:
+    """torchrun and its like load NCCL, talk to other hosts and inherit a rank's variables, but send no collective."""
+
+    def is_placed(rank: Rank) -> bool:
+        return "LOCAL_RANK" in rank.process.variables.get({})
+
+    def has_only_imported_torch(rank: Rank) -> bool:
+        return not rank.activity.devices and any("/libtorch_" in path for path in rank.activity.libraries)
+
+    parents = {rank.activity.parent.get() for rank in processes if is_placed(rank)}
+    return {
+        rank.pid for rank in processes if not is_placed(rank) and (rank.pid in parents or has_only_imported_torch(rank))
+    }
 
 
 def _is_in_view(ranks: list[Rank], viewpoint: Viewpoint) -> bool:

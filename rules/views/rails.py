@@ -9,6 +9,7 @@ from hostcheck.collectors.netdev import Netdev, physical_below, stack_below
 from hostcheck.collectors.rdma_records import ETHERNET, RdmaDevice, RdmaPort
 from hostcheck.rules.finding import Unchecked, unchecked
 from hostcheck.rules.inputs import subjects, view
+from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.devices import Nic, unseen_devices
 from hostcheck.rules.views.roles import Roles
 
@@ -63,13 +64,15 @@ class Rails(NamedTuple):
 
 
 @view
-def rails(host: Host, roles: Roles) -> Rails:
+def rails(host: Host, roles: Roles, policy: Policy) -> Rails:
     found = []
     for nic in roles.fabric:
         cabled = [port for port in nic.ports if port.state.get() != "DOWN"]
         found += [_rail(host, nic, nic.rdma, port) for port in cabled or nic.ports[:1] if nic.rdma]
     unseen = [Unchecked(nic.ids, str(nic), "a NIC's role takes the topology to tell") for nic in roles.doubtful]
     unseen += [Unchecked(nic.ids, str(nic), "the NIC has no RDMA device here") for nic in roles.idle if not nic.rdma]
+    if policy.fabric_nics and not roles.fabric and host.rdma.get():
+        unseen.append(Unchecked((), ", ".join(policy.fabric_nics), "[nics] fabric in the config matches no NIC here"))
     return Rails(tuple(found), tuple(unseen))
 
 

@@ -21,6 +21,8 @@ SILENCE = '[[silence]]\nrule = "pfc-disabled"\nreason = "ticket 12"\n'
         CONFIG.replace("\n", "\r").encode(),
         CONFIG.replace(" ", "\xa0").encode(),
         CONFIG.replace('"lossless"', "\u201clossless\u201d").encode(),
+        CONFIG.replace("mlx5_8", "mlx5_8\u200b").encode(),
+        f"```toml\n{CONFIG}```\n".encode(),
         f"# caf\xe9\n{CONFIG}".encode("latin-1"),
     ],
 )

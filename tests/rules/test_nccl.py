@@ -242,3 +242,32 @@ def test_a_job_on_the_host_is_no_container_when_hostcheck_is_confined(server):
     server.links["/proc/self/ns/mnt"] = "mnt:[9]"
     server.files[f"{LIBRARIES}/libibverbs.so.1"] = None
     assert "in this host" in check_job_view(server, pid=5000).finding("nccl-tcp-fallback").fix
+
+
+@pytest.mark.parametrize(
+    "inherited",
+    [
+        {"SLURM_JOB_ID": 7, "SLURM_NNODES": 2, "SLURM_PROCID": 0, "SLURM_LOCALID": 0},
+        {"SLURM_NNODES": 2, "SLURM_PROCID": 0, "MASTER_ADDR": "gpu-01"},
+        {"RANK": 0, "WORLD_SIZE": 64, "MASTER_ADDR": "a-pods-service"},
+    ],
+)
+def test_torchrun_itself_is_no_rank(server, inherited):
+    torchrun = {"env": inherited, "cpus": "8-15", "maps": ["/opt/libnccl.so.2", "/opt/libtorch_cuda.so"]}
+    server.add_process(4000, **torchrun)
+    assert not check(server).alarms  # it waits for the other hosts
+    server.add_process(4000, **torchrun, opens=["/dev/nvidia0"])  # it has counted the GPUs
+    server.add_job(
+        env={name: inherited[name] for name in inherited if "SLURM" in name} | {"MASTER_ADDR": "gpu-01"}, parent=4000
+    )
+    assert not check(server).alarms and not check_job_view(server, pid=4000).alarms
+    server.queue_pairs.clear()
+    assert check(server).subjects("nccl-tcp-fallback-live") == {
+        f"pid:{5000 + 100 * n}" for n in range(len(server.gpus))
+    }
+
+
+def test_a_connection_to_a_web_service_is_none_between_ranks(server):
+    server.add_job(uses_rdma=False)
+    server.files |= {path: text.replace(":C351", ":01BB") for path, text in server.files.items() if "/net/tcp" in path}
+    assert not check(server).alarms

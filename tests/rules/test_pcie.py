@@ -43,6 +43,13 @@ def test_a_slot_can_be_too_slow_for_its_nic(server):
     assert "less than the port's 400 Gb/s" in check(server).finding("pcie-link-degraded").what
 
 
+def test_an_adapter_in_two_slots_needs_half_its_rate_of_each(server):
+    for nic in server.nics[:2]:
+        nic.port.max_link = nic.pci.link = (16, 16)
+        server.files[f"{nic.pci.folder}/infiniband/{nic.name}/sys_image_guid"] = "0000:5eff:fe00:aaaa\n"
+    assert not check(server).alarms
+
+
 def test_a_guests_links_are_unchecked(server):
     server.is_guest, server.nics[0].pci.link = True, (2.5, 1)
     assert check(server).results["pcie-link-degraded"] == "skipped"

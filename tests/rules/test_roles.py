@@ -60,6 +60,7 @@ def test_a_management_nic_alone_is_no_fabric():
 
 def test_the_config_decides_where_it_speaks():
     assert fabric(gpu_server(4), config='[nics]\nfabric = ["mlx5_[01]"]') == RAILS[:2]
+    assert check(gpu_server(4), config='[nics]\nfabric = ["mlx_*"]').results["pfc-disabled"] == "skipped"
 
 
 def test_a_boards_management_functions_are_neither_judged_nor_polled():
