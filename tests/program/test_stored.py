@@ -1,0 +1,39 @@
+"""What a release wrote must open in every later one. Never rewrite these files: a new format gets a new folder."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from hostcheck.state.store import Store
+
+pytestmark = pytest.mark.parametrize(
+    "folder", sorted((Path(__file__).parents[1] / "stored").iterdir()), ids=lambda path: path.name
+)
+
+
+def verdicts(report):
+    return [
+        [(each["rule"], each["severity"], each["subjects"]) for each in report[kind]]
+        for kind in ("findings", "silenced")
+    ]
+
+
+@pytest.mark.parametrize("config", [None, "config.toml"])
+def test_a_snapshot_gives_its_report_with_its_config_and_held_findings(hostcheck, folder, config):
+    options = ["--config", folder / config] if config else []
+    ran = hostcheck("run", "--from", folder / "snapshot.tar.xz", "--format", "json", *options)
+    now, then = json.loads(ran.out), json.loads((folder / "report.json").read_text())
+    assert (verdicts(now), now.keys() >= then.keys()) == (verdicts(then), True)
+
+
+def test_a_report_can_be_compared(hostcheck, folder):
+    fields = json.loads(hostcheck("compare", folder / "report.json", "--format", "json").out)
+    assert (fields["hosts"], fields["unreadable"]) == (["gpu-01"], [])
+    assert {each["rule"] for each in fields["host_findings"]} == {"pfc-disabled", "rdma-link-flapping"}
+
+
+def test_the_state_keeps_its_samples_devices_and_findings(folder):
+    state = Store(str(folder), pytest.fail).load()
+    assert (len(state.samples["manual"]), len(state.devices)) == (2, 4)
+    assert [finding.rule for finding in state.held] == ["rdma-link-flapping"]
