@@ -1,7 +1,7 @@
 """The live source on sick hosts of our own making: pipes that block, and tools that misbehave."""
 
 import os
-import subprocess
+import signal
 import threading
 
 import psutil
@@ -76,7 +76,7 @@ def test_a_tool_that_survives_the_kill_holds_off_later_runs(tool, tmp_path):
         assert ([output.status for output in outputs], len(starts.read_text().split())) == ([None] * 3, 1)
         assert "earlier call" in outputs[-1].error
     finally:
-        subprocess.run(["kill", (tmp_path / "survivor").read_text().strip()], check=True)
+        os.kill(int((tmp_path / "survivor").read_text()), signal.SIGKILL)
 
 
 def test_a_tool_that_fails_or_is_missing_is_unknown_with_why(tool):

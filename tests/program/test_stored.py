@@ -1,15 +1,33 @@
 """What a release wrote must open in every later one. Never rewrite these files: a new format gets a new folder."""
 
+import contextlib
 import json
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from hostcheck.fleet.comparison import compare_fleet
+from hostcheck.fleet.loading import Loader
+from hostcheck.outputs import fleet_json
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fleet import Fleet
+from hostcheck.state.encoding import NewerFormat, decode, encode
 from hostcheck.state.store import Store
 
 pytestmark = pytest.mark.parametrize(
     "folder", sorted((Path(__file__).parents[1] / "stored").iterdir()), ids=lambda path: path.name
 )
+
+
+def damaged(node, data):
+    """With one value, at any depth, replaced."""
+    if isinstance(node, dict | list) and node and data.draw(st.integers(0, 4)):
+        key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
+        node[key] = damaged(node[key], data)
+        return node
+    return data.draw(st.sampled_from([None, True, -1, 1e400, "", "x", [], [[]], {}, {"x": {}}]))
 
 
 def verdicts(report):
@@ -37,3 +55,15 @@ def test_the_state_keeps_its_samples_devices_and_findings(folder):
     state = Store(str(folder), pytest.fail).load()
     assert (len(state.samples["manual"]), len(state.devices)) == (2, 4)
     assert [finding.rule for finding in state.held] == ["rdma-link-flapping"]
+
+
+@given(data=st.data())
+def test_a_report_or_state_with_any_field_replaced_opens_or_is_named_as_damaged(folder, data):
+    loader = Loader(pytest.fail)
+    loader.add_report(damaged(json.loads((folder / "report.json").read_text()), data), "report")
+    assert len(loader.members()) + len(loader.unreadable) == 1
+    if members := loader.members():
+        assert fleet_json.render(compare_fleet(Fleet(members), Policy()))
+    with contextlib.suppress(ValueError, NewerFormat):
+        state = decode(damaged(json.loads((folder / "state.json").read_text()), data))
+        assert json.dumps(encode(state))
