@@ -28,7 +28,9 @@ class Layout:
         if not self._gpus:
             return nic.is_cabled and nic.model == core[0].model
         closest = min(map(self.distance, core))
-        best = max(self._share(each, core) for each in core if self.distance(each) == closest)
+        shares = sorted(self._share(each, core) for each in core if self.distance(each) == closest)
+        # More than one NIC for each GPU is the design only if most have that many.
+        best = max(min(shares[-1], 1), shares[(len(shares) - 1) // 2])
         return self.distance(nic) <= closest and self._share(nic, fabric) < best
 
     def _home(self, nic: Nic) -> tuple[int, list[Gpu]]:
@@ -39,5 +41,6 @@ class Layout:
         return self._homes[nic.name]
 
     def _share(self, nic: Nic, fabric: list[Nic]) -> float:
+        """Fabric NICs for each of the GPUs that are closest to this one."""
         distance, gpus = self._home(nic)
-        return min(1, sum(self._paths.distance(gpus[0], each) <= distance for each in fabric) / len(gpus))
+        return sum(self._paths.distance(gpus[0], each) <= distance for each in fabric) / len(gpus)

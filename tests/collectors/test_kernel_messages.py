@@ -4,7 +4,10 @@ import errno
 import struct
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from hostcheck.collectors.fact import Known
 from hostcheck.collectors.kernel import dcb, ethtool, netlink, queue_pairs
 from hostcheck.collectors.kernel.netlink import pack_attribute
 
@@ -58,3 +61,17 @@ def test_statistics_are_paired_with_names_unless_their_number_changed():
     for count in (0, 3):
         with pytest.raises(OSError, match="changed"):
             ethtool.decode_statistics(names, struct.pack("=IIQQQ", 0, count, 1, 2, 3))
+
+
+@given(st.lists(st.tuples(st.integers(0, 0x3FFF), st.binary(max_size=20))), st.booleans())
+def test_attributes_come_back_as_they_were_packed(entries, is_nested):
+    packed = b"".join(pack_attribute(kind | NESTED * is_nested, value) for kind, value in entries)
+    assert list(netlink.attributes(netlink.split_messages(message(78, packed))[0][0])) == entries
+
+
+@given(st.sets(st.integers(0, 7)), st.integers(0, 148))
+def test_a_dcb_answer_cut_anywhere_never_gives_other_priorities(priorities, length):
+    pfc = pack_attribute(2, bytes([8, sum(1 << priority for priority in priorities)]) + bytes(134))
+    answer = bytes(4) + pack_attribute(13 | NESTED, pfc)
+    assert dcb.decode(answer)["pfc"] == sorted(priorities)
+    assert Known(answer[:length], "dcb").map(dcb.decode).get({}).get("pfc") in (None, sorted(priorities))

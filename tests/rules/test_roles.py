@@ -43,6 +43,16 @@ def test_a_rail_stays_one_when_it_is_down_slow_or_left_out():
     assert fabric(server, env={"NCCL_IB_HCA": "mlx5_0"}) == RAILS
 
 
+def test_one_of_two_rails_for_each_gpu_is_missed_and_a_spare_beside_one_extra_is_not():
+    server = gpu_server(4)
+    server.add_nic(switch_of(server, 0))
+    server.add_nic(switch_of(server, 1), state="DOWN")
+    assert not check(server).alarms
+    for gpu in (2, 3):
+        server.add_nic(switch_of(server, gpu))
+    assert check(server).finding("rdma-port-down").label == "mlx5_5"
+
+
 def test_an_only_rail_that_goes_down_is_remembered():
     before = gpu_server(1)
     after = later(before)
