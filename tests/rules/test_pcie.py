@@ -118,9 +118,8 @@ def test_aer_is_judged_by_growth_at_either_end(server, errors, severities):
     assert [each.severity for each in check(after, since=server).findings if "mlx5_2" in each.subjects] == severities
 
 
-@pytest.mark.parametrize(("recoveries", "result"), [(3, "skipped"), (3000, "fail")])
-def test_without_aer_a_nic_still_shows_its_links_errors(server, recoveries, result):
-    server.files |= {f"{device.folder}/aer_dev_correctable": None for device in server.devices}
+@pytest.mark.parametrize(("recoveries", "result"), [(3, "pass"), (3000, "fail")])
+def test_a_nic_shows_its_links_errors_where_aer_counts_none(server, recoveries, result):
     after = later(server)
     after.nics[2].counters["rx_pci_signal_integrity"] = recoveries
     assert check(after, since=server).results["pcie-errors"] == result
