@@ -35,8 +35,9 @@ def misread(context: Context) -> Iterator[Verdict]:
             problems.append((later, f"{later.name} is defined twice, and the first value, {first.value!r}, wins"))
     for setting, problem in problems:
         if problem:
-            fix = "Write it as NAME=value, with nothing else on the line" if setting.file else "Correct it"
-            finding = warning(context, problem, evidence=[setting], fix=f"{fix}, in {setting.origin}.")
+            fix = f"Write it as NAME=value, with nothing else on the line, in {setting.origin}."
+            fix = fix if setting.file else "Correct it where the job's environment is set."
+            finding = warning(context, problem, evidence=[setting], fix=fix)
             yield context.graded(finding)
     if ignored := [setting for setting in settings.unread if setting.name not in settings.values]:
         fix = f"If they are meant for RCCL, move them to {settings.system_file}."

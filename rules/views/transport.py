@@ -137,13 +137,11 @@ class Choice:
     def _openable(self, nics: list[Nic]) -> list[Nic]:
         self._refuse_under_kubelet()
         environment = self._environment
-        place = "the job's image" if environment.in_container else "this host"
+        place = "in the job's image" if environment.in_container else "on this host"
         install = "(Debian, Ubuntu: libibverbs1 and ibverbs-providers; RHEL: libibverbs)"
         if environment.verbs_library.absent:
-            evidence = [f"no libibverbs.so.1 on the loader's path in {place}"]
-            raise Obstacle(
-                "verbs library", "libibverbs is not installed", evidence, f"Install it in {place} {install}."
-            )
+            evidence = [f"no libibverbs.so.1 on the loader's path {place}"]
+            raise Obstacle("verbs library", "libibverbs is not installed", evidence, f"Install it {place} {install}.")
         self.steps.append(Step("verbs library", True, environment.verbs_library.value))
         providers = environment.providers.value
         families = {nic.name: nic.rdma.driver or "" for nic in nics if nic.rdma}
@@ -155,7 +153,7 @@ class Choice:
                 "provider",
                 "libibverbs has no provider for the NICs",
                 [f"no lib{family}-rdmav*.so beside {environment.verbs_library.value}" for family in missing],
-                f"Install the verbs provider in {place} {install}, or the NIC vendor's own.",
+                f"Install the verbs provider {place} {install}, or the NIC vendor's own.",
             ),
             ", ".join(sorted(providers.intersection(families.values()))) or "not looked for",
         )
