@@ -9,7 +9,7 @@ import tempfile
 
 from tests.nccl_logs import info, rank_lines, text_of, warn
 
-SIZE, MOST_TIMES, MOST_MIB, RUNS = 500_000_000, 4, 150, 4
+SIZE, MOST_TIMES, MOST_MIB, RUNS = 500_000_000, 4, 150, 10
 HOSTS = [f"gpu-{number:03}" for number in range(64)]
 RANKS = list(enumerate(itertools.product(HOSTS, range(8))))
 

@@ -241,7 +241,7 @@ def test_a_job_on_the_host_is_no_container_when_hostcheck_is_confined(server):
     server.add_job()
     server.links["/proc/self/ns/mnt"] = "mnt:[9]"
     server.files[f"{LIBRARIES}/libibverbs.so.1"] = None
-    assert "in this host" in check_job_view(server, pid=5000).finding("nccl-tcp-fallback").fix
+    assert "on this host" in check_job_view(server, pid=5000).finding("nccl-tcp-fallback").fix
 
 
 @pytest.mark.parametrize(
