@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 _NUMBER = re.compile(r"(\d{1,18})", re.ASCII)
-_BUS = re.compile(r"(.*\b[0-9a-f]{4,8}:)([0-9a-f]{2})(:[0-9a-f]{2}\.[0-7].*)", re.DOTALL)
+_BUS = re.compile(r"\A(.*\b[0-9a-f]{4,8}:)([0-9a-f]{2})(:[0-9a-f]{2}\.[0-7].*)", re.DOTALL)
 
 
 def natural(name: str) -> list[str | int]:

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from hostcheck.collectors.nccl_log_messages import with_level
+from hostcheck.collectors.nccl_log_messages import COLOUR, with_level
 from hostcheck.collectors.sources.streams import decompressed
 from hostcheck.collectors.texts.untidy import tidy_text
 
 BLOCK_BYTES = 120_000  # stays in the CPU's cache, and below the size at which malloc maps fresh pages
 _EXCERPT_BLOCKS = 2
-_COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+_COLOUR = re.compile(COLOUR.pattern.encode())
 
 
 def read_blocks(stream: BinaryIO, name: str) -> tuple[bool, Iterator[bytes]]:

@@ -80,7 +80,7 @@ FAILURES = tuple(_FAILURES)
 
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|([/\"nrt]))")
 _BREAKS = {"n": "\n", "r": "\n", "t": " "}
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NEXT_MESSAGE = re.compile(r"""[\r\n\x1b]|"(?:,|}|$)|\s?[\w.-]{1,64}:\d+:\d+ (?:\[|$)|\\+$""")
 
 
@@ -101,7 +101,7 @@ def unescaped(raw: bytes) -> str:
     text = raw.decode(errors="replace")
     if "\\" not in text:
         return text
-    return _COLOUR.sub("", _ESCAPE.sub(lambda m: chr(int(m[1], 16)) if m[1] else _BREAKS.get(m[2], m[2]), text))
+    return COLOUR.sub("", _ESCAPE.sub(lambda m: chr(int(m[1], 16)) if m[1] else _BREAKS.get(m[2], m[2]), text))
 
 
 def message_of(raw: bytes) -> str:

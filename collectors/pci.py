@@ -68,8 +68,7 @@ class PciDevice(NamedTuple):
 
     @property
     def card(self) -> str:
-        """What the functions of one card share."""
-        return self.bdf.rpartition(".")[0]
+        return card_of(self.bdf)
 
 
 PciTree = Mapping[str, PciDevice]
@@ -80,6 +79,11 @@ def normal_address(text: str) -> str:
     if not (match := _ADDRESS.fullmatch(text.strip().lower())):
         raise ValueError(f"not a PCI address: {text}")
     return f"{int(match[1] or '0', 16):04x}:{match[2]}"
+
+
+def card_of(bdf: str) -> str:
+    """What the functions of one card share."""
+    return bdf.rpartition(".")[0]
 
 
 def addresses_in(path: str) -> list[str]:
@@ -172,4 +176,4 @@ def _read_slots(source: Source) -> dict[str, str]:
 
 
 def _cards_upward(device: PciDevice) -> list[str]:
-    return [bdf.rpartition(".")[0] for bdf in (device.bdf, *reversed(device.bridges))]
+    return [card_of(bdf) for bdf in (device.bdf, *reversed(device.bridges))]

@@ -12,6 +12,7 @@ RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "MASTER_ADDR", "MASTER_PORT", "PMIX_NAMESPACE")
 OVERWRITTEN = "the process has overwritten its environment"
+_KEPT_PREFIXES = ("NCCL_", "RCCL_")
 _KEPT_VARIABLES = frozenset(
     (
         *RANK_VARIABLES,
@@ -24,7 +25,7 @@ _KEPT_VARIABLES = frozenset(
     )
 )
 # One search, as every process's environment is gone through.
-_KEPT_ENTRY = re.compile(rf"\0((?:[NR]CCL_[^=\0]*|{'|'.join(sorted(_KEPT_VARIABLES))})=[^\0]*)")
+_KEPT_ENTRY = re.compile(rf"\0((?:(?:{'|'.join(_KEPT_PREFIXES)})[^=\0]*|{'|'.join(sorted(_KEPT_VARIABLES))})=[^\0]*)")
 _LIBRARIES = ("/libnccl", "/librccl", "/libibverbs.so", "/libfabric.so", "/libtorch_cuda.so", "/libtorch_hip.so")
 _DEVICES = ("/dev/nvidia", "/dev/dri/renderD", "/dev/kfd", "/dev/infiniband/")
 _CAP_IPC_LOCK = 14
@@ -58,7 +59,7 @@ class Activity(NamedTuple):
 
 
 def is_kept_variable(name: str) -> bool:
-    return name in _KEPT_VARIABLES or name.startswith(("NCCL_", "RCCL_"))
+    return name in _KEPT_VARIABLES or name.startswith(_KEPT_PREFIXES)
 
 
 def _folder(pid: int | None) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from hostcheck.collectors.drivers import family_of
 from hostcheck.collectors.fact import NOT_CAPTURED, Fact, Known, Unknown
 from hostcheck.collectors.names import natural
-from hostcheck.collectors.pci import DEVICES, addresses_in
-from hostcheck.collectors.rdma_records import ETHERNET, ROCE_V2, Gid, RdmaDevice, RdmaPort
+from hostcheck.collectors.pci import DEVICES, addresses_in, card_of
+from hostcheck.collectors.rdma_records import ETHERNET, Gid, RdmaDevice, RdmaPort
 from hostcheck.collectors.sources.base import Source
 
 CLASS = "/sys/class/infiniband"
@@ -25,8 +25,8 @@ def read_rdma(source: Source, pinned_gids: Collection[int] = ()) -> Fact[tuple[R
     verbs_nodes = _read_verbs_nodes(source)
     devices = [_read_device(source, name, verbs_nodes, pinned_gids) for name in sorted(names.value, key=natural)]
     # Only some of a management card's functions carry the marker.
-    internal = {device.bdf.rpartition(".")[0] for device in devices if device.is_internal and device.bdf}
-    marked = (device._replace(is_internal=(device.bdf or "").rpartition(".")[0] in internal) for device in devices)
+    internal = {card_of(device.bdf) for device in devices if device.is_internal and device.bdf}
+    marked = (device._replace(is_internal=card_of(device.bdf or "") in internal) for device in devices)
     return Known(tuple(marked), CLASS)
 
 
@@ -106,8 +106,8 @@ def _without_foreign_name(source: Source, gid: Gid, bdf: str | None) -> Gid:
     if not gid.netdev:
         return gid
     folder = f"/sys/class/net/{gid.netdev}"
-    cards = [place.rpartition(".")[0] for place in addresses_in(source.link(folder).get(""))]
-    is_another_cards = bdf and cards and cards[-1] != bdf.rpartition(".")[0]
+    cards = [card_of(place) for place in addresses_in(source.link(folder).get(""))]
+    is_another_cards = bdf and cards and cards[-1] != card_of(bdf)
     return gid._replace(netdev=None) if is_another_cards or not source.exists(folder).get(True) else gid
 
 
@@ -148,7 +148,7 @@ def _read_gids(source: Source, port: str, pinned: Collection[int] | None) -> Fac
             return entry.map(lambda _: {})
         if gid := entry.value:
             table[index] = gid
-            if pinned is not None and (last < 1 << 16 or (gid.is_routable and gid.type == ROCE_V2)):
+            if pinned is not None and (last < 1 << 16 or gid.is_routable_v2):
                 last = max(index + _GID_GAP, *pinned, 0)
         index += 1
     return Known(table, f"{port}/gids")

@@ -23,6 +23,11 @@ class Gid(NamedTuple):
     def is_routable(self) -> bool:
         return any(self.address) and self.address[:8] != b"\xfe\x80" + bytes(6)
 
+    @property
+    def is_routable_v2(self) -> bool:
+        """What a job needs on RoCE."""
+        return self.is_routable and self.type == ROCE_V2
+
     def __str__(self) -> str:
         import ipaddress
 

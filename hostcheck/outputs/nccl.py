@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from hostcheck.checking import Report
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.names import fold
-from hostcheck.collectors.rdma_records import ETHERNET, ROCE_V2
+from hostcheck.collectors.rdma_records import ETHERNET
 from hostcheck.outputs.json import dump, report_fields
 from hostcheck.outputs.terminal import Screen, export_line, printable
 from hostcheck.outputs.text import join_blocks, outcome_blocks, verdict
@@ -53,7 +53,7 @@ def _gids(context: Context, choice: Choice) -> Iterator[tuple[bool, str]]:
         kind = (
             f"{gid.type}, {'IPv4' if gid.is_ipv4 else 'IPv6' if gid.is_routable else 'link-local'}" if gid else "empty"
         )
-        is_good = gid is not None and gid.is_routable and gid.type == ROCE_V2
+        is_good = gid is not None and gid.is_routable_v2
         groups.setdefault((is_good, f"index {index} ({kind})"), []).append(nic.name)
     for (is_good, entry), nics in groups.items():
         yield is_good, f"{entry} on {fold(nics)}: {context.setting_line('NCCL_IB_GID_INDEX')}"

@@ -4,6 +4,7 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import Fact, Unknown
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.kernel_log import Xid
+from hostcheck.collectors.pci import card_of
 from hostcheck.collectors.texts.nvidia_query import Health
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import (
@@ -80,14 +81,14 @@ def nvidia_errors(gpu: Gpu, host: Host, history: History) -> Iterator[Verdict]:
     yield from (unchecked(gpu, fact) for fact in facts if not fact.known)
     if gpu.bdf:
         has_recovered = health.known and health.value.recovery_action.get() == "None"
-        symptoms += _xid_symptoms(gpu.bdf.rpartition(".")[0], host, history, has_recovered)
+        symptoms += _xid_symptoms(card_of(gpu.bdf), host, history, has_recovered)
     yield from _one_finding(gpu, symptoms)
 
 
 @nvidia_errors.also()
 def xids_of_unlisted_gpus(devices: Devices, host: Host, history: History) -> Iterator[Verdict]:
     """A GPU that has left the bus is in no list but the log."""
-    listed = {gpu.bdf.rpartition(".")[0] for gpu in devices.gpus if gpu.bdf}
+    listed = {card_of(gpu.bdf) for gpu in devices.gpus if gpu.bdf}
     if not (cards := {xid.card for xid in host.xids.get(())} - listed):
         raise NotApplicable
     for card in sorted(cards):

@@ -48,7 +48,7 @@ def fabric_not_ready(devices: Devices, host: Host, policy: Policy) -> Iterator[V
         raise NotApplicable
     runs = host.processes.runs("nv-fabricmanage")
     is_stopped = has_own_switch and host.nvidia.sees_fabric_manager and runs.get() is False
-    is_booting = host.clock.uptime.get(float("inf")) < policy.thresholds.boot_grace_seconds
+    is_booting = host.clock.is_booting(policy.thresholds.boot_grace_seconds)
     findings = list(_judge_states(fabrics, is_stopped, is_booting, devices.on_grace))
     yield from findings
     if is_stopped and not findings:

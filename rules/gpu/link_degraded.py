@@ -33,7 +33,7 @@ def fewer_links(links: GpuLinks, devices: Devices, host: Host, policy: Policy) -
     if not any(each.active or each.is_module for each in links.counted):
         raise NotApplicable
     findings = [*_cut_off(links, devices), *_short_of_links(links), *_inactive_on_lone_module(links, devices, host)]
-    if findings and links.is_switched and host.clock.uptime.get(float("inf")) < policy.thresholds.boot_grace_seconds:
+    if findings and links.is_switched and host.clock.is_booting(policy.thresholds.boot_grace_seconds):
         yield Unchecked((), "NVLink", "the fabric may still be training, so soon after boot")
     else:
         yield from findings

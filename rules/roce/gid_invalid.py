@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.rdma import CLASS
-from hostcheck.collectors.rdma_records import ROCE_V2, Gid
+from hostcheck.collectors.rdma_records import Gid
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, Verdict, critical, shell, warning
 from hostcheck.rules.views.contexts import Context, Contexts
@@ -34,16 +34,12 @@ def unusable(rail: RoceRail, contexts: Contexts, host: Host) -> Iterator[Verdict
             yield Unchecked(rail.ids, str(context), "the GIDs of another network namespace cannot be seen")
         elif any(each.type is None for each in table.values() if each.is_routable):
             yield Unchecked(rail.ids, rail.port.gids.origin, "the GID's type cannot be read")
-        elif not gid or not _is_good(gid):
+        elif not gid or not gid.is_routable_v2:
             yield _finding(rail, context, index, gid)
 
 
-def _is_good(gid: Gid) -> bool:
-    return gid.is_routable and gid.type == ROCE_V2
-
-
 def _finding(rail: RoceRail, context: Context, index: int, gid: Gid | None) -> Finding:
-    good = {at: each for at, each in rail.port.gids.value.items() if _is_good(each)}
+    good = {at: each for at, each in rail.port.gids.value.items() if each.is_routable_v2}
     evidence = [context.setting_line(_INDEX), f"{rail.port.gids.origin}/{index}: {gid or 'empty'}"]
     evidence += [f"usable: index {at}, {each}" for at, each in good.items()]
     make = warning if gid else critical

@@ -7,7 +7,7 @@ from hostcheck.collectors.drivers import family_of
 from hostcheck.collectors.fact import Fact, Known, Unknown, require
 from hostcheck.collectors.gpu_records import VendorGpu, VendorView
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.pci import AMD, DEVICES, MELLANOX, NVIDIA, PciDevice, PciTree
+from hostcheck.collectors.pci import AMD, DEVICES, MELLANOX, NVIDIA, PciDevice, PciTree, card_of
 from hostcheck.collectors.rdma import CLASS
 from hostcheck.collectors.rdma_records import RdmaDevice, RdmaPort
 from hostcheck.rules.catalogue import NotApplicable
@@ -202,7 +202,7 @@ def _nics(host: Host, tree: PciTree) -> list[Nic]:
 def cards_without_device(host: Host, nics: Sequence[Nic]) -> list[PciDevice]:
     """A bond's other members, a card's second function and virtual functions need no RDMA device of their own."""
     in_use = {nic.pci.card for nic in nics if nic.pci}
-    in_use |= {netdev.bdf.rpartition(".")[0] for netdev in host.netdevs.values() if netdev.bdf}
+    in_use |= {card_of(netdev.bdf) for netdev in host.netdevs.values() if netdev.bdf}
     return [each for each in host.pci.get({}).values() if each.card not in in_use and not each.physical_function]
 
 
@@ -213,8 +213,9 @@ def _bare_cards(host: Host, gpus: Sequence[Gpu], nics: Sequence[Nic]) -> list[Ni
     sure = [each for each in unused if _looks_like_rdma_nic(each) and each.device.get() not in _MANAGEMENT_MODELS]
     # Broadcom's and Intel's drivers also run plain Ethernet cards, but not several of them on the GPUs' switches.
     switches = {gpu.pci.bridges[1] for gpu in gpus if gpu.pci and len(gpu.pci.bridges) > 1}
-    placed = [each for each in unused if family_of("", each.driver.get()) and not switches.isdisjoint(each.bridges)]
-    found = {each.bdf: each for each in sure + placed * (len({each.card for each in placed}) > 1)}
+    placed = [each for each in unused if not switches.isdisjoint(each.bridges) and family_of("", each.driver.get())]
+    are_several = len({each.card for each in placed}) > 1
+    found = {each.bdf: each for each in (sure + placed if are_several else sure)}
     return [Nic(bdf, bdf, device, None) for bdf, device in found.items()]
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hostcheck.collectors.rdma_records import ROCE_V2
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.siblings import usual
 from hostcheck.rules.views import bootstrap
@@ -61,7 +60,7 @@ def suggest(views: Views) -> Iterator[Suggestion]:
 
 def _gid(context: Context, rails: Rails) -> Iterator[Suggestion]:
     tables = [rail.port.gids.get({}) for rail in rails.roce]
-    good = [{at: gid for at, gid in table.items() if gid.is_routable and gid.type == ROCE_V2} for table in tables]
+    good = [{at: gid for at, gid in table.items() if gid.is_routable_v2} for table in tables]
     if not any(good):
         return
     has_ipv4 = any(gid.is_ipv4 for table in good for gid in table.values())
