@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from hostcheck.collectors.amd_records import AmdReading, Peer
 from hostcheck.collectors.fact import Fact
 from hostcheck.collectors.gpu_records import VendorGpu
-from hostcheck.collectors.pci import PciTree
+from hostcheck.collectors.pci import DEVICES, PciTree
 from hostcheck.collectors.sources.base import Source
 
 NODES = "/sys/class/kfd/kfd/topology/nodes"
@@ -52,6 +52,7 @@ def _read_nodes(source: Source, tree: PciTree, names: list[int]) -> AmdReading:
                 numa_node=min(to_cpus)[1] if to_cpus else None,
                 device_nodes=tuple(f"/dev/dri/renderD{minor}" for minor in minors if minor > 0),
                 runtime_numbers=tuple(map(compute.index, own)),
+                firmware=source.attribute(f"{DEVICES}/{bdf}/vbios_version").get() or None,
             )
         )
     return AmdReading(tuple(gpus), peers)

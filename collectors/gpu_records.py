@@ -24,6 +24,7 @@ class VendorGpu(NamedTuple):
     max_link: Fact[Link] = NOT_GIVEN
     on_grace: bool = False  # joined to its CPU by NVLink-C2C
     in_guest: bool = False
+    firmware: str | None = None  # its VBIOS
 
 
 class Matrix(NamedTuple):

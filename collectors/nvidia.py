@@ -140,7 +140,8 @@ def _read_driver_gpus(source: Source) -> tuple[VendorGpu, ...]:
         fields = {name: value.strip() for name, _, value in (line.partition(":") for line in lines) if "?" not in value}
         minor = fields.get("Device Minor", "")
         nodes = (f"/dev/nvidia{minor}",) if minor.isdigit() else ()
-        gpus.append(VendorGpu(number, bdf, fields.get("Model"), fields.get("GPU UUID"), device_nodes=nodes))
+        model, uuid, firmware = map(fields.get, ("Model", "GPU UUID", "Video BIOS"))
+        gpus.append(VendorGpu(number, bdf, model, uuid, device_nodes=nodes, firmware=firmware))
     return tuple(gpus)
 
 

@@ -6,7 +6,7 @@ from hostcheck.collectors.drivers import family_of
 from hostcheck.collectors.fact import NOT_CAPTURED, Fact, Known, Unknown
 from hostcheck.collectors.names import natural
 from hostcheck.collectors.pci import DEVICES, addresses_in, card_of
-from hostcheck.collectors.rdma_records import ETHERNET, Gid, RdmaDevice, RdmaPort
+from hostcheck.collectors.rdma_records import ETHERNET, NOT_GIVEN, Gid, RdmaDevice, RdmaPort
 from hostcheck.collectors.sources.base import Source
 
 CLASS = "/sys/class/infiniband"
@@ -59,22 +59,20 @@ def _read_device(
     # Reading VPD is slow, and management functions are InfiniBand.
     may_be_internal = any(port.link_layer.get() != ETHERNET for port in ports)
     vpd = source.text(f"{DEVICES}/{bdf}/vpd", _keep_marker, 2048).get() if bdf and may_be_internal else None
+    module = source.link_name(f"{DEVICES}/{bdf}/driver").get() if bdf else None
     return RdmaDevice(
         name=name,
         ports=ports or (RdmaPort(1),),
         bdf=bdf,
-        driver="rxe" if parent and not name.startswith("siw") else _family(source, name, bdf),
+        driver="rxe" if parent and not name.startswith("siw") else family_of(name, module),
         board=source.attribute(f"{folder}/board_id"),
         firmware=source.attribute(f"{folder}/fw_ver"),
+        driver_version=source.attribute(f"/sys/module/{module}/version") if module else NOT_GIVEN,
         adapter=source.attribute(f"{folder}/sys_image_guid"),
         verbs_node=verbs_nodes.map(lambda nodes: nodes.get(name, "")),
         is_internal=bool(vpd),
         is_iwarp=source.attribute(f"{folder}/node_type").get("").endswith("RNIC"),
     )
-
-
-def _family(source: Source, name: str, bdf: str | None) -> str | None:
-    return family_of(name, source.link_name(f"{DEVICES}/{bdf}/driver").get() if bdf else None)
 
 
 def _keep_marker(text: str) -> str:

@@ -53,6 +53,7 @@ class RdmaDevice(NamedTuple):
     driver: str | None = None  # the family of its verbs provider: mlx5, bnxt_re, irdma, ionic, efa, rxe ...
     board: Fact[str] = NOT_GIVEN
     firmware: Fact[str] = NOT_GIVEN
+    driver_version: Fact[str] = NOT_GIVEN  # of its PCI driver; absent for most that come with the kernel
     adapter: Fact[str] = NOT_GIVEN  # the system image GUID, which the devices of one adapter share
     verbs_node: Fact[str] = NOT_GIVEN  # as "uverbs0"; empty if it has none
     is_internal: bool = False  # it manages a GPU board's NVSwitches, and must not be polled

@@ -59,6 +59,7 @@ class Gpu:
     pci: Device
     port: Device  # the one above it
     state: str = "P0"
+    vbios: str = "96.00.99.00.01"
 
 
 @dataclass
@@ -334,11 +335,12 @@ class _Writer:
         queries, nvlinks = [], []
         for number, gpu in enumerate(self.server.gpus):
             uuid, generation = f"GPU-{number:08x}-0000", {2.5: 1, 5: 2, 8: 3, 16: 4, 32: 5}[gpu.pci.link[0]]
-            information = f"Model: NVIDIA H100\nGPU UUID: {uuid}\nDevice Minor: {number}"
+            information = f"Model: NVIDIA H100\nGPU UUID: {uuid}\nVideo BIOS: \t {gpu.vbios}\nDevice Minor: {number}"
             self._put(f"/proc/driver/nvidia/gpus/{gpu.pci.bdf}", information=information)
             nvlinks += [f"GPU {number}: NVIDIA H100 (UUID: {uuid})", *(f"\t Link {n}: 26.562 GB/s" for n in range(18))]
             queries.append(
                 f'<gpu id="0000{gpu.pci.bdf}"><product_name>NVIDIA H100</product_name><uuid>{uuid}</uuid>'
+                f"<vbios_version>{gpu.vbios}</vbios_version>"
                 f"<minor_number>{number}</minor_number><pci><pci_bus_id>0000{gpu.pci.bdf}</pci_bus_id>"
                 f"<pci_gpu_link_info><pcie_gen><max_link_gen>5</max_link_gen><current_link_gen>{generation}"
                 "</current_link_gen></pcie_gen><link_widths><max_link_width>16x</max_link_width><current_link_width>"

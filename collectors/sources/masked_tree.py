@@ -11,7 +11,7 @@ from hostcheck.collectors.sources.masking import Mask
 from hostcheck.collectors.sources.trees import MemoryTree
 
 _SERIAL_NUMBER_CAPABILITY = 0x0003
-_VERSION_FILES = ("/fw_ver", "/osrelease", "/bios_version", "/board_id")
+_VERSION_FILES = ("/fw_ver", "/osrelease", "/bios_version", "/vbios_version", "/board_id")
 _PROSE_FILES = ("/environ", "/maps", "/comm", "/stat", "/hostname", ".err", "/dmesg", "/kmsg.json", "/nvidia/version")
 _SYSTEM_PATH = re.compile(r"/(?:sys|dev|commands|queries|proc(?!/\w+/root/))(?:/|$)")
 # They identify no one, and collectors look for them in paths.

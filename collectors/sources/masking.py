@@ -10,7 +10,7 @@ _IPV4 = r"(?<![0-9A-Za-z.])(?:[0-9]{1,3}\.){3}[0-9]{1,3}(?!\.?[0-9])"
 _LABELS = r"guid|uuid|serial(?:[ _]?number)?|unique id|asset_?tag|host_hash|\bpdi"
 # At one place in a text the first that matches counts.
 _PATTERNS = {
-    "version": r"(?:(?i:version|fw_ver|firmware)[\"':>= \t]{1,8}|/config-)[0-9.]+",  # some look like addresses
+    "version": r"(?:(?i:version|fw_ver|firmware|video bios)[\"':>= \t]{1,8}|/config-)[0-9.]+",  # may look like IPv4
     "uuid": rf"(?<![0-9A-Za-z])(?:{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}|{_HEX}{{32,}})(?![0-9A-Za-z])",
     "named_by_id": r"(?<![A-Za-z])(?:GPU-|MIG-|enx|wlx|rocex|ibx|iwx)[0-9a-f]+(?:-[0-9a-f]+)*(?![0-9A-Za-z])",
     "mac": rf"(?<![0-9A-Za-z]){_HEX}{{2}}(?:[:-]{_HEX}{{2}}){{5,}}(?![0-9A-Za-z])",

@@ -54,4 +54,5 @@ def _gpu(number: int, fields: Mapping[str, object]) -> VendorGpu:
         model=given.get("card series"),
         uuid=given.get("unique id"),
         numa_node=int(node) if re.fullmatch(r"[0-9]{1,5}", node) else None,
+        firmware=given.get("vbios version"),
     )

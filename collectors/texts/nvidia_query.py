@@ -96,6 +96,7 @@ def _gpu(gpu: "Element", number: int, bdf: str) -> VendorGpu:
         max_link=_link(gpu, "max"),
         on_grace=_field(gpu, "c2c_mode").get() == "Enabled",
         in_guest=_field(gpu, "gpu_virtualization_mode/virtualization_mode").get() in ("Pass-Through", "VGPU"),
+        firmware=_field(gpu, "vbios_version").get(),
     )
 
 

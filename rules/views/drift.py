@@ -10,6 +10,7 @@ NOT_SET = "not set"
 # Firmware and the kernel keep a little back, and not the same on each host. One module of 32 is 3 %.
 _MEMORY_TOLERANCE = 0.015
 _SOFTWARE = "Install the same release everywhere, and find out why the rollout missed some."
+_FIRMWARE = "Flash the same firmware everywhere, and reboot."
 _BIOS = "Compare the BIOS settings with those of a host of the same kind."
 _LOST = "Look for the device in lspci and the kernel log; reseat or replace it."
 _QOS = "Run `hostcheck qos` there and on another host, and make the setting last across boots."
@@ -25,13 +26,15 @@ TOPICS: Mapping[str, tuple[str, tuple[str, ...], str]] = {
     "gpus": ("GPU count", (), _LOST),
     "gpu_id": ("GPU model", ("gpus",), "Fit GPUs of one model."),
     "gpu_driver": ("GPU driver", ("gpus",), _SOFTWARE),
+    "gpu_firmware": ("GPU VBIOS", ("gpu_id",), _FIRMWARE),
     "gpu_pcie": ("GPU PCIe link", ("gpus",), f"{_BIOS} If they agree, reseat the GPU."),
     "gpu_numa": ("GPUs per NUMA node", ("gpus", "numa_nodes"), _BIOS),
     "iommu": ("IOMMU mode", ("gpus",), "Compare the kernel's command line, and the BIOS settings."),
     "peer_memory": ("peer-memory module", ("gpus", "gpu_driver"), "Load it at boot on all hosts, or on none."),
     "nics": ("fabric NIC count", (), _LOST),
     "nic_id": ("NIC model", ("nics",), "Fit NICs of one model."),
-    "nic_firmware": ("NIC firmware", ("nic_id",), "Flash the same firmware everywhere, and reboot."),
+    "nic_firmware": ("NIC firmware", ("nic_id",), _FIRMWARE),
+    "nic_driver": ("NIC driver", ("nic_id",), _SOFTWARE),
     "nic_pcie": ("NIC PCIe link", ("nic_id",), f"{_BIOS} If they agree, reseat the NIC."),
     "nic_numa": ("NICs per NUMA node", ("nics", "numa_nodes"), "Fit the NICs in the same slots."),
     "gpu_paths": ("GPU to NIC path", ("gpus", "nics", "nic_numa", "numa_nodes"), "Fit the NICs in the same slots."),

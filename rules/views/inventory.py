@@ -53,7 +53,8 @@ def inventory(
         **_system(host),
         "gpus": lambda: _given(devices.all_gpus_seen, len(devices.gpus)),
         "gpu_id": lambda: _each(devices.gpus, _pci_id),
-        "gpu_driver": lambda: devices.vendor.driver_version.value,
+        "gpu_driver": lambda: _gpu_driver(devices, host),
+        "gpu_firmware": lambda: _each(devices.gpus, lambda gpu: gpu.details and gpu.details.firmware),
         "gpu_pcie": lambda: _each(devices.gpus, lambda gpu: _narrowest_link(gpu, hops)),
         "gpu_numa": lambda: _spread(map(paths.numa_node, devices.gpus)),
         "gpu_paths": lambda: _each(placement.gpus, lambda placed: placed.path.value),
@@ -63,6 +64,7 @@ def inventory(
         "nic_pcie": lambda: _each(fabric, lambda nic: _narrowest_link(nic, hops)),
         "nic_numa": lambda: _spread(map(paths.numa_node, fabric)),
         "nic_firmware": lambda: _each(rails.all, lambda rail: rail.device.firmware.value),
+        "nic_driver": lambda: _each(rails.all, lambda rail: _release(rail.device.driver_version, host)),
         "link_layer": lambda: _each(rails.all, lambda rail: rail.port.link_layer.value),
         "rails_up": lambda: _given(host.rdma, sum(rail.port.state.value == "ACTIVE" for rail in rails.all)),
         "rate": lambda: _each(rails.active, lambda rail: f"{rail.port.gbps.value:g} Gb/s"),
@@ -144,6 +146,17 @@ def _qos(lanes: Sequence[Lane]) -> Readers:
         "cnp_dscp": lambda: _each(lanes, lambda lane: lane.congestion.cnp_dscp.value),
         "cnp_priority": lambda: _each(lanes, lambda lane: lane.congestion.cnp_priority.value),
     }
+
+
+def _release(version: Fact[str], host: Host) -> str:
+    """A driver that comes with the kernel has no version, or the kernel's, which is a topic of its own."""
+    return "the kernel's own" if version.absent or version.value == host.system.kernel.get() else version.value
+
+
+def _gpu_driver(devices: Devices, host: Host) -> str:
+    version = devices.vendor.driver_version
+    # NVIDIA's has a version whenever it is loaded.
+    return _release(version, host) if devices.vendor is host.amd.view else version.value
 
 
 def _pci_id(device: Gpu | Nic) -> str:

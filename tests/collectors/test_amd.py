@@ -56,6 +56,13 @@ def test_kfd_gives_bus_order_and_keeps_the_runtime_s():
     assert (second.numa_node, second.device_nodes) == (1, ("/dev/dri/renderD128", "/dev/dri/renderD129"))
 
 
+def test_the_vbios_comes_from_sysfs_or_rocm_smi():
+    in_sysfs = kfd_files([0, 1]) | {f"/sys/bus/pci/devices/{address(0)}/vbios_version": "113-M3000100-102\n"}
+    in_text = {"/commands/rocm-smi_--json": json.dumps({"card0": {"VBIOS version": "113-D3431401-101"}})}
+    assert [gpu.firmware for gpu in read(in_sysfs).view.gpus] == ["113-M3000100-102", None]
+    assert [gpu.firmware for gpu in read(in_text).view.gpus] == ["113-D3431401-101"]
+
+
 def test_gpus_take_rocm_smi_s_numbers_and_their_links_follow():
     files = kfd_files([0, 1, 2], lambda a, b: None if 0 in (a, b) else 1)
     view = read(files | {"/commands/rocm-smi_--showbus": showbus(ADDRESSES[::-1])}).view

@@ -43,6 +43,13 @@ def test_ports_agree_with_ibv_devinfo(guest, hidden):
         assert gids_of(port) == {int(index): (ipaddress.IPv6Address(gid), kind) for index, gid, kind in listed}
 
 
+def test_the_drivers_version_agrees_with_modinfo(guest):
+    ours = [device["driver_version"] for device in guest.facts("rdma")["rdma"]]
+    inbox, versioned = (guest.run(f"modinfo --field version {name}").out.strip() for name in ("e1000e", "vmxnet3"))
+    assert (inbox, bool(versioned)) == ("", True)
+    assert ours == [{"unknown": "not present"}, versioned]
+
+
 def test_a_containers_gid_is_not_tied_to_the_host_interface_of_the_same_name(guest):
     guest.stage("ip netns add pod", "ip netns delete pod")
     guest.defer("for name in net1 " + RAIL1.netdev + "; do ip -n pod link delete $name; done")

@@ -112,6 +112,21 @@ def test_a_host_named_like_a_kernel_word_is_still_read(name, tmp_path, hostcheck
     assert verdicts(hostcheck, tmp_path / "masked.tar") == verdicts(hostcheck, capture)
 
 
+@pytest.mark.parametrize("has_tool", [True, False])
+def test_versions_that_look_like_addresses_stay(has_tool, tmp_path, hostcheck):
+    server = gpu_server(2)
+    for gpu in server.gpus:
+        gpu.vbios = "96.00.74.00.A1"
+    server.files["/sys/module/mlx5_core/version"] = "1.10.3.229"
+    if not has_tool:
+        server.files["/commands/nvidia-smi_-q_-x"] = None
+    hostcheck("snapshot", tmp_path / "masked.tar", "--from", server.write(tmp_path / "host"), "--mask")
+    facts = json.loads(hostcheck("run", "--from", tmp_path / "masked.tar", "--format", "json").out)["inventory"][
+        "facts"
+    ]
+    assert (facts["gpu_firmware"], facts["nic_driver"]) == ("96.00.74.00.A1", "1.10.3.229")
+
+
 def test_a_result_that_masking_changes_is_named(tmp_path, hostcheck):
     server = gpu_server(2, "eno1")
     server.nccl_conf["NCCL_SOCKET_IFNAME"] = "eno1"

@@ -30,6 +30,10 @@ DRIFTS = {
     "kernel 5.15, the rest 6.8.0-60-generic": lambda server: setattr(server, "kernel", "5.15"),
     "BIOS 1.1, the rest 1.4": in_file("/sys/class/dmi/id/bios_version", "1.1"),
     "GPU driver 550.1, the rest 570.133.20": in_file("/sys/module/nvidia/version", "550.1"),
+    "GPU VBIOS 96.00.74.00.0D, the rest 96.00.99.00.01": lambda server: setattr(
+        server.gpus[2], "vbios", "96.00.74.00.0D"
+    ),
+    "NIC driver 24.10-1.1.4, the rest the kernel's own": in_file("/sys/module/mlx5_core/version", "24.10-1.1.4"),
     "NIC firmware 28.1, the rest 28.39.1002": on_rails(firmware="28.1"),
     "MTU 4200, the rest 9000": on_rails(mtu=4200),
     "MTU 1500, the rest 9000": lambda server: setattr(server.nics[2], "mtu", 1500),
@@ -74,6 +78,7 @@ def rename(server):
     "change",
     [
         rename,
+        in_file("/sys/module/mlx5_core/version", "6.8.0-60-generic"),  # RHEL gives its drivers the kernel's release
         lambda server: setattr(server, "memory_gib", [1024, 1021]),
         lambda server: [setattr(each, "link", (2.5, 16)) for gpu in server.gpus for each in (gpu.pci, gpu.port)],
         lambda server: server.add_nic(server.root_port(), model=0x101D, state="DOWN", mtu=1500, firmware="22.1"),
