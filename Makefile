@@ -42,8 +42,9 @@ system: .venv/.installed-dev
 	$(BIN)/pip install --quiet --editable '.[bundle]'
 	$(BIN)/pytest --quiet tests/system
 
+# An emulated guest keeps one core busy, so two share the tests.
 lab: .venv/.installed-dev
-	tests/lab/run --quiet
+	tests/lab/run --quiet --numprocesses 2 --dist worksteal
 
 # CAPTURE names a capture folder to measure on, instead of a built server. Every benchmark runs, even after a miss.
 bench: .venv/.installed-dev

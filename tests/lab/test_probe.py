@@ -30,21 +30,25 @@ def listen(guest, options=""):
     guest.wait_for("ss -ltn | grep :18514")
 
 
-@pytest.mark.parametrize("peer", ["", f"--peer {RAIL0.address}"])
-def test_it_agrees_with_perftest_run_by_hand(guest, peer):
-    before = by_hand(guest)
-    print(f"by hand {before} Gb/s", flush=True)
-    if peer:
-        listen(guest)
-    report = guest.report(f"probe --nic {RAIL0.name} --seconds 8 {peer}")
+def probe(guest, options=""):
+    report = guest.report(f"probe --nic {RAIL0.name} --seconds 8 {options}")
     guest.run(NOTHING_LEFT)
     guest.wait_for("! pgrep -x hostcheck")
-    after = by_hand(guest)
     (rail,) = report["probe"]["rails"]
-    print(f"probe {rail['gbps']} Gb/s, then by hand {after}", flush=True)
-    # Emulation's speed drifts with the machine's load. A wrong unit or column is off by a factor of 8 or more.
-    assert min(before, after) / 2 <= rail["gbps"] <= max(before, after) * 2
     assert "-x 1 " in rail["command"] and bool(findings(report, "rdma-bandwidth-low")) == (rail["share"] < 0.9)
+    return rail["gbps"]
+
+
+def test_it_agrees_with_perftest_run_by_hand_in_loopback_and_with_a_peer(guest):
+    before = by_hand(guest)
+    looped = probe(guest)
+    listen(guest)
+    to_peer = probe(guest, f"--peer {RAIL0.address}")
+    after = by_hand(guest)
+    print(f"Gb/s by hand {before} and {after}, in loopback {looped}, with a peer {to_peer}")
+    # Emulation's speed drifts twofold on a shared machine. A wrong unit or column is off by a factor of 8 or more.
+    for gbps in (looped, to_peer):
+        assert min(before, after) / 3 <= gbps <= max(before, after) * 3
 
 
 def test_rails_on_subnets_with_no_way_between_them(guest):
