@@ -31,11 +31,11 @@ def _fold_group(group: list[Finding]) -> Finding:
 
 def unchecked_by_reason(checks: Iterable[CheckResult]) -> dict[str, list[str]]:
     """The rules that could not be checked in full, by why. A terse reason comes with an example of where."""
-    reasons: dict[str, list[str]] = {}
-    wordings: dict[str, str] = {}
+    reasons: dict[str, tuple[str, list[str]]] = {}
     for check in checks:
         for gap in check.unchecked:
             is_terse = len(gap.why.split()) <= _TERSE_WORDS
-            rules = reasons.setdefault(wordings.setdefault(gap.why, gap.why + f" ({gap.origin})" * is_terse), [])
-            rules += [check.rule] * (check.rule not in rules)
-    return reasons
+            _, rules = reasons.setdefault(gap.why, (f"{gap.why} ({gap.origin})" if is_terse else gap.why, []))
+            if check.rule not in rules:
+                rules.append(check.rule)
+    return dict(reasons.values())

@@ -42,14 +42,19 @@ def counted(number: int, noun: str) -> str:
 
 def verdict(name: str, outcome: Outcome, screen: Screen) -> str:
     word = ("ok", "warning", "critical")[outcome.status]
+    results = {check.result for check in outcome.checks}
+    if not outcome.status and "pass" not in results and "skipped" in results:
+        return f"{printable(name)}: {screen.paint('NOT CHECKED', 'bold')}. {tally(outcome)}"
+    return f"{printable(name)}: {screen.paint(word.upper(), word)}. {tally(outcome)}"
+
+
+def tally(outcome: Outcome) -> str:
     severities = Counter(finding.severity for finding in fold_findings(outcome.findings))
     results = Counter(check.result for check in outcome.checks)
     parts = [counted(severities[each], _WORDS[each]) for each in reversed(SEVERITIES) if severities[each]]
     parts.append(f"{counted(results['pass'], 'rule')} passed")
     parts += [f"{results['skipped']} not checked"] if results["skipped"] else []
-    if not outcome.status and not results["pass"] and results["skipped"]:
-        return f"{printable(name)}: {screen.paint('NOT CHECKED', 'bold')}. {', '.join(parts)}."
-    return f"{printable(name)}: {screen.paint(word.upper(), word)}. {', '.join(parts)}."
+    return f"{', '.join(parts)}."
 
 
 def overview(report: Report) -> list[str]:

@@ -8,8 +8,7 @@ from hostcheck.outputs.folding import unchecked_by_reason
 from hostcheck.outputs.html.markup import Content, Html, folded, join, section, table, tag
 from hostcheck.outputs.html.style import STYLE
 from hostcheck.outputs.json import STATUS_NAMES
-from hostcheck.outputs.terminal import Screen
-from hostcheck.outputs.text import counted, verdict, when
+from hostcheck.outputs.text import counted, tally, when
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
@@ -27,7 +26,7 @@ def page(name: str, outcome: Outcome, lines: Iterable[str], moment: float | None
         "header",
         tag("p", "hostcheck", read and f" \u00b7 {read}", css="quiet"),
         tag("h1", name, " ", badge(status)),
-        tag("p", verdict("", outcome, Screen()).partition(". ")[2], css="tally"),
+        tag("p", tally(outcome), css="tally"),
         (tag("p", line) for line in lines),
         css=status,
     )
