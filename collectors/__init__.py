@@ -1,1 +1,1 @@
-"""Host to facts: one module per subject."""
+"""Host to facts: one folder per subject."""

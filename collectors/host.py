@@ -3,27 +3,27 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from hostcheck.collectors import counters, rdma
-from hostcheck.collectors.amd import Amd, read_amd
-from hostcheck.collectors.congestion import Congestion, read_congestion
-from hostcheck.collectors.drivers import driver_of
 from hostcheck.collectors.fact import Fact, Unknown, first_known
-from hostcheck.collectors.jobs import Processes, read_processes
-from hostcheck.collectors.kernel_log import Xid, read_xids
-from hostcheck.collectors.lldp import read_neighbours
-from hostcheck.collectors.nccl import NcclEnvironment, read_environment
-from hostcheck.collectors.netdev import Netdev, Netdevs, physical_below, read_netdevs
-from hostcheck.collectors.numa import NumaNode, read_nodes
-from hostcheck.collectors.nvidia import Nvidia, read_nvidia
-from hostcheck.collectors.pci import AMD, NVIDIA, PciTree, read_sysfs_tree
-from hostcheck.collectors.peer_memory import PeerMemory, read_amd_peer_memory, read_nvidia_peer_memory
-from hostcheck.collectors.process import Process, read_process
-from hostcheck.collectors.qos import Qos, read_qos
-from hostcheck.collectors.rdma_records import ETHERNET, RdmaDevice, RdmaPort
+from hostcheck.collectors.gpu.amd import Amd, read_amd
+from hostcheck.collectors.gpu.nvidia import Nvidia, read_nvidia
+from hostcheck.collectors.gpu.peer_memory import PeerMemory, read_amd_peer_memory, read_nvidia_peer_memory
+from hostcheck.collectors.gpu.xids import Xid, read_xids
+from hostcheck.collectors.job.nccl import NcclEnvironment, read_environment
+from hostcheck.collectors.job.process import Process, read_process
+from hostcheck.collectors.job.processes import Processes, read_processes
+from hostcheck.collectors.machine.numa import NumaNode, read_nodes
+from hostcheck.collectors.machine.pci import AMD, NVIDIA, PciTree, read_sysfs_tree
+from hostcheck.collectors.machine.system import Clock, System, read_clock, read_system
+from hostcheck.collectors.nic import counters, rdma
+from hostcheck.collectors.nic.congestion import Congestion, read_congestion
+from hostcheck.collectors.nic.drivers import driver_of
+from hostcheck.collectors.nic.lldp import read_neighbours
+from hostcheck.collectors.nic.netdev import Netdev, Netdevs, physical_below, read_netdevs
+from hostcheck.collectors.nic.qos import Qos, read_qos
+from hostcheck.collectors.nic.rdma_records import ETHERNET, RdmaDevice, RdmaPort
+from hostcheck.collectors.nic.tools.lldpctl import Neighbour
+from hostcheck.collectors.nic.verbs import read_active_mtus
 from hostcheck.collectors.sources.base import Source
-from hostcheck.collectors.system import Clock, System, read_clock, read_system
-from hostcheck.collectors.texts.lldp import Neighbour
-from hostcheck.collectors.verbs import read_active_mtus
 
 T = TypeVar("T")
 PortKey = tuple[str, int]  # RDMA device name and port number
@@ -128,12 +128,12 @@ _NOT_NEEDED = Unknown("this host", "has no device that needs it")
 
 def _read_pci(source: Source) -> Fact[PciTree]:
     def lspci(text: str) -> PciTree:
-        from hostcheck.collectors.texts.lspci import parse_lspci
+        from hostcheck.collectors.machine.tools.lspci import parse_lspci
 
         return parse_lspci(text)
 
     def xml(text: str) -> PciTree:
-        from hostcheck.collectors.texts.topology_xml import parse_topology_xml
+        from hostcheck.collectors.machine.tools.topology_xml import parse_topology_xml
 
         return parse_topology_xml(text)
 

@@ -12,7 +12,7 @@ from hostcheck.rules.history import History
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.growth import sample_of
+from hostcheck.rules.views.fabric.counter_growth import sample_of
 from hostcheck.state.memory import State, remember_devices
 
 _HOST_VIEW = Viewpoint()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, get_args
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.sources.base import DEADLINE, MAX_READ_BYTES, Source
 from hostcheck.collectors.sources.capture import Capture
-from hostcheck.collectors.texts.decoding import decode_text
+from hostcheck.collectors.sources.decoding import decode_text
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.finding import SEVERITIES
 from hostcheck.rules.policy import Policy, RoceMode, Silence, Thresholds

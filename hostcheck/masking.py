@@ -7,10 +7,10 @@ from typing import Any
 
 from hostcheck.checking import judge_with_state
 from hostcheck.collectors.host import collect
+from hostcheck.collectors.inputs.masked_tree import mask_snapshot
+from hostcheck.collectors.inputs.masking import Mask
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.manifest import Manifest
-from hostcheck.collectors.sources.masked_tree import mask_snapshot
-from hostcheck.collectors.sources.masking import Mask
 from hostcheck.collectors.sources.trees import MemoryTree
 from hostcheck.config import load_config, parse_toml
 from hostcheck.state.encoding import decode

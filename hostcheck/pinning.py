@@ -10,8 +10,8 @@ import psutil
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.outputs.terminal import complain
-from hostcheck.rules.views.jobs import visible_gpus
-from hostcheck.rules.views.placement import PlacedGpu
+from hostcheck.rules.views.nccl.jobs import visible_gpus
+from hostcheck.rules.views.topology.placement import PlacedGpu
 
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "ppc64le": 261}  # libc has no wrapper
 _MPOL_BIND = 2

@@ -5,9 +5,9 @@ import json
 from hostcheck.config import parse_config
 from hostcheck.fleet.comparison import compare_fleet
 from hostcheck.fleet.loading import Loader
-from hostcheck.outputs.json import report_fields
+from hostcheck.outputs.report.json import report_fields
 from hostcheck.rules.engine import RULE_CRASHED
-from hostcheck.rules.views.fleet import Fleet
+from hostcheck.rules.views.fleet.hosts import Fleet
 from tests.builder import gpu_server
 from tests.checking import check
 

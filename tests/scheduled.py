@@ -4,8 +4,9 @@ import time
 from pathlib import Path
 
 from tests.builder import gpu_server
+from tests.places import CHECKOUT
 
-DEPLOY = Path(__file__).parent.parent / "deploy"
+DEPLOY = CHECKOUT / "deploy"
 PORT_DOWN = "rdma-port-down: mlx5_1: the port is down"
 
 
@@ -38,7 +39,7 @@ class Node:
         self.config.mkdir()
         self.variables = {"HOSTCHECK_STATE_DIR": str(self.state), "HOSTCHECK_CONFIG_DIR": str(self.config)}
         monkeypatch.setenv("HOSTCHECK_STATE_DIR", str(self.state))
-        monkeypatch.setattr("hostcheck.pause.PAUSE_FILE", str(self.config / "pause"))
+        monkeypatch.setattr("hostcheck.maintenance.PAUSE_FILE", str(self.config / "pause"))
 
     def tick(self, server, *options):
         """One run of the timer, on a server or a condition."""

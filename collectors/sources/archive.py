@@ -1,11 +1,11 @@
 """Loads a tar file into memory, within limits."""
 
+from collections.abc import Callable
 from typing import BinaryIO
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.sources import tar_headers as tar
 from hostcheck.collectors.sources.base import MAX_READ_BYTES
-from hostcheck.collectors.sources.sos import is_bulk
 from hostcheck.collectors.sources.trees import MemoryTree
 
 MAX_UNPACKED_BYTES = 4 << 30
@@ -18,10 +18,10 @@ _MAX_TRAILER_BYTES = 16 << 20
 _SYSFS_PAGE = 4096
 
 
-def load_archive(stream: BinaryIO, name: str) -> MemoryTree:
-    """`stream` is the tar itself, decompressed."""
+def load_archive(stream: BinaryIO, name: str, is_bulk: Callable[[str], bool]) -> MemoryTree:
+    """`stream` is the tar itself, decompressed. The content of a path that `is_bulk` is left out."""
     try:
-        tree = _load(stream, name)
+        tree = _load(stream, name, is_bulk)
     except EOFError:
         raise InputError(f"{name} is truncated: the tar archive ends early") from None
     except ValueError as error:
@@ -30,7 +30,7 @@ def load_archive(stream: BinaryIO, name: str) -> MemoryTree:
     return tree
 
 
-def _load(stream: BinaryIO, name: str) -> MemoryTree:
+def _load(stream: BinaryIO, name: str, is_bulk: Callable[[str], bool]) -> MemoryTree:
     tree = MemoryTree()
     unpacked = loaded = 0
     for count, member in enumerate(tar.members(stream), 1):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from hostcheck.collectors.fact import MALFORMED, Absent, Fact, Known, Unknown
 from hostcheck.collectors.sources.base import DEADLINE, MAX_READ_BYTES, Filter, Output, Source, failure
-from hostcheck.collectors.sources.tools import Tools
+from hostcheck.collectors.sources.programs import Tools
 from hostcheck.collectors.sources.trees import read_up_to
 
 T = TypeVar("T")
@@ -90,7 +90,8 @@ class LiveSource(Source):
         return ran.map(lambda output: output._replace(text=keep(output.text))) if keep else ran
 
     def query(self, name: str, *arguments: str) -> Fact[Any]:
-        module, origin = importlib.import_module(f"hostcheck.collectors.kernel.{name}"), " ".join((name, *arguments))
+        package = {"udev": "machine", "kmsg": "gpu"}.get(name, "nic.queries")
+        module, origin = importlib.import_module(f"hostcheck.collectors.{package}.{name}"), " ".join((name, *arguments))
         if getattr(module, "RUNS_IN_CHILD", False):
             return self._ask(origin, origin, None, lambda: module.ask(self._tools, *arguments))
         return self._ask(origin, origin, origin, lambda: module.ask(*arguments))

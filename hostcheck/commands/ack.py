@@ -3,8 +3,8 @@ from typing import Annotated
 import typer
 
 from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.machine.system import read_clock
 from hostcheck.collectors.sources.live import LiveSource
-from hostcheck.collectors.system import read_clock
 from hostcheck.commands.options import parse_rule_names
 from hostcheck.files import deliver
 from hostcheck.outputs.terminal import complain, printable

@@ -6,16 +6,16 @@ import typer
 from hostcheck.checking import judge
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.host import collect
-from hostcheck.collectors.numa import read_cores
+from hostcheck.collectors.machine.numa import read_cores
 from hostcheck.commands import options
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
-from hostcheck.outputs import affinity as forms
+from hostcheck.outputs.commands import affinity as forms
 from hostcheck.outputs.terminal import screen_for
-from hostcheck.rules.views.best_gpus import best_gpus
-from hostcheck.rules.views.devices import Devices
-from hostcheck.rules.views.paths import Paths
-from hostcheck.rules.views.placement import Placement
+from hostcheck.rules.views.topology.best_gpus import best_gpus
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.paths import Paths
+from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.state.memory import MANUAL
 
 

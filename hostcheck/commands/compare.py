@@ -1,4 +1,3 @@
-import importlib
 from collections.abc import Sequence
 from enum import Enum
 from typing import Annotated
@@ -13,14 +12,15 @@ from hostcheck.commands.ending import Finished
 from hostcheck.commands.target import Target
 from hostcheck.config import load_config
 from hostcheck.files import deliver
-from hostcheck.fleet.comparison import absentees, compare_fleet
+from hostcheck.fleet.comparison import Comparison, absentees, compare_fleet
 from hostcheck.fleet.documents import find_inputs
 from hostcheck.fleet.hostlist import expand
 from hostcheck.fleet.loading import Loader
-from hostcheck.outputs.json import report_fields
+from hostcheck.outputs.fleet import html, json, text
 from hostcheck.outputs.progress import progress
+from hostcheck.outputs.report.json import report_fields
 from hostcheck.outputs.terminal import complain, screen_for
-from hostcheck.rules.views.fleet import Fleet, Member, host_list
+from hostcheck.rules.views.fleet.hosts import Fleet, Member, host_list
 
 
 class Format(str, Enum):
@@ -54,9 +54,14 @@ def compare(
     if loader.superseded:
         complain(f"given more than once, so the newest counts: {host_list({each.name for each in loader.superseded})}")
     comparison = compare_fleet(Fleet(members, good, absentees(expected, members), loader.unreadable), policy)
-    render = importlib.import_module(f"hostcheck.outputs.fleet_{form.value}").render
-    deliver(render(comparison, screen_for(output)) if form is Format.text else render(comparison), output)
+    deliver(_render(comparison, form, output), output)
     raise Finished(comparison.verdict.status)
+
+
+def _render(comparison: Comparison, form: Format, output: str | None) -> str:
+    if form is Format.text:
+        return text.render(comparison, screen_for(output))
+    return json.render(comparison) if form is Format.json else html.render(comparison)
 
 
 def _load(paths: Sequence[str], config: str | None) -> Loader:

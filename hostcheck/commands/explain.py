@@ -4,7 +4,7 @@ import typer
 
 from hostcheck.commands.options import parse_rule_names
 from hostcheck.files import deliver
-from hostcheck.outputs.catalogue import as_page
+from hostcheck.outputs.commands.catalogue import as_page
 from hostcheck.outputs.terminal import screen_for
 from hostcheck.rules.catalogue import all_rules
 

@@ -9,11 +9,11 @@ from hostcheck.commands.ending import Finished
 from hostcheck.commands.options import TextOrJson
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
-from hostcheck.outputs import nccl as forms
-from hostcheck.outputs.json import dump
+from hostcheck.outputs.commands import nccl as forms
+from hostcheck.outputs.report.json import dump
 from hostcheck.outputs.terminal import complain, screen_for
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.suggestion import suggest
+from hostcheck.rules.views.fabric.suggestion import suggest
 
 
 def nccl(

@@ -6,18 +6,18 @@ import os
 import sys
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.collectors.nccl_log import Log
+from hostcheck.collectors.job_log.log import Log
 from hostcheck.commands.options import TextOrJson
 from hostcheck.config import load_config
 from hostcheck.files import deliver
-from hostcheck.outputs.nccl_log import render_json, render_text
+from hostcheck.outputs.commands.nccl_log import render_json, render_text
 from hostcheck.outputs.progress import progress
 from hostcheck.outputs.terminal import screen_for
 from hostcheck.rules.catalogue import rules_of
 from hostcheck.rules.engine import evaluate
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.logged import LoggedJob, together
+from hostcheck.rules.views.nccl.logged import LoggedJob, together
 
 
 def report_on_logs(paths: list[str], form: TextOrJson, output: str | None, config: str | None) -> int:

@@ -8,14 +8,14 @@ import typer
 from hostcheck.checking import judge
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.host import collect
-from hostcheck.collectors.jobs import read_queue_pairs
+from hostcheck.collectors.job.processes import read_queue_pairs
 from hostcheck.collectors.names import fold
 from hostcheck.collectors.sources.base import Source
 from hostcheck.commands import options
 from hostcheck.commands.ending import Finished
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
-from hostcheck.outputs.probe import render_json, render_text
+from hostcheck.outputs.commands.probe import render_json, render_text
 from hostcheck.outputs.progress import progress
 from hostcheck.outputs.terminal import complain, printable, screen_for
 from hostcheck.probe import listener
@@ -26,9 +26,9 @@ from hostcheck.probe.perftest import find_perftest
 from hostcheck.probe.plan import MOST_QUEUE_PAIRS, MOST_SECONDS, Load, Plan, plans_for
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.jobs import Job
-from hostcheck.rules.views.measured import Measurement, Measurements
-from hostcheck.rules.views.rails import Rails
+from hostcheck.rules.views.fabric.measured import Measurement, Measurements
+from hostcheck.rules.views.fabric.rails import Rails
+from hostcheck.rules.views.nccl.jobs import Job
 from hostcheck.state.memory import MANUAL
 
 _JOB_VIEW = Viewpoint(is_job=True)

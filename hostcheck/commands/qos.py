@@ -3,7 +3,7 @@ from hostcheck.commands.ending import Finished
 from hostcheck.commands.options import TextOrJson
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
-from hostcheck.outputs.qos import as_json, as_text
+from hostcheck.outputs.commands.qos import as_json, as_text
 from hostcheck.outputs.terminal import screen_for
 
 

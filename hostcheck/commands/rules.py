@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from hostcheck.files import deliver
-from hostcheck.outputs import catalogue
+from hostcheck.outputs.commands import catalogue
 from hostcheck.outputs.terminal import screen_for
 
 

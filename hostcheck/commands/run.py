@@ -1,4 +1,3 @@
-import importlib
 import time
 from enum import Enum
 from typing import Annotated
@@ -8,7 +7,7 @@ import typer
 from hostcheck.checking import Report
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.host import Host, collect
-from hostcheck.collectors.sources.opening import open_capture
+from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.commands import options
 from hostcheck.commands.ending import BAD_INPUT, Finished
 from hostcheck.commands.target import Target
@@ -77,9 +76,20 @@ def _refuse_another_host(earlier: Host, host: Host) -> None:
 
 
 def _render(report: Report, form: Format, output: str | None) -> str:
-    render = importlib.import_module(f"hostcheck.outputs.{form.value}").render
-    rendered: str = render(report, screen_for(output)) if form is Format.text else render(report)
-    return rendered
+    """Only the form that is asked for is imported."""
+    if form is Format.json:
+        from hostcheck.outputs.report.json import render
+    elif form is Format.prometheus:
+        from hostcheck.outputs.metrics.prometheus import render
+    elif form is Format.nagios:
+        from hostcheck.outputs.report.nagios import render
+    elif form is Format.html:
+        from hostcheck.outputs.html.host import render
+    else:
+        from hostcheck.outputs.report import text
+
+        return text.render(report, screen_for(output))
+    return render(report)
 
 
 def _status(report: Report, required: set[str], fail_on: FailOn) -> int:

@@ -4,14 +4,14 @@ from typing import Annotated
 import typer
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.collectors.kernel.events import DeviceWatch, Watch, XidWatch
 from hostcheck.commands import options
 from hostcheck.commands.target import Target
 from hostcheck.config import load_config
 from hostcheck.daemon.agent import Agent
-from hostcheck.daemon.keeper import Keeper
+from hostcheck.daemon.events import DeviceWatch, Watch, XidWatch
 from hostcheck.daemon.loop import run_cycles, until_stopped
 from hostcheck.daemon.server import Server
+from hostcheck.daemon.shared_state import Keeper
 from hostcheck.outputs.terminal import complain
 
 _FIRST_CYCLE_PATIENCE = 2.0  # seconds that the first requests wait for a result

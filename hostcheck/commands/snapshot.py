@@ -5,7 +5,7 @@ import typer
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.host import collect
-from hostcheck.collectors.numa import read_cores
+from hostcheck.collectors.machine.numa import read_cores
 from hostcheck.collectors.sources.manifest import Manifest
 from hostcheck.collectors.sources.packing import pack
 from hostcheck.collectors.sources.recorder import Recorder

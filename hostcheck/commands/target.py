@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from hostcheck.checking import Report, judge, judge_with_state
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.host import Host, collect
+from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.capture import Capture
-from hostcheck.collectors.sources.opening import open_capture
 from hostcheck.config import load_config
 from hostcheck.outputs.terminal import complain
 from hostcheck.rules.catalogue import Command, Rule

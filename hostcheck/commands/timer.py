@@ -11,11 +11,12 @@ from hostcheck.collectors.fact import MALFORMED
 from hostcheck.collectors.host import collect
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
-from hostcheck.outputs import json as json_report
-from hostcheck.outputs import prometheus, verdict
-from hostcheck.outputs.changes import changes, standing
+from hostcheck.maintenance import is_paused
+from hostcheck.outputs.metrics import prometheus
+from hostcheck.outputs.report import json as json_report
+from hostcheck.outputs.report import node_verdict
+from hostcheck.outputs.report.changes import changes, standing
 from hostcheck.outputs.terminal import complain
-from hostcheck.pause import is_paused
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import SEVERITIES, Finding
 from hostcheck.unit_files import REPORT, STANDING, TEXTFILE, VERDICT
@@ -39,7 +40,7 @@ def check_once(capture: str | None, config: str | None, folder: str, textfile_fo
     memory = {"acknowledged": last_ack, "findings": [finding._asdict() for finding in now.findings]}
     _write_each(
         {
-            f"{folder}/{VERDICT}": verdict.render(report.outcome, now.findings, report.host.clock),
+            f"{folder}/{VERDICT}": node_verdict.render(report.outcome, now.findings, report.host.clock),
             f"{folder}/{STANDING}": json.dumps(memory),
             f"{folder}/{REPORT}": json_report.render(report),
             f"{textfile_folder}/{TEXTFILE}": prometheus.render(report),

@@ -2,8 +2,8 @@ from hostcheck.commands import options
 from hostcheck.commands.options import TextOrJson
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
+from hostcheck.outputs.commands.topo import as_json, as_text
 from hostcheck.outputs.terminal import screen_for
-from hostcheck.outputs.topo import as_json, as_text
 
 
 def topo(

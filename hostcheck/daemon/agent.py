@@ -4,14 +4,14 @@ import threading
 import time
 from collections.abc import Callable
 
-from hostcheck import pause
+from hostcheck import maintenance
 from hostcheck.checking import Report, judge_with_state
 from hostcheck.collectors.sources.base import Source
 from hostcheck.config import Config
-from hostcheck.daemon.board import Board, Result
-from hostcheck.daemon.keeper import Keeper
-from hostcheck.daemon.reader import Reader
-from hostcheck.outputs.changes import changes, standing
+from hostcheck.daemon.fact_cache import Reader
+from hostcheck.daemon.latest_result import Board, Result
+from hostcheck.daemon.shared_state import Keeper
+from hostcheck.outputs.report.changes import changes, standing
 from hostcheck.outputs.terminal import complain
 from hostcheck.rules.engine import Outcome
 from hostcheck.state.memory import SERVE
@@ -42,7 +42,7 @@ class Agent:
         # A sick host may use up a deadline in its tools, in its reads, and in confirming an alarm.
         self.board.stale_at = began + 2 * self._interval + 3 * self.config.deadline
         try:
-            if pause.is_paused():
+            if maintenance.is_paused():
                 self._rest(began)
             else:
                 self._check(began)
@@ -57,7 +57,7 @@ class Agent:
 
     def _rest(self, now: float) -> None:
         if not self.board.is_paused:
-            complain(f"paused by {pause.PAUSE_FILE}")
+            complain(f"paused by {maintenance.PAUSE_FILE}")
         self.board.pause()
         self.reader.forget()
         # Measured from before the pause, a cable that was reseated would be a flap.

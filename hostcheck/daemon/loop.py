@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
-from hostcheck.collectors.kernel.events import Watch
 from hostcheck.daemon.agent import Agent
+from hostcheck.daemon.events import Watch
 
 SETTLE_SECONDS = 1.0  # events come in bursts, and udev renames what has just appeared
 EVENT_GAP_SECONDS = 10.0  # a flood of events must not become a flood of nvidia-smi

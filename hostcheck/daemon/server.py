@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.daemon.board import Answer
+from hostcheck.daemon.latest_result import Answer
 from hostcheck.outputs.terminal import complain
 
 MAX_CLIENTS = 128  # one more, and the one that has been quiet for longest is dropped

@@ -9,7 +9,7 @@ from hostcheck.rules.engine import CheckResult, Outcome, evaluate
 from hostcheck.rules.finding import SEVERITIES, Finding, Severity
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy, Silence
-from hostcheck.rules.views.fleet import TOPIC, Fleet, Member, host_list
+from hostcheck.rules.views.fleet.hosts import TOPIC, Fleet, Member, host_list
 
 NAME = "fleet"
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.collectors.sources.opening import CAPTURE_ENTRIES
+from hostcheck.collectors.inputs.opening import CAPTURE_ENTRIES
+from hostcheck.collectors.sources.decoding import decode_text
 from hostcheck.collectors.sources.streams import decompressed
-from hostcheck.collectors.texts.decoding import decode_text
 
 MAX_BYTES = 256 << 20
 _HEAD = 1 << 16

@@ -10,7 +10,7 @@ from hostcheck.collectors.fact import MALFORMED
 from hostcheck.collectors.names import natural
 from hostcheck.fleet.documents import read_reports
 from hostcheck.rules.finding import SEVERITIES, Finding
-from hostcheck.rules.views.fleet import Member
+from hostcheck.rules.views.fleet.hosts import Member
 
 SCHEMA = 1
 _TEXT_OR_NONE = {str, type(None)}

@@ -1,1 +1,1 @@
-"""One module per form of output. Each turns a result into text, and writes nothing."""
+"""Each module turns a result into text, and writes nothing."""

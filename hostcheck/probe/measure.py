@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hostcheck.probe.children import Child, is_listening
 from hostcheck.probe.perftest import PROGRAM, Perftest, bandwidth, complaint, found_no_way
 from hostcheck.probe.plan import Load, Plan
-from hostcheck.rules.views.measured import FarEnd, Measurement
+from hostcheck.rules.views.fabric.measured import FarEnd, Measurement
 
 LOCALHOST, EVERY_ADDRESS = "127.0.0.1", "0.0.0.0"
 SETUP_SECONDS = 45  # a GPU's runtime can take long to start

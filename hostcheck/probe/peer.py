@@ -8,7 +8,7 @@ from hostcheck.collectors.errors import InputError
 from hostcheck.probe.channel import PROTOCOL, Broken, Channel, field
 from hostcheck.probe.measure import SETUP_SECONDS, Deadline, NotServed, Serve, Served
 from hostcheck.probe.plan import Load, Plan
-from hostcheck.rules.views.measured import FarEnd
+from hostcheck.rules.views.fabric.measured import FarEnd
 
 _CONNECT_SECONDS = 10
 

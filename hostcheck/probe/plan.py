@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hostcheck.collectors.drivers import driver_of
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.rdma_records import ETHERNET
+from hostcheck.collectors.nic.drivers import driver_of
+from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.probe.perftest import Perftest
 from hostcheck.rules.inputs import Views
-from hostcheck.rules.views.contexts import Contexts
-from hostcheck.rules.views.gid_choice import choose_gid
-from hostcheck.rules.views.gpudirect import GpuDirects
-from hostcheck.rules.views.lossless import Lanes
-from hostcheck.rules.views.paths import Paths
-from hostcheck.rules.views.placement import Placement
-from hostcheck.rules.views.rails import Rail, Rails
+from hostcheck.rules.views.fabric.lossless import Lanes
+from hostcheck.rules.views.fabric.rails import Rail, Rails
+from hostcheck.rules.views.nccl.gid_choice import choose_gid
+from hostcheck.rules.views.nccl.gpudirect import GpuDirects
+from hostcheck.rules.views.nccl.setups import Contexts
+from hostcheck.rules.views.topology.paths import Paths
+from hostcheck.rules.views.topology.placement import Placement
 
 MOST_SECONDS, MOST_QUEUE_PAIRS = 120, 64
 _MESSAGE_BYTES = 1 << 16

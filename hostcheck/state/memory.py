@@ -4,15 +4,15 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.system import Clock
+from hostcheck.collectors.machine.system import Clock
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.history import MIN_BASELINE_AGE, History, Sample, SeenDevice
 from hostcheck.rules.inputs import Views
-from hostcheck.rules.views.devices import Devices
-from hostcheck.rules.views.growth import sample_of
-from hostcheck.rules.views.roles import Roles
+from hostcheck.rules.views.fabric.counter_growth import sample_of
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.roles import Roles
 
 MANUAL, SERVE = "manual", "serve"
 HOLD_SECONDS = 3600

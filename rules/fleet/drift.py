@@ -3,8 +3,8 @@ from collections.abc import Iterator
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Unchecked, Verdict, info, warning
-from hostcheck.rules.views.drift import Tallies, Tally, Value, parts, spelled
-from hostcheck.rules.views.fleet import Fleet, Kind, Member, host_list, hosts_about
+from hostcheck.rules.views.fleet.drift import Tallies, Tally, Value, parts, spelled
+from hostcheck.rules.views.fleet.hosts import Fleet, Kind, Member, host_list, hosts_about
 
 _MOST_VALUES, _MOST_LINES = 3, 10
 

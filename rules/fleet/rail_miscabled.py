@@ -2,8 +2,8 @@ from collections.abc import Iterator, Sequence
 
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, Verdict, warning
-from hostcheck.rules.views.cabling import Cable, Pod, Pods, votes_on
-from hostcheck.rules.views.fleet import Fleet, Member, host_list, hosts_about
+from hostcheck.rules.views.fleet.cabling import Cable, Pod, Pods, votes_on
+from hostcheck.rules.views.fleet.hosts import Fleet, Member, host_list, hosts_about
 
 
 @rule("rail-miscabled", scope="network", commands=("compare",))

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.gpu_records import ToolFailure
+from hostcheck.collectors.gpu.records import ToolFailure
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, Verdict, critical, warning
-from hostcheck.rules.views.devices import Devices, unseen_devices
+from hostcheck.rules.views.topology.devices import Devices, unseen_devices
 
 _LOG = "dmesg | grep -E 'NVRM|amdgpu' | tail -n 50"
 

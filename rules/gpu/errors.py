@@ -2,10 +2,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Unknown
+from hostcheck.collectors.gpu.tools.nvidia_query import Health
+from hostcheck.collectors.gpu.xids import Xid
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.kernel_log import Xid
-from hostcheck.collectors.pci import card_of
-from hostcheck.collectors.texts.nvidia_query import Health
+from hostcheck.collectors.machine.pci import card_of
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import (
     SEVERITIES,
@@ -21,8 +21,8 @@ from hostcheck.rules.finding import (
     warning,
 )
 from hostcheck.rules.history import History
-from hostcheck.rules.views.devices import Devices, Gpu
-from hostcheck.rules.views.gpu_health import health_of
+from hostcheck.rules.views.topology.devices import Devices, Gpu
+from hostcheck.rules.views.topology.gpu_health import health_of
 
 _REPLACE = "Drain the node and have the GPU replaced."
 _POWER_CYCLE = "Drain the node and power-cycle it. If the fault returns, have the GPU reseated or replaced."

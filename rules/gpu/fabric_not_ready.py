@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.gpu.tools.nvidia_query import Fabric
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.texts.nvidia_query import Fabric
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, Verdict, critical, info, unchecked, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.devices import Devices, Gpu, unseen_devices
-from hostcheck.rules.views.gpu_health import health_of
+from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
+from hostcheck.rules.views.topology.gpu_health import health_of
 
 _FABRIC = Named("NVLink fabric")
 _NOT_RUNNING = "no nv-fabricmanager process is running"

@@ -5,12 +5,12 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, Verdict, info, unchecked, warning
-from hostcheck.rules.views.contexts import Context
-from hostcheck.rules.views.devices import DISPLAY_CLASS
-from hostcheck.rules.views.gpudirect import LEVEL_SETTING, LEVELS, GpuDirects
-from hostcheck.rules.views.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
-from hostcheck.rules.views.roles import Roles
-from hostcheck.rules.views.transport import Choices
+from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, LEVELS, GpuDirects
+from hostcheck.rules.views.nccl.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
+from hostcheck.rules.views.nccl.setups import Context
+from hostcheck.rules.views.nccl.transport import Choices
+from hostcheck.rules.views.topology.devices import DISPLAY_CLASS
+from hostcheck.rules.views.topology.roles import Roles
 
 
 @rule(

@@ -5,8 +5,8 @@ from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, Verdict, critical, info, shell, unchecked, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.devices import Devices, Gpu, unseen_devices
-from hostcheck.rules.views.gpu_links import GpuLinks, Linked
+from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
+from hostcheck.rules.views.topology.gpu_links import GpuLinks, Linked
 
 _SLOW_SHARE = 0.9
 _ADVICE = (

@@ -3,12 +3,12 @@ from collections.abc import Iterator
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, info, warning
-from hostcheck.rules.views.contexts import Context
-from hostcheck.rules.views.devices import Nic
-from hostcheck.rules.views.paths import Paths
-from hostcheck.rules.views.placement import Placement
-from hostcheck.rules.views.roles import Roles
-from hostcheck.rules.views.transport import Choices
+from hostcheck.rules.views.nccl.setups import Context
+from hostcheck.rules.views.nccl.transport import Choices
+from hostcheck.rules.views.topology.devices import Nic
+from hostcheck.rules.views.topology.paths import Paths
+from hostcheck.rules.views.topology.placement import Placement
+from hostcheck.rules.views.topology.roles import Roles
 
 _LIST = "NCCL_IB_HCA"
 

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hostcheck.collectors.nccl_log_messages import FAILURES
+from hostcheck.collectors.job_log.nccl_messages import FAILURES
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Scope, Verdict, critical
-from hostcheck.rules.views.logged import LoggedHost, LoggedJob, together
+from hostcheck.rules.views.nccl.logged import LoggedHost, LoggedJob, together
 
 _MOST_QUOTED = 3
 

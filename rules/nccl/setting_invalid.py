@@ -1,12 +1,12 @@
 import re
 from collections.abc import Iterator
 
-from hostcheck.collectors.nccl_settings import Setting, parse_integer
-from hostcheck.collectors.process import is_kept_variable
+from hostcheck.collectors.job.nccl_settings import Setting, parse_integer
+from hostcheck.collectors.job.process import is_kept_variable
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Verdict, info, warning
-from hostcheck.rules.views.contexts import Context
-from hostcheck.rules.views.gpudirect import LEVEL_SETTING, level_of
+from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, level_of
+from hostcheck.rules.views.nccl.setups import Context
 
 _INTEGER_ENDINGS = ("_DISABLE", "_ENABLE", "_TC", "_SL", "_INDEX", "_TIMEOUT", "_CNT", "_NUM", "_NCHANNELS", "_READ")
 _INTEGERS = ("NCCL_CROSS_NIC", "NCCL_IB_MERGE_NICS", "NCCL_IB_QPS_PER_CONNECTION", "NCCL_BUFFSIZE", "NCCL_NET_GDR_C2C")

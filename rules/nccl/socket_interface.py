@@ -3,8 +3,8 @@ from collections.abc import Iterator
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Verdict, critical, warning
-from hostcheck.rules.views.bootstrap import SETTING, best_interface, chosen_interface, reaches_other_hosts
-from hostcheck.rules.views.contexts import Context
+from hostcheck.rules.views.nccl.bootstrap import SETTING, best_interface, chosen_interface, reaches_other_hosts
+from hostcheck.rules.views.nccl.setups import Context
 
 
 @rule("nccl-socket-interface", scope="config", commands=("run", "nccl"))

@@ -2,14 +2,14 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.fact import Unseen, require
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.system import BOOTING
+from hostcheck.collectors.machine.system import BOOTING
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, critical, info
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.contexts import Context
-from hostcheck.rules.views.devices import Devices
-from hostcheck.rules.views.roles import Roles
-from hostcheck.rules.views.transport import NO_ACTIVE_PORT, NO_HARDWARE, NO_RDMA_DEVICE, Choices
+from hostcheck.rules.views.nccl.setups import Context
+from hostcheck.rules.views.nccl.transport import NO_ACTIVE_PORT, NO_HARDWARE, NO_RDMA_DEVICE, Choices
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.roles import Roles
 
 
 @rule("nccl-tcp-fallback", scope="config", commands=("run", "nccl"), explained_by=["rdma-port-down"])

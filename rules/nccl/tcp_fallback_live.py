@@ -1,16 +1,16 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.drivers import driver_of
 from hostcheck.collectors.fact import Unseen, require
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.nccl_log import Line
+from hostcheck.collectors.job_log.log import Line
+from hostcheck.collectors.nic.drivers import driver_of
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Unchecked, Verdict, critical, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.devices import Devices
-from hostcheck.rules.views.jobs import Job
-from hostcheck.rules.views.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
-from hostcheck.rules.views.roles import Roles
+from hostcheck.rules.views.nccl.jobs import Job
+from hostcheck.rules.views.nccl.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.roles import Roles
 
 _CAUSES = {
     "no-verbs": "Install libibverbs and its providers (rdma-core) in the job's image.",

@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors import pci_config
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.pci import PciDevice
+from hostcheck.collectors.machine import pci_config
+from hostcheck.collectors.machine.pci import PciDevice
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Named, Verdict, info, shell, unchecked, warning
-from hostcheck.rules.views.devices import Devices, Gpu, Nic, pci_of
-from hostcheck.rules.views.links import is_in_gpu_package
-from hostcheck.rules.views.paths import shared_bridges
-from hostcheck.rules.views.roles import Roles
+from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of
+from hostcheck.rules.views.topology.paths import shared_bridges
+from hostcheck.rules.views.topology.pcie_hops import is_in_gpu_package
+from hostcheck.rules.views.topology.roles import Roles
 
 _REDIRECTS = pci_config.ACS_REQUEST_REDIRECT | pci_config.ACS_COMPLETION_REDIRECT | pci_config.ACS_EGRESS_CONTROL
 

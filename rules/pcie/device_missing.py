@@ -1,16 +1,16 @@
 from collections.abc import Iterator
 
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.system import BOOTING
+from hostcheck.collectors.machine.system import BOOTING
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Named, Unchecked, Verdict, critical, shell, unchecked, warning
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.devices import Devices, Gpu, Nic, pci_of, unseen_devices
-from hostcheck.rules.views.paths import DISTANCE, Paths
-from hostcheck.rules.views.placement import Placement
-from hostcheck.rules.views.roles import Roles
-from hostcheck.rules.views.stray_nics import IN_A_CONTAINER, StrayNics
+from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
+from hostcheck.rules.views.topology.paths import DISTANCE, Paths
+from hostcheck.rules.views.topology.placement import Placement
+from hostcheck.rules.views.topology.roles import Roles
+from hostcheck.rules.views.topology.stray_nics import IN_A_CONTAINER, StrayNics
 
 _POWER_CYCLE = (
     "Look for its address in the kernel log, then power-cycle the host. If it stays away, reseat or replace it."

@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.counters import AER_KINDS
+from hostcheck.collectors.nic.counters import AER_KINDS
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Unchecked, Verdict, critical, unchecked, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.growth import Growth
-from hostcheck.rules.views.links import Hop
-from hostcheck.rules.views.rails import Rails
+from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.views.fabric.rails import Rails
+from hostcheck.rules.views.topology.pcie_hops import Hop
 
 
 @rule("pcie-errors", scope="node", explained_by=["device-missing"], is_event=True)

@@ -1,13 +1,13 @@
 from collections.abc import Iterator
 
 from hostcheck.collectors.fact import Unseen
-from hostcheck.collectors.pci import Link
+from hostcheck.collectors.machine.pci import Link
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Unchecked, Verdict, shell, warning
 from hostcheck.rules.siblings import usual
-from hostcheck.rules.views.devices import DISPLAY_CLASS, Devices, Gpu
-from hostcheck.rules.views.links import Hop, Hops
-from hostcheck.rules.views.rails import ActiveRail
+from hostcheck.rules.views.fabric.rails import ActiveRail
+from hostcheck.rules.views.topology.devices import DISPLAY_CLASS, Devices, Gpu
+from hostcheck.rules.views.topology.pcie_hops import Hop, Hops
 
 _RESEAT = "Reseat the card and its riser or cable, and check the slot's BIOS settings."
 _IN_GUEST = "a virtual machine does not show real link rates"

@@ -3,8 +3,8 @@ from collections.abc import Iterator
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, info, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.devices import Devices, Gpu
-from hostcheck.rules.views.links import Hop, Hops
+from hostcheck.rules.views.topology.devices import Devices, Gpu
+from hostcheck.rules.views.topology.pcie_hops import Hop, Hops
 
 
 @rule("pcie-switch-oversubscribed", scope="node")

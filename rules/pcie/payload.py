@@ -2,8 +2,8 @@ from collections.abc import Iterator
 
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, warning
-from hostcheck.rules.views.devices import Devices
-from hostcheck.rules.views.links import Hop
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.pcie_hops import Hop
 
 _SMALLEST = 128
 

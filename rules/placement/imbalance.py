@@ -5,10 +5,10 @@ from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, warning
 from hostcheck.rules.history import History
-from hostcheck.rules.views.paths import Paths
-from hostcheck.rules.views.placement import PlacedGpu, Placement
-from hostcheck.rules.views.roles import Roles
-from hostcheck.rules.views.stray_nics import IN_A_CONTAINER, StrayNics
+from hostcheck.rules.views.topology.paths import Paths
+from hostcheck.rules.views.topology.placement import PlacedGpu, Placement
+from hostcheck.rules.views.topology.roles import Roles
+from hostcheck.rules.views.topology.stray_nics import IN_A_CONTAINER, StrayNics
 
 
 @rule("gpu-nic-imbalance", scope="node", explained_by=["gpu-nic-root-mismatch", "device-missing"])

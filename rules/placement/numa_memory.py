@@ -4,7 +4,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Named, Verdict, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.devices import Devices
+from hostcheck.rules.views.topology.devices import Devices
 
 _GIB = 1 << 30
 _RESERVED_BYTES = 12 * _GIB  # what firmware and a crash kernel may take from one node

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Verdict, unchecked, warning
-from hostcheck.rules.views.devices import Devices, Gpu, Nic, pci_of, unseen_devices
-from hostcheck.rules.views.paths import Paths
-from hostcheck.rules.views.roles import Roles
+from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
+from hostcheck.rules.views.topology.paths import Paths
+from hostcheck.rules.views.topology.roles import Roles
 
 
 @rule("numa-unknown", scope="node", explained_by=["topology-hidden"])

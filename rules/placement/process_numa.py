@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.cpu_lists import format_list
 from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.machine.cpu_lists import format_list
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Named, Unchecked, Verdict, warning
-from hostcheck.rules.views.devices import Devices
-from hostcheck.rules.views.jobs import Job, gpu_of
+from hostcheck.rules.views.nccl.jobs import Job, gpu_of
+from hostcheck.rules.views.topology.devices import Devices
 
 
 @rule("process-numa-mismatch", scope="job")

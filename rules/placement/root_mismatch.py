@@ -3,10 +3,10 @@ from collections.abc import Iterator
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Unchecked, Verdict, info, warning
-from hostcheck.rules.views.devices import Devices
-from hostcheck.rules.views.paths import DISTANCE, MEANING, Paths
-from hostcheck.rules.views.placement import PlacedGpu, Placement
-from hostcheck.rules.views.stray_nics import IN_A_CONTAINER, StrayNics
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.paths import DISTANCE, MEANING, Paths
+from hostcheck.rules.views.topology.placement import PlacedGpu, Placement
+from hostcheck.rules.views.topology.stray_nics import IN_A_CONTAINER, StrayNics
 
 
 @rule("gpu-nic-root-mismatch", scope="node", explained_by=["device-missing"])

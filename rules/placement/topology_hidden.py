@@ -4,9 +4,9 @@ from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Verdict, info, warning
-from hostcheck.rules.views.devices import Devices
-from hostcheck.rules.views.paths import Paths
-from hostcheck.rules.views.roles import Roles
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.paths import Paths
+from hostcheck.rules.views.topology.roles import Roles
 
 
 @rule("topology-hidden", scope="config")

@@ -4,8 +4,8 @@ from hostcheck.collectors.fact import Unseen
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Scope, Verdict, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.links import Hops
-from hostcheck.rules.views.measured import Measurement
+from hostcheck.rules.views.fabric.measured import Measurement
+from hostcheck.rules.views.topology.pcie_hops import Hops
 
 _PCIE_PAYLOAD_SHARE = 0.9  # what headers leave of packets with 256 bytes of payload
 _NEAR_CEILING = 0.75

@@ -4,7 +4,7 @@ from hostcheck.collectors.names import natural
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, warning
 from hostcheck.rules.siblings import usual
-from hostcheck.rules.views.rails import Rail, Rails
+from hostcheck.rules.views.fabric.rails import Rail, Rails
 
 
 @rule("rdma-firmware-mismatch", scope="node")

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Verdict, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.counter_limits import ANY, measure
-from hostcheck.rules.views.growth import Growth
-from hostcheck.rules.views.rails import ActiveRail
+from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.views.fabric.counter_limits import ANY, measure
+from hostcheck.rules.views.fabric.rails import ActiveRail
 
 
 @rule("rdma-link-flapping", scope="node", explained_by=["rdma-port-down"], is_event=True)

@@ -2,14 +2,14 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.jobs import LAUNCHERS
-from hostcheck.collectors.process import Process
+from hostcheck.collectors.job.process import Process
+from hostcheck.collectors.job.processes import LAUNCHERS
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Named, Verdict, info, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.contexts import Context
-from hostcheck.rules.views.devices import Devices
-from hostcheck.rules.views.roles import Roles
+from hostcheck.rules.views.nccl.setups import Context
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.roles import Roles
 
 _UNITS = {"dockerd": "docker", "pbs_mom": "pbs"}
 

@@ -2,14 +2,14 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.rdma_records import INFINIBAND
-from hostcheck.collectors.system import BOOTING
+from hostcheck.collectors.machine.system import BOOTING
+from hostcheck.collectors.nic.rdma_records import INFINIBAND
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, critical, info, shell, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.placement import Placement
-from hostcheck.rules.views.rails import Rail, switch_of
-from hostcheck.rules.views.roles import Roles
+from hostcheck.rules.views.fabric.rails import Rail, switch_of
+from hostcheck.rules.views.topology.placement import Placement
+from hostcheck.rules.views.topology.roles import Roles
 
 
 @rule("rdma-port-down", scope="node", commands=("run", "qos"), explained_by=["device-missing"])

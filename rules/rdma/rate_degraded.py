@@ -4,7 +4,7 @@ from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Verdict, warning
 from hostcheck.rules.history import History
 from hostcheck.rules.siblings import usual
-from hostcheck.rules.views.rails import ActiveRail, Rails
+from hostcheck.rules.views.fabric.rails import ActiveRail, Rails
 
 
 @rule("rdma-rate-degraded", scope="node", explained_by=["rdma-port-down"])

@@ -3,10 +3,10 @@ from collections.abc import Iterator
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Verdict, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.counter_limits import ANY, measure
-from hostcheck.rules.views.growth import Growth
-from hostcheck.rules.views.lossless import Lanes
-from hostcheck.rules.views.rails import ActiveRail
+from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.views.fabric.counter_limits import ANY, measure
+from hostcheck.rules.views.fabric.lossless import Lanes
+from hostcheck.rules.views.fabric.rails import ActiveRail
 
 _LEAST_SEQUENCE_ERRORS = 100  # a job's teardown leaves a few
 _LOSSES = {"sequence_errors": "sent_packets", "out_of_sequence_packets": "received_packets"}

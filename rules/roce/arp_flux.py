@@ -4,7 +4,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, shell, warning
-from hostcheck.rules.views.rails import Rail, Rails, RoceRail
+from hostcheck.rules.views.fabric.rails import Rail, Rails, RoceRail
 
 
 @rule("roce-arp-flux", scope="config")

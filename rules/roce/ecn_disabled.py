@@ -6,9 +6,9 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, shell, warning
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.counter_limits import measure
-from hostcheck.rules.views.growth import Growth
-from hostcheck.rules.views.lossless import Lane
+from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.views.fabric.counter_limits import measure
+from hostcheck.rules.views.fabric.lossless import Lane
 
 
 @rule("ecn-disabled", scope="config", commands=("run", "qos"))

@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.rdma import CLASS
-from hostcheck.collectors.rdma_records import Gid
+from hostcheck.collectors.job.name_lists import parse_name_list
+from hostcheck.collectors.nic.rdma import CLASS
+from hostcheck.collectors.nic.rdma_records import Gid
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, Verdict, critical, shell, warning
-from hostcheck.rules.views.contexts import Context, Contexts
-from hostcheck.rules.views.gid_choice import choose_gid
-from hostcheck.rules.views.name_lists import parse_name_list
-from hostcheck.rules.views.rails import RoceRail
+from hostcheck.rules.views.fabric.rails import RoceRail
+from hostcheck.rules.views.nccl.gid_choice import choose_gid
+from hostcheck.rules.views.nccl.setups import Context, Contexts
 
 _INDEX, _FAMILY = "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY"
 

@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, warning
-from hostcheck.rules.views.counter_limits import gaps_in
-from hostcheck.rules.views.growth import Growth
-from hostcheck.rules.views.lossless import Lane, pfc_line
+from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.views.fabric.counter_limits import gaps_in
+from hostcheck.rules.views.fabric.lossless import Lane, pfc_line
 
 
 @rule("roce-lossless-drops", scope="network", commands=("run", "qos"), explained_by=["pfc-storm"], is_event=True)

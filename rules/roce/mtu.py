@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Verdict, info, shell, warning
-from hostcheck.rules.views.rails import RDMA_MTUS, Rails, RoceRail
+from hostcheck.rules.views.fabric.rails import RDMA_MTUS, Rails, RoceRail
 
 _JUMBO = 9000
 

@@ -6,7 +6,7 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, info, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.siblings import usual
-from hostcheck.rules.views.lossless import USUAL_PRIORITY, Lane, Lanes, pfc_line, spoken
+from hostcheck.rules.views.fabric.lossless import USUAL_PRIORITY, Lane, Lanes, pfc_line, spoken
 
 
 @rule("pfc-disabled", scope="config", commands=("run", "qos"), explained_by=["pfc-global-pause"])

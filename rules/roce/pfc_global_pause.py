@@ -4,7 +4,7 @@ from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Verdict, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.siblings import usual
-from hostcheck.rules.views.lossless import Lane, Lanes, pfc_line
+from hostcheck.rules.views.fabric.lossless import Lane, Lanes, pfc_line
 
 
 @rule("pfc-global-pause", scope="config", commands=("run", "qos"))

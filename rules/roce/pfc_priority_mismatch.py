@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Verdict, info, shell, unchecked, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.lossless import NOT_SET_ON_HOST, Flow, Lane, Lanes, pfc_line, spoken
+from hostcheck.rules.views.fabric.lossless import NOT_SET_ON_HOST, Flow, Lane, Lanes, pfc_line, spoken
 
 
 @rule("pfc-priority-mismatch", scope="config", commands=("run", "qos"))

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Verdict, critical, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.counter_limits import ANY, measure
-from hostcheck.rules.views.growth import Growth
-from hostcheck.rules.views.rails import RoceRail
+from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.views.fabric.counter_limits import ANY, measure
+from hostcheck.rules.views.fabric.rails import RoceRail
 
 _RECEIVED, _SENT = "pause_received_seconds", "pause_sent_seconds"
 

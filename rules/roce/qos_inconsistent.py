@@ -5,7 +5,7 @@ from hostcheck.collectors.fact import Fact
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, unchecked, warning
 from hostcheck.rules.siblings import usual
-from hostcheck.rules.views.lossless import Lane, Lanes, spoken
+from hostcheck.rules.views.fabric.lossless import Lane, Lanes, spoken
 
 
 @rule(

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from hostcheck.collectors.fact import Unseen
-from hostcheck.collectors.rdma_records import ETHERNET
+from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Verdict, critical
-from hostcheck.rules.views.measured import Measurement, Measurements
+from hostcheck.rules.views.fabric.measured import Measurement, Measurements
 
 
 @rule("roce-rail-unreachable", scope="network", commands=("probe",))

@@ -7,7 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
-PROLOG = Path(__file__).parents[2] / "deploy/slurm/hostcheck-prolog"
+from tests.places import CHECKOUT
+
+PROLOG = CHECKOUT / "deploy/slurm/hostcheck-prolog"
 TARGET = 2.0
 CASES = (("good", None, 0), ("fault", None, 1), ("fault", "sinfo", 0), ("fault", "scontrol", 0))
 

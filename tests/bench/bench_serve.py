@@ -11,7 +11,7 @@ from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.trees import FolderTree
 from hostcheck.config import Config
 from hostcheck.daemon.agent import Agent
-from hostcheck.daemon.keeper import Keeper
+from hostcheck.daemon.shared_state import Keeper
 from hostcheck.state.memory import State
 from tests.bench.served_host import USUAL_INTERVAL, served_host
 from tests.serving import node_exporter, series_of

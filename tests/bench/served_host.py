@@ -36,7 +36,7 @@ class ServedHost:
     def serve(self, interval):
         """Slow sources fall due after as many cycles as at the usual interval. Gives a function to age the host."""
         scale = max(interval, _CYCLE_SECONDS) / USUAL_INTERVAL
-        prelude = f"from hostcheck.daemon.reader import MAX_AGES as a; a.update({{n: a[n] * {scale} for n in a}})"
+        prelude = f"from hostcheck.daemon.fact_cache import MAX_AGES as a; a.update({{n: a[n] * {scale} for n in a}})"
         with serving("--from", self.folder, "--interval", interval, prelude=prelude) as server:
             began = time.monotonic()
             yield server, lambda: self.set_age((time.monotonic() - began) / scale)

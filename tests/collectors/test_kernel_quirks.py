@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hostcheck.collectors.host import collect
-from hostcheck.collectors.process import OVERWRITTEN, read_process
+from hostcheck.collectors.job.process import OVERWRITTEN, read_process
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.manifest import PATH, Manifest
 from hostcheck.collectors.sources.recorder import Recorder

@@ -1,22 +1,21 @@
 """QoS texts, config space, settings and lists: right on real forms, and never a traceback on others."""
 
-from pathlib import Path
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostcheck.collectors.counter_names import ETHTOOL
-from hostcheck.collectors.cpu_lists import format_list, parse_list
 from hostcheck.collectors.fact import Known
+from hostcheck.collectors.job.name_lists import parse_name_list
+from hostcheck.collectors.job.nccl_settings import parse_conf, parse_integer
+from hostcheck.collectors.machine.cpu_lists import format_list, parse_list
+from hostcheck.collectors.machine.pci_config import PciConfig, parse_config
 from hostcheck.collectors.names import fold
-from hostcheck.collectors.nccl_settings import parse_conf, parse_integer
-from hostcheck.collectors.pci_config import PciConfig, parse_config
-from hostcheck.collectors.texts import ethtool, qos_tools
-from hostcheck.rules.views.name_lists import parse_name_list
+from hostcheck.collectors.nic.counter_names import ETHTOOL
+from hostcheck.collectors.nic.tools import ethtool, qos_tools
 from tests.builder import Device, gpu_server
+from tests.places import SHARED
 
-SAMPLES = Path(__file__).parents[3] / "shared/samples/roce"
+SAMPLES = SHARED / "samples/roce"
 PARSERS = {
     "mlnx_qos": qos_tools.parse_mlnx_qos,
     "dcb-pfc": qos_tools.parse_dcb_pfc,

@@ -8,11 +8,13 @@ from hostcheck.checking import judge
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import Known
 from hostcheck.collectors.host import collect
-from hostcheck.collectors.kernel import dcb, ethtool, netlink, queue_pairs
-from hostcheck.collectors.pci_config import parse_config
+from hostcheck.collectors.inputs.paste import load_paste
+from hostcheck.collectors.machine.pci_config import parse_config
+from hostcheck.collectors.nic.queries import dcb, ethtool, queue_pairs
+from hostcheck.collectors.sources import netlink
 from hostcheck.collectors.sources.capture import Capture
-from hostcheck.collectors.sources.paste import load_paste
-from hostcheck.outputs import json, text, topo
+from hostcheck.outputs.commands import topo
+from hostcheck.outputs.report import json, text
 from hostcheck.outputs.terminal import Screen
 from hostcheck.rules.engine import RULE_CRASHED
 from hostcheck.rules.history import History

@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 from unittest import mock
 
-from hostcheck.collectors.drivers import driver_of
-from hostcheck.collectors.kernel import ethtool
-from hostcheck.collectors.qos import read_qos
+from hostcheck.collectors.nic.drivers import driver_of
+from hostcheck.collectors.nic.qos import read_qos
+from hostcheck.collectors.nic.queries import ethtool
 from hostcheck.collectors.sources.live import LiveSource
 
 

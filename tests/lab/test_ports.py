@@ -10,7 +10,7 @@ PYVERBS = "/usr/lib/python3/dist-packages/pyverbs"
 
 
 def ask_ethtool(guest, question):
-    program = "import json, sys, hostcheck.collectors.kernel.ethtool as e; print(json.dumps(e.ask(*sys.argv[1:])))"
+    program = "import json, sys, hostcheck.collectors.nic.queries.ethtool as e; print(json.dumps(e.ask(*sys.argv[1:])))"
     return json.loads(guest.run(f"/opt/hostcheck/bin/python -c '{program}' {question} {RAIL0.netdev}").out)
 
 

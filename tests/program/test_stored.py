@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from hostcheck.fleet.comparison import compare_fleet
 from hostcheck.fleet.loading import Loader
-from hostcheck.outputs import fleet_json
+from hostcheck.outputs.fleet import json as fleet_json
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fleet import Fleet
+from hostcheck.rules.views.fleet.hosts import Fleet
 from hostcheck.state.encoding import NewerFormat, decode, encode
 from hostcheck.state.store import Store
 

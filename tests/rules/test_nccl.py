@@ -1,8 +1,8 @@
 import pytest
 
-from hostcheck.rules.views.contexts import Contexts
-from hostcheck.rules.views.suggestion import suggest
-from hostcheck.rules.views.transport import Choices
+from hostcheck.rules.views.fabric.suggestion import suggest
+from hostcheck.rules.views.nccl.setups import Contexts
+from hostcheck.rules.views.nccl.transport import Choices
 from tests.builder import LIBRARIES, Server, gpu_server
 from tests.checking import check, check_job_view
 

@@ -1,9 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostcheck.rules.views.devices import Devices
-from hostcheck.rules.views.paths import Paths
-from hostcheck.rules.views.placement import Placement
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.paths import Paths
+from hostcheck.rules.views.topology.placement import Placement
 from tests.builder import Server, gpu_server
 from tests.checking import check, later
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hostcheck.rules.views.lossless import Lanes
+from hostcheck.rules.views.fabric.lossless import Lanes
 from tests.builder import gpu_server
 from tests.checking import check, check_job_view
 

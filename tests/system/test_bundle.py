@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.builder import gpu_server
+from tests.places import CHECKOUT
 
-CHECKOUT = Path(__file__).parents[2]
 GLIBC = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1")
 PLACE = "opt/some place"
 

@@ -5,13 +5,12 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.builder import gpu_server
+from tests.places import CHECKOUT
 
-CHECKOUT = Path(__file__).parents[2]
 UNITS = ["hostcheck-serve.service", "hostcheck.service", "hostcheck.timer"]
 
 

@@ -6,15 +6,15 @@ import string
 import subprocess
 import time
 import urllib.parse
-from pathlib import Path
 
 import pytest
 
 from hostcheck.cli import execute
 from tests.builder import gpu_server
+from tests.places import CHECKOUT
 from tests.serving import node_exporter, running, serving, wait_for
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+DEPLOY = CHECKOUT / "deploy"
 DASHBOARD = json.loads((DEPLOY / "grafana/hostcheck.json").read_text())
 ROUTES = {"by-serve": "hostcheck", "by-textfile": "node"}  # a host's name and its job
 

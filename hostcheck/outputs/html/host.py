@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from hostcheck.checking import Report
-from hostcheck.outputs.chain import LINKS, ChainLink, chain_rows
-from hostcheck.outputs.folding import fold_findings
 from hostcheck.outputs.html.markup import Html, join, section, table, tag
 from hostcheck.outputs.html.page import SIGNS, closing_sections, finding_cards, page
-from hostcheck.outputs.text import overview
-from hostcheck.outputs.topology_tree import Node, topology_tree
+from hostcheck.outputs.report.folding import fold_findings
+from hostcheck.outputs.report.lossless_chain import LINKS, ChainLink, chain_rows
+from hostcheck.outputs.report.text import overview
+from hostcheck.outputs.report.topology_tree import Node, topology_tree
 from hostcheck.rules.finding import Finding
-from hostcheck.rules.views.drift import TOPICS
-from hostcheck.rules.views.inventory import Inventory
+from hostcheck.rules.views.fleet.drift import TOPICS
+from hostcheck.rules.views.fleet.inventory import Inventory
 
 _SYSTEM = ("bios", "kernel", "gpu_driver", "nic_firmware", "nccl_version", "iommu", "mtu")
 

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterable, Sequence
 
 from hostcheck import __version__
-from hostcheck.outputs.folding import unchecked_by_reason
 from hostcheck.outputs.html.markup import Content, Html, folded, join, section, table, tag
 from hostcheck.outputs.html.style import STYLE
-from hostcheck.outputs.json import STATUS_NAMES
-from hostcheck.outputs.text import counted, tally, when
+from hostcheck.outputs.report.folding import unchecked_by_reason
+from hostcheck.outputs.report.json import STATUS_NAMES
+from hostcheck.outputs.report.text import counted, tally, when
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding

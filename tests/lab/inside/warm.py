@@ -11,7 +11,7 @@ from pathlib import Path
 from hostcheck.cli import execute
 from hostcheck.rules.catalogue import all_rules
 
-for name in ("commands.run", "commands.nccl", "outputs.json", "collectors.sources.live"):
+for name in ("commands.run", "commands.nccl", "outputs.report.json", "collectors.sources.live"):
     importlib.import_module(f"hostcheck.{name}")
 for name in ("psutil", "pyudev", "tomllib"):
     importlib.import_module(name)

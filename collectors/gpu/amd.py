@@ -1,0 +1,150 @@
+"""AMD's KFD topology and RAS counts, `rocm-smi` and `amd-smi`.
+
+The tools are never run: they take their topology from KFD too. Their texts are read from captures.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, Unknown, first_known
+from hostcheck.collectors.gpu.amd_kfd import physical_address, read_kfd
+from hostcheck.collectors.gpu.amd_records import AmdReading, Peer, XgmiPorts
+from hostcheck.collectors.gpu.records import NOT_GIVEN, ToolFailure, VendorGpu, VendorView
+from hostcheck.collectors.machine.pci import AMD, DEVICES, PciDevice, PciTree
+from hostcheck.collectors.sources.base import Source
+
+_ROCM_SMI_OPTIONS = ("--showbus", "--showtopo", "--showtoponuma", "--shownodesbw")
+
+
+class RasCount(NamedTuple):
+    """One hardware block's errors since the driver was loaded."""
+
+    uncorrectable: int
+    deferred: int  # uncorrectable, and found before anything used the data
+
+    def __str__(self) -> str:
+        return f"{self.uncorrectable} uncorrectable, {self.deferred} deferred"
+
+
+class Amd(NamedTuple):
+    """Keyed by the numbers of `view.gpus`, except where it says otherwise."""
+
+    view: VendorView = VendorView()
+    peers: Fact[Mapping[tuple[int, int], Peer]] = NOT_GIVEN  # a pair that is not listed is unknown
+    ports: Mapping[int, XgmiPorts] = {}
+    is_partitioned: bool = False
+    ras: Mapping[str, Fact[tuple[Fact[RasCount], ...]]] = {}  # by PCI address; absent without RAS
+    failure: ToolFailure | None = None
+
+
+def read_amd(source: Source, tree: PciTree) -> Amd:
+    devices = [device for device in tree.values() if device.is_gpu and device.vendor.get() == AMD]
+    if tree and not devices:
+        return Amd()
+    texts, failure = _read_tools(source)
+    kfd = read_kfd(source, tree)
+    readings = [each.map(lambda found: _by_package(found, tree)) for each in (kfd, *texts)]
+    readings = [each for each in readings if each.known and each.value.gpus]
+    ras = {device.bdf: _read_ras(source, device) for device in devices}
+    if not readings:
+        unread = Unknown(kfd.origin, kfd.why or "lists no GPU that this process may use")
+        return Amd(peers=unread, ras=ras, failure=failure)
+    gpus = _merge_gpus([each.value for each in readings])
+    readings = [each.map(lambda found: _renumbered(found, gpus)) for each in readings]
+    linked = [each.map(lambda found: found.peers) for each in readings if each.value.peers]
+    peers = linked[0] if linked else Unknown(readings[0].origin, "shows no GPU links")
+    peer_links = {pair: "XGMI" for pair, peer in peers.value.items() if peer.is_xgmi} if linked else {}
+    versions = [Known(text, each.origin) for each in readings if (text := each.value.driver_version)]
+    version = first_known(source.attribute("/sys/module/amdgpu/version"), lambda: next(iter(versions), NOT_GIVEN))
+    view = VendorView(gpus, version, peer_links=peer_links)
+    ports = {number: found for each in readings for number, found in each.value.ports.items()}
+    is_partitioned = any(len(gpu.runtime_numbers) > 1 for gpu in gpus) or any(
+        each.known and len(each.value.gpus) > len(_by_package(each.value, tree).gpus) for each in texts
+    )
+    return Amd(view, peers, ports, is_partitioned, ras, failure)
+
+
+def _read_tools(source: Source) -> tuple[list[Fact[AmdReading]], ToolFailure | None]:
+    if not any(name.startswith(("rocm-smi", "amd-smi")) for name in source.stored_commands()):
+        return [], None
+    from hostcheck.collectors.gpu.tools import amd_smi
+    from hostcheck.collectors.gpu.tools import rocm_smi as amd_rocm_smi
+
+    parsers: dict[str, Callable[[str], AmdReading]] = {
+        "rocm-smi --json": amd_rocm_smi.parse_rocm_smi_json,
+        "amd-smi topology --json": amd_smi.parse_topology_json,
+        "amd-smi topology": amd_smi.parse_topology,
+        "amd-smi xgmi": amd_smi.parse_xgmi,
+    }
+    sections = [f"rocm-smi {option}" for option in _ROCM_SMI_OPTIONS]
+    ran = {command: output for command in (*sections, *parsers) if (output := source.command(*command.split()).get())}
+    # rocm-smi exits with an error if one value is unsupported, so its text counts whatever its status.
+    joined = Known("\n==\n".join(ran[command].text for command in sections if command in ran), "rocm-smi")
+    readings = [joined.map(amd_rocm_smi.parse_rocm_smi)]
+    readings += [Known(ran[command].text, command).map(parse) for command, parse in parsers.items() if command in ran]
+    failures = (
+        ToolFailure(command, output.status, " ".join(f"{output.text} {output.error}".split())[:300])
+        for command, output in ran.items()
+        if output.status is None or (output.status and not any(each.known for each in readings))
+    )
+    return readings, next(failures, None)
+
+
+def _by_package(reading: AmdReading, tree: PciTree) -> AmdReading:
+    """With the partitions of each GPU folded into it."""
+    packages: dict[object, VendorGpu] = {}
+    for gpu in reading.gpus:
+        bdf = gpu.bdf and physical_address(gpu.bdf, tree)
+        packages.setdefault(bdf or gpu.number, gpu._replace(bdf=bdf))
+    gpus = tuple(packages.values())
+    if len(gpus) == len(reading.gpus):
+        return reading._replace(gpus=gpus)
+    return _with_numbers(reading, {gpu.number: number for number, gpu in enumerate(gpus)})._replace(
+        gpus=tuple(gpu._replace(number=number) for number, gpu in enumerate(gpus))
+    )
+
+
+def _merge_gpus(readings: list[AmdReading]) -> tuple[VendorGpu, ...]:
+    """The first reading that has addresses, with the model and the number by which the tools know each GPU."""
+    gpus = next((each.gpus for each in readings if all(gpu.bdf for gpu in each.gpus)), readings[0].gpus)
+    for reading in reversed(readings[1:]):
+        others = {gpu.bdf: gpu for gpu in reading.gpus}
+        if None not in others and others.keys() == {gpu.bdf for gpu in gpus}:
+            gpus = tuple(
+                gpu._replace(number=others[gpu.bdf].number, model=gpu.model or others[gpu.bdf].model) for gpu in gpus
+            )
+    return tuple(sorted(gpus, key=lambda gpu: gpu.number))
+
+
+def _renumbered(reading: AmdReading, gpus: tuple[VendorGpu, ...]) -> AmdReading:
+    """In the numbers of `gpus`. A text with no addresses can be matched only if it has as many GPUs."""
+    by_address = {gpu.bdf: gpu.number for gpu in gpus if gpu.bdf}
+    if by_address and all(gpu.bdf for gpu in reading.gpus):
+        return _with_numbers(
+            reading, {gpu.number: by_address[gpu.bdf] for gpu in reading.gpus if gpu.bdf in by_address}
+        )
+    return _with_numbers(reading, {gpu.number: gpu.number for gpu in gpus if len(gpus) == len(reading.gpus)})
+
+
+def _with_numbers(reading: AmdReading, new: Mapping[int, int]) -> AmdReading:
+    return reading._replace(
+        peers={(new[a], new[b]): peer for (a, b), peer in reading.peers.items() if a in new and b in new},
+        ports={new[number]: ports for number, ports in reading.ports.items() if number in new},
+    )
+
+
+def _read_ras(source: Source, device: PciDevice) -> Fact[tuple[Fact[RasCount], ...]]:
+    folder = f"{DEVICES}/{device.bdf}/ras"
+    if device.suspended:
+        return Unknown(folder, "the device is asleep")
+    # Where the driver reads errors from ACA banks, "umc_err_count" is "aca_umc".
+    listed = source.listing(folder, lambda name: name.endswith("_err_count") or name.startswith("aca_"))
+    return listed.map(
+        lambda names: tuple(source.text(f"{folder}/{name}", limit=4096).map(_parse_ras) for name in names)
+    )
+
+
+def _parse_ras(text: str) -> RasCount:
+    counts = dict(re.findall(r"(\w+): (\d+)", text))
+    return RasCount(int(counts["ue"]), int(counts.get("de", 0)))

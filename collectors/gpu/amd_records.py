@@ -1,0 +1,29 @@
+"""What KFD, `rocm-smi` and `amd-smi` each say of AMD GPUs, in one form."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.gpu.records import VendorGpu
+
+
+class Peer(NamedTuple):
+    """The way from one GPU to another."""
+
+    is_xgmi: bool
+    weight: int | None = None  # 15 for each xGMI hop
+    bandwidth: int | None = None  # MB/s; 0 where there is no direct link, and between partitioned GPUs
+
+
+class XgmiPorts(NamedTuple):
+    gbps: float | None = None  # of each link
+    up: int | None = None
+    down: int = 0
+
+
+class AmdReading(NamedTuple):
+    """Keyed by GPU number. A pair that is not listed is unknown."""
+
+    gpus: tuple[VendorGpu, ...] = ()
+    peers: Mapping[tuple[int, int], Peer] = {}
+    ports: Mapping[int, XgmiPorts] = {}
+    driver_version: str | None = None

@@ -1,0 +1,160 @@
+"""NVIDIA's driver files and `nvidia-smi`."""
+
+import re
+from collections.abc import Mapping
+from itertools import permutations
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, Unknown, first_known
+from hostcheck.collectors.gpu.records import NOT_GIVEN, Matrix, ToolFailure, VendorGpu, VendorView
+from hostcheck.collectors.gpu.tools.nvidia_matrix import parse_matrix
+from hostcheck.collectors.gpu.tools.nvidia_nvlink import NvLinks, parse_nvlinks
+from hostcheck.collectors.gpu.tools.nvidia_query import COMMAND, Health, Query, parse_query, without_processes
+from hostcheck.collectors.machine.pci import NVIDIA, PciTree, addresses_in, normal_address
+from hostcheck.collectors.sources.base import Output, Source
+
+_DRIVER = "/proc/driver/nvidia"
+_MODULE = "/sys/module/nvidia"
+_QUERY, _NVLINKS, _MATRIX = ("nvidia-smi", "-q", "-x"), ("nvidia-smi", "nvlink", "-s"), ("nvidia-smi", "topo", "-m")
+_HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel fixes this number
+_NO_PERMISSION = 4  # nvidia-smi's exit status
+
+
+class Nvidia(NamedTuple):
+    view: VendorView = VendorView()
+    failure: Fact[ToolFailure | None] = NOT_GIVEN  # None: nvidia-smi answered
+    health: Fact[Mapping[str, Health]] = NOT_GIVEN  # by PCI address
+    nvlinks: Fact[Mapping[int, NvLinks]] = NOT_GIVEN  # by GPU number
+    has_nvswitch: bool = False  # on the bus, or in a switch tray that the GPUs register with
+    sees_fabric_manager: bool = False  # it would be among the processes that this one can see
+
+
+def read_nvidia(source: Source, tree: PciTree) -> Nvidia:
+    if not any(name.startswith("nvidia-smi") for name in source.stored_commands()):
+        drivers = [each.driver for each in tree.values() if each.is_gpu and each.vendor.get() == NVIDIA]
+        if not drivers:
+            return Nvidia()
+        # nvidia-smi would load the module, and finds nothing where every GPU is kept for guests.
+        module = source.exists(f"{_MODULE}/initstate")
+        is_loaded = module.get() or source.exists(f"{_DRIVER}/version").get()
+        if not is_loaded or all(driver.absent or driver.get("nvidia") != "nvidia" for driver in drivers):
+            no_driver = Unknown(COMMAND, module.why or "the nvidia driver is not in use")
+            return Nvidia(VendorView(driver_version=_read_version(source)), no_driver, no_driver, no_driver)
+    ran = source.command(*_QUERY, keep=without_processes)
+    if ran.absent:
+        ran = Unknown(COMMAND, "nvidia-smi is not installed")
+    elif ran.known and (ran.value.status == _NO_PERMISSION or "NVML: Insufficient Perm" in ran.value.text):
+        ran = Unknown(COMMAND, "no permission to open the GPUs")
+    failure = ran.map(lambda output: _failure(COMMAND, output))
+    query = ran.map(lambda output: parse_query(output.text))
+    if not query.known and (failed := failure.get()):
+        query = Unknown(COMMAND, "nvidia-smi gave no answer" if failed.status is None else "nvidia-smi failed")
+    nvidia = _read_links(source, tree, query, failure)
+    return nvidia._replace(sees_fabric_manager=nvidia.has_nvswitch and _sees_host_processes(source))
+
+
+def _sees_host_processes(source: Source) -> bool:
+    """Not so in a container, or where /proc is mounted with hidepid."""
+    namespace = source.link("/proc/self/ns/pid").get(_HOST_PID_NAMESPACE)
+    return namespace == _HOST_PID_NAMESPACE and source.attribute("/proc/1/comm").get() in ("systemd", "init")
+
+
+def _read_links(source: Source, tree: PciTree, query: Fact[Query], failure: Fact[ToolFailure | None]) -> Nvidia:
+    """Each call takes the driver's locks, so live it is made only where its answer is needed."""
+    health = query.map(lambda found: found.health)
+    has_nvswitch = any(device.is_nvswitch for device in tree.values()) or any(
+        each.fabric.known for each in health.get({}).values()
+    )
+    stored = source.stored_commands()
+
+    def ask(argv: tuple[str, ...], is_needed: bool) -> Fact[str]:
+        nonlocal failure
+        origin = " ".join(argv)
+        if "_".join(argv) not in stored and not (is_needed and query.known):
+            return Unknown(origin, query.why or "not needed here")
+        ran = source.command(*argv)
+        if ran.known and not failure.get():
+            # These two also fail where a feature is unsupported, which is no fault of the driver.
+            failed = _failure(origin, ran.value)
+            if failed and (failed.status is None or failed.lost or "Failed to initialize" in failed.message):
+                failure = Known(failed, origin)
+        if ran.known and ran.value.status != 0 and not (ran.value.status and "Link 0:" in ran.value.text):
+            return Unknown(origin, "nvidia-smi gave no answer" if ran.value.status is None else "nvidia-smi failed")
+        return ran.map(lambda output: output.text)
+
+    nvlinks = ask(_NVLINKS, is_needed=True).map(parse_nvlinks)
+    active = {number: len(links.rates) for number, links in nvlinks.get({}).items() if links.rates}
+    # sysfs gives the PCIe paths, and behind NVSwitch all GPUs are peers: only direct NVLinks take the matrix.
+    matrix = ask(_MATRIX, is_needed=len(active) > 1 and not has_nvswitch).map(parse_matrix)
+    if matrix.known:
+        peers = _matrix_peers(matrix.value)
+    else:
+        peers = {(a, b): f"NV{min(active[a], active[b])}" for a, b in permutations(active, 2) if has_nvswitch}
+    lost = failed.lost if (failed := failure.get()) else ()
+    gpus = _list_gpus(source, query, lost, nvlinks.get({}), matrix.get())
+    version = first_known(_read_version(source), lambda: query.map(lambda found: found.driver_version.value))
+    return Nvidia(VendorView(gpus, version, matrix, peers), failure, health, nvlinks, has_nvswitch)
+
+
+def _failure(command: str, output: Output) -> ToolFailure | None:
+    before, _, rest = output.text.partition("<nvidia_smi_log>")
+    said = f"{before}\n{rest.partition('</nvidia_smi_log>')[2]}\n{output.error}"
+    lost = re.findall(
+        r"device handle for (?i:GPU) ?(?:\d+: )?([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7])", said
+    )
+    is_complete = "</nvidia_smi_log>" in rest
+    if not lost and (output.status == 0 or is_complete) and "Failed to initialize NVML" not in said:
+        return None
+    lines = [line.strip() for line in said.splitlines() if line.strip() and not line.lstrip().startswith("<")]
+    return ToolFailure(command, output.status, " ".join(lines)[:300], tuple(dict.fromkeys(map(normal_address, lost))))
+
+
+def _list_gpus(
+    source: Source, query: Fact[Query], lost: tuple[str, ...], nvlinks: Mapping[int, NvLinks], matrix: Matrix | None
+) -> tuple[VendorGpu, ...]:
+    found = query.value.gpus if query.known else _read_driver_gpus(source)
+    if found and (skipped := set(lost) - {gpu.bdf for gpu in found}):
+        # A GPU that the tool cannot reach keeps its number.
+        ordered = sorted([*found, *(VendorGpu(0, bdf) for bdf in skipped)], key=lambda gpu: gpu.bdf or "")
+        found = tuple(gpu._replace(number=number) for number, gpu in enumerate(ordered))
+    if not found:
+        named = {number: VendorGpu(number, model=links.model, uuid=links.uuid) for number, links in nvlinks.items()}
+        numbers = {*named, *(int(name[3:]) for name in (matrix.gpus if matrix else ()))}
+        found = tuple(named.get(number, VendorGpu(number)) for number in sorted(numbers))
+    if not matrix:
+        return found
+    return tuple(
+        gpu._replace(
+            numa_node=matrix.numa_nodes.get(f"GPU{gpu.number}"),
+            on_grace=gpu.on_grace or f"GPU{gpu.number}" in matrix.memory_nodes,
+        )
+        for gpu in found
+    )
+
+
+def _read_driver_gpus(source: Source) -> tuple[VendorGpu, ...]:
+    gpus = []
+    for number, bdf in enumerate(source.listing(f"{_DRIVER}/gpus", lambda name: bool(addresses_in(name))).get([])):
+        lines = source.text(f"{_DRIVER}/gpus/{bdf}/information").get("").splitlines()
+        # The driver prints question marks for what it has not yet read from the GPU.
+        fields = {name: value.strip() for name, _, value in (line.partition(":") for line in lines) if "?" not in value}
+        minor = fields.get("Device Minor", "")
+        nodes = (f"/dev/nvidia{minor}",) if minor.isdigit() else ()
+        model, uuid, firmware = map(fields.get, ("Model", "GPU UUID", "Video BIOS"))
+        gpus.append(VendorGpu(number, bdf, model, uuid, device_nodes=nodes, firmware=firmware))
+    return tuple(gpus)
+
+
+def _read_version(source: Source) -> Fact[str]:
+    return first_known(
+        source.attribute(f"{_MODULE}/version"),
+        lambda: source.text(f"{_DRIVER}/version").map(lambda text: str(re.findall(r"\s(\d{3}\.[\d.]+)\s", text)[0])),
+    )
+
+
+def _matrix_peers(matrix: Matrix) -> dict[tuple[int, int], str]:
+    return {
+        (int(a[3:]), int(b[3:])): matrix.cells[a, b]
+        for a, b in permutations(matrix.gpus, 2)
+        if matrix.cells[a, b].startswith("NV")
+    }

@@ -1,0 +1,59 @@
+"""`amd-smi topology`, as text or JSON, and `amd-smi xgmi`."""
+
+import json
+import re
+
+from hostcheck.collectors.fact import MALFORMED
+from hostcheck.collectors.gpu.amd_records import AmdReading, Peer, XgmiPorts
+from hostcheck.collectors.gpu.records import VendorGpu
+from hostcheck.collectors.gpu.tools.amd_tables import peers_from, table_cells
+from hostcheck.collectors.machine.pci import normal_address
+
+_ADDRESS = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]"
+
+
+def parse_topology(text: str) -> AmdReading:
+    """Raises ValueError if the text has no table."""
+    cells = list(table_cells(text, _ADDRESS))
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(column for _, column, _, _ in cells))}
+    peers = peers_from((numbers[a], numbers[b], title, value) for a, b, title, value in cells if a in numbers)
+    return AmdReading(_gpus({number: name for name, number in numbers.items()}), peers)
+
+
+def parse_topology_json(text: str) -> AmdReading:
+    """Raises ValueError."""
+    try:
+        listed, _ = json.JSONDecoder().raw_decode(text[re.search(r"\[\s*\{", text).start() :])  # type: ignore[union-attr]
+        links = [(int(gpu["gpu"]), link) for gpu in listed for link in gpu.get("links", ())]
+        addresses = {int(gpu["gpu"]): gpu["bdf"] for gpu in (*(link for _, link in links), *listed)}
+        cells = [(number, int(link["gpu"]), name, str(link[name])) for number, link in links for name in link]
+        return AmdReading(_gpus(addresses), peers_from(cells))
+    except (*MALFORMED, RecursionError) as error:
+        raise ValueError(f"the JSON of amd-smi topology is damaged or cut short: {error}") from None
+
+
+def parse_xgmi(text: str) -> AmdReading:
+    """The link metric table, and the table of port states if it is there. Raises ValueError if neither is."""
+    header = next((line for line in text.splitlines() if "link_type" in line), "")
+    addresses = dict(enumerate(re.findall(_ADDRESS, header)))
+    ports: dict[int, XgmiPorts] = {}
+    peers = {}
+    for digits, address, rest, traffic in re.findall(rf"GPU([0-9]{{1,4}})\s+({_ADDRESS})(.*)(?:\s+Read(.*))?", text):
+        number, states = int(digits), rest.split()
+        addresses[number] = address
+        known = ports.get(number, XgmiPorts())
+        if rates := re.search(r"Gb/s\s+([0-9]{1,6}) Gb/s", rest):
+            ports[number] = known._replace(gbps=float(rates[1]))
+        elif {"U", "D"} & set(states):
+            ports[number] = known._replace(up=states.count("U"), down=states.count("D"))
+        # A link that has carried nothing shows 0 KB.
+        for other, amount in enumerate(re.findall(r"N/A|SELF|\b[KMGTP]?B\b", traffic)):
+            if amount.endswith("B") and other != number:
+                peers[number, other] = peers[other, number] = Peer(is_xgmi=True)
+    return AmdReading(_gpus(addresses), peers, ports)
+
+
+def _gpus(addresses: dict[int, str]) -> tuple[VendorGpu, ...]:
+    if not addresses:
+        raise ValueError("the output of amd-smi names no GPU")
+    return tuple(VendorGpu(number, normal_address(addresses[number])) for number in sorted(addresses))

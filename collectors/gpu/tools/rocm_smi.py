@@ -1,0 +1,58 @@
+"""`rocm-smi`: --showbus, --showtopo, --showtoponuma and --shownodesbw, alone, together or as JSON."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from hostcheck.collectors.fact import Known
+from hostcheck.collectors.gpu.amd_records import AmdReading
+from hostcheck.collectors.gpu.records import VendorGpu
+from hostcheck.collectors.gpu.tools.amd_tables import peers_from, table_cells
+from hostcheck.collectors.machine.pci import normal_address
+
+
+def parse_rocm_smi(text: str) -> AmdReading:
+    """Raises ValueError if the text names no GPU."""
+    cells = [(int(a[3:]), int(b[3:]), title, value) for a, b, title, value in table_cells(text, r"GPU[0-9]{1,4}")]
+    fields: dict[int, dict[str, str]] = {number: {} for cell in cells for number in cell[:2]}
+    for number, name, value in re.findall(r"GPU\[([0-9]{1,4})\]\s*: ([^:\n]+): (.*)", text):
+        fields.setdefault(int(number), {})[name] = value
+    version = re.search(r"Driver version: (\S+)", text)
+    return AmdReading(_gpus(fields), peers_from(cells), driver_version=version and version[1])
+
+
+def parse_rocm_smi_json(text: str) -> AmdReading:
+    """Raises ValueError."""
+    try:
+        report, _ = json.JSONDecoder().raw_decode(text[text.index("{") :])
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+    sections = {name: section for name, section in report.items() if isinstance(section, dict)}
+    fields = {int(name[4:]): section for name, section in sections.items() if re.fullmatch(r"card[0-9]{1,4}", name)}
+    system = sections.get("system", {})
+    cells = [
+        (int(pair[1]), int(pair[2]), name, str(value))
+        for name, value in system.items()
+        if (pair := re.search(r"between DRM devices ([0-9]{1,4}) and ([0-9]{1,4})", name))
+    ]
+    gpus = _gpus({number: {} for cell in cells for number in cell[:2]} | fields)
+    return AmdReading(gpus, peers_from(cells), driver_version=str(system.get("Driver version", "")) or None)
+
+
+def _gpus(fields: Mapping[int, Mapping[str, object]]) -> tuple[VendorGpu, ...]:
+    if not fields:
+        raise ValueError("the output of rocm-smi names no GPU")
+    return tuple(_gpu(number, fields[number]) for number in sorted(fields))
+
+
+def _gpu(number: int, fields: Mapping[str, object]) -> VendorGpu:
+    given = {name.lower(): text for name, value in fields.items() if (text := str(value).strip()) != "N/A"}
+    node = given.get("(topology) numa node", "")
+    return VendorGpu(
+        number,
+        bdf=Known(given.get("pci bus", ""), "").map(normal_address).get(),
+        model=given.get("card series"),
+        uuid=given.get("unique id"),
+        numa_node=int(node) if re.fullmatch(r"[0-9]{1,5}", node) else None,
+        firmware=given.get("vbios version"),
+    )

@@ -1,0 +1,1 @@
+"""What users hand in and hand on: pastes, sos reports and masked snapshots."""

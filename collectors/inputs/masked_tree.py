@@ -1,0 +1,122 @@
+"""Masks a snapshot's files, links and listings."""
+
+import ipaddress
+import re
+from collections.abc import Iterator
+
+from hostcheck.collectors.gpu.xids import xid_lines
+from hostcheck.collectors.inputs.masking import Mask
+from hostcheck.collectors.machine.pci_config import extended_capabilities
+from hostcheck.collectors.sources.manifest import Manifest
+from hostcheck.collectors.sources.trees import MemoryTree
+
+_SERIAL_NUMBER_CAPABILITY = 0x0003
+_VERSION_FILES = ("/fw_ver", "/osrelease", "/bios_version", "/vbios_version", "/board_id")
+_PROSE_FILES = ("/environ", "/maps", "/comm", "/stat", "/hostname", ".err", "/dmesg", "/kmsg.json", "/nvidia/version")
+_SYSTEM_PATH = re.compile(r"/(?:sys|dev|commands|queries|proc(?!/\w+/root/))(?:/|$)")
+# They identify no one, and collectors look for them in paths.
+_PUBLIC_NAMES = {
+    *("localhost", "localdomain", "root", "user", "home", "etc", "usr", "var", "run", "opt", "lib", "lib64", "boot"),
+    *("proc", "sys", "dev", "nvidia", "nccl", "rccl", "conf", "so", "local", "python", "python3"),
+}
+_HOSTS = (
+    r"(?:^|\0|\n)(?:MASTER_ADDR|[NR]CCL_(?:COMM_ID|HOSTID|RAS_ADDR))=([\w.-]+)(?=:\d+[\0\n]|[\0\n]|$)",
+    r'"HostName" value="([^"]+)"',
+    r"\([\w.-]+@([\w.-]+)\)",  # who built a module
+    r"(?m)^\w{3} +\d+ [\d:]{8} (\S+) kernel:",
+)
+_USERS = (
+    r"/(?:home\d*|[Uu]sers?|u)/([\w.@-]+)",
+    r"(?:\bHOME=|user:x:\d+:::)/[^\0\n:]+/([\w.@-]+)/?(?=[\0\n:])",
+    r"\(([\w.-]+)@[\w.-]+\)",
+)
+_LLDP_VALUE = r"(?m)(\.(?:chassis\.(?:name|local)|port\.descr)=)(.*\S)"
+
+
+def mask_snapshot(tree: MemoryTree, manifest: Manifest, mask: Mask) -> tuple[MemoryTree, Manifest]:
+    """Teaches `mask` the snapshot's names. The manifest's config and state are left to the caller."""
+    texts = {path: _text(path, content or b"") for path, content in tree.files.items() if not _is_config_space(path)}
+    paths = [*tree.files, *tree.links, *tree.links.values(), *manifest.misses, *(manifest.listings or ())]
+    mask.set_names(dict(_names(texts, "\n".join(paths), manifest.hostname)))
+
+    def path_of(path: str) -> str:
+        return mask.text(path, not _SYSTEM_PATH.match(path))
+
+    masked = MemoryTree()
+    for path, content in tree.files.items():
+        new = _masked_text(path, texts[path], mask) if path in texts else _without_serial(content or b"")
+        masked.add_file(path_of(path), new)
+    for path, target in tree.links.items():
+        masked.add_link(path_of(path), mask.text(target, not _SYSTEM_PATH.match(path)))
+    misses = ((key.partition(" "), why) for key, why in manifest.misses.items())
+    return masked, manifest._replace(
+        hostname=manifest.hostname and mask.text(manifest.hostname),
+        listings={
+            path_of(folder): sorted(path_of(f"{folder}/{name}").rpartition("/")[2] for name in names)
+            for folder, names in (manifest.listings or {}).items()
+        },
+        misses={f"{verb} {path_of(path)}": why and mask.text(why, False) for (verb, _, path), why in misses},
+    )
+
+
+def _is_config_space(path: str) -> bool:
+    return path.startswith("/sys/") and path.endswith("/config")
+
+
+def _text(path: str, content: bytes) -> str:
+    """Without the parts that no rule reads and that may hold anything."""
+    text = content.decode(errors="surrogateescape")
+    if path == "/commands/dmesg":
+        return "".join(f"{line}\n" for line in xid_lines(text))
+    if path.startswith("/commands/lspci"):  # vital product data, and dumps of config space
+        return re.sub(r"(?m)^(?:[ \t]+\[(?:SN|[VY]\w)\] .*|[0-9a-f]{2,3}:(?: [0-9a-f]{2}){16}.*)\n?", "", text)
+    return text
+
+
+def _names(texts: dict[str, str], paths: str, hostname: str | None) -> Iterator[tuple[str, str]]:
+    everything = [paths, *(text for path, text in texts.items() if not path.startswith("/sys/"))]
+
+    def find(*patterns: str) -> list[str]:
+        return [name for pattern in patterns for text in everything for name in re.findall(pattern, text)]
+
+    def with_domains(kind: str, names: list[str]) -> Iterator[tuple[str, str]]:
+        for name in filter(_is_no_address, names):
+            short, _, domain = name.partition(".")
+            yield from ((short, kind), (domain, "domain"))
+
+    found = [
+        *((name, "user") for name in find(*_USERS)),
+        *with_domains("switch", find(r"\.chassis\.name=(.*\S)")),
+        *with_domains("host", [*find(*_HOSTS), hostname or "", texts.get("/proc/sys/kernel/hostname", "").strip()]),
+        (texts.get("/proc/sys/kernel/random/boot_id", "").strip(), "boot"),
+    ]
+    return ((name, kind) for name, kind in found if re.search("[^0-9.]", name) and name.lower() not in _PUBLIC_NAMES)
+
+
+def _is_no_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return True
+    return False
+
+
+def _masked_text(path: str, text: str, mask: Mask) -> bytes:
+    if path.startswith("/commands/lldpctl"):
+        # The odd parts are free text from the switch, such as a port's description.
+        parts = re.split(_LLDP_VALUE, text)
+        for place, part in enumerate(parts):
+            kind = "port" if "port" in parts[place - 1] else "switch"
+            parts[place] = mask.alias(kind, part) if place % 3 == 2 else mask.text(part, False)
+        text = "".join(parts)
+    elif not path.endswith(_VERSION_FILES) and not (path.startswith("/sys/module/") and path.endswith("/version")):
+        text = mask.text(text, path.endswith(_PROSE_FILES) or not _SYSTEM_PATH.match(path))
+    return text.encode(errors="surrogateescape")
+
+
+def _without_serial(config: bytes) -> bytes:
+    space = bytearray(config.ljust(4096 + 12, b"\0"))
+    for kind, offset in list(extended_capabilities(bytes(space))):
+        if kind == _SERIAL_NUMBER_CAPABILITY:
+            space[offset + 4 : offset + 12] = bytes(8)
+    return bytes(space[: len(config)])

@@ -1,0 +1,1 @@
+"""Running processes, and what NCCL finds when it starts in one."""

@@ -1,0 +1,73 @@
+"""Finds shared libraries where a process's dynamic loader would."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from hostcheck.collectors.fact import Absent, Fact, Known
+from hostcheck.collectors.job.process_root import ProcessRoot
+
+_DEFAULT_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib", "/lib64")
+_STEMS = ("libnccl", "librccl", "libibverbs", "libfabric")
+
+
+class Loader:
+    def __init__(self, root: ProcessRoot, variables: Mapping[str, str], mapped: Sequence[str]) -> None:
+        self._root = root
+        self._variables = variables
+        self.mapped = mapped
+        cache = root.text("/etc/ld.so.cache", _keep_paths)
+        self._cached = cache.get("").splitlines()
+        # The loader goes by its cache. A capture may hold only the files that the cache is built from.
+        configured = () if cache.known else _configured_folders(root)
+        own = [folder for folder in variables.get("LD_LIBRARY_PATH", "").split(":") if folder.startswith("/")]
+        self._own_folders = own
+        self._system_folders = list(dict.fromkeys((*configured, *_DEFAULT_FOLDERS)))
+
+    def find(self, *names: str) -> Fact[str]:
+        """The path of the first of these libraries that would load."""
+        for path in self.mapped:
+            if any(path == name or path.rpartition("/")[2].startswith(name) for name in names):
+                return Known(path, "the process's memory map")
+        answer: Fact[str] = Absent(names[-1])
+        for path in (path for name in names for path in self._candidates(name)):
+            if (found := self._root.exists(path)).get():
+                return Known(path, path)
+            if not found.known:
+                answer = found.map(str)
+        return answer
+
+    def find_in_python(self, relative: str) -> str | None:
+        """A library that pip put into the active environment."""
+        prefix = self._variables.get("VIRTUAL_ENV") or self._variables.get("CONDA_PREFIX")
+        pythons = self._root.listing(f"{prefix}/lib", lambda name: name.startswith("python3")).get([]) if prefix else []
+        paths = (f"{prefix}/lib/{python}/site-packages/{relative}" for python in pythons)
+        return next((path for path in paths if self._root.exists(path).get()), None)
+
+    def providers(self, verbs_library: str) -> Fact[frozenset[str]]:
+        """The verbs providers that are installed, by name."""
+        home = verbs_library.rpartition("/")[0]
+        folders = dict.fromkeys((f"{home}/libibverbs", home, *self._own_folders, *self._system_folders))
+        listings = [self._root.listing(folder, lambda name: "-rdmav" in name) for folder in folders]
+        files = [*self._cached, *(name for listing in listings for name in listing.get([]))]
+        names = frozenset(match[1] for file in files if (match := re.search(r"lib(\w+)-rdmav\d+\.so", file)))
+        return listings[0].if_absent([]).map(lambda _: names)
+
+    def _candidates(self, name: str) -> Iterator[str]:
+        if "/" in name:
+            yield name
+            return
+        yield from (f"{folder}/{name}" for folder in self._own_folders)
+        yield from (path for path in self._cached if path.endswith(f"/{name}"))
+        yield from (f"{folder}/{name}" for folder in self._system_folders)
+
+
+def _keep_paths(cache: str) -> str:
+    strings = cache.replace("\n", "\0").split("\0")
+    paths = (path for path in strings if path.startswith("/"))
+    return "".join(f"{path}\n" for path in paths if "-rdmav" in path or path.rpartition("/")[2].startswith(_STEMS))
+
+
+def _configured_folders(root: ProcessRoot) -> list[str]:
+    folder = "/etc/ld.so.conf.d"
+    files = ["/etc/ld.so.conf", *(f"{folder}/{name}" for name in root.listing(folder).get([]))]
+    return [line.strip() for file in files for line in root.text(file).get("").splitlines() if line.startswith("/")]

@@ -1,0 +1,64 @@
+"""The lists in NCCL_IB_HCA and NCCL_SOCKET_IFNAME, matched as NCCL matches them."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hostcheck.collectors.job.nccl_settings import CURRENT, Version
+from hostcheck.collectors.nic.interfaces import Interface
+
+MAX_DEVICES, _MAX_INTERFACES = 32, 16
+
+
+class NameList(NamedTuple):
+    excludes: bool
+    is_exact: bool
+    entries: tuple[tuple[str, int], ...]  # name and port; -1 is any port
+
+    def admits(self, name: str, port: int = -1) -> bool:
+        matches = not self.entries or any(
+            (name == entry if self.is_exact else name.startswith(entry)) and (-1 in (port, wanted) or port == wanted)
+            for entry, wanted in self.entries
+        )
+        return matches != self.excludes
+
+    def names(self, name: str) -> bool:
+        """It asks for this very device, not for a family of them."""
+        return not self.excludes and any(name == entry for entry, _ in self.entries)
+
+
+def parse_name_list(text: str | None, version: Version = CURRENT, limit: int = MAX_DEVICES) -> NameList:
+    text = text or ""
+    excludes, text = text.startswith("^"), text.removeprefix("^")
+    is_exact, text = text.startswith("="), text.removeprefix("=")
+    entries = []
+    for name, colon, rest in (entry.partition(":") for entry in text.split(",")):
+        is_any = not colon or (not rest.partition(":")[0] and version >= (2, 30, 7))
+        number = re.match(r"\s*[+-]?[0-9]{1,9}", rest)
+        if name:
+            entries.append((name, -1 if is_any else int(number[0]) if number else 0))
+    return NameList(excludes, is_exact, tuple(entries[:limit]))
+
+
+def select_interfaces(
+    interfaces: Sequence[Interface], wanted: str | None, family: str | None, version: Version = CURRENT
+) -> list[str]:
+    """The first is the one that NCCL bootstraps over."""
+    is_recent = version >= (2, 28, 3)
+    usable = [
+        interface.name
+        for is_ipv6 in {"AF_INET": (False,), "AF_INET6": (True,)}.get(family or "", (False, True))
+        for interface in interfaces
+        for address in interface.addresses
+        if (":" in address) == is_ipv6
+        and address.partition("/")[0] != "::1"
+        and (interface.is_running or not is_recent)
+    ]
+    defaults = (
+        ("ib", "^docker,lo,virbr", "docker", "lo", "virbr") if is_recent else ("ib", "^docker,lo", "docker", "lo")
+    )
+    for pattern in (wanted,) if wanted and len(wanted) > 1 else defaults:
+        admits = parse_name_list(pattern, version, _MAX_INTERFACES).admits
+        if found := list(filter(admits, dict.fromkeys(usable))):
+            return found[:_MAX_INTERFACES]
+    return []

@@ -1,0 +1,135 @@
+"""All that NCCL or RCCL would find on starting in one process."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Absent, Fact, Known, Unknown
+from hostcheck.collectors.job.libraries import Loader
+from hostcheck.collectors.job.nccl_settings import CURRENT, Settings, Version, read_settings
+from hostcheck.collectors.job.process import Process
+from hostcheck.collectors.job.process_root import ProcessRoot
+from hostcheck.collectors.machine.pci import PciTree
+from hostcheck.collectors.nic.interfaces import Interface, read_interfaces
+from hostcheck.collectors.sources.base import Source
+
+_DEFAULT_TOPOLOGY = "/var/run/nvidia-topologyd/virtualTopology.xml"
+# Words in a plugin's path that tell its kind.
+_PLUGIN_SIGNS = {"Libfabric": ("ofi", "libfabric"), "IBext": ("sharp", "hpcx", "ibext")}
+
+
+class Plugin(NamedTuple):
+    path: str
+    kind: str | None  # "IBext", "Libfabric", or None for any other
+
+
+class NcclEnvironment(NamedTuple):
+    is_rccl: bool
+    library: str | None
+    found_version: Version | None
+    settings: Fact[Settings]
+    plugin: Fact[Plugin]
+    has_libfabric: Fact[bool]
+    verbs_library: Fact[str]
+    providers: Fact[frozenset[str]]
+    verbs_nodes: Fact[list[str]]
+    forbidden_nodes: tuple[str, ...]
+    interfaces: Fact[tuple[Interface, ...]]
+    topology_file: Fact[PciTree]
+    in_container: bool
+    has_own_network: bool
+
+    @property
+    def version(self) -> Version:
+        return self.found_version or CURRENT
+
+    @property
+    def name(self) -> str:
+        return "RCCL" if self.is_rccl else "NCCL"
+
+
+def namespace(source: Source, pid: int | None, kind: str) -> str | None:
+    return source.link(f"/proc/{pid or 'self'}/ns/{kind}").get()
+
+
+def read_environment(
+    source: Source, process: Process, mapped: Sequence[str], has_amd_gpus: bool, extra: Mapping[str, str]
+) -> NcclEnvironment:
+    pid = process.pid
+    own_mounts, own_network = (namespace(source, pid, kind) != namespace(source, None, kind) for kind in ("mnt", "net"))
+    root = ProcessRoot(source, f"/proc/{pid}/root" if pid else "")
+    loader = Loader(root, {**process.variables.get({}), **extra}, mapped)
+    is_rccl = any("/librccl" in path for path in mapped) or (has_amd_gpus and not any("/libnccl" in p for p in mapped))
+    library = _find_library(loader, is_rccl)
+    version = _version(root, library) if library and not is_rccl else None
+    settings = read_settings(root, process, extra, is_rccl, version or CURRENT)
+    named = settings.get(Settings({}, "")).text
+    own_verbs = named("NCCL_IBVERBS_LIB") if (version or CURRENT) >= (2, 30, 3) else None
+    verbs = loader.find(*filter(None, (own_verbs, "libibverbs.so", "libibverbs.so.1")))
+    plugin = _find_plugin(root, loader, "librccl-net" if is_rccl else "libnccl-net", named("NCCL_NET_PLUGIN"), version)
+    return NcclEnvironment(
+        is_rccl=is_rccl,
+        library=library,
+        found_version=version,
+        settings=settings,
+        plugin=plugin,
+        has_libfabric=loader.find("libfabric.so.1").map(bool).if_absent(False) if plugin.known else Absent("libfabric"),
+        verbs_library=verbs,
+        providers=verbs.map(lambda path: loader.providers(path).value),
+        verbs_nodes=root.listing("/dev/infiniband", lambda name: name.startswith("uverbs")).if_absent([]),
+        forbidden_nodes=()
+        if pid
+        else source.query("forbidden_nodes").map(lambda names: tuple(map(str, names))).get(()),
+        interfaces=read_interfaces(source, pid if own_network else None),
+        topology_file=_read_topology(root, named("NCCL_TOPO_FILE") or _DEFAULT_TOPOLOGY),
+        # Under its systemd unit, hostcheck has a mount namespace of its own.
+        in_container=own_mounts and namespace(source, pid, "mnt") != namespace(source, 1, "mnt"),
+        has_own_network=own_network,
+    )
+
+
+def _find_library(loader: Loader, is_rccl: bool) -> str | None:
+    if is_rccl:
+        return loader.find("librccl.so.1").get()
+    # PyTorch's wheel loads its own NCCL in preference to the system's.
+    in_python = None if loader.mapped else loader.find_in_python("nvidia/nccl/lib/libnccl.so.2")
+    found = loader.find("libnccl.so.2")
+    return in_python or (found.get() if not loader.mapped or found.get() in loader.mapped else None)
+
+
+def _version(root: ProcessRoot, library: str) -> Version | None:
+    name = root.real_path(library)
+    if "/nvidia/nccl/" in library:
+        packages = root.listing(library.partition("/nvidia/nccl/")[0], lambda entry: entry.startswith("nvidia_nccl"))
+        name = " ".join(packages.get([]))
+    match = re.search(r"(?:\.so\.|-)(2)\.(\d{1,4})\.(\d{1,4})(?:\.dist-info|\.post|$)", name)
+    return tuple(map(int, match.groups())) if match else None
+
+
+def _find_plugin(
+    root: ProcessRoot, loader: Loader, stem: str, asked: str | None, version: Version | None
+) -> Fact[Plugin]:
+    if (asked or "").lower() == "none":
+        return Absent(stem)
+    names = [f"{stem}.so"]
+    if asked:
+        entries = asked.split(",") if (version or CURRENT) >= (2, 27, 3) else [asked]
+        names = [name for entry in entries if entry for name in (entry, f"{stem}-{entry}.so")] or names
+    loaded = [path for path in loader.mapped if f"/{stem}" in path]
+    found = Known(loaded[0], "the process's memory map") if loaded else loader.find(*names)
+    return found.map(lambda path: Plugin(path, _plugin_kind(root, loader, path)))
+
+
+def _plugin_kind(root: ProcessRoot, loader: Loader, path: str) -> str | None:
+    signs = f"{path} {root.real_path(path)}".lower()
+    words = set(re.split(r"[^a-z]+", signs))
+    by_name = next((kind for kind, marks in _PLUGIN_SIGNS.items() if not words.isdisjoint(marks)), None)
+    return by_name or ("Libfabric" if any("/libfabric" in library for library in loader.mapped) else None)
+
+
+def _read_topology(root: ProcessRoot, path: str) -> Fact[PciTree]:
+    if not (text := root.text(path)).known:
+        return Absent(path) if text.absent else Unknown(path, text.why)
+    from hostcheck.collectors.machine.tools.topology_xml import parse_topology_xml
+
+    return text.map(parse_topology_xml)

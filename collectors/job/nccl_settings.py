@@ -1,0 +1,109 @@
+"""NCCL's and RCCL's settings, read as they read them: the environment first, then conf files."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, derive
+from hostcheck.collectors.job.process import Process, is_kept_variable
+from hostcheck.collectors.job.process_root import ProcessRoot
+
+Version = tuple[int, ...]
+CURRENT: Version = (2, 30, 7)  # the release whose source this model follows
+_MAX_VALUE_BYTES = 1023
+
+
+class Setting(NamedTuple):
+    name: str
+    value: str
+    origin: str
+    file: str | None = None  # None: the environment
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.value} ({self.origin})"
+
+
+class Settings(NamedTuple):
+    values: Mapping[str, Setting]
+    system_file: str
+    overridden: tuple[Setting, ...] = ()  # definitions that came after the first
+    unread: tuple[Setting, ...] = ()  # what an AMD host has in nccl.conf, which RCCL does not read
+
+    def text(self, name: str) -> str | None:
+        return self.values[name].value if name in self.values else None
+
+    def integer(self, name: str, default: int) -> int:
+        return parse_integer(self.text(name) or "", default)
+
+
+def parse_integer(text: str, default: int) -> int:
+    """As C's strtoll with base 0 reads it: `true` is 0, `010` is 8."""
+    if not text:
+        return default
+    if not (match := re.match(r"[ \t-\r]*([+-]?)(0[xX][0-9a-fA-F]+|0[0-7]*|[1-9][0-9]{0,30})", text)):
+        return 0
+    digits = match[2].lower()
+    value = int(match[1] + digits, 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10)
+    return value if -(1 << 63) <= value < 1 << 63 else default
+
+
+def parse_conf(text: str, path: str, version: Version = CURRENT) -> Iterator[Setting]:
+    """Every definition in order, odd names too. Nothing is trimmed or unquoted."""
+    for number, line in enumerate(text.split("\n"), 1):
+        name, equals, value = (line.removesuffix("\r") if version >= (2, 30, 3) else line).partition("=")
+        if equals and name and not name.startswith("#"):
+            value = value.encode()[:_MAX_VALUE_BYTES].decode(errors="ignore")
+            yield Setting(name, value, f"{path}, line {number}", path)
+
+
+def read_settings(
+    root: ProcessRoot, process: Process, extra: Mapping[str, str], is_rccl: bool, version: Version
+) -> Fact[Settings]:
+    """`extra` stands in for variables that the process would be given."""
+    name = "rccl.conf" if is_rccl else "nccl.conf"
+    where = f"environment of process {process.pid}" if process.pid else "environment"
+
+    def conf(path: str) -> list[Setting]:
+        text = root.text(path, _keep_settings).if_absent("")
+        # NCCL passes over a file that it may not read, and our own process is the one in question.
+        text = Known("", path) if text.why == "needs root" and process.pid is None else text
+        return list(parse_conf(text.value, path, version))
+
+    def settings() -> Settings:
+        found = [Setting(key, value, "--env") for key, value in extra.items()]
+        found += [Setting(key, value, where) for key, value in process.variables.value.items()]
+        variables = {setting.name: setting.value for setting in reversed(found)}
+        own_file = variables.get("NCCL_CONF_FILE") if version >= (2, 23, 4) else None
+        if not own_file and (home := _home(root, process, variables, version)):
+            own_file = f"{home.rstrip('/')}/.{name}"
+        found += (conf(own_file) if own_file else []) + conf(f"/etc/{name}")
+        unread = parse_conf(root.text("/etc/nccl.conf", _keep_settings).get(""), "/etc/nccl.conf") if is_rccl else ()
+        values = {setting.name: setting for setting in reversed(found)}
+        overridden = tuple(setting for setting in found if values[setting.name] is not setting)
+        return Settings(dict(sorted(values.items())), f"/etc/{name}", overridden, tuple(unread))
+
+    return derive(f"/etc/{name}", settings)
+
+
+def _keep_settings(text: str) -> str:
+    """A conf file can define any variable. Other lines are blanked, so that line numbers hold."""
+    if "\0" in text:
+        raise ValueError("not text")
+
+    def matters(line: str) -> bool:
+        name = line.partition("=")[0]
+        return not line.lstrip().startswith("#") and any(map(is_kept_variable, re.findall(r"\w+", name.upper())))
+
+    return "\n".join(line if matters(line) else "" for line in text.split("\n"))
+
+
+def _home(root: ProcessRoot, process: Process, variables: Mapping[str, str], version: Version) -> str | None:
+    if version >= (2, 30, 3) and "HOME" in variables:
+        return variables["HOME"]
+    entries = root.text("/etc/passwd", lambda text: _keep_homes(text, process.uid.get()))
+    return entries.map(lambda text: text.split(":")[5]).get(variables.get("HOME"))
+
+
+def _keep_homes(passwd: str, uid: int | None) -> str:
+    rows = (line.split(":") for line in passwd.splitlines())
+    return next((f"user:x:{uid}:::{row[5]}:\n" for row in rows if len(row) > 5 and row[2] == str(uid)), "")

@@ -1,0 +1,1 @@
+"""The machine itself: its system, NUMA nodes and PCI tree."""

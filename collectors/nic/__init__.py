@@ -1,0 +1,1 @@
+"""RDMA devices, their network interfaces, QoS and counters."""

@@ -1,0 +1,67 @@
+"""The RDMA driver's side of the lossless chain: a forced traffic class, and ECN."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, Unknown
+from hostcheck.collectors.nic.drivers import driver_of
+from hostcheck.collectors.nic.rdma_records import RdmaDevice
+from hostcheck.collectors.nic.tools.qos_tools import parse_nicctl_dcqcn
+from hostcheck.collectors.sources.base import Source
+
+
+class Congestion(NamedTuple):
+    forced_class: Fact[int | None]
+    has_class_rules: bool  # per-address rules may give a connection another class
+    reacts: Mapping[int, Fact[bool]]  # by priority; each fact's origin is the file that switches it
+    notifies: Mapping[int, Fact[bool]]  # on for every priority if it is on for one
+    cnp_dscp: Fact[int]
+    cnp_priority: Fact[int]
+    apply_file: str | None
+
+
+def read_congestion(source: Source, device: RdmaDevice, port: int, netdev: str, bdf: str | None) -> Congestion:
+    driver = driver_of(device.driver)
+    hidden = Unknown(f"ECN state of {device.name}", driver.ecn_hint)
+
+    def path(template: str, priority: int = 0) -> str:
+        return template.format(rdma=device.name, port=port, netdev=netdev, bdf=bdf, priority=priority)
+
+    def switches(template: str | None, is_port_wide: bool = False) -> Mapping[int, Fact[bool]]:
+        if driver.uses_nicctl:
+            state = source.output("nicctl", "show", "dcqcn").map(parse_nicctl_dcqcn)
+            return dict.fromkeys(range(8), state if state.known else hidden)
+        if template is None or not source.exists(path(template)).get():
+            return dict.fromkeys(range(8), hidden)
+        found: dict[int, Fact[bool]] = {}
+        for priority in range(8):
+            found[priority] = source.number(path(template, priority), 0).map(bool)
+            # Each read is a firmware command.
+            if is_port_wide and found[priority].get():
+                return dict.fromkeys(range(8), found[priority])
+        return found
+
+    def number(templates: tuple[str, ...]) -> Fact[int]:
+        found = (source.number(path(template), 0) for template in templates)
+        return next((fact for fact in found if fact.known), hidden)
+
+    override: Fact[str] = Known("", device.name)
+    if driver.class_override:
+        override = source.text(path(driver.class_override)).if_absent("")
+    return Congestion(
+        forced_class=override.map(_global_class),
+        has_class_rules="_ip=" in override.get(""),
+        reacts=switches(driver.ecn_reacts),
+        notifies=switches(driver.ecn_notifies, is_port_wide=True),
+        cnp_dscp=number(driver.cnp_dscp),
+        cnp_priority=number(driver.cnp_priority),
+        apply_file=driver.ecn_apply and path(driver.ecn_apply),
+    )
+
+
+def _global_class(text: str) -> int | None:
+    if text.strip("\0\n ") and "tclass=" not in text:
+        raise ValueError(text)
+    match = re.search(r"Global tclass=(\d+)", text)
+    return range(256)[int(match[1])] if match else None

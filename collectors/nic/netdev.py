@@ -1,0 +1,92 @@
+"""The network interfaces of RDMA ports, down to the physical ones."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, derive
+from hostcheck.collectors.machine.pci import addresses_in
+from hostcheck.collectors.nic.rdma_records import ETHERNET, RdmaDevice
+from hostcheck.collectors.sources.base import Source
+
+CLASS = "/sys/class/net"
+_IPV4 = "/proc/sys/net/ipv4/conf"
+
+
+class Netdev(NamedTuple):
+    name: str
+    ifindex: Fact[int]
+    mtu: Fact[int]
+    is_up: Fact[bool]
+    answers_arp_for_others: Fact[bool]
+    kind: str  # "vlan", "bond" and so on; empty for a physical port
+    lowers: tuple[str, ...]
+    master: str | None  # its bond, bridge or VRF
+    bdf: str | None
+    is_representor: bool
+
+
+Netdevs = Mapping[str, Netdev]
+
+
+def read_netdevs(source: Source, devices: Iterable[RdmaDevice]) -> Netdevs:
+    ports = [port for device in devices for port in device.ports if not device.is_internal]
+    pending = [port.netdev for port in ports]
+    pending += [gid.netdev for port in ports if port.link_layer.get() == ETHERNET for gid in port.gids.get({}).values()]
+    found: dict[str, Netdev] = {}
+    while pending:
+        if (name := pending.pop()) and name not in found:
+            found[name] = _read_netdev(source, name)
+            pending += found[name].lowers
+    return found
+
+
+def stack_below(netdevs: Netdevs, name: str) -> list[Netdev]:
+    """An interface and all that it is built on, from the top down."""
+    names = [name]
+    for each in names:
+        names += [lower for lower in netdevs[each].lowers if lower not in names]
+    return [netdevs[each] for each in names]
+
+
+def physical_below(netdevs: Netdevs, name: str) -> list[Netdev]:
+    return [netdev for netdev in stack_below(netdevs, name) if not netdev.lowers]
+
+
+def _read_netdev(source: Source, name: str) -> Netdev:
+    folder = f"{CLASS}/{name}"
+    entries = source.listing(folder, lambda entry: entry.startswith("lower_") or entry in _MARKS).get([])
+    lowers = [entry.removeprefix("lower_") for entry in entries if entry.startswith("lower_")]
+    kind = source.text(f"{folder}/uevent").get("").partition("DEVTYPE=")[2].partition("\n")[0]
+    if "bonding" in entries:
+        kind, lowers = "bond", lowers or source.attribute(f"{folder}/bonding/slaves").get("").split()
+    port_name = source.attribute(f"{folder}/phys_port_name").get("") if "phys_port_name" in entries else ""
+    places = addresses_in(source.link(folder).get(""))
+    return Netdev(
+        name=name,
+        ifindex=source.number(f"{folder}/ifindex"),
+        mtu=source.number(f"{folder}/mtu"),
+        is_up=read_is_up(source, name),
+        answers_arp_for_others=derive(f"{_IPV4}/{name}/arp_ignore", lambda: _answers_for_others(source, name)),
+        kind=kind,
+        lowers=tuple(lowers),
+        master=source.link_name(f"{folder}/master").get() if "master" in entries else None,
+        bdf=places[-1] if places else None,
+        is_representor="pf" in port_name,
+    )
+
+
+_MARKS = ("bonding", "master", "phys_port_name")
+_IS_UP = {"up": True, "unknown": True} | dict.fromkeys(
+    ("down", "lowerlayerdown", "dormant", "notpresent", "testing"), False
+)
+
+
+def read_is_up(source: Source, name: str) -> Fact[bool]:
+    return source.attribute(f"{CLASS}/{name}/operstate").map(_IS_UP.__getitem__)
+
+
+def _answers_for_others(source: Source, name: str) -> bool:
+    def setting(key: str) -> int:
+        return max(source.number(f"{_IPV4}/{scope}/{key}").value for scope in ("all", name))
+
+    return setting("arp_ignore") not in (1, 2, 8) and not setting("arp_filter")

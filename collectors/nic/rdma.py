@@ -1,0 +1,185 @@
+"""RDMA devices, ports and GIDs, from /sys/class/infiniband."""
+
+from collections.abc import Collection, Mapping
+
+from hostcheck.collectors.fact import NOT_CAPTURED, Fact, Known, Unknown
+from hostcheck.collectors.machine.pci import DEVICES, addresses_in, card_of
+from hostcheck.collectors.names import natural
+from hostcheck.collectors.nic.drivers import family_of
+from hostcheck.collectors.nic.rdma_records import ETHERNET, NOT_GIVEN, Gid, RdmaDevice, RdmaPort
+from hostcheck.collectors.sources.base import Source
+
+CLASS = "/sys/class/infiniband"
+_VERBS_CLASS = "/sys/class/infiniband_verbs"
+_NVSWITCH_MANAGER = "SMDL=SW_MNG"
+# The kernel fills a GID table from the start, so a long gap after a usable entry is its end.
+_GID_GAP = 8
+_QOS_TOOLS = ("mlnx_qos_-i_", "dcb_pfc_show_dev_", "dcb_app_show_dev_", "ethtool_-a_", "ethtool_-S_")
+
+
+def read_rdma(source: Source, pinned_gids: Collection[int] = ()) -> Fact[tuple[RdmaDevice, ...]]:
+    """`pinned_gids` are table indices to read in any case."""
+    names = source.listing(CLASS).if_absent([])
+    if not names.known:
+        return names.map(lambda _: ()) if (texts := _from_texts(source)) is None else texts
+    verbs_nodes = _read_verbs_nodes(source)
+    devices = [_read_device(source, name, verbs_nodes, pinned_gids) for name in sorted(names.value, key=natural)]
+    # Only some of a management card's functions carry the marker.
+    internal = {card_of(device.bdf) for device in devices if device.is_internal and device.bdf}
+    marked = (device._replace(is_internal=card_of(device.bdf or "") in internal) for device in devices)
+    return Known(tuple(marked), CLASS)
+
+
+def pci_addresses(source: Source) -> list[str]:
+    """Where the RDMA devices are on the PCI bus."""
+    return [bdf for name in source.listing(CLASS).get([]) if (bdf := _address(source, name))]
+
+
+def _address(source: Source, name: str) -> str | None:
+    folder = f"{CLASS}/{name}"
+    places = addresses_in(source.link(folder).get("")) or addresses_in(source.link(f"{folder}/device").get(""))
+    # A software device has no PCI parent, but its traffic leaves by its netdev's.
+    if not places and (parent := source.attribute(f"{folder}/parent").get()):
+        places = addresses_in(source.link(f"/sys/class/net/{parent}").get(""))
+    return places[-1] if places else None
+
+
+def _read_verbs_nodes(source: Source) -> Fact[Mapping[str, str]]:
+    nodes = source.listing(_VERBS_CLASS, lambda name: name.startswith("uverbs")).if_absent([])
+    return nodes.map(lambda names: {source.attribute(f"{_VERBS_CLASS}/{node}/ibdev").value: node for node in names})
+
+
+def _read_device(
+    source: Source, name: str, verbs_nodes: Fact[Mapping[str, str]], pinned: Collection[int]
+) -> RdmaDevice:
+    folder, bdf = f"{CLASS}/{name}", _address(source, name)
+    parent = source.attribute(f"{folder}/parent").get()
+    numbers = sorted(map(int, source.listing(f"{folder}/ports", str.isdecimal).get([])))
+    ports = tuple(_read_port(source, folder, number, bdf, parent, pinned) for number in numbers)
+    # Reading VPD is slow, and management functions are InfiniBand.
+    may_be_internal = any(port.link_layer.get() != ETHERNET for port in ports)
+    vpd = source.text(f"{DEVICES}/{bdf}/vpd", _keep_marker, 2048).get() if bdf and may_be_internal else None
+    module = source.link_name(f"{DEVICES}/{bdf}/driver").get() if bdf else None
+    return RdmaDevice(
+        name=name,
+        ports=ports or (RdmaPort(1),),
+        bdf=bdf,
+        driver="rxe" if parent and not name.startswith("siw") else family_of(name, module),
+        board=source.attribute(f"{folder}/board_id"),
+        firmware=source.attribute(f"{folder}/fw_ver"),
+        driver_version=source.attribute(f"/sys/module/{module}/version") if module else NOT_GIVEN,
+        adapter=source.attribute(f"{folder}/sys_image_guid"),
+        verbs_node=verbs_nodes.map(lambda nodes: nodes.get(name, "")),
+        is_internal=bool(vpd),
+        is_iwarp=source.attribute(f"{folder}/node_type").get("").endswith("RNIC"),
+    )
+
+
+def _keep_marker(text: str) -> str:
+    return _NVSWITCH_MANAGER if _NVSWITCH_MANAGER in text else ""
+
+
+def _read_port(
+    source: Source, device: str, number: int, bdf: str | None, parent: str | None, pinned: Collection[int]
+) -> RdmaPort:
+    folder = f"{device}/ports/{number}"
+    link_layer = source.attribute(f"{folder}/link_layer").map(_link_layer)
+    state = source.attribute(f"{folder}/state").map(_after_number)
+    gids = _read_gids(source, folder, pinned if link_layer.get() == ETHERNET and state.get() == "ACTIVE" else None)
+    gids = gids.map(lambda table: {index: _without_foreign_name(source, gid, bdf) for index, gid in table.items()})
+    named = (gid.netdev for gid in gids.get({}).values())
+    return RdmaPort(
+        number=number,
+        state=state,
+        physical_state=source.attribute(f"{folder}/phys_state").map(_after_number),
+        link_layer=link_layer,
+        gbps=source.attribute(f"{folder}/rate").map(_gbps),
+        gids=gids,
+        netdev=parent or next(filter(None, named), None) or _own_netdev(source, device, number),
+    )
+
+
+def _without_foreign_name(source: Source, gid: Gid, bdf: str | None) -> Gid:
+    """The kernel also lists other namespaces' GIDs, and a container's "eth0" is not the one that we can read."""
+    if not gid.netdev:
+        return gid
+    folder = f"/sys/class/net/{gid.netdev}"
+    cards = [card_of(place) for place in addresses_in(source.link(folder).get(""))]
+    is_another_cards = bdf and cards and cards[-1] != card_of(bdf)
+    return gid._replace(netdev=None) if is_another_cards or not source.exists(folder).get(True) else gid
+
+
+def _link_layer(text: str) -> str:
+    return {"IB": "InfiniBand", **{name: name for name in ("InfiniBand", ETHERNET, "Unknown", "Unspecified")}}[text]
+
+
+def _after_number(text: str) -> str:
+    number, name = text.split(": ")
+    int(number)
+    return name
+
+
+def _gbps(text: str) -> float:
+    rate, unit, *_ = text.split()
+    if unit != "Gb/sec" or not 0 <= float(rate) < 1e6:
+        raise ValueError(text)
+    return float(rate)
+
+
+def _own_netdev(source: Source, device: str, port: int) -> str | None:
+    names = source.listing(f"{device}/device/net").get([])
+    if len(names) > 1:
+        names = [name for name in names if source.number(f"/sys/class/net/{name}/dev_port").get() == port - 1]
+    return min(names, key=len, default=None)
+
+
+def _read_gids(source: Source, port: str, pinned: Collection[int] | None) -> Fact[Mapping[int, Gid]]:
+    """With `pinned` None, only the default entries."""
+    table: dict[int, Gid] = {}
+    last = 1 if pinned is None else 1 << 16
+    index = 0
+    while index <= last:
+        entry = _read_gid(source, port, index)
+        if not entry.known:
+            if index and (entry.absent or entry.why == NOT_CAPTURED):
+                break
+            return entry.map(lambda _: {})
+        if gid := entry.value:
+            table[index] = gid
+            if pinned is not None and (last < 1 << 16 or gid.is_routable_v2):
+                last = max(index + _GID_GAP, *pinned, 0)
+        index += 1
+    return Known(table, f"{port}/gids")
+
+
+def _read_gid(source: Source, port: str, index: int) -> Fact[Gid | None]:
+    text = source.attribute(f"{port}/gids/{index}")
+    if text.why == "invalid argument":  # how some kernels answer for an unused entry
+        return Known(None, text.origin)
+    address = text.map(lambda digits: bytes.fromhex(digits.replace(":", "")))
+    if address.known and len(address.value) != 16:
+        return Unknown(text.origin, "not in the expected form")
+    if not any(address.get(b"")) or address.value == b"\xfe\x80" + bytes(14):
+        return address.map(lambda _: None)
+    kind, netdev = (source.attribute(f"{port}/gid_attrs/{name}/{index}").get() for name in ("types", "ndevs"))
+    return Known(Gid(address.value, kind, netdev), text.origin)
+
+
+def _from_texts(source: Source) -> Fact[tuple[RdmaDevice, ...]] | None:
+    from hostcheck.collectors.nic.tools.rdma_tools import read_rdma_texts
+
+    if (described := read_rdma_texts(source)).known:
+        return described
+    if source.exists("/sys").get():
+        return None
+    # Someone who hands in a NIC's QoS text alone is asking about it as a RoCE port.
+    asked = {
+        name.removeprefix(tool) for name in source.stored_commands() for tool in _QOS_TOOLS if name.startswith(tool)
+    }
+    given = "the tool's output"
+    devices = tuple(
+        RdmaDevice(name, (RdmaPort(1, link_layer=Known(ETHERNET, given), netdev=name, is_asked_about=True),))
+        for name in sorted(asked, key=natural)
+        if not name.endswith((".err", ".status"))
+    )
+    return Known(devices, given) if devices else None

@@ -1,0 +1,221 @@
+"""RDMA devices, from the text of `ibv_devinfo`, `ibstat`, `rdma link` and `show_gids`."""
+
+import ipaddress
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from hostcheck.collectors.fact import NOT_CAPTURED, Fact, Known, Unknown
+from hostcheck.collectors.nic.drivers import family_of
+from hostcheck.collectors.nic.rdma_places import with_places
+from hostcheck.collectors.nic.rdma_records import NOT_GIVEN, ROCE_V1, ROCE_V2, Gid, RdmaDevice, RdmaPort
+from hostcheck.collectors.sources.base import Source
+
+Record = TypeVar("Record", RdmaDevice, RdmaPort)
+Devices = tuple[RdmaDevice, ...]
+
+_UNNAMED = "nic"  # the device of an excerpt that names none
+_STATES = {
+    "down": "DOWN",
+    "init": "INIT",
+    "initializing": "INIT",
+    "armed": "ARMED",
+    "active": "ACTIVE",
+    "activedefer": "ACTIVE",
+}
+_PHYSICAL_STATES = ("Sleep", "Polling", "Disabled", "PortConfigurationTraining", "LinkUp", "LinkErrorRecovery")
+_LINK_LAYERS = {"ib": "InfiniBand", "infiniband": "InfiniBand", "ethernet": "Ethernet"}
+
+
+def parse_ibv_devinfo(text: str) -> Devices:
+    devices = []
+    for name, body in _sections(r"hca_id:[ \t]*(\S+)", text) or [(_UNNAMED, text)]:
+        origin = f"ibv_devinfo -v, {name}"
+        ports = [
+            _verbs_port(int(n), part, origin) for n, part in _sections(r"port:[ \t]*(\d{1,4})", body) or [("1", body)]
+        ]
+        if not all(port.state.known or port.physical_state.known for port in ports):
+            raise ValueError(f"it is cut short: {name} has no port state")
+        board, firmware = _field("board_id", body, origin), _field("fw_ver", body, origin)
+        devices.append(RdmaDevice(name, tuple(ports), driver=family_of(name, None), board=board, firmware=firmware))
+    return _distinct(devices)
+
+
+def _verbs_port(number: int, text: str, origin: str) -> RdmaPort:
+    gids = {
+        int(index): _gid(address, version)
+        for index, address, version in re.findall(r"GID\[ *(\d{1,5})\]:\s*([0-9a-f:.]+)(?:, RoCE (v[12]))?", text)
+    }
+    lanes = _field("active_width", text, origin).map(lambda width: int(width.partition("X")[0]))
+    return RdmaPort(
+        number,
+        state=_field("state", text, origin).map(_state),
+        physical_state=_field("phys_state", text, origin).map(_physical_state),
+        link_layer=_field("link_layer", text, origin).map(_link_layer),
+        gbps=_field("active_speed", text, origin).map(lambda speed: _rate(speed) * lanes.value),
+        gids=_in_use(gids, origin) if gids or _field("phys_state", text, origin).known else NOT_GIVEN,
+        mtu=_field("active_mtu", text, origin).map(int),
+    )
+
+
+def parse_ibstat(text: str) -> Devices:
+    devices = []
+    for name, body in _sections(r"CA '([^'\s]+)'", text):
+        origin = f"ibstat {name}"
+        ports = tuple(
+            RdmaPort(
+                int(number),
+                state=_field("State", part, origin).map(_state),
+                physical_state=_field("Physical state", part, origin).map(_physical_state),
+                link_layer=_field("Link layer", part, origin).map(_link_layer),
+                gbps=_field("Rate", part, origin).map(_rate),
+            )
+            for number, part in _sections(r"Port (\d{1,4}):", body)
+        )
+        if not ports or not all(port.state.known for port in ports):
+            raise ValueError(f"it is cut short: {name} has no port state")
+        # The CA type is the chip, which is as near to a board as ibstat comes.
+        board, firmware = _field("CA type", body, origin), _field("Firmware version", body, origin)
+        devices.append(RdmaDevice(name, ports, driver=family_of(name, None), board=board, firmware=firmware))
+    return _distinct(devices)
+
+
+def parse_rdma_link(text: str) -> Devices:
+    ports: dict[str, list[RdmaPort]] = {}
+    for name, number, rest in re.findall(r"(?m)^[ \t]*(?:link|\d+/\d+:)[ \t]+([^\s/]+)/(\d{1,4}):?[ \t](.*)", text):
+        words = rest.split()
+        origin = f"rdma link show {name}/{number}"
+        after: dict[str, Fact[str]] = {key: Known(word, origin) for key, word in itertools.pairwise(words)}
+        if "physical_state" in after:
+            # Only InfiniBand ports have a LID, and only Ethernet ports a netdev without one.
+            layer = "InfiniBand" if "lid" in after else "Ethernet" if "netdev" in after else None
+            port = RdmaPort(
+                int(number),
+                state=after.get("state", NOT_GIVEN).map(_state),
+                physical_state=after["physical_state"].map(_physical_state),
+                link_layer=Known(layer, origin) if layer else NOT_GIVEN,
+                netdev=after.get("netdev", NOT_GIVEN).get(),
+            )
+            ports.setdefault(name, []).append(port)
+    return _distinct(RdmaDevice(name, tuple(found), driver=family_of(name, None)) for name, found in ports.items())
+
+
+def parse_show_gids(text: str) -> Devices:
+    row = r"(?m)^[ \t]*(\S+)[ \t]+(\d{1,4})[ \t]+(\d{1,5})[ \t]+((?:[0-9a-f]{4}:){7}[0-9a-f]{4})\b(.*)"
+    tables: dict[str, dict[int, dict[int, Gid]]] = {}
+    rows = re.findall(row, text)
+    for name, number, index, address, rest in rows:
+        version, netdev = [*(word for word in rest.split() if not re.fullmatch(r"[\d.]+", word)), None, None][:2]
+        table = tables.setdefault(name, {}).setdefault(int(number), {})
+        if int(index) in table:
+            raise ValueError(f"GID {index} of {name} is listed twice")
+        table[int(index)] = _gid(address, version)._replace(netdev=netdev)
+    return _distinct(
+        RdmaDevice(name, tuple(_port_of_gids(*port, name) for port in ports.items()), driver=family_of(name, None))
+        for name, ports in tables.items()
+    )
+
+
+def _port_of_gids(number: int, gids: Mapping[int, Gid], device: str) -> RdmaPort:
+    origin = f"show_gids {device}"
+    netdev = gids[min(gids)].netdev
+    is_roce = any(gid.type == ROCE_V2 for gid in gids.values())
+    layer = Known("Ethernet", origin) if is_roce else NOT_GIVEN
+    return RdmaPort(number, link_layer=layer, gids=_in_use(gids, origin), netdev=netdev)
+
+
+_TOOLS: dict[tuple[str, ...], Callable[[str], Devices]] = {
+    ("ibv_devinfo", "-v"): parse_ibv_devinfo,
+    ("ibstat",): parse_ibstat,
+    ("rdma", "link"): parse_rdma_link,
+    ("show_gids",): parse_show_gids,
+}
+
+
+def read_rdma_texts(source: Source) -> Fact[Devices]:
+    """What the tools in a capture say together. Where two give one fact, the earlier in `_TOOLS` counts."""
+    texts = [source.stored_output(*argv) for argv in _TOOLS]
+    if not source.live and not texts[1].known:
+        # ibstat gives up at the first device that it cannot read; those before it still count.
+        texts[1] = source.command("ibstat").map(lambda output: output.text)
+    parsed = [text.map(parse) for text, parse in zip(texts, _TOOLS.values(), strict=True)]
+    known = [fact for fact in parsed if fact.known]
+    if not known:
+        tried = next((fact for fact in parsed if fact.why != NOT_CAPTURED), parsed[0])
+        return Unknown(tried.origin, tried.why)
+    merged = []
+    for versions in _grouped(device for fact in known for device in fact.value):
+        ports = _grouped(port for version in versions for port in version.ports)
+        merged.append(_merge(versions)._replace(ports=tuple(map(_merge_port, ports))))
+    return Known(with_places(source, tuple(merged)), ", ".join(fact.origin for fact in known))
+
+
+def _grouped(records: Iterable[Record]) -> list[list[Record]]:
+    groups: dict[object, list[Record]] = {}
+    for record in records:
+        groups.setdefault(record[0], []).append(record)
+    return list(groups.values())
+
+
+def _merge(versions: list[Record]) -> Record:
+    def best(values: tuple[Any, ...]) -> Any:
+        return next((v for v in values if (v.known if isinstance(v, Fact) else v is not None)), values[0])
+
+    return type(versions[0])(*map(best, zip(*versions, strict=True)))
+
+
+def _merge_port(versions: list[RdmaPort]) -> RdmaPort:
+    # Only show_gids, which comes last, names each GID's interface.
+    return _merge(versions)._replace(gids=_merge(versions[::-1]).gids)
+
+
+def _sections(heading: str, text: str) -> list[tuple[str, str]]:
+    parts = re.split(rf"(?m)^[ \t]*{heading}", text)
+    return list(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def _field(label: str, text: str, origin: str) -> Fact[str]:
+    match = re.search(rf"(?m)^[ \t]*{label}:[ \t]*(\S+)", text)
+    return Known(match[1], origin) if match else NOT_GIVEN
+
+
+def _distinct(found: Iterable[RdmaDevice]) -> Devices:
+    devices = tuple(found)
+    if not devices:
+        raise ValueError("it lists no RDMA device")
+    for versions in _grouped(devices):
+        if len(versions) > 1 or len(_grouped(versions[0].ports)) < len(versions[0].ports):
+            raise ValueError(f"{versions[0].name} is listed twice")
+    return devices
+
+
+def _plain(word: str) -> str:
+    return word.replace("_", "").lower()
+
+
+def _state(word: str) -> str:
+    return _STATES[_plain(word.removeprefix("PORT_"))]
+
+
+def _physical_state(word: str) -> str:
+    """As sysfs spells it."""
+    return next((state for state in _PHYSICAL_STATES if state.lower() == _plain(word)), word)
+
+
+def _link_layer(word: str) -> str:
+    return _LINK_LAYERS.get(word.lower(), "Unknown")
+
+
+def _rate(word: str) -> float:
+    if not 0 < (gbps := float(word)) < 1e6:
+        raise ValueError(word)
+    return gbps
+
+
+def _gid(address: str, version: str | None) -> Gid:
+    return Gid(ipaddress.IPv6Address(address).packed, {"v1": ROCE_V1, "v2": ROCE_V2}.get(version or ""))
+
+
+def _in_use(gids: Mapping[int, Gid], origin: str) -> Fact[Mapping[int, Gid]]:
+    return Known({index: gid for index, gid in gids.items() if any(gid.address[8:])}, origin)

@@ -1,0 +1,59 @@
+"""Keeps a host's facts within their maximum ages, reading no more than that takes."""
+
+from collections.abc import Collection
+
+from hostcheck.collectors.host import Host, collect
+from hostcheck.collectors.nic.port_states import Pulse, read_pulse
+from hostcheck.collectors.sources.base import Source
+
+PORTS = "ports"  # the pulse, which is no section of a host
+# In seconds; 0 is every cycle. Sections that are judged against each other have the same age, so they are read
+# together: a GPU's link with nvidia-smi's state, and GIDs with the jobs that pin them.
+MAX_AGES = {
+    **dict.fromkeys((PORTS, "counters", "xids"), 0.0),
+    **dict.fromkeys(("own_process", "nccl", "processes", "rdma", "netdevs", "qos", "congestion"), 60.0),
+    **dict.fromkeys(("system", "numa", "pci", "nvidia", "amd", "peer_memory", "active_mtus", "neighbours"), 300.0),
+}
+
+
+class Reader:
+    """Times are those of `time.monotonic`."""
+
+    def __init__(self, interval: float, is_told_of_xids: bool = False) -> None:
+        # Finding Xids means reading the kernel's whole log, so that waits for word of one where there will be word.
+        ages = MAX_AGES | ({"xids": MAX_AGES["nvidia"]} if is_told_of_xids else {})
+        self.max_ages = {name: max(age, interval) for name, age in ages.items()}
+        self.read_at: dict[str, float] = {}
+        self.is_all_fresh = False
+        self._interval = interval
+        self._host: Host | None = None
+        self._pulse: Pulse = {}
+
+    def forget(self) -> None:
+        """The next reading is of everything."""
+        self._host, self.read_at = None, {}
+
+    def read(self, source: Source, now: float) -> Host:
+        """Read what would pass its age before the next cycle, or everything if the host shows a change."""
+        if (before := self._host) is None or _pulse_of(source, before) != self._pulse:
+            return self.read_all(source, now)
+        next_cycle = now + self._interval
+        young = [name for name, age in self.max_ages.items() if next_cycle - self.read_at[name] <= age]
+        host = self._collect(source, now, [name for name in young if self.max_ages[name] > self._interval])
+        has_new_xid = not set(host.xids.get(())) <= set(before.xids.get(()))
+        return self.read_all(source, now) if has_new_xid and not self.is_all_fresh else host
+
+    def read_all(self, source: Source, now: float) -> Host:
+        host = self._collect(source, now, ())
+        self._pulse = _pulse_of(source, host)
+        return host
+
+    def _collect(self, source: Source, now: float, reuse: Collection[str]) -> Host:
+        self._host = collect(source, previous=self._host, reuse=reuse)
+        self.read_at = {name: self.read_at[name] if name in reuse else now for name in self.max_ages}
+        self.is_all_fresh = not reuse
+        return self._host
+
+
+def _pulse_of(source: Source, host: Host) -> Pulse:
+    return source.start(lambda: read_pulse(source, host))()

@@ -1,0 +1,71 @@
+"""`hostcheck affinity`, in the forms that schedulers take."""
+
+import re
+from collections.abc import Sequence
+
+from hostcheck.checking import Report
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.fact import Fact
+from hostcheck.collectors.machine.cpu_lists import format_list
+from hostcheck.collectors.machine.numa import Core
+from hostcheck.outputs.report.json import SCHEMA, dump
+from hostcheck.outputs.tables import draw_table
+from hostcheck.outputs.terminal import Screen, export_line, printable
+from hostcheck.rules.views.topology.best_gpus import link_count
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.placement import PlacedGpu
+
+
+def _fields(placed: PlacedGpu) -> dict[str, str | int | None]:
+    return {
+        "index": placed.gpu.number,
+        "bdf": placed.gpu.bdf,
+        "nic": placed.nic and placed.nic.name,
+        "path": placed.path.get(),
+        "numa_node": placed.numa_node,
+        "cpus": format_list(placed.cpus) or None,
+    }
+
+
+def as_table(gpus: Sequence[PlacedGpu], screen: Screen) -> str:
+    rows = (["?" if value is None else str(value) for value in _fields(placed).values()] for placed in gpus)
+    return draw_table(("GPU", "address", "NIC", "path", "NUMA node", "CPUs"), rows, screen) + "\n"
+
+
+def as_json(report: Report, gpus: Sequence[PlacedGpu]) -> str:
+    return dump({"schema": SCHEMA, "host": report.hostname, "gpus": list(map(_fields, gpus))})
+
+
+def as_environment(gpus: Sequence[PlacedGpu]) -> str:
+    numbers = [n for each in gpus for n in (each.gpu.details and each.gpu.details.runtime_numbers) or [each.gpu.number]]
+    listed = ",".join(map(str, numbers))
+    variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": listed}
+    variables = {"ROCR_VISIBLE_DEVICES": listed} if gpus[0].gpu.is_amd else variables
+    if nics := dict.fromkeys(each.nic.name for each in gpus if each.nic):
+        variables["NCCL_IB_HCA"] = "=" + ",".join(nics)
+    for rank, placed in enumerate(gpus):
+        fields = _fields(placed)
+        known = (name for name in ("nic", "numa_node", "cpus") if fields[name] is not None)
+        variables |= {f"HOSTCHECK_RANK{rank}_{name.upper()}": str(fields[name]) for name in known}
+    return "".join(export_line(name, value) + "\n" for name, value in variables.items())
+
+
+def as_gres(report: Report, gpus: Sequence[PlacedGpu], cores: Fact[tuple[Core, ...]]) -> str:
+    """Slurm counts cores, not threads, socket by socket, and takes only whole sockets."""
+    if not cores.known:
+        raise InputError(f"gres.conf needs the CPU topology ({cores})")
+    sockets = sorted(core.socket for core in cores.value)
+    devices, node = report.views[Devices], re.sub(r"[^\w-]", "_", report.hostname.partition(".")[0])
+    lines = []
+    for placed in gpus:
+        gpu = placed.gpu
+        if not gpu.details or not gpu.details.device_nodes:
+            raise InputError(f"gres.conf needs the device file of {gpu}, which its driver does not show")
+        own = {core.socket for core in cores.value if core.cpus[0] in placed.cpus}
+        numbers = format_list(number for number, socket in enumerate(sockets) if socket in own)
+        links = ",".join(str(-1 if other is placed else link_count(devices, gpu, other.gpu)) for other in gpus)
+        # Links has one entry for each device, which a partitioned GPU would upset.
+        is_whole = all(each.gpu.details and len(each.gpu.details.device_nodes) == 1 for each in gpus)
+        extras = f" Cores={numbers}" * bool(numbers) + f" Links={links}" * is_whole
+        lines += [f"NodeName={node} Name=gpu File={printable(file)}{extras}\n" for file in gpu.details.device_nodes]
+    return "".join(lines)

@@ -1,0 +1,55 @@
+"""`hostcheck qos`."""
+
+from hostcheck.checking import Report
+from hostcheck.collectors.names import fold
+from hostcheck.outputs.report.json import dump, outcome_fields
+from hostcheck.outputs.report.lossless_chain import LINKS, ChainLink, ChainRow, chain_rows
+from hostcheck.outputs.report.text import join_blocks, outcome_blocks, verdict
+from hostcheck.outputs.tables import Cell, draw_table
+from hostcheck.outputs.terminal import Screen, printable
+
+
+def as_json(report: Report) -> str:
+    chains = [
+        row._asdict() | {"links": {link.name.lower(): _link_fields(link) for link in row.links}}
+        for row in chain_rows(report)
+    ]
+    return dump(outcome_fields(report.hostname, report.outcome) | {"chains": chains})
+
+
+def _link_fields(link: ChainLink) -> dict[str, str | None]:
+    return {"value": None if link.state == "unknown" else link.text, "state": link.state, "note": link.note}
+
+
+def as_text(report: Report, screen: Screen) -> str:
+    rows, blocks = chain_rows(report), outcome_blocks(report.outcome, screen)
+    if not rows:
+        heading = f"{printable(report.hostname)}: no active RoCE rail, so there is no lossless chain to follow."
+        return join_blocks([heading, *blocks])
+    table = draw_table(
+        ("NIC", "interface", *LINKS), ([_who(row), row.netdev, *map(_cell, row.links)] for row in rows), screen
+    )
+    return join_blocks([verdict(report.hostname, report.outcome, screen), table, _legend(rows, screen), *blocks])
+
+
+def _who(row: ChainRow) -> str:
+    return row.nic if row.traffic == "host" else f"  {row.traffic.removeprefix('job of ')}"
+
+
+def _cell(link: ChainLink) -> Cell:
+    return (f">{link.text}<", "critical") if link.state == "broken" else (link.text, "dim" * (link.state == "unknown"))
+
+
+def _legend(rows: list[ChainRow], screen: Screen) -> str:
+    setters: dict[str, list[str]] = {}
+    unknown: dict[str, dict[str, None]] = {}
+    for row in rows:
+        if (first := row.links[0]).state != "unknown":
+            is_forced = first.note.startswith("Global tclass")
+            setters.setdefault(f"{first.text}, forced by the NIC" if is_forced else first.note, []).append(row.nic)
+        for link in (link for link in row.links if link.state == "unknown"):
+            unknown.setdefault(link.note, {})[link.name] = None
+    lines = [f"Class on {fold(nics)}: {setter}" for setter, nics in setters.items()]
+    lines += [f"? {', '.join(names)}: {why}" for why, names in unknown.items()]
+    lines += ["> < marks the broken link."] * any(link.state == "broken" for row in rows for link in row.links)
+    return "\n".join(screen.wrap(line[2:], line[:2]) for line in lines)

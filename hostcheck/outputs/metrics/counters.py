@@ -1,0 +1,75 @@
+"""The counters of rails as metrics, under names that are the same for every vendor."""
+
+from collections.abc import Iterator
+
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.nic.counter_names import ETHTOOL, HARDWARE, MEANINGS, NETDEV, PORT
+from hostcheck.collectors.nic.counters import Readings
+from hostcheck.outputs.metrics.series import Metric, Series
+from hostcheck.rules.inputs import Views
+from hostcheck.rules.views.fabric.rails import Rails
+
+_HELP = {
+    "ack_timeouts": "Requests that were sent again because no acknowledgement came.",
+    "buffer_overruns": "Times that the receive buffer overran for several flow control periods.",
+    "cnps_handled": "Congestion notifications that the NIC took in.",
+    "cnps_ignored": "Congestion notifications that the NIC ignored.",
+    "cnps_sent": "Congestion notifications that the NIC sent.",
+    "crc_errors": "Frames received with a bad checksum.",
+    "discards": "Received packets dropped for want of buffer.",
+    "ecn_marked_packets": "RoCE packets received with a congestion mark.",
+    "integrity_errors": "Times that physical errors passed the link's threshold.",
+    "link_downs": "Times that the link went down.",
+    "link_recoveries": "Times that the link retrained without going down.",
+    "out_of_sequence_packets": "Packets received out of order.",
+    "pause_frames_received": "Pause frames from the switch.",
+    "pause_frames_sent": "Pause frames to the switch.",
+    "pause_received_seconds": "Time that the switch held the NIC paused.",
+    "pause_sent_seconds": "Time that the NIC held the switch paused.",
+    "pause_storm_errors": "Times that the NIC stalled so long that it stopped sending pauses.",
+    "pause_storm_warnings": "Times that the NIC sent pauses for longer than its warning level.",
+    "pcie_read_stall_seconds": "Seconds in which the NIC's PCIe reads were often stalled.",
+    "pcie_recoveries": "Times that the NIC retrained its PCIe link after a framing or CRC error.",
+    "pcie_write_stall_seconds": "Seconds in which the NIC's PCIe writes were often stalled.",
+    "pcs_errors": "Symbol errors that FEC did not correct.",
+    "receive_errors": "Packets received with an error.",
+    "received_bytes": "RDMA data received.",
+    "received_packets": "RDMA packets received.",
+    "retries_exceeded": "Requests that failed after their last retry.",
+    "roce_discards": "Received RoCE packets that were dropped.",
+    "sent_bytes": "RDMA data sent.",
+    "sent_packets": "RDMA packets sent.",
+    "sequence_errors": "Times that a peer reported a gap in the packets.",
+    "slow_restarts": "Times that RoCE fell back to a slow start.",
+    "symbol_errors": "Minor errors on the link's lanes.",
+    "transmit_discards": "Packets not sent because the port was down or congested.",
+}
+COUNTERS = {
+    signal: Metric(f"hostcheck_port_{signal}_total", _HELP.get(signal, f"The port's {signal.replace('_', ' ')}."))
+    for signal in sorted({meaning.signal for meaning in MEANINGS.values()})
+}
+# Where several counters measure one thing, the first stands for it: the kernel's before a vendor's.
+_RANKS = {name: rank for rank, name in enumerate({**NETDEV, **PORT, **HARDWARE, **ETHTOOL})}
+
+
+def counter_series(views: Views) -> Iterator[Series]:
+    counters = views[Host].counters
+    for rail in views[Rails].all:
+        nic, port = rail.nic.name, rail.port.number
+        members = {member.name: _amounts(counters.netdevs.get(member.name, {})) for member in rail.members}
+        own = _amounts(counters.ports.get((nic, port), {}))
+        own = {key: amount for key, amount in own.items() if not any(key in each for each in members.values())}
+        for netdev, amounts in ((None, own), *members.items()):
+            for (signal, priority), amount in amounts.items():
+                yield COUNTERS[signal](amount, nic=nic, port=port, netdev=netdev, priority=priority)
+
+
+def _amounts(readings: Readings) -> dict[tuple[str, int | None], float | None]:
+    """No other counter stands in for one that is unreadable: the step between the two would look like a burst."""
+    amounts: dict[tuple[str, int | None], float | None] = {}
+    for name in sorted(readings, key=_RANKS.__getitem__):
+        meaning, count = MEANINGS[name], readings[name].get()
+        # A saturated counter would show a rate of zero.
+        amount = None if count is None or count == meaning.ceiling else round(count * meaning.scale, 6)
+        amounts.setdefault((meaning.signal, meaning.priority), amount)
+    return amounts

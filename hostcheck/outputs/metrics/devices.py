@@ -1,0 +1,92 @@
+"""The metrics of GPUs, PCIe links, ports and the lossless chain."""
+
+from collections.abc import Iterator
+
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.names import fold
+from hostcheck.collectors.nic.counters import AER_KINDS
+from hostcheck.outputs.metrics.series import Labels, Metric, Series
+from hostcheck.rules.inputs import Views
+from hostcheck.rules.views.fabric.lossless import Lane
+from hostcheck.rules.views.fabric.rails import Rails
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.pcie_hops import Hops
+from hostcheck.rules.views.topology.placement import Placement
+from hostcheck.rules.views.topology.roles import Roles
+
+GPU = Metric("hostcheck_gpu_info", "A GPU.")
+PATH = Metric("hostcheck_gpu_nic_path", "A GPU's closest fabric NIC, and nvidia-smi's class of the way to it.")
+WIDTH = Metric("hostcheck_pcie_link_lanes", "The width of the PCIe link above a device.")
+EXPECTED_WIDTH = Metric("hostcheck_pcie_link_expected_lanes", "The width that both ends of the link can do.")
+SPEED = Metric("hostcheck_pcie_link_transfers_per_second", "The speed of one lane. An idle GPU lowers it.")
+EXPECTED_SPEED = Metric("hostcheck_pcie_link_expected_transfers_per_second", "The speed that both ends can do.")
+PCIE_ERRORS = Metric("hostcheck_pcie_errors_total", "AER errors that a device or bridge has logged.")
+NIC = Metric("hostcheck_nic_info", "An RDMA device.")
+PORT_UP = Metric("hostcheck_port_up", "Whether an RDMA port is ACTIVE.")
+PORT_RATE = Metric("hostcheck_port_rate_bytes_per_second", "The line rate of a port that has a link.")
+PORT_MTU = Metric("hostcheck_port_mtu_bytes", "The RDMA MTU of an active rail.")
+PFC = Metric("hostcheck_pfc_enabled", "Whether a priority has PFC.")
+GLOBAL_PAUSE = Metric("hostcheck_global_pause_enabled", "Whether global pause is on.")
+ECN = Metric("hostcheck_ecn_enabled", "Whether the NIC reacts to congestion on a priority, or notifies of it.")
+TRUST = Metric("hostcheck_trust_dscp", "Whether the NIC takes a packet's priority from its DSCP.")
+PRIORITY = Metric("hostcheck_roce_priority", "The priority that RoCE takes with the host's own settings.")
+
+
+def device_series(views: Views) -> Iterator[Series]:
+    for part in (_gpus, _links, _ports, _lanes):
+        yield from part(views)
+
+
+def _gpus(views: Views) -> Iterator[Series]:
+    driver = views[Devices].vendor.driver_version.get()
+    for placed in views[Placement].gpus:
+        gpu = placed.gpu
+        yield GPU(1, gpu=gpu.number, bdf=gpu.bdf, model=gpu.model, numa_node=placed.numa_node, driver=driver)
+        if placed.path.known:
+            yield PATH(1, gpu=gpu.number, nic=placed.nic.name if placed.nic else None, path=placed.path.value)
+
+
+def _links(views: Views) -> Iterator[Series]:
+    devices, errors = views[Devices], views[Host].counters.pcie
+    for hop in views[Hops].all:
+        served = fold(map(str, hop.ends))
+        for end in filter(None, (hop.upper, hop.lower)):
+            for kind in filter(errors.get(end.bdf, {}).__contains__, AER_KINDS):
+                yield PCIE_ERRORS(errors[end.bdf][kind].get(), bdf=end.bdf, devices=served, kind=kind)
+        # The figures of these links say nothing of the way that data takes.
+        if hop.upper is None or devices.is_guest or (hop.gpu and devices.on_grace) or hop.lower.suspended:
+            continue
+        for link, width, speed in ((hop.lower.link, WIDTH, SPEED), (hop.expected, EXPECTED_WIDTH, EXPECTED_SPEED)):
+            if link.known:
+                yield width(link.value.width, bdf=hop.lower.bdf, devices=served)
+                yield speed(link.value.speed * 1e9, bdf=hop.lower.bdf, devices=served)
+
+
+def _ports(views: Views) -> Iterator[Series]:
+    for nic in views[Devices].nics:
+        role, firmware = views[Roles].of(nic), nic.rdma.firmware.get() if nic.rdma else None
+        yield NIC(1, nic=nic.name, bdf=nic.bdf, role=role, link_layer=nic.link_layer, firmware=firmware)
+        for port in nic.ports:
+            # A fabric card's unused second port is no rail.
+            is_rail = any(rail.nic is nic and rail.port is port for rail in views[Rails].all)
+            labels: Labels = {"nic": nic.name, "port": port.number, "role": "fabric" if is_rail else "other"}
+            yield PORT_UP(port.state.map("ACTIVE".__eq__).get(), **labels)
+            if port.state.get("DOWN") != "DOWN" and port.gbps.known:
+                yield PORT_RATE(port.gbps.value * 1e9 / 8, **labels)
+    for rail in views[Rails].active:
+        yield PORT_MTU(rail.mtu.get(), nic=rail.nic.name, port=rail.port.number)
+
+
+def _lanes(views: Views) -> Iterator[Series]:
+    for lane in views.known(Lane):
+        labels: Labels = {"nic": lane.rail.nic.name, "port": lane.rail.port.number, "netdev": lane.netdev}
+        qos = lane.qos
+        yield TRUST(qos.trust.map("dscp".__eq__).get(), **labels)
+        yield PRIORITY(lane.flows[0].priority.get(), **labels)
+        for priority in range(8) if qos.pfc.known else ():
+            yield PFC(priority in qos.pfc.value, **labels, priority=priority)
+        if pause := qos.pause.get():
+            yield GLOBAL_PAUSE(pause.rx, **labels, direction="rx")
+            yield GLOBAL_PAUSE(pause.tx, **labels, direction="tx")
+        for side, switches in (("reacts", lane.congestion.reacts), ("notifies", lane.congestion.notifies)):
+            yield from (ECN(on.get(), **labels, priority=priority, side=side) for priority, on in switches.items())

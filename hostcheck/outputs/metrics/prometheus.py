@@ -1,0 +1,60 @@
+"""The report as Prometheus metrics. docs/metrics.md lists them."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from hostcheck import __version__
+from hostcheck.checking import Report
+from hostcheck.outputs.metrics.counters import counter_series
+from hostcheck.outputs.metrics.devices import device_series
+from hostcheck.outputs.metrics.series import Metric, Series, expose
+from hostcheck.rules.views.nccl.gpudirect import GpuDirects
+from hostcheck.rules.views.nccl.setups import Contexts
+from hostcheck.rules.views.nccl.transport import Choices
+
+INFO = Metric("hostcheck_info", "The version of hostcheck, and the host's name and kernel.")
+RUNS = Metric("hostcheck_runs_total", "Times that the host was checked.")
+LAST_RUN = Metric("hostcheck_last_run_timestamp_seconds", "When the host was last checked.")
+PAUSED = Metric("hostcheck_paused", "Whether the pause file has stopped the checks.")
+STATUS = Metric("hostcheck_status", "0 with no alarm, 1 with a warning, 2 with a critical finding.")
+FAILED = Metric("hostcheck_rule_failed", "Whether a rule has a warning or a critical finding.")
+SKIPPED = Metric("hostcheck_rule_skipped", "Whether a rule that did not fail left something unchecked.")
+FINDING = Metric("hostcheck_finding", "A finding, once for each name of what it is about.")
+SILENCED = Metric("hostcheck_silenced_findings", "Findings that the config silences.")
+TRANSPORT = Metric("hostcheck_nccl_transport", "What NCCL would choose with the host's own settings.")
+GPUDIRECT = Metric("hostcheck_gpudirect_available", "Whether every GPU would have GPUDirect RDMA.")
+
+
+def render(report: Report) -> str:
+    return expose([RUNS(report.runs), LAST_RUN(report.host.clock.now), PAUSED(False), *report_series(report)]).decode()
+
+
+def render_paused() -> str:
+    """What takes a report's place during maintenance."""
+    return expose([PAUSED(True)]).decode()
+
+
+def report_series(report: Report) -> Iterator[Series]:
+    """All but the series about runs, which `serve` keeps for itself."""
+    outcome, views = report.outcome, report.views
+    yield INFO(1, version=__version__, hostname=report.hostname, kernel=report.host.system.kernel.get())
+    yield STATUS(outcome.status)
+    for check in outcome.checks:
+        yield FAILED(check.result == "fail", rule=check.rule)
+        yield SKIPPED(check.result == "skipped", rule=check.rule)
+    for finding in outcome.findings:
+        for subject in map(_stable, finding.subjects or ("host",)):
+            yield FINDING(1, rule=finding.rule, severity=finding.severity, scope=finding.scope, subject=subject)
+    for rule, count in Counter(finding.rule for finding, _ in outcome.silenced).items():
+        yield SILENCED(count, rule=rule)
+    context = views[Contexts].all[0]
+    if transport := views[Choices].of(context).transport.get():
+        yield TRANSPORT(1, transport=transport)
+    yield GPUDIRECT(views[GpuDirects].of(context).for_every_gpu)
+    yield from device_series(views)
+    yield from counter_series(views)
+
+
+def _stable(subject: str) -> str:
+    """A pid would make a new series for every job."""
+    return "process" if subject.startswith("pid:") else subject

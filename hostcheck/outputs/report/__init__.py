@@ -1,0 +1,1 @@
+"""One host's report, and the parts that its forms share."""

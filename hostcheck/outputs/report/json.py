@@ -1,0 +1,99 @@
+"""The report as JSON. Fields are only ever added; docs/commands.md lists them."""
+
+import json
+from typing import Any
+
+from hostcheck import __version__
+from hostcheck.checking import Report
+from hostcheck.rules.engine import CheckResult, Outcome
+from hostcheck.rules.finding import Finding
+from hostcheck.rules.views.fleet.inventory import Inventory
+from hostcheck.rules.views.nccl.gpudirect import GpuDirects
+from hostcheck.rules.views.nccl.setups import Contexts
+from hostcheck.rules.views.nccl.transport import Choices
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.placement import Placement
+from hostcheck.rules.views.topology.roles import Roles
+
+SCHEMA = 1
+STATUS_NAMES = ("ok", "warning", "critical")
+
+
+def render(report: Report) -> str:
+    return dump(report_fields(report))
+
+
+def dump(fields: object) -> str:
+    return json.dumps(fields, indent=2) + "\n"
+
+
+def outcome_fields(host: str, outcome: Outcome) -> dict[str, Any]:
+    """What every report has, whatever it is about."""
+    return {
+        "schema": SCHEMA,
+        "version": __version__,
+        "host": host,
+        "status": STATUS_NAMES[outcome.status],
+        "findings": [finding_fields(finding) for finding in outcome.findings],
+        "silenced": [
+            finding_fields(finding) | {"reason": silence.reason, "until": silence.until and silence.until.isoformat()}
+            for finding, silence in outcome.silenced
+        ],
+        "checks": [_check_fields(check) for check in outcome.checks],
+    }
+
+
+def finding_fields(finding: Finding) -> dict[str, Any]:
+    names = ("rule", "severity", "scope", "subjects", "summary", "evidence", "fix", "commands")
+    times = {name: round(time) for name in ("first_seen", "last_seen") if (time := getattr(finding, name))}
+    return {name: getattr(finding, name) for name in names} | times
+
+
+def _check_fields(check: CheckResult) -> dict[str, Any]:
+    fields: dict[str, Any] = {"rule": check.rule, "result": check.result}
+    if check.unchecked:
+        first_of_each = {gap.why: gap.origin for gap in reversed(check.unchecked)}
+        fields["reason"] = "; ".join(f"{origin}: {why}" for why, origin in reversed(first_of_each.items()))
+        fields["unchecked"] = list(dict.fromkeys(name for gap in check.unchecked for name in gap.subjects))
+    elif check.explained_by:
+        fields["reason"] = f"explained by {check.explained_by}"
+    return fields
+
+
+def report_fields(report: Report) -> dict[str, Any]:
+    views, now = report.views, report.host.clock.now
+    context = views[Contexts].all[0]
+    choice = views[Choices].of(context)
+    return outcome_fields(report.hostname, report.outcome) | {
+        "time": now and round(now),
+        "gpus": [
+            {
+                "index": placed.gpu.number,
+                "bdf": placed.gpu.bdf,
+                "model": placed.gpu.model,
+                "numa_node": placed.numa_node,
+                "nic": placed.nic and placed.nic.name,
+                "path": placed.path.get(),
+            }
+            for placed in views[Placement].gpus
+        ],
+        "nics": [
+            {
+                "name": nic.name,
+                "bdf": nic.bdf,
+                "role": views[Roles].of(nic),
+                "link_layer": nic.link_layer,
+                "gbps": nic.gbps,
+                "ports": [
+                    {"port": port.number, "state": port.state.get(), "netdev": port.netdev} for port in nic.ports
+                ],
+            }
+            for nic in views[Devices].nics
+        ],
+        "nccl": {
+            "transport": choice.transport.get("unknown"),
+            "devices": [nic.name for nic in choice.nics] if choice.transport.known else None,
+            "gpudirect": views[GpuDirects].of(context).for_every_gpu,
+        },
+        "inventory": views[Inventory]._asdict(),
+    }

@@ -1,0 +1,75 @@
+"""The lossless chain of each RoCE port as a row of links, for any output to draw."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple, TypeVar
+
+from hostcheck.checking import Report
+from hostcheck.collectors.fact import Fact, derive, require
+from hostcheck.rules.views.fabric.lossless import Flow, Lane, Lanes
+
+T = TypeVar("T")
+LINKS = ("class", "DSCP", "trust", "priority", "PFC", "buffer", "pause", "ECN", "CNP")
+
+
+class ChainLink(NamedTuple):
+    name: str
+    text: str
+    state: Literal["ok", "broken", "unknown"]
+    note: str  # where it was read, or why it is not known
+
+
+class ChainRow(NamedTuple):
+    nic: str
+    netdev: str
+    traffic: str  # whose: "host", or a job that has another class
+    links: tuple[ChainLink, ...]  # one for each of LINKS
+
+
+def chain_rows(report: Report) -> list[ChainRow]:
+    rows = []
+    for lane in report.views[Lanes].all:
+        flows = {flow.traffic_class.get(): flow for flow in reversed(lane.flows)}
+        for flow in (flow for flow in lane.flows if flows[flow.traffic_class.get()] is flow):
+            links = _links(lane, flow, _broken(report, lane, flow))
+            rows.append(ChainRow(str(lane.rail), lane.netdev, flow.context.label or "host", links))
+    return rows
+
+
+def _broken(report: Report, lane: Lane, flow: Flow) -> set[str]:
+    """The links that a finding is about, so that the picture and the verdict agree."""
+    findings = [each for each in report.outcome.findings if each.is_alarm and str(lane) in each.label.split(", ")]
+    rules = {finding.rule for finding in findings}
+    broken = {link for rule, link in (("pfc-global-pause", "pause"), ("ecn-disabled", "ECN")) if rule in rules}
+    protected = lane.qos.pfc.get(())
+    if "pfc-disabled" in rules or ("pfc-global-pause" in rules and not protected):
+        broken.add("buffer" if protected else "PFC")
+    if "pfc-priority-mismatch" in rules and flow.priority.known and flow.priority.value not in protected:
+        broken.add("trust" if lane.qos.trust.get() == "pcp" else "priority")
+    return broken
+
+
+def _links(lane: Lane, flow: Flow, broken: set[str]) -> tuple[ChainLink, ...]:
+    def link(name: str, fact: Fact[T], show: Callable[[T], str] = str) -> ChainLink:
+        if not fact.known:
+            return ChainLink(name, "?", "unknown", fact.why)
+        return ChainLink(name, show(fact.value), "broken" if name in broken else "ok", fact.origin)
+
+    def ecn() -> str:
+        reacts = [congestion.reacts[priority].value for priority in priorities or range(8)]
+        if not (notifies := any(fact.get() for fact in congestion.notifies.values())):
+            require(*congestion.notifies.values())
+        return "on" if all(reacts) and notifies else "partly" if any(reacts) or notifies else "off"
+
+    qos, congestion = lane.qos, lane.congestion
+    priorities = [flow.priority.value] if flow.priority.known else lane.priorities
+    return (
+        link("class", flow.traffic_class),
+        link("DSCP", flow.traffic_class, lambda traffic_class: str(traffic_class >> 2)),
+        link("trust", qos.trust),
+        link("priority", flow.priority),
+        link("PFC", qos.pfc, lambda protected: ",".join(map(str, protected)) or "off"),
+        link("buffer", qos.buffers, lambda sizes: f"{min(sizes[p] for p in priorities or [0]) / 1024:.0f} KiB"),
+        link("pause", qos.pause, lambda pause: "on" if pause.is_on else "off"),
+        link("ECN", derive(congestion.reacts[0].origin, ecn)),
+        link("CNP", congestion.cnp_priority, lambda priority: f"prio {priority}"),
+    )

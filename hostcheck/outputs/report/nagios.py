@@ -1,0 +1,32 @@
+"""The report as a Nagios plugin prints it: a status line with performance data, then a line for each finding."""
+
+from collections import Counter
+
+from hostcheck.checking import Report
+from hostcheck.outputs.report.folding import fold_findings, unchecked_by_reason
+from hostcheck.outputs.terminal import printable
+
+_WORDS = ("OK", "WARNING", "CRITICAL")
+_MOST_CHARACTERS_IN_HEADLINE = 200
+
+
+def render(report: Report) -> str:
+    outcome = report.outcome
+    findings = fold_findings(outcome.findings)
+    alarms = [finding for finding in findings if finding.is_alarm]
+    counts = Counter[str](finding.severity for finding in alarms) + Counter(check.result for check in outcome.checks)
+    headline = f"no alarm, {counts['pass']} passed"
+    if alarms:
+        headline = f"{alarms[0].rule}: {alarms[0].summary}"[:_MOST_CHARACTERS_IN_HEADLINE]
+        headline += f" (and {len(alarms) - 1} more)" if alarms[1:] else ""
+    headline += f", {counts['skipped']} not checked" if counts["skipped"] else ""
+    figures = " ".join(f"{name}={counts[name]};;;0" for name in ("critical", "warning", "pass", "skipped"))
+    details = [f"{finding.severity} {finding.rule}: {finding.summary}" for finding in findings]
+    details += [f"not checked: {', '.join(rules)}: {why}" for why, rules in unchecked_by_reason(outcome.checks).items()]
+    status = f"HOSTCHECK {_WORDS[outcome.status]} - {_plain(headline)} | {figures}"
+    return "\n".join([status, *map(_plain, details)]) + "\n"
+
+
+def _plain(text: str) -> str:
+    """On any line, Nagios takes what follows a bar for performance data."""
+    return printable(text).replace("|", "/")

@@ -1,0 +1,38 @@
+"""Whether the node may take jobs, in three lines that a shell can read. The schedulers' hooks in deploy/ do.
+
+good|fault|unknown UNIX_TIME BOOT_ID
+why, in ASCII
+the rules that were checked in full
+"""
+
+from collections.abc import Iterable
+
+from hostcheck.collectors.machine.system import Clock
+from hostcheck.outputs.report.folding import fold_findings
+from hostcheck.outputs.terminal import printable
+from hostcheck.rules.engine import Outcome
+from hostcheck.rules.finding import Finding
+
+
+def render(outcome: Outcome, standing: Iterable[Finding], clock: Clock) -> str:
+    """`standing` has the earlier findings too that this run could not judge."""
+    skipped = sum(bool(check.unchecked) for check in outcome.checks)
+    checked = [check for check in outcome.checks if not check.unchecked and not check.explained_by]
+    if faults := _faults(outcome.findings):
+        state, why = "fault", f"{faults[0].rule}: {faults[0].summary}"
+    elif faults := _faults(standing):
+        state, why = "unknown", f"not checked since it failed: {faults[0].rule}: {faults[0].summary}"
+    elif skipped and all(check.result == "not-applicable" for check in checked):
+        state, why = "unknown", "no rule could be checked"
+    else:
+        state, why = "good", "no critical fault of the node" + (f"; rules not checked: {skipped}" if skipped else "")
+    lines = (
+        f"{state} {clock.now or 0:.0f} {clock.boot_id.get('unknown')}",
+        why,
+        " ".join(check.rule for check in checked),
+    )
+    return "".join(f"{printable(line)}\n" for line in lines).encode("ascii", "replace").decode()
+
+
+def _faults(findings: Iterable[Finding]) -> list[Finding]:
+    return fold_findings(each for each in findings if each.severity == "critical" and each.scope == "node")

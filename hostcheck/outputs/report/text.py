@@ -1,0 +1,115 @@
+"""The report for a tired operator: the verdict, each finding with its fix, then what was not checked."""
+
+import time
+from collections import Counter
+
+from hostcheck.checking import Report
+from hostcheck.collectors.names import fold
+from hostcheck.outputs.report.folding import fold_findings, unchecked_by_reason
+from hostcheck.outputs.terminal import Screen, printable
+from hostcheck.rules.engine import Outcome
+from hostcheck.rules.finding import SEVERITIES, Finding
+from hostcheck.rules.policy import Silence
+from hostcheck.rules.views.nccl.gpudirect import GpuDirects
+from hostcheck.rules.views.nccl.setups import Contexts
+from hostcheck.rules.views.nccl.transport import Choices
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.placement import Placement
+from hostcheck.rules.views.topology.roles import Roles
+
+_WORDS = {"info": "note", "warning": "warning", "critical": "critical finding"}
+_MOST_NAMED_RULES, _MOST_REASONS = 7, 4
+
+
+def render(report: Report, screen: Screen) -> str:
+    devices = report.views[Devices]
+    is_empty = not devices.gpus and not devices.nics and devices.all_gpus_seen.known and devices.all_nics_seen.known
+    if is_empty and not report.outcome.findings:
+        return (
+            f"{printable(report.hostname)}: {screen.paint('OK', 'ok')}. No GPU and no RDMA NIC, so nothing to check.\n"
+        )
+    heading = "\n".join([verdict(report.hostname, report.outcome, screen), *map(screen.wrap, overview(report))])
+    return join_blocks([heading, *outcome_blocks(report.outcome, screen)])
+
+
+def join_blocks(blocks: list[str]) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def verdict(name: str, outcome: Outcome, screen: Screen) -> str:
+    word = ("ok", "warning", "critical")[outcome.status]
+    results = {check.result for check in outcome.checks}
+    if not outcome.status and "pass" not in results and "skipped" in results:
+        return f"{printable(name)}: {screen.paint('NOT CHECKED', 'bold')}. {tally(outcome)}"
+    return f"{printable(name)}: {screen.paint(word.upper(), word)}. {tally(outcome)}"
+
+
+def tally(outcome: Outcome) -> str:
+    severities = Counter(finding.severity for finding in fold_findings(outcome.findings))
+    results = Counter(check.result for check in outcome.checks)
+    parts = [counted(severities[each], _WORDS[each]) for each in reversed(SEVERITIES) if severities[each]]
+    parts.append(f"{counted(results['pass'], 'rule')} passed")
+    parts += [f"{results['skipped']} not checked"] if results["skipped"] else []
+    return f"{', '.join(parts)}."
+
+
+def overview(report: Report) -> list[str]:
+    views = report.views
+    devices, fabric, context = views[Devices], views[Roles].fabric, views[Contexts].all[0]
+    models = ", ".join(dict.fromkeys(gpu.model for gpu in devices.gpus if gpu.model))
+    parts = [counted(len(devices.gpus), "GPU") + (f" ({models})" if models else "")] if devices.gpus else []
+    parts = parts or ["No GPU" if devices.all_gpus_seen.known else "GPUs not shown"]
+    if fabric:
+        kinds = ", ".join(dict.fromkeys(f"{nic.gbps:g} Gb/s {nic.link_layer}" for nic in fabric if nic.gbps))
+        names = fold(map(str, fabric)) + (f" ({kinds})" if kinds else "")
+        parts.append(f"{counted(len(fabric), 'fabric NIC')}: {names}")
+    else:
+        parts.append("No fabric NIC" if devices.all_nics_seen.known else "NICs not shown")
+    paths = Counter(placed.path.value for placed in views[Placement].gpus if placed.path.known)
+    second = [f"GPU to NIC: {', '.join(f'{count} {path}' for path, count in paths.items())}"] if paths else []
+    transport = views[Choices].of(context).transport.get()
+    if transport and devices.gpus:
+        direct = {True: " with GPUDirect", False: " without full GPUDirect", None: ""}
+        how = "RDMA" + direct[views[GpuDirects].of(context).for_every_gpu] if transport == "rdma" else "TCP"
+        second.append(f"{context.environment.name} will use {how}")
+    return [". ".join(line) + "." for line in (parts, second) if line]
+
+
+def outcome_blocks(outcome: Outcome, screen: Screen) -> list[str]:
+    blocks = [_finding(finding, screen) for finding in fold_findings(outcome.findings)]
+    silenced = [screen.wrap(_silenced(finding, silence), "Silenced: ") for finding, silence in outcome.silenced]
+    return [*blocks, "\n".join(silenced), screen.wrap(_not_checked(outcome), "Not checked: ")]
+
+
+def _not_checked(outcome: Outcome) -> str:
+    """The reasons that cost the most rules. A paste of one tool's output has a dozen more."""
+    reasons = sorted(unchecked_by_reason(outcome.checks).items(), key=lambda reason: -len(reason[1]))
+    sentences = [
+        f"{', '.join(rules) if len(rules) <= _MOST_NAMED_RULES else counted(len(rules), 'rule')}: {why}."
+        for why, rules in reasons[:_MOST_REASONS]
+    ]
+    if more := len(reasons[_MOST_REASONS:]):
+        sentences.append(f"--format json has {counted(more, 'more reason')}.")
+    return " ".join(sentences)
+
+
+def _silenced(finding: Finding, silence: Silence) -> str:
+    until = f", until {silence.until}" if silence.until else ""
+    return f"{finding.rule}, {finding.summary} ({silence.reason}{until})"
+
+
+def _finding(finding: Finding, screen: Screen) -> str:
+    title = f"{screen.paint(_WORDS[finding.severity].split()[0].upper(), finding.severity)} {finding.rule}"
+    lines = [f"{title} ({finding.scope}){when(finding)}", screen.paint(screen.wrap(finding.summary, "  "), "bold")]
+    lines += [screen.wrap(line, "  - ") for line in finding.evidence]
+    lines.append(screen.wrap(finding.advice, "  Fix: "))
+    return "\n".join([*lines, *(f"       {printable(command)}" for command in finding.commands)])
+
+
+def when(finding: Finding) -> str:
+    moments = {"first seen": finding.first_seen, "last seen": finding.last_seen}
+    return "".join(f", {word} {time.strftime('%F %H:%M UTC', time.gmtime(at))}" for word, at in moments.items() if at)

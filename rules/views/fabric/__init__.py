@@ -1,0 +1,1 @@
+"""The rails: their ports, QoS and counters."""

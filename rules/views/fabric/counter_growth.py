@@ -1,0 +1,125 @@
+"""How much counters have grown since the baseline. Totals are never judged."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.nic.counter_names import MEANINGS, Meaning
+from hostcheck.collectors.nic.counters import Readings
+from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaPort
+from hostcheck.rules.history import MIN_BASELINE_AGE, History, Sample
+from hostcheck.rules.inputs import view
+from hostcheck.rules.views.fabric.rails import Rail
+
+
+class Delta(NamedTuple):
+    name: str  # the raw counter's
+    origin: str
+    raw: int
+    meaning: Meaning
+    seconds: float
+
+    @property
+    def amount(self) -> float:
+        return self.raw * self.meaning.scale
+
+    @property
+    def per_second(self) -> float:
+        return self.amount / self.seconds
+
+    def __str__(self) -> str:
+        counter = self.origin if self.origin.endswith(self.name) else f"{self.origin}: {self.name}"
+        return f"{counter} rose by {self.raw:,} in {self.seconds:.0f} s"
+
+
+def _netdev_owner(host: Host, name: str | None) -> str:
+    """Reloading a driver renumbers its netdev, and changing PFC toggles the link. Either makes a new owner."""
+    netdev, qos = host.netdevs.get(name or ""), host.qos.get(name or "")
+    return f"net {netdev and netdev.ifindex.get(name)} pfc {','.join(map(str, qos.pfc.get(()))) if qos else ''}"
+
+
+def _port_owner(host: Host, device: RdmaDevice, port: RdmaPort) -> str:
+    return f"port {device.bdf or device.name}/{port.number} {_netdev_owner(host, port.netdev)}"
+
+
+def _owners(host: Host) -> Iterator[tuple[str, Readings]]:
+    for device in host.rdma.get(()):
+        for port in device.ports:
+            yield _port_owner(host, device, port), host.counters.ports.get((device.name, port.number), {})
+    yield from ((_netdev_owner(host, name), readings) for name, readings in host.counters.netdevs.items())
+    yield from ((f"pci {bdf}", readings) for bdf, readings in host.counters.pcie.items())
+
+
+def sample_of(host: Host) -> Sample | None:
+    """This reading, as a later run's baseline."""
+    if not host.clock.boot_id.known or not host.clock.uptime.known:
+        return None
+    counts = {
+        owner: {name: fact.value for name, fact in readings.items() if fact.known} for owner, readings in _owners(host)
+    }
+    return Sample(
+        host.clock.boot_id.value, host.clock.uptime.value, {owner: found for owner, found in counts.items() if found}
+    )
+
+
+def readings_of(host: Host, rail: Rail) -> Iterator[tuple[str, Readings]]:
+    yield _port_owner(host, rail.device, rail.port), host.counters.ports.get((rail.device.name, rail.port.number), {})
+    for member in rail.members:
+        yield _netdev_owner(host, member.name), host.counters.netdevs.get(member.name, {})
+
+
+class Growth:
+    """Raises Unseen on creation if there is no baseline to measure from."""
+
+    def __init__(self, host: Host, history: History) -> None:
+        if not history.baseline:
+            raise Unseen("counters", history.why_no_baseline)
+        if history.baseline.boot_id != host.clock.boot_id.value:
+            raise Unseen("counters", "the host has rebooted since the earlier reading")
+        self.seconds = host.clock.uptime.value - history.baseline.uptime
+        if self.seconds < MIN_BASELINE_AGE:
+            raise Unseen("counters", f"the earlier reading is not {MIN_BASELINE_AGE:g} s older than this one")
+        self._host = host
+        self._before = history.baseline.counts
+        self._by_rail: dict[str, dict[str, list[Fact[Delta]]]] = {}
+
+    def of(self, rail: Rail, *signals: str) -> list[Fact[Delta]]:
+        """One for each counter of the rail that measures one of these."""
+        if str(rail) not in self._by_rail:
+            found = self._by_rail[str(rail)] = {}
+            for owner, readings in readings_of(self._host, rail):
+                for name, delta in self._deltas(owner, readings, MEANINGS).items():
+                    found.setdefault(MEANINGS[name].signal, []).append(delta)
+        return [delta for signal in signals for delta in self._by_rail[str(rail)].get(signal, ())]
+
+    def of_pcie(self, bdf: str) -> Mapping[str, Fact[Delta]]:
+        readings = self._host.counters.pcie.get(bdf, {})
+        # An error that has not occurred is left out of a reading.
+        unseen = dict.fromkeys((name for name in readings if " " in name), 0)
+        return self._deltas(f"pci {bdf}", readings, dict.fromkeys(readings, Meaning("pcie_errors")), unseen)
+
+    def _deltas(
+        self, owner: str, readings: Readings, meanings: Mapping[str, Meaning], defaults: Mapping[str, int] = {}
+    ) -> dict[str, Fact[Delta]]:
+        before = {**defaults, **self._before[owner]} if owner in self._before else {}
+        # One counter may wrap. Several that fall together were reset, and the reset itself took the link down.
+        was_reset = sum(fact.get(1 << 64) < before.get(name, 0) for name, fact in readings.items()) > 1
+
+        def delta(name: str, now: Fact[int]) -> Fact[Delta]:
+            if not now.known:
+                return Unknown(now.origin, now.why)
+            if name not in before:
+                return Unknown(now.origin, "the earlier reading lacks this counter")
+            if was_reset or now.value < before[name]:
+                return Unknown(now.origin, "the counter has restarted")
+            if before[name] == now.value == meanings[name].ceiling:
+                return Unknown(now.origin, "the counter is saturated")
+            return Known(Delta(name, now.origin, now.value - before[name], meanings[name], self.seconds), now.origin)
+
+        return {name: delta(name, now) for name, now in readings.items()}
+
+
+@view
+def growth(host: Host, history: History) -> Growth:
+    return Growth(host, history)

@@ -1,0 +1,173 @@
+"""The lossless chain of each physical RoCE port: traffic class, DSCP, trust, priority, PFC, buffer, ECN."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, Unknown, derive
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.nic.congestion import Congestion
+from hostcheck.collectors.nic.qos import Qos
+from hostcheck.collectors.nic.rdma import CLASS
+from hostcheck.rules.finding import Unchecked, shell
+from hostcheck.rules.inputs import subjects, view
+from hostcheck.rules.views.fabric.rails import Rail, Rails, each_roce_rail, is_tagged
+from hostcheck.rules.views.nccl.gid_choice import choose_gid
+from hostcheck.rules.views.nccl.setups import Context, Contexts
+
+USUAL_PRIORITY = 3
+NOT_SET_ON_HOST = "no traffic class is set on the host"
+
+
+class Flow(NamedTuple):
+    """RDMA traffic from one context, followed to its priority."""
+
+    context: Context
+    traffic_class: Fact[int]  # its origin says who set it
+    priority: Fact[int]  # its origin says how it came about
+    is_forced: bool  # by the NIC, whatever the job sets
+
+
+class Lane(NamedTuple):
+    rail: Rail
+    netdev: str
+    qos: Qos
+    congestion: Congestion
+    flows: tuple[Flow, ...]  # the host's own first
+    has_mlnx_qos: bool
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return self.rail.ids
+
+    @property
+    def priorities(self) -> list[int]:
+        """Those that RDMA traffic is known to take, else those that are prepared for it."""
+        taken = {flow.priority.value for flow in self.flows if flow.priority.known}
+        return sorted(taken) or list(self.qos.pfc.get(()))
+
+    @property
+    def protecting_setting(self) -> Fact[tuple[str, int]]:
+        """The variable, and its value, that puts a job's traffic on a priority with PFC."""
+
+        def setting(protected: tuple[int, ...]) -> tuple[str, int]:
+            priority = USUAL_PRIORITY if USUAL_PRIORITY in protected else protected[0]
+            if self.qos.trust.value == "pcp":
+                return "NCCL_IB_SL", priority
+            if self.flows[0].priority.get() in protected and self.flows[0].traffic_class.get():
+                return "NCCL_IB_TC", self.flows[0].traffic_class.value
+            table = self.qos.dscp_priorities.get({})
+            classes = [dscp << 2 | 2 for dscp, mapped in table.items() if mapped == priority]
+            return "NCCL_IB_TC", class_for(priority) if class_for(priority) in classes or not classes else classes[0]
+
+        return self.qos.pfc.map(setting)
+
+    def set_pfc(self, priorities: Iterable[int]) -> str:
+        wanted = sorted(set(priorities))
+        if self.has_mlnx_qos:
+            return shell("mlnx_qos", "-i", self.netdev, "--pfc", ",".join(str(int(p in wanted)) for p in range(8)))
+        return shell("dcb", "pfc", "set", "dev", self.netdev, "prio-pfc", "all:off", *(f"{p}:on" for p in wanted))
+
+    def trust_dscp(self, priority: int) -> str:
+        if self.has_mlnx_qos:
+            return shell("mlnx_qos", "-i", self.netdev, "--trust", "dscp")
+        dscp = self.flows[0].traffic_class.get(class_for(priority)) >> 2
+        return shell("dcb", "app", "replace", "dev", self.netdev, "dscp-prio", f"{dscp}:{priority}")
+
+    def set_pause(self, state: str) -> str:
+        return shell("ethtool", "-A", self.netdev, "rx", state, "tx", state)
+
+    def __str__(self) -> str:
+        return f"{self.rail} ({self.netdev})" if len(self.rail.members) > 1 else str(self.rail)
+
+
+def class_for(priority: int) -> int:
+    """A traffic class that the default table maps to this priority, with ECN on: 106 for priority 3."""
+    return (priority * 8 + 2) << 2 | 2
+
+
+def pfc_line(lane: Lane) -> str:
+    return f"{lane.qos.pfc.origin}: PFC on {spoken(lane.qos.pfc.value)}"
+
+
+def spoken(priorities: Iterable[int]) -> str:
+    listed = list(map(str, priorities))
+    return f"priorit{'y' if len(listed) == 1 else 'ies'} {', '.join(listed)}" if listed else "no priority"
+
+
+class Lanes(NamedTuple):
+    all: tuple[Lane, ...]
+
+    @property
+    def with_pfc(self) -> list[Lane]:
+        return [lane for lane in self.all if lane.qos.pfc.get()]
+
+
+@view
+def lanes(host: Host, rails: Rails, contexts: Contexts) -> Lanes:
+    return Lanes(tuple(lane for rail in rails.roce for lane in _lanes_of(rail, host, contexts)))
+
+
+def _lanes_of(rail: Rail, host: Host, contexts: Contexts) -> Iterator[Lane]:
+    for name in (member.name for member in rail.members if member.name in host.qos):
+        qos, congestion = host.qos[name], host.congestion[name]
+        flows = tuple(_flow(context, rail, qos, congestion, host) for context in contexts.all)
+        uses_mlnx_qos = host.system.has_mlnx_qos and rail.device.driver in ("mlx5", None)
+        yield Lane(rail, name, qos, congestion, flows, uses_mlnx_qos)
+
+
+def _flow(context: Context, rail: Rail, qos: Qos, congestion: Congestion, host: Host) -> Flow:
+    def setting(name: str) -> Fact[int]:
+        if name in context.settings.values:
+            return Known(context.settings.integer(name, 0) & 0xFF, str(context.settings.values[name]))
+        return Known(0, f"{name} is not set") if context.is_job else Unknown(name, NOT_SET_ON_HOST)
+
+    def traffic_class() -> Fact[int]:
+        if (forced := congestion.forced_class.value) is not None:
+            return Known(forced, f"Global tclass={forced} ({congestion.forced_class.origin})")
+        if congestion.has_class_rules:
+            return Unknown(congestion.forced_class.origin, "the traffic class depends on the peer's address")
+        return setting("NCCL_IB_TC")
+
+    def priority() -> Fact[int]:
+        if qos.trust.value == "dscp":
+            dscp = chosen.value >> 2
+            if dscp in qos.dscp_priorities.value:
+                mapped = qos.dscp_priorities.value[dscp]
+                return Known(mapped, f"class {chosen.value} is DSCP {dscp}, which the NIC maps to priority {mapped}")
+        # Where the table has a DSCP of its own for RoCE, nothing says what the NIC does with another.
+        fixed = qos.roce_priority.get()
+        if fixed is not None and fixed not in qos.dscp_priorities.get({}).values():
+            return Known(fixed, f"the NIC maps RoCE's UDP port to priority {fixed}")
+        if qos.trust.value == "dscp":
+            return Unknown(qos.dscp_priorities.origin, "the DSCP is not in the NIC's table")
+        if not _sends_tagged(context, rail, host):
+            return Known(0, "the NIC trusts PCP, and untagged frames have priority 0")
+        level = setting("NCCL_IB_SL")
+        return Known(level.value & 7, f"the NIC trusts PCP, which follows the service level: {level.origin}")
+
+    chosen = _flatten(derive("", traffic_class))
+    return Flow(context, chosen, _flatten(derive("", priority)), congestion.forced_class.get() is not None)
+
+
+def _flatten(nested: Fact[Fact[int]]) -> Fact[int]:
+    return nested.value if nested.known else Unknown(nested.origin, nested.why)
+
+
+def _sends_tagged(context: Context, rail: Rail, host: Host) -> bool:
+    table = rail.port.gids.get({})
+    if not any(is_tagged(host, gid.netdev or "") for gid in table.values()):
+        return False
+    gid = table.get(choose_gid(table, "Ethernet", context.settings, context.environment.version))
+    return gid is not None and is_tagged(host, gid.netdev or "")
+
+
+@subjects
+def each_lane(host: Host, rails: Rails, lanes: Lanes) -> Iterator[Lane | Unchecked]:
+    seen = {str(lane.rail) for lane in lanes.all}
+    why = "its interface is in another network namespace" if host.rdma.origin == CLASS else "its QoS is not shown"
+    for rail in each_roce_rail(host, rails):
+        if isinstance(rail, Unchecked):
+            yield rail
+        elif str(rail) not in seen:
+            yield Unchecked(rail.ids, str(rail), why)
+    yield from lanes.all

@@ -1,0 +1,50 @@
+"""What `probe` measured on each rail."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hostcheck.rules.finding import Unchecked
+from hostcheck.rules.inputs import subjects
+from hostcheck.rules.views.fabric.rails import Rail
+
+
+class FarEnd(NamedTuple):
+    host: str
+    rail: str
+    gbps: float | None = None  # its line rate
+
+    def __str__(self) -> str:
+        return f"{self.rail} of {self.host}"
+
+
+class Measurement(NamedTuple):
+    rail: Rail
+    gbps: float | None = None
+    failure: str = ""  # why there is no figure
+    is_unreachable: bool = False
+    far_end: FarEnd | None = None  # None in loopback
+    memory: str = ""  # "host", or a GPU
+    note: str = ""  # why the memory is not a GPU's
+    command: str = ""
+
+    @property
+    def share(self) -> float | None:
+        line_rate = self.rail.port.gbps.get()
+        return self.gbps / line_rate if self.gbps is not None and line_rate else None
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return self.rail.ids
+
+    def __str__(self) -> str:
+        return str(self.rail)
+
+
+class Measurements(NamedTuple):
+    all: tuple[Measurement, ...]
+    peer: str | None = None
+
+
+@subjects
+def each_measurement(measurements: Measurements) -> Iterator[Measurement | Unchecked]:
+    yield from measurements.all

@@ -1,0 +1,103 @@
+"""The pods of a network and each rail's leaf switch, inferred from LLDP."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hostcheck.rules.inputs import view
+from hostcheck.rules.views.fleet.hosts import Kind, Kinds, Member
+
+Cable = tuple[str, str, str | None, str | None]  # place, NIC, switch, switch port
+Switches = tuple[str | None, ...]  # by rail
+Cabled = tuple[Member, Sequence[Cable | None]]  # a host, and its cables by rail
+_MOST_PODS_ON_A_SWITCH = 8  # keeps the search linear where cables run anywhere
+
+
+class Pod(NamedTuple):
+    hosts: dict[Switches, list[Cabled]]
+    leaves: Switches  # None for a rail on which no switch has a majority
+    is_by_rails: bool
+
+    @property
+    def members(self) -> list[Member]:
+        return [member for alike in self.hosts.values() for member, _ in alike]
+
+
+class Pods(NamedTuple):
+    all: list[Pod]
+    unseen: list[Member]  # hosts with a rail whose switch or number is not known
+
+
+@view
+def pods(kinds: Kinds) -> Pods:
+    found = Pods([], [])
+    for kind in kinds.all:
+        patterns: dict[Switches, list[Cabled]] = {}
+        for member, cables in _by_rail(kind):
+            switches = tuple(cable and cable[2] for cable in cables)
+            if (seen := len(switches) - switches.count(None)) < len(member.cables):
+                found.unseen.append(member)
+            if seen:
+                patterns.setdefault(switches, []).append((member, cables))
+        found.all.extend(map(_pod, _cluster(patterns)))
+    return found
+
+
+def _by_rail(kind: Kind) -> Iterator[Cabled]:
+    """Rails are numbered in the order of their PCI addresses, since names change when a NIC is lost or renamed."""
+    layouts = [tuple(cable[0] for cable in member.cables) for member in kind.members]
+    counts = Counter(filter(None, layouts))
+    usual = max(counts, key=lambda layout: (counts[layout], len(layout)), default=())
+    for member, places in zip(kind.members, layouts, strict=True):
+        # Another BIOS may number the buses differently.
+        if places == usual or (len(places) == len(usual) and len(set(places) - set(usual)) > 1):
+            yield member, member.cables
+        else:
+            by_place = dict(zip(places, member.cables, strict=True))
+            is_shifted = len(set(places) - set(usual)) > max(1, len(places) - len(usual))
+            yield member, [None if is_shifted else by_place.get(place) for place in usual]
+
+
+def _cluster(patterns: dict[Switches, list[Cabled]]) -> list[dict[Switches, list[Cabled]]]:
+    """A host is in the pod that most of its cables go to, so that one stray cable does not join two pods."""
+    clusters: list[dict[Switches, list[Cabled]]] = []
+    homes: dict[str, list[int]] = {}
+    for switches in sorted(patterns, key=lambda each: (each.count(None), -len(patterns[each]))):
+        seen = list(filter(None, switches))
+        votes = Counter(home for switch in seen for home in homes.get(switch, ()))
+        home = min(votes, key=lambda each: (-votes[each], each), default=-1)
+        if votes[home] * 2 < len(seen) + (len(patterns[switches]) > 1):
+            home = len(clusters)
+            clusters.append({})
+            for switch in set(seen):
+                if len(homes.setdefault(switch, [])) < _MOST_PODS_ON_A_SWITCH:
+                    homes[switch].append(home)
+        clusters[home][switches] = patterns[switches]
+    return clusters
+
+
+def votes_on(hosts: dict[Switches, list[Cabled]], rail: int) -> Counter[str]:
+    votes: Counter[str] = Counter()
+    for switches, alike in hosts.items():
+        if switch := switches[rail]:
+            votes[switch] += len(alike)
+    return votes
+
+
+def _pod(hosts: dict[Switches, list[Cabled]]) -> Pod:
+    size = sum(map(len, hosts.values()))
+    if size == 1:
+        return Pod(hosts, next(iter(hosts)), False)
+    votes = [votes_on(hosts, rail) for rail in range(len(next(iter(hosts))))]
+    leaves = tuple(next((switch for switch in each if each[switch] * 2 > each.total()), None) for each in votes)
+    right = sum(each[leaf] for each, leaf in zip(votes, leaves, strict=True) if leaf)
+    conforming = sum(
+        len(alike)
+        for switches, alike in hosts.items()
+        if all(switch in (None, leaf) for switch, leaf in zip(switches, leaves, strict=True))
+    )
+    distinct = len(set(filter(None, leaves)))
+    # Cables that go to either of two switches at random often agree by chance, so there it takes more.
+    if distinct <= 2:
+        return Pod(hosts, leaves, distinct == 2 and conforming >= size * 3 / 4)
+    return Pod(hosts, leaves, conforming >= size * 2 / 3 or right >= sum(each.total() for each in votes) * 3 / 4)

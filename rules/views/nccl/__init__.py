@@ -1,0 +1,1 @@
+"""Jobs, and what NCCL does in them."""

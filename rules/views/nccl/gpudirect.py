@@ -1,0 +1,97 @@
+"""Whether NCCL will let a NIC reach a GPU's memory directly."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, derive
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.job.nccl_settings import parse_integer
+from hostcheck.rules.inputs import view
+from hostcheck.rules.views.nccl.setups import Context, Contexts
+from hostcheck.rules.views.nccl.transport import Choice, Choices
+from hostcheck.rules.views.topology.devices import Devices, Gpu
+from hostcheck.rules.views.topology.paths import Paths
+from hostcheck.rules.views.topology.placement import closest_path
+
+LEVEL_SETTING = "NCCL_NET_GDR_LEVEL"
+LEVELS = ("LOC", "PIX", "PXB", "PHB", "SYS")  # by their numbers
+OTHER_LEVEL_NAMES = {"NVL": "LOC", "NVB": "LOC", "C2C": "LOC", "P2C": "PXB", "PXN": "PXB"}
+
+
+class Reach(NamedTuple):
+    gpu: Gpu
+    path: str  # to the closest NIC that NCCL uses
+    needs: str  # the level that allows that path
+    is_allowed: bool
+
+
+class GpuDirect(NamedTuple):
+    mechanism: Fact[str | None]  # "peermem", "DMA-BUF", or None
+    level: str
+    reaches: tuple[Fact[Reach], ...]
+
+    @property
+    def for_every_gpu(self) -> bool | None:
+        if self.mechanism.get("") is None or any(reach.known and not reach.value.is_allowed for reach in self.reaches):
+            return False
+        return True if self.mechanism.known and self.reaches and all(reach.known for reach in self.reaches) else None
+
+
+class GpuDirects(NamedTuple):
+    by_context: Mapping[int, GpuDirect]
+
+    def of(self, context: Context) -> GpuDirect:
+        return self.by_context[id(context)]
+
+
+@view
+def gpudirects(host: Host, devices: Devices, paths: Paths, contexts: Contexts, choices: Choices) -> GpuDirects:
+    return GpuDirects({id(each): _judge(each, choices.of(each), host, devices, paths) for each in contexts.all})
+
+
+def _judge(context: Context, choice: Choice, host: Host, devices: Devices, paths: Paths) -> GpuDirect:
+    if choice.transport.get() == "socket":
+        return GpuDirect(Known(None, choice.transport.origin), "LOC", ())
+    if not choice.transport.known:
+        # The kernel's part is the same for every library that a pod or a plugin may bring.
+        is_efa = any(nic.is_efa for nic in devices.nics)
+        unknown = Unknown(choice.transport.origin, choice.transport.why)
+        return GpuDirect(unknown if is_efa else _mechanism(context, host), "PXB", (unknown,))
+    if choice.network == "Libfabric":
+        return GpuDirect(Unknown("GPUDirect on EFA", "only the Libfabric plugin knows"), "PXB", ())
+    level = level_of(context.settings.text(LEVEL_SETTING))
+
+    def reach(gpu: Gpu) -> Reach:
+        path = closest_path(paths, gpu, choice.nics).value
+        # NCCL has one CPU per NUMA node, so it knows no NODE.
+        needs = "PHB" if path == "NODE" else path
+        by_c2c = devices.on_grace and level is None and needs == "PHB" and context.environment.version >= (2, 27, 3)
+        return Reach(gpu, path, needs, by_c2c or LEVELS.index(needs) <= LEVELS.index(level or "PXB"))
+
+    reaches = tuple(Known(gpu, str(gpu)).map(reach) for gpu in context.gpus)
+    return GpuDirect(_mechanism(context, host), level or "PXB", reaches)
+
+
+def level_of(text: str | None) -> str | None:
+    """None where NCCL ignores the value."""
+    if text and text[0].isdecimal():
+        return LEVELS[min(parse_integer(text, 0), 4)]
+    return text if text in LEVELS else OTHER_LEVEL_NAMES.get(text or "")
+
+
+def _mechanism(context: Context, host: Host) -> Fact[str | None]:
+    memory, environment = host.peer_memory, context.environment
+    if memory.has_module.get():
+        return Known("peermem", memory.has_module.origin)
+
+    def dmabuf() -> str | None:
+        kernel = host.system.kernel.map(lambda release: tuple(map(int, re.findall(r"\d+", release)[:2])))
+        is_on = context.settings.integer("NCCL_DMABUF_ENABLE", 1) and environment.version >= (2, 13, 4)
+        if is_on and memory.allows_dmabuf.value and kernel.value >= (5, 12):
+            if environment.is_rccl and context.settings.text("NCCL_DMABUF_ENABLE") is None:
+                raise Unseen("NCCL_DMABUF_ENABLE", "its default differs between RCCL releases")
+            return "DMA-BUF"
+        return "peermem" if memory.has_module.value else None
+
+    return derive(memory.allows_dmabuf.origin, dmabuf)

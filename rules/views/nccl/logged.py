@@ -1,0 +1,167 @@
+"""What each host of a job did, as its logs tell it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from hostcheck.collectors.job_log.log import HostNotes, Line, Log
+from hostcheck.collectors.job_log.nccl_messages import FAILURES, Note
+from hostcheck.collectors.names import fold, natural
+from hostcheck.rules.finding import Named
+from hostcheck.rules.inputs import view
+
+NEEDS_INFO = "run the job with NCCL_DEBUG=INFO, and give its whole log"
+LINKS = ("direct", "staged", "staged-send", "link")
+_PROVIDERS = dict.fromkeys(("efa", "verbs", "cxi", "opx"), "rdma") | dict.fromkeys(("tcp", "sockets", "udp"), "socket")
+_LOCAL_LINKS_OFF = Note("setting", "NCCL_SHM_DISABLE 1")
+_COMPARED = ("transport", "gpudirect", "devices", "version")
+
+
+class LoggedHost(NamedTuple):
+    name: str  # its file's, if its lines name no host
+    is_named: bool
+    lines: Mapping[Note, Line]
+    transport: str | None  # rdma, socket or mixed
+    networks: tuple[str, ...]
+    devices: tuple[str, ...] | None
+    gpudirect: bool | None
+    spans_hosts: bool | None
+    version: str | None
+    processes: int
+
+    def values(self, *kinds: str) -> list[str]:
+        return _values(self.lines, *kinds)
+
+    def first(self, *kinds: str) -> Line | None:
+        """The first line of the first of these kinds that it has."""
+        return next((line for kind in kinds for note, line in self.lines.items() if note.kind == kind), None)
+
+    def setting(self, name: str) -> tuple[str, Line] | None:
+        found = ((note.value.partition(" "), line) for note, line in self.lines.items() if note.kind == "setting")
+        return next(((value, line) for (key, _, value), line in found if key == name), None)
+
+
+class LoggedJob(NamedTuple):
+    hosts: tuple[LoggedHost, ...]
+    strays: tuple[LoggedHost, ...]  # lines without a host, in a log whose other lines have one
+
+    @property
+    def transport(self) -> str | None:
+        return _combined(host.transport for host in self.hosts)
+
+    @property
+    def gpudirect(self) -> bool | None:
+        return min((host.gpudirect for host in self.hosts if host.gpudirect is not None), default=None)
+
+    def differences(self) -> Iterator[tuple[str, object, object, list[LoggedHost]]]:
+        """A field, its usual value, another value, and the hosts with that. What is not shown does not differ."""
+        for field in _COMPARED:
+            shown = [host for host in self.hosts if getattr(host, field) is not None]
+            if field in ("gpudirect", "devices"):  # a host on TCP has neither, which is no second difference
+                shown = [host for host in shown if host.transport != "socket"]
+            counts = Counter(getattr(host, field) for host in shown)
+            ranked = sorted(counts, key=lambda value: (-counts[value], -_merit(value)))
+            for value in ranked[1:]:
+                yield field, ranked[0], value, [host for host in shown if getattr(host, field) == value]
+
+
+def _merit(value: object) -> int:
+    """Settles a tie, so that the worse off are the ones that differ."""
+    return len(value) if isinstance(value, tuple) else int(value in (True, "rdma"))
+
+
+def together(hosts: Sequence[LoggedHost]) -> Named:
+    names = tuple(host.name for host in hosts if host.is_named)
+    return Named(fold(names or (host.name for host in hosts)), names)
+
+
+@view
+def logged_job(log: Log) -> LoggedJob:
+    everyone = [*log.hosts.values(), *log.unnamed.values()]
+    notes = {note for each in everyone for note in each.lines if note.kind in ("provider", "version")}
+    named = [_host(name, True, log.hosts[name], notes) for name in sorted(log.hosts, key=natural)]
+    unnamed = [_host(name, False, each, notes) for name, each in log.unnamed.items()]
+    if any(host.transport for host in named) or (named and not any(host.transport for host in unnamed)):
+        return LoggedJob(tuple(named), tuple(unnamed))
+    return LoggedJob((*named, *unnamed), ())
+
+
+def _host(name: str, is_named: bool, host: HostNotes, job_notes: Collection[Note]) -> LoggedHost:
+    def own_or_only(kind: str) -> str | None:
+        others = _values(job_notes, kind)
+        return next(iter(_values(host.lines, kind)), others[0] if len(others) == 1 else None)
+
+    # A helper process that stays on its host says nothing of the job's network.
+    spanning = [notes for notes in host.processes.values() if _spans_hosts(notes) is not False]
+    notes = set().union(*(spanning or host.processes.values()))
+    networks = sorted({net for each in spanning or host.processes.values() for net in _networks(each)})
+    provider = own_or_only("provider")
+    transport = _combined(transport_of(net, provider) for net in networks) if networks else _implied(notes, host.lines)
+    ports = [port for listed in _values(notes, "devices") for port in listed.split()]
+    devices = tuple(sorted({port.partition(":")[0] for port in ports}, key=natural))
+    spans_hosts = _spans_hosts(host.lines)
+    return LoggedHost(
+        name=name,
+        is_named=is_named,
+        lines=host.lines,
+        transport=transport,
+        networks=tuple(networks),
+        devices=() if transport == "socket" else devices or None,
+        gpudirect=_gpudirect(notes, transport, spans_hosts),
+        spans_hosts=spans_hosts,
+        version=own_or_only("version"),
+        processes=len(host.processes),
+    )
+
+
+def _values(notes: Iterable[Note], *kinds: str) -> list[str]:
+    return list(dict.fromkeys(note.value for note in notes if note.kind in kinds))
+
+
+def _networks(notes: Collection[Note]) -> list[str]:
+    """Connections show what is used. A choice may be that of a communicator which never leaves the host."""
+    return _values(notes, *LINKS) or _values(notes, "network")
+
+
+def transport_of(network: str, provider: str | None = None) -> str | None:
+    if network in ("Libfabric", "AWS Libfabric", "OFI"):
+        return _PROVIDERS.get(provider or "")
+    if network in ("Socket", "FastSocket"):
+        return "socket"
+    return "rdma" if network == "IB" or network.startswith("IBext") else None
+
+
+def _implied(notes: Collection[Note], lines: Mapping[Note, Line]) -> str | None:
+    """Where no line names the network: NCCL 2.4, an excerpt, or a log of warnings alone."""
+    if providers := _values(notes, "provider"):
+        return _combined(map(_PROVIDERS.get, providers))
+    failures = " ".join(lines[note].text for note in notes if note.kind in FAILURES)
+    if any(_values(notes, "devices")) or "NET/IB" in failures or "ibv_" in failures:
+        return "rdma"
+    has_no_rdma = _values(notes, "no-device", "no-verbs") or Note("setting", "NCCL_IB_DISABLE 1") in notes
+    return "socket" if has_no_rdma and Note("sockets") in notes else None
+
+
+def _combined(transports: Iterable[str | None]) -> str | None:
+    known = set(filter(None, transports))
+    return "mixed" if len(known) > 1 else next(iter(known), None)
+
+
+def _spans_hosts(notes: Collection[Note]) -> bool | None:
+    """Whether the traffic of a process, or of a host, crosses the network."""
+    if any(int(count) > 1 for count in _values(notes, "nodes")):
+        return True
+    has_links = bool(_values(notes, *LINKS))
+    if Note("nvlink-domain") in notes:
+        return has_links
+    if _values(notes, "nodes"):
+        return False
+    return True if has_links and _LOCAL_LINKS_OFF not in notes else None
+
+
+def _gpudirect(notes: Collection[Note], transport: str | None, spans_hosts: bool | None) -> bool | None:
+    if _values(notes, "staged", "staged-send") or Note("ring-gdr", "0") in notes:
+        return False
+    if _values(notes, "direct") or (Note("ring-gdr", "1") in notes and spans_hosts and transport == "rdma"):
+        return True
+    return False if Note("no-gdr-support") in notes and Note("gdr-support") not in notes else None

@@ -1,0 +1,226 @@
+"""The network that NCCL will choose, step by step, as its own start-up code decides."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, require
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.job.name_lists import MAX_DEVICES, parse_name_list
+from hostcheck.collectors.job.nccl import Plugin
+from hostcheck.collectors.names import fold
+from hostcheck.collectors.nic.drivers import DRIVERS
+from hostcheck.collectors.nic.rdma_records import ETHERNET, INFINIBAND, RdmaPort
+from hostcheck.rules.inputs import view
+from hostcheck.rules.views.nccl.setups import Context, Contexts
+from hostcheck.rules.views.topology.devices import Devices, Nic
+
+NO_HARDWARE = "the host has no RDMA NIC"
+NO_RDMA_DEVICE = "the NICs have no RDMA device"
+NO_ACTIVE_PORT = "no RDMA port that it may use is active"
+_TCP_PROVIDERS = ("tcp", "sockets")
+
+
+class Step(NamedTuple):
+    name: str
+    passed: bool | None  # None: not known
+    reason: str
+
+
+class Obstacle(Exception):
+    """What keeps NCCL from RDMA."""
+
+    def __init__(self, step: str, what: str, evidence: list[str], fix: str, *commands: str) -> None:
+        self.step, self.what, self.evidence, self.fix, self.commands = step, what, evidence, fix, commands
+
+
+class Choice:
+    def __init__(self, context: Context, host: Host, devices: Devices) -> None:
+        self._context, self._host, self._devices = context, host, devices
+        self._environment = context.environment
+        self.steps: list[Step] = []
+        self.network = "IB"
+        self.ports: list[tuple[Nic, RdmaPort]] = []
+        self.unusable: dict[str, str] = {}  # NICs that NCCL cannot open, and why
+        self.obstacle: Obstacle | None = None
+        self.is_fatal = False  # NCCL_NET forbids the fallback
+        self.transport: Fact[str] = Known("rdma", "NCCL's choice")
+        try:
+            self._decide()
+        except Obstacle as obstacle:
+            self.obstacle, self.ports = obstacle, []
+            self.steps.append(Step(obstacle.step, False, "; ".join(obstacle.evidence)))
+            self.is_fatal = self.network != "Socket" and context.settings.text("NCCL_NET") is not None
+            self.transport = (
+                Unknown("NCCL_NET", "NCCL will not start") if self.is_fatal else Known("socket", obstacle.step)
+            )
+        except Unseen as unseen:
+            self.transport, self.ports = Unknown(unseen.origin, unseen.why), []
+            self.steps.append(Step("the rest", None, str(unseen)))
+
+    @property
+    def nics(self) -> list[Nic]:
+        return list({nic.name: nic for nic, _ in self.ports}.values())
+
+    def _decide(self) -> None:
+        context = self._context
+        forced = context.settings.text("NCCL_NET")
+        if (forced or "").lower() in ("socket", "fastsocket"):
+            self.network = "Socket"
+            raise self._switched_off("network", "NCCL_NET", "NCCL_NET asks for sockets")
+        plugin = self._plugin(forced)
+        if plugin and plugin.kind == "Libfabric" and self._takes_libfabric(plugin):
+            return
+        if plugin and plugin.kind == "IBext" and not context.settings.integer("NCCL_IBEXT_DISABLE", 0):
+            self.network = "IBext"
+        elif context.settings.integer("NCCL_IB_DISABLE", 0):
+            raise self._switched_off("RDMA switch", "NCCL_IB_DISABLE", "RDMA is switched off")
+        nics = self._openable(self._rdma_nics())
+        self._select(nics, self._active_ports(nics))
+
+    def _switched_off(self, step: str, name: str, what: str) -> Obstacle:
+        return Obstacle(step, what, [self._context.setting_line(name)], f"Remove {name} {self._context.where(name)}.")
+
+    def _plugin(self, forced: str | None) -> Plugin | None:
+        plugin = self._environment.plugin
+        if (forced or "").lower() == "ib":
+            self.steps.append(Step("plugin", True, f"none is tried: {self._context.setting_line('NCCL_NET')}"))
+            return None
+        if plugin.absent:
+            if forced is not None:
+                raise Unseen(self._context.setting_line("NCCL_NET"), "names a network that is not installed")
+            self.steps.append(Step("plugin", True, "none found, so the built-in networks are tried"))
+            return None
+        # No other plugin drives EFA.
+        is_for_efa = self._efa_nics() and self._environment.has_libfabric.get()
+        if not (kind := plugin.value.kind or ("Libfabric" if is_for_efa else None)):
+            raise Unseen(plugin.value.path, "hostcheck has no model of this network plugin")
+        self.steps.append(Step("plugin", True, f"{kind}, from {plugin.value.path}"))
+        return plugin.value._replace(kind=kind)
+
+    def _takes_libfabric(self, plugin: Plugin) -> bool:
+        if self._environment.has_libfabric.get() is False and not self._efa_nics():
+            self.steps.append(Step("Libfabric", True, "libfabric.so.1 is not found, so the plugin does not load"))
+            return False
+        provider = self._context.settings.text("FI_PROVIDER") or ""
+        if provider.partition(";")[0] in _TCP_PROVIDERS:
+            self.network = "Socket"
+            raise self._switched_off("Libfabric", "FI_PROVIDER", "Libfabric is told to use TCP")
+        if not self._efa_nics() or provider not in ("", "efa"):
+            raise Unseen(plugin.path, "only Libfabric knows which provider it will choose")
+        self.network = "Libfabric"
+        nics = self._openable(self._efa_nics())
+        self.ports = [(nic, port) for nic in nics for port in nic.ports]
+        self.steps.append(Step("Libfabric", True, f"the efa provider, on {fold(nic.name for nic in nics)}"))
+        return True
+
+    def _efa_nics(self) -> list[Nic]:
+        return [nic for nic in self._devices.nics if nic.is_efa]
+
+    def _rdma_nics(self) -> list[Nic]:
+        if self._host.rdma.value:
+            return [nic for nic in self._devices.nics if nic.rdma and not nic.rdma.is_internal]
+        require(self._host.pci)
+        if not (cards := self._devices.bare_cards):
+            raise Obstacle("devices", NO_HARDWARE, ["/sys/class/infiniband lists no device"], "")
+        self._refuse_under_kubelet()
+        raise Obstacle(
+            "devices",
+            NO_RDMA_DEVICE,
+            [f"/sys/class/infiniband lists no device, though the PCI bus has {fold(map(str, cards))}"],
+            "Load the NIC's RDMA driver (mlx5_ib for ConnectX, bnxt_re for Broadcom), and read the kernel log.",
+        )
+
+    def _refuse_under_kubelet(self) -> None:
+        if not self._context.is_job and self._host.processes.runs("kubelet", "k3s-agent", "k3s-server").get():
+            raise Unseen("kubelet", "pods bring their own libraries (use nccl --pid)")
+
+    def _openable(self, nics: list[Nic]) -> list[Nic]:
+        self._refuse_under_kubelet()
+        environment = self._environment
+        place = "in the job's image" if environment.in_container else "on this host"
+        install = "(Debian, Ubuntu: libibverbs1 and ibverbs-providers; RHEL: libibverbs)"
+        if environment.verbs_library.absent:
+            evidence = [f"no libibverbs.so.1 on the loader's path {place}"]
+            raise Obstacle("verbs library", "libibverbs is not installed", evidence, f"Install it {place} {install}.")
+        self.steps.append(Step("verbs library", True, environment.verbs_library.value))
+        providers = environment.providers.value
+        families = {nic.name: nic.rdma.driver or "" for nic in nics if nic.rdma}
+        missing = sorted({family for family in families.values() if family in DRIVERS and family not in providers})
+        nics = self._keep(
+            nics,
+            {name for name, family in families.items() if family in missing},
+            Obstacle(
+                "provider",
+                "libibverbs has no provider for the NICs",
+                [f"no lib{family}-rdmav*.so beside {environment.verbs_library.value}" for family in missing],
+                f"Install the verbs provider {place} {install}, or the NIC vendor's own.",
+            ),
+            ", ".join(sorted(providers.intersection(families.values()))) or "not looked for",
+        )
+        nodes = set(environment.verbs_nodes.value) - set(environment.forbidden_nodes)
+        in_container = "Give a container --device /dev/infiniband or an RDMA device plugin. On the host:"
+        return self._keep(
+            nics,
+            {nic.name for nic in nics if nic.rdma and nic.rdma.verbs_node.value not in nodes},
+            Obstacle(
+                "device nodes",
+                "no RDMA device node can be opened",
+                [f"/dev/infiniband: {'access is denied' if environment.forbidden_nodes else 'no uverbs node'}"],
+                in_container,
+                "modprobe ib_uverbs",
+            ),
+            f"/dev/infiniband/{fold(nodes)}",
+        )
+
+    def _keep(self, nics: list[Nic], lost: set[str], obstacle: Obstacle, reason: str) -> list[Nic]:
+        if not (kept := [nic for nic in nics if nic.name not in lost]):
+            raise obstacle
+        self.unusable |= dict.fromkeys(lost, obstacle.step)
+        self.steps.append(Step(obstacle.step, True, reason + (f"; none for {fold(lost)}" if lost else "")))
+        return kept
+
+    def _active_ports(self, nics: list[Nic]) -> list[tuple[Nic, RdmaPort]]:
+        active = [(nic, port) for nic in nics for port in nic.ports if port.state.value == "ACTIVE"]
+        usable = [(nic, port) for nic, port in active if port.link_layer.value in (ETHERNET, INFINIBAND)]
+        if not usable and self._efa_nics():
+            evidence = [
+                f"{fold(nic.name for nic in self._efa_nics())}: EFA, and no Libfabric plugin on the loader's path"
+            ]
+            raise Obstacle("ports", "EFA needs its plugin", evidence, "Install aws-ofi-nccl, on LD_LIBRARY_PATH.")
+        if not usable:
+            raise _ports_down([port for nic in nics for port in nic.ports])
+        self.steps.append(Step("ports", True, f"active: {fold(nic.name for nic, _ in usable)}"))
+        return usable
+
+    def _select(self, nics: list[Nic], ports: list[tuple[Nic, RdmaPort]]) -> None:
+        context, line = self._context, self._context.setting_line("NCCL_IB_HCA")
+        listed = parse_name_list(context.settings.text("NCCL_IB_HCA"), self._environment.version)
+        self.ports = [(nic, port) for nic, port in ports if listed.admits(nic.name, port.number)][:MAX_DEVICES]
+        if not self.ports:
+            if wanted := [port for nic in nics for port in nic.ports if listed.admits(nic.name, port.number)]:
+                raise _ports_down(wanted, line)
+            evidence = [line, f"active RDMA devices: {fold(nic.name for nic, _ in ports)}"]
+            if any(port.netdev and listed.admits(port.netdev) != listed.excludes for _, port in ports):
+                evidence.append("the list names network interfaces, not RDMA devices")
+            fix = f"Correct NCCL_IB_HCA {context.where('NCCL_IB_HCA')}. This prints the value for this host:"
+            raise Obstacle(
+                "NCCL_IB_HCA", "NCCL_IB_HCA selects no active port", evidence, fix, "hostcheck nccl --suggest"
+            )
+        self.steps.append(Step("NCCL_IB_HCA", True, f"takes {fold(nic.name for nic in self.nics)}: {line}"))
+
+
+def _ports_down(ports: list[RdmaPort], *context: str) -> Obstacle:
+    evidence = [*context, *(str(port.state) for port in ports)]
+    return Obstacle("ports", NO_ACTIVE_PORT, evidence, "Bring the ports up, and see their state:", "rdma link show")
+
+
+class Choices(NamedTuple):
+    by_context: Mapping[int, Choice]
+
+    def of(self, context: Context) -> Choice:
+        return self.by_context[id(context)]
+
+
+@view
+def choices(host: Host, devices: Devices, contexts: Contexts) -> Choices:
+    return Choices({id(context): Choice(context, host, devices) for context in contexts.all})

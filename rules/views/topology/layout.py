@@ -1,0 +1,46 @@
+"""How NICs stand to the GPUs, as far as their roles depend on it."""
+
+from collections.abc import Sequence
+
+from hostcheck.rules.views.topology.devices import Gpu, Nic
+from hostcheck.rules.views.topology.paths import DISTANCE, Paths
+
+
+class Layout:
+    def __init__(self, gpus: Sequence[Gpu], paths: Paths) -> None:
+        self._gpus = gpus
+        self._paths = paths
+        self._homes: dict[str, tuple[int, list[Gpu]]] = {}
+
+    def distance(self, nic: Nic) -> int:
+        return self._home(nic)[0]
+
+    def is_beside_a_gpu(self, nic: Nic) -> bool:
+        """Under its PCIe root."""
+        return self.distance(nic) <= DISTANCE["PHB"]
+
+    def served(self, nics: Sequence[Nic]) -> int:
+        """How many GPUs have one of these under their own root."""
+        return sum(any(self._paths.distance(gpu, nic) <= DISTANCE["PHB"] for nic in nics) for gpu in self._gpus)
+
+    def leaves_a_gap(self, nic: Nic, fabric: list[Nic], core: list[Nic]) -> bool:
+        """It sits as close to GPUs as the rails do, and without it those GPUs have fewer NICs than others."""
+        if not self._gpus:
+            return nic.is_cabled and nic.model == core[0].model
+        closest = min(map(self.distance, core))
+        shares = sorted(self._share(each, core) for each in core if self.distance(each) == closest)
+        # More than one NIC for each GPU is the design only if most have that many.
+        best = max(min(shares[-1], 1), shares[(len(shares) - 1) // 2])
+        return self.distance(nic) <= closest and self._share(nic, fabric) < best
+
+    def _home(self, nic: Nic) -> tuple[int, list[Gpu]]:
+        if nic.name not in self._homes:
+            distances = [self._paths.distance(gpu, nic) for gpu in self._gpus]
+            least = min(distances, default=0)
+            self._homes[nic.name] = least, [gpu for gpu, far in zip(self._gpus, distances, strict=True) if far == least]
+        return self._homes[nic.name]
+
+    def _share(self, nic: Nic, fabric: list[Nic]) -> float:
+        """Fabric NICs for each of the GPUs that are closest to this one."""
+        distance, gpus = self._home(nic)
+        return sum(self._paths.distance(gpus[0], each) <= distance for each in fabric) / len(gpus)

@@ -1,0 +1,89 @@
+"""The PCIe links between each GPU or fabric NIC and its root."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, derive
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.machine.pci import AMD, Link, PciDevice, PciTree
+from hostcheck.collectors.names import fold
+from hostcheck.rules.finding import Unchecked, unchecked
+from hostcheck.rules.inputs import subjects, view
+from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
+from hostcheck.rules.views.topology.roles import Roles
+
+_AMD_BRIDGE_VENDORS = (AMD, 0x1022)
+
+
+class Hop(NamedTuple):
+    """A link. The step inside a switch, from its upstream port to a downstream port, is none."""
+
+    upper: PciDevice | None  # None for a device on a root bus
+    lower: PciDevice
+    ends: tuple[Gpu | Nic, ...]  # the devices whose traffic takes it
+
+    @property
+    def expected(self) -> Fact[Link]:
+        """The slower end sets it."""
+        limits = [device.max_link for device in (self.lower, self.upper) if device]
+        return derive(
+            self.lower.bdf,
+            lambda: Link(min(limit.value.speed for limit in limits), min(limit.value.width for limit in limits)),
+        )
+
+    @property
+    def gpu(self) -> Gpu | None:
+        """The GPU whose own link this is. An AMD GPU's is above the bridges in its package."""
+        (end, *others) = self.ends
+        is_own = self.lower.bdf == end.bdf or is_in_gpu_package(self.lower)
+        return end if isinstance(end, Gpu) and is_own and not others else None
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*(name for end in self.ends for name in end.ids), self.lower.bdf)))
+
+    def __str__(self) -> str:
+        names = fold(map(str, self.ends))
+        is_own = self.gpu or any(end.bdf == self.lower.bdf for end in self.ends)
+        return names if is_own else f"switch {self.lower.bdf} (above {names.replace(', ', ' and ')})"
+
+
+def is_in_gpu_package(bridge: PciDevice) -> bool:
+    return bool(bridge.bridges) and bridge.vendor.get() in _AMD_BRIDGE_VENDORS
+
+
+class Hops(NamedTuple):
+    all: tuple[Hop, ...]
+
+    def above(self, device: Gpu | Nic) -> list[Hop]:
+        """From the root down."""
+        return [hop for hop in self.all if any(end is device for end in hop.ends)]
+
+
+@view
+def hops(host: Host, devices: Devices, roles: Roles) -> Hops:
+    tree = host.pci.get({})
+    found: dict[str, Hop] = {}
+    ends: list[Gpu | Nic] = [*devices.gpus, *roles.fabric]
+    for end in ends:
+        for upper, lower in _links(tree, end.pci) if end.pci else ():
+            hop = found.get(lower.card, Hop(upper, lower, ()))
+            found[lower.card] = hop._replace(ends=(*hop.ends, end))
+    return Hops(tuple(sorted(found.values(), key=lambda hop: (hop.lower.root, *hop.lower.bridges))))
+
+
+def _links(tree: PciTree, device: PciDevice) -> Iterator[tuple[PciDevice | None, PciDevice]]:
+    device = tree.get(device.physical_function or "", device)
+    chain = [*(tree.get(bdf, PciDevice(bdf, device.root, ())) for bdf in device.bridges), device]
+    if len(chain) % 2:
+        yield None, chain.pop(0)
+    yield from zip(chain[::2], chain[1::2], strict=True)
+
+
+@subjects
+def each_hop(devices: Devices, roles: Roles, hops: Hops) -> Iterator[Hop | Unchecked]:
+    yield from unseen_devices(devices.all_gpus_seen)
+    yield from unseen_devices(devices.all_nics_seen)
+    ends: list[Gpu | Nic] = [*devices.gpus, *roles.fabric]
+    yield from (unchecked(end, pci_of(end)) for end in ends if not end.pci)
+    yield from hops.all

@@ -1,0 +1,136 @@
+"""Which NICs carry GPU traffic. docs/config.md says it in words."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.job.name_lists import NameList, parse_name_list
+from hostcheck.collectors.nic.rdma_records import ETHERNET
+from hostcheck.rules.history import History
+from hostcheck.rules.inputs import view
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.topology.devices import Devices, Nic
+from hostcheck.rules.views.topology.layout import Layout
+from hostcheck.rules.views.topology.paths import Paths
+
+_MANAGEMENT_GBPS = 40  # Ethernet below this is not a GPU fabric unless someone says so
+
+
+class Roles(NamedTuple):
+    fabric: tuple[Nic, ...]
+    doubtful: tuple[Nic, ...] = ()  # left out, where the input does not show which GPUs are near them
+    idle: tuple[Nic, ...] = ()  # built in as the rails, but with no link or no RDMA device, and no sign of use
+
+    def of(self, nic: Nic) -> str:
+        return "fabric" if any(nic.name == each.name for each in self.fabric) else "other"
+
+
+@view
+def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: History) -> Roles:
+    nics, bare = (
+        [nic for nic in each if not _matches(nic, policy.other_nics)] for each in (devices.nics, devices.bare_cards)
+    )
+    if policy.fabric_nics:
+        return Roles(tuple(nic for nic in nics if _matches(nic, policy.fabric_nics)))
+    listed = parse_name_list(host.nccl.settings.map(lambda settings: settings.text("NCCL_IB_HCA")).get())
+    nics, layout = _candidates(nics, listed), Layout(devices.gpus, paths)
+    core = _main_kind([nic for nic in nics if nic.is_cabled and not _is_management(nic, listed)], listed, layout)
+    dormant = _dormant_rails([*(nic for nic in nics if not nic.is_cabled), *bare], core, layout)
+    # A storage NIC does not become the fabric because the rails are out, unless the list says so.
+    if listed.entries and any(listed.admits(nic.name) for nic in core) and not _is_listed(dormant, listed):
+        nics, dormant = [nic for nic in nics if nic.name not in map(str, dormant)], []
+    core = [] if dormant else core
+    fabric = core + [nic for nic in dormant if nic.rdma and (_is_listed([nic], listed) or _has_address(nic, host))]
+    names = {nic.name for nic in fabric}
+    remembered = {seen.bdf: seen for seen in history.devices if seen.kind == "nic"}
+    for nic in sorted((nic for nic in nics if nic.name not in names), key=lambda nic: not nic.is_cabled):
+        seen = remembered.get(nic.bdf or "")
+        has_declined = seen and listed.admits(nic.name) and (nic.gbps or 0) < (seen.gbps or 1)
+        is_asked_for = listed.names(nic.name) and not nic.is_cabled and (not core or nic.model == core[0].model)
+        is_only_a_name = not nic.pci and not nic.rdma
+        if (
+            has_declined
+            or is_asked_for
+            or is_only_a_name
+            or (core and _is_like(nic, core) and layout.leaves_a_gap(nic, fabric, core))
+        ):
+            fabric.append(nic)
+    names = {nic.name for nic in fabric}
+    shows_layout = devices.all_gpus_seen.known and (host.pci.known or devices.vendor.matrix.known)
+    left_out = [] if shows_layout else [nic for nic in nics if nic.name not in names]
+    doubtful = tuple(nic for nic in left_out if not core or _may_be_equal(nic.model, core[0].model))
+    return Roles(tuple(nic for nic in nics if nic.name in names), doubtful, () if fabric else tuple(dormant))
+
+
+def _candidates(nics: list[Nic], listed: NameList) -> list[Nic]:
+    nics = [nic for nic in nics if not (nic.rdma and (nic.rdma.is_internal or not nic.ports))]
+    # Virtual functions only divide their card, unless the list takes them in its place.
+    cards = {nic.bdf for nic in nics if listed.admits(nic.name)}
+    return [nic for nic in nics if not (nic.pci and nic.pci.physical_function and nic.pci.physical_function in cards)]
+
+
+def _dormant_rails(unused: list[Nic], core: list[Nic], layout: Layout) -> list[Nic]:
+    """Several equal cards with no link or RDMA device, if they are beside more GPUs than the working NICs are."""
+    kinds: dict[object, dict[str, Nic]] = {}
+    for nic in unused:
+        # Beside a rail of their own kind that works, they are simply rails that are out.
+        is_sibling = any(layout.is_beside_a_gpu(each) and _is_same_kind(nic, each) for each in core)
+        if nic.pci and layout.is_beside_a_gpu(nic) and not is_sibling:
+            kinds.setdefault(nic.model, {}).setdefault(nic.pci.card, nic)
+    best = max((list(cards.values()) for cards in kinds.values() if len(cards) > 1), key=layout.served, default=[])
+    return best if best and layout.served(best) > layout.served(core) else []
+
+
+def _is_same_kind(one: Nic, other: Nic) -> bool:
+    return _may_be_equal(one.model, other.model) and _may_be_equal(one.link_layer, other.link_layer)
+
+
+def _is_listed(nics: list[Nic], listed: NameList) -> bool:
+    return bool(listed.entries) and any(nic.rdma and listed.admits(nic.name) for nic in nics)
+
+
+def _has_address(nic: Nic, host: Host) -> bool:
+    netdevs = {port.netdev for port in nic.ports}
+    return any(each.name in netdevs and each.has_outside_address for each in host.nccl.interfaces.get(()))
+
+
+def _matches(nic: Nic, patterns: Sequence[str]) -> bool:
+    names = (*nic.ids, *(port.netdev for port in nic.ports if port.netdev))
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+
+def _is_management(nic: Nic, listed: NameList) -> bool:
+    is_deliberate = listed.names(nic.name) or nic.is_software
+    return nic.link_layer == ETHERNET and (nic.gbps or _MANAGEMENT_GBPS) < _MANAGEMENT_GBPS and not is_deliberate
+
+
+def _main_kind(nics: list[Nic], listed: NameList, layout: Layout) -> list[Nic]:
+    """The NICs of the model, rate and link layer that give the GPUs the most bandwidth."""
+
+    def worth(nic: Nic) -> float:
+        link = nic.pci.max_link.get() if nic.pci else None
+        rate = nic.gbps or (link.gbps if link and not nic.rdma else 1)
+        return rate * (2 if layout.is_beside_a_gpu(nic) else 1) * (2 if listed.admits(nic.name) else 1)
+
+    kinds: dict[object, list[Nic]] = {}
+    for nic in nics:
+        kinds.setdefault(nic.is_software or (nic.model, nic.gbps, nic.link_layer), []).append(nic)
+    best = max(kinds.values(), key=lambda kind: (sum(map(worth, kind)), kind[0].gbps or 0), default=[])
+    return [nic for nic in best if listed.admits(nic.name)] or best
+
+
+def _is_like(nic: Nic, core: list[Nic]) -> bool:
+    """It could be one of these that is down, slow, left out of a list, or replaced by another model."""
+    usual = core[0]
+    is_same_model = _may_be_equal(nic.model, usual.model)
+    if not nic.is_cabled:
+        # The unused second port of a card, and an idle virtual function, are spares.
+        return is_same_model and any((nic.bdf or "")[-1:] == (each.bdf or "")[-1:] for each in core)
+    is_fast = (nic.gbps or 0) * 2 >= (usual.gbps or float("inf"))
+    return _may_be_equal(nic.link_layer, usual.link_layer) and (is_same_model or is_fast)
+
+
+def _may_be_equal(one: object, other: object) -> bool:
+    """A fact that could not be read must not take a rail out of the fabric."""
+    return one is None or other is None or one == other

@@ -1,0 +1,36 @@
+"""Cards like the fabric NICs that are on the PCI bus, but have no RDMA device here."""
+
+from typing import NamedTuple
+
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.job.processes import LAUNCHERS
+from hostcheck.collectors.nic.rdma import CLASS
+from hostcheck.rules.history import History
+from hostcheck.rules.inputs import view
+from hostcheck.rules.views.topology.devices import PASS_THROUGH_DRIVERS, Devices, Nic, cards_without_device
+from hostcheck.rules.views.topology.roles import Roles
+
+IN_A_CONTAINER = "an RDMA device may be in a container's namespace"
+
+
+class StrayNics(NamedTuple):
+    lost: tuple[Nic, ...]
+    moved: tuple[Nic, ...]  # for all that can be seen, into a container or a guest
+
+
+@view
+def stray_nics(host: Host, devices: Devices, roles: Roles, history: History) -> StrayNics:
+    unused = {device.bdf for device in cards_without_device(host, devices.nics)}
+    # With no RDMA device at all, nccl-tcp-fallback has the cause.
+    rails = roles.fabric or (roles.idle if devices.nics else ())
+    remembered = {seen.bdf: seen.name for seen in history.devices if seen.kind == "nic"}
+    present, models = {nic.bdf for nic in devices.nics}, {nic.model for nic in rails} - {None}
+    has_containers = host.processes.runs("kubelet", *LAUNCHERS - {"slurmd"}).get(True)
+    lost: list[Nic] = []
+    moved: list[Nic] = []
+    for bdf, device in host.pci.get({}).items() if host.rdma.known else ():
+        nic = Nic(remembered.get(bdf, bdf), bdf, device, None)
+        if bdf not in present and (bdf in remembered or (bdf in unused and nic.model in models)):
+            is_moved = device.driver.get() in PASS_THROUGH_DRIVERS or (has_containers and not device.driver.absent)
+            (moved if is_moved or host.rdma.origin != CLASS else lost).append(nic)
+    return StrayNics(tuple(lost), tuple(moved))
