@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable
-from typing import Any, Generic, NoReturn, TypeVar, overload
+from typing import Generic, NoReturn, TypeVar
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -34,12 +34,12 @@ class Fact(Generic[T_co]):
     def value(self) -> T_co:
         raise Unseen(self.origin, self.why)
 
-    @overload
-    def get(self) -> T_co | None: ...
-    @overload
-    def get(self, default: T) -> T_co | T: ...
-    def get(self, default: Any = None) -> Any:
-        """The value, or a default. For display and hints; a verdict uses `value`."""
+    def or_none(self) -> T_co | None:
+        """For display, and for where None goes on to mean "not known"."""
+        return self.value if self.known else None
+
+    def assuming(self, default: T) -> T_co | T:
+        """The value, or a guess. No alarm and no pass may rest on the guess: a rule takes `value`."""
         return self.value if self.known else default
 
     def map(self, parse: Callable[[T_co], T]) -> "Fact[T]":
@@ -63,13 +63,18 @@ class Fact(Generic[T_co]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Fact):
             raise TypeError("a fact cannot be compared with a plain value: use .value")
-        return (type(self), self.origin, self.why, self.get()) == (type(other), other.origin, other.why, other.get())
+        return (type(self), self.origin, self.why, self.or_none()) == (
+            type(other),
+            other.origin,
+            other.why,
+            other.or_none(),
+        )
 
     def __hash__(self) -> int:
         return hash(self.origin)
 
     def __str__(self) -> str:
-        return f"{self.origin}: {self.get(self.why)}"
+        return f"{self.origin}: {self.assuming(self.why)}"
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self}>"

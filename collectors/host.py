@@ -83,8 +83,8 @@ def collect(
 
     system = now("system", lambda: read_system(source))
     pci = now("pci", lambda: _read_pci(source))
-    tree = pci.get({})
-    vendors = {device.vendor.get() for device in tree.values() if device.is_gpu}
+    tree = pci.assuming({})
+    vendors = {device.vendor.or_none() for device in tree.values() if device.is_gpu}
     # Tools are slow, so they run beside the rest.
     nvidia, amd = begin("nvidia", lambda: read_nvidia(source, tree)), begin("amd", lambda: read_amd(source, tree))
     is_amd = AMD in vendors and NVIDIA not in vendors
@@ -92,20 +92,24 @@ def collect(
     nccl = now("nccl", lambda: read_environment(source, own_process, (), is_amd, {} if pid else variables))
     processes = now("processes", lambda: read_processes(source, is_amd, pid, variables))
     devices = now("rdma", lambda: rdma.read_rdma(source, _pinned_gids(nccl, processes)))
-    known = devices.get(())
+    known = devices.assuming(())
     active_mtus = begin("active_mtus", lambda: read_active_mtus(source, known))
     netdevs = now("netdevs", lambda: read_netdevs(source, known))
-    lanes = list(_ethernet_lanes(known, netdevs))
-    neighbours = begin("neighbours", lambda: read_neighbours(source) if lanes else _NOT_NEEDED)
+    physicals = list(_physical_ethernet_ports(known, netdevs))
+    neighbours = begin("neighbours", lambda: read_neighbours(source) if physicals else _NOT_NEEDED)
     sections: dict[str, Any] = {
         "numa": lambda: read_nodes(source),
         "xids": lambda: read_xids(source) if NVIDIA in vendors or not source.live else _NOT_NEEDED,
         "peer_memory": lambda: _read_peer_memory(source, vendors, system),
-        "qos": lambda: {lane.name: read_qos(source, lane.name, driver_of(device.driver)) for device, _, lane in lanes},
-        "congestion": lambda: {
-            lane.name: read_congestion(source, device, port.number, lane.name, lane.bdf) for device, port, lane in lanes
+        "qos": lambda: {
+            physical.name: read_qos(source, physical.name, driver_of(device.driver))
+            for device, _, physical in physicals
         },
-        "counters": lambda: _read_counters(source, known, [lane for _, _, lane in lanes], tree),
+        "congestion": lambda: {
+            physical.name: read_congestion(source, device, port.number, physical.name, physical.bdf)
+            for device, port, physical in physicals
+        },
+        "counters": lambda: _read_counters(source, known, [physical for _, _, physical in physicals], tree),
     }
     return Host(
         **{name: now(name, read) for name, read in sections.items()},
@@ -155,20 +159,25 @@ def _pinned_gids(own: NcclEnvironment, processes: Processes) -> set[int]:
     return {each.value.integer("NCCL_IB_GID_INDEX", -1) for each in settings if each.known}
 
 
-def _ethernet_lanes(devices: tuple[RdmaDevice, ...], netdevs: Netdevs) -> Iterator[tuple[RdmaDevice, RdmaPort, Netdev]]:
+def _physical_ethernet_ports(
+    devices: tuple[RdmaDevice, ...], netdevs: Netdevs
+) -> Iterator[tuple[RdmaDevice, RdmaPort, Netdev]]:
     for device, port in _ports_in_use(devices):
-        if port.link_layer.get() == ETHERNET and port.netdev:
-            lanes = physical_below(netdevs, port.netdev)
-            yield from ((device, port, lane) for lane in lanes if not lane.is_representor)
+        if port.link_layer.or_none() == ETHERNET and port.netdev:
+            physicals = physical_below(netdevs, port.netdev)
+            yield from ((device, port, physical) for physical in physicals if not physical.is_representor)
 
 
 def _ports_in_use(devices: tuple[RdmaDevice, ...]) -> Iterator[tuple[RdmaDevice, RdmaPort]]:
     return (
-        (each, port) for each in devices for port in each.ports if not each.is_internal and port.state.get() != "DOWN"
+        (each, port)
+        for each in devices
+        for port in each.ports
+        if not each.is_internal and port.state.or_none() != "DOWN"
     )
 
 
-def _read_counters(source: Source, devices: tuple[RdmaDevice, ...], lanes: list[Netdev], tree: PciTree) -> Counters:
+def _read_counters(source: Source, devices: tuple[RdmaDevice, ...], physicals: list[Netdev], tree: PciTree) -> Counters:
     nics = {nic.bdf for nic in devices}
     ends = [device for device in tree.values() if device.is_gpu or device.bdf in nics]
     links = dict.fromkeys(bdf for device in ends for bdf in (*device.bridges, device.bdf) if bdf in tree)
@@ -178,6 +187,6 @@ def _read_counters(source: Source, devices: tuple[RdmaDevice, ...], lanes: list[
             (device.name, port.number): counters.read_port_counters(source, device.name, port.number)
             for device, port in _ports_in_use(devices)
         },
-        netdevs={lane.name: counters.read_netdev_counters(source, lane.name) for lane in lanes},
+        netdevs={physical.name: counters.read_netdev_counters(source, physical.name) for physical in physicals},
         pcie={bdf: counters.read_aer_counters(source, bdf) for bdf in links},
     )

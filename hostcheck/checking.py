@@ -43,7 +43,7 @@ def judge(
     """`extra` are further inputs that the command's rules name by their types."""
     views, hostname, now = (
         Views(host, policy, history, viewpoint, *extra),
-        host.system.hostname.get("unknown"),
+        host.system.hostname.assuming("unknown"),
         host.clock.now,
     )
     today = datetime.datetime.fromtimestamp(now, datetime.timezone.utc).date() if now else None

@@ -35,7 +35,7 @@ def load_config(path: str | None, source: Source) -> Config:
     if isinstance(source, Capture) and source.manifest.config is not None:
         return parse_config([(name, text) for name, text in source.manifest.config])
     extra = source.listing(f"{FOLDER}/conf.d", lambda name: name.endswith(".toml") and not name.startswith("."))
-    files = [source.read(f"{FOLDER}/{name}") for name in ("config.toml", *(f"conf.d/{n}" for n in extra.get([])))]
+    files = [source.read(f"{FOLDER}/{name}") for name in ("config.toml", *(f"conf.d/{n}" for n in extra.assuming([])))]
     for fact in (extra, *files):
         if source.live and not fact.known and not fact.absent:
             raise InputError(f"cannot read {fact}")

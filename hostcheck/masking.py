@@ -30,14 +30,14 @@ def masked(
         for number, (_, text) in enumerate(manifest.config or (), 1)
     ]
     new = new._replace(config=config, state=manifest.state and _state(manifest.state, mask))
-    before = {(rule, result, frozenset(_walk(names, mask))) for rule, result, names in _verdicts(tree, manifest)}
-    after = {(rule, result, frozenset(names)) for rule, result, names in _verdicts(new_tree, new)}
+    before = {(rule, result, frozenset(_walk(names, mask))) for rule, result, names in _results(tree, manifest)}
+    after = {(rule, result, frozenset(names)) for rule, result, names in _results(new_tree, new)}
     if changed := sorted({rule for rule, _, _ in before ^ after}):
         warn(f"masking changed the result of {', '.join(changed)}; say so when you hand the capture on")
     return new_tree, new
 
 
-def _verdicts(tree: MemoryTree, manifest: Manifest) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+def _results(tree: MemoryTree, manifest: Manifest) -> Iterator[tuple[str, str, tuple[str, ...]]]:
     capture = Capture(tree, "the snapshot")
     capture.manifest = manifest
     state = decode(manifest.state) if manifest.state else State()

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Literal
 
-from hostcheck.rules.finding import Scope, Verdict
+from hostcheck.rules.finding import Finding, Scope, Unchecked
 
 FAMILIES = ("placement", "pcie", "gpu", "nccl", "rdma", "roce", "fleet")
 Command = Literal["run", "nccl", "nccl --log", "qos", "probe", "compare"]
-Check = Callable[..., Iterator[Verdict]]
+Check = Callable[..., Iterator[Finding | Unchecked]]
 
 _declared: dict[str, "Rule"] = {}
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from hostcheck.collectors.fact import Unseen
 from hostcheck.rules.catalogue import Check, Command, NotApplicable, Rule
-from hostcheck.rules.finding import HOST, SEVERITIES, Finding, Subject, Unchecked, Verdict, unchecked
+from hostcheck.rules.finding import HOST, SEVERITIES, Finding, Subject, Unchecked, unchecked
 from hostcheck.rules.inputs import Views, argument_types, is_subject
 from hostcheck.rules.policy import Policy, Silence
 
@@ -46,12 +46,12 @@ def evaluate(
     gaps: dict[str, list[Unchecked]] = {rule.id: [] for rule in rules}
     applied = set()
     for rule in rules:
-        for verdict in _run_rule(rule, command, views):
+        for answer in _run_rule(rule, command, views):
             applied.add(rule.id)
-            if isinstance(verdict, Unchecked):
-                gaps[rule.id].append(verdict)
-            elif verdict:
-                findings.append(verdict._replace(rule=rule.id, scope=verdict.scope or rule.scope))
+            if isinstance(answer, Unchecked):
+                gaps[rule.id].append(answer)
+            elif answer:
+                findings.append(answer._replace(rule=rule.id, scope=answer.scope or rule.scope))
     findings = _with_held(_merge_equal(findings), [finding for finding in held if finding.rule in gaps])
     findings, explained = _drop_explained(findings, {rule.id: rule for rule in rules})
     findings = [
@@ -76,14 +76,14 @@ def evaluate(
     return Outcome(standing, tuple(map(result, gaps)), silenced)
 
 
-def _run_rule(rule: Rule, command: Command, views: Views) -> Iterator[Verdict | None]:
-    """Every verdict, and a None for each subject that was judged to the end."""
+def _run_rule(rule: Rule, command: Command, views: Views) -> Iterator[Finding | Unchecked | None]:
+    """Every finding and gap, and a None for each subject that was judged to the end."""
     for check, commands in rule.checks:
         if command in commands:
             yield from _guarded(HOST, _run_check(check, views))
 
 
-def _run_check(check: Check, views: Views) -> Iterator[Verdict | None]:
+def _run_check(check: Check, views: Views) -> Iterator[Finding | Unchecked | None]:
     kinds = argument_types(check)
     if not is_subject(kinds[0]):
         yield from _judge(check, [], kinds, views)
@@ -95,14 +95,14 @@ def _run_check(check: Check, views: Views) -> Iterator[Verdict | None]:
             yield from _guarded(subject, _judge(check, [subject], kinds[1:], views))
 
 
-def _judge(check: Check, given: list[Any], kinds: list[type], views: Views) -> Iterator[Verdict | None]:
+def _judge(check: Check, given: list[Any], kinds: list[type], views: Views) -> Iterator[Finding | Unchecked | None]:
     yield from check(*given, *(views[kind] for kind in kinds))
     yield None
 
 
-def _guarded(subject: Subject, verdicts: Iterator[Verdict | None]) -> Iterator[Verdict | None]:
+def _guarded(subject: Subject, answers: Iterator[Finding | Unchecked | None]) -> Iterator[Finding | Unchecked | None]:
     try:
-        yield from verdicts
+        yield from answers
     except NotApplicable:
         return
     except Unseen as unseen:

@@ -66,9 +66,6 @@ class Unchecked(NamedTuple):
     why: str
 
 
-Verdict = Finding | Unchecked
-
-
 def unchecked(subject: Subject, cause: Fact[object] | Unseen) -> Unchecked:
     return Unchecked(subject.ids, cause.origin, cause.why)
 

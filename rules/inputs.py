@@ -22,7 +22,7 @@ def view(build: F) -> F:
 
 
 def subjects(enumerate_them: F) -> F:
-    """Declare a kind of subject, returned as `Iterator[Kind]` or `Iterator[Kind | Unchecked]`.
+    """Declare a kind of subject, returned as `Iterator[Gpu]` or `Iterator[Gpu | Unchecked]`.
 
     A rule whose first argument is of that kind runs once for each.
     """

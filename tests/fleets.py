@@ -57,14 +57,14 @@ def members_of(reports):
     for number, report in enumerate(reports):
         loader.add_report(json.loads(json.dumps(report)), f"{number}.json")
     assert not loader.unreadable
-    return loader.members()
+    return loader.reports()
 
 
 def compare(servers, *, reference=None, config=""):
     """The outcome of `hostcheck compare`, on servers or on their reports."""
-    members = members_of(each if isinstance(each, dict) else report_of(each) for each in servers)
+    reports = members_of(each if isinstance(each, dict) else report_of(each) for each in servers)
     good = reference and members_of([report_of(reference)])[0]
-    outcome = compare_fleet(Fleet(members, good), parse_config([("test.toml", config)]).policy).outcome
+    outcome = compare_fleet(Fleet(reports, good), parse_config([("test.toml", config)]).policy).outcome
     assert not [gap for each in outcome.checks for gap in each.unchecked if gap.why == RULE_CRASHED]
     return outcome
 

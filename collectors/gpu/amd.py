@@ -39,7 +39,7 @@ class Amd(NamedTuple):
 
 
 def read_amd(source: Source, tree: PciTree) -> Amd:
-    devices = [device for device in tree.values() if device.is_gpu and device.vendor.get() == AMD]
+    devices = [device for device in tree.values() if device.is_gpu and device.vendor.or_none() == AMD]
     if tree and not devices:
         return Amd()
     texts, failure = _read_tools(source)
@@ -78,7 +78,9 @@ def _read_tools(source: Source) -> tuple[list[Fact[AmdReading]], ToolFailure | N
         "amd-smi xgmi": amd_smi.parse_xgmi,
     }
     sections = [f"rocm-smi {option}" for option in _ROCM_SMI_OPTIONS]
-    ran = {command: output for command in (*sections, *parsers) if (output := source.command(*command.split()).get())}
+    ran = {
+        command: output for command in (*sections, *parsers) if (output := source.command(*command.split()).or_none())
+    }
     # rocm-smi exits with an error if one value is unsupported, so its text counts whatever its status.
     joined = Known("\n==\n".join(ran[command].text for command in sections if command in ran), "rocm-smi")
     readings = [joined.map(amd_rocm_smi.parse_rocm_smi)]

@@ -52,7 +52,7 @@ def _read_nodes(source: Source, tree: PciTree, names: list[int]) -> AmdReading:
                 numa_node=min(to_cpus)[1] if to_cpus else None,
                 device_nodes=tuple(f"/dev/dri/renderD{minor}" for minor in minors if minor > 0),
                 runtime_numbers=tuple(map(compute.index, own)),
-                firmware=source.attribute(f"{DEVICES}/{bdf}/vbios_version").get() or None,
+                firmware=source.attribute(f"{DEVICES}/{bdf}/vbios_version").or_none() or None,
             )
         )
     return AmdReading(tuple(gpus), peers)
@@ -61,13 +61,13 @@ def _read_nodes(source: Source, tree: PciTree, names: list[int]) -> AmdReading:
 def _read_links(source: Source, node: int) -> tuple[list[Properties], bool]:
     """The links that could be read, and whether those are all."""
     folder = f"{NODES}/{node}/io_links"
-    read = [_read_properties(source, f"{folder}/{name}") for name in source.listing(folder).get([])]
+    read = [_read_properties(source, f"{folder}/{name}") for name in source.listing(folder).assuming([])]
     links = [link for link in read if "type" in link and "node_to" in link]
     return links, 0 < len(links) == len(read)
 
 
 def _read_properties(source: Source, folder: str) -> Properties:
-    lines = (line.split() for line in source.text(f"{folder}/properties", limit=1 << 14).get("").splitlines())
+    lines = (line.split() for line in source.text(f"{folder}/properties", limit=1 << 14).assuming("").splitlines())
     return {
         words[0]: int(words[1]) for words in lines if len(words) == 2 and words[1].isdecimal() and len(words[1]) < 21
     }

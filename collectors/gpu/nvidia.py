@@ -31,13 +31,13 @@ class Nvidia(NamedTuple):
 
 def read_nvidia(source: Source, tree: PciTree) -> Nvidia:
     if not any(name.startswith("nvidia-smi") for name in source.stored_commands()):
-        drivers = [each.driver for each in tree.values() if each.is_gpu and each.vendor.get() == NVIDIA]
+        drivers = [each.driver for each in tree.values() if each.is_gpu and each.vendor.or_none() == NVIDIA]
         if not drivers:
             return Nvidia()
         # nvidia-smi would load the module, and finds nothing where every GPU is kept for guests.
         module = source.exists(f"{_MODULE}/initstate")
-        is_loaded = module.get() or source.exists(f"{_DRIVER}/version").get()
-        if not is_loaded or all(driver.absent or driver.get("nvidia") != "nvidia" for driver in drivers):
+        is_loaded = module.or_none() or source.exists(f"{_DRIVER}/version").or_none()
+        if not is_loaded or all(driver.absent or driver.assuming("nvidia") != "nvidia" for driver in drivers):
             no_driver = Unknown(COMMAND, module.why or "the nvidia driver is not in use")
             return Nvidia(VendorView(driver_version=_read_version(source)), no_driver, no_driver, no_driver)
     ran = source.command(*_QUERY, keep=without_processes)
@@ -47,7 +47,7 @@ def read_nvidia(source: Source, tree: PciTree) -> Nvidia:
         ran = Unknown(COMMAND, "no permission to open the GPUs")
     failure = ran.map(lambda output: _failure(COMMAND, output))
     query = ran.map(lambda output: parse_query(output.text))
-    if not query.known and (failed := failure.get()):
+    if not query.known and (failed := failure.or_none()):
         query = Unknown(COMMAND, "nvidia-smi gave no answer" if failed.status is None else "nvidia-smi failed")
     nvidia = _read_links(source, tree, query, failure)
     return nvidia._replace(sees_fabric_manager=nvidia.has_nvswitch and _sees_host_processes(source))
@@ -55,15 +55,15 @@ def read_nvidia(source: Source, tree: PciTree) -> Nvidia:
 
 def _sees_host_processes(source: Source) -> bool:
     """Not so in a container, or where /proc is mounted with hidepid."""
-    namespace = source.link("/proc/self/ns/pid").get(_HOST_PID_NAMESPACE)
-    return namespace == _HOST_PID_NAMESPACE and source.attribute("/proc/1/comm").get() in ("systemd", "init")
+    namespace = source.link("/proc/self/ns/pid").assuming(_HOST_PID_NAMESPACE)
+    return namespace == _HOST_PID_NAMESPACE and source.attribute("/proc/1/comm").or_none() in ("systemd", "init")
 
 
 def _read_links(source: Source, tree: PciTree, query: Fact[Query], failure: Fact[ToolFailure | None]) -> Nvidia:
     """Each call takes the driver's locks, so live it is made only where its answer is needed."""
     health = query.map(lambda found: found.health)
     has_nvswitch = any(device.is_nvswitch for device in tree.values()) or any(
-        each.fabric.known for each in health.get({}).values()
+        each.fabric.known for each in health.assuming({}).values()
     )
     stored = source.stored_commands()
 
@@ -73,7 +73,7 @@ def _read_links(source: Source, tree: PciTree, query: Fact[Query], failure: Fact
         if "_".join(argv) not in stored and not (is_needed and query.known):
             return Unknown(origin, query.why or "not needed here")
         ran = source.command(*argv)
-        if ran.known and not failure.get():
+        if ran.known and not failure.or_none():
             # These two also fail where a feature is unsupported, which is no fault of the driver.
             failed = _failure(origin, ran.value)
             if failed and (failed.status is None or failed.lost or "Failed to initialize" in failed.message):
@@ -83,15 +83,15 @@ def _read_links(source: Source, tree: PciTree, query: Fact[Query], failure: Fact
         return ran.map(lambda output: output.text)
 
     nvlinks = ask(_NVLINKS, is_needed=True).map(parse_nvlinks)
-    active = {number: len(links.rates) for number, links in nvlinks.get({}).items() if links.rates}
+    active = {number: len(links.rates) for number, links in nvlinks.assuming({}).items() if links.rates}
     # sysfs gives the PCIe paths, and behind NVSwitch all GPUs are peers: only direct NVLinks take the matrix.
     matrix = ask(_MATRIX, is_needed=len(active) > 1 and not has_nvswitch).map(parse_matrix)
     if matrix.known:
         peers = _matrix_peers(matrix.value)
     else:
         peers = {(a, b): f"NV{min(active[a], active[b])}" for a, b in permutations(active, 2) if has_nvswitch}
-    lost = failed.lost if (failed := failure.get()) else ()
-    gpus = _list_gpus(source, query, lost, nvlinks.get({}), matrix.get())
+    lost = failed.lost if (failed := failure.or_none()) else ()
+    gpus = _list_gpus(source, query, lost, nvlinks.assuming({}), matrix.or_none())
     version = first_known(_read_version(source), lambda: query.map(lambda found: found.driver_version.value))
     return Nvidia(VendorView(gpus, version, matrix, peers), failure, health, nvlinks, has_nvswitch)
 
@@ -134,8 +134,8 @@ def _list_gpus(
 
 def _read_driver_gpus(source: Source) -> tuple[VendorGpu, ...]:
     gpus = []
-    for number, bdf in enumerate(source.listing(f"{_DRIVER}/gpus", lambda name: bool(addresses_in(name))).get([])):
-        lines = source.text(f"{_DRIVER}/gpus/{bdf}/information").get("").splitlines()
+    for number, bdf in enumerate(source.listing(f"{_DRIVER}/gpus", lambda name: bool(addresses_in(name))).assuming([])):
+        lines = source.text(f"{_DRIVER}/gpus/{bdf}/information").assuming("").splitlines()
         # The driver prints question marks for what it has not yet read from the GPU.
         fields = {name: value.strip() for name, _, value in (line.partition(":") for line in lines) if "?" not in value}
         minor = fields.get("Device Minor", "")

@@ -31,12 +31,12 @@ def read_nvidia_peer_memory(source: Source) -> PeerMemory:
 
 def read_amd_peer_memory(source: Source, kernel: Fact[str]) -> PeerMemory:
     module = _any_exists(source, _AMD_PEERMEM)
-    if module.get():
+    if module.or_none():
         return PeerMemory(module, Unknown("/boot/config", "not needed"))
     symbols = source.text("/proc/kallsyms", lambda text: _AMD_SYMBOL if _AMD_SYMBOL in text else "").if_absent("")
-    config = source.text(f"/boot/config-{kernel.get('')}", keep_lines(*_AMD_DMABUF_OPTIONS)).if_absent("")
+    config = source.text(f"/boot/config-{kernel.assuming('')}", keep_lines(*_AMD_DMABUF_OPTIONS)).if_absent("")
     return PeerMemory(
-        module if symbols.get() == "" else symbols.map(bool),
+        module if symbols.or_none() == "" else symbols.map(bool),
         config.map(lambda text: all(option in text for option in _AMD_DMABUF_OPTIONS)),
     )
 
@@ -44,7 +44,7 @@ def read_amd_peer_memory(source: Source, kernel: Fact[str]) -> PeerMemory:
 def _any_exists(source: Source, paths: tuple[str, ...]) -> Fact[bool]:
     answer: Fact[bool] = Known(False, paths[0])
     for path in paths:
-        if (found := source.exists(path)).get():
+        if (found := source.exists(path)).or_none():
             return found
         answer = answer if found.known else found
     return answer

@@ -48,16 +48,16 @@ class SosTree:
         self._added = MemoryTree()
         self._added.add_folder("/commands")
         files = Capture(report, name)  # which keeps links inside the report
-        for plugin in files.listing(f"/{FOLDER}").get([]):
-            for file in files.listing(f"/{FOLDER}/{plugin}").get([]):
+        for plugin in files.listing(f"/{FOLDER}").assuming([]):
+            for file in files.listing(f"/{FOLDER}/{plugin}").assuming([]):
                 path, ours = f"/{FOLDER}/{plugin}/{file}", _our_name(f"{plugin}/{file}")
                 # Of an output that was too long, sos keeps the end. Only a log is of use that way.
-                if ours and (ours == "dmesg" or not files.link(path).get("").endswith(".tailed")):
+                if ours and (ours == "dmesg" or not files.link(path).assuming("").endswith(".tailed")):
                     self._added.add_link(f"/commands/{ours}", path)
         misses = {f"read /proc/self/{file}": _NOT_A_JOB for file in _OWN_FILES}
         misses["list /proc"] = "a sos report has only some of the processes, and none of their environments"
         self._added.add_file(
-            manifest.PATH, manifest.Manifest(files.attribute(_HOSTNAME).get(), misses=misses).to_bytes()
+            manifest.PATH, manifest.Manifest(files.attribute(_HOSTNAME).or_none(), misses=misses).to_bytes()
         )
 
     def _tree_of(self, path: str) -> Tree:

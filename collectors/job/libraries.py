@@ -16,7 +16,7 @@ class Loader:
         self._variables = variables
         self.mapped = mapped
         cache = root.text("/etc/ld.so.cache", _keep_paths)
-        self._cached = cache.get("").splitlines()
+        self._cached = cache.assuming("").splitlines()
         # The loader goes by its cache. A capture may hold only the files that the cache is built from.
         configured = () if cache.known else _configured_folders(root)
         own = [folder for folder in variables.get("LD_LIBRARY_PATH", "").split(":") if folder.startswith("/")]
@@ -30,7 +30,7 @@ class Loader:
                 return Known(path, "the process's memory map")
         answer: Fact[str] = Absent(names[-1])
         for path in (path for name in names for path in self._candidates(name)):
-            if (found := self._root.exists(path)).get():
+            if (found := self._root.exists(path)).or_none():
                 return Known(path, path)
             if not found.known:
                 answer = found.map(str)
@@ -39,16 +39,18 @@ class Loader:
     def find_in_python(self, relative: str) -> str | None:
         """A library that pip put into the active environment."""
         prefix = self._variables.get("VIRTUAL_ENV") or self._variables.get("CONDA_PREFIX")
-        pythons = self._root.listing(f"{prefix}/lib", lambda name: name.startswith("python3")).get([]) if prefix else []
+        pythons = (
+            self._root.listing(f"{prefix}/lib", lambda name: name.startswith("python3")).assuming([]) if prefix else []
+        )
         paths = (f"{prefix}/lib/{python}/site-packages/{relative}" for python in pythons)
-        return next((path for path in paths if self._root.exists(path).get()), None)
+        return next((path for path in paths if self._root.exists(path).or_none()), None)
 
     def providers(self, verbs_library: str) -> Fact[frozenset[str]]:
         """The verbs providers that are installed, by name."""
         home = verbs_library.rpartition("/")[0]
         folders = dict.fromkeys((f"{home}/libibverbs", home, *self._own_folders, *self._system_folders))
         listings = [self._root.listing(folder, lambda name: "-rdmav" in name) for folder in folders]
-        files = [*self._cached, *(name for listing in listings for name in listing.get([]))]
+        files = [*self._cached, *(name for listing in listings for name in listing.assuming([]))]
         names = frozenset(match[1] for file in files if (match := re.search(r"lib(\w+)-rdmav\d+\.so", file)))
         return listings[0].if_absent([]).map(lambda _: names)
 
@@ -69,5 +71,7 @@ def _keep_paths(cache: str) -> str:
 
 def _configured_folders(root: ProcessRoot) -> list[str]:
     folder = "/etc/ld.so.conf.d"
-    files = ["/etc/ld.so.conf", *(f"{folder}/{name}" for name in root.listing(folder).get([]))]
-    return [line.strip() for file in files for line in root.text(file).get("").splitlines() if line.startswith("/")]
+    files = ["/etc/ld.so.conf", *(f"{folder}/{name}" for name in root.listing(folder).assuming([]))]
+    return [
+        line.strip() for file in files for line in root.text(file).assuming("").splitlines() if line.startswith("/")
+    ]

@@ -49,7 +49,7 @@ class NcclEnvironment(NamedTuple):
 
 
 def namespace(source: Source, pid: int | None, kind: str) -> str | None:
-    return source.link(f"/proc/{pid or 'self'}/ns/{kind}").get()
+    return source.link(f"/proc/{pid or 'self'}/ns/{kind}").or_none()
 
 
 def read_environment(
@@ -58,12 +58,12 @@ def read_environment(
     pid = process.pid
     own_mounts, own_network = (namespace(source, pid, kind) != namespace(source, None, kind) for kind in ("mnt", "net"))
     root = ProcessRoot(source, f"/proc/{pid}/root" if pid else "")
-    loader = Loader(root, {**process.variables.get({}), **extra}, mapped)
+    loader = Loader(root, {**process.variables.assuming({}), **extra}, mapped)
     is_rccl = any("/librccl" in path for path in mapped) or (has_amd_gpus and not any("/libnccl" in p for p in mapped))
     library = _find_library(loader, is_rccl)
     version = _version(root, library) if library and not is_rccl else None
     settings = read_settings(root, process, extra, is_rccl, version or CURRENT)
-    named = settings.get(Settings({}, "")).text
+    named = settings.assuming(Settings({}, "")).text
     own_verbs = named("NCCL_IBVERBS_LIB") if (version or CURRENT) >= (2, 30, 3) else None
     verbs = loader.find(*filter(None, (own_verbs, "libibverbs.so", "libibverbs.so.1")))
     plugin = _find_plugin(root, loader, "librccl-net" if is_rccl else "libnccl-net", named("NCCL_NET_PLUGIN"), version)
@@ -79,7 +79,7 @@ def read_environment(
         verbs_nodes=root.listing("/dev/infiniband", lambda name: name.startswith("uverbs")).if_absent([]),
         forbidden_nodes=()
         if pid
-        else source.query("forbidden_nodes").map(lambda names: tuple(map(str, names))).get(()),
+        else source.query("forbidden_nodes").map(lambda names: tuple(map(str, names))).assuming(()),
         interfaces=read_interfaces(source, pid if own_network else None),
         topology_file=_read_topology(root, named("NCCL_TOPO_FILE") or _DEFAULT_TOPOLOGY),
         # Under its systemd unit, hostcheck has a mount namespace of its own.
@@ -90,18 +90,18 @@ def read_environment(
 
 def _find_library(loader: Loader, is_rccl: bool) -> str | None:
     if is_rccl:
-        return loader.find("librccl.so.1").get()
+        return loader.find("librccl.so.1").or_none()
     # PyTorch's wheel loads its own NCCL in preference to the system's.
     in_python = None if loader.mapped else loader.find_in_python("nvidia/nccl/lib/libnccl.so.2")
     found = loader.find("libnccl.so.2")
-    return in_python or (found.get() if not loader.mapped or found.get() in loader.mapped else None)
+    return in_python or (found.or_none() if not loader.mapped or found.or_none() in loader.mapped else None)
 
 
 def _version(root: ProcessRoot, library: str) -> Version | None:
     name = root.real_path(library)
     if "/nvidia/nccl/" in library:
         packages = root.listing(library.partition("/nvidia/nccl/")[0], lambda entry: entry.startswith("nvidia_nccl"))
-        name = " ".join(packages.get([]))
+        name = " ".join(packages.assuming([]))
     match = re.search(r"(?:\.so\.|-)(2)\.(\d{1,4})\.(\d{1,4})(?:\.dist-info|\.post|$)", name)
     return tuple(map(int, match.groups())) if match else None
 

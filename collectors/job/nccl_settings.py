@@ -77,7 +77,9 @@ def read_settings(
         if not own_file and (home := _home(root, process, variables, version)):
             own_file = f"{home.rstrip('/')}/.{name}"
         found += (conf(own_file) if own_file else []) + conf(f"/etc/{name}")
-        unread = parse_conf(root.text("/etc/nccl.conf", _keep_settings).get(""), "/etc/nccl.conf") if is_rccl else ()
+        unread = (
+            parse_conf(root.text("/etc/nccl.conf", _keep_settings).assuming(""), "/etc/nccl.conf") if is_rccl else ()
+        )
         values = {setting.name: setting for setting in reversed(found)}
         overridden = tuple(setting for setting in found if values[setting.name] is not setting)
         return Settings(dict(sorted(values.items())), f"/etc/{name}", overridden, tuple(unread))
@@ -100,8 +102,8 @@ def _keep_settings(text: str) -> str:
 def _home(root: ProcessRoot, process: Process, variables: Mapping[str, str], version: Version) -> str | None:
     if version >= (2, 30, 3) and "HOME" in variables:
         return variables["HOME"]
-    entries = root.text("/etc/passwd", lambda text: _keep_homes(text, process.uid.get()))
-    return entries.map(lambda text: text.split(":")[5]).get(variables.get("HOME"))
+    entries = root.text("/etc/passwd", lambda text: _keep_homes(text, process.uid.or_none()))
+    return entries.map(lambda text: text.split(":")[5]).assuming(variables.get("HOME"))
 
 
 def _keep_homes(passwd: str, uid: int | None) -> str:

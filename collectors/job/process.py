@@ -85,10 +85,10 @@ def read_process(source: Source, pid: int | None, with_variables: bool = True) -
     fields = status.map(lambda text: {line.split()[0]: line.split()[1] for line in text.splitlines()})
     limit = source.text(f"{folder}/limits", keep_lines("Max locked memory")).map(lambda text: text.split()[3])
     # Root in a rootless container has every capability, but the kernel heeds none of them when it pins memory.
-    is_heeded = source.link(f"{folder}/ns/user").get(_FIRST_USER_NAMESPACE) == _FIRST_USER_NAMESPACE
+    is_heeded = source.link(f"{folder}/ns/user").assuming(_FIRST_USER_NAMESPACE) == _FIRST_USER_NAMESPACE
     return Process(
         pid=pid,
-        name=source.attribute(f"{folder}/comm").get("") if pid else "hostcheck",
+        name=source.attribute(f"{folder}/comm").assuming("") if pid else "hostcheck",
         variables=read_variables(source, pid) if with_variables else Known({}, folder),
         memlock=limit.map(lambda text: float("inf") if text == "unlimited" else float(int(text))),
         may_lock_memory=fields.map(lambda found: is_heeded and bool(int(found["CapEff:"], 16) >> _CAP_IPC_LOCK & 1)),
@@ -110,15 +110,15 @@ def read_activity(source: Source, pid: int) -> Activity:
     stat = source.text(f"{folder}/stat").map(lambda text: text.rpartition(")")[2].split())
 
     def is_of_interest(descriptor: str) -> bool:
-        return source.unrecorded().link(f"{folder}/fd/{descriptor}").get("").startswith((*_DEVICES, "socket:"))
+        return source.unrecorded().link(f"{folder}/fd/{descriptor}").assuming("").startswith((*_DEVICES, "socket:"))
 
     descriptors = source.listing(f"{folder}/fd", is_of_interest)
-    targets = {source.link(f"{folder}/fd/{descriptor}").get("") for descriptor in descriptors.get([])}
+    targets = {source.link(f"{folder}/fd/{descriptor}").assuming("") for descriptor in descriptors.assuming([])}
     sockets = {target[8:-1] for target in targets if target.startswith("socket:")}
     return Activity(
         parent=stat.map(lambda fields: int(fields[1])),
         started=stat.map(lambda fields: int(fields[19]) / _TICKS_PER_SECOND),
-        libraries=read_libraries(source, pid).get(()),
+        libraries=read_libraries(source, pid).assuming(()),
         threads=source.listing(f"{folder}/task", str.isdecimal).map(lambda names: frozenset(map(int, names))),
         devices=tuple(sorted(target for target in targets if target.startswith(_DEVICES))),
         has_remote_peer=descriptors.map(lambda _: _has_remote_peer(source, folder, sockets)),
@@ -133,7 +133,7 @@ def _has_remote_peer(source: Source, folder: str, sockets: set[str]) -> bool:
                 return f"0: 1:FFFF 2:FFFF 01 0 0 0 0 0 {row[9]}\n"
         return ""
 
-    return bool(source.text(f"{folder}/net/tcp", keep).value or source.text(f"{folder}/net/tcp6", keep).get())
+    return bool(source.text(f"{folder}/net/tcp", keep).value or source.text(f"{folder}/net/tcp6", keep).or_none())
 
 
 def _may_join_ranks(local: str, remote: str) -> bool:

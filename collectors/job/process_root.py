@@ -22,7 +22,7 @@ class ProcessRoot:
 
     def real_path(self, path: str) -> str:
         try:
-            return follow_links(path, lambda step: self._source.link(self.prefix + step).get())
+            return follow_links(path, lambda step: self._source.link(self.prefix + step).or_none())
         except OSError:
             return path
 

@@ -54,12 +54,12 @@ def read_processes(source: Source, has_amd_gpus: bool, asked_pid: int | None, ex
     daemons, ranks, missed = [], [], None if everyone.known else everyone.map(bool)
     named: Fact[object] = everyone  # unknown if a process could be a daemon without our seeing it
     witnesses = {"name": 1, "rank": 1}
-    for pid in sorted(map(int, everyone.get([]))):
+    for pid in sorted(map(int, everyone.assuming([]))):
         if not (name := _daemon_name(scan, pid)).known and not name.absent:
             named, witnesses["name"] = Unknown("other processes", name.why), pid
-        if pid != asked_pid and name.get():
+        if pid != asked_pid and name.or_none():
             daemons.append(pid)
-        elif (is_rank := Known(True, "") if pid == asked_pid else _is_rank(scan, pid)).get():
+        elif (is_rank := Known(True, "") if pid == asked_pid else _is_rank(scan, pid)).or_none():
             ranks.append(pid)
         elif not is_rank.known and not is_rank.absent:
             missed, witnesses["rank"] = Unknown("other processes", is_rank.why), pid
@@ -78,7 +78,7 @@ def read_processes(source: Source, has_amd_gpus: bool, asked_pid: int | None, ex
     if not ranks:
         return processes
     mode = source.attribute("/sys/module/ib_core/parameters/netns_mode")
-    return processes._replace(queue_pairs=read_queue_pairs(source), shares_rdma_across_namespaces=mode.get() == "Y")
+    return processes._replace(queue_pairs=read_queue_pairs(source), shares_rdma_across_namespaces=mode.or_none() == "Y")
 
 
 def _daemon_name(source: Source, pid: int) -> Fact[str]:
@@ -88,13 +88,13 @@ def _daemon_name(source: Source, pid: int) -> Fact[str]:
 
 def _is_rank(source: Source, pid: int) -> Fact[bool]:
     is_launched = read_variables(source, pid).map(lambda variables: any(name in variables for name in RANK_VARIABLES))
-    if not is_launched.get() and is_launched.why != OVERWRITTEN:
+    if not is_launched.or_none() and is_launched.why != OVERWRITTEN:
         return is_launched
     # Older PyTorch wheels have NCCL linked into their own library.
     names = ("/libnccl.so", "/librccl.so", "/libtorch_")
     has_nccl = read_libraries(source, pid).map(lambda paths: any(name in path for path in paths for name in names))
     # sshd and many other daemons overwrite their variables. Without NCCL they are no ranks all the same.
-    return is_launched if has_nccl.get() else has_nccl
+    return is_launched if has_nccl.or_none() else has_nccl
 
 
 def _read_ranks(
@@ -105,7 +105,7 @@ def _read_ranks(
     for pid in pids:
         process, activity = read_process(source, pid), read_activity(source, pid)
         given = extra if pid == asked_pid else {}
-        settings = sorted(item for item in process.variables.get({}).items() if item[0].startswith(_SHAPING))
+        settings = sorted(item for item in process.variables.assuming({}).items() if item[0].startswith(_SHAPING))
         places = [namespace(source, pid, kind) for kind in ("mnt", "net")]
         key = (pid == asked_pid, *places, *settings, *activity.libraries)
         if key not in environments:

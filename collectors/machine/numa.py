@@ -35,7 +35,7 @@ def _read_node(source: Source, number: int) -> NumaNode:
         lambda text: int(text.split("MemTotal:")[1].split()[0]) << 10
     )
     socket: Fact[int] = Unknown(folder, "the node has no CPU")
-    if listed := cpus.get():
+    if listed := cpus.or_none():
         socket = source.number(f"{_CPUS}/cpu{listed[0]}/topology/physical_package_id")
     return NumaNode(number, cpus, memory, socket)
 

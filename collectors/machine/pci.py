@@ -55,8 +55,8 @@ class PciDevice(NamedTuple):
     @property
     def is_gpu(self) -> bool:
         # 0300 is also any display, so it takes a GPU vendor. NCCL's topology files may name no vendor.
-        kind, vendor = self.class_id.get(), self.vendor.get()
-        if self.physical_function or (vendor == AMD and self.device.get() in _ATI_SERVER_DISPLAYS):
+        kind, vendor = self.class_id.or_none(), self.vendor.or_none()
+        if self.physical_function or (vendor == AMD and self.device.or_none() in _ATI_SERVER_DISPLAYS):
             return False
         if vendor is None:
             return kind == 0x0302
@@ -64,7 +64,7 @@ class PciDevice(NamedTuple):
 
     @property
     def is_nvswitch(self) -> bool:
-        return (self.vendor.get(), self.class_id.get()) == (NVIDIA, 0x0680)
+        return (self.vendor.or_none(), self.class_id.or_none()) == (NVIDIA, 0x0680)
 
     @property
     def card(self) -> str:
@@ -102,7 +102,7 @@ def read_sysfs_tree(source: Source, nic_addresses: Iterable[str]) -> Fact[PciTre
     for bdf in ends | {bridge for end in ends for bridge in tree[end].bridges if bridge in tree}:
         tree[bdf] = _describe(source, tree[bdf], is_end=bdf in ends)
     if ends:
-        models = source.query("udev").map(lambda names: {**names}).get({})
+        models = source.query("udev").map(lambda names: {**names}).assuming({})
         slots = _read_slots(source)
         for bdf in ends:
             slot = next((slots[card] for card in _cards_upward(tree[bdf]) if card in slots), None)
@@ -112,17 +112,17 @@ def read_sysfs_tree(source: Source, nic_addresses: Iterable[str]) -> Fact[PciTre
 
 def _identify(source: Source, bdf: str) -> PciDevice:
     folder = f"{DEVICES}/{bdf}"
-    place = source.link(folder).get("")
+    place = source.link(folder).assuming("")
     root = next((part for part in place.split("/") if _HOST_BRIDGE.fullmatch(part)), "")
     class_id = source.number(f"{folder}/class", 16).map(lambda code: code >> 8)
     device = PciDevice(bdf, root, tuple(addresses_in(place)[:-1]), class_id)
-    kind = class_id.get(0)
+    kind = class_id.assuming(0)
     if kind >> 8 in (0x02, 0x03, 0x12) or kind in (0x0680, 0x0C06):
         claimed = f"/proc/driver/nvidia/gpus/{bdf}"
         return device._replace(
             vendor=first_known(
                 source.number(f"{folder}/vendor", 16),
-                lambda: Known(NVIDIA, claimed) if source.exists(claimed).get() else _NOT_GIVEN,
+                lambda: Known(NVIDIA, claimed) if source.exists(claimed).or_none() else _NOT_GIVEN,
             ),
             device=source.number(f"{folder}/device", 16),
             driver=source.link_name(f"{folder}/driver"),
@@ -132,7 +132,7 @@ def _identify(source: Source, bdf: str) -> PciDevice:
 
 def _describe(source: Source, device: PciDevice, is_end: bool) -> PciDevice:
     folder = f"{DEVICES}/{device.bdf}"
-    suspended = source.attribute(f"{folder}/power/runtime_status").get() == "suspended"
+    suspended = source.attribute(f"{folder}/power/runtime_status").or_none() == "suspended"
     # Reading config space would wake a sleeping device.
     config = Unknown(folder, "the device is asleep") if suspended else source.read(f"{folder}/config", 4096)
     if not device.vendor.known:
@@ -149,14 +149,14 @@ def _describe(source: Source, device: PciDevice, is_end: bool) -> PciDevice:
     )
     if not is_end:
         return device
-    physical_function = source.link_name(f"{folder}/physfn").get()
+    physical_function = source.link_name(f"{folder}/physfn").or_none()
     if physical_function:  # Its payload field is reserved, and reads as 128 bytes.
         device = device._replace(config=device.config.map(lambda config: config._replace(max_payload=None)))
     return device._replace(
         numa_node=source.number(f"{folder}/numa_node"),
         iommu_type=source.attribute(f"{folder}/iommu_group/type"),
         physical_function=physical_function,
-        has_virtual_functions=source.number(f"{folder}/sriov_numvfs").get(0) > 0,
+        has_virtual_functions=source.number(f"{folder}/sriov_numvfs").assuming(0) > 0,
     )
 
 
@@ -165,14 +165,16 @@ def _read_link(source: Source, prefix: str) -> Fact[Link]:
     speed = source.attribute(f"{prefix}_speed")
     link = speed.map(lambda text: Link(float(text.split()[0]), width.value))
     is_absurd = link.known and not (0 < link.value.width <= 32 and 0 < link.value.speed < 1000)
-    if is_absurd or speed.get("").startswith("Unknown"):
+    if is_absurd or speed.assuming("").startswith("Unknown"):
         return Unknown(width.origin, "the port reports no link figures")
     return Known(link.value, f"{prefix}_{{speed,width}}") if link.known else link
 
 
 def _read_slots(source: Source) -> dict[str, str]:
     folder = "/sys/bus/pci/slots"
-    return {source.attribute(f"{folder}/{name}/address").get(""): name for name in source.listing(folder).get([])}
+    return {
+        source.attribute(f"{folder}/{name}/address").assuming(""): name for name in source.listing(folder).assuming([])
+    }
 
 
 def _cards_upward(device: PciDevice) -> list[str]:

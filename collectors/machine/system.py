@@ -44,7 +44,7 @@ def read_system(source: Source) -> System:
         product=product,
         bios=source.attribute("/sys/class/dmi/id/bios_version"),
         has_mlnx_qos=any(name.startswith("mlnx_qos") for name in source.stored_commands())
-        or any(source.exists(f"{folder}/mlnx_qos").get(False) for folder in ("/usr/bin", "/usr/sbin")),
+        or any(source.exists(f"{folder}/mlnx_qos").assuming(False) for folder in ("/usr/bin", "/usr/sbin")),
     )
 
 
@@ -66,9 +66,9 @@ def _within_reason(seconds: float) -> float:
 
 def _is_guest(source: Source, product: Fact[str]) -> Fact[bool]:
     cpu = source.text("/proc/cpuinfo", keep_lines("flags", "Features"), limit=8192)
-    if cpu.get("").startswith("flags"):
+    if cpu.assuming("").startswith("flags"):
         return cpu.map(lambda flags: "hypervisor" in flags.split())
     # Only x86 has that flag.
-    if any(maker in product.get("") for maker in _GUEST_MAKERS):
+    if any(maker in product.assuming("") for maker in _GUEST_MAKERS):
         return Known(True, product.origin)
-    return product.map(lambda _: False) if cpu.get() else Unknown(cpu.origin, cpu.why or "not in the expected form")
+    return product.map(lambda _: False) if cpu.or_none() else Unknown(cpu.origin, cpu.why or "not in the expected form")

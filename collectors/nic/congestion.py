@@ -32,13 +32,13 @@ def read_congestion(source: Source, device: RdmaDevice, port: int, netdev: str, 
         if driver.uses_nicctl:
             state = source.output("nicctl", "show", "dcqcn").map(parse_nicctl_dcqcn)
             return dict.fromkeys(range(8), state if state.known else hidden)
-        if template is None or not source.exists(path(template)).get():
+        if template is None or not source.exists(path(template)).or_none():
             return dict.fromkeys(range(8), hidden)
         found: dict[int, Fact[bool]] = {}
         for priority in range(8):
             found[priority] = source.number(path(template, priority), 0).map(bool)
             # Each read is a firmware command.
-            if is_port_wide and found[priority].get():
+            if is_port_wide and found[priority].or_none():
                 return dict.fromkeys(range(8), found[priority])
         return found
 
@@ -51,7 +51,7 @@ def read_congestion(source: Source, device: RdmaDevice, port: int, netdev: str, 
         override = source.text(path(driver.class_override)).if_absent("")
     return Congestion(
         forced_class=override.map(_global_class),
-        has_class_rules="_ip=" in override.get(""),
+        has_class_rules="_ip=" in override.assuming(""),
         reacts=switches(driver.ecn_reacts),
         notifies=switches(driver.ecn_notifies, is_port_wide=True),
         cnp_dscp=number(driver.cnp_dscp),

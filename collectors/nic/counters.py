@@ -71,7 +71,7 @@ def read_aer_counters(source: Source, bdf: str) -> Readings:
             break
         # The total need not be the sum of the lines.
         readings[kind] = counts.map(lambda found: max(found.pop("TOTAL"), sum(found.values())))
-        readings |= {f"{kind} {name}": Known(count, counts.origin) for name, count in counts.get({}).items()}
+        readings |= {f"{kind} {name}": Known(count, counts.origin) for name, count in counts.assuming({}).items()}
     return readings
 
 

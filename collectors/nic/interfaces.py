@@ -41,4 +41,6 @@ def _from_ip_addr(source: Source, text: str) -> tuple[Interface, ...]:
         addresses.setdefault(name, []).append(address)
     if not addresses:
         raise ValueError("no address")
-    return tuple(Interface(name, tuple(found), read_is_up(source, name).get(True)) for name, found in addresses.items())
+    return tuple(
+        Interface(name, tuple(found), read_is_up(source, name).assuming(True)) for name, found in addresses.items()
+    )

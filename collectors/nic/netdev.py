@@ -31,7 +31,9 @@ Netdevs = Mapping[str, Netdev]
 def read_netdevs(source: Source, devices: Iterable[RdmaDevice]) -> Netdevs:
     ports = [port for device in devices for port in device.ports if not device.is_internal]
     pending = [port.netdev for port in ports]
-    pending += [gid.netdev for port in ports if port.link_layer.get() == ETHERNET for gid in port.gids.get({}).values()]
+    pending += [
+        gid.netdev for port in ports if port.link_layer.or_none() == ETHERNET for gid in port.gids.assuming({}).values()
+    ]
     found: dict[str, Netdev] = {}
     while pending:
         if (name := pending.pop()) and name not in found:
@@ -54,13 +56,13 @@ def physical_below(netdevs: Netdevs, name: str) -> list[Netdev]:
 
 def _read_netdev(source: Source, name: str) -> Netdev:
     folder = f"{CLASS}/{name}"
-    entries = source.listing(folder, lambda entry: entry.startswith("lower_") or entry in _MARKS).get([])
+    entries = source.listing(folder, lambda entry: entry.startswith("lower_") or entry in _MARKS).assuming([])
     lowers = [entry.removeprefix("lower_") for entry in entries if entry.startswith("lower_")]
-    kind = source.text(f"{folder}/uevent").get("").partition("DEVTYPE=")[2].partition("\n")[0]
+    kind = source.text(f"{folder}/uevent").assuming("").partition("DEVTYPE=")[2].partition("\n")[0]
     if "bonding" in entries:
-        kind, lowers = "bond", lowers or source.attribute(f"{folder}/bonding/slaves").get("").split()
-    port_name = source.attribute(f"{folder}/phys_port_name").get("") if "phys_port_name" in entries else ""
-    places = addresses_in(source.link(folder).get(""))
+        kind, lowers = "bond", lowers or source.attribute(f"{folder}/bonding/slaves").assuming("").split()
+    port_name = source.attribute(f"{folder}/phys_port_name").assuming("") if "phys_port_name" in entries else ""
+    places = addresses_in(source.link(folder).assuming(""))
     return Netdev(
         name=name,
         ifindex=source.number(f"{folder}/ifindex"),
@@ -69,7 +71,7 @@ def _read_netdev(source: Source, name: str) -> Netdev:
         answers_arp_for_others=derive(f"{_IPV4}/{name}/arp_ignore", lambda: _answers_for_others(source, name)),
         kind=kind,
         lowers=tuple(lowers),
-        master=source.link_name(f"{folder}/master").get() if "master" in entries else None,
+        master=source.link_name(f"{folder}/master").or_none() if "master" in entries else None,
         bdf=places[-1] if places else None,
         is_representor="pf" in port_name,
     )

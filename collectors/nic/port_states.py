@@ -1,21 +1,24 @@
 """The few files that show whether the RDMA devices, their ports and their interfaces are as they were."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic import netdev, rdma
+from hostcheck.collectors.nic.rdma_records import RdmaDevice
 from hostcheck.collectors.sources.base import Source
 
-Pulse = Mapping[str, object]  # by path; None where it cannot be read
+PortStates = Mapping[str, object]  # by path; None where it cannot be read
 
 
-def read_pulse(source: Source, host: Host) -> Pulse:
+def read_port_states(source: Source, devices: Iterable[RdmaDevice], netdevs: Iterable[str]) -> PortStates:
     paths = [
         f"{rdma.CLASS}/{device.name}/ports/{port.number}/{name}"
-        for device in host.rdma.get(())
+        for device in devices
         if not device.is_internal
         for port in device.ports
         for name in ("state", "phys_state", "rate")
     ]
-    paths += [f"{netdev.CLASS}/{each}/{name}" for each in host.netdevs for name in ("ifindex", "mtu", "operstate")]
-    return {rdma.CLASS: source.listing(rdma.CLASS).get(), **{path: source.attribute(path).get() for path in paths}}
+    paths += [f"{netdev.CLASS}/{each}/{name}" for each in netdevs for name in ("ifindex", "mtu", "operstate")]
+    return {
+        rdma.CLASS: source.listing(rdma.CLASS).or_none(),
+        **{path: source.attribute(path).or_none() for path in paths},
+    }

@@ -49,7 +49,7 @@ def read_qos(source: Source, netdev: str, driver: Driver) -> Qos:
 
     def pick(key: str, convert: Callable[[Any], T]) -> Fact[T]:
         for answer in answers:
-            if isinstance(fields := answer.get(), dict) and key in fields:
+            if isinstance(fields := answer.or_none(), dict) and key in fields:
                 return answer.map(lambda found: convert(found[key]))
         why = answers[0].why or "the driver does not report it"
         return Unknown(answers[0].origin, "the NIC offers no DCB" if "not supported" in why else why)

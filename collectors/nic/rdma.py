@@ -32,15 +32,17 @@ def read_rdma(source: Source, pinned_gids: Collection[int] = ()) -> Fact[tuple[R
 
 def pci_addresses(source: Source) -> list[str]:
     """Where the RDMA devices are on the PCI bus."""
-    return [bdf for name in source.listing(CLASS).get([]) if (bdf := _address(source, name))]
+    return [bdf for name in source.listing(CLASS).assuming([]) if (bdf := _address(source, name))]
 
 
 def _address(source: Source, name: str) -> str | None:
     folder = f"{CLASS}/{name}"
-    places = addresses_in(source.link(folder).get("")) or addresses_in(source.link(f"{folder}/device").get(""))
+    places = addresses_in(source.link(folder).assuming("")) or addresses_in(
+        source.link(f"{folder}/device").assuming("")
+    )
     # A software device has no PCI parent, but its traffic leaves by its netdev's.
-    if not places and (parent := source.attribute(f"{folder}/parent").get()):
-        places = addresses_in(source.link(f"/sys/class/net/{parent}").get(""))
+    if not places and (parent := source.attribute(f"{folder}/parent").or_none()):
+        places = addresses_in(source.link(f"/sys/class/net/{parent}").assuming(""))
     return places[-1] if places else None
 
 
@@ -53,13 +55,13 @@ def _read_device(
     source: Source, name: str, verbs_nodes: Fact[Mapping[str, str]], pinned: Collection[int]
 ) -> RdmaDevice:
     folder, bdf = f"{CLASS}/{name}", _address(source, name)
-    parent = source.attribute(f"{folder}/parent").get()
-    numbers = sorted(map(int, source.listing(f"{folder}/ports", str.isdecimal).get([])))
+    parent = source.attribute(f"{folder}/parent").or_none()
+    numbers = sorted(map(int, source.listing(f"{folder}/ports", str.isdecimal).assuming([])))
     ports = tuple(_read_port(source, folder, number, bdf, parent, pinned) for number in numbers)
     # Reading VPD is slow, and management functions are InfiniBand.
-    may_be_internal = any(port.link_layer.get() != ETHERNET for port in ports)
-    vpd = source.text(f"{DEVICES}/{bdf}/vpd", _keep_marker, 2048).get() if bdf and may_be_internal else None
-    module = source.link_name(f"{DEVICES}/{bdf}/driver").get() if bdf else None
+    may_be_internal = any(port.link_layer.or_none() != ETHERNET for port in ports)
+    vpd = source.text(f"{DEVICES}/{bdf}/vpd", _keep_marker, 2048).or_none() if bdf and may_be_internal else None
+    module = source.link_name(f"{DEVICES}/{bdf}/driver").or_none() if bdf else None
     return RdmaDevice(
         name=name,
         ports=ports or (RdmaPort(1),),
@@ -71,7 +73,7 @@ def _read_device(
         adapter=source.attribute(f"{folder}/sys_image_guid"),
         verbs_node=verbs_nodes.map(lambda nodes: nodes.get(name, "")),
         is_internal=bool(vpd),
-        is_iwarp=source.attribute(f"{folder}/node_type").get("").endswith("RNIC"),
+        is_iwarp=source.attribute(f"{folder}/node_type").assuming("").endswith("RNIC"),
     )
 
 
@@ -85,9 +87,11 @@ def _read_port(
     folder = f"{device}/ports/{number}"
     link_layer = source.attribute(f"{folder}/link_layer").map(_link_layer)
     state = source.attribute(f"{folder}/state").map(_after_number)
-    gids = _read_gids(source, folder, pinned if link_layer.get() == ETHERNET and state.get() == "ACTIVE" else None)
+    gids = _read_gids(
+        source, folder, pinned if link_layer.or_none() == ETHERNET and state.or_none() == "ACTIVE" else None
+    )
     gids = gids.map(lambda table: {index: _without_foreign_name(source, gid, bdf) for index, gid in table.items()})
-    named = (gid.netdev for gid in gids.get({}).values())
+    named = (gid.netdev for gid in gids.assuming({}).values())
     return RdmaPort(
         number=number,
         state=state,
@@ -104,9 +108,9 @@ def _without_foreign_name(source: Source, gid: Gid, bdf: str | None) -> Gid:
     if not gid.netdev:
         return gid
     folder = f"/sys/class/net/{gid.netdev}"
-    cards = [card_of(place) for place in addresses_in(source.link(folder).get(""))]
+    cards = [card_of(place) for place in addresses_in(source.link(folder).assuming(""))]
     is_another_cards = bdf and cards and cards[-1] != card_of(bdf)
-    return gid._replace(netdev=None) if is_another_cards or not source.exists(folder).get(True) else gid
+    return gid._replace(netdev=None) if is_another_cards or not source.exists(folder).assuming(True) else gid
 
 
 def _link_layer(text: str) -> str:
@@ -127,9 +131,9 @@ def _gbps(text: str) -> float:
 
 
 def _own_netdev(source: Source, device: str, port: int) -> str | None:
-    names = source.listing(f"{device}/device/net").get([])
+    names = source.listing(f"{device}/device/net").assuming([])
     if len(names) > 1:
-        names = [name for name in names if source.number(f"/sys/class/net/{name}/dev_port").get() == port - 1]
+        names = [name for name in names if source.number(f"/sys/class/net/{name}/dev_port").or_none() == port - 1]
     return min(names, key=len, default=None)
 
 
@@ -159,9 +163,9 @@ def _read_gid(source: Source, port: str, index: int) -> Fact[Gid | None]:
     address = text.map(lambda digits: bytes.fromhex(digits.replace(":", "")))
     if address.known and len(address.value) != 16:
         return Unknown(text.origin, "not in the expected form")
-    if not any(address.get(b"")) or address.value == b"\xfe\x80" + bytes(14):
+    if not any(address.assuming(b"")) or address.value == b"\xfe\x80" + bytes(14):
         return address.map(lambda _: None)
-    kind, netdev = (source.attribute(f"{port}/gid_attrs/{name}/{index}").get() for name in ("types", "ndevs"))
+    kind, netdev = (source.attribute(f"{port}/gid_attrs/{name}/{index}").or_none() for name in ("types", "ndevs"))
     return Known(Gid(address.value, kind, netdev), text.origin)
 
 
@@ -170,7 +174,7 @@ def _from_texts(source: Source) -> Fact[tuple[RdmaDevice, ...]] | None:
 
     if (described := read_rdma_texts(source)).known:
         return described
-    if source.exists("/sys").get():
+    if source.exists("/sys").or_none():
         return None
     # Someone who hands in a NIC's QoS text alone is asking about it as a RoCE port.
     asked = {

@@ -20,7 +20,7 @@ def read_active_mtus(source: Source, devices: Sequence[RdmaDevice]) -> Mapping[t
             for number, mtu in enumerate(device["mtus"], 1)
         }
     )
-    if answer.get():
+    if answer.or_none():
         return answer.value
     # The tool opens every device, and a hang in pyverbs would only be met again.
     may_run = (verbs.absent or verbs.known) and len(wanted) == len(devices)
@@ -29,16 +29,17 @@ def read_active_mtus(source: Source, devices: Sequence[RdmaDevice]) -> Mapping[t
         return {}
     from hostcheck.collectors.nic.tools.rdma_tools import parse_ibv_devinfo
 
-    described = text.map(parse_ibv_devinfo).get(())
+    described = text.map(parse_ibv_devinfo).assuming(())
     return {(device.name, port.number): port.mtu for device in described for port in device.ports if port.mtu.known}
 
 
 def _openable(source: Source, devices: Sequence[RdmaDevice]) -> list[str]:
     """libibverbs waits seconds for each node that it cannot open, and has ib_uverbs loaded where there are none."""
     nodes = source.listing("/dev/infiniband", lambda name: name.startswith("uverbs")).if_absent([])
-    forbidden = source.query("forbidden_nodes").map(list).get([])
+    forbidden = source.query("forbidden_nodes").map(list).assuming([])
     return [
         device.name
         for device in devices
-        if (node := device.verbs_node.get()) is None or (node and node in nodes.get([node]) and node not in forbidden)
+        if (node := device.verbs_node.or_none()) is None
+        or (node and node in nodes.assuming([node]) and node not in forbidden)
     ]

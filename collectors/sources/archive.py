@@ -49,7 +49,7 @@ def _load(stream: BinaryIO, name: str, is_bulk: Callable[[str], bool]) -> Memory
     return tree
 
 
-def _limit_passed(member: tar.Member, count: int, unpacked: int, loaded: int) -> str | None:
+def _limit_passed(member: tar.TarEntry, count: int, unpacked: int, loaded: int) -> str | None:
     if count > MAX_MEMBERS:
         return f"{MAX_MEMBERS:,} members"
     if len(member.name) > MAX_PATH_LENGTH or len(member.target) > MAX_PATH_LENGTH:
@@ -63,7 +63,7 @@ def _limit_passed(member: tar.Member, count: int, unpacked: int, loaded: int) ->
     return None
 
 
-def _add_without_content(tree: MemoryTree, path: str, member: tar.Member) -> None:
+def _add_without_content(tree: MemoryTree, path: str, member: tar.TarEntry) -> None:
     if member.kind == tar.FOLDER:
         tree.add_folder(path)
     elif member.kind == tar.SYMLINK:

@@ -117,7 +117,7 @@ class Source(ABC):
 
     def stored_commands(self) -> list[str]:
         """The file names of the tool outputs in a capture."""
-        return [] if self.live else self.listing("/commands").get([])
+        return [] if self.live else self.listing("/commands").assuming([])
 
     def hostname(self) -> Fact[str]:
         return self.attribute("/proc/sys/kernel/hostname")

@@ -75,8 +75,8 @@ class Capture(Source):
         if not text.known and not error.known:
             return Unknown(origin, NOT_CAPTURED)
         # An error text with no status still means that the tool failed.
-        code = status.map(int).get() if status.known else int(bool(error.get()) and not text.get())
-        return Known(Output(text.get(""), error.get(""), code), origin)
+        code = status.map(int).or_none() if status.known else int(bool(error.or_none()) and not text.or_none())
+        return Known(Output(text.assuming(""), error.assuming(""), code), origin)
 
     def query(self, name: str, *arguments: str) -> Fact[Any]:
         path, origin = query_file(name, arguments), " ".join((name, *arguments))

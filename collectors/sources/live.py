@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from hostcheck.collectors.fact import MALFORMED, Absent, Fact, Known, Unknown
 from hostcheck.collectors.sources.base import DEADLINE, MAX_READ_BYTES, Filter, Output, Source, failure
-from hostcheck.collectors.sources.programs import Tools
+from hostcheck.collectors.sources.programs import ProgramRunner
 from hostcheck.collectors.sources.trees import read_up_to
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class LiveSource(Source):
     def __init__(self, deadline: float = DEADLINE, lock_folder: str | None = None, root: str = "") -> None:
         self._deadline = deadline
         self._root = root
-        self._tools = Tools(deadline, lock_folder)
+        self._programs = ProgramRunner(deadline, lock_folder)
         self._hung: dict[str, _Worker] = {}
         self.renew()
 
@@ -93,7 +93,7 @@ class LiveSource(Source):
         package = {"udev": "machine", "kmsg": "gpu"}.get(name, "nic.queries")
         module, origin = importlib.import_module(f"hostcheck.collectors.{package}.{name}"), " ".join((name, *arguments))
         if getattr(module, "RUNS_IN_CHILD", False):
-            return self._ask(origin, origin, None, lambda: module.ask(self._tools, *arguments))
+            return self._ask(origin, origin, None, lambda: module.ask(self._programs, *arguments))
         return self._ask(origin, origin, origin, lambda: module.ask(*arguments))
 
     def start(self, collect: Callable[[], T]) -> Callable[[], T]:
@@ -122,7 +122,7 @@ class LiveSource(Source):
     def _run(self, argv: tuple[str, ...]) -> Fact[Output]:
         tool, origin = argv[0], " ".join(argv)
         try:
-            output = self._silent_tools.get(tool) or self._tools.run(argv, tool)
+            output = self._silent_tools.get(tool) or self._programs.run(argv, tool)
         except FileNotFoundError:
             return Absent(origin)
         except OSError as error:

@@ -17,7 +17,7 @@ _EXTRA_PATH = "/usr/sbin:/sbin:/opt/rocm/bin"
 _STILL_HANGS = Output("", "an earlier call has still not ended", None)
 
 
-class Tools:
+class ProgramRunner:
     """A tool's lock file is inherited by its child, so an unkillable one holds off later runs too."""
 
     def __init__(self, deadline: float, lock_folder: str | None) -> None:

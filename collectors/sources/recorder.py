@@ -114,7 +114,7 @@ class Recorder(Source):
         """The path with its links followed, each of which is recorded."""
 
         def readlink(step: str) -> str | None:
-            target = None if _MAGIC_LINK.fullmatch(step) else self._source.link(step).get()
+            target = None if _MAGIC_LINK.fullmatch(step) else self._source.link(step).or_none()
             if target is not None:
                 with self._lock:
                     self._tree.add_link(step, target)

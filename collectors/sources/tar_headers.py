@@ -16,14 +16,14 @@ _MAX_EXTENSIONS_IN_A_ROW = 8
 _END = bytes(BLOCK)
 
 
-class Member(NamedTuple):
+class TarEntry(NamedTuple):
     name: str
     kind: int
     size: int
     target: str
 
 
-def members(stream: BinaryIO) -> Iterator[Member]:
+def members(stream: BinaryIO) -> Iterator[TarEntry]:
     """The caller takes each member's content off the stream. Raises EOFError and ValueError."""
     extended: dict[bytes, bytes] = {}
     extensions = 0
@@ -50,7 +50,7 @@ def members(stream: BinaryIO) -> Iterator[Member]:
             size = _number(extended[b"size"], 10) if b"size" in extended else size
             extended, extensions = {}, 0
         size = 0 if kind in b"123456" else size
-        yield Member(name.decode("utf-8", "replace"), kind, size, target.decode("utf-8", "replace"))
+        yield TarEntry(name.decode("utf-8", "replace"), kind, size, target.decode("utf-8", "replace"))
 
 
 def read_content(stream: BinaryIO, size: int) -> bytes:

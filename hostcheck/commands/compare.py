@@ -20,7 +20,7 @@ from hostcheck.outputs.fleet import html, json, text
 from hostcheck.outputs.progress import progress
 from hostcheck.outputs.report.json import report_fields
 from hostcheck.outputs.terminal import complain, screen_for
-from hostcheck.rules.views.fleet.hosts import Fleet, Member, host_list
+from hostcheck.rules.views.fleet.hosts import Fleet, HostReport, host_list
 
 
 class Format(str, Enum):
@@ -45,17 +45,17 @@ def compare(
     policy, expected = load_config(config, LiveSource()).policy, expand(",".join(expect or ()))
     good = None if reference is None else _load_reference(reference, config)
     loader = _load(find_inputs(paths), config)
-    members = loader.members()
+    reports = loader.reports()
     # The text names them itself.
-    for file, reason in loader.unreadable if form is not Format.text or output or not members else ():
+    for file, reason in loader.unreadable if form is not Format.text or output or not reports else ():
         complain(f"{file}: {reason}")
-    if not members:
+    if not reports:
         raise InputError("no report or capture to compare. Make reports with: hostcheck run --format json")
     if loader.superseded:
         complain(f"given more than once, so the newest counts: {host_list({each.name for each in loader.superseded})}")
-    comparison = compare_fleet(Fleet(members, good, absentees(expected, members), loader.unreadable), policy)
+    comparison = compare_fleet(Fleet(reports, good, absentees(expected, reports), loader.unreadable), policy)
     deliver(_render(comparison, form, output), output)
-    raise Finished(comparison.verdict.status)
+    raise Finished(comparison.overall.status)
 
 
 def _render(comparison: Comparison, form: Format, output: str | None) -> str:
@@ -77,11 +77,11 @@ def _load(paths: Sequence[str], config: str | None) -> Loader:
     return loader
 
 
-def _load_reference(path: str, config: str | None) -> Member:
+def _load_reference(path: str, config: str | None) -> HostReport:
     loader = _load([path], config)
     if loader.unreadable:
         raise InputError(f"--reference {path}: {loader.unreadable[0][1]}")
-    good, *others = loader.members()
+    good, *others = loader.reports()
     if others or not good.facts:
         raise InputError(f"--reference {path}: it must be one host's report, with an inventory")
     return good

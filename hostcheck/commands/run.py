@@ -71,7 +71,7 @@ def run(
 
 def _refuse_another_host(earlier: Host, host: Host) -> None:
     names = {each.system.hostname.value for each in (earlier, host) if each.system.hostname.known}
-    if len(names) > 1 and earlier.clock.boot_id.get() != host.clock.boot_id.get():
+    if len(names) > 1 and earlier.clock.boot_id.or_none() != host.clock.boot_id.or_none():
         raise InputError(f"--since is a capture of {earlier.system.hostname.value}, not {host.system.hostname.value}")
 
 

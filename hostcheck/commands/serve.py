@@ -11,7 +11,7 @@ from hostcheck.daemon.agent import Agent
 from hostcheck.daemon.events import DeviceWatch, Watch, XidWatch
 from hostcheck.daemon.loop import run_cycles, until_stopped
 from hostcheck.daemon.server import Server
-from hostcheck.daemon.shared_state import Keeper
+from hostcheck.daemon.shared_state import SharedState
 from hostcheck.outputs.terminal import complain
 
 _FIRST_CYCLE_PATIENCE = 2.0  # seconds that the first requests wait for a result
@@ -27,12 +27,16 @@ def serve(
     if not 0.001 <= interval <= 3600:
         raise InputError(f"--interval takes 0.001 to 3600 seconds, not {interval:g}")
     target = Target(capture, config)
-    keeper = Keeper(target.store, target.state())
+    state = SharedState(target.store, target.state())
     with Server(listen) as server, until_stopped() as signals:
         watches = _watches() if target.source.live else []
         is_told_of_xids = any(isinstance(watch, XidWatch) for watch in watches)
-        agent = Agent(target.source, target.config, keeper, interval, is_told_of_xids)
-        server.routes = {"/metrics": agent.board.metrics, "/healthz": agent.board.health, "/report": agent.board.report}
+        agent = Agent(target.source, target.config, state, interval, is_told_of_xids)
+        server.routes = {
+            "/metrics": agent.latest.metrics,
+            "/healthz": agent.latest.health,
+            "/report": agent.latest.report,
+        }
 
         def answer() -> None:
             agent.has_cycled.wait(_FIRST_CYCLE_PATIENCE)
@@ -41,7 +45,7 @@ def serve(
         threading.Thread(target=answer, daemon=True).start()
         complain(f"serving {server.url}/metrics")
         run_cycles(agent, interval, signals, watches, lambda: _reload(agent, config))
-    keeper.save()
+    state.save()
 
 
 def _watches() -> list[Watch]:
@@ -61,8 +65,8 @@ def _reload(agent: Agent, path: str | None) -> None:
         if agent.source.live and config.deadline != agent.config.deadline:
             agent.source = Target(None, path).source
     except InputError as error:
-        agent.board.is_config_good = False
+        agent.latest.is_config_good = False
         complain(f"the old config stays in force: {error}")
     else:
-        agent.config, agent.board.is_config_good = config, True
+        agent.config, agent.latest.is_config_good = config, True
         complain("reloaded the config")

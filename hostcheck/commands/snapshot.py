@@ -33,9 +33,9 @@ def snapshot(
     target = Target(capture, config)
     recorder = Recorder(target.source)
     host = collect(recorder, pid=pid)
-    recorder.start(lambda: read_cores(recorder, host.numa.get({}).values()))()
+    recorder.start(lambda: read_cores(recorder, host.numa.assuming({}).values()))()
     manifest = Manifest(
-        hostname=host.system.hostname.get() if target.source.live else target.source.hostname().get(),
+        hostname=host.system.hostname.or_none() if target.source.live else target.source.hostname().or_none(),
         listings=recorder.listings,
         misses=recorder.misses,
         config=[list(each) for each in target.config.files],

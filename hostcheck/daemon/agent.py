@@ -8,9 +8,9 @@ from hostcheck import maintenance
 from hostcheck.checking import Report, judge_with_state
 from hostcheck.collectors.sources.base import Source
 from hostcheck.config import Config
-from hostcheck.daemon.fact_cache import Reader
-from hostcheck.daemon.latest_result import Board, Result
-from hostcheck.daemon.shared_state import Keeper
+from hostcheck.daemon.fact_cache import FactCache
+from hostcheck.daemon.latest_result import CycleResult, LatestResult
+from hostcheck.daemon.shared_state import SharedState
 from hostcheck.outputs.report.changes import changes, standing
 from hostcheck.outputs.terminal import complain
 from hostcheck.rules.engine import Outcome
@@ -22,14 +22,14 @@ class Agent:
         self,
         source: Source,
         config: Config,
-        keeper: Keeper,
+        state: SharedState,
         interval: float,
         is_told_of_xids: bool = False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.source, self.config, self.keeper = source, config, keeper
-        self.reader = Reader(interval, is_told_of_xids)
-        self.board = Board(self.reader.max_ages, clock)
+        self.source, self.config, self.state = source, config, state
+        self.facts = FactCache(interval, is_told_of_xids)
+        self.latest = LatestResult(self.facts.max_ages, clock)
         self.has_cycled = threading.Event()
         self._interval = interval
         self._clock = clock
@@ -40,7 +40,7 @@ class Agent:
     def cycle(self) -> None:
         began = self._clock()
         # A sick host may use up a deadline in its tools, in its reads, and in confirming an alarm.
-        self.board.stale_at = began + 2 * self._interval + 3 * self.config.deadline
+        self.latest.stale_at = began + 2 * self._interval + 3 * self.config.deadline
         try:
             if maintenance.is_paused():
                 self._rest(began)
@@ -48,26 +48,26 @@ class Agent:
                 self._check(began)
             self._error = ""
         except Exception as error:  # The next cycle may do better, and until then nothing is claimed.
-            self.reader.forget()
-            self.board.fail()
+            self.facts.forget()
+            self.latest.fail()
             if repr(error) != self._error:
                 self._error = repr(error)
                 complain(f"the check failed, which is a bug in hostcheck: {error!r}")
         self.has_cycled.set()
 
     def _rest(self, now: float) -> None:
-        if not self.board.is_paused:
+        if not self.latest.is_paused:
             complain(f"paused by {maintenance.PAUSE_FILE}")
-        self.board.pause()
-        self.reader.forget()
+        self.latest.pause()
+        self.facts.forget()
         # Measured from before the pause, a cable that was reseated would be a flap.
-        self.keeper.keep(self.keeper.current()._replace(samples={}), now)
+        self.state.keep(self.state.current()._replace(samples={}), now)
 
     def _check(self, now: float) -> None:
-        if self.board.is_paused:
+        if self.latest.is_paused:
             complain("no longer paused")
         report = self._judge(now)
-        self.board.publish(Result(report, self.reader.read_at, time.time(), self._clock() - now))
+        self.latest.publish(CycleResult(report, self.facts.read_at, time.time(), self._clock() - now))
         for line in changes(self._logged, report.outcome):
             complain(line)
         self._logged = standing(self._logged, report.outcome)
@@ -75,13 +75,13 @@ class Agent:
     def _judge(self, now: float) -> Report:
         source, policy = self.source, self.config.policy
         source.renew()
-        report, state = judge_with_state(self.reader.read(source, now), policy, self.keeper.current(), SERVE)
+        report, after = judge_with_state(self.facts.read(source, now), policy, self.state.current(), SERVE)
         # Old facts beside new ones can look like a fault, as when a change of PFC has toggled a link.
-        if not self.reader.is_all_fresh and not _alarms_of(report) <= self._alarms:
-            report, state = judge_with_state(self.reader.read_all(source, now), policy, self.keeper.current(), SERVE)
+        if not self.facts.is_all_fresh and not _alarms_of(report) <= self._alarms:
+            report, after = judge_with_state(self.facts.read_all(source, now), policy, self.state.current(), SERVE)
         source.renew()  # What it remembers includes other processes' environments.
         self._alarms = _alarms_of(report)
-        self.keeper.keep(state, now)
+        self.state.keep(after, now)
         return report
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 
 from hostcheck.collectors.host import Host, collect
-from hostcheck.collectors.nic.port_states import Pulse, read_pulse
+from hostcheck.collectors.nic.port_states import PortStates, read_port_states
 from hostcheck.collectors.sources.base import Source
 
-PORTS = "ports"  # the pulse, which is no section of a host
+PORTS = "ports"  # the ports' states, which are no section of a host
 # In seconds; 0 is every cycle. Sections that are judged against each other have the same age, so they are read
 # together: a GPU's link with nvidia-smi's state, and GIDs with the jobs that pin them.
 MAX_AGES = {
@@ -16,7 +16,7 @@ MAX_AGES = {
 }
 
 
-class Reader:
+class FactCache:
     """Times are those of `time.monotonic`."""
 
     def __init__(self, interval: float, is_told_of_xids: bool = False) -> None:
@@ -27,7 +27,7 @@ class Reader:
         self.is_all_fresh = False
         self._interval = interval
         self._host: Host | None = None
-        self._pulse: Pulse = {}
+        self._port_states: PortStates = {}
 
     def forget(self) -> None:
         """The next reading is of everything."""
@@ -35,17 +35,17 @@ class Reader:
 
     def read(self, source: Source, now: float) -> Host:
         """Read what would pass its age before the next cycle, or everything if the host shows a change."""
-        if (before := self._host) is None or _pulse_of(source, before) != self._pulse:
+        if (before := self._host) is None or _port_states_of(source, before) != self._port_states:
             return self.read_all(source, now)
         next_cycle = now + self._interval
         young = [name for name, age in self.max_ages.items() if next_cycle - self.read_at[name] <= age]
         host = self._collect(source, now, [name for name in young if self.max_ages[name] > self._interval])
-        has_new_xid = not set(host.xids.get(())) <= set(before.xids.get(()))
+        has_new_xid = not set(host.xids.assuming(())) <= set(before.xids.assuming(()))
         return self.read_all(source, now) if has_new_xid and not self.is_all_fresh else host
 
     def read_all(self, source: Source, now: float) -> Host:
         host = self._collect(source, now, ())
-        self._pulse = _pulse_of(source, host)
+        self._port_states = _port_states_of(source, host)
         return host
 
     def _collect(self, source: Source, now: float, reuse: Collection[str]) -> Host:
@@ -55,5 +55,5 @@ class Reader:
         return self._host
 
 
-def _pulse_of(source: Source, host: Host) -> Pulse:
-    return source.start(lambda: read_pulse(source, host))()
+def _port_states_of(source: Source, host: Host) -> PortStates:
+    return source.start(lambda: read_port_states(source, host.rdma.assuming(()), host.netdevs))()

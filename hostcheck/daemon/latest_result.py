@@ -25,7 +25,7 @@ class Answer(NamedTuple):
     kind: str = "text/plain; charset=utf-8"
 
 
-class Result:
+class CycleResult:
     def __init__(self, report: Report, read_at: Mapping[str, float], unix_time: float, seconds: float) -> None:
         self.report, self.read_at, self.unix_time = report, read_at, unix_time
         self.metrics = expose([*report_series(report), DURATION(round(seconds, 4))])
@@ -35,19 +35,19 @@ class Result:
         return json.render(self.report).encode()
 
 
-class Board:
+class LatestResult:
     def __init__(self, max_ages: Mapping[str, float], clock: Callable[[], float]) -> None:
         self.stale_at = math.inf
         self.is_paused = False
         self.is_config_good = True
-        self.result: Result | None = None
+        self.result: CycleResult | None = None
         self._limits = expose(MAX_AGE(age, source=name) for name, age in max_ages.items())
         self._clock = clock
         self._runs = self._errors = 0
         self._last_run: float | None = None
         self._why_no_result = "the first check has not ended"
 
-    def publish(self, result: Result) -> None:
+    def publish(self, result: CycleResult) -> None:
         self.result, self._last_run, self.is_paused = result, result.unix_time, False
         self._runs += 1
 
@@ -74,12 +74,12 @@ class Board:
             return Answer(HTTPStatus.SERVICE_UNAVAILABLE, f"{self._why_no_result}\n".encode())
         return Answer(HTTPStatus.OK, result.json, "application/json")
 
-    def _trouble(self, result: Result | None) -> str | None:
+    def _trouble(self, result: CycleResult | None) -> str | None:
         if self._clock() > self.stale_at:
             return "stale: a check is overdue"
         return None if result or self.is_paused else self._why_no_result
 
-    def _own_series(self, result: Result | None) -> Iterator[Series]:
+    def _own_series(self, result: CycleResult | None) -> Iterator[Series]:
         yield RUNS(self._runs)
         yield FAILED_RUNS(self._errors)
         yield LAST_RUN(self._last_run and round(self._last_run, 3))

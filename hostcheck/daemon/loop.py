@@ -53,7 +53,7 @@ def run_cycles(
             if watch.fileno() in ready and watch.has_news():
                 refresh_due = min(refresh_due, max(now + SETTLE_SECONDS, last_refresh + EVENT_GAP_SECONDS))
         if now >= refresh_due:
-            agent.reader.forget()
+            agent.facts.forget()
             due, refresh_due, last_refresh = now, math.inf, now
         if now >= due:
             agent.cycle()

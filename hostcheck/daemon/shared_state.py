@@ -14,7 +14,7 @@ V = TypeVar("V")
 SAVE_SECONDS = 300.0  # what only ages, such as counter samples, is written this often
 
 
-class Keeper:
+class SharedState:
     """With no store, as for a capture, the state stays in memory."""
 
     def __init__(self, store: Store | None, state: State) -> None:

@@ -9,12 +9,12 @@ from hostcheck.rules.engine import CheckResult, Outcome, evaluate
 from hostcheck.rules.finding import SEVERITIES, Finding, Severity
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy, Silence
-from hostcheck.rules.views.fleet.hosts import TOPIC, Fleet, Member, host_list
+from hostcheck.rules.views.fleet.hosts import TOPIC, Fleet, HostReport, host_list
 
 NAME = "fleet"
 
 
-class Count(NamedTuple):
+class RuleCount(NamedTuple):
     """The hosts on which one rule gave findings of one severity."""
 
     rule: str
@@ -27,18 +27,18 @@ class Comparison(NamedTuple):
     fleet: Fleet
     outcome: Outcome
     views: Views
-    own_findings: list[Count]  # the gravest first, then the commonest
+    own_findings: list[RuleCount]  # the gravest first, then the commonest
     own_skipped: Mapping[str, list[str]]  # by rule, the hosts that could not check it in full
     time: float | None  # of the newest report
 
     @property
-    def verdict(self) -> Outcome:
+    def overall(self) -> Outcome:
         """The fleet's outcome with the hosts' own alarms: a rack of equally broken hosts is not well."""
         alarms = [
             Finding(
                 count.severity,
                 host_list(count.hosts),
-                f"{count.rule} on {len(count.hosts)} of {len(self.fleet.members)} hosts",
+                f"{count.rule} on {len(count.hosts)} of {len(self.fleet.reports)} hosts",
                 tuple(count.hosts),
                 (count.example,),
                 "Each host's own report has the evidence and the fix.",
@@ -53,7 +53,7 @@ class Comparison(NamedTuple):
 
     def severities(self) -> dict[str, dict[str, Severity]]:
         """By host and rule, the gravest finding: its own, or the fleet's about it."""
-        found: dict[str, dict[str, Severity]] = {member.label: {} for member in self.fleet.members}
+        found: dict[str, dict[str, Severity]] = {report.label: {} for report in self.fleet.reports}
         found |= {name: {} for name in self.fleet.missing}
         marks = [(each.rule, each.severity, each.subjects) for each in self.outcome.findings]
         marks += [(each.rule, each.severity, tuple(each.hosts)) for each in self.own_findings]
@@ -63,9 +63,9 @@ class Comparison(NamedTuple):
         return found
 
 
-def absentees(expected: Iterable[str], members: Sequence[Member]) -> list[str]:
+def absentees(expected: Iterable[str], reports: Sequence[HostReport]) -> list[str]:
     """A name with a domain and the same name without one are one host."""
-    names = {member.name.lower() for member in members}
+    names = {report.name.lower() for report in reports}
     short = {name.partition(".")[0] for name in names}
     return [
         each
@@ -75,20 +75,20 @@ def absentees(expected: Iterable[str], members: Sequence[Member]) -> list[str]:
 
 
 def compare_fleet(fleet: Fleet, policy: Policy) -> Comparison:
-    time = max((member.time for member in fleet.members if member.time), default=None)
+    time = max((report.time for report in fleet.reports if report.time), default=None)
     today = datetime.datetime.fromtimestamp(time, datetime.timezone.utc).date() if time else None
     # A silence holds for a host, and one finding here is about many: so the engine is not told of them.
     views = Views(fleet, policy._replace(silences=()))
     outcome = _silence(evaluate(rules_of("compare"), "compare", views), fleet, policy, today)
     skipped: dict[str, list[str]] = {}
-    for member in fleet.members:
-        for rule in member.skipped:
-            skipped.setdefault(rule, []).append(member.label)
+    for report in fleet.reports:
+        for rule in report.skipped:
+            skipped.setdefault(rule, []).append(report.label)
     return Comparison(fleet, outcome, views, _count(fleet, policy, today), skipped, time)
 
 
 def _silence(outcome: Outcome, fleet: Fleet, policy: Policy, today: datetime.date | None) -> Outcome:
-    names = {member.label: member.name for member in fleet.members}
+    names = {report.label: report.name for report in fleet.reports}
 
     def split(finding: Finding) -> Iterator[tuple[Finding, Silence | None]]:
         topics = [each.removeprefix(TOPIC) for each in finding.subjects if each.startswith(TOPIC)]
@@ -113,14 +113,14 @@ def _silence(outcome: Outcome, fleet: Fleet, policy: Policy, today: datetime.dat
     return Outcome(standing, tuple(map(result, outcome.checks)), silenced)
 
 
-def _count(fleet: Fleet, policy: Policy, today: datetime.date | None) -> list[Count]:
-    counts: dict[tuple[str, Severity], Count] = {}
-    for member in fleet.members:
-        for finding in member.findings:
-            if not policy.silence_for(finding, member.name, today):
+def _count(fleet: Fleet, policy: Policy, today: datetime.date | None) -> list[RuleCount]:
+    counts: dict[tuple[str, Severity], RuleCount] = {}
+    for report in fleet.reports:
+        for finding in report.findings:
+            if not policy.silence_for(finding, report.name, today):
                 severity = policy.severities.get(finding.rule, finding.severity) if finding.is_alarm else "info"
                 if (key := (finding.rule, severity)) not in counts:
-                    counts[key] = Count(*key, [], f"{member.label}: {finding.summary}")
-                if counts[key].hosts[-1:] != [member.label]:
-                    counts[key].hosts.append(member.label)
+                    counts[key] = RuleCount(*key, [], f"{report.label}: {finding.summary}")
+                if counts[key].hosts[-1:] != [report.label]:
+                    counts[key].hosts.append(report.label)
     return sorted(counts.values(), key=lambda count: (-SEVERITIES.index(count.severity), -len(count.hosts), count.rule))

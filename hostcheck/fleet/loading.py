@@ -1,4 +1,4 @@
-"""Turns reports and captures into a fleet's members, keeping only what a comparison needs."""
+"""Loads a fleet's reports and captures, keeping only what a comparison needs."""
 
 import os
 from collections import Counter
@@ -10,7 +10,7 @@ from hostcheck.collectors.fact import MALFORMED
 from hostcheck.collectors.names import natural
 from hostcheck.fleet.documents import read_reports
 from hostcheck.rules.finding import SEVERITIES, Finding
-from hostcheck.rules.views.fleet.hosts import Member
+from hostcheck.rules.views.fleet.hosts import HostReport
 
 SCHEMA = 1
 _TEXT_OR_NONE = {str, type(None)}
@@ -20,55 +20,55 @@ class Loader:
     def __init__(self, check_capture: Callable[[str], Any]) -> None:
         """`check_capture` gives the report that `run --from` would."""
         self._check_capture = check_capture
-        self._members: list[Member] = []
+        self._reports: list[HostReport] = []
         self.unreadable: list[tuple[str, str]] = []
-        self.superseded: list[Member] = []
+        self.superseded: list[HostReport] = []
 
     def add(self, path: str) -> None:
-        source, before = "standard input" if path == "-" else path, len(self._members) + len(self.unreadable)
+        source, before = "standard input" if path == "-" else path, len(self._reports) + len(self.unreadable)
         try:
             documents = read_reports(path)
             for document in [self._check_capture(path)] if documents is None else documents:
                 self.add_report(document, source)
         except InputError as error:
             self.unreadable.append((source, str(error).removeprefix(f"{path}: ").replace(f"{path} ", "it ", 1)))
-        if before == len(self._members) + len(self.unreadable):
+        if before == len(self._reports) + len(self.unreadable):
             self.unreadable.append((source, "it holds no report"))
 
     def add_report(self, document: Any, source: str) -> None:
         try:
-            self._members.append(_member(document, source))
+            self._reports.append(_host_report(document, source))
         except InputError as error:
             self.unreadable.append((source, str(error)))
 
-    def members(self) -> list[Member]:
+    def reports(self) -> list[HostReport]:
         """By name. Of one machine's reports the newest counts; machines that share a name are told apart."""
-        named: dict[str, list[Member]] = {}
-        for member in self._members:
-            named.setdefault(member.name, []).append(member)
-        found: list[Member] = []
+        named: dict[str, list[HostReport]] = {}
+        for host in self._reports:
+            named.setdefault(host.name, []).append(host)
+        found: list[HostReport] = []
         for name in sorted(named, key=natural):
             found += named[name] if len(named[name]) == 1 else self._told_apart(named[name])
         return found
 
-    def _told_apart(self, namesakes: list[Member]) -> Iterable[Member]:
-        newest: dict[object, Member] = {}
+    def _told_apart(self, namesakes: list[HostReport]) -> Iterable[HostReport]:
+        newest: dict[object, HostReport] = {}
         kept = []
-        for member in sorted(namesakes, key=lambda each: -(each.time or 0)):
-            first = newest.setdefault(member.machine or member.source, member)
-            is_same = (first.facts, first.settings, first.cables) == (member.facts, member.settings, member.cables)
-            if first is not member and member.machine and (is_same or (member.time or 0) < (first.time or 0)):
-                self.superseded.append(member)
+        for host in sorted(namesakes, key=lambda each: -(each.time or 0)):
+            first = newest.setdefault(host.machine or host.source, host)
+            is_same = (first.facts, first.settings, first.cables) == (host.facts, host.settings, host.cables)
+            if first is not host and host.machine and (is_same or (host.time or 0) < (first.time or 0)):
+                self.superseded.append(host)
             else:
-                kept.append(member)
+                kept.append(host)
         uses: Counter[str] = Counter()
-        for member in kept:
-            uses[member.source] += 1
-            where = member.source + (f" #{uses[member.source]}" if uses[member.source] > 1 else "")
-            yield member._replace(label=f"{member.name} ({where})") if len(kept) > 1 else member
+        for host in kept:
+            uses[host.source] += 1
+            where = host.source + (f" #{uses[host.source]}" if uses[host.source] > 1 else "")
+            yield host._replace(label=f"{host.name} ({where})") if len(kept) > 1 else host
 
 
-def _member(report: Any, source: str) -> Member:
+def _host_report(report: Any, source: str) -> HostReport:
     if isinstance(report, ValueError):
         raise InputError(str(report))
     if not isinstance(report, dict) or not isinstance(report.get("schema"), int) or "hosts" in report:
@@ -81,7 +81,7 @@ def _member(report: Any, source: str) -> Member:
         raise InputError(f"the report is damaged ({type(error).__name__}: {error})") from None
 
 
-def _parse(report: dict[str, Any], source: str) -> Member:
+def _parse(report: dict[str, Any], source: str) -> HostReport:
     inventory = report.get("inventory") or {}
     facts, settings, devices = inventory.get("facts", {}), inventory.get("settings"), {}
     if not _are_texts(facts.values()):
@@ -106,7 +106,7 @@ def _parse(report: dict[str, Any], source: str) -> Member:
     if name in ("", "unknown"):  # as in a tool's output, which names no host
         name = os.path.basename(source.rstrip("/")).partition(".")[0] or source
     findings = tuple(map(_finding, report["findings"]))
-    return Member(name, name, source, time, model, facts, devices, settings, cables, machine, findings, skipped)
+    return HostReport(name, name, source, time, model, facts, devices, settings, cables, machine, findings, skipped)
 
 
 def _are_texts(values: Iterable[object]) -> bool:

@@ -80,11 +80,11 @@ def _serve(
     channel: Channel, plan: Plan, load: Load, perftest: Perftest, address: tuple[str, int], deadline: Deadline
 ) -> None:
     if plan.obstacle:
-        channel.send(failure=plan.obstacle, is_down=plan.rail.port.state.get("ACTIVE") != "ACTIVE")
+        channel.send(failure=plan.obstacle, is_down=plan.rail.port.state.assuming("ACTIVE") != "ACTIVE")
         return
     try:
         with server(perftest, plan, load, address[0], address[1] + 1, deadline) as served:
-            channel.send(gbps=float(plan.rail.port.gbps.get(0)))
+            channel.send(gbps=float(plan.rail.port.gbps.assuming(0)))
             channel.receive(load.seconds + 2 * SETUP_SECONDS)
             printed = served.output()
     except NotServed as error:

@@ -10,11 +10,11 @@ from hostcheck.collectors.nic.drivers import driver_of
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.probe.perftest import Perftest
 from hostcheck.rules.inputs import Views
-from hostcheck.rules.views.fabric.lossless import Lanes
+from hostcheck.rules.views.fabric.lossless import RocePorts
 from hostcheck.rules.views.fabric.rails import Rail, Rails
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
-from hostcheck.rules.views.nccl.setups import Contexts
+from hostcheck.rules.views.nccl.setups import NcclSetups
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import Placement
 
@@ -64,39 +64,43 @@ def _plan(rail: Rail, views: Views, perftest: Perftest) -> Plan:
         start = (perftest.path, "-d", rail.device.name, "-i", str(rail.port.number), *_marking(rail, views))
     except Unseen as unseen:
         return Plan(rail, unseen.why)
-    node = views[Host].numa.get({}).get(number) if (number := views[Paths].numa_node(rail.nic)) is not None else None
-    return _with_gpu(Plan(rail, start=start, cpus=node.cpus.get(()) if node else ()), views, perftest)
+    node = (
+        views[Host].numa.assuming({}).get(number) if (number := views[Paths].numa_node(rail.nic)) is not None else None
+    )
+    return _with_gpu(Plan(rail, start=start, cpus=node.cpus.assuming(()) if node else ()), views, perftest)
 
 
 def _marking(rail: Rail, views: Views) -> list[str]:
-    context = views[Contexts].all[0]
-    options = ["-S", str(level)] if (level := context.settings.integer("NCCL_IB_SL", 0) & 15) else []
+    setup = views[NcclSetups].all[0]
+    options = ["-S", str(level)] if (level := setup.settings.integer("NCCL_IB_SL", 0) & 15) else []
     if rail.port.link_layer.value != ETHERNET:
         return options  # a GID would add a routing header, which a job does not send within a subnet
-    index = choose_gid(rail.port.gids.value, ETHERNET, context.settings, context.environment.version)
+    index = choose_gid(rail.port.gids.value, ETHERNET, setup.settings, setup.environment.version)
     if index not in rail.port.gids.value:
         raise Unseen(str(rail), f"GID {index}, which a job would use, is empty")
-    asked = context.settings.integer("NCCL_IB_TC", 0) & 0xFF
-    classes = (lane.flows[0].traffic_class.get(asked) for lane in views[Lanes].all if str(lane.rail) == str(rail))
+    asked = setup.settings.integer("NCCL_IB_TC", 0) & 0xFF
+    classes = (
+        port.flows[0].traffic_class.assuming(asked) for port in views[RocePorts].all if str(port.rail) == str(rail)
+    )
     return [*options, "-x", str(index), f"--tclass={next(classes, asked)}"]
 
 
 def _with_gpu(plan: Plan, views: Views, perftest: Perftest) -> Plan:
-    direct, name = views[GpuDirects].of(views[Contexts].all[0]), plan.rail.nic.name
+    direct, name = views[GpuDirects].of(views[NcclSetups].all[0]), plan.rail.nic.name
     near = [placed for placed in views[Placement].gpus if any(nic.name == name for nic in placed.near)]
     if not near:
         return plan._replace(why_no_gpu="no GPU is next to the NIC" if views[Placement].gpus else "")
     allowed = {reach.value.gpu.number for reach in direct.reaches if reach.known and reach.value.is_allowed}
     near.sort(key=lambda placed: not placed.nic or placed.nic.name != name)
     gpu = next((placed.gpu for placed in near if placed.gpu.number in allowed), None)
-    if gpu is None or direct.mechanism.get("") is None:
+    if gpu is None or direct.mechanism.assuming("") is None:
         return plan._replace(why_no_gpu="a job would not have GPUDirect")
     if gpu.is_amd:
         runtime, option = "rocm", "--use_rocm"
         value = str(gpu.details.runtime_numbers[0] if gpu.details and gpu.details.runtime_numbers else gpu.number)
     else:
         runtime, option, value = "cuda", "--use_cuda_bus_id", gpu.bdf or ""
-    extra = [f"--use_{runtime}_dmabuf"] if direct.mechanism.get() == "DMA-BUF" else []
+    extra = [f"--use_{runtime}_dmabuf"] if direct.mechanism.or_none() == "DMA-BUF" else []
     if missing := [each for each in (option, *extra) if each not in perftest.options]:
         return plan._replace(why_no_gpu=f"this perftest was built without {missing[0]}")
     return plan._replace(gpu=str(gpu), gpu_options=(f"{option}={value}", *extra))

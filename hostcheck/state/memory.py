@@ -37,14 +37,14 @@ class State(NamedTuple):
                 sample
                 for name in tracks
                 for sample in self.samples.get(name, ())
-                if sample.boot_id == clock.boot_id.get()
-                and least_age <= clock.uptime.get(0.0) - sample.uptime <= MAX_BASELINE_AGE
+                if sample.boot_id == clock.boot_id.or_none()
+                and least_age <= clock.uptime.assuming(0.0) - sample.uptime <= MAX_BASELINE_AGE
             )
             return max(usable, key=lambda sample: sample.uptime, default=None)
 
         own = track != MANUAL and (newest([track], _SPANS.get(track, MIN_BASELINE_AGE)) or newest([track]))
         baseline = own or newest(self.samples)
-        is_this_boot = self.acknowledged and self.acknowledged[0] == clock.boot_id.get()
+        is_this_boot = self.acknowledged and self.acknowledged[0] == clock.boot_id.or_none()
         acknowledged = self.acknowledged[1] if self.acknowledged and is_this_boot else None
         return History(baseline, devices=self.devices, acknowledged_uptime=acknowledged)
 
@@ -64,8 +64,10 @@ class State(NamedTuple):
         samples, earlier = dict(self.samples), self.samples.get(track, ())
         # A run of only some rules has not judged the interval, so it must not end it.
         is_whole = {check.rule for check in outcome.checks} >= {r.id for r in all_rules().values() if r.is_event}
-        earlier = tuple(each for each in earlier if each.boot_id == host.clock.boot_id.get())
-        is_due = not earlier or host.clock.uptime.get(0.0) - earlier[-1].uptime >= _SPANS.get(track, MIN_BASELINE_AGE)
+        earlier = tuple(each for each in earlier if each.boot_id == host.clock.boot_id.or_none())
+        is_due = not earlier or host.clock.uptime.assuming(0.0) - earlier[-1].uptime >= _SPANS.get(
+            track, MIN_BASELINE_AGE
+        )
         if is_whole and is_due and (sample := sample_of(host)) and sample.counts:
             samples[track] = (*earlier[-1:], sample)
         runs = {**self.runs, track: self.runs.get(track, 0) + 1}

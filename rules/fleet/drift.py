@@ -2,15 +2,15 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Finding, Unchecked, Verdict, info, warning
-from hostcheck.rules.views.fleet.drift import Tallies, Tally, Value, parts, spelled
-from hostcheck.rules.views.fleet.hosts import Fleet, Kind, Member, host_list, hosts_about
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
+from hostcheck.rules.views.fleet.drift import FieldTallies, FieldTally, Value, parts, spelled
+from hostcheck.rules.views.fleet.hosts import Fleet, HardwareGroup, HostReport, host_list, hosts_about
 
 _MOST_VALUES, _MOST_LINES = 3, 10
 
 
 @rule("fleet-drift", scope="config", commands=("compare",))
-def drift(fleet: Fleet, tallies: Tallies) -> Iterator[Verdict]:
+def drift(fleet: Fleet, tallies: FieldTallies) -> Iterator[Finding | Unchecked]:
     """A host differs from the others of its hardware in software, firmware, settings, links or device counts.
 
     Such a host can agree with itself and pass every check of its own, yet a job runs at the pace of its slowest
@@ -19,7 +19,7 @@ def drift(fleet: Fleet, tallies: Tallies) -> Iterator[Verdict]:
     serials, and a fact that a host does not show are not flagged. A host of `--expect` that sent nothing is.
     """
     for kind, found in tallies.by_kind:
-        everyone = [member.label for member in kind.members]
+        everyone = [report.label for report in kind.reports]
         if fleet.reference and not kind.reference:
             yield warning(
                 hosts_about(["hardware"], everyone),
@@ -29,18 +29,18 @@ def drift(fleet: Fleet, tallies: Tallies) -> Iterator[Verdict]:
             )
         if len(everyone) == 1 and not kind.reference:
             yield Unchecked(tuple(everyone), everyone[0], "no other host has the same hardware")
-            if len(fleet.members) > 1 and not fleet.reference:
+            if len(fleet.reports) > 1 and not fleet.reference:
                 what, fix = "the only host of its kind", "If it should be like others, name one as --reference."
                 yield info(hosts_about(["hardware"], everyone), what, evidence=[kind], fix=fix)
             continue
         yield from (_finding(tally, kind) for tally in found if tally.odd)
         for tally in (tally for tally in found if tally.unknown):
-            labels = tuple(member.label for member in tally.unknown)
+            labels = tuple(report.label for report in tally.unknown)
             yield Unchecked(labels, tally.title, "some hosts do not show a fact that others do")
 
 
 @drift.also()
-def absent(fleet: Fleet) -> Iterator[Verdict]:
+def absent(fleet: Fleet) -> Iterator[Finding | Unchecked]:
     if fleet.missing:
         yield warning(
             hosts_about(["missing"], fleet.missing),
@@ -49,16 +49,16 @@ def absent(fleet: Fleet) -> Iterator[Verdict]:
             fix="See that they are up and have hostcheck, and gather their reports again.",
             scope="node",
         )
-    if bare := tuple(member.label for member in fleet.members if not member.facts):
+    if bare := tuple(report.label for report in fleet.reports if not report.facts):
         yield Unchecked(bare, host_list(bare), "some reports hold no facts to compare")
     if fleet.unreadable:
         yield Unchecked((), host_list(file for file, _ in fleet.unreadable), "some files could not be read")
 
 
-def _finding(tally: Tally, kind: Kind) -> Finding:
-    labels = [member.label for members in tally.odd.values() for member in members]
+def _finding(tally: FieldTally, kind: HardwareGroup) -> Finding:
+    labels = [report.label for reports in tally.odd.values() for report in reports]
     total = len(labels) + tally.agreeing
-    lines = [line for value, members in tally.odd.items() for line in _evidence(tally, value, members)]
+    lines = [line for value, reports in tally.odd.items() for line in _evidence(tally, value, reports)]
     lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
     if tally.usual is None:
         what = f"{tally.title} {_either(list(map(spelled, tally.odd)))}: the {total} hosts disagree, with no majority"
@@ -80,13 +80,13 @@ def _either(values: list[str]) -> str:
     return " or ".join(shown + ["others"] * (len(values) > _MOST_VALUES))
 
 
-def _evidence(tally: Tally, value: Value, members: list[Member]) -> Iterator[str]:
+def _evidence(tally: FieldTally, value: Value, reports: list[HostReport]) -> Iterator[str]:
     if isinstance(value, str):
         if len(tally.odd) > 1:  # or else the summary says it all
-            yield f"{host_list(member.label for member in members)}: {value}"
+            yield f"{host_list(report.label for report in reports)}: {value}"
         return
     alike: dict[str, list[str]] = {}
-    for member in members:
-        places = (f"{part} on {fold(names)}" for part, names in sorted(member.devices[tally.key].items()))
-        alike.setdefault("; ".join(places), []).append(member.label)
+    for report in reports:
+        places = (f"{part} on {fold(names)}" for part, names in sorted(report.devices[tally.key].items()))
+        alike.setdefault("; ".join(places), []).append(report.label)
     yield from (f"{host_list(labels)}: {places}" for places, labels in alike.items())

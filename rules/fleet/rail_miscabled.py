@@ -1,23 +1,23 @@
 from collections.abc import Iterator, Sequence
 
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, Verdict, warning
+from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.views.fleet.cabling import Cable, Pod, Pods, votes_on
-from hostcheck.rules.views.fleet.hosts import Fleet, Member, host_list, hosts_about
+from hostcheck.rules.views.fleet.hosts import Fleet, HostReport, host_list, hosts_about
 
 
 @rule("rail-miscabled", scope="network", commands=("compare",))
-def miscabled(fleet: Fleet, pods: Pods) -> Iterator[Verdict]:
+def miscabled(fleet: Fleet, pods: Pods) -> Iterator[Finding | Unchecked]:
     """A NIC is cabled to another leaf switch than the same NIC of the other hosts in its pod.
 
     In a rail-optimised network, NIC number i of every host in a pod goes to one leaf. Traffic of a stray cable
     crosses the spines, or finds no route. Pods and leaves are inferred from LLDP, so the hosts need lldpd. Not
     flagged: a network that is not cabled by rails, and several hosts that have one rail on a leaf of its own.
     """
-    unseen = [*pods.unseen, *(member for member in fleet.members if not member.facts)]
-    if labels := tuple(member.label for member in unseen):
+    unseen = [*pods.unseen, *(report for report in fleet.reports if not report.facts)]
+    if labels := tuple(report.label for report in unseen):
         yield Unchecked(labels, host_list(labels), "some rails show no switch (that takes Ethernet and lldpd)")
-    if alone := tuple(pod.members[0].label for pod in pods.all if len(pod.members) == 1):
+    if alone := tuple(pod.reports[0].label for pod in pods.all if len(pod.reports) == 1):
         yield Unchecked(alone, host_list(alone), "no other host of the same hardware is on the same switches")
     railed = [pod for pod in pods.all if pod.is_by_rails]
     if not railed:
@@ -32,7 +32,7 @@ def miscabled(fleet: Fleet, pods: Pods) -> Iterator[Verdict]:
                 if switch and leaf and switch != leaf and (switch in leaves or votes[rail][switch] < 2)
             ]
             agreeing = {rail: votes[rail][pod.leaves[rail] or ""] for rail in stray}
-            yield from (_stray(member, cables, pod, agreeing) for member, cables in alike if stray)
+            yield from (_stray(report, cables, pod, agreeing) for report, cables in alike if stray)
         # Two leaves that carry nothing but one rail are a design. Two that carry two rails each are a swap.
         tied = [rail for rail, leaf in enumerate(pod.leaves) if not leaf]
         if disputed := [
@@ -43,15 +43,15 @@ def miscabled(fleet: Fleet, pods: Pods) -> Iterator[Verdict]:
             yield _dispute(pod, disputed)
 
 
-def _stray(member: Member, cables: Sequence[Cable | None], pod: Pod, agreeing: dict[int, int]) -> Finding:
+def _stray(report: HostReport, cables: Sequence[Cable | None], pod: Pod, agreeing: dict[int, int]) -> Finding:
     wrong = [(cable, pod.leaves[rail], count) for rail, count in agreeing.items() if (cable := cables[rail])]
     names = [cable[1] for cable, _, _ in wrong]
     is_swap = len(wrong) == 2 and {cable[2] for cable, _, _ in wrong} == {leaf for _, leaf, _ in wrong}
     return warning(
-        hosts_about(names, [member.label]),
+        hosts_about(names, [report.label]),
         "; ".join(f"{cable[1]} is on {cable[2]} and should be on {leaf}" for cable, leaf, _ in wrong),
         evidence=[
-            f"{member.label} {name} ({place.partition('/')[0]}): LLDP shows {switch}{f' port {port}' if port else ''};"
+            f"{report.label} {name} ({place.partition('/')[0]}): LLDP shows {switch}{f' port {port}' if port else ''};"
             f" {count} other hosts of its pod have that rail on {leaf}"
             for (place, name, switch, port), leaf, count in wrong
         ],
@@ -61,10 +61,10 @@ def _stray(member: Member, cables: Sequence[Cable | None], pod: Pod, agreeing: d
 
 def _dispute(pod: Pod, rails: list[int]) -> Finding:
     return warning(
-        hosts_about([], (member.label for member in pod.members)),
+        hosts_about([], (report.label for report in pod.reports)),
         f"they cable rail {' and '.join(map(str, rails))} differently, with no majority",
         evidence=[
-            f"{host_list(member.label for member, _ in alike)}: "
+            f"{host_list(report.label for report, _ in alike)}: "
             + ", ".join(f"{cable[1]} on {cable[2]}" for rail in rails if (cable := alike[0][1][rail]) and cable[2])
             for alike in pod.hosts.values()
         ],

@@ -3,14 +3,14 @@ from collections.abc import Iterator
 from hostcheck.collectors.gpu.records import ToolFailure
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, Verdict, critical, warning
+from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical, warning
 from hostcheck.rules.views.topology.devices import Devices, unseen_devices
 
 _LOG = "dmesg | grep -E 'NVRM|amdgpu' | tail -n 50"
 
 
 @rule("gpu-driver-unresponsive", scope="node", explained_by=["device-missing", "gpu-errors"])
-def tool_fails(devices: Devices, host: Host) -> Iterator[Verdict]:
+def tool_fails(devices: Devices, host: Host) -> Iterator[Finding | Unchecked]:
     """The GPU vendor's tool hangs or fails.
 
     Jobs reach the GPUs through the same driver, so they will hang or fail too. The usual causes are a driver
@@ -21,7 +21,7 @@ def tool_fails(devices: Devices, host: Host) -> Iterator[Verdict]:
     was given none. nvidia-smi is not run while its driver is unloaded, which `device-missing` reports. AMD's
     tools are judged only in a capture: live, the same facts come from sysfs.
     """
-    failure = host.nvidia.failure.get() or host.amd.failure
+    failure = host.nvidia.failure.or_none() or host.amd.failure
     if failure and "No devices were found" in failure.message and _may_be_confined(devices, host):
         yield Unchecked((), failure.command, "this job or container was given no GPU")
     elif failure:
@@ -38,7 +38,7 @@ def tool_fails(devices: Devices, host: Host) -> Iterator[Verdict]:
 
 def _may_be_confined(devices: Devices, host: Host) -> bool:
     # A container runtime shows in /proc/driver/nvidia only the GPUs that it hands out.
-    return "SLURM_JOB_ID" in host.own_process.variables.get({}) or (bool(devices.gpus) and not devices.vendor.gpus)
+    return "SLURM_JOB_ID" in host.own_process.variables.assuming({}) or (bool(devices.gpus) and not devices.vendor.gpus)
 
 
 def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Finding]:
@@ -55,7 +55,7 @@ def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Find
             )
     elif failure.status is None:
         # Without the daemon, every call starts the driver anew, which on eight GPUs can pass the deadline.
-        may_be_slow = tool == "nvidia-smi" and not host.processes.runs("nvidia-persiste").get()
+        may_be_slow = tool == "nvidia-smi" and not host.processes.runs("nvidia-persiste").or_none()
         yield (warning if may_be_slow else critical)(
             HOST,
             f"{tool} hangs",

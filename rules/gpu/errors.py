@@ -13,7 +13,7 @@ from hostcheck.rules.finding import (
     Named,
     Severity,
     Subject,
-    Verdict,
+    Unchecked,
     critical,
     info,
     shell,
@@ -59,7 +59,7 @@ class _Symptom(NamedTuple):
 
 
 @rule("gpu-errors", scope="node", explained_by=["device-missing"])
-def nvidia_errors(gpu: Gpu, host: Host, history: History) -> Iterator[Verdict]:
+def nvidia_errors(gpu: Gpu, host: Host, history: History) -> Iterator[Finding | Unchecked]:
     """A GPU reports a hardware fault: a grave Xid, uncorrectable memory errors, or memory beyond repair.
 
     Such a GPU crashes the jobs that land on it, or corrupts their results. On NVIDIA, the kernel log's Xids
@@ -80,16 +80,16 @@ def nvidia_errors(gpu: Gpu, host: Host, history: History) -> Iterator[Verdict]:
         symptoms += _health_symptoms(health.value)
     yield from (unchecked(gpu, fact) for fact in facts if not fact.known)
     if gpu.bdf:
-        has_recovered = health.known and health.value.recovery_action.get() == "None"
+        has_recovered = health.known and health.value.recovery_action.or_none() == "None"
         symptoms += _xid_symptoms(card_of(gpu.bdf), host, history, has_recovered)
     yield from _one_finding(gpu, symptoms)
 
 
 @nvidia_errors.also()
-def xids_of_unlisted_gpus(devices: Devices, host: Host, history: History) -> Iterator[Verdict]:
+def xids_of_unlisted_gpus(devices: Devices, host: Host, history: History) -> Iterator[Finding | Unchecked]:
     """A GPU that has left the bus is in no list but the log."""
     listed = {card_of(gpu.bdf) for gpu in devices.gpus if gpu.bdf}
-    if not (cards := {xid.card for xid in host.xids.get(())} - listed):
+    if not (cards := {xid.card for xid in host.xids.assuming(())} - listed):
         raise NotApplicable
     for card in sorted(cards):
         symptoms = list(_xid_symptoms(card, host, history, has_recovered=False))
@@ -97,12 +97,12 @@ def xids_of_unlisted_gpus(devices: Devices, host: Host, history: History) -> Ite
 
 
 @nvidia_errors.also()
-def amd_errors(gpu: Gpu, host: Host) -> Iterator[Verdict]:
+def amd_errors(gpu: Gpu, host: Host) -> Iterator[Finding | Unchecked]:
     blocks = host.amd.ras.get(gpu.bdf or "", Unknown("AMD RAS counts", "not in this kind of input"))
     if not gpu.is_amd or blocks.absent or not blocks.value:
         raise NotApplicable
     yield from (unchecked(gpu, block) for block in blocks.value if not block.known)
-    if faulty := [block for block in blocks.value if any(block.get(()))]:
+    if faulty := [block for block in blocks.value if any(block.assuming(()))]:
         is_consumed = any(block.value.uncorrectable for block in faulty)
         yield (critical if is_consumed else warning)(
             gpu,
@@ -119,22 +119,22 @@ def _health_symptoms(health: Health) -> Iterator[_Symptom]:
         (health.unrepairable, "has memory that cannot be repaired"),
         (health.sram_worn_out, "has passed its limit of SRAM errors"),
     ):
-        if fact.get():
+        if fact.or_none():
             yield _Symptom("critical", what, _REPLACE, f"{fact.origin}: Yes")
-    if health.uncorrectable.get():
+    if health.uncorrectable.or_none():
         yield _Symptom("critical", "had uncorrectable memory errors", _RESET, health.uncorrectable)
-    if (action := health.recovery_action.get("None")) != "None":
+    if (action := health.recovery_action.assuming("None")) != "None":
         remedy = _POWER_CYCLE if "reboot" in action.lower() else _RESET
         yield _Symptom("critical", "needs recovery, says its driver", remedy, health.recovery_action)
     for fact in health.pending_repairs:
-        if fact.get():
+        if fact.or_none():
             yield _Symptom("warning", "has a memory repair that waits for a reset", _RESET, f"{fact.origin}: Yes")
 
 
 def _xid_symptoms(card: str, host: Host, history: History, has_recovered: bool) -> Iterator[_Symptom]:
-    now, acknowledged = host.clock.uptime.get(), history.acknowledged_uptime
+    now, acknowledged = host.clock.uptime.or_none(), history.acknowledged_uptime
     latest: dict[object, _Symptom] = {}
-    for xid in host.xids.get(()):
+    for xid in host.xids.assuming(()):
         is_acknowledged = acknowledged is not None and xid.uptime is not None and xid.uptime <= acknowledged
         is_old = now is not None and xid.uptime is not None and now - xid.uptime > _RECOVERED_AFTER
         has_lapsed = is_old and has_recovered and xid.code in _FIRMWARE_XIDS

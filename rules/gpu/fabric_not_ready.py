@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.gpu.tools.nvidia_query import Fabric
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Named, Unchecked, Verdict, critical, info, unchecked, warning
+from hostcheck.rules.finding import Finding, Named, Unchecked, critical, info, unchecked, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
 from hostcheck.rules.views.topology.gpu_health import health_of
@@ -23,7 +23,7 @@ _BAD_HEALTH = {
 
 
 @rule("gpu-fabric-not-ready", scope="node", explained_by=["device-missing", "gpu-driver-unresponsive"])
-def fabric_not_ready(devices: Devices, host: Host, policy: Policy) -> Iterator[Verdict]:
+def fabric_not_ready(devices: Devices, host: Host, policy: Policy) -> Iterator[Finding | Unchecked]:
     """GPUs behind NVSwitch have not joined their fabric, or the fabric is unhealthy.
 
     Until Fabric Manager has set up the switches, every CUDA program fails with error 802, "system not yet
@@ -42,12 +42,12 @@ def fabric_not_ready(devices: Devices, host: Host, policy: Policy) -> Iterator[V
         elif not health.known:
             yield unchecked(gpu, health)
     has_own_switch = bool(devices.gpus) and any(
-        device.is_nvswitch and device.driver.get() != "vfio-pci" for device in host.pci.get({}).values()
+        device.is_nvswitch and device.driver.or_none() != "vfio-pci" for device in host.pci.assuming({}).values()
     )
     if not fabrics and not has_own_switch:
         raise NotApplicable
     runs = host.processes.runs("nv-fabricmanage")
-    is_stopped = has_own_switch and host.nvidia.sees_fabric_manager and runs.get() is False
+    is_stopped = has_own_switch and host.nvidia.sees_fabric_manager and runs.or_none() is False
     is_booting = host.clock.is_booting(policy.thresholds.boot_grace_seconds)
     findings = list(_judge_states(fabrics, is_stopped, is_booting, devices.on_grace))
     yield from findings
@@ -61,7 +61,7 @@ def fabric_not_ready(devices: Devices, host: Host, policy: Policy) -> Iterator[V
             commands=_RESTART,
             affects=() if fabrics else devices.gpus,
         )
-    elif not fabrics and not runs.get():
+    elif not fabrics and not runs.or_none():
         yield Unchecked((), "Fabric Manager", runs.why or "the host's processes cannot be seen from here")
 
 

@@ -4,11 +4,11 @@ from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Named, Unchecked, Verdict, info, unchecked, warning
+from hostcheck.rules.finding import Finding, Named, Unchecked, info, unchecked, warning
 from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, LEVELS, GpuDirects
 from hostcheck.rules.views.nccl.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
-from hostcheck.rules.views.nccl.setups import Context
-from hostcheck.rules.views.nccl.transport import Choices
+from hostcheck.rules.views.nccl.setups import NcclSetup
+from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import DISPLAY_CLASS
 from hostcheck.rules.views.topology.roles import Roles
 
@@ -19,7 +19,9 @@ from hostcheck.rules.views.topology.roles import Roles
     commands=("run", "nccl"),
     explained_by=["gpu-nic-root-mismatch", "topology-hidden", "nccl-hca-selection", "rdma-port-down"],
 )
-def staged(context: Context, choices: Choices, directs: GpuDirects, host: Host, roles: Roles) -> Iterator[Verdict]:
+def staged(
+    setup: NcclSetup, choices: TransportChoices, directs: GpuDirects, host: Host, roles: Roles
+) -> Iterator[Finding | Unchecked]:
     """NCCL will use RDMA, but copy every message through host memory.
 
     GPUDirect RDMA needs a peer-memory module or DMA-BUF, and a NIC within `NCCL_NET_GDR_LEVEL` of the GPU.
@@ -27,52 +29,52 @@ def staged(context: Context, choices: Choices, directs: GpuDirects, host: Host, 
     open kernel module on Linux 5.12 or later, where DMA-BUF takes its place; files cannot prove that it works.
     In a log, it is a connection without `GDRDMA`; only a note if receiving has it and sending does not.
     """
-    if choices.of(context).transport.get() == "socket" or not context.gpus or not roles.fabric:
+    if choices.of(setup).transport.or_none() == "socket" or not setup.gpus or not roles.fabric:
         require(host.rdma)
         raise NotApplicable
-    direct = directs.of(context)
-    if direct.mechanism.get("") is None:
-        yield context.graded(_no_mechanism(context, host))
+    direct = directs.of(setup)
+    if direct.mechanism.assuming("") is None:
+        yield setup.graded(_no_mechanism(setup, host))
         return
     if not direct.mechanism.known:
-        yield unchecked(context, direct.mechanism)
-    yield from (unchecked(context, reach) for reach in direct.reaches if not reach.known)
+        yield unchecked(setup, direct.mechanism)
+    yield from (unchecked(setup, reach) for reach in direct.reaches if not reach.known)
     if beyond := [reach.value for reach in direct.reaches if reach.known and not reach.value.is_allowed]:
         needs = max((reach.needs for reach in beyond), key=LEVELS.index)
         is_cut_off = direct.level == "LOC"
         finding = warning(
-            Named(context.label) if is_cut_off else Named(fold(str(reach.gpu) for reach in beyond)),
+            Named(setup.label) if is_cut_off else Named(fold(str(reach.gpu) for reach in beyond)),
             "GPUDirect is switched off" if is_cut_off else f"the NIC is beyond GPUDirect's level, {direct.level}",
             evidence=[
-                context.setting_line(LEVEL_SETTING),
-                f"the closest NIC that {context.environment.name} uses is {max(reach.path for reach in beyond)} away",
+                setup.setting_line(LEVEL_SETTING),
+                f"the closest NIC that {setup.environment.name} uses is {max(reach.path for reach in beyond)} away",
             ],
-            fix=f"Set {LEVEL_SETTING}={needs} {context.where(LEVEL_SETTING)}, and measure whether it helps.",
+            fix=f"Set {LEVEL_SETTING}={needs} {setup.where(LEVEL_SETTING)}, and measure whether it helps.",
             affects=[] if is_cut_off else [reach.gpu for reach in beyond],
         )
-        yield context.graded(finding, LEVEL_SETTING)
+        yield setup.graded(finding, LEVEL_SETTING)
 
 
-def _no_mechanism(context: Context, host: Host) -> Finding:
+def _no_mechanism(setup: NcclSetup, host: Host) -> Finding:
     memory, what = host.peer_memory, "GPUDirect RDMA has no kernel support, so messages go through host memory"
     dmabuf = (
-        f"DMA-BUF needs Linux 5.12 and NCCL_DMABUF_ENABLE: {host.system.kernel.get()}, "
-        + context.setting_line("NCCL_DMABUF_ENABLE")
-        if memory.allows_dmabuf.get()
+        f"DMA-BUF needs Linux 5.12 and NCCL_DMABUF_ENABLE: {host.system.kernel.or_none()}, "
+        + setup.setting_line("NCCL_DMABUF_ENABLE")
+        if memory.allows_dmabuf.or_none()
         else f"{memory.allows_dmabuf.origin}: not built for DMA-BUF"
     )
     evidence = [f"no peer-memory module: {memory.has_module.origin} is not there", dmabuf]
-    if context.gpus[0].is_amd:
+    if setup.gpus[0].is_amd:
         fix = "Install a driver stack with peer memory, or use a kernel built for DMA-BUF and set NCCL_DMABUF_ENABLE=1."
-        return warning(context, what, evidence=evidence, fix=fix)
-    if all(gpu.pci and gpu.pci.class_id.get() == DISPLAY_CLASS for gpu in context.gpus):
-        return info(context, what, evidence=evidence, fix="GeForce GPUs cannot do it. On others, load nvidia_peermem.")
+        return warning(setup, what, evidence=evidence, fix=fix)
+    if all(gpu.pci and gpu.pci.class_id.or_none() == DISPLAY_CLASS for gpu in setup.gpus):
+        return info(setup, what, evidence=evidence, fix="GeForce GPUs cannot do it. On others, load nvidia_peermem.")
     fix = "Use NVIDIA's open kernel module, or load the peer-memory module, which needs OFED or DOCA:"
-    return warning(context, what, evidence=evidence, fix=fix, commands=["modprobe nvidia_peermem"])
+    return warning(setup, what, evidence=evidence, fix=fix, commands=["modprobe nvidia_peermem"])
 
 
 @staged.also("nccl --log")
-def logged(job: LoggedJob) -> Iterator[Verdict]:
+def logged(job: LoggedJob) -> Iterator[Finding | Unchecked]:
     hosts = [host for host in job.hosts if host.transport not in ("socket", "mixed") and host.spans_hosts is not False]
     if not hosts:
         raise NotApplicable

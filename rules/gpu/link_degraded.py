@@ -3,10 +3,10 @@ from collections.abc import Iterator, Sequence
 
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, Verdict, critical, info, shell, unchecked, warning
+from hostcheck.rules.finding import Finding, Unchecked, critical, info, shell, unchecked, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
-from hostcheck.rules.views.topology.gpu_links import GpuLinks, Linked
+from hostcheck.rules.views.topology.gpu_links import GpuLinks, LinkedGpu
 
 _SLOW_SHARE = 0.9
 _ADVICE = (
@@ -15,7 +15,7 @@ _ADVICE = (
 
 
 @rule("gpu-link-degraded", scope="node", explained_by=["device-missing", "gpu-fabric-not-ready"])
-def fewer_links(links: GpuLinks, devices: Devices, host: Host, policy: Policy) -> Iterator[Verdict]:
+def fewer_links(links: GpuLinks, devices: Devices, host: Host, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A GPU has fewer or slower NVLink or xGMI links than its siblings.
 
     A collective runs at the pace of its slowest GPU, so one lost link slows every job on the node. A GPU
@@ -56,7 +56,7 @@ def _cut_off(links: GpuLinks, devices: Devices) -> Iterator[Finding]:
 
 
 def _short_of_links(links: GpuLinks) -> Iterator[Finding]:
-    families: dict[object, list[Linked]] = {}
+    families: dict[object, list[LinkedGpu]] = {}
     for each in links.counted:
         # Hives and bridges of different sizes may share a host.
         size = next((len(group) for group in links.groups if each.number in group), 0)
@@ -80,7 +80,7 @@ def _short_of_links(links: GpuLinks) -> Iterator[Finding]:
 def _inactive_on_lone_module(links: GpuLinks, devices: Devices, host: Host) -> Iterator[Finding]:
     """One GPU's lines out of a longer output have no sibling to go by, but a module's links are all wired."""
     for each in links.counted if len(devices.gpus) == 1 else ():
-        state = host.nvidia.nvlinks.get({}).get(each.number)
+        state = host.nvidia.nvlinks.assuming({}).get(each.number)
         if each.is_module and state and state.rates and state.inactive:
             what = f"has {len(state.inactive)} inactive NVLink links"
             yield warning(each.gpu, what, evidence=[each.evidence], fix=_ADVICE, commands=_commands(each.gpu))
@@ -89,7 +89,7 @@ def _inactive_on_lone_module(links: GpuLinks, devices: Devices, host: Host) -> I
 @fewer_links.also()
 def slow_links(links: GpuLinks, host: Host) -> Iterator[Finding]:
     """By each GPU's slowest link."""
-    nvlinks, rates = host.nvidia.nvlinks.get({}), []
+    nvlinks, rates = host.nvidia.nvlinks.assuming({}), []
     for each in links.counted:
         if each.number in nvlinks and (active := nvlinks[each.number].rates.values()):
             rates.append((each.gpu, min(active), max(active), "GB/s", "nvidia-smi nvlink -s"))
@@ -132,7 +132,7 @@ def narrow_xgmi_pairs(links: GpuLinks, host: Host) -> Iterator[Finding]:
     gpus = {each.number: each.gpu for each in links.counted}
     bandwidths = {
         (a, b): peer.bandwidth
-        for (a, b), peer in host.amd.peers.get({}).items()
+        for (a, b), peer in host.amd.peers.assuming({}).items()
         if peer.is_xgmi and peer.bandwidth and a < b and a in gpus and b in gpus
     }
     if not bandwidths:

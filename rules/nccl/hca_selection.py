@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, info, warning
-from hostcheck.rules.views.nccl.setups import Context
-from hostcheck.rules.views.nccl.transport import Choices
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
+from hostcheck.rules.views.nccl.setups import NcclSetup
+from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import Nic
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import Placement
@@ -14,17 +14,19 @@ _LIST = "NCCL_IB_HCA"
 
 
 @rule("nccl-hca-selection", scope="config", commands=("run", "nccl"))
-def leaves_out(context: Context, choices: Choices, placement: Placement, roles: Roles) -> Iterator[Verdict]:
+def leaves_out(
+    setup: NcclSetup, choices: TransportChoices, placement: Placement, roles: Roles
+) -> Iterator[Finding | Unchecked]:
     """NCCL will leave out a fabric NIC, or take one that is not part of the fabric.
 
     A rail left out costs its share of the bandwidth. A storage or management NIC taken in slows the job to its
     own rate, and connecting InfiniBand to Ethernet fails. `mlx5_1` in `NCCL_IB_HCA` also matches `mlx5_10`,
     unless the list begins with `=`. A job that uses some of the GPUs needs only their NICs.
     """
-    choice = choices.of(context)
+    choice = choices.of(setup)
     if choice.transport.value != "rdma" or choice.network == "Libfabric" or not roles.fabric:
         raise NotApplicable
-    taken, used = {nic.name for nic in choice.nics}, {gpu.number for gpu in context.gpus}
+    taken, used = {nic.name for nic in choice.nics}, {gpu.number for gpu in setup.gpus}
     missed: dict[str, Nic] = {}
     for group in placement.groups().values():
         ready = [nic for nic in group[0].near if any(port.state.value == "ACTIVE" for port in nic.ports)]
@@ -34,21 +36,23 @@ def leaves_out(context: Context, choices: Choices, placement: Placement, roles: 
     if missed:
         steps = {choice.unusable.get(name, _LIST) for name in missed}
         finding = warning(
-            context,
-            f"{context.environment.name} will not use {len(missed)} of the {len(roles.fabric)} fabric NICs",
+            setup,
+            f"{setup.environment.name} will not use {len(missed)} of the {len(roles.fabric)} fabric NICs",
             evidence=[
                 f"left out: {fold(missed)}",
                 *(f"{step.name}: {step.reason}" for step in choice.steps if step.name in steps),
             ],
-            fix=_correct(context, roles) if steps == {_LIST} else "Give the job each NIC's provider and device node.",
+            fix=_correct(setup, roles) if steps == {_LIST} else "Give the job each NIC's provider and device node.",
             affects=[*missed.values(), *(each for each in placement.gpus if str(each.nic) in missed)],
         )
-        yield context.graded(finding)
+        yield setup.graded(finding)
 
 
 @leaves_out.also()
-def takes_in(context: Context, choices: Choices, roles: Roles, placement: Placement, paths: Paths) -> Iterator[Verdict]:
-    choice = choices.of(context)
+def takes_in(
+    setup: NcclSetup, choices: TransportChoices, roles: Roles, placement: Placement, paths: Paths
+) -> Iterator[Finding | Unchecked]:
+    choice = choices.of(setup)
     if choice.transport.value != "rdma" or choice.network == "Libfabric" or not roles.fabric:
         raise NotApplicable
     layers = {port.link_layer.value for _, port in choice.ports}
@@ -68,21 +72,21 @@ def takes_in(context: Context, choices: Choices, roles: Roles, placement: Placem
         for placed in placement.gpus
         if placed.nic
     )
-    is_alarm = len(layers) > 1 or is_close or _LIST in context.settings.values
+    is_alarm = len(layers) > 1 or is_close or _LIST in setup.settings.values
     strangers = strangers or [nic for nic in choice.nics if nic.link_layer != choice.nics[0].link_layer]
     kind = "mix InfiniBand and Ethernet ports" if len(layers) > 1 else "take a slower NIC beside the fabric's"
     finding = (warning if is_alarm else info)(
-        context,
-        f"{context.environment.name} will {kind}: {fold(map(str, strangers))}",
+        setup,
+        f"{setup.environment.name} will {kind}: {fold(map(str, strangers))}",
         evidence=[
-            context.setting_line(_LIST),
+            setup.setting_line(_LIST),
             *(f"{nic}: {nic.link_layer}, {nic.gbps or 0:g} Gb/s" for nic in strangers),
         ],
-        fix=_correct(context, roles),
+        fix=_correct(setup, roles),
         affects=strangers,
     )
-    yield context.graded(finding, _LIST)
+    yield setup.graded(finding, _LIST)
 
 
-def _correct(context: Context, roles: Roles) -> str:
-    return f"Set {_LIST}=={','.join(nic.name for nic in roles.fabric)} {context.where(_LIST)}."
+def _correct(setup: NcclSetup, roles: Roles) -> str:
+    return f"Set {_LIST}=={','.join(nic.name for nic in roles.fabric)} {setup.where(_LIST)}."

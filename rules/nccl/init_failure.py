@@ -3,7 +3,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.job_log.nccl_messages import FAILURES
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Scope, Verdict, critical
+from hostcheck.rules.finding import Finding, Scope, Unchecked, critical
 from hostcheck.rules.views.nccl.logged import LoggedHost, LoggedJob, together
 
 _MOST_QUOTED = 3
@@ -99,7 +99,7 @@ _EXPLANATIONS = {
 
 
 @rule("nccl-init-failure", scope="job", commands=("nccl --log",))
-def failed(job: LoggedJob) -> Iterator[Verdict]:
+def failed(job: LoggedJob) -> Iterator[Finding | Unchecked]:
     """A job's log shows a fatal NCCL error, at start-up or later.
 
     The usual ones are explained: a forced network that is missing, no interface, hosts on different transports,

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from hostcheck.collectors.job.nccl_settings import Setting, parse_integer
 from hostcheck.collectors.job.process import is_kept_variable
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Verdict, info, warning
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, level_of
-from hostcheck.rules.views.nccl.setups import Context
+from hostcheck.rules.views.nccl.setups import NcclSetup
 
 _INTEGER_ENDINGS = ("_DISABLE", "_ENABLE", "_TC", "_SL", "_INDEX", "_TIMEOUT", "_CNT", "_NUM", "_NCHANNELS", "_READ")
 _INTEGERS = ("NCCL_CROSS_NIC", "NCCL_IB_MERGE_NICS", "NCCL_IB_QPS_PER_CONNECTION", "NCCL_BUFFSIZE", "NCCL_NET_GDR_C2C")
@@ -19,7 +19,7 @@ _EXACT_TEXTS = (*_LISTS, *_FAMILIES, LEVEL_SETTING, "NCCL_NET", "NCCL_NET_PLUGIN
 
 
 @rule("nccl-setting-invalid", scope="config", commands=("run", "nccl"))
-def misread(context: Context) -> Iterator[Verdict]:
+def misread(setup: NcclSetup) -> Iterator[Finding | Unchecked]:
     """NCCL reads a setting otherwise than its author meant.
 
     It reports none of these. `true` and `"1"` are 0. A conf file is no shell script: `export`, indentation and
@@ -27,8 +27,8 @@ def misread(context: Context) -> Iterator[Verdict]:
     definitions wins. `NODE` is no GPUDirect level. A misspelt name sets nothing. RCCL does not
     read `nccl.conf`.
     """
-    settings = context.settings
-    problems = [(setting, _problem(setting, context)) for setting in settings.values.values()]
+    settings = setup.settings
+    problems = [(setting, _problem(setting, setup)) for setting in settings.values.values()]
     for later in settings.overridden:
         first = settings.values[later.name]
         if later.file and later.file == first.file and later.value != first.value:
@@ -37,27 +37,27 @@ def misread(context: Context) -> Iterator[Verdict]:
         if problem:
             fix = f"Write it as NAME=value, with nothing else on the line, in {setting.origin}."
             fix = fix if setting.file else "Correct it where the job's environment is set."
-            finding = warning(context, problem, evidence=[setting], fix=fix)
-            yield context.graded(finding)
+            finding = warning(setup, problem, evidence=[setting], fix=fix)
+            yield setup.graded(finding)
     if ignored := [setting for setting in settings.unread if setting.name not in settings.values]:
         fix = f"If they are meant for RCCL, move them to {settings.system_file}."
-        yield context.graded(info(context, "RCCL ignores the settings in nccl.conf", evidence=ignored, fix=fix))
+        yield setup.graded(info(setup, "RCCL ignores the settings in nccl.conf", evidence=ignored, fix=fix))
 
 
-def _problem(setting: Setting, context: Context) -> str | None:
+def _problem(setting: Setting, setup: NcclSetup) -> str | None:
     name, value = setting.name, setting.value
     meant = next(filter(is_kept_variable, re.findall(r"\w+", name.upper(), re.ASCII)), None)
     if meant and meant != name:
-        is_set_anyway = context.settings.text(meant) == value.strip().strip("\"'")
+        is_set_anyway = setup.settings.text(meant) == value.strip().strip("\"'")
         return None if is_set_anyway else f"a conf line does not set {meant}, but a variable named {name!r}"
     for right in _OFTEN_MISSPELT:
-        if _is_one_letter_off(name, right) and right not in context.settings.values:
+        if _is_one_letter_off(name, right) and right not in setup.settings.values:
             return f"{name} is no setting, and is ignored: the name is {right}"
     if name.startswith("NCCL_") and (name.endswith(_INTEGER_ENDINGS) or name in _INTEGERS):
         return _integer_problem(name, value)
     if name in _EXACT_TEXTS and re.search(r"""^\s|\s$|["']|\s#""", value):
         return f"{name} is read as {value!r}, with its quotes, blanks or comment"
-    return _text_problem(name, value, context)
+    return _text_problem(name, value, setup)
 
 
 def _is_one_letter_off(name: str, right: str) -> bool:
@@ -77,8 +77,8 @@ def _integer_problem(name: str, value: str) -> str | None:
     return f"{name}={value} is above its largest value, {_LIMITS[name]}" if read > _LIMITS.get(name, read) else None
 
 
-def _text_problem(name: str, value: str, context: Context) -> str | None:
-    environment = context.environment
+def _text_problem(name: str, value: str, setup: NcclSetup) -> str | None:
+    environment = setup.environment
     if name in _LISTS and re.search(r"^=\^|,[\s^=]|[*?;]|\S\s+\S", value):
         return f"{name} takes names between commas, after at most one ^ and one =; the rest counts as part of a name"
     if name == LEVEL_SETTING and value and level_of(value) is None:

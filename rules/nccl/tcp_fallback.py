@@ -4,18 +4,18 @@ from hostcheck.collectors.fact import Unseen, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.system import BOOTING
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, critical, info
+from hostcheck.rules.finding import Finding, Unchecked, critical, info
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.nccl.setups import Context
-from hostcheck.rules.views.nccl.transport import NO_ACTIVE_PORT, NO_HARDWARE, NO_RDMA_DEVICE, Choices
+from hostcheck.rules.views.nccl.setups import NcclSetup
+from hostcheck.rules.views.nccl.transport import NO_ACTIVE_PORT, NO_HARDWARE, NO_RDMA_DEVICE, TransportChoices
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles
 
 
 @rule("nccl-tcp-fallback", scope="config", commands=("run", "nccl"), explained_by=["rdma-port-down"])
 def will_fall_back(
-    context: Context, choices: Choices, devices: Devices, roles: Roles, host: Host, policy: Policy
-) -> Iterator[Verdict]:
+    setup: NcclSetup, choices: TransportChoices, devices: Devices, roles: Roles, host: Host, policy: Policy
+) -> Iterator[Finding | Unchecked]:
     """NCCL will send its traffic over TCP, although the host has RDMA NICs.
 
     It prints no warning, and the job runs many times slower. The causes are `NCCL_IB_DISABLE`, `NCCL_NET=Socket`,
@@ -24,29 +24,29 @@ def will_fall_back(
 
     This is a prediction. A host with no RDMA NIC, a single-node job and an unknown plugin raise no alarm.
     """
-    choice, name = choices.of(context), context.environment.name
+    choice, name = choices.of(setup), setup.environment.name
     if (obstacle := choice.obstacle) is None:
         require(choice.transport)
         return
     require(devices.all_nics_seen)
-    may_yet_come = obstacle.what in (NO_ACTIVE_PORT, NO_RDMA_DEVICE) and not context.is_job
+    may_yet_come = obstacle.what in (NO_ACTIVE_PORT, NO_RDMA_DEVICE) and not setup.is_job
     if may_yet_come and host.clock.is_booting(policy.thresholds.boot_grace_seconds):
         raise Unseen(obstacle.what, BOOTING)
     if obstacle.what == NO_HARDWARE or not (roles.fabric or obstacle.what == NO_RDMA_DEVICE):
-        if not context.is_job and not devices.nics:
+        if not setup.is_job and not devices.nics:
             raise NotApplicable
-        if not context.is_job or not devices.nics:
+        if not setup.is_job or not devices.nics:
             fix = "Nothing, if this host is meant to have no RDMA fabric."
             what = f"{name} will use TCP between hosts: {obstacle.what}"
-            yield context.graded(info(context, what, evidence=obstacle.evidence, fix=fix))
+            yield setup.graded(info(setup, what, evidence=obstacle.evidence, fix=fix))
             return
     outcome = "will fail to start, as NCCL_NET forbids TCP" if choice.is_fatal else "will fall back to TCP"
     finding = critical(
-        context,
+        setup,
         f"{name} {outcome}: {obstacle.what}",
         evidence=obstacle.evidence,
         fix=obstacle.fix,
         commands=obstacle.commands,
         affects=roles.fabric if obstacle.what == NO_ACTIVE_PORT else (),
     )
-    yield context.graded(finding)
+    yield setup.graded(finding)

@@ -5,7 +5,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job_log.log import Line
 from hostcheck.collectors.nic.drivers import driver_of
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Unchecked, Verdict, critical, warning
+from hostcheck.rules.finding import Finding, Unchecked, critical, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.nccl.jobs import Job
 from hostcheck.rules.views.nccl.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
@@ -21,7 +21,7 @@ _CAUSES = {
 
 
 @rule("nccl-tcp-fallback-live", scope="job", commands=("run", "nccl"))
-def fell_back(job: Job, host: Host, devices: Devices, roles: Roles, policy: Policy) -> Iterator[Verdict]:
+def fell_back(job: Job, host: Host, devices: Devices, roles: Roles, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A job that spans hosts is not using RDMA: its ranks hold no queue pair, or its log says so.
 
     It runs many times slower, with no error. Open verbs devices and TCP sockets prove nothing either way.
@@ -37,7 +37,7 @@ def fell_back(job: Job, host: Host, devices: Devices, roles: Roles, policy: Poli
     queue_pairs = host.processes.queue_pairs
     if any(pair.thread in job.threads for pair in queue_pairs.value):
         return
-    if not any(rank.activity.has_remote_peer.get(True) for rank in job.ranks):
+    if not any(rank.activity.has_remote_peer.assuming(True) for rank in job.ranks):
         raise NotApplicable
     age = host.clock.uptime.value - max(rank.activity.started.value for rank in job.ranks)
     if doubt := _doubt(job, host, devices, roles, age < policy.thresholds.job_startup_seconds):
@@ -71,7 +71,7 @@ def _doubt(job: Job, host: Host, devices: Devices, roles: Roles, is_young: bool)
 
 
 @fell_back.also("nccl --log")
-def logged(job: LoggedJob) -> Iterator[Verdict]:
+def logged(job: LoggedJob) -> Iterator[Finding | Unchecked]:
     groups: dict[str, list[tuple[LoggedHost, Line | None]]] = {}
     is_one_of_several = sum(host.is_named for host in job.hosts) > 1
     for host in job.hosts:

@@ -4,7 +4,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine import pci_config
 from hostcheck.collectors.machine.pci import PciDevice
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Named, Verdict, info, shell, unchecked, warning
+from hostcheck.rules.finding import Finding, Named, Unchecked, info, shell, unchecked, warning
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of
 from hostcheck.rules.views.topology.paths import shared_bridges
 from hostcheck.rules.views.topology.pcie_hops import is_in_gpu_package
@@ -14,7 +14,7 @@ _REDIRECTS = pci_config.ACS_REQUEST_REDIRECT | pci_config.ACS_COMPLETION_REDIREC
 
 
 @rule("pcie-acs-redirect", scope="config")
-def redirected(gpu: Gpu, host: Host, devices: Devices, roles: Roles) -> Iterator[Verdict]:
+def redirected(gpu: Gpu, host: Host, devices: Devices, roles: Roles) -> Iterator[Finding | Unchecked]:
     """Access Control Services send a GPU's peer traffic up to the CPU instead of across its PCIe switch.
 
     GPUDirect then runs at a fraction of its rate, or hangs. Only the switch ports between a GPU and its peers
@@ -40,7 +40,7 @@ def redirected(gpu: Gpu, host: Host, devices: Devices, roles: Roles) -> Iterator
         if not port.config.known:
             yield unchecked(who, port.config)
         elif (control := port.config.value.acs_control) & _REDIRECTS and not is_in_gpu_package(port):
-            uses_ats = any(nic.pci and nic.pci.config.map(lambda c: c.ats_enabled).get() for nic in roles.fabric)
+            uses_ats = any(nic.pci and nic.pci.config.map(lambda c: c.ats_enabled).or_none() for nic in roles.fabric)
             if uses_ats and control & pci_config.ACS_DIRECT_TRANSLATED:
                 continue
             what = "ACS redirects peer traffic through the CPU"

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.system import BOOTING
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import HOST, Named, Unchecked, Verdict, critical, shell, unchecked, warning
+from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical, shell, unchecked, warning
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
@@ -18,7 +18,9 @@ _POWER_CYCLE = (
 
 
 @rule("device-missing", scope="node")
-def gone(history: History, host: Host, devices: Devices, roles: Roles, placement: Placement) -> Iterator[Verdict]:
+def gone(
+    history: History, host: Host, devices: Devices, roles: Roles, placement: Placement
+) -> Iterator[Finding | Unchecked]:
     """A GPU or fabric NIC is gone: seen before and now absent, without its driver, dead, or short of a count.
 
     Jobs fail, or run on fewer rails with no error. The loss is remembered across reboots, until the device is
@@ -47,12 +49,12 @@ def gone(history: History, host: Host, devices: Devices, roles: Roles, placement
 
 def _stranded(placement: Placement) -> list[Gpu]:
     """The GPUs that are farther from a NIC than others."""
-    distances = [DISTANCE[placed.path.get("SYS")] for placed in placement.gpus]
+    distances = [DISTANCE[placed.path.assuming("SYS")] for placed in placement.gpus]
     return [placed.gpu for placed, distance in zip(placement.gpus, distances, strict=True) if distance > min(distances)]
 
 
 @gone.also()
-def dead(devices: Devices, roles: Roles) -> Iterator[Verdict]:
+def dead(devices: Devices, roles: Roles) -> Iterator[Finding | Unchecked]:
     if not roles.fabric:
         devices.require_gpus()
     yield from unseen_devices(devices.all_gpus_seen)
@@ -61,7 +63,7 @@ def dead(devices: Devices, roles: Roles) -> Iterator[Verdict]:
         device = end.pci
         if device and not device.responds.known and not device.suspended:
             yield unchecked(end, device.responds)
-        elif device and not device.responds.get(True):
+        elif device and not device.responds.assuming(True):
             evidence = [f"{device.responds.origin} reads as all ones"]
             yield critical(end, "has fallen off the PCI bus", evidence=evidence, fix=_POWER_CYCLE)
 
@@ -76,7 +78,7 @@ def driverless(
     paths: Paths,
     history: History,
     policy: Policy,
-) -> Iterator[Verdict]:
+) -> Iterator[Finding | Unchecked]:
     yield from (Unchecked(nic.ids, str(nic), IN_A_CONTAINER) for nic in strays.moved)
     stranded, remembered = _stranded(placement), {seen.bdf for seen in history.devices}
     ends: list[Gpu | Nic] = list(devices.gpus)
@@ -106,11 +108,11 @@ def driverless(
 
 
 def _served_by(nic: Nic, placement: Placement, paths: Paths) -> list[Gpu]:
-    return [each.gpu for each in placement.gpus if paths.distance(each.gpu, nic) <= DISTANCE[each.path.get("SYS")]]
+    return [each.gpu for each in placement.gpus if paths.distance(each.gpu, nic) <= DISTANCE[each.path.assuming("SYS")]]
 
 
 @gone.also()
-def short_of_count(devices: Devices, roles: Roles, policy: Policy) -> Iterator[Verdict]:
+def short_of_count(devices: Devices, roles: Roles, policy: Policy) -> Iterator[Finding | Unchecked]:
     if policy.expected_gpus is None and policy.expected_fabric_nics is None:
         raise NotApplicable
     for noun, expected, found, complete in (

@@ -2,15 +2,15 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.nic.counters import AER_KINDS
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Unchecked, Verdict, critical, unchecked, warning
+from hostcheck.rules.finding import Finding, Unchecked, critical, unchecked, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.rails import Rails
-from hostcheck.rules.views.topology.pcie_hops import Hop
+from hostcheck.rules.views.topology.pcie_hops import PcieHop
 
 
 @rule("pcie-errors", scope="node", explained_by=["device-missing"], is_event=True)
-def rising(hop: Hop, growth: Growth, rails: Rails, policy: Policy) -> Iterator[Verdict]:
+def rising(hop: PcieHop, growth: CounterGrowth, rails: Rails, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A PCIe link of a GPU or fabric NIC is logging errors.
 
     Each corrected error is a retransmission, and an uncorrected one can end a job. Both ends of the link are

@@ -2,13 +2,13 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import HOST, Verdict, unchecked, warning
+from hostcheck.rules.finding import HOST, Finding, Unchecked, unchecked, warning
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
 from hostcheck.rules.views.topology.roles import Roles
 
 
 @rule("iommu-translation", scope="config")
-def translating(host: Host, devices: Devices, roles: Roles) -> Iterator[Verdict]:
+def translating(host: Host, devices: Devices, roles: Roles) -> Iterator[Finding | Unchecked]:
     """The IOMMU translates every DMA of a GPU or fabric NIC, on bare metal.
 
     That slows or breaks peer-to-peer traffic. Pass-through mode (`iommu=pt`) is right, and leaves the IOMMU
@@ -27,7 +27,7 @@ def translating(host: Host, devices: Devices, roles: Roles) -> Iterator[Verdict]
         elif kind.value.startswith("DMA"):
             translated.append((end, kind))
     if translated and not host.system.is_guest.value:
-        options = host.system.iommu_options.get() or "no IOMMU option"
+        options = host.system.iommu_options.or_none() or "no IOMMU option"
         yield warning(
             HOST,
             f"the IOMMU translates the DMA of {len(translated)} GPUs and NICs",

@@ -3,11 +3,11 @@ from collections.abc import Iterator
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.machine.pci import Link
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Unchecked, Verdict, shell, warning
+from hostcheck.rules.finding import Finding, Unchecked, shell, warning
 from hostcheck.rules.siblings import usual
 from hostcheck.rules.views.fabric.rails import ActiveRail
 from hostcheck.rules.views.topology.devices import DISPLAY_CLASS, Devices, Gpu
-from hostcheck.rules.views.topology.pcie_hops import Hop, Hops
+from hostcheck.rules.views.topology.pcie_hops import PcieHop, PcieHops
 
 _RESEAT = "Reseat the card and its riser or cable, and check the slot's BIOS settings."
 _IN_GUEST = "a virtual machine does not show real link rates"
@@ -16,7 +16,7 @@ _LEAST_DATA_SHARE = 0.79
 
 
 @rule("pcie-link-degraded", scope="node", explained_by=["device-missing"])
-def below_expected(hop: Hop, devices: Devices) -> Iterator[Verdict]:
+def below_expected(hop: PcieHop, devices: Devices) -> Iterator[Finding | Unchecked]:
     """A PCIe link between a GPU or fabric NIC and its root runs below what both its ends can do.
 
     Half the width or one generation less halves the bandwidth of every device behind the link. A slot that is too
@@ -33,7 +33,7 @@ def below_expected(hop: Hop, devices: Devices) -> Iterator[Verdict]:
         return
     link, expected = hop.lower.link.value, hop.expected.value
     is_narrow, is_slow = link.width < expected.width, link.speed < expected.speed
-    narrows_when_idle = gpu and gpu.is_amd and gpu.pci and gpu.pci.class_id.get() == DISPLAY_CLASS
+    narrows_when_idle = gpu and gpu.is_amd and gpu.pci and gpu.pci.class_id.or_none() == DISPLAY_CLASS
     if not (is_narrow or is_slow) or (gpu and (narrows_when_idle or not is_narrow) and _saves_power(gpu, expected)):
         return
     yield warning(
@@ -49,19 +49,21 @@ def _saves_power(gpu: Gpu, expected: Link) -> bool:
     if gpu.details is None or not gpu.details.is_busy.known:
         raise Unseen(str(gpu), "an idle GPU slows its link, and whether it is idle is not known")
     # Asking the driver can wake the GPU, so only its own figure goes with its answer.
-    return not gpu.details.is_busy.value or gpu.details.link.get(Link(0, 0)).gbps >= expected.gbps
+    return not gpu.details.is_busy.value or gpu.details.link.assuming(Link(0, 0)).gbps >= expected.gbps
 
 
 @below_expected.also()
-def slot_too_slow(rail: ActiveRail, hops: Hops, devices: Devices) -> Iterator[Verdict]:
+def slot_too_slow(rail: ActiveRail, hops: PcieHops, devices: Devices) -> Iterator[Finding | Unchecked]:
     # On Grace, a NIC may reach the GPUs by another link than its own function's.
     if devices.is_guest or devices.on_grace or not hops.above(rail.nic) or rail.nic.is_software:
         raise NotApplicable
     hop = hops.above(rail.nic)[-1]
     # A bond's rate may be that of all its cards, and a Socket Direct adapter has two slots for one port.
-    adapter = rail.device.adapter.get()
+    adapter = rail.device.adapter.or_none()
     slots = {
-        nic.pci.card for nic in devices.nics if adapter and nic.pci and nic.rdma and nic.rdma.adapter.get() == adapter
+        nic.pci.card
+        for nic in devices.nics
+        if adapter and nic.pci and nic.rdma and nic.rdma.adapter.or_none() == adapter
     }
     rate, slot = rail.port.gbps.value / max(len(rail.members), min(len(slots), 2), 1), hop.expected.value
     if hop.upper and slot.gbps < rate * _LEAST_DATA_SHARE:
@@ -74,7 +76,7 @@ def slot_too_slow(rail: ActiveRail, hops: Hops, devices: Devices) -> Iterator[Ve
 
 
 @below_expected.also()
-def narrower_than_siblings(gpu: Gpu, devices: Devices) -> Iterator[Verdict]:
+def narrower_than_siblings(gpu: Gpu, devices: Devices) -> Iterator[Finding | Unchecked]:
     """For the GPU tool's output alone, which does not show the slot."""
     if gpu.pci or not gpu.details or devices.is_guest or devices.on_grace:
         raise NotApplicable

@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, info, warning
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Devices, Gpu
-from hostcheck.rules.views.topology.pcie_hops import Hop, Hops
+from hostcheck.rules.views.topology.pcie_hops import PcieHop, PcieHops
 
 
 @rule("pcie-switch-oversubscribed", scope="node")
-def shared_uplink(hop: Hop, hops: Hops, devices: Devices, policy: Policy) -> Iterator[Verdict]:
+def shared_uplink(hop: PcieHop, hops: PcieHops, devices: Devices, policy: Policy) -> Iterator[Finding | Unchecked]:
     """The GPUs under a PCIe switch have far more bandwidth than its uplink.
 
     They wait for each other whenever they load data from host memory. The ratio is taken from what the links can

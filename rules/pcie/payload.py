@@ -1,15 +1,15 @@
 from collections.abc import Iterator
 
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, warning
+from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.views.topology.devices import Devices
-from hostcheck.rules.views.topology.pcie_hops import Hop
+from hostcheck.rules.views.topology.pcie_hops import PcieHop
 
 _SMALLEST = 128
 
 
 @rule("pcie-payload-mismatch", scope="config", explained_by=["device-missing"])
-def unequal(hop: Hop, devices: Devices) -> Iterator[Verdict]:
+def unequal(hop: PcieHop, devices: Devices) -> Iterator[Finding | Unchecked]:
     """The two ends of a PCIe link on a GPU's or fabric NIC's path disagree on the largest payload.
 
     A port rejects packets above its own size, and a device left at 128 bytes spends a sixth of the link on

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, warning
+from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.history import History
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import PlacedGpu, Placement
@@ -14,7 +14,7 @@ from hostcheck.rules.views.topology.stray_nics import IN_A_CONTAINER, StrayNics
 @rule("gpu-nic-imbalance", scope="node", explained_by=["gpu-nic-root-mismatch", "device-missing"])
 def crowded_nics(
     placed: PlacedGpu, placement: Placement, paths: Paths, roles: Roles, history: History, strays: StrayNics
-) -> Iterator[Verdict]:
+) -> Iterator[Finding | Unchecked]:
     """Some GPUs share their NICs with more GPUs than others do.
 
     A collective runs at the pace of the GPU with the least network bandwidth, so the other groups' extra NICs

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Named, Verdict, warning
+from hostcheck.rules.finding import Finding, Named, Unchecked, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Devices
 
@@ -11,7 +11,7 @@ _RESERVED_BYTES = 12 * _GIB  # what firmware and a crash kernel may take from on
 
 
 @rule("numa-memory-imbalance", scope="node")
-def uneven_memory(host: Host, devices: Devices, policy: Policy) -> Iterator[Verdict]:
+def uneven_memory(host: Host, devices: Devices, policy: Policy) -> Iterator[Finding | Unchecked]:
     """One NUMA node has clearly less memory than another.
 
     That usually means a failed or missing DIMM, and with it a lost memory channel for the ranks on that node.

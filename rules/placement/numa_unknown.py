@@ -2,14 +2,14 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import HOST, Verdict, unchecked, warning
+from hostcheck.rules.finding import HOST, Finding, Unchecked, unchecked, warning
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.roles import Roles
 
 
 @rule("numa-unknown", scope="node", explained_by=["topology-hidden"])
-def no_affinity(host: Host, devices: Devices, roles: Roles, paths: Paths) -> Iterator[Verdict]:
+def no_affinity(host: Host, devices: Devices, roles: Roles, paths: Paths) -> Iterator[Finding | Unchecked]:
     """The host has several NUMA nodes, but the firmware does not say which one a GPU or NIC is on.
 
     Schedulers and NCCL then cannot keep a rank, its memory and its NIC on one socket.

@@ -4,13 +4,13 @@ from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.cpu_lists import format_list
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Named, Unchecked, Verdict, warning
+from hostcheck.rules.finding import Finding, Named, Unchecked, warning
 from hostcheck.rules.views.nccl.jobs import Job, gpu_of
 from hostcheck.rules.views.topology.devices import Devices
 
 
 @rule("process-numa-mismatch", scope="job")
-def far_rank(job: Job, host: Host, devices: Devices) -> Iterator[Verdict]:
+def far_rank(job: Job, host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
     """A running rank may only use CPUs of a socket that its GPU is not on.
 
     Its copies to the GPU, and NCCL's proxy thread, then cross the link between sockets. A rank that is not

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Unchecked, Verdict, info, warning
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.paths import DISTANCE, MEANING, Paths
 from hostcheck.rules.views.topology.placement import PlacedGpu, Placement
@@ -12,7 +12,7 @@ from hostcheck.rules.views.topology.stray_nics import IN_A_CONTAINER, StrayNics
 @rule("gpu-nic-root-mismatch", scope="node", explained_by=["device-missing"])
 def far_nic(
     placed: PlacedGpu, placement: Placement, devices: Devices, paths: Paths, strays: StrayNics
-) -> Iterator[Verdict]:
+) -> Iterator[Finding | Unchecked]:
     """A GPU has no fabric NIC under its own PCIe root.
 
     Its network traffic then crosses the CPU, or the link between sockets, and by default NCCL copies it
@@ -30,10 +30,10 @@ def far_nic(
     if any(paths.distance(placed.gpu, nic) < DISTANCE[path] for nic in strays.moved):
         yield Unchecked(placed.ids, str(placed), IN_A_CONTAINER)
         return
-    is_on_socket = path == "NODE" or placed.shares_socket.get(False)
+    is_on_socket = path == "NODE" or placed.shares_socket.assuming(False)
     if devices.on_grace and (is_on_socket or placed.shares_socket.value):
         return
-    better = [each for each in placement.gpus if DISTANCE[each.path.get("SYS")] <= DISTANCE["PHB"]]
+    better = [each for each in placement.gpus if DISTANCE[each.path.assuming("SYS")] <= DISTANCE["PHB"]]
     evidence = [f"{placed.path.origin}: the closest fabric NICs, {fold(map(str, placed.near))}, are {path} away"]
     if is_on_socket and not better:
         yield info(

@@ -3,14 +3,14 @@ from collections.abc import Iterator
 from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import HOST, Verdict, info, warning
+from hostcheck.rules.finding import HOST, Finding, Unchecked, info, warning
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.roles import Roles
 
 
 @rule("topology-hidden", scope="config")
-def flat_guest(host: Host, devices: Devices, paths: Paths, roles: Roles) -> Iterator[Verdict]:
+def flat_guest(host: Host, devices: Devices, paths: Paths, roles: Roles) -> Iterator[Finding | Unchecked]:
     """A virtual machine hides which NIC belongs to which GPU, and no topology file tells NCCL.
 
     NCCL then pairs GPUs and NICs blindly, and turns GPUDirect off. Cloud providers ship a topology file for

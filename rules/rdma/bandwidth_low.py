@@ -2,17 +2,17 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.fact import Unseen
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Scope, Verdict, warning
+from hostcheck.rules.finding import Finding, Scope, Unchecked, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fabric.measured import Measurement
-from hostcheck.rules.views.topology.pcie_hops import Hops
+from hostcheck.rules.views.topology.pcie_hops import PcieHops
 
 _PCIE_PAYLOAD_SHARE = 0.9  # what headers leave of packets with 256 bytes of payload
 _NEAR_CEILING = 0.75
 
 
 @rule("rdma-bandwidth-low", scope="node", commands=("probe",))
-def slow(measured: Measurement, hops: Hops, policy: Policy) -> Iterator[Verdict]:
+def slow(measured: Measurement, hops: PcieHops, policy: Policy) -> Iterator[Finding | Unchecked]:
     """`probe` measured less than 90% of a rail's line rate.
 
     A collective runs at the pace of its slowest rail. The finding says when a PCIe link or the peer's port is the
@@ -46,8 +46,8 @@ def slow(measured: Measurement, hops: Hops, policy: Policy) -> Iterator[Verdict]
         evidence.append(f"the PCIe link of {hop.lower.bdf} runs at {link}, which carries about {ceiling:.0f} Gb/s")
         if gbps >= ceiling * _NEAR_CEILING:
             what, scope = f"{what}: its PCIe link is the ceiling", "node"
-            is_degraded = hop.expected.get(link).gbps > link.gbps
-            fix = f"Reseat the card: the link can do {hop.expected.get()}." if is_degraded else "Use a faster slot."
+            is_degraded = hop.expected.assuming(link).gbps > link.gbps
+            fix = f"Reseat the card: the link can do {hop.expected.or_none()}." if is_degraded else "Use a faster slot."
     elif far and far.gbps and far.gbps * _NEAR_CEILING <= gbps and far.gbps < enough:
         evidence.append(f"{far} runs at {far.gbps:g} Gb/s")
         what, fix = f"{what}: the peer's port is the ceiling", f"Check {far.host} with `hostcheck run`."

@@ -1,15 +1,15 @@
 from collections.abc import Iterator
 
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Verdict, warning
+from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.counter_limits import ANY, measure
 from hostcheck.rules.views.fabric.rails import ActiveRail
 
 
 @rule("rdma-link-errors", scope="node", explained_by=["rdma-port-down"], is_event=True)
-def damaged(rail: ActiveRail, growth: Growth, policy: Policy) -> Iterator[Verdict]:
+def damaged(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A rail's link is damaging packets: CRC or symbol errors that FEC did not repair are rising.
 
     Each one costs a retransmission, and they tend to come before a link fails. Bits that FEC corrected are

@@ -1,15 +1,15 @@
 from collections.abc import Iterator
 
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Verdict, warning
+from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.counter_limits import ANY, measure
 from hostcheck.rules.views.fabric.rails import ActiveRail
 
 
 @rule("rdma-link-flapping", scope="node", explained_by=["rdma-port-down"], is_event=True)
-def flapped(rail: ActiveRail, growth: Growth, policy: Policy) -> Iterator[Verdict]:
+def flapped(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A rail's link is up now, but went down since the last reading.
 
     Each drop stalls or ends the jobs on it. A reboot, a driver reload and a change of PFC also take a link

@@ -5,9 +5,9 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.process import Process
 from hostcheck.collectors.job.processes import LAUNCHERS
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Named, Verdict, info, warning
+from hostcheck.rules.finding import Finding, Named, Unchecked, info, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.nccl.setups import Context
+from hostcheck.rules.views.nccl.setups import NcclSetup
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles
 
@@ -15,30 +15,30 @@ _UNITS = {"dockerd": "docker", "pbs_mom": "pbs"}
 
 
 @rule("rdma-memlock-low", scope="config", commands=("run", "nccl"))
-def in_job(context: Context, devices: Devices, roles: Roles, policy: Policy) -> Iterator[Verdict]:
+def in_job(setup: NcclSetup, devices: Devices, roles: Roles, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A job, or the daemon that starts jobs, may lock too little memory for RDMA.
 
     NCCL then fails to register its buffers. `CAP_IPC_LOCK` lifts the limit for a job, but a launcher's
     capabilities do not reach its jobs. hostcheck's own limit counts only in `hostcheck nccl`.
     """
-    if context.is_job:
+    if setup.is_job:
         require(devices.all_nics_seen)
-    if not context.is_job or not roles.fabric:
+    if not setup.is_job or not roles.fabric:
         raise NotApplicable
-    process = context.process
+    process = setup.process
     if process.memlock.value < policy.thresholds.memlock_bytes and not process.may_lock_memory.value:
         finding = warning(
-            context,
+            setup,
             f"only {_size(process)} of memory may be locked, too little for RDMA",
             evidence=[f"{process.memlock.origin}: max locked memory {_size(process)}, and no CAP_IPC_LOCK"],
             fix="Lift the limit where the job starts: `--ulimit memlock=-1` for a container, LimitMEMLOCK=infinity "
             "for a service, or memlock in /etc/security/limits.conf for a login.",
         )
-        yield context.graded(finding)
+        yield setup.graded(finding)
 
 
 @in_job.also("run")
-def in_launcher(host: Host, devices: Devices, roles: Roles, policy: Policy) -> Iterator[Verdict]:
+def in_launcher(host: Host, devices: Devices, roles: Roles, policy: Policy) -> Iterator[Finding | Unchecked]:
     devices.require_gpus()
     require(devices.all_nics_seen)
     launchers = [daemon for daemon in host.processes.daemons.value if daemon.name in LAUNCHERS]

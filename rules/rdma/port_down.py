@@ -5,7 +5,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.system import BOOTING
 from hostcheck.collectors.nic.rdma_records import INFINIBAND
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, critical, info, shell, warning
+from hostcheck.rules.finding import Finding, Unchecked, critical, info, shell, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fabric.rails import Rail, switch_of
 from hostcheck.rules.views.topology.placement import Placement
@@ -13,7 +13,7 @@ from hostcheck.rules.views.topology.roles import Roles
 
 
 @rule("rdma-port-down", scope="node", commands=("run", "qos"), explained_by=["device-missing"])
-def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterator[Verdict]:
+def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A fabric NIC's port, or a member of its bond, is not up.
 
     NCCL passes over the port in silence, and its GPUs crowd onto other rails. An uncabled spare is no fault: a
@@ -40,7 +40,7 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
                 fix=f"Check the cable to {switch_of(host, member.name) or 'its switch port'}, and that the port is up:",
                 commands=[shell("ip", "link", "set", member.name, "up")],
             )
-    elif port.physical_state.get() == "LinkUp" and port.link_layer.get() == INFINIBAND:
+    elif port.physical_state.or_none() == "LinkUp" and port.link_layer.or_none() == INFINIBAND:
         fix = "The cable is fine. Check that the fabric's subnet manager runs and reaches this port."
         what = "no subnet manager has set the port up"
         yield critical(rail, what, evidence=evidence, fix=fix, affects=gpus, scope="network")
@@ -57,7 +57,7 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
 
 
 @down.also()
-def never_cabled(roles: Roles) -> Iterator[Verdict]:
+def never_cabled(roles: Roles) -> Iterator[Finding | Unchecked]:
     for nic in roles.idle + roles.doubtful:
         if not nic.is_cabled:
             yield info(

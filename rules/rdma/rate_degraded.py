@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Verdict, warning
+from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.history import History
 from hostcheck.rules.siblings import usual
 from hostcheck.rules.views.fabric.rails import ActiveRail, Rails
 
 
 @rule("rdma-rate-degraded", scope="node", explained_by=["rdma-port-down"])
-def slow_port(rail: ActiveRail, rails: Rails, history: History) -> Iterator[Verdict]:
+def slow_port(rail: ActiveRail, rails: Rails, history: History) -> Iterator[Finding | Unchecked]:
     """A rail's link came up at a lower rate than its siblings', or than it had before.
 
     The slowest rail sets the pace of a collective. `hostcheck ack` accepts a rate that was lowered on purpose.
@@ -17,12 +17,12 @@ def slow_port(rail: ActiveRail, rails: Rails, history: History) -> Iterator[Verd
     alike = [
         each
         for each in rails.active
-        if (each.port.link_layer.get(), len(each.members) > 1) == (layer, len(rail.members) > 1)
+        if (each.port.link_layer.or_none(), len(each.members) > 1) == (layer, len(rail.members) > 1)
     ]
     # What one board reaches, its equals can, however many of them are slow.
-    make = (rail.nic.model, rail.device.board.get())
-    equals = [each for each in alike if rail.nic.model and (each.nic.model, each.device.board.get()) == make]
-    siblings = max([usual(each.port.gbps for each in alike) or rate, *(each.port.gbps.get(0) for each in equals)])
+    make = (rail.nic.model, rail.device.board.or_none())
+    equals = [each for each in alike if rail.nic.model and (each.nic.model, each.device.board.or_none()) == make]
+    siblings = max([usual(each.port.gbps for each in alike) or rate, *(each.port.gbps.assuming(0) for each in equals)])
     before = next((seen.gbps or 0 for seen in history.devices if seen.bdf == rail.nic.bdf), 0)
     if rate < siblings or (rail.nic.gbps or rate) < before:
         compared = f"other rails at {siblings:g}" if rate < siblings else f"and ran at {before:g} before"

@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Verdict, warning
+from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.counter_limits import ANY, measure
-from hostcheck.rules.views.fabric.lossless import Lanes
+from hostcheck.rules.views.fabric.lossless import RocePorts
 from hostcheck.rules.views.fabric.rails import ActiveRail
 
 _LEAST_SEQUENCE_ERRORS = 100  # a job's teardown leaves a few
@@ -18,7 +18,9 @@ _LOSSES = {"sequence_errors": "sent_packets", "out_of_sequence_packets": "receiv
     explained_by=["rdma-port-down", "rdma-link-flapping", "rdma-link-errors", "pfc-storm", "roce-lossless-drops"],
     is_event=True,
 )
-def losing_packets(rail: ActiveRail, growth: Growth, lanes: Lanes, policy: Policy) -> Iterator[Verdict]:
+def losing_packets(
+    rail: ActiveRail, growth: CounterGrowth, ports: RocePorts, policy: Policy
+) -> Iterator[Finding | Unchecked]:
     """A rail's packets are being lost beyond this host: acknowledgements time out, or connections fail.
 
     Every timeout stalls a connection for far longer than a message takes. Sequence errors count only on a rail
@@ -31,7 +33,7 @@ def losing_packets(rail: ActiveRail, growth: Growth, lanes: Lanes, policy: Polic
         "transmit_discards": limits.transmit_discards_per_second,
         "retries_exceeded": ANY,
     }
-    for losses, packets in _LOSSES.items() if any(lane.ids == rail.ids for lane in lanes.with_pfc) else ():
+    for losses, packets in _LOSSES.items() if any(port.ids == rail.ids for port in ports.with_pfc) else ():
         if rates := [delta.value.per_second for delta in growth.of(rail, packets) if delta.known]:
             allowed[losses] = max(max(rates) * limits.sequence_error_share, _LEAST_SEQUENCE_ERRORS / growth.seconds)
     over, gaps = measure(rail, growth, allowed)

@@ -3,12 +3,12 @@ from collections.abc import Iterator
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, shell, warning
+from hostcheck.rules.finding import Finding, Unchecked, shell, warning
 from hostcheck.rules.views.fabric.rails import Rail, Rails, RoceRail
 
 
 @rule("roce-arp-flux", scope="config")
-def wrong_rail_answers(rail: RoceRail, rails: Rails, host: Host) -> Iterator[Verdict]:
+def wrong_rail_answers(rail: RoceRail, rails: Rails, host: Host) -> Iterator[Finding | Unchecked]:
     """Rails share an IPv4 subnet, and any of them answers ARP for the others.
 
     A peer then learns the wrong MAC address, and its RDMA packets reach a NIC that has no such connection.
@@ -32,7 +32,7 @@ def wrong_rail_answers(rail: RoceRail, rails: Rails, host: Host) -> Iterator[Ver
 
 def _subnets(rail: Rail, host: Host) -> dict[object, str]:
     """The rail's IPv4 networks, each within its VRF, and the interface that is in each."""
-    names = {rail.port.netdev, *(gid.netdev for gid in rail.port.gids.get({}).values())} & host.netdevs.keys()
+    names = {rail.port.netdev, *(gid.netdev for gid in rail.port.gids.assuming({}).values())} & host.netdevs.keys()
     found: dict[object, str] = {}
     for interface in (each for each in host.nccl.interfaces.value if each.name in names):
         for address, _, length in (each.partition("/") for each in interface.addresses if ":" not in each):

@@ -3,16 +3,16 @@ from collections.abc import Iterator
 from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, shell, warning
+from hostcheck.rules.finding import Finding, Unchecked, shell, warning
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.counter_limits import measure
-from hostcheck.rules.views.fabric.lossless import Lane
+from hostcheck.rules.views.fabric.lossless import RocePort
 
 
 @rule("ecn-disabled", scope="config", commands=("run", "qos"))
-def switched_off(lane: Lane, policy: Policy) -> Iterator[Verdict]:
+def switched_off(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A RoCE rail does not slow down on congestion, or does not tell senders to.
 
     Without ECN, only PFC holds traffic back, and its pauses spread through the fabric. The sender's side is
@@ -23,22 +23,22 @@ def switched_off(lane: Lane, policy: Policy) -> Iterator[Verdict]:
     """
     if policy.roce_mode == "pfc-only":
         raise NotApplicable
-    reacts, notifies = lane.congestion.reacts, lane.congestion.notifies
-    priorities = lane.priorities or range(8)
+    reacts, notifies = port.congestion.reacts, port.congestion.notifies
+    priorities = port.priorities or range(8)
     off = [reacts[priority] for priority in priorities if not reacts[priority].value]
-    if not lane.priorities:
-        require(lane.qos.pfc if off else reacts[0])
+    if not port.priorities:
+        require(port.qos.pfc if off else reacts[0])
         off = off if len(off) == len(priorities) else []
     what = "ECN is off: the NIC does not slow down on congestion"
-    if not any(fact.get() for fact in notifies.values()):
+    if not any(fact.or_none() for fact in notifies.values()):
         require(*notifies.values())
         what = "ECN is off" if off else "ECN is off: the NIC does not answer congestion marks"
         off += [notifies[priority] for priority in priorities]
     if off:
         files = list(dict.fromkeys(fact.origin for fact in off if fact.origin.startswith("/")))
-        files += filter(None, [lane.congestion.apply_file])
+        files += filter(None, [port.congestion.apply_file])
         yield warning(
-            lane,
+            port,
             what,
             evidence=[f"{fact.origin}: off" for fact in off[:2]],
             fix="Turn it on, and make that last across boots" + (":" if files else ", with the vendor's tool."),
@@ -47,11 +47,13 @@ def switched_off(lane: Lane, policy: Policy) -> Iterator[Verdict]:
 
 
 @switched_off.also()
-def ignores_notifications(lane: Lane, host: Host, history: History, policy: Policy) -> Iterator[Verdict]:
-    if policy.roce_mode == "pfc-only" or lane.congestion.reacts[0].known or not history.baseline:
+def ignores_notifications(
+    port: RocePort, host: Host, history: History, policy: Policy
+) -> Iterator[Finding | Unchecked]:
+    if policy.roce_mode == "pfc-only" or port.congestion.reacts[0].known or not history.baseline:
         raise NotApplicable
     limits = {"cnps_ignored": policy.thresholds.ignored_cnps_per_second}
-    if ignored := measure(lane.rail, Growth(host, history), limits).over:
+    if ignored := measure(port.rail, CounterGrowth(host, history), limits).over:
         what = "ECN is off: the NIC ignores congestion notifications"
         fix = "Turn congestion control on in the firmware; on ConnectX, ROCE_CC_PRIO_MASK_P1=255 with mlxconfig."
-        yield warning(lane, what, evidence=ignored, fix=fix)
+        yield warning(port, what, evidence=ignored, fix=fix)

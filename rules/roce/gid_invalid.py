@@ -5,16 +5,16 @@ from hostcheck.collectors.job.name_lists import parse_name_list
 from hostcheck.collectors.nic.rdma import CLASS
 from hostcheck.collectors.nic.rdma_records import Gid
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, Verdict, critical, shell, warning
+from hostcheck.rules.finding import Finding, Unchecked, critical, shell, warning
 from hostcheck.rules.views.fabric.rails import RoceRail
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
-from hostcheck.rules.views.nccl.setups import Context, Contexts
+from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 
 _INDEX, _FAMILY = "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY"
 
 
 @rule("roce-gid-invalid", scope="config", commands=("run", "nccl"), explained_by=["rdma-port-down"])
-def unusable(rail: RoceRail, contexts: Contexts, host: Host) -> Iterator[Verdict]:
+def unusable(rail: RoceRail, setups: NcclSetups, host: Host) -> Iterator[Finding | Unchecked]:
     """The GID that NCCL will use on a RoCE rail is empty, link-local or RoCE v1.
 
     Connections then fail, or cannot cross a router and carry no DSCP. A rail with no IP address has no good GID.
@@ -23,39 +23,39 @@ def unusable(rail: RoceRail, contexts: Contexts, host: Host) -> Iterator[Verdict
     if rail.netdev is None and host.rdma.origin == CLASS:
         yield Unchecked(rail.ids, str(rail), "its interface is in another network namespace")
         return
-    users = [each for each in contexts.all if parse_name_list(each.settings.text("NCCL_IB_HCA")).admits(rail.nic.name)]
+    users = [each for each in setups.all if parse_name_list(each.settings.text("NCCL_IB_HCA")).admits(rail.nic.name)]
     if not users:
         raise NotApplicable
-    for context in users:
+    for setup in users:
         table = rail.port.gids.value
-        index = choose_gid(table, "Ethernet", context.settings, context.environment.version)
+        index = choose_gid(table, "Ethernet", setup.settings, setup.environment.version)
         gid = table.get(index)
-        if context.environment.has_own_network:
-            yield Unchecked(rail.ids, str(context), "the GIDs of another network namespace cannot be seen")
+        if setup.environment.has_own_network:
+            yield Unchecked(rail.ids, str(setup), "the GIDs of another network namespace cannot be seen")
         elif any(each.type is None for each in table.values() if each.is_routable):
             yield Unchecked(rail.ids, rail.port.gids.origin, "the GID's type cannot be read")
         elif not gid or not gid.is_routable_v2:
-            yield _finding(rail, context, index, gid)
+            yield _finding(rail, setup, index, gid)
 
 
-def _finding(rail: RoceRail, context: Context, index: int, gid: Gid | None) -> Finding:
+def _finding(rail: RoceRail, setup: NcclSetup, index: int, gid: Gid | None) -> Finding:
     good = {at: each for at, each in rail.port.gids.value.items() if each.is_routable_v2}
-    evidence = [context.setting_line(_INDEX), f"{rail.port.gids.origin}/{index}: {gid or 'empty'}"]
+    evidence = [setup.setting_line(_INDEX), f"{rail.port.gids.origin}/{index}: {gid or 'empty'}"]
     evidence += [f"usable: index {at}, {each}" for at, each in good.items()]
     make = warning if gid else critical
     if not good:
         command = shell("ip", "address", "show", "dev", rail.port.netdev or "")
         what, fix = "has no IP address, so no routable RoCE v2 GID", "Give its interface an address:"
-        return context.graded(make(rail, what, evidence=evidence, fix=fix, commands=[command]))
+        return setup.graded(make(rail, what, evidence=evidence, fix=fix, commands=[command]))
     kind = "empty" if not gid else "link-local" if not gid.is_routable else "RoCE v1"
-    what = f"{context.environment.name} will use GID {index}, which is {kind}"
-    if context.environment.version < (2, 21, 5):
-        fix = f"Set {_INDEX}={min(good)} {context.where(_INDEX)}, or use NCCL 2.21.5 or later."
-    elif context.settings.integer(_INDEX, -1) >= 0:
-        fix = f"Remove {_INDEX} {context.where(_INDEX)}: NCCL 2.21.5 and later find the GID of each port."
+    what = f"{setup.environment.name} will use GID {index}, which is {kind}"
+    if setup.environment.version < (2, 21, 5):
+        fix = f"Set {_INDEX}={min(good)} {setup.where(_INDEX)}, or use NCCL 2.21.5 or later."
+    elif setup.settings.integer(_INDEX, -1) >= 0:
+        fix = f"Remove {_INDEX} {setup.where(_INDEX)}: NCCL 2.21.5 and later find the GID of each port."
     elif not any(each.is_ipv4 for each in good.values()):
-        fix = f"The rail has only IPv6: set {_FAMILY}=AF_INET6 {context.where(_FAMILY)}."
+        fix = f"The rail has only IPv6: set {_FAMILY}=AF_INET6 {setup.where(_FAMILY)}."
     else:
         fix = f"Correct or remove {_FAMILY}, NCCL_IB_ADDR_RANGE and NCCL_IB_ROCE_VERSION_NUM."
     finding = make(rail, what, evidence=evidence, fix=fix)
-    return context.graded(finding, _INDEX, _FAMILY, "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
+    return setup.graded(finding, _INDEX, _FAMILY, "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")

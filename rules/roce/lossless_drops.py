@@ -1,25 +1,25 @@
 from collections.abc import Iterator
 
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, warning
-from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.finding import Finding, Unchecked, warning
+from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.counter_limits import gaps_in
-from hostcheck.rules.views.fabric.lossless import Lane, pfc_line
+from hostcheck.rules.views.fabric.lossless import RocePort, pfc_line
 
 
 @rule("roce-lossless-drops", scope="network", commands=("run", "qos"), explained_by=["pfc-storm"], is_event=True)
-def dropped(lane: Lane, growth: Growth) -> Iterator[Verdict]:
+def dropped(port: RocePort, growth: CounterGrowth) -> Iterator[Finding | Unchecked]:
     """The NIC drops received packets on a priority that PFC should keep lossless.
 
     Either the switch does not heed this host's pauses on that priority, or the NIC's headroom is too small for
     the cable. Drops on other priorities are not flagged.
     """
-    if not (protected := lane.qos.pfc.value):
+    if not (protected := port.qos.pfc.value):
         raise NotApplicable
-    deltas = growth.of(lane.rail, "discards", "roce_discards")
-    yield from gaps_in(lane.rail, deltas)
+    deltas = growth.of(port.rail, "discards", "roce_discards")
+    yield from gaps_in(port.rail, deltas)
     risen = [delta.value for delta in deltas if delta.known and delta.value.raw]
-    is_protected = set(lane.priorities) <= set(protected)
+    is_protected = set(port.priorities) <= set(protected)
     lossless = [
         delta
         for delta in risen
@@ -27,9 +27,9 @@ def dropped(lane: Lane, growth: Growth) -> Iterator[Verdict]:
     ]
     if lossless:
         yield warning(
-            lane.rail,
+            port.rail,
             "packets were dropped on a lossless priority",
-            evidence=[*lossless, pfc_line(lane)],
-            fix=f"Look at {lane.rail.far_end}: packets kept coming after this host paused, so check that it has PFC on "
+            evidence=[*lossless, pfc_line(port)],
+            fix=f"Look at {port.rail.far_end}: packets kept coming after this host paused, so check that it has PFC on "
             "the same priority. If it has, raise the NIC's cable length or buffer.",
         )

@@ -3,14 +3,14 @@ from collections.abc import Iterator
 from hostcheck.collectors.fact import require
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, info, warning
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.siblings import usual
-from hostcheck.rules.views.fabric.lossless import USUAL_PRIORITY, Lane, Lanes, pfc_line, spoken
+from hostcheck.rules.views.fabric.lossless import USUAL_PRIORITY, RocePort, RocePorts, pfc_line, spoken
 
 
 @rule("pfc-disabled", scope="config", commands=("run", "qos"), explained_by=["pfc-global-pause"])
-def no_pfc(lane: Lane, lanes: Lanes, policy: Policy) -> Iterator[Verdict]:
+def no_pfc(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A RoCE rail has no priority flow control, where it should.
 
     Congestion then drops packets, and each drop makes RDMA send a whole window again. With no `[roce] mode`
@@ -19,14 +19,14 @@ def no_pfc(lane: Lane, lanes: Lanes, policy: Policy) -> Iterator[Verdict]:
     """
     if policy.roce_mode == "lossy":
         raise NotApplicable
-    qos = lane.qos
+    qos = port.qos
     if qos.pfc.value:
         return
-    evidence = [pfc_line(lane)]
-    wanted = usual(each.qos.pfc for each in lanes.with_pfc)
+    evidence = [pfc_line(port)]
+    wanted = usual(each.qos.pfc for each in ports.with_pfc)
     if wanted:
         what = "PFC is off, unlike on the other rails"
-        evidence.append(f"{fold(map(str, lanes.with_pfc))} have it on {spoken(wanted)}")
+        evidence.append(f"{fold(map(str, ports.with_pfc))} have it on {spoken(wanted)}")
     elif policy.roce_mode != "auto":
         what = f"PFC is off, though the config declares the fabric {policy.roce_mode}"
     elif qos.trust.value == "pcp" and qos.pause.known and qos.pause.value.is_on:
@@ -35,33 +35,33 @@ def no_pfc(lane: Lane, lanes: Lanes, policy: Policy) -> Iterator[Verdict]:
     else:
         if qos.trust.value == "pcp":
             fix = 'Nothing, if the fabric is lossy by design; [roce] mode = "lossy" says so.'
-            yield info(lane, "PFC is off, and DSCP is not trusted", evidence=evidence, fix=fix)
+            yield info(port, "PFC is off, and DSCP is not trusted", evidence=evidence, fix=fix)
             require(qos.pause)
         return
-    if qos.is_firmware_managed.get():
+    if qos.is_firmware_managed.or_none():
         evidence.append("DCBX is controlled by the firmware, so the switch can overwrite what is set here")
-    known = [flow.traffic_class.value >> 5 for flow in lane.flows if flow.traffic_class.get()]
-    wanted = wanted or tuple(lane.priorities if qos.trust.get() == "dscp" else known[:1]) or (USUAL_PRIORITY,)
-    commands = [lane.set_pause("off")] if qos.pause.known and qos.pause.value.is_on else []
-    commands += [lane.trust_dscp(wanted[0])] if qos.trust.get() == "pcp" else []
+    known = [flow.traffic_class.value >> 5 for flow in port.flows if flow.traffic_class.or_none()]
+    wanted = wanted or tuple(port.priorities if qos.trust.or_none() == "dscp" else known[:1]) or (USUAL_PRIORITY,)
+    commands = [port.set_pause("off")] if qos.pause.known and qos.pause.value.is_on else []
+    commands += [port.trust_dscp(wanted[0])] if qos.trust.or_none() == "pcp" else []
     yield warning(
-        lane,
+        port,
         what,
         evidence=evidence,
         fix="Turn it on as the switch has it, and make that last across boots. The link drops for a moment:",
-        commands=[*commands, lane.set_pfc(wanted)],
+        commands=[*commands, port.set_pfc(wanted)],
     )
 
 
 @no_pfc.also()
-def no_buffer(lane: Lane, policy: Policy) -> Iterator[Verdict]:
+def no_buffer(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked]:
     # Many drivers manage their buffers themselves, and report none.
-    if policy.roce_mode == "lossy" or not any(sizes := lane.qos.buffers.get(())):
+    if policy.roce_mode == "lossy" or not any(sizes := port.qos.buffers.assuming(())):
         raise NotApplicable
-    if starved := [priority for priority in lane.priorities if priority in lane.qos.pfc.value and not sizes[priority]]:
+    if starved := [priority for priority in port.priorities if priority in port.qos.pfc.value and not sizes[priority]]:
         yield warning(
-            lane,
+            port,
             f"PFC is on, but {spoken(starved)} has a receive buffer of size 0",
-            evidence=[f"{lane.qos.buffers.origin}: bytes by priority {list(sizes)}"],
+            evidence=[f"{port.qos.buffers.origin}: bytes by priority {list(sizes)}"],
             fix="Map the priority to a buffer that has a size, with `mlnx_qos --prio2buffer` or `dcb buffer set`.",
         )

@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Verdict, critical, warning
+from hostcheck.rules.finding import Finding, Unchecked, critical, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.counter_growth import Growth
+from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.counter_limits import ANY, measure
 from hostcheck.rules.views.fabric.rails import RoceRail
 
@@ -11,7 +11,7 @@ _RECEIVED, _SENT = "pause_received_seconds", "pause_sent_seconds"
 
 
 @rule("pfc-storm", scope="network", commands=("run", "qos"), is_event=True)
-def paused(rail: RoceRail, growth: Growth, policy: Policy) -> Iterator[Verdict]:
+def paused(rail: RoceRail, growth: CounterGrowth, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A rail spends much of its time paused.
 
     Pauses that it receives mean congestion in the network. Pauses that it sends mean that this host cannot take

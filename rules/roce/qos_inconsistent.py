@@ -3,9 +3,9 @@ from typing import Any
 
 from hostcheck.collectors.fact import Fact
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, unchecked, warning
+from hostcheck.rules.finding import Finding, Unchecked, unchecked, warning
 from hostcheck.rules.siblings import usual
-from hostcheck.rules.views.fabric.lossless import Lane, Lanes, spoken
+from hostcheck.rules.views.fabric.lossless import RocePort, RocePorts, spoken
 
 
 @rule(
@@ -14,28 +14,28 @@ from hostcheck.rules.views.fabric.lossless import Lane, Lanes, spoken
     commands=("run", "qos"),
     explained_by=["pfc-disabled", "pfc-priority-mismatch", "pfc-global-pause", "ecn-disabled"],
 )
-def odd_rail(lane: Lane, lanes: Lanes) -> Iterator[Verdict]:
+def odd_rail(port: RocePort, ports: RocePorts) -> Iterator[Finding | Unchecked]:
     """One RoCE rail's QoS settings differ from its siblings'.
 
     Rails are set up alike, so a difference is a step that was missed or lost. Trust, PFC, global pause, the forced
     traffic class, the priority that RoCE takes and the class of congestion notifications are compared.
     """
-    siblings = [each for each in lanes.all if each.rail.device.driver == lane.rail.device.driver]
+    siblings = [each for each in ports.all if each.rail.device.driver == port.rail.device.driver]
     if len(siblings) < 2:
         raise NotApplicable
     # A rail whose traffic is protected is not the odd one beside rails whose traffic is not.
-    protected = [each for each in siblings if each.flows[0].priority.get() in each.qos.pfc.get(())]
+    protected = [each for each in siblings if each.flows[0].priority.or_none() in each.qos.pfc.assuming(())]
     alike = list(map(_settings, protected or siblings))
     differences = {}
-    for name, own in _settings(lane).items():
+    for name, own in _settings(port).items():
         common = usual(settings[name] for settings in alike)
         if own.known and common is not None and own.value != common:
             differences[name] = f"{name} is {own.value}, on the other rails {common} ({own.origin})"
         elif not own.known and (common is not None or name == "PFC"):
-            yield unchecked(lane, own)
+            yield unchecked(port, own)
     if differences:
         yield warning(
-            lane,
+            port,
             f"differs from the other rails in {', '.join(differences)}",
             evidence=differences.values(),
             fix="Apply the settings of the other rails, and make them last across boots. This shows them side by side:",
@@ -43,13 +43,13 @@ def odd_rail(lane: Lane, lanes: Lanes) -> Iterator[Verdict]:
         )
 
 
-def _settings(lane: Lane) -> dict[str, Fact[Any]]:
+def _settings(port: RocePort) -> dict[str, Fact[Any]]:
     return {
-        "trust": lane.qos.trust,
-        "PFC": lane.qos.pfc.map(lambda priorities: f"on {spoken(priorities)}"),
-        "global pause": lane.qos.pause.map(str),
-        "forced traffic class": lane.congestion.forced_class.map(lambda forced: str(forced).lower()),
-        "RoCE priority": lane.flows[0].priority,
-        "CNP DSCP": lane.congestion.cnp_dscp,
-        "CNP priority": lane.congestion.cnp_priority,
+        "trust": port.qos.trust,
+        "PFC": port.qos.pfc.map(lambda priorities: f"on {spoken(priorities)}"),
+        "global pause": port.qos.pause.map(str),
+        "forced traffic class": port.congestion.forced_class.map(lambda forced: str(forced).lower()),
+        "RoCE priority": port.flows[0].priority,
+        "CNP DSCP": port.congestion.cnp_dscp,
+        "CNP priority": port.congestion.cnp_priority,
     }

@@ -3,12 +3,12 @@ from collections.abc import Iterator
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Verdict, critical
+from hostcheck.rules.finding import Finding, Unchecked, critical
 from hostcheck.rules.views.fabric.measured import Measurement, Measurements
 
 
 @rule("roce-rail-unreachable", scope="network", commands=("probe",))
-def unreachable(measured: Measurement, measurements: Measurements) -> Iterator[Verdict]:
+def unreachable(measured: Measurement, measurements: Measurements) -> Iterator[Finding | Unchecked]:
     """`probe --peer` got no RDMA traffic through to the same rail of the peer.
 
     A job on both hosts fails at its first collective, or hangs. InfiniBand rails are judged too. A failure before
@@ -17,7 +17,7 @@ def unreachable(measured: Measurement, measurements: Measurements) -> Iterator[V
     if measurements.peer is None:
         raise NotApplicable
     if measured.is_unreachable:
-        is_roce = measured.rail.port.link_layer.get() == ETHERNET
+        is_roce = measured.rail.port.link_layer.or_none() == ETHERNET
         causes = "address, route, VLAN and MTU" if is_roce else "subnet manager and partition"
         yield critical(
             measured,

@@ -11,7 +11,7 @@ from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.trees import FolderTree
 from hostcheck.config import Config
 from hostcheck.daemon.agent import Agent
-from hostcheck.daemon.shared_state import Keeper
+from hostcheck.daemon.shared_state import SharedState
 from hostcheck.state.memory import State
 from tests.bench.served_host import USUAL_INTERVAL, served_host
 from tests.serving import node_exporter, series_of
@@ -92,12 +92,12 @@ class Counting(Capture):
 def count_questions(host):
     """Prints each kind of cycle in 15 minutes. True if those that read only counters fork nothing."""
     source, now = Counting(host.folder), 0
-    agent = Agent(source, Config(), Keeper(None, State()), USUAL_INTERVAL, is_told_of_xids=True, clock=lambda: now)
+    agent = Agent(source, Config(), SharedState(None, State()), USUAL_INTERVAL, is_told_of_xids=True, clock=lambda: now)
     kinds, cycles = {}, Counter()
     for now in range(0, 900, USUAL_INTERVAL):
         source.asked.clear()
         agent.cycle()
-        longest = max(age for name, age in agent.reader.max_ages.items() if agent.reader.read_at[name] == now)
+        longest = max(age for name, age in agent.facts.max_ages.items() if agent.facts.read_at[name] == now)
         kinds[longest] = Counter(question[0] for question in source.asked)
         cycles[longest] += 1
     for age, counts in sorted(kinds.items()):

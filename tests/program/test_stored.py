@@ -61,9 +61,9 @@ def test_the_state_keeps_its_samples_devices_and_findings(folder):
 def test_a_report_or_state_with_any_field_replaced_opens_or_is_named_as_damaged(folder, data):
     loader = Loader(pytest.fail)
     loader.add_report(damaged(json.loads((folder / "report.json").read_text()), data), "report")
-    assert len(loader.members()) + len(loader.unreadable) == 1
-    if members := loader.members():
-        assert fleet_json.render(compare_fleet(Fleet(members), Policy()))
+    assert len(loader.reports()) + len(loader.unreadable) == 1
+    if reports := loader.reports():
+        assert fleet_json.render(compare_fleet(Fleet(reports), Policy()))
     with contextlib.suppress(ValueError, NewerFormat):
         state = decode(damaged(json.loads((folder / "state.json").read_text()), data))
         assert json.dumps(encode(state))

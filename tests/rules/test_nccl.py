@@ -1,8 +1,8 @@
 import pytest
 
 from hostcheck.rules.views.fabric.suggestion import suggest
-from hostcheck.rules.views.nccl.setups import Contexts
-from hostcheck.rules.views.nccl.transport import Choices
+from hostcheck.rules.views.nccl.setups import NcclSetups
+from hostcheck.rules.views.nccl.transport import TransportChoices
 from tests.builder import LIBRARIES, Server, gpu_server
 from tests.checking import check, check_job_view
 
@@ -17,7 +17,7 @@ def server():
 
 def transport(result):
     views = result.report.views
-    return views[Choices].of(views[Contexts].all[0]).transport.get("unknown")
+    return views[TransportChoices].of(views[NcclSetups].all[0]).transport.assuming("unknown")
 
 
 def with_plugin(server, folder):

@@ -9,7 +9,7 @@ from tests.checking import check, later
 
 
 def placed(result):
-    return [(str(each.nic), each.path.get()) for each in result.report.views[Placement].gpus]
+    return [(str(each.nic), each.path.or_none()) for each in result.report.views[Placement].gpus]
 
 
 def switchless_server(nic_nodes=(0, 1)):

@@ -1,6 +1,6 @@
 import pytest
 
-from hostcheck.rules.views.fabric.lossless import Lanes
+from hostcheck.rules.views.fabric.lossless import RocePorts
 from tests.builder import gpu_server
 from tests.checking import check, check_job_view
 
@@ -161,7 +161,7 @@ def test_on_a_vlan_pcp_follows_the_service_level():
     server = gpu_server(1, trust="pcp")
     stack(server, server.nics[0], "rail0.7", "vlan", ["rail0"], [2, 3])
     assert not check(server).alarms
-    assert check(server, env={"NCCL_IB_SL": "3"}).report.views[Lanes].all[0].priorities == [3]
+    assert check(server, env={"NCCL_IB_SL": "3"}).report.views[RocePorts].all[0].priorities == [3]
     assert "NCCL_IB_SL=3" in only_finding(check(server, env={"NCCL_IB_SL": "1"})).fix
 
 

@@ -84,19 +84,19 @@ def _flag(element: "Element", path: str) -> Fact[bool]:
 
 
 def _gpu(gpu: "Element", number: int, bdf: str) -> VendorGpu:
-    minor = _field(gpu, "minor_number").map(int).get()
+    minor = _field(gpu, "minor_number").map(int).or_none()
     return VendorGpu(
         number,
         bdf,
-        model=_field(gpu, "product_name").get(),
-        uuid=_field(gpu, "uuid").get(),
+        model=_field(gpu, "product_name").or_none(),
+        uuid=_field(gpu, "uuid").or_none(),
         device_nodes=() if minor is None else (f"/dev/nvidia{minor}",),
         is_busy=_field(gpu, "performance_state").map(lambda state: int(state.removeprefix("P")) == 0),
         link=_link(gpu, "current"),
         max_link=_link(gpu, "max"),
-        on_grace=_field(gpu, "c2c_mode").get() == "Enabled",
-        in_guest=_field(gpu, "gpu_virtualization_mode/virtualization_mode").get() in ("Pass-Through", "VGPU"),
-        firmware=_field(gpu, "vbios_version").get(),
+        on_grace=_field(gpu, "c2c_mode").or_none() == "Enabled",
+        in_guest=_field(gpu, "gpu_virtualization_mode/virtualization_mode").or_none() in ("Pass-Through", "VGPU"),
+        firmware=_field(gpu, "vbios_version").or_none(),
     )
 
 
@@ -104,7 +104,7 @@ def _link(gpu: "Element", which: str) -> Fact[Link]:
     speed = _field(gpu, f"pci/pci_gpu_link_info/pcie_gen/{which}_link_gen").map(_SPEEDS.__getitem__)
     width = _field(gpu, f"pci/pci_gpu_link_info/link_widths/{which}_link_width").map(lambda text: int(text.rstrip("x")))
     origin = f"{COMMAND} {which}_link_{{gen,width}}"
-    if speed.known and width.get(0) > 0:
+    if speed.known and width.assuming(0) > 0:
         return Known(Link(speed.value, width.value), origin)
     return Unknown(origin, "the GPU reports no link figures")
 
@@ -128,13 +128,13 @@ def _health(gpu: "Element") -> Health:
         sram_worn_out=_flag(gpu, "ecc_errors/aggregate/sram_threshold_exceeded"),
         pending_repairs=tuple(_flag(gpu, path) for path in repairs),
         recovery_action=action,
-        has_mig=_field(gpu, "mig_mode/current_mig").get() == "Enabled",
+        has_mig=_field(gpu, "mig_mode/current_mig").or_none() == "Enabled",
     )
 
 
 def _fabric(gpu: "Element") -> Fact[Fabric]:
     health = {item.tag: (item.text or "").strip() for item in gpu.findall("fabric/health/*")}
-    status = _field(gpu, "fabric/status").get()
+    status = _field(gpu, "fabric/status").or_none()
     return _field(gpu, "fabric/state").map(lambda state: Fabric(state, status, health))
 
 

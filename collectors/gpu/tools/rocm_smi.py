@@ -50,7 +50,7 @@ def _gpu(number: int, fields: Mapping[str, object]) -> VendorGpu:
     node = given.get("(topology) numa node", "")
     return VendorGpu(
         number,
-        bdf=Known(given.get("pci bus", ""), "").map(normal_address).get(),
+        bdf=Known(given.get("pci bus", ""), "").map(normal_address).or_none(),
         model=given.get("card series"),
         uuid=given.get("unique id"),
         numa_node=int(node) if re.fullmatch(r"[0-9]{1,5}", node) else None,

@@ -84,9 +84,9 @@ def parse_lspci(text: str) -> PciTree:
     if not text.endswith("\n\n"):  # as lspci's whole output does
         _refuse_if_cut(entries)
     tree = {bdf: _describe(entry) for bdf, entry in entries.items()}
-    bridges = [entries[bdf] for bdf, device in tree.items() if device.class_id.get() == _PCI_BRIDGE]
+    bridges = [entries[bdf] for bdf, device in tree.items() if device.class_id.or_none() == _PCI_BRIDGE]
     # Without -v, or with -d or -s, the bridges' buses or the bridges themselves are left out.
-    shows_tree = bool(above) or (not bridges and any(d.class_id.get() == _HOST_BRIDGE for d in tree.values()))
+    shows_tree = bool(above) or (not bridges and any(d.class_id.or_none() == _HOST_BRIDGE for d in tree.values()))
     shows_numa = any(device.numa_node.known for device in tree.values())
     parents = {virtual: entry.bdf for entry in entries.values() for virtual in _virtual_functions(entry)}
     for bdf, device in tree.items():
@@ -97,7 +97,7 @@ def parse_lspci(text: str) -> PciTree:
             root=f"pci{_bus(top.bdf)}" if is_rooted else "",
             bridges=chain,
             # lspci leaves out the line of a device whose node is -1.
-            numa_node=Known(device.numa_node.get(-1), entries[bdf].origin) if shows_numa else device.numa_node,
+            numa_node=Known(device.numa_node.assuming(-1), entries[bdf].origin) if shows_numa else device.numa_node,
             physical_function=parents.get(bdf),
             has_virtual_functions=any(_virtual_functions(entries[bdf])),
         )

@@ -60,7 +60,7 @@ def _attribute(element: "Element", name: str) -> Fact[str]:
 
 def _id(pci: "Element", name: str) -> Fact[int]:
     number = _attribute(pci, name).map(lambda text: int(text, 16))
-    return _NOT_GIVEN if number.get() in _PLACEHOLDER_IDS else number
+    return _NOT_GIVEN if number.or_none() in _PLACEHOLDER_IDS else number
 
 
 def _best_link(pci: "Element") -> Fact[Link]:

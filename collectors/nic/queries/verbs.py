@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from hostcheck.collectors.sources.programs import Tools
+from hostcheck.collectors.sources.programs import ProgramRunner
 
 RUNS_IN_CHILD = True
 _SYSTEM_PYTHONS = ("/usr/bin/python3", "/usr/libexec/platform-python")
@@ -31,12 +31,12 @@ print(json.dumps(found))
 """
 
 
-def ask(tools: Tools, *devices: str) -> Any:
+def ask(programs: ProgramRunner, *devices: str) -> Any:
     own = [sys.executable] if importlib.util.find_spec("pyverbs") else []
     for python in (*own, *filter(os.path.exists, _SYSTEM_PYTHONS)):
         # Run as root from any folder, `-c` alone would import from that folder.
         program = f"import sys; del sys.path[0]\n{_PROGRAM}"
-        output = tools.run([python, "-c", program, *devices], "pyverbs")
+        output = programs.run([python, "-c", program, *devices], "pyverbs")
         if output.status == 0:
             return json.loads(output.text)
         if output.status != _NO_PYVERBS:

@@ -95,7 +95,7 @@ def parse_rdma_link(text: str) -> Devices:
                 state=after.get("state", NOT_GIVEN).map(_state),
                 physical_state=after["physical_state"].map(_physical_state),
                 link_layer=Known(layer, origin) if layer else NOT_GIVEN,
-                netdev=after.get("netdev", NOT_GIVEN).get(),
+                netdev=after.get("netdev", NOT_GIVEN).or_none(),
             )
             ports.setdefault(name, []).append(port)
     return _distinct(RdmaDevice(name, tuple(found), driver=family_of(name, None)) for name, found in ports.items())

@@ -21,7 +21,7 @@ def _fields(placed: PlacedGpu) -> dict[str, str | int | None]:
         "index": placed.gpu.number,
         "bdf": placed.gpu.bdf,
         "nic": placed.nic and placed.nic.name,
-        "path": placed.path.get(),
+        "path": placed.path.or_none(),
         "numa_node": placed.numa_node,
         "cpus": format_list(placed.cpus) or None,
     }

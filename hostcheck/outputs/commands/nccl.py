@@ -7,26 +7,26 @@ from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.names import fold
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.outputs.report.json import dump, report_fields
-from hostcheck.outputs.report.text import join_blocks, outcome_blocks, verdict
+from hostcheck.outputs.report.text import headline, join_blocks, outcome_blocks
 from hostcheck.outputs.terminal import Screen, export_line, printable
 from hostcheck.rules.views.fabric.suggestion import Suggestion
 from hostcheck.rules.views.nccl import bootstrap
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, GpuDirect, GpuDirects
-from hostcheck.rules.views.nccl.setups import Context, Contexts
-from hostcheck.rules.views.nccl.transport import Choice, Choices, Step
+from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
+from hostcheck.rules.views.nccl.transport import Step, TransportChoice, TransportChoices
 
 _MARKS = {True: ("ok", "ok"), False: ("NO", "critical"), None: ("?", "dim")}
 
 
 def steps(report: Report) -> list[Step]:
-    context = report.views[Contexts].all[0]
-    choice = report.views[Choices].of(context)
-    found = [_library(context), *choice.steps]
+    setup = report.views[NcclSetups].all[0]
+    choice = report.views[TransportChoices].of(setup)
+    found = [_library(setup), *choice.steps]
     for name, more in (
-        ("GID", _gids(context, choice)),
-        ("bootstrap", _bootstrap(context)),
-        ("GPUDirect", _gpudirect(context, report.views[GpuDirects].of(context)) if choice.ports else ()),
+        ("GID", _gids(setup, choice)),
+        ("bootstrap", _bootstrap(setup)),
+        ("GPUDirect", _gpudirect(setup, report.views[GpuDirects].of(setup)) if choice.ports else ()),
     ):
         try:
             found += (Step(name, passed, reason) for passed, reason in more)
@@ -35,20 +35,20 @@ def steps(report: Report) -> list[Step]:
     return found
 
 
-def _library(context: Context) -> Step:
-    environment = context.environment
+def _library(setup: NcclSetup) -> Step:
+    environment = setup.environment
     if environment.found_version:
         return Step("library", True, f"NCCL {'.'.join(map(str, environment.version))}, at {environment.library}")
     found = f"{environment.library} shows no version" if environment.library else "none found"
     return Step("library", True, f"{found}, so a current {environment.name} is assumed")
 
 
-def _gids(context: Context, choice: Choice) -> Iterator[tuple[bool, str]]:
+def _gids(setup: NcclSetup, choice: TransportChoice) -> Iterator[tuple[bool, str]]:
     groups: dict[tuple[bool, str], list[str]] = {}
-    for nic, port in (pair for pair in choice.ports if pair[1].link_layer.get() == ETHERNET):
-        if context.environment.has_own_network:
-            raise Unseen(str(context), "the GIDs of another network namespace cannot be seen")
-        index = choose_gid(port.gids.value, ETHERNET, context.settings, context.environment.version)
+    for nic, port in (pair for pair in choice.ports if pair[1].link_layer.or_none() == ETHERNET):
+        if setup.environment.has_own_network:
+            raise Unseen(str(setup), "the GIDs of another network namespace cannot be seen")
+        index = choose_gid(port.gids.value, ETHERNET, setup.settings, setup.environment.version)
         gid = port.gids.value.get(index)
         kind = (
             f"{gid.type}, {'IPv4' if gid.is_ipv4 else 'IPv6' if gid.is_routable else 'link-local'}" if gid else "empty"
@@ -56,20 +56,20 @@ def _gids(context: Context, choice: Choice) -> Iterator[tuple[bool, str]]:
         is_good = gid is not None and gid.is_routable_v2
         groups.setdefault((is_good, f"index {index} ({kind})"), []).append(nic.name)
     for (is_good, entry), nics in groups.items():
-        yield is_good, f"{entry} on {fold(nics)}: {context.setting_line('NCCL_IB_GID_INDEX')}"
+        yield is_good, f"{entry} on {fold(nics)}: {setup.setting_line('NCCL_IB_GID_INDEX')}"
 
 
-def _bootstrap(context: Context) -> Iterator[tuple[bool, str]]:
-    chosen = bootstrap.chosen_interface(context)
+def _bootstrap(setup: NcclSetup) -> Iterator[tuple[bool, str]]:
+    chosen = bootstrap.chosen_interface(setup)
     which = f"{chosen.name} ({chosen.addresses[0]})" if chosen else "no interface"
-    yield bool(chosen and bootstrap.reaches_other_hosts(chosen)), f"{which}: {context.setting_line(bootstrap.SETTING)}"
+    yield bool(chosen and bootstrap.reaches_other_hosts(chosen)), f"{which}: {setup.setting_line(bootstrap.SETTING)}"
 
 
-def _gpudirect(context: Context, direct: GpuDirect) -> Iterator[tuple[bool, str]]:
+def _gpudirect(setup: NcclSetup, direct: GpuDirect) -> Iterator[tuple[bool, str]]:
     if not (mechanism := direct.mechanism.value):
         yield False, "neither a peer-memory module nor DMA-BUF"
         return
-    yield True, f"by {mechanism}, up to {direct.level}: {context.setting_line(LEVEL_SETTING)}"
+    yield True, f"by {mechanism}, up to {direct.level}: {setup.setting_line(LEVEL_SETTING)}"
     groups: dict[tuple[bool, str], list[str]] = {}
     for reach in (fact.value for fact in direct.reaches):
         groups.setdefault((reach.is_allowed, reach.path), []).append(str(reach.gpu))
@@ -84,14 +84,16 @@ def as_json(report: Report) -> str:
 
 
 def as_text(report: Report, screen: Screen) -> str:
-    context = report.views[Contexts].all[0]
-    choice = report.views[Choices].of(context)
+    setup = report.views[NcclSetups].all[0]
+    choice = report.views[TransportChoices].of(setup)
     outcomes = {"rdma": f"will use RDMA ({choice.network}) on {fold(map(str, choice.nics))}", "socket": "will use TCP"}
-    outcome = outcomes.get(choice.transport.get(""), "will fail to start" if choice.is_fatal else "may use RDMA or TCP")
-    where = f"In {context.label}" if context.label else "In this environment"
+    outcome = outcomes.get(
+        choice.transport.assuming(""), "will fail to start" if choice.is_fatal else "may use RDMA or TCP"
+    )
+    where = f"In {setup.label}" if setup.label else "In this environment"
     lines = [
-        verdict(report.hostname, report.outcome, screen),
-        screen.wrap(f"{where}, {context.environment.name} {outcome}."),
+        headline(report.hostname, report.outcome, screen),
+        screen.wrap(f"{where}, {setup.environment.name} {outcome}."),
     ]
     chain = []
     for step in steps(report):

@@ -2,7 +2,7 @@
 
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.report.json import dump, outcome_fields
-from hostcheck.outputs.report.text import counted, join_blocks, outcome_blocks, verdict
+from hostcheck.outputs.report.text import counted, headline, join_blocks, outcome_blocks
 from hostcheck.outputs.terminal import Screen
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.views.nccl.logged import LoggedHost, LoggedJob, together
@@ -23,7 +23,7 @@ def render_text(job: LoggedJob, outcome: Outcome, screen: Screen) -> str:
     alike: dict[str, list[LoggedHost]] = {}
     for host in job.hosts:
         alike.setdefault(_described(host), []).append(host)
-    lines = [verdict(title, outcome, screen)]
+    lines = [headline(title, outcome, screen)]
     lines += [screen.wrap(f"{together(hosts)}: {text}", "  ") for text, hosts in alike.items()]
     differences = [
         screen.wrap(f"{together(hosts)}: {_contrast(usual, value)}", "Differs: ")

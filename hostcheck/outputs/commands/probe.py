@@ -3,7 +3,7 @@
 from hostcheck.checking import Report
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.report.json import dump, report_fields
-from hostcheck.outputs.report.text import join_blocks, outcome_blocks, verdict
+from hostcheck.outputs.report.text import headline, join_blocks, outcome_blocks
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.views.fabric.measured import Measurement, Measurements
 
@@ -12,7 +12,7 @@ def render_text(report: Report, screen: Screen) -> str:
     measurements = report.views[Measurements]
     way = f"to {measurements.peer}" if measurements.peer else "in loopback, which tests neither cable nor switch"
     width = max(len(str(each)) for each in measurements.all)
-    lines = [verdict(report.hostname, report.outcome, screen), screen.wrap(f"RDMA writes {way}:")]
+    lines = [headline(report.hostname, report.outcome, screen), screen.wrap(f"RDMA writes {way}:")]
     lines += [printable(f"  {each!s:{width}}  {_result(each)}") for each in measurements.all]
     noted: dict[str, list[str]] = {}
     for each in measurements.all:
@@ -38,7 +38,7 @@ def render_json(report: Report) -> str:
             "rail": str(each),
             "peer_rail": each.far_end and each.far_end.rail,
             "gbps": each.gbps,
-            "line_gbps": each.rail.port.gbps.get(),
+            "line_gbps": each.rail.port.gbps.or_none(),
             "share": each.share and round(each.share, 4),
             "memory": each.memory or None,
             "note": each.note or None,

@@ -4,7 +4,7 @@ from hostcheck.checking import Report
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.report.json import dump, outcome_fields
 from hostcheck.outputs.report.lossless_chain import LINKS, ChainLink, ChainRow, chain_rows
-from hostcheck.outputs.report.text import join_blocks, outcome_blocks, verdict
+from hostcheck.outputs.report.text import headline, join_blocks, outcome_blocks
 from hostcheck.outputs.tables import Cell, draw_table
 from hostcheck.outputs.terminal import Screen, printable
 
@@ -29,7 +29,7 @@ def as_text(report: Report, screen: Screen) -> str:
     table = draw_table(
         ("NIC", "interface", *LINKS), ([_who(row), row.netdev, *map(_cell, row.links)] for row in rows), screen
     )
-    return join_blocks([verdict(report.hostname, report.outcome, screen), table, _legend(rows, screen), *blocks])
+    return join_blocks([headline(report.hostname, report.outcome, screen), table, _legend(rows, screen), *blocks])
 
 
 def _who(row: ChainRow) -> str:

@@ -24,7 +24,7 @@ def _matrix(report: Report) -> dict[str, dict[str, str | None]]:
         if other is gpu:
             return "X"
         own_link = devices.vendor.peer_links.get((gpu.number, other.number)) if isinstance(other, Gpu) else None
-        return own_link or paths.between(gpu, other).get()
+        return own_link or paths.between(gpu, other).or_none()
 
     ends: list[Gpu | Nic] = [*devices.gpus, *devices.nics]
     return {str(other): {str(gpu): cell(gpu, other) for gpu in devices.gpus} for other in ends}

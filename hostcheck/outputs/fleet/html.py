@@ -11,7 +11,7 @@ from hostcheck.outputs.html.page import SIGNS, badge, closing_sections, finding_
 from hostcheck.outputs.report.text import counted
 from hostcheck.rules.finding import SEVERITIES, Severity
 from hostcheck.rules.views.fleet.cabling import Pods
-from hostcheck.rules.views.fleet.drift import Tallies, spelled
+from hostcheck.rules.views.fleet.drift import FieldTallies, spelled
 from hostcheck.rules.views.fleet.hosts import host_list
 
 Marks = Mapping[str, Mapping[str, Severity]]
@@ -33,8 +33,8 @@ def render(comparison: Comparison) -> str:
     ]
     skipped = skipped_line(comparison)
     return page(
-        counted(len(fleet.members), "host"),
-        comparison.verdict,
+        counted(len(fleet.reports), "host"),
+        comparison.overall,
         overview(comparison),
         comparison.time,
         section("Hosts", _map(marks, set(fleet.missing))),
@@ -106,12 +106,12 @@ def _matrix(marks: Marks) -> Html:
 
 def _usual(comparison: Comparison) -> list[Html]:
     blocks = []
-    for kind, tallies in comparison.views[Tallies].by_kind:
+    for kind, tallies in comparison.views[FieldTallies].by_kind:
         values = ((each.title, "no majority" if each.usual is None else spelled(each.usual)) for each in tallies)
         facts = tag("dl", (tag("div", tag("dt", title), tag("dd", value)) for title, value in values))
-        blocks.append(folded(f"{kind} ({counted(len(kind.members), 'host')})", facts))
+        blocks.append(folded(f"{kind} ({counted(len(kind.reports), 'host')})", facts))
     pods = [
-        (_hosts([member.label for member in pod.members]), ", ".join(leaf or "?" for leaf in pod.leaves))
+        (_hosts([report.label for report in pod.reports]), ", ".join(leaf or "?" for leaf in pod.leaves))
         for pod in comparison.views[Pods].all
         if pod.is_by_rails
     ]

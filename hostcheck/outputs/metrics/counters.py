@@ -68,7 +68,7 @@ def _amounts(readings: Readings) -> dict[tuple[str, int | None], float | None]:
     """No other counter stands in for one that is unreadable: the step between the two would look like a burst."""
     amounts: dict[tuple[str, int | None], float | None] = {}
     for name in sorted(readings, key=_RANKS.__getitem__):
-        meaning, count = MEANINGS[name], readings[name].get()
+        meaning, count = MEANINGS[name], readings[name].or_none()
         # A saturated counter would show a rate of zero.
         amount = None if count is None or count == meaning.ceiling else round(count * meaning.scale, 6)
         amounts.setdefault((meaning.signal, meaning.priority), amount)

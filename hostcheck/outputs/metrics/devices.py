@@ -7,10 +7,10 @@ from hostcheck.collectors.names import fold
 from hostcheck.collectors.nic.counters import AER_KINDS
 from hostcheck.outputs.metrics.series import Labels, Metric, Series
 from hostcheck.rules.inputs import Views
-from hostcheck.rules.views.fabric.lossless import Lane
+from hostcheck.rules.views.fabric.lossless import RocePort
 from hostcheck.rules.views.fabric.rails import Rails
 from hostcheck.rules.views.topology.devices import Devices
-from hostcheck.rules.views.topology.pcie_hops import Hops
+from hostcheck.rules.views.topology.pcie_hops import PcieHops
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
 
@@ -33,12 +33,12 @@ PRIORITY = Metric("hostcheck_roce_priority", "The priority that RoCE takes with 
 
 
 def device_series(views: Views) -> Iterator[Series]:
-    for part in (_gpus, _links, _ports, _lanes):
+    for part in (_gpus, _links, _ports, _lossless):
         yield from part(views)
 
 
 def _gpus(views: Views) -> Iterator[Series]:
-    driver = views[Devices].vendor.driver_version.get()
+    driver = views[Devices].vendor.driver_version.or_none()
     for placed in views[Placement].gpus:
         gpu = placed.gpu
         yield GPU(1, gpu=gpu.number, bdf=gpu.bdf, model=gpu.model, numa_node=placed.numa_node, driver=driver)
@@ -48,11 +48,11 @@ def _gpus(views: Views) -> Iterator[Series]:
 
 def _links(views: Views) -> Iterator[Series]:
     devices, errors = views[Devices], views[Host].counters.pcie
-    for hop in views[Hops].all:
+    for hop in views[PcieHops].all:
         served = fold(map(str, hop.ends))
         for end in filter(None, (hop.upper, hop.lower)):
             for kind in filter(errors.get(end.bdf, {}).__contains__, AER_KINDS):
-                yield PCIE_ERRORS(errors[end.bdf][kind].get(), bdf=end.bdf, devices=served, kind=kind)
+                yield PCIE_ERRORS(errors[end.bdf][kind].or_none(), bdf=end.bdf, devices=served, kind=kind)
         # The figures of these links say nothing of the way that data takes.
         if hop.upper is None or devices.is_guest or (hop.gpu and devices.on_grace) or hop.lower.suspended:
             continue
@@ -64,29 +64,29 @@ def _links(views: Views) -> Iterator[Series]:
 
 def _ports(views: Views) -> Iterator[Series]:
     for nic in views[Devices].nics:
-        role, firmware = views[Roles].of(nic), nic.rdma.firmware.get() if nic.rdma else None
+        role, firmware = views[Roles].of(nic), nic.rdma.firmware.or_none() if nic.rdma else None
         yield NIC(1, nic=nic.name, bdf=nic.bdf, role=role, link_layer=nic.link_layer, firmware=firmware)
         for port in nic.ports:
             # A fabric card's unused second port is no rail.
             is_rail = any(rail.nic is nic and rail.port is port for rail in views[Rails].all)
             labels: Labels = {"nic": nic.name, "port": port.number, "role": "fabric" if is_rail else "other"}
-            yield PORT_UP(port.state.map("ACTIVE".__eq__).get(), **labels)
-            if port.state.get("DOWN") != "DOWN" and port.gbps.known:
+            yield PORT_UP(port.state.map("ACTIVE".__eq__).or_none(), **labels)
+            if port.state.assuming("DOWN") != "DOWN" and port.gbps.known:
                 yield PORT_RATE(port.gbps.value * 1e9 / 8, **labels)
     for rail in views[Rails].active:
-        yield PORT_MTU(rail.mtu.get(), nic=rail.nic.name, port=rail.port.number)
+        yield PORT_MTU(rail.mtu.or_none(), nic=rail.nic.name, port=rail.port.number)
 
 
-def _lanes(views: Views) -> Iterator[Series]:
-    for lane in views.known(Lane):
-        labels: Labels = {"nic": lane.rail.nic.name, "port": lane.rail.port.number, "netdev": lane.netdev}
-        qos = lane.qos
-        yield TRUST(qos.trust.map("dscp".__eq__).get(), **labels)
-        yield PRIORITY(lane.flows[0].priority.get(), **labels)
+def _lossless(views: Views) -> Iterator[Series]:
+    for port in views.known(RocePort):
+        labels: Labels = {"nic": port.rail.nic.name, "port": port.rail.port.number, "netdev": port.netdev}
+        qos = port.qos
+        yield TRUST(qos.trust.map("dscp".__eq__).or_none(), **labels)
+        yield PRIORITY(port.flows[0].priority.or_none(), **labels)
         for priority in range(8) if qos.pfc.known else ():
             yield PFC(priority in qos.pfc.value, **labels, priority=priority)
-        if pause := qos.pause.get():
+        if pause := qos.pause.or_none():
             yield GLOBAL_PAUSE(pause.rx, **labels, direction="rx")
             yield GLOBAL_PAUSE(pause.tx, **labels, direction="tx")
-        for side, switches in (("reacts", lane.congestion.reacts), ("notifies", lane.congestion.notifies)):
-            yield from (ECN(on.get(), **labels, priority=priority, side=side) for priority, on in switches.items())
+        for side, switches in (("reacts", port.congestion.reacts), ("notifies", port.congestion.notifies)):
+            yield from (ECN(on.or_none(), **labels, priority=priority, side=side) for priority, on in switches.items())

@@ -9,8 +9,8 @@ from hostcheck.outputs.metrics.counters import counter_series
 from hostcheck.outputs.metrics.devices import device_series
 from hostcheck.outputs.metrics.series import Metric, Series, expose
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
-from hostcheck.rules.views.nccl.setups import Contexts
-from hostcheck.rules.views.nccl.transport import Choices
+from hostcheck.rules.views.nccl.setups import NcclSetups
+from hostcheck.rules.views.nccl.transport import TransportChoices
 
 INFO = Metric("hostcheck_info", "The version of hostcheck, and the host's name and kernel.")
 RUNS = Metric("hostcheck_runs_total", "Times that the host was checked.")
@@ -37,7 +37,7 @@ def render_paused() -> str:
 def report_series(report: Report) -> Iterator[Series]:
     """All but the series about runs, which `serve` keeps for itself."""
     outcome, views = report.outcome, report.views
-    yield INFO(1, version=__version__, hostname=report.hostname, kernel=report.host.system.kernel.get())
+    yield INFO(1, version=__version__, hostname=report.hostname, kernel=report.host.system.kernel.or_none())
     yield STATUS(outcome.status)
     for check in outcome.checks:
         yield FAILED(check.result == "fail", rule=check.rule)
@@ -47,10 +47,10 @@ def report_series(report: Report) -> Iterator[Series]:
             yield FINDING(1, rule=finding.rule, severity=finding.severity, scope=finding.scope, subject=subject)
     for rule, count in Counter(finding.rule for finding, _ in outcome.silenced).items():
         yield SILENCED(count, rule=rule)
-    context = views[Contexts].all[0]
-    if transport := views[Choices].of(context).transport.get():
+    setup = views[NcclSetups].all[0]
+    if transport := views[TransportChoices].of(setup).transport.or_none():
         yield TRANSPORT(1, transport=transport)
-    yield GPUDIRECT(views[GpuDirects].of(context).for_every_gpu)
+    yield GPUDIRECT(views[GpuDirects].of(setup).for_every_gpu)
     yield from device_series(views)
     yield from counter_series(views)
 

@@ -9,8 +9,8 @@ from hostcheck.rules.engine import CheckResult, Outcome
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.views.fleet.inventory import Inventory
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
-from hostcheck.rules.views.nccl.setups import Contexts
-from hostcheck.rules.views.nccl.transport import Choices
+from hostcheck.rules.views.nccl.setups import NcclSetups
+from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
@@ -62,8 +62,8 @@ def _check_fields(check: CheckResult) -> dict[str, Any]:
 
 def report_fields(report: Report) -> dict[str, Any]:
     views, now = report.views, report.host.clock.now
-    context = views[Contexts].all[0]
-    choice = views[Choices].of(context)
+    setup = views[NcclSetups].all[0]
+    choice = views[TransportChoices].of(setup)
     return outcome_fields(report.hostname, report.outcome) | {
         "time": now and round(now),
         "gpus": [
@@ -73,7 +73,7 @@ def report_fields(report: Report) -> dict[str, Any]:
                 "model": placed.gpu.model,
                 "numa_node": placed.numa_node,
                 "nic": placed.nic and placed.nic.name,
-                "path": placed.path.get(),
+                "path": placed.path.or_none(),
             }
             for placed in views[Placement].gpus
         ],
@@ -85,15 +85,15 @@ def report_fields(report: Report) -> dict[str, Any]:
                 "link_layer": nic.link_layer,
                 "gbps": nic.gbps,
                 "ports": [
-                    {"port": port.number, "state": port.state.get(), "netdev": port.netdev} for port in nic.ports
+                    {"port": port.number, "state": port.state.or_none(), "netdev": port.netdev} for port in nic.ports
                 ],
             }
             for nic in views[Devices].nics
         ],
         "nccl": {
-            "transport": choice.transport.get("unknown"),
+            "transport": choice.transport.assuming("unknown"),
             "devices": [nic.name for nic in choice.nics] if choice.transport.known else None,
-            "gpudirect": views[GpuDirects].of(context).for_every_gpu,
+            "gpudirect": views[GpuDirects].of(setup).for_every_gpu,
         },
         "inventory": views[Inventory]._asdict(),
     }

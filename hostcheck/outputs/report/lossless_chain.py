@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from hostcheck.checking import Report
 from hostcheck.collectors.fact import Fact, derive, require
-from hostcheck.rules.views.fabric.lossless import Flow, Lane, Lanes
+from hostcheck.rules.views.fabric.lossless import RocePort, RocePorts, TrafficFlow
 
 T = TypeVar("T")
 LINKS = ("class", "DSCP", "trust", "priority", "PFC", "buffer", "pause", "ECN", "CNP")
@@ -27,28 +27,28 @@ class ChainRow(NamedTuple):
 
 def chain_rows(report: Report) -> list[ChainRow]:
     rows = []
-    for lane in report.views[Lanes].all:
-        flows = {flow.traffic_class.get(): flow for flow in reversed(lane.flows)}
-        for flow in (flow for flow in lane.flows if flows[flow.traffic_class.get()] is flow):
-            links = _links(lane, flow, _broken(report, lane, flow))
-            rows.append(ChainRow(str(lane.rail), lane.netdev, flow.context.label or "host", links))
+    for port in report.views[RocePorts].all:
+        flows = {flow.traffic_class.or_none(): flow for flow in reversed(port.flows)}
+        for flow in (flow for flow in port.flows if flows[flow.traffic_class.or_none()] is flow):
+            links = _links(port, flow, _broken(report, port, flow))
+            rows.append(ChainRow(str(port.rail), port.netdev, flow.setup.label or "host", links))
     return rows
 
 
-def _broken(report: Report, lane: Lane, flow: Flow) -> set[str]:
+def _broken(report: Report, port: RocePort, flow: TrafficFlow) -> set[str]:
     """The links that a finding is about, so that the picture and the verdict agree."""
-    findings = [each for each in report.outcome.findings if each.is_alarm and str(lane) in each.label.split(", ")]
+    findings = [each for each in report.outcome.findings if each.is_alarm and str(port) in each.label.split(", ")]
     rules = {finding.rule for finding in findings}
     broken = {link for rule, link in (("pfc-global-pause", "pause"), ("ecn-disabled", "ECN")) if rule in rules}
-    protected = lane.qos.pfc.get(())
+    protected = port.qos.pfc.assuming(())
     if "pfc-disabled" in rules or ("pfc-global-pause" in rules and not protected):
         broken.add("buffer" if protected else "PFC")
     if "pfc-priority-mismatch" in rules and flow.priority.known and flow.priority.value not in protected:
-        broken.add("trust" if lane.qos.trust.get() == "pcp" else "priority")
+        broken.add("trust" if port.qos.trust.or_none() == "pcp" else "priority")
     return broken
 
 
-def _links(lane: Lane, flow: Flow, broken: set[str]) -> tuple[ChainLink, ...]:
+def _links(port: RocePort, flow: TrafficFlow, broken: set[str]) -> tuple[ChainLink, ...]:
     def link(name: str, fact: Fact[T], show: Callable[[T], str] = str) -> ChainLink:
         if not fact.known:
             return ChainLink(name, "?", "unknown", fact.why)
@@ -56,12 +56,12 @@ def _links(lane: Lane, flow: Flow, broken: set[str]) -> tuple[ChainLink, ...]:
 
     def ecn() -> str:
         reacts = [congestion.reacts[priority].value for priority in priorities or range(8)]
-        if not (notifies := any(fact.get() for fact in congestion.notifies.values())):
+        if not (notifies := any(fact.or_none() for fact in congestion.notifies.values())):
             require(*congestion.notifies.values())
         return "on" if all(reacts) and notifies else "partly" if any(reacts) or notifies else "off"
 
-    qos, congestion = lane.qos, lane.congestion
-    priorities = [flow.priority.value] if flow.priority.known else lane.priorities
+    qos, congestion = port.qos, port.congestion
+    priorities = [flow.priority.value] if flow.priority.known else port.priorities
     return (
         link("class", flow.traffic_class),
         link("DSCP", flow.traffic_class, lambda traffic_class: str(traffic_class >> 2)),

@@ -27,7 +27,7 @@ def render(outcome: Outcome, standing: Iterable[Finding], clock: Clock) -> str:
     else:
         state, why = "good", "no critical fault of the node" + (f"; rules not checked: {skipped}" if skipped else "")
     lines = (
-        f"{state} {clock.now or 0:.0f} {clock.boot_id.get('unknown')}",
+        f"{state} {clock.now or 0:.0f} {clock.boot_id.assuming('unknown')}",
         why,
         " ".join(check.rule for check in checked),
     )

@@ -11,8 +11,8 @@ from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import SEVERITIES, Finding
 from hostcheck.rules.policy import Silence
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
-from hostcheck.rules.views.nccl.setups import Contexts
-from hostcheck.rules.views.nccl.transport import Choices
+from hostcheck.rules.views.nccl.setups import NcclSetups
+from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
@@ -28,7 +28,7 @@ def render(report: Report, screen: Screen) -> str:
         return (
             f"{printable(report.hostname)}: {screen.paint('OK', 'ok')}. No GPU and no RDMA NIC, so nothing to check.\n"
         )
-    heading = "\n".join([verdict(report.hostname, report.outcome, screen), *map(screen.wrap, overview(report))])
+    heading = "\n".join([headline(report.hostname, report.outcome, screen), *map(screen.wrap, overview(report))])
     return join_blocks([heading, *outcome_blocks(report.outcome, screen)])
 
 
@@ -40,7 +40,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def verdict(name: str, outcome: Outcome, screen: Screen) -> str:
+def headline(name: str, outcome: Outcome, screen: Screen) -> str:
     word = ("ok", "warning", "critical")[outcome.status]
     results = {check.result for check in outcome.checks}
     if not outcome.status and "pass" not in results and "skipped" in results:
@@ -59,7 +59,7 @@ def tally(outcome: Outcome) -> str:
 
 def overview(report: Report) -> list[str]:
     views = report.views
-    devices, fabric, context = views[Devices], views[Roles].fabric, views[Contexts].all[0]
+    devices, fabric, setup = views[Devices], views[Roles].fabric, views[NcclSetups].all[0]
     models = ", ".join(dict.fromkeys(gpu.model for gpu in devices.gpus if gpu.model))
     parts = [counted(len(devices.gpus), "GPU") + (f" ({models})" if models else "")] if devices.gpus else []
     parts = parts or ["No GPU" if devices.all_gpus_seen.known else "GPUs not shown"]
@@ -71,11 +71,11 @@ def overview(report: Report) -> list[str]:
         parts.append("No fabric NIC" if devices.all_nics_seen.known else "NICs not shown")
     paths = Counter(placed.path.value for placed in views[Placement].gpus if placed.path.known)
     second = [f"GPU to NIC: {', '.join(f'{count} {path}' for path, count in paths.items())}"] if paths else []
-    transport = views[Choices].of(context).transport.get()
+    transport = views[TransportChoices].of(setup).transport.or_none()
     if transport and devices.gpus:
         direct = {True: " with GPUDirect", False: " without full GPUDirect", None: ""}
-        how = "RDMA" + direct[views[GpuDirects].of(context).for_every_gpu] if transport == "rdma" else "TCP"
-        second.append(f"{context.environment.name} will use {how}")
+        how = "RDMA" + direct[views[GpuDirects].of(setup).for_every_gpu] if transport == "rdma" else "TCP"
+        second.append(f"{setup.environment.name} will use {how}")
     return [". ".join(line) + "." for line in (parts, second) if line]
 
 

@@ -12,11 +12,11 @@ from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.pcie_hops import is_in_gpu_package
 from hostcheck.rules.views.topology.roles import Roles
 
-Kind = Literal["numa", "root", "switch", "gpu", "nic"]
+NodeKind = Literal["numa", "root", "switch", "gpu", "nic"]
 
 
 class Node(NamedTuple):
-    kind: Kind
+    kind: NodeKind
     name: str
     detail: str = ""
     bdf: str | None = None
@@ -33,14 +33,14 @@ def topology_tree(report: Report) -> list[Node]:
 
 class _Place(NamedTuple):
     device: Gpu | Nic
-    steps: tuple[tuple[Kind, str], ...]  # its root, then each switch by its upstream port
+    steps: tuple[tuple[NodeKind, str], ...]  # its root, then each switch by its upstream port
     link_of: PciDevice | None  # where its own link is read
 
 
 class _Builder:
     def __init__(self, report: Report) -> None:
         self._views, self._host = report.views, report.host
-        self._tree = report.host.pci.get({})
+        self._tree = report.host.pci.assuming({})
         self._alarms = [finding for finding in report.outcome.findings if finding.is_alarm]
 
     def build(self) -> list[Node]:
@@ -57,13 +57,13 @@ class _Builder:
         switches = list(place.bridges[1::2])
         package = [bdf for bdf in switches if bdf in self._tree and is_in_gpu_package(self._tree[bdf])]
         package = package if isinstance(device, Gpu) else []
-        steps: list[tuple[Kind, str]] = [("switch", bdf) for bdf in switches if bdf not in package]
+        steps: list[tuple[NodeKind, str]] = [("switch", bdf) for bdf in switches if bdf not in package]
         return _Place(device, (("root", place.root), *steps), self._tree[package[0]] if package else device.pci)
 
     def _numa(self, number: int | None, places: list[_Place]) -> Node:
-        node = self._host.numa.get({}).get(-1 if number is None else number)
+        node = self._host.numa.assuming({}).get(-1 if number is None else number)
         name = "NUMA node not known" if number is None else f"NUMA node {number}"
-        details = [f"CPUs {format_list(node.cpus.value)}"] if node and node.cpus.get() else []
+        details = [f"CPUs {format_list(node.cpus.value)}"] if node and node.cpus.or_none() else []
         details += [f"{node.memory_bytes.value / 2**30:.0f} GiB"] if node and node.memory_bytes.known else []
         name = f"socket {node.socket.value}, {name}" if node and node.socket.known else name
         children = tuple(self._level(places, 0))
@@ -71,7 +71,7 @@ class _Builder:
 
     def _level(self, places: list[_Place], depth: int) -> Iterator[Node]:
         yield from (self._leaf(place) for place in places if len(place.steps) == depth)
-        below: dict[tuple[Kind, str], list[_Place]] = {}
+        below: dict[tuple[NodeKind, str], list[_Place]] = {}
         for place in (place for place in places if len(place.steps) > depth):
             below.setdefault(place.steps[depth], []).append(place)
         for (kind, key), group in sorted(below.items()):
@@ -80,12 +80,12 @@ class _Builder:
                 yield Node(kind, f"root {key.removeprefix('pci')}", children=children)
                 continue
             ports = [bdf for bdf, device in self._tree.items() if device.bridges[-1:] == (key,)] if self._alarms else []
-            link = port and port.link.map(str).get()
+            link = port and port.link.map(str).or_none()
             yield Node(kind, "switch", "", port and key, link, faults=self._faults(key, *ports), children=children)
 
     def _leaf(self, place: _Place) -> Node:
         device = place.device
-        link = place.link_of and place.link_of.link.map(str).get()
+        link = place.link_of and place.link_of.link.map(str).or_none()
         if isinstance(device, Gpu):
             return Node("gpu", str(device), device.model or "", device.bdf, link, faults=self._faults(*device.ids))
         is_fabric = self._views[Roles].of(device) == "fabric"

@@ -36,7 +36,9 @@ class Delta(NamedTuple):
 def _netdev_owner(host: Host, name: str | None) -> str:
     """Reloading a driver renumbers its netdev, and changing PFC toggles the link. Either makes a new owner."""
     netdev, qos = host.netdevs.get(name or ""), host.qos.get(name or "")
-    return f"net {netdev and netdev.ifindex.get(name)} pfc {','.join(map(str, qos.pfc.get(()))) if qos else ''}"
+    return (
+        f"net {netdev and netdev.ifindex.assuming(name)} pfc {','.join(map(str, qos.pfc.assuming(()))) if qos else ''}"
+    )
 
 
 def _port_owner(host: Host, device: RdmaDevice, port: RdmaPort) -> str:
@@ -44,7 +46,7 @@ def _port_owner(host: Host, device: RdmaDevice, port: RdmaPort) -> str:
 
 
 def _owners(host: Host) -> Iterator[tuple[str, Readings]]:
-    for device in host.rdma.get(()):
+    for device in host.rdma.assuming(()):
         for port in device.ports:
             yield _port_owner(host, device, port), host.counters.ports.get((device.name, port.number), {})
     yield from ((_netdev_owner(host, name), readings) for name, readings in host.counters.netdevs.items())
@@ -69,7 +71,7 @@ def readings_of(host: Host, rail: Rail) -> Iterator[tuple[str, Readings]]:
         yield _netdev_owner(host, member.name), host.counters.netdevs.get(member.name, {})
 
 
-class Growth:
+class CounterGrowth:
     """Raises Unseen on creation if there is no baseline to measure from."""
 
     def __init__(self, host: Host, history: History) -> None:
@@ -104,7 +106,7 @@ class Growth:
     ) -> dict[str, Fact[Delta]]:
         before = {**defaults, **self._before[owner]} if owner in self._before else {}
         # One counter may wrap. Several that fall together were reset, and the reset itself took the link down.
-        was_reset = sum(fact.get(1 << 64) < before.get(name, 0) for name, fact in readings.items()) > 1
+        was_reset = sum(fact.assuming(1 << 64) < before.get(name, 0) for name, fact in readings.items()) > 1
 
         def delta(name: str, now: Fact[int]) -> Fact[Delta]:
             if not now.known:
@@ -121,5 +123,5 @@ class Growth:
 
 
 @view
-def growth(host: Host, history: History) -> Growth:
-    return Growth(host, history)
+def growth(host: Host, history: History) -> CounterGrowth:
+    return CounterGrowth(host, history)

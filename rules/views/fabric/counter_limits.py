@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact
 from hostcheck.rules.finding import Unchecked, unchecked
-from hostcheck.rules.views.fabric.counter_growth import Delta, Growth
+from hostcheck.rules.views.fabric.counter_growth import CounterGrowth, Delta
 from hostcheck.rules.views.fabric.rails import Rail
 
 ANY = 0.0
@@ -16,7 +16,7 @@ class Measured(NamedTuple):
     gaps: list[Unchecked]
 
 
-def measure(rail: Rail, growth: Growth, limits: Mapping[str, float]) -> Measured:
+def measure(rail: Rail, growth: CounterGrowth, limits: Mapping[str, float]) -> Measured:
     """`limits` holds, by signal, the most that is allowed per second."""
     deltas = growth.of(rail, *limits)
     over = [each.value for each in deltas if each.known and each.value.per_second > limits[each.value.meaning.signal]]

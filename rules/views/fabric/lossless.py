@@ -12,27 +12,27 @@ from hostcheck.rules.finding import Unchecked, shell
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.views.fabric.rails import Rail, Rails, each_roce_rail, is_tagged
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
-from hostcheck.rules.views.nccl.setups import Context, Contexts
+from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 
 USUAL_PRIORITY = 3
 NOT_SET_ON_HOST = "no traffic class is set on the host"
 
 
-class Flow(NamedTuple):
-    """RDMA traffic from one context, followed to its priority."""
+class TrafficFlow(NamedTuple):
+    """RDMA traffic from one setup, followed to its priority."""
 
-    context: Context
+    setup: NcclSetup
     traffic_class: Fact[int]  # its origin says who set it
     priority: Fact[int]  # its origin says how it came about
     is_forced: bool  # by the NIC, whatever the job sets
 
 
-class Lane(NamedTuple):
+class RocePort(NamedTuple):
     rail: Rail
     netdev: str
     qos: Qos
     congestion: Congestion
-    flows: tuple[Flow, ...]  # the host's own first
+    flows: tuple[TrafficFlow, ...]  # the host's own first
     has_mlnx_qos: bool
 
     @property
@@ -43,7 +43,7 @@ class Lane(NamedTuple):
     def priorities(self) -> list[int]:
         """Those that RDMA traffic is known to take, else those that are prepared for it."""
         taken = {flow.priority.value for flow in self.flows if flow.priority.known}
-        return sorted(taken) or list(self.qos.pfc.get(()))
+        return sorted(taken) or list(self.qos.pfc.assuming(()))
 
     @property
     def protecting_setting(self) -> Fact[tuple[str, int]]:
@@ -53,9 +53,9 @@ class Lane(NamedTuple):
             priority = USUAL_PRIORITY if USUAL_PRIORITY in protected else protected[0]
             if self.qos.trust.value == "pcp":
                 return "NCCL_IB_SL", priority
-            if self.flows[0].priority.get() in protected and self.flows[0].traffic_class.get():
+            if self.flows[0].priority.or_none() in protected and self.flows[0].traffic_class.or_none():
                 return "NCCL_IB_TC", self.flows[0].traffic_class.value
-            table = self.qos.dscp_priorities.get({})
+            table = self.qos.dscp_priorities.assuming({})
             classes = [dscp << 2 | 2 for dscp, mapped in table.items() if mapped == priority]
             return "NCCL_IB_TC", class_for(priority) if class_for(priority) in classes or not classes else classes[0]
 
@@ -70,7 +70,7 @@ class Lane(NamedTuple):
     def trust_dscp(self, priority: int) -> str:
         if self.has_mlnx_qos:
             return shell("mlnx_qos", "-i", self.netdev, "--trust", "dscp")
-        dscp = self.flows[0].traffic_class.get(class_for(priority)) >> 2
+        dscp = self.flows[0].traffic_class.assuming(class_for(priority)) >> 2
         return shell("dcb", "app", "replace", "dev", self.netdev, "dscp-prio", f"{dscp}:{priority}")
 
     def set_pause(self, state: str) -> str:
@@ -85,8 +85,8 @@ def class_for(priority: int) -> int:
     return (priority * 8 + 2) << 2 | 2
 
 
-def pfc_line(lane: Lane) -> str:
-    return f"{lane.qos.pfc.origin}: PFC on {spoken(lane.qos.pfc.value)}"
+def pfc_line(port: RocePort) -> str:
+    return f"{port.qos.pfc.origin}: PFC on {spoken(port.qos.pfc.value)}"
 
 
 def spoken(priorities: Iterable[int]) -> str:
@@ -94,32 +94,32 @@ def spoken(priorities: Iterable[int]) -> str:
     return f"priorit{'y' if len(listed) == 1 else 'ies'} {', '.join(listed)}" if listed else "no priority"
 
 
-class Lanes(NamedTuple):
-    all: tuple[Lane, ...]
+class RocePorts(NamedTuple):
+    all: tuple[RocePort, ...]
 
     @property
-    def with_pfc(self) -> list[Lane]:
-        return [lane for lane in self.all if lane.qos.pfc.get()]
+    def with_pfc(self) -> list[RocePort]:
+        return [port for port in self.all if port.qos.pfc.or_none()]
 
 
 @view
-def lanes(host: Host, rails: Rails, contexts: Contexts) -> Lanes:
-    return Lanes(tuple(lane for rail in rails.roce for lane in _lanes_of(rail, host, contexts)))
+def roce_ports(host: Host, rails: Rails, setups: NcclSetups) -> RocePorts:
+    return RocePorts(tuple(port for rail in rails.roce for port in _ports_of(rail, host, setups)))
 
 
-def _lanes_of(rail: Rail, host: Host, contexts: Contexts) -> Iterator[Lane]:
+def _ports_of(rail: Rail, host: Host, setups: NcclSetups) -> Iterator[RocePort]:
     for name in (member.name for member in rail.members if member.name in host.qos):
         qos, congestion = host.qos[name], host.congestion[name]
-        flows = tuple(_flow(context, rail, qos, congestion, host) for context in contexts.all)
+        flows = tuple(_flow(setup, rail, qos, congestion, host) for setup in setups.all)
         uses_mlnx_qos = host.system.has_mlnx_qos and rail.device.driver in ("mlx5", None)
-        yield Lane(rail, name, qos, congestion, flows, uses_mlnx_qos)
+        yield RocePort(rail, name, qos, congestion, flows, uses_mlnx_qos)
 
 
-def _flow(context: Context, rail: Rail, qos: Qos, congestion: Congestion, host: Host) -> Flow:
+def _flow(setup: NcclSetup, rail: Rail, qos: Qos, congestion: Congestion, host: Host) -> TrafficFlow:
     def setting(name: str) -> Fact[int]:
-        if name in context.settings.values:
-            return Known(context.settings.integer(name, 0) & 0xFF, str(context.settings.values[name]))
-        return Known(0, f"{name} is not set") if context.is_job else Unknown(name, NOT_SET_ON_HOST)
+        if name in setup.settings.values:
+            return Known(setup.settings.integer(name, 0) & 0xFF, str(setup.settings.values[name]))
+        return Known(0, f"{name} is not set") if setup.is_job else Unknown(name, NOT_SET_ON_HOST)
 
     def traffic_class() -> Fact[int]:
         if (forced := congestion.forced_class.value) is not None:
@@ -135,39 +135,39 @@ def _flow(context: Context, rail: Rail, qos: Qos, congestion: Congestion, host: 
                 mapped = qos.dscp_priorities.value[dscp]
                 return Known(mapped, f"class {chosen.value} is DSCP {dscp}, which the NIC maps to priority {mapped}")
         # Where the table has a DSCP of its own for RoCE, nothing says what the NIC does with another.
-        fixed = qos.roce_priority.get()
-        if fixed is not None and fixed not in qos.dscp_priorities.get({}).values():
+        fixed = qos.roce_priority.or_none()
+        if fixed is not None and fixed not in qos.dscp_priorities.assuming({}).values():
             return Known(fixed, f"the NIC maps RoCE's UDP port to priority {fixed}")
         if qos.trust.value == "dscp":
             return Unknown(qos.dscp_priorities.origin, "the DSCP is not in the NIC's table")
-        if not _sends_tagged(context, rail, host):
+        if not _sends_tagged(setup, rail, host):
             return Known(0, "the NIC trusts PCP, and untagged frames have priority 0")
         level = setting("NCCL_IB_SL")
         return Known(level.value & 7, f"the NIC trusts PCP, which follows the service level: {level.origin}")
 
     chosen = _flatten(derive("", traffic_class))
-    return Flow(context, chosen, _flatten(derive("", priority)), congestion.forced_class.get() is not None)
+    return TrafficFlow(setup, chosen, _flatten(derive("", priority)), congestion.forced_class.or_none() is not None)
 
 
 def _flatten(nested: Fact[Fact[int]]) -> Fact[int]:
     return nested.value if nested.known else Unknown(nested.origin, nested.why)
 
 
-def _sends_tagged(context: Context, rail: Rail, host: Host) -> bool:
-    table = rail.port.gids.get({})
+def _sends_tagged(setup: NcclSetup, rail: Rail, host: Host) -> bool:
+    table = rail.port.gids.assuming({})
     if not any(is_tagged(host, gid.netdev or "") for gid in table.values()):
         return False
-    gid = table.get(choose_gid(table, "Ethernet", context.settings, context.environment.version))
+    gid = table.get(choose_gid(table, "Ethernet", setup.settings, setup.environment.version))
     return gid is not None and is_tagged(host, gid.netdev or "")
 
 
 @subjects
-def each_lane(host: Host, rails: Rails, lanes: Lanes) -> Iterator[Lane | Unchecked]:
-    seen = {str(lane.rail) for lane in lanes.all}
+def each_roce_port(host: Host, rails: Rails, ports: RocePorts) -> Iterator[RocePort | Unchecked]:
+    seen = {str(port.rail) for port in ports.all}
     why = "its interface is in another network namespace" if host.rdma.origin == CLASS else "its QoS is not shown"
     for rail in each_roce_rail(host, rails):
         if isinstance(rail, Unchecked):
             yield rail
         elif str(rail) not in seen:
             yield Unchecked(rail.ids, str(rail), why)
-    yield from lanes.all
+    yield from ports.all

@@ -28,7 +28,7 @@ class Rail(NamedTuple):
 
     @property
     def is_active(self) -> bool:
-        return self.port.state.get() == "ACTIVE" or self.port.is_asked_about
+        return self.port.state.or_none() == "ACTIVE" or self.port.is_asked_about
 
     @property
     def far_end(self) -> str:
@@ -60,18 +60,18 @@ class Rails(NamedTuple):
 
     @property
     def roce(self) -> list[Rail]:
-        return [rail for rail in self.active if rail.port.link_layer.get() == ETHERNET and not rail.device.is_iwarp]
+        return [rail for rail in self.active if rail.port.link_layer.or_none() == ETHERNET and not rail.device.is_iwarp]
 
 
 @view
 def rails(host: Host, roles: Roles, policy: Policy) -> Rails:
     found = []
     for nic in roles.fabric:
-        cabled = [port for port in nic.ports if port.state.get() != "DOWN"]
+        cabled = [port for port in nic.ports if port.state.or_none() != "DOWN"]
         found += [_rail(host, nic, nic.rdma, port) for port in cabled or nic.ports[:1] if nic.rdma]
     unseen = [Unchecked(nic.ids, str(nic), "a NIC's role takes the topology to tell") for nic in roles.doubtful]
     unseen += [Unchecked(nic.ids, str(nic), "the NIC has no RDMA device here") for nic in roles.idle if not nic.rdma]
-    if policy.fabric_nics and not roles.fabric and host.rdma.get():
+    if policy.fabric_nics and not roles.fabric and host.rdma.or_none():
         unseen.append(Unchecked((), ", ".join(policy.fabric_nics), "[nics] fabric in the config matches no NIC here"))
     return Rails(tuple(found), tuple(unseen))
 
@@ -80,7 +80,7 @@ def _rail(host: Host, nic: Nic, device: RdmaDevice, port: RdmaPort) -> Rail:
     netdev = host.netdevs.get(port.netdev or "")
     members = tuple(physical_below(host.netdevs, netdev.name)) if netdev else ()
     mtu: Fact[int] = Unknown(f"the MTU of {nic}", "needs pyverbs or ibv_devinfo")
-    if netdev and port.link_layer.get() == ETHERNET:
+    if netdev and port.link_layer.or_none() == ETHERNET:
         mtu = netdev.mtu.map(lambda size: next(each for each in RDMA_MTUS if each + ROCE_HEADER_BYTES <= size))
     derived = mtu
     mtu = first_known(host.active_mtus.get((device.name, port.number), derived), lambda: port.mtu, lambda: derived)
@@ -88,7 +88,7 @@ def _rail(host: Host, nic: Nic, device: RdmaDevice, port: RdmaPort) -> Rail:
 
 
 def switch_of(host: Host, netdev: str) -> str | None:
-    neighbour = host.neighbours.get({}).get(netdev)
+    neighbour = host.neighbours.assuming({}).get(netdev)
     return neighbour and neighbour.switch + (f" port {neighbour.port}" if neighbour.port else "")
 
 

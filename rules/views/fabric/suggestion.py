@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.siblings import usual
-from hostcheck.rules.views.fabric.lossless import Lanes
+from hostcheck.rules.views.fabric.lossless import RocePorts
 from hostcheck.rules.views.fabric.rails import Rails
 from hostcheck.rules.views.nccl import bootstrap
 from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, LEVELS
-from hostcheck.rules.views.nccl.setups import Context, Contexts
+from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
@@ -23,16 +23,16 @@ class Suggestion(NamedTuple):
 
 def suggest(views: Views) -> Iterator[Suggestion]:
     """A default is named only where a setting in force departs from it. Raises Unseen without the settings."""
-    context, fabric = views[Contexts].all[0], views[Roles].fabric
-    settings = context.settings
-    if context.environment.interfaces.known and (interface := bootstrap.best_interface(context)):
+    setup, fabric = views[NcclSetups].all[0], views[Roles].fabric
+    settings = setup.settings
+    if setup.environment.interfaces.known and (interface := bootstrap.best_interface(setup)):
         yield Suggestion(bootstrap.SETTING, f"={interface.name}", "reaches other hosts")
     if not fabric:
         return
     if all(nic.is_efa for nic in fabric):
         yield Suggestion("FI_PROVIDER", "efa", "makes a fallback to TCP an error")
         return
-    if context.environment.plugin.absent or "NCCL_NET" in settings.values or "FI_PROVIDER" in settings.values:
+    if setup.environment.plugin.absent or "NCCL_NET" in settings.values or "FI_PROVIDER" in settings.values:
         yield Suggestion("NCCL_NET", "IB", "makes a fallback to TCP an error")
     defaults = {
         "NCCL_IB_DISABLE": "0",
@@ -46,28 +46,28 @@ def suggest(views: Views) -> Iterator[Suggestion]:
         if settings.text(name) not in (None, value)
     )
     yield Suggestion("NCCL_IB_HCA", "=" + ",".join(nic.name for nic in fabric), "exactly the fabric NICs")
-    yield from _gid(context, views[Rails])
-    lanes = views[Lanes].with_pfc
-    wanted = usual(lane.protecting_setting for lane in lanes)
-    if wanted and not all(lane.flows[0].is_forced for lane in lanes):
+    yield from _gid(setup, views[Rails])
+    ports = views[RocePorts].with_pfc
+    wanted = usual(port.protecting_setting for port in ports)
+    if wanted and not all(port.flows[0].is_forced for port in ports):
         yield Suggestion(wanted[0], str(wanted[1]), "travels on the priority that PFC protects")
-    paths = {placed.path.get("PIX").replace("NODE", "PHB") for placed in views[Placement].gpus}
+    paths = {placed.path.assuming("PIX").replace("NODE", "PHB") for placed in views[Placement].gpus}
     level = max({"PXB", *paths}, key=LEVELS.index)
     if level != "PXB" or LEVEL_SETTING in settings.values:
         doubt = "; measure whether it helps" * (level != "PXB" and not views[Devices].on_grace)
         yield Suggestion(LEVEL_SETTING, level, f"allows GPUDirect for every GPU{doubt}")
 
 
-def _gid(context: Context, rails: Rails) -> Iterator[Suggestion]:
-    tables = [rail.port.gids.get({}) for rail in rails.roce]
+def _gid(setup: NcclSetup, rails: Rails) -> Iterator[Suggestion]:
+    tables = [rail.port.gids.assuming({}) for rail in rails.roce]
     good = [{at: gid for at, gid in table.items() if gid.is_routable_v2} for table in tables]
     if not any(good):
         return
     has_ipv4 = any(gid.is_ipv4 for table in good for gid in table.values())
-    if not has_ipv4 or "NCCL_IB_ADDR_FAMILY" in context.settings.values:
+    if not has_ipv4 or "NCCL_IB_ADDR_FAMILY" in setup.settings.values:
         yield Suggestion("NCCL_IB_ADDR_FAMILY", "AF_INET" if has_ipv4 else "AF_INET6", "the rails' kind of address")
-    if context.environment.version < (2, 21, 5):
+    if setup.environment.version < (2, 21, 5):
         if common := set.intersection(*map(set, good)):
             yield Suggestion("NCCL_IB_GID_INDEX", str(min(common)), "RoCE v2 on every rail; this NCCL does not find it")
-    elif "NCCL_IB_GID_INDEX" in context.settings.values:
+    elif "NCCL_IB_GID_INDEX" in setup.settings.values:
         yield Suggestion("NCCL_IB_GID_INDEX", "-1", "lets NCCL 2.21.5 and later find each port's GID")

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hostcheck.rules.inputs import view
-from hostcheck.rules.views.fleet.hosts import Kind, Kinds, Member
+from hostcheck.rules.views.fleet.hosts import HardwareGroup, HardwareGroups, HostReport
 
 Cable = tuple[str, str, str | None, str | None]  # place, NIC, switch, switch port
 Switches = tuple[str | None, ...]  # by rail
-Cabled = tuple[Member, Sequence[Cable | None]]  # a host, and its cables by rail
+Cabled = tuple[HostReport, Sequence[Cable | None]]  # a host, and its cables by rail
 _MOST_PODS_ON_A_SWITCH = 8  # keeps the search linear where cables run anywhere
 
 
@@ -19,43 +19,43 @@ class Pod(NamedTuple):
     is_by_rails: bool
 
     @property
-    def members(self) -> list[Member]:
-        return [member for alike in self.hosts.values() for member, _ in alike]
+    def reports(self) -> list[HostReport]:
+        return [report for alike in self.hosts.values() for report, _ in alike]
 
 
 class Pods(NamedTuple):
     all: list[Pod]
-    unseen: list[Member]  # hosts with a rail whose switch or number is not known
+    unseen: list[HostReport]  # hosts with a rail whose switch or number is not known
 
 
 @view
-def pods(kinds: Kinds) -> Pods:
+def pods(kinds: HardwareGroups) -> Pods:
     found = Pods([], [])
     for kind in kinds.all:
         patterns: dict[Switches, list[Cabled]] = {}
-        for member, cables in _by_rail(kind):
+        for report, cables in _by_rail(kind):
             switches = tuple(cable and cable[2] for cable in cables)
-            if (seen := len(switches) - switches.count(None)) < len(member.cables):
-                found.unseen.append(member)
+            if (seen := len(switches) - switches.count(None)) < len(report.cables):
+                found.unseen.append(report)
             if seen:
-                patterns.setdefault(switches, []).append((member, cables))
+                patterns.setdefault(switches, []).append((report, cables))
         found.all.extend(map(_pod, _cluster(patterns)))
     return found
 
 
-def _by_rail(kind: Kind) -> Iterator[Cabled]:
+def _by_rail(kind: HardwareGroup) -> Iterator[Cabled]:
     """Rails are numbered in the order of their PCI addresses, since names change when a NIC is lost or renamed."""
-    layouts = [tuple(cable[0] for cable in member.cables) for member in kind.members]
+    layouts = [tuple(cable[0] for cable in report.cables) for report in kind.reports]
     counts = Counter(filter(None, layouts))
     usual = max(counts, key=lambda layout: (counts[layout], len(layout)), default=())
-    for member, places in zip(kind.members, layouts, strict=True):
+    for report, places in zip(kind.reports, layouts, strict=True):
         # Another BIOS may number the buses differently.
         if places == usual or (len(places) == len(usual) and len(set(places) - set(usual)) > 1):
-            yield member, member.cables
+            yield report, report.cables
         else:
-            by_place = dict(zip(places, member.cables, strict=True))
+            by_place = dict(zip(places, report.cables, strict=True))
             is_shifted = len(set(places) - set(usual)) > max(1, len(places) - len(usual))
-            yield member, [None if is_shifted else by_place.get(place) for place in usual]
+            yield report, [None if is_shifted else by_place.get(place) for place in usual]
 
 
 def _cluster(patterns: dict[Switches, list[Cabled]]) -> list[dict[Switches, list[Cabled]]]:

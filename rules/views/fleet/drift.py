@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.rules.inputs import view
-from hostcheck.rules.views.fleet.hosts import Kind, Kinds, Member
+from hostcheck.rules.views.fleet.hosts import HardwareGroup, HardwareGroups, HostReport
 
 NOT_SET = "not set"
 # Firmware and the kernel keep a little back, and not the same on each host. One module of 32 is 3 %.
@@ -59,7 +59,7 @@ TOPICS: Mapping[str, tuple[str, tuple[str, ...], str]] = {
 Value = str | tuple[str, ...]
 
 
-class Tally(NamedTuple):
+class FieldTally(NamedTuple):
     """One topic within one kind."""
 
     key: str
@@ -67,54 +67,58 @@ class Tally(NamedTuple):
     advice: str
     usual: Value | None  # None in a tie
     agreeing: int
-    odd: Mapping[Value, list[Member]]  # in a tie, everyone
-    unknown: Sequence[Member]
+    odd: Mapping[Value, list[HostReport]]  # in a tie, everyone
+    unknown: Sequence[HostReport]
 
 
-class Tallies(NamedTuple):
-    by_kind: list[tuple[Kind, list[Tally]]]
+class FieldTallies(NamedTuple):
+    by_kind: list[tuple[HardwareGroup, list[FieldTally]]]
 
 
 @view
-def tallies(kinds: Kinds) -> Tallies:
-    return Tallies([(kind, list(_tally_kind(kind))) for kind in kinds.all])
+def tallies(kinds: HardwareGroups) -> FieldTallies:
+    return FieldTallies([(kind, list(_tally_kind(kind))) for kind in kinds.all])
 
 
 def spelled(value: Value) -> str:
     return value if isinstance(value, str) else " and ".join(value)
 
 
-def _tally_kind(kind: Kind) -> Iterator[Tally]:
+def _tally_kind(kind: HardwareGroup) -> Iterator[FieldTally]:
     # Most hosts are alike in everything, so each such group is looked at once.
-    groups: dict[object, list[Member]] = {}
-    for member in kind.members:
-        settings = None if member.settings is None else tuple(member.settings.items())
-        groups.setdefault((tuple(member.facts), tuple(member.facts.values()), settings), []).append(member)
+    groups: dict[object, list[HostReport]] = {}
+    for report in kind.reports:
+        settings = None if report.settings is None else tuple(report.settings.items())
+        groups.setdefault((tuple(report.facts), tuple(report.facts.values()), settings), []).append(report)
     samples = [*(group[0] for group in groups.values()), *filter(None, [kind.reference])]
-    names = sorted({name for member in samples for name in member.settings or ()})
+    names = sorted({name for report in samples for name in report.settings or ()})
     differing: dict[str, set[str]] = {}
     for key, (title, causes, advice) in {**{name: (name, (), _NCCL) for name in names}, **TOPICS}.items():
         explained = set().union(*(differing.get(cause, ()) for cause in causes))
-        holders: dict[Value | None, list[Member]] = {}
+        holders: dict[Value | None, list[HostReport]] = {}
         for group in groups.values():
             if group[0].label not in explained:
                 holders.setdefault(_value(group[0], key), []).extend(group)
         unknown = holders.pop(None, [])
-        known = {value: members for value, members in holders.items() if value is not None}
+        known = {value: reports for value, reports in holders.items() if value is not None}
         wanted = _value(kind.reference, key) if kind.reference else None
         if known or wanted is not None:
             usual, odd = _split(_level_memory(known, wanted) if key == "memory_gib" else known, wanted)
-            differing[key] = {member.label for members in odd.values() for member in members}
-            yield Tally(key, title, advice, usual, sum(map(len, known.values())) - len(differing[key]), odd, unknown)
+            differing[key] = {report.label for reports in odd.values() for report in reports}
+            yield FieldTally(
+                key, title, advice, usual, sum(map(len, known.values())) - len(differing[key]), odd, unknown
+            )
 
 
-def _value(member: Member, key: str) -> Value | None:
+def _value(report: HostReport, key: str) -> Value | None:
     if key in TOPICS:
-        return member.facts.get(key)
-    return None if member.settings is None else member.settings.get(key, NOT_SET)
+        return report.facts.get(key)
+    return None if report.settings is None else report.settings.get(key, NOT_SET)
 
 
-def _split(known: dict[Value, list[Member]], wanted: Value | None) -> tuple[Value | None, dict[Value, list[Member]]]:
+def _split(
+    known: dict[Value, list[HostReport]], wanted: Value | None
+) -> tuple[Value | None, dict[Value, list[HostReport]]]:
     ranked = sorted(known, key=lambda value: (-len(known[value]), spelled(value)))
     if wanted is None and len(ranked) > 1 and len(known[ranked[0]]) == len(known[ranked[1]]):
         return None, {value: known[value] for value in ranked}
@@ -127,14 +131,14 @@ def parts(value: Value) -> set[str]:
     return {value} if isinstance(value, str) else set(value)
 
 
-def _level_memory(known: dict[Value, list[Member]], wanted: Value | None) -> dict[Value, list[Member]]:
+def _level_memory(known: dict[Value, list[HostReport]], wanted: Value | None) -> dict[Value, list[HostReport]]:
     """Sizes that are nearly the same count as the commonest of them."""
 
     def is_near(one: Value, other: Value) -> bool:
         sizes = [float(each) for each in (one, other) if isinstance(each, str) and each.isdecimal()]
         return len(sizes) == 2 and max(sizes) - min(sizes) <= max(1, max(sizes) * _MEMORY_TOLERANCE)
 
-    levelled: dict[Value, list[Member]] = {} if wanted is None else {wanted: []}
+    levelled: dict[Value, list[HostReport]] = {} if wanted is None else {wanted: []}
     for size in sorted(known, key=lambda size: -len(known[size])):
         levelled.setdefault(next((each for each in levelled if is_near(each, size)), size), []).extend(known[size])
     return levelled

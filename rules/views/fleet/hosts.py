@@ -17,7 +17,7 @@ _SHAPE = (*_MAKE, *_FABRIC, *_COUNTS, *_SPREADS)
 Shape = Mapping[str, str]
 
 
-class Member(NamedTuple):
+class HostReport(NamedTuple):
     """One host's report."""
 
     label: str  # its name, and where two hosts have that name, its file too
@@ -35,20 +35,20 @@ class Member(NamedTuple):
 
 
 class Fleet(NamedTuple):
-    members: Sequence[Member]
-    reference: Member | None = None
+    reports: Sequence[HostReport]
+    reference: HostReport | None = None
     missing: Sequence[str] = ()  # expected, and sent nothing
     unreadable: Sequence[tuple[str, str]] = ()  # each file, and why
 
 
-class Kind(NamedTuple):
-    members: list[Member]
+class HardwareGroup(NamedTuple):
+    reports: list[HostReport]
     shape: Shape
-    reference: Member | None = None
+    reference: HostReport | None = None
 
     def __str__(self) -> str:
         shape = self.shape
-        model = next((each.gpu_model for each in self.members if each.gpu_model), shape.get("gpu_id", "GPU"))
+        model = next((each.gpu_model for each in self.reports if each.gpu_model), shape.get("gpu_id", "GPU"))
         parts = (
             shape.get("product"),
             f"{shape['gpus']} x {model}" if "gpus" in shape else None,
@@ -57,41 +57,41 @@ class Kind(NamedTuple):
         return ", ".join(filter(None, parts)) or "unknown hardware"
 
 
-class Kinds(NamedTuple):
-    all: list[Kind]  # the reference's first, then the largest
+class HardwareGroups(NamedTuple):
+    all: list[HardwareGroup]  # the reference's first, then the largest
 
 
 @view
-def kinds(fleet: Fleet) -> Kinds:
-    alike: dict[tuple[str | None, ...], list[Member]] = {}
-    for member in fleet.members:
-        if member.facts:
-            alike.setdefault(_shape_key(member), []).append(member)
-    found = [Kind([], _shape(_shape_key(fleet.reference)), fleet.reference)] if fleet.reference else []
+def kinds(fleet: Fleet) -> HardwareGroups:
+    alike: dict[tuple[str | None, ...], list[HostReport]] = {}
+    for report in fleet.reports:
+        if report.facts:
+            alike.setdefault(_shape_key(report), []).append(report)
+    found = [HardwareGroup([], _shape(_shape_key(fleet.reference)), fleet.reference)] if fleet.reference else []
     # A host that shows less, or has less, can join a kind but must not define one that others would fit.
-    shapes = [(_shape(key), members) for key, members in alike.items()]
+    shapes = [(_shape(key), reports) for key, reports in alike.items()]
     shapes.sort(key=lambda each: (-len(each[0]), -len(each[1]), [-_count(each[0], key) for key in _COUNTS]))
-    for shape, members in shapes:
-        if kind := next((kind for kind in found if _belongs(shape, len(members), kind)), None):
-            kind.members.extend(members)
+    for shape, reports in shapes:
+        if kind := next((kind for kind in found if _belongs(shape, len(reports), kind)), None):
+            kind.reports.extend(reports)
         else:
-            found.append(Kind(list(members), shape))
-    found = [kind._replace(shape=_usual_shape(kind.members)) for kind in found if kind.members]
-    return Kinds(sorted(found, key=lambda kind: (not kind.reference, -len(kind.members))))
+            found.append(HardwareGroup(list(reports), shape))
+    found = [kind._replace(shape=_usual_shape(kind.reports)) for kind in found if kind.reports]
+    return HardwareGroups(sorted(found, key=lambda kind: (not kind.reference, -len(kind.reports))))
 
 
-def _usual_shape(members: list[Member]) -> Shape:
-    columns = (Counter(filter(None, column)) for column in zip(*map(_shape_key, members), strict=True))
+def _usual_shape(reports: list[HostReport]) -> Shape:
+    columns = (Counter(filter(None, column)) for column in zip(*map(_shape_key, reports), strict=True))
     return _shape(tuple(max(column, key=column.__getitem__, default=None) for column in columns))
 
 
-def _shape_key(member: Member) -> tuple[str | None, ...]:
+def _shape_key(report: HostReport) -> tuple[str | None, ...]:
     """Where a host's devices differ, most of them count."""
 
     def commonest(key: str) -> str:
-        return max(member.devices[key], key=lambda value: len(member.devices[key][value]))
+        return max(report.devices[key], key=lambda value: len(report.devices[key][value]))
 
-    values = zip(_SHAPE, map(member.facts.get, _SHAPE), strict=True)
+    values = zip(_SHAPE, map(report.facts.get, _SHAPE), strict=True)
     return tuple(commonest(key) if isinstance(value, tuple) else value for key, value in values)
 
 
@@ -104,7 +104,7 @@ def _count(shape: Shape, key: str) -> int:
     return int(text) if text.isdecimal() and len(text) < 9 else 0
 
 
-def _belongs(shape: Shape, hosts: int, kind: Kind) -> bool:
+def _belongs(shape: Shape, hosts: int, kind: HardwareGroup) -> bool:
     def differ(keys: Iterable[str]) -> bool:
         return any(key in shape and key in kind.shape and shape[key] != kind.shape[key] for key in keys)
 
@@ -118,7 +118,7 @@ def _belongs(shape: Shape, hosts: int, kind: Kind) -> bool:
             # A smaller build still spreads its devices evenly over the sockets. A loss does not.
             own, usual = (each.get(spread, "").split("+") for each in (shape, kind.shape))
             is_lopsided = not fewer or len(own) != len(usual) or len(set(own)) > 1
-            if not is_lopsided or hosts > max(1, len(kind.members) // 2):
+            if not is_lopsided or hosts > max(1, len(kind.reports) // 2):
                 return False
     return True
 

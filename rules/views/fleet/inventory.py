@@ -9,14 +9,14 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.pci import Link
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.rules.inputs import view
-from hostcheck.rules.views.fabric.lossless import Lane, Lanes, spoken
+from hostcheck.rules.views.fabric.lossless import RocePort, RocePorts, spoken
 from hostcheck.rules.views.fabric.rails import Rail, Rails
 from hostcheck.rules.views.nccl.bootstrap import chosen_interface, reaches_other_hosts
-from hostcheck.rules.views.nccl.setups import Context, Contexts
-from hostcheck.rules.views.nccl.transport import Choices
+from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
+from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of
 from hostcheck.rules.views.topology.paths import Paths
-from hostcheck.rules.views.topology.pcie_hops import Hops, is_in_gpu_package
+from hostcheck.rules.views.topology.pcie_hops import PcieHops, is_in_gpu_package
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
 
@@ -41,14 +41,14 @@ def inventory(
     devices: Devices,
     roles: Roles,
     rails: Rails,
-    lanes: Lanes,
-    hops: Hops,
+    ports: RocePorts,
+    hops: PcieHops,
     paths: Paths,
     placement: Placement,
-    contexts: Contexts,
-    choices: Choices,
+    setups: NcclSetups,
+    choices: TransportChoices,
 ) -> Inventory:
-    context, fabric = contexts.all[0], roles.fabric
+    setup, fabric = setups.all[0], roles.fabric
     readers = {
         **_system(host),
         "gpus": lambda: _given(devices.all_gpus_seen, len(devices.gpus)),
@@ -69,16 +69,16 @@ def inventory(
         "rails_up": lambda: _given(host.rdma, sum(rail.port.state.value == "ACTIVE" for rail in rails.all)),
         "rate": lambda: _each(rails.active, lambda rail: f"{rail.port.gbps.value:g} Gb/s"),
         "mtu": lambda: _each(rails.active, _mtu),
-        **_qos(lanes.all),
-        "nccl_version": lambda: ".".join(map(str, context.environment.found_version or ())) or None,
-        "nccl_transport": lambda: choices.of(context).transport.value,
-        "nccl_nics": lambda: _given(choices.of(context).transport, len(choices.of(context).nics)),
-        "nccl_bootstrap": lambda: _bootstrap(context, rails, host),
+        **_qos(ports.all),
+        "nccl_version": lambda: ".".join(map(str, setup.environment.found_version or ())) or None,
+        "nccl_transport": lambda: choices.of(setup).transport.value,
+        "nccl_nics": lambda: _given(choices.of(setup).transport, len(choices.of(setup).nics)),
+        "nccl_bootstrap": lambda: _bootstrap(setup, rails, host),
     }
     found = ((key, _attempt(read)) for key, read in readers.items())
     return Inventory(
         facts={key: value if isinstance(value, dict) else str(value) for key, value in found if value is not None},
-        settings=_attempt(lambda: _settings(context, host.system.hostname.get(""))),
+        settings=_attempt(lambda: _settings(setup, host.system.hostname.assuming(""))),
         cables=[_cable(rail, host) for rail in rails.all],
         machine=_machine(devices, rails),
     )
@@ -123,34 +123,34 @@ def _system(host: Host) -> Readers:
     }
 
 
-def _qos(lanes: Sequence[Lane]) -> Readers:
-    def ecn(lane: Lane) -> str | None:
-        sides = (lane.congestion.reacts, lane.congestion.notifies)
-        states = [side[priority].value for side in sides for priority in lane.priorities or range(8)]
+def _qos(ports: Sequence[RocePort]) -> Readers:
+    def ecn(port: RocePort) -> str | None:
+        sides = (port.congestion.reacts, port.congestion.notifies)
+        states = [side[priority].value for side in sides for priority in port.priorities or range(8)]
         return "on" if all(states) else "partly off" if any(states) else "off"
 
-    def dscp_table(lane: Lane) -> str | None:
-        moved = [f"{dscp} to {to}" for dscp, to in sorted(lane.qos.dscp_priorities.value.items()) if to != dscp >> 3]
-        return (", ".join(moved) or "the default") if lane.qos.trust.value == "dscp" else None
+    def dscp_table(port: RocePort) -> str | None:
+        moved = [f"{dscp} to {to}" for dscp, to in sorted(port.qos.dscp_priorities.value.items()) if to != dscp >> 3]
+        return (", ".join(moved) or "the default") if port.qos.trust.value == "dscp" else None
 
-    def forced_class(lane: Lane) -> object:
-        return "none" if lane.congestion.forced_class.value is None else lane.congestion.forced_class.value
+    def forced_class(port: RocePort) -> object:
+        return "none" if port.congestion.forced_class.value is None else port.congestion.forced_class.value
 
     return {
-        "trust": lambda: _each(lanes, lambda lane: lane.qos.trust.value),
-        "dscp_table": lambda: _each(lanes, dscp_table),
-        "pause": lambda: _each(lanes, lambda lane: lane.qos.pause.value),
-        "pfc": lambda: _each(lanes, lambda lane: spoken(lane.qos.pfc.value)),
-        "forced_class": lambda: _each(lanes, forced_class),
-        "ecn": lambda: _each(lanes, ecn),
-        "cnp_dscp": lambda: _each(lanes, lambda lane: lane.congestion.cnp_dscp.value),
-        "cnp_priority": lambda: _each(lanes, lambda lane: lane.congestion.cnp_priority.value),
+        "trust": lambda: _each(ports, lambda port: port.qos.trust.value),
+        "dscp_table": lambda: _each(ports, dscp_table),
+        "pause": lambda: _each(ports, lambda port: port.qos.pause.value),
+        "pfc": lambda: _each(ports, lambda port: spoken(port.qos.pfc.value)),
+        "forced_class": lambda: _each(ports, forced_class),
+        "ecn": lambda: _each(ports, ecn),
+        "cnp_dscp": lambda: _each(ports, lambda port: port.congestion.cnp_dscp.value),
+        "cnp_priority": lambda: _each(ports, lambda port: port.congestion.cnp_priority.value),
     }
 
 
 def _release(version: Fact[str], host: Host) -> str:
     """A driver that comes with the kernel has no version, or the kernel's, which is a topic of its own."""
-    return "the kernel's own" if version.absent or version.value == host.system.kernel.get() else version.value
+    return "the kernel's own" if version.absent or version.value == host.system.kernel.or_none() else version.value
 
 
 def _gpu_driver(devices: Devices, host: Host) -> str:
@@ -164,7 +164,7 @@ def _pci_id(device: Gpu | Nic) -> str:
     return f"{pci.vendor.value:04x}:{pci.device.value:04x}"
 
 
-def _narrowest_link(device: Gpu | Nic, hops: Hops) -> Link | None:
+def _narrowest_link(device: Gpu | Nic, hops: PcieHops) -> Link | None:
     def links() -> Iterator[Link]:
         for hop in hops.above(device):
             if hop.upper and not is_in_gpu_package(hop.upper) and not hop.lower.suspended:
@@ -187,28 +187,28 @@ def _mtu(rail: Rail) -> int | None:
     return rail.mtu.value
 
 
-def _bootstrap(context: Context, rails: Rails, host: Host) -> str:
-    if (interface := chosen_interface(context)) is None or not reaches_other_hosts(interface):
+def _bootstrap(setup: NcclSetup, rails: Rails, host: Host) -> str:
+    if (interface := chosen_interface(setup)) is None or not reaches_other_hosts(interface):
         return "none that reaches other hosts"
     if any(rail.port.netdev == interface.name for rail in rails.all):
         return "on a rail"
     return "on another RDMA NIC" if interface.name in host.netdevs else "on a plain NIC"
 
 
-def _settings(context: Context, hostname: str) -> dict[str, str]:
+def _settings(setup: NcclSetup, hostname: str) -> dict[str, str]:
     def general(value: str) -> str:
         return value.replace(hostname.partition(".")[0], "%h") if hostname and "/" in value else value
 
     return {
         name: general(setting.value)
-        for name, setting in context.settings.values.items()
+        for name, setting in setup.settings.values.items()
         if name.startswith(("NCCL_", "RCCL_", "FI_PROVIDER")) and not name.endswith(_OWN_TO_A_HOST)
     }
 
 
 def _cable(rail: Rail, host: Host) -> tuple[str, str, str | None, str | None]:
     place = f"{rail.nic.bdf or rail.nic.name}/{rail.port.number}"
-    ends = [end for member in rail.members if (end := host.neighbours.get({}).get(member.name))]
+    ends = [end for member in rail.members if (end := host.neighbours.assuming({}).get(member.name))]
     if not ends or len(ends) < len(rail.members):
         return place, str(rail), None, None
     return place, str(rail), " + ".join(sorted({end.switch for end in ends})), ends[0].port if len(ends) == 1 else None
@@ -217,6 +217,6 @@ def _cable(rail: Rail, host: Host) -> tuple[str, str, str | None, str | None]:
 def _machine(devices: Devices, rails: Rails) -> int | None:
     import zlib
 
-    serials = [gid.address.hex() for rail in rails.all if (gid := rail.port.gids.get({}).get(0))]
+    serials = [gid.address.hex() for rail in rails.all if (gid := rail.port.gids.assuming({}).get(0))]
     serials = [gpu.details.uuid for gpu in devices.gpus if gpu.details and gpu.details.uuid] or serials
     return zlib.crc32(serials[0].encode(errors="replace")) if serials else None

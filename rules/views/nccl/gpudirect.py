@@ -8,8 +8,8 @@ from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, derive
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.nccl_settings import parse_integer
 from hostcheck.rules.inputs import view
-from hostcheck.rules.views.nccl.setups import Context, Contexts
-from hostcheck.rules.views.nccl.transport import Choice, Choices
+from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
+from hostcheck.rules.views.nccl.transport import TransportChoice, TransportChoices
 from hostcheck.rules.views.topology.devices import Devices, Gpu
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import closest_path
@@ -33,44 +33,46 @@ class GpuDirect(NamedTuple):
 
     @property
     def for_every_gpu(self) -> bool | None:
-        if self.mechanism.get("") is None or any(reach.known and not reach.value.is_allowed for reach in self.reaches):
+        if self.mechanism.assuming("") is None or any(
+            reach.known and not reach.value.is_allowed for reach in self.reaches
+        ):
             return False
         return True if self.mechanism.known and self.reaches and all(reach.known for reach in self.reaches) else None
 
 
 class GpuDirects(NamedTuple):
-    by_context: Mapping[int, GpuDirect]
+    by_setup: Mapping[int, GpuDirect]
 
-    def of(self, context: Context) -> GpuDirect:
-        return self.by_context[id(context)]
+    def of(self, setup: NcclSetup) -> GpuDirect:
+        return self.by_setup[id(setup)]
 
 
 @view
-def gpudirects(host: Host, devices: Devices, paths: Paths, contexts: Contexts, choices: Choices) -> GpuDirects:
-    return GpuDirects({id(each): _judge(each, choices.of(each), host, devices, paths) for each in contexts.all})
+def gpudirects(host: Host, devices: Devices, paths: Paths, setups: NcclSetups, choices: TransportChoices) -> GpuDirects:
+    return GpuDirects({id(each): _judge(each, choices.of(each), host, devices, paths) for each in setups.all})
 
 
-def _judge(context: Context, choice: Choice, host: Host, devices: Devices, paths: Paths) -> GpuDirect:
-    if choice.transport.get() == "socket":
+def _judge(setup: NcclSetup, choice: TransportChoice, host: Host, devices: Devices, paths: Paths) -> GpuDirect:
+    if choice.transport.or_none() == "socket":
         return GpuDirect(Known(None, choice.transport.origin), "LOC", ())
     if not choice.transport.known:
         # The kernel's part is the same for every library that a pod or a plugin may bring.
         is_efa = any(nic.is_efa for nic in devices.nics)
         unknown = Unknown(choice.transport.origin, choice.transport.why)
-        return GpuDirect(unknown if is_efa else _mechanism(context, host), "PXB", (unknown,))
+        return GpuDirect(unknown if is_efa else _mechanism(setup, host), "PXB", (unknown,))
     if choice.network == "Libfabric":
         return GpuDirect(Unknown("GPUDirect on EFA", "only the Libfabric plugin knows"), "PXB", ())
-    level = level_of(context.settings.text(LEVEL_SETTING))
+    level = level_of(setup.settings.text(LEVEL_SETTING))
 
     def reach(gpu: Gpu) -> Reach:
         path = closest_path(paths, gpu, choice.nics).value
         # NCCL has one CPU per NUMA node, so it knows no NODE.
         needs = "PHB" if path == "NODE" else path
-        by_c2c = devices.on_grace and level is None and needs == "PHB" and context.environment.version >= (2, 27, 3)
+        by_c2c = devices.on_grace and level is None and needs == "PHB" and setup.environment.version >= (2, 27, 3)
         return Reach(gpu, path, needs, by_c2c or LEVELS.index(needs) <= LEVELS.index(level or "PXB"))
 
-    reaches = tuple(Known(gpu, str(gpu)).map(reach) for gpu in context.gpus)
-    return GpuDirect(_mechanism(context, host), level or "PXB", reaches)
+    reaches = tuple(Known(gpu, str(gpu)).map(reach) for gpu in setup.gpus)
+    return GpuDirect(_mechanism(setup, host), level or "PXB", reaches)
 
 
 def level_of(text: str | None) -> str | None:
@@ -80,16 +82,16 @@ def level_of(text: str | None) -> str | None:
     return text if text in LEVELS else OTHER_LEVEL_NAMES.get(text or "")
 
 
-def _mechanism(context: Context, host: Host) -> Fact[str | None]:
-    memory, environment = host.peer_memory, context.environment
-    if memory.has_module.get():
+def _mechanism(setup: NcclSetup, host: Host) -> Fact[str | None]:
+    memory, environment = host.peer_memory, setup.environment
+    if memory.has_module.or_none():
         return Known("peermem", memory.has_module.origin)
 
     def dmabuf() -> str | None:
         kernel = host.system.kernel.map(lambda release: tuple(map(int, re.findall(r"\d+", release)[:2])))
-        is_on = context.settings.integer("NCCL_DMABUF_ENABLE", 1) and environment.version >= (2, 13, 4)
+        is_on = setup.settings.integer("NCCL_DMABUF_ENABLE", 1) and environment.version >= (2, 13, 4)
         if is_on and memory.allows_dmabuf.value and kernel.value >= (5, 12):
-            if environment.is_rccl and context.settings.text("NCCL_DMABUF_ENABLE") is None:
+            if environment.is_rccl and setup.settings.text("NCCL_DMABUF_ENABLE") is None:
                 raise Unseen("NCCL_DMABUF_ENABLE", "its default differs between RCCL releases")
             return "DMA-BUF"
         return "peermem" if memory.has_module.value else None

@@ -40,8 +40,8 @@ def jobs(host: Host, devices: Devices, viewpoint: Viewpoint) -> Jobs:
     launchers = _launchers(host.processes.ranks)
     grouped: dict[object, list[Rank]] = {}
     for rank in (rank for rank in host.processes.ranks if rank.pid not in launchers):
-        variables = rank.process.variables.get({})
-        grouped.setdefault((rank.process.uid.get(), *map(variables.get, JOB_VARIABLES)), []).append(rank)
+        variables = rank.process.variables.assuming({})
+        grouped.setdefault((rank.process.uid.or_none(), *map(variables.get, JOB_VARIABLES)), []).append(rank)
     found = [_job(ranks, len(devices.gpus)) for ranks in grouped.values() if _is_in_view(ranks, viewpoint)]
     asked = [rank for rank in host.processes.ranks if rank.pid == viewpoint.pid and rank.pid in launchers]
     return Jobs((*found, *(Job((rank,), frozenset(), None) for rank in asked)))
@@ -51,12 +51,12 @@ def _launchers(processes: Sequence[Rank]) -> set[int]:
     """torchrun and its like load NCCL, talk to other hosts and inherit a rank's variables, but send no collective."""
 
     def is_placed(rank: Rank) -> bool:
-        return "LOCAL_RANK" in rank.process.variables.get({})
+        return "LOCAL_RANK" in rank.process.variables.assuming({})
 
     def has_only_imported_torch(rank: Rank) -> bool:
         return not rank.activity.devices and any("/libtorch_" in path for path in rank.activity.libraries)
 
-    parents = {rank.activity.parent.get() for rank in processes if is_placed(rank)}
+    parents = {rank.activity.parent.or_none() for rank in processes if is_placed(rank)}
     return {
         rank.pid for rank in processes if not is_placed(rank) and (rank.pid in parents or has_only_imported_torch(rank))
     }
@@ -67,12 +67,12 @@ def _is_in_view(ranks: list[Rank], viewpoint: Viewpoint) -> bool:
 
 
 def _job(processes: list[Rank], gpus: int) -> Job:
-    numbers = {rank.pid: _first_number(rank.process.variables.get({}), RANK_VARIABLES) for rank in processes}
-    parents = {rank.pid: rank.activity.parent.get(0) for rank in processes}
+    numbers = {rank.pid: _first_number(rank.process.variables.assuming({}), RANK_VARIABLES) for rank in processes}
+    parents = {rank.pid: rank.activity.parent.assuming(0) for rank in processes}
     ranks = [rank for rank in processes if numbers.get(parents[rank.pid], -1) != numbers[rank.pid]] or processes
-    threads = frozenset(thread for rank in processes for thread in rank.activity.threads.get({rank.pid}))
+    threads = frozenset(thread for rank in processes for thread in rank.activity.threads.assuming({rank.pid}))
     return Job(
-        tuple(ranks), threads, _spans_hosts(ranks[0].process.variables.get({}), len(set(numbers.values())), gpus)
+        tuple(ranks), threads, _spans_hosts(ranks[0].process.variables.assuming({}), len(set(numbers.values())), gpus)
     )
 
 
@@ -116,7 +116,7 @@ def gpu_of(rank: Rank, gpus: Sequence[Gpu]) -> Gpu | None:
     ]
     if len(opened) == 1:
         return opened[0]
-    variables = rank.process.variables.get({})
+    variables = rank.process.variables.assuming({})
     # A cgroup that hides some GPUs renumbers the rest.
     is_confined = 0 < len(opened) < len(gpus)
     visible = opened if is_confined else visible_gpus(gpus, variables)

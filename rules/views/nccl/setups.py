@@ -15,7 +15,7 @@ from hostcheck.rules.views.nccl.jobs import Job, Jobs, gpu_of, visible_gpus
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
 
 
-class Context(NamedTuple):
+class NcclSetup(NamedTuple):
     label: str
     ids: tuple[str, ...]
     process: Process
@@ -53,37 +53,37 @@ class Context(NamedTuple):
         return self.label
 
 
-class Contexts(NamedTuple):
-    all: tuple[Context, ...]  # the first is the one that the report describes
+class NcclSetups(NamedTuple):
+    all: tuple[NcclSetup, ...]  # the first is the one that the report describes
 
 
 @view
-def contexts(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> Contexts:
-    def of_ranks(job: Job, ranks: list[Rank]) -> Context:
+def setups(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> NcclSetups:
+    def of_ranks(job: Job, ranks: list[Rank]) -> NcclSetup:
         used = {gpu.number: gpu for rank in ranks if (gpu := gpu_of(rank, devices.gpus))}
-        gpus = used.values() or visible_gpus(devices.gpus, ranks[0].process.variables.get({}))
+        gpus = used.values() or visible_gpus(devices.gpus, ranks[0].process.variables.assuming({}))
         ids = tuple(f"pid:{rank.pid}" for rank in ranks)
-        return Context(
+        return NcclSetup(
             str(job), ids, ranks[0].process, ranks[0].environment, tuple(gpus), True, job.spans_hosts is not False
         )
 
     if viewpoint.pid:
         asked = [rank for rank in host.processes.ranks if rank.pid == viewpoint.pid]
-        return Contexts((of_ranks(jobs.all[0], asked)._replace(label=f"pid {viewpoint.pid}"),))
-    settings = host.nccl.settings.get() if viewpoint.is_job else None
+        return NcclSetups((of_ranks(jobs.all[0], asked)._replace(label=f"pid {viewpoint.pid}"),))
+    settings = host.nccl.settings.or_none() if viewpoint.is_job else None
     variables = {name: setting.value for name, setting in settings.values.items()} if settings else {}
     gpus = {gpu.number: gpu for gpu in visible_gpus(devices.gpus, variables) or devices.gpus}
-    found = [Context("", (), host.own_process, host.nccl, tuple(gpus.values()), viewpoint.is_job, True)]
+    found = [NcclSetup("", (), host.own_process, host.nccl, tuple(gpus.values()), viewpoint.is_job, True)]
     for job in jobs.all:
         alike: dict[int, list[Rank]] = {}
         for rank in job.ranks if job.spans_hosts else ():
             alike.setdefault(id(rank.environment), []).append(rank)
         found += [of_ranks(job, ranks) for ranks in alike.values()]
-    return Contexts(tuple(found))
+    return NcclSetups(tuple(found))
 
 
 @subjects
-def each_context(devices: Devices, contexts: Contexts) -> Iterator[Context | Unchecked]:
-    if not contexts.all[0].is_job:
+def each_setup(devices: Devices, setups: NcclSetups) -> Iterator[NcclSetup | Unchecked]:
+    if not setups.all[0].is_job:
         yield from unseen_devices(devices.all_gpus_seen)
-    yield from (context for context in contexts.all if context.is_job or devices.gpus)
+    yield from (setup for setup in setups.all if setup.is_job or devices.gpus)

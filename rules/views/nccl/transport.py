@@ -11,7 +11,7 @@ from hostcheck.collectors.names import fold
 from hostcheck.collectors.nic.drivers import DRIVERS
 from hostcheck.collectors.nic.rdma_records import ETHERNET, INFINIBAND, RdmaPort
 from hostcheck.rules.inputs import view
-from hostcheck.rules.views.nccl.setups import Context, Contexts
+from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.topology.devices import Devices, Nic
 
 NO_HARDWARE = "the host has no RDMA NIC"
@@ -33,10 +33,10 @@ class Obstacle(Exception):
         self.step, self.what, self.evidence, self.fix, self.commands = step, what, evidence, fix, commands
 
 
-class Choice:
-    def __init__(self, context: Context, host: Host, devices: Devices) -> None:
-        self._context, self._host, self._devices = context, host, devices
-        self._environment = context.environment
+class TransportChoice:
+    def __init__(self, setup: NcclSetup, host: Host, devices: Devices) -> None:
+        self._setup, self._host, self._devices = setup, host, devices
+        self._environment = setup.environment
         self.steps: list[Step] = []
         self.network = "IB"
         self.ports: list[tuple[Nic, RdmaPort]] = []
@@ -49,7 +49,7 @@ class Choice:
         except Obstacle as obstacle:
             self.obstacle, self.ports = obstacle, []
             self.steps.append(Step(obstacle.step, False, "; ".join(obstacle.evidence)))
-            self.is_fatal = self.network != "Socket" and context.settings.text("NCCL_NET") is not None
+            self.is_fatal = self.network != "Socket" and setup.settings.text("NCCL_NET") is not None
             self.transport = (
                 Unknown("NCCL_NET", "NCCL will not start") if self.is_fatal else Known("socket", obstacle.step)
             )
@@ -62,46 +62,46 @@ class Choice:
         return list({nic.name: nic for nic, _ in self.ports}.values())
 
     def _decide(self) -> None:
-        context = self._context
-        forced = context.settings.text("NCCL_NET")
+        setup = self._setup
+        forced = setup.settings.text("NCCL_NET")
         if (forced or "").lower() in ("socket", "fastsocket"):
             self.network = "Socket"
             raise self._switched_off("network", "NCCL_NET", "NCCL_NET asks for sockets")
         plugin = self._plugin(forced)
         if plugin and plugin.kind == "Libfabric" and self._takes_libfabric(plugin):
             return
-        if plugin and plugin.kind == "IBext" and not context.settings.integer("NCCL_IBEXT_DISABLE", 0):
+        if plugin and plugin.kind == "IBext" and not setup.settings.integer("NCCL_IBEXT_DISABLE", 0):
             self.network = "IBext"
-        elif context.settings.integer("NCCL_IB_DISABLE", 0):
+        elif setup.settings.integer("NCCL_IB_DISABLE", 0):
             raise self._switched_off("RDMA switch", "NCCL_IB_DISABLE", "RDMA is switched off")
         nics = self._openable(self._rdma_nics())
         self._select(nics, self._active_ports(nics))
 
     def _switched_off(self, step: str, name: str, what: str) -> Obstacle:
-        return Obstacle(step, what, [self._context.setting_line(name)], f"Remove {name} {self._context.where(name)}.")
+        return Obstacle(step, what, [self._setup.setting_line(name)], f"Remove {name} {self._setup.where(name)}.")
 
     def _plugin(self, forced: str | None) -> Plugin | None:
         plugin = self._environment.plugin
         if (forced or "").lower() == "ib":
-            self.steps.append(Step("plugin", True, f"none is tried: {self._context.setting_line('NCCL_NET')}"))
+            self.steps.append(Step("plugin", True, f"none is tried: {self._setup.setting_line('NCCL_NET')}"))
             return None
         if plugin.absent:
             if forced is not None:
-                raise Unseen(self._context.setting_line("NCCL_NET"), "names a network that is not installed")
+                raise Unseen(self._setup.setting_line("NCCL_NET"), "names a network that is not installed")
             self.steps.append(Step("plugin", True, "none found, so the built-in networks are tried"))
             return None
         # No other plugin drives EFA.
-        is_for_efa = self._efa_nics() and self._environment.has_libfabric.get()
+        is_for_efa = self._efa_nics() and self._environment.has_libfabric.or_none()
         if not (kind := plugin.value.kind or ("Libfabric" if is_for_efa else None)):
             raise Unseen(plugin.value.path, "hostcheck has no model of this network plugin")
         self.steps.append(Step("plugin", True, f"{kind}, from {plugin.value.path}"))
         return plugin.value._replace(kind=kind)
 
     def _takes_libfabric(self, plugin: Plugin) -> bool:
-        if self._environment.has_libfabric.get() is False and not self._efa_nics():
+        if self._environment.has_libfabric.or_none() is False and not self._efa_nics():
             self.steps.append(Step("Libfabric", True, "libfabric.so.1 is not found, so the plugin does not load"))
             return False
-        provider = self._context.settings.text("FI_PROVIDER") or ""
+        provider = self._setup.settings.text("FI_PROVIDER") or ""
         if provider.partition(";")[0] in _TCP_PROVIDERS:
             self.network = "Socket"
             raise self._switched_off("Libfabric", "FI_PROVIDER", "Libfabric is told to use TCP")
@@ -131,7 +131,7 @@ class Choice:
         )
 
     def _refuse_under_kubelet(self) -> None:
-        if not self._context.is_job and self._host.processes.runs("kubelet", "k3s-agent", "k3s-server").get():
+        if not self._setup.is_job and self._host.processes.runs("kubelet", "k3s-agent", "k3s-server").or_none():
             raise Unseen("kubelet", "pods bring their own libraries (use nccl --pid)")
 
     def _openable(self, nics: list[Nic]) -> list[Nic]:
@@ -193,8 +193,8 @@ class Choice:
         return usable
 
     def _select(self, nics: list[Nic], ports: list[tuple[Nic, RdmaPort]]) -> None:
-        context, line = self._context, self._context.setting_line("NCCL_IB_HCA")
-        listed = parse_name_list(context.settings.text("NCCL_IB_HCA"), self._environment.version)
+        setup, line = self._setup, self._setup.setting_line("NCCL_IB_HCA")
+        listed = parse_name_list(setup.settings.text("NCCL_IB_HCA"), self._environment.version)
         self.ports = [(nic, port) for nic, port in ports if listed.admits(nic.name, port.number)][:MAX_DEVICES]
         if not self.ports:
             if wanted := [port for nic in nics for port in nic.ports if listed.admits(nic.name, port.number)]:
@@ -202,25 +202,25 @@ class Choice:
             evidence = [line, f"active RDMA devices: {fold(nic.name for nic, _ in ports)}"]
             if any(port.netdev and listed.admits(port.netdev) != listed.excludes for _, port in ports):
                 evidence.append("the list names network interfaces, not RDMA devices")
-            fix = f"Correct NCCL_IB_HCA {context.where('NCCL_IB_HCA')}. This prints the value for this host:"
+            fix = f"Correct NCCL_IB_HCA {setup.where('NCCL_IB_HCA')}. This prints the value for this host:"
             raise Obstacle(
                 "NCCL_IB_HCA", "NCCL_IB_HCA selects no active port", evidence, fix, "hostcheck nccl --suggest"
             )
         self.steps.append(Step("NCCL_IB_HCA", True, f"takes {fold(nic.name for nic in self.nics)}: {line}"))
 
 
-def _ports_down(ports: list[RdmaPort], *context: str) -> Obstacle:
-    evidence = [*context, *(str(port.state) for port in ports)]
+def _ports_down(ports: list[RdmaPort], *more: str) -> Obstacle:
+    evidence = [*more, *(str(port.state) for port in ports)]
     return Obstacle("ports", NO_ACTIVE_PORT, evidence, "Bring the ports up, and see their state:", "rdma link show")
 
 
-class Choices(NamedTuple):
-    by_context: Mapping[int, Choice]
+class TransportChoices(NamedTuple):
+    by_setup: Mapping[int, TransportChoice]
 
-    def of(self, context: Context) -> Choice:
-        return self.by_context[id(context)]
+    def of(self, setup: NcclSetup) -> TransportChoice:
+        return self.by_setup[id(setup)]
 
 
 @view
-def choices(host: Host, devices: Devices, contexts: Contexts) -> Choices:
-    return Choices({id(context): Choice(context, host, devices) for context in contexts.all})
+def choices(host: Host, devices: Devices, setups: NcclSetups) -> TransportChoices:
+    return TransportChoices({id(setup): TransportChoice(setup, host, devices) for setup in setups.all})

@@ -22,7 +22,7 @@ def best_gpus(gpus: Sequence[PlacedGpu], count: int, devices: Devices, paths: Pa
     pairs = {
         (a.gpu.number, b.gpu.number): (
             link_count(devices, a.gpu, b.gpu),
-            DISTANCE[paths.between(a.gpu, b.gpu).get("SYS")],
+            DISTANCE[paths.between(a.gpu, b.gpu).assuming("SYS")],
         )
         for a, b in combinations(gpus, 2)
     }
@@ -33,7 +33,7 @@ def best_gpus(gpus: Sequence[PlacedGpu], count: int, devices: Devices, paths: Pa
         return (
             sum(links for links, _ in within),
             len(working),
-            -sum(DISTANCE[each.path.get("SYS")] for each in working),
+            -sum(DISTANCE[each.path.assuming("SYS")] for each in working),
             len({str(each.nic) for each in working}),
             -sum(distance for _, distance in within),
         )

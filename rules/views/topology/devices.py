@@ -29,7 +29,7 @@ class Gpu(NamedTuple):
 
     @property
     def numa_node(self) -> int | None:
-        if self.pci and self.pci.numa_node.get(-1) >= 0:
+        if self.pci and self.pci.numa_node.assuming(-1) >= 0:
             return self.pci.numa_node.value
         return self.details.numa_node if self.details else None
 
@@ -56,8 +56,8 @@ class Nic(NamedTuple):
     def model(self) -> object:
         """Equal for NICs of one model; None if nothing tells."""
         if self.pci and (self.pci.device.known or self.pci.device.origin.startswith(DEVICES)):
-            return self.pci.device.get()
-        return (self.pci and self.pci.model) or (self.rdma and self.rdma.board.get()) or None
+            return self.pci.device.or_none()
+        return (self.pci and self.pci.model) or (self.rdma and self.rdma.board.or_none()) or None
 
     @property
     def is_software(self) -> bool:
@@ -80,7 +80,7 @@ class Nic(NamedTuple):
 
     @property
     def link_layer(self) -> str | None:
-        return next((port.link_layer.get() for port in sorted(self.ports, key=_is_cabled, reverse=True)), None)
+        return next((port.link_layer.or_none() for port in sorted(self.ports, key=_is_cabled, reverse=True)), None)
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -91,7 +91,7 @@ class Nic(NamedTuple):
 
 
 def _is_cabled(port: RdmaPort) -> bool:
-    return port.state.get() != "DOWN"
+    return port.state.or_none() != "DOWN"
 
 
 class Devices(NamedTuple):
@@ -118,7 +118,7 @@ class Devices(NamedTuple):
 
 @view
 def devices(host: Host) -> Devices:
-    tree = host.pci.get({})
+    tree = host.pci.assuming({})
     is_amd = bool(host.amd.view.gpus) and not host.nvidia.view.gpus
     vendor = host.amd.view if is_amd else host.nvidia.view
     gpus = _gpus_on_bus(tree, vendor) or [Gpu(gpu.number, gpu.bdf, is_amd, None, gpu) for gpu in vendor.gpus]
@@ -135,11 +135,11 @@ def devices(host: Host) -> Devices:
         vendor=vendor,
         # Grace's root ports are NVIDIA's own.
         on_grace=any(gpu.on_grace for gpu in vendor.gpus)
-        or any(gpu.pci and not gpu.is_amd and gpu.pci.device.get() in _GRACE_GPUS for gpu in gpus)
-        or any(port and port.vendor.get() == NVIDIA for port in root_ports),
-        is_guest=host.system.is_guest.get(False) or any(gpu.in_guest for gpu in vendor.gpus),
+        or any(gpu.pci and not gpu.is_amd and gpu.pci.device.or_none() in _GRACE_GPUS for gpu in gpus)
+        or any(port and port.vendor.or_none() == NVIDIA for port in root_ports),
+        is_guest=host.system.is_guest.assuming(False) or any(gpu.in_guest for gpu in vendor.gpus),
         passes_devices_through=any(
-            device.driver.get() in PASS_THROUGH_DRIVERS or device.has_virtual_functions for device in tree.values()
+            device.driver.or_none() in PASS_THROUGH_DRIVERS or device.has_virtual_functions for device in tree.values()
         ),
     )
 
@@ -157,9 +157,9 @@ def _gpus_on_bus(tree: PciTree, vendor: VendorView) -> list[Gpu]:
         (device for device in tree.values() if device.is_gpu), key=lambda device: (len(device.bdf), device.bdf)
     )
     # Beside another maker's GPUs, a display adapter is only a display.
-    makers = {device.vendor.get() for device in found if device.class_id.get() != DISPLAY_CLASS}
-    makers = makers or {device.vendor.get() for device in found if device.vendor.get() == NVIDIA}
-    found = [device for device in found if not makers or device.vendor.get() in makers]
+    makers = {device.vendor.or_none() for device in found if device.class_id.or_none() != DISPLAY_CLASS}
+    makers = makers or {device.vendor.or_none() for device in found if device.vendor.or_none() == NVIDIA}
+    found = [device for device in found if not makers or device.vendor.or_none() in makers]
     details = {gpu.bdf: gpu for gpu in vendor.gpus if gpu.bdf}
     if not details and len(vendor.gpus) == len(found):
         details = {device.bdf: gpu for device, gpu in zip(found, vendor.gpus, strict=True)}
@@ -168,7 +168,7 @@ def _gpus_on_bus(tree: PciTree, vendor: VendorView) -> list[Gpu]:
         Gpu(
             details[pci.bdf].number if is_numbered else place,
             pci.bdf,
-            pci.vendor.get() == AMD,
+            pci.vendor.or_none() == AMD,
             pci,
             details.get(pci.bdf),
         )
@@ -183,7 +183,7 @@ def _nics(host: Host, tree: PciTree) -> list[Nic]:
 
     nics = [
         Nic(each.name, each.bdf, tree.get(each.bdf or ""), each, tuple(p for p in each.ports if not is_representor(p)))
-        for each in host.rdma.get(())
+        for each in host.rdma.assuming(())
     ]
     matrix = host.nvidia.view.matrix
     if matrix.known and not (host.rdma.known and host.rdma.origin == CLASS):
@@ -203,29 +203,29 @@ def cards_without_device(host: Host, nics: Sequence[Nic]) -> list[PciDevice]:
     """A bond's other members, a card's second function and virtual functions need no RDMA device of their own."""
     in_use = {nic.pci.card for nic in nics if nic.pci}
     in_use |= {card_of(netdev.bdf) for netdev in host.netdevs.values() if netdev.bdf}
-    return [each for each in host.pci.get({}).values() if each.card not in in_use and not each.physical_function]
+    return [each for each in host.pci.assuming({}).values() if each.card not in in_use and not each.physical_function]
 
 
 def _bare_cards(host: Host, gpus: Sequence[Gpu], nics: Sequence[Nic]) -> list[Nic]:
     if not host.rdma.known or host.rdma.origin != CLASS:
         return []
     unused = cards_without_device(host, nics)
-    sure = [each for each in unused if _looks_like_rdma_nic(each) and each.device.get() not in _MANAGEMENT_MODELS]
+    sure = [each for each in unused if _looks_like_rdma_nic(each) and each.device.or_none() not in _MANAGEMENT_MODELS]
     # Broadcom's and Intel's drivers also run plain Ethernet cards, but not several of them on the GPUs' switches.
     switches = {gpu.pci.bridges[1] for gpu in gpus if gpu.pci and len(gpu.pci.bridges) > 1}
-    placed = [each for each in unused if not switches.isdisjoint(each.bridges) and family_of("", each.driver.get())]
+    placed = [each for each in unused if not switches.isdisjoint(each.bridges) and family_of("", each.driver.or_none())]
     are_several = len({each.card for each in placed}) > 1
     found = {each.bdf: each for each in (sure + placed if are_several else sure)}
     return [Nic(bdf, bdf, device, None) for bdf, device in found.items()]
 
 
 def _looks_like_rdma_nic(device: PciDevice) -> bool:
-    kind = device.class_id.get(0)
-    is_efa = device.vendor.get() == 0x1D0F and device.device.get(0) >> 4 == 0xEFA
+    kind = device.class_id.assuming(0)
+    is_efa = device.vendor.or_none() == 0x1D0F and device.device.assuming(0) >> 4 == 0xEFA
     return (
         bool(device.name)
         or kind in (0x0207, 0x0C06)
-        or (kind >> 8 == 0x02 and (device.vendor.get() == MELLANOX or is_efa))
+        or (kind >> 8 == 0x02 and (device.vendor.or_none() == MELLANOX or is_efa))
     )
 
 

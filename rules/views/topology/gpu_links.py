@@ -19,7 +19,7 @@ _AMD_MODULES = (0x7408, 0x740C, 0x74A0, 0x74A1, 0x74A2, 0x74A5, 0x75A0, 0x75A3) 
 _ONE_HOP, _ONE_HOP_BETWEEN_PARTITIONS = 15, 41
 
 
-class Linked(NamedTuple):
+class LinkedGpu(NamedTuple):
     gpu: Gpu
     number: int  # the vendor tool's, which differs from the report's where the tool sees only some GPUs
     active: int  # its links that work
@@ -31,7 +31,7 @@ class GpuLinks(NamedTuple):
     """Leaves out GPUs that have no such links by make or by mode."""
 
     kind: str  # "NVLink" or "xGMI"
-    counted: tuple[Linked, ...]
+    counted: tuple[LinkedGpu, ...]
     unseen: tuple[tuple[Gpu, Fact[object]], ...]
     groups: tuple[frozenset[int], ...]  # the GPUs that reach each other, where that is known
     is_switched: bool = False
@@ -54,19 +54,19 @@ def _nvlink(nvidia: Nvidia, devices: Devices) -> GpuLinks:
     counted = []
     unseen: list[tuple[Gpu, Fact[object]]] = []
     for gpu in devices.gpus:
-        health = nvidia.health.get({}).get(gpu.bdf or "")
+        health = nvidia.health.assuming({}).get(gpu.bdf or "")
         if health and health.has_mig:
             continue
         number = gpu.details.number if gpu.details else -1
-        links = nvidia.nvlinks.get({}).get(number)
+        links = nvidia.nvlinks.assuming({}).get(number)
         is_module = is_switched or bool(re.search(_NVIDIA_MODULE, gpu.model or ""))
         if links and not links.error:
             if links.rates or links.inactive or links.all_inactive:
-                counted.append(Linked(gpu, number, len(links.rates), _describe(gpu, links), is_module))
+                counted.append(LinkedGpu(gpu, number, len(links.rates), _describe(gpu, links), is_module))
         elif not nvidia.nvlinks.known and nvidia.view.matrix.known and gpu.details:
             row = rows.get(number, [0])
             count = max(row) if is_switched else sum(row)
-            counted.append(Linked(gpu, number, count, f"nvidia-smi topo -m: {gpu} has {count} NVLinks", is_module))
+            counted.append(LinkedGpu(gpu, number, count, f"nvidia-smi topo -m: {gpu} has {count} NVLinks", is_module))
         elif links or (is_module and nvidia.nvlinks.known) or not gpu.details:
             unseen.append((gpu, Unknown(nvidia.nvlinks.origin, nvidia.nvlinks.why or "shows no state for this GPU")))
         elif not nvidia.nvlinks.known:
@@ -101,9 +101,9 @@ def _xgmi(host: Host, devices: Devices) -> GpuLinks:
     for gpu in devices.gpus:
         if gpu.details and (row := rows.get(gpu.details.number)):
             count = sum(map(is_counted, row))
-            is_module = bool(gpu.pci and gpu.pci.device.get() in _AMD_MODULES) and not devices.is_guest
+            is_module = bool(gpu.pci and gpu.pci.device.or_none() in _AMD_MODULES) and not devices.is_guest
             evidence = f"{peers.origin}: {gpu} has an xGMI link to {count} of {len(row)} other GPUs"
-            counted.append(Linked(gpu, gpu.details.number, count, evidence, is_module))
+            counted.append(LinkedGpu(gpu, gpu.details.number, count, evidence, is_module))
     return GpuLinks("xGMI", tuple(counted), tuple(unseen), _groups(host.amd.view.peer_links))
 
 

@@ -42,7 +42,7 @@ class Paths:
         is_flat = bool(devices.gpus) and all(gpu.pci and len(gpu.pci.bridges) < 2 for gpu in devices.gpus)
         self.is_hidden = devices.is_guest and is_flat
         self.topology_file: Fact[PciTree] = host.nccl.topology_file
-        described = self.topology_file.get({}) if self.is_hidden else {}
+        described = self.topology_file.assuming({}) if self.is_hidden else {}
         self._overrides = described if any(gpu.bdf in described for gpu in devices.gpus) else {}
         self.is_hidden = self.is_hidden and not self._overrides
 
@@ -58,10 +58,10 @@ class Paths:
 
     def distance(self, gpu: Gpu, nic: Nic) -> int:
         """For ranking only: a path that is not known counts as the longest."""
-        return DISTANCE[self.between(gpu, nic).get("SYS")]
+        return DISTANCE[self.between(gpu, nic).assuming("SYS")]
 
     def numa_node(self, device: Gpu | Nic) -> int | None:
-        if (place := self.place(device)) and place.numa_node.get(-1) >= 0:
+        if (place := self.place(device)) and place.numa_node.assuming(-1) >= 0:
             return place.numa_node.value
         return device.numa_node if isinstance(device, Gpu) else None
 

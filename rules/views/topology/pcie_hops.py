@@ -15,7 +15,7 @@ from hostcheck.rules.views.topology.roles import Roles
 _AMD_BRIDGE_VENDORS = (AMD, 0x1022)
 
 
-class Hop(NamedTuple):
+class PcieHop(NamedTuple):
     """A link. The step inside a switch, from its upstream port to a downstream port, is none."""
 
     upper: PciDevice | None  # None for a device on a root bus
@@ -49,27 +49,27 @@ class Hop(NamedTuple):
 
 
 def is_in_gpu_package(bridge: PciDevice) -> bool:
-    return bool(bridge.bridges) and bridge.vendor.get() in _AMD_BRIDGE_VENDORS
+    return bool(bridge.bridges) and bridge.vendor.or_none() in _AMD_BRIDGE_VENDORS
 
 
-class Hops(NamedTuple):
-    all: tuple[Hop, ...]
+class PcieHops(NamedTuple):
+    all: tuple[PcieHop, ...]
 
-    def above(self, device: Gpu | Nic) -> list[Hop]:
+    def above(self, device: Gpu | Nic) -> list[PcieHop]:
         """From the root down."""
         return [hop for hop in self.all if any(end is device for end in hop.ends)]
 
 
 @view
-def hops(host: Host, devices: Devices, roles: Roles) -> Hops:
-    tree = host.pci.get({})
-    found: dict[str, Hop] = {}
+def hops(host: Host, devices: Devices, roles: Roles) -> PcieHops:
+    tree = host.pci.assuming({})
+    found: dict[str, PcieHop] = {}
     ends: list[Gpu | Nic] = [*devices.gpus, *roles.fabric]
     for end in ends:
         for upper, lower in _links(tree, end.pci) if end.pci else ():
-            hop = found.get(lower.card, Hop(upper, lower, ()))
+            hop = found.get(lower.card, PcieHop(upper, lower, ()))
             found[lower.card] = hop._replace(ends=(*hop.ends, end))
-    return Hops(tuple(sorted(found.values(), key=lambda hop: (hop.lower.root, *hop.lower.bridges))))
+    return PcieHops(tuple(sorted(found.values(), key=lambda hop: (hop.lower.root, *hop.lower.bridges))))
 
 
 def _links(tree: PciTree, device: PciDevice) -> Iterator[tuple[PciDevice | None, PciDevice]]:
@@ -81,7 +81,7 @@ def _links(tree: PciTree, device: PciDevice) -> Iterator[tuple[PciDevice | None,
 
 
 @subjects
-def each_hop(devices: Devices, roles: Roles, hops: Hops) -> Iterator[Hop | Unchecked]:
+def each_hop(devices: Devices, roles: Roles, hops: PcieHops) -> Iterator[PcieHop | Unchecked]:
     yield from unseen_devices(devices.all_gpus_seen)
     yield from unseen_devices(devices.all_nics_seen)
     ends: list[Gpu | Nic] = [*devices.gpus, *roles.fabric]

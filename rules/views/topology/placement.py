@@ -55,8 +55,8 @@ def closest_path(paths: Paths, gpu: Gpu, nics: Sequence[Nic]) -> Fact[str]:
 
 @view
 def placement(host: Host, devices: Devices, paths: Paths, roles: Roles) -> Placement:
-    nodes: dict[int | None, NumaNode] = {node.number: node for node in host.numa.get({}).values()}
-    matrix = devices.vendor.matrix.get()
+    nodes: dict[int | None, NumaNode] = {node.number: node for node in host.numa.assuming({}).values()}
+    matrix = devices.vendor.matrix.or_none()
     load: Counter[str] = Counter()
 
     def socket(device: Gpu | Nic) -> int:
@@ -67,7 +67,7 @@ def placement(host: Host, devices: Devices, paths: Paths, roles: Roles) -> Place
         path, number = closest_path(paths, gpu, roles.fabric), paths.numa_node(gpu)
         near = tuple(nic for nic in roles.fabric if path.known and paths.distance(gpu, nic) == DISTANCE[path.value])
         nic = min(
-            (nic for nic in near if paths.between(gpu, nic).get() == path.value),
+            (nic for nic in near if paths.between(gpu, nic).or_none() == path.value),
             key=lambda nic: (
                 not nic.is_cabled,
                 paths.numa_node(nic) != number and not on_socket(gpu, nic),
@@ -76,12 +76,12 @@ def placement(host: Host, devices: Devices, paths: Paths, roles: Roles) -> Place
             default=None,
         )
         load.update([nic.name] if nic else [])
-        cpus = nodes[number].cpus.get(()) if number in nodes else matrix.cpus.get(str(gpu), ()) if matrix else ()
+        cpus = nodes[number].cpus.assuming(()) if number in nodes else matrix.cpus.get(str(gpu), ()) if matrix else ()
         shares_socket = path.map(lambda _: any(socket(gpu) == socket(each) for each in near))
         return PlacedGpu(gpu, number, cpus, path, near, nic, shares_socket)
 
     def on_socket(gpu: Gpu, nic: Nic) -> bool:
-        return derive("", lambda: socket(gpu) == socket(nic)).get(False)
+        return derive("", lambda: socket(gpu) == socket(nic)).assuming(False)
 
     return Placement(tuple(map(place, devices.gpus)))
 

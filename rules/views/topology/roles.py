@@ -33,7 +33,7 @@ def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: H
     )
     if policy.fabric_nics:
         return Roles(tuple(nic for nic in nics if _matches(nic, policy.fabric_nics)))
-    listed = parse_name_list(host.nccl.settings.map(lambda settings: settings.text("NCCL_IB_HCA")).get())
+    listed = parse_name_list(host.nccl.settings.map(lambda settings: settings.text("NCCL_IB_HCA")).or_none())
     nics, layout = _candidates(nics, listed), Layout(devices.gpus, paths)
     core = _main_kind([nic for nic in nics if nic.is_cabled and not _is_management(nic, listed)], listed, layout)
     dormant = _dormant_rails([*(nic for nic in nics if not nic.is_cabled), *bare], core, layout)
@@ -92,7 +92,7 @@ def _is_listed(nics: list[Nic], listed: NameList) -> bool:
 
 def _has_address(nic: Nic, host: Host) -> bool:
     netdevs = {port.netdev for port in nic.ports}
-    return any(each.name in netdevs and each.has_outside_address for each in host.nccl.interfaces.get(()))
+    return any(each.name in netdevs and each.has_outside_address for each in host.nccl.interfaces.assuming(()))
 
 
 def _matches(nic: Nic, patterns: Sequence[str]) -> bool:
@@ -109,7 +109,7 @@ def _main_kind(nics: list[Nic], listed: NameList, layout: Layout) -> list[Nic]:
     """The NICs of the model, rate and link layer that give the GPUs the most bandwidth."""
 
     def worth(nic: Nic) -> float:
-        link = nic.pci.max_link.get() if nic.pci else None
+        link = nic.pci.max_link.or_none() if nic.pci else None
         rate = nic.gbps or (link.gbps if link and not nic.rdma else 1)
         return rate * (2 if layout.is_beside_a_gpu(nic) else 1) * (2 if listed.admits(nic.name) else 1)
 

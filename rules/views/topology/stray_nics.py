@@ -25,12 +25,12 @@ def stray_nics(host: Host, devices: Devices, roles: Roles, history: History) -> 
     rails = roles.fabric or (roles.idle if devices.nics else ())
     remembered = {seen.bdf: seen.name for seen in history.devices if seen.kind == "nic"}
     present, models = {nic.bdf for nic in devices.nics}, {nic.model for nic in rails} - {None}
-    has_containers = host.processes.runs("kubelet", *LAUNCHERS - {"slurmd"}).get(True)
+    has_containers = host.processes.runs("kubelet", *LAUNCHERS - {"slurmd"}).assuming(True)
     lost: list[Nic] = []
     moved: list[Nic] = []
-    for bdf, device in host.pci.get({}).items() if host.rdma.known else ():
+    for bdf, device in host.pci.assuming({}).items() if host.rdma.known else ():
         nic = Nic(remembered.get(bdf, bdf), bdf, device, None)
         if bdf not in present and (bdf in remembered or (bdf in unused and nic.model in models)):
-            is_moved = device.driver.get() in PASS_THROUGH_DRIVERS or (has_containers and not device.driver.absent)
+            is_moved = device.driver.or_none() in PASS_THROUGH_DRIVERS or (has_containers and not device.driver.absent)
             (moved if is_moved or host.rdma.origin != CLASS else lost).append(nic)
     return StrayNics(tuple(lost), tuple(moved))

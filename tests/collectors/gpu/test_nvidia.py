@@ -107,7 +107,7 @@ def test_query_gives_each_gpu():
 )
 def test_uncorrectable_count_is_known_absent_or_unknown(volatile, expected):
     count = parse_query(query_xml({"ecc_errors": {"volatile": volatile}})).health[address(0)].uncorrectable
-    assert (count.get(), count.absent) == expected
+    assert (count.or_none(), count.absent) == expected
 
 
 def test_process_names_are_dropped_even_from_a_cut_text():

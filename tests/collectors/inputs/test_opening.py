@@ -89,7 +89,7 @@ def test_long_names_and_hard_links(layout, open_bytes):
     entries = {name: b"1", "sys/b": b"2", "sys/c": (tarfile.LNKTYPE, "sys/b")}
     capture = open_bytes(tar_of(entries | ({} if layout == tarfile.USTAR_FORMAT else {"sys/d": f"/{name}"}), layout))
     assert (capture.number(f"/{name}").value, capture.number("/sys/c").value) == (1, 2)
-    assert capture.number("/sys/d").get() == (None if layout == tarfile.USTAR_FORMAT else 1)
+    assert capture.number("/sys/d").or_none() == (None if layout == tarfile.USTAR_FORMAT else 1)
 
 
 @seeded

@@ -75,4 +75,4 @@ def test_a_dcb_answer_cut_anywhere_never_gives_other_priorities(priorities, leng
     pfc = pack_attribute(2, bytes([8, sum(1 << priority for priority in priorities)]) + bytes(134))
     answer = bytes(4) + pack_attribute(13 | NESTED, pfc)
     assert dcb.decode(answer)["pfc"] == sorted(priorities)
-    assert Known(answer[:length], "dcb").map(dcb.decode).get({}).get("pfc") in (None, sorted(priorities))
+    assert Known(answer[:length], "dcb").map(dcb.decode).assuming({}).get("pfc") in (None, sorted(priorities))

@@ -59,7 +59,7 @@ def test_ibstat():
 def test_rdma_link(line, layer, netdev):
     (port,) = rdma_tools.parse_rdma_link(line)[0].ports
     assert (port.number, port.state.value, port.physical_state.value) == (2, "DOWN", "Polling")
-    assert (port.link_layer.get(), port.netdev) == (layer, netdev)
+    assert (port.link_layer.or_none(), port.netdev) == (layer, netdev)
 
 
 def test_the_tools_are_merged_fact_by_fact():
@@ -120,7 +120,7 @@ def test_damaged_text_gives_devices_or_a_value_error(parse, text, data):
     with contextlib.suppress(ValueError):
         for device in parse(data.draw(damaged(text))):
             assert device.ports
-            assert all(port.state.get("DOWN") in ("DOWN", "INIT", "ARMED", "ACTIVE") for port in device.ports)
+            assert all(port.state.assuming("DOWN") in ("DOWN", "INIT", "ARMED", "ACTIVE") for port in device.ports)
 
 
 @seeded

@@ -3,7 +3,7 @@
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.config import Config
 from hostcheck.daemon.agent import Agent
-from hostcheck.daemon.shared_state import Keeper
+from hostcheck.daemon.shared_state import SharedState
 from hostcheck.state.memory import State
 from tests.serving import series_of
 
@@ -31,9 +31,9 @@ class Watched:
 
     def __init__(self, server, store=None, **options):
         self.server, self.source = server, Following(server)
-        keeper = Keeper(store, store.load() if store else State())
-        self.agent = Agent(self.source, Config(), keeper, INTERVAL, clock=lambda: server.uptime, **options)
-        self.board = self.agent.board
+        state = SharedState(store, store.load() if store else State())
+        self.agent = Agent(self.source, Config(), state, INTERVAL, clock=lambda: server.uptime, **options)
+        self.latest = self.agent.latest
         self.agent.cycle()
 
     def cycle(self, times=1):
@@ -43,11 +43,11 @@ class Watched:
             self.agent.cycle()
 
     def series(self, name):
-        return series_of(self.board.metrics().body.decode(), f"hostcheck_{name}")
+        return series_of(self.latest.metrics().body.decode(), f"hostcheck_{name}")
 
     @property
     def alarms(self):
-        return {finding.rule for finding in self.board.result.report.outcome.findings if finding.is_alarm}
+        return {finding.rule for finding in self.latest.result.report.outcome.findings if finding.is_alarm}
 
     @property
     def asked_nvidia_smi(self):

@@ -118,14 +118,14 @@ def test_a_cycle_that_raises_claims_nothing_and_the_next_recovers(watched, monke
         watched.cycle(2)
     assert watched.series("status") == {} and watched.series("stale") == {"": 1}
     assert watched.series("run_errors_total") == {"": 2} and capsys.readouterr().err.count("the check failed") == 1
-    assert watched.board.health().status == watched.board.report().status == 503
+    assert watched.latest.health().status == watched.latest.report().status == 503
     watched.cycle()
-    assert watched.series("status") == {"": 0} and watched.board.health().status == 200
+    assert watched.series("status") == {"": 0} and watched.latest.health().status == 200
 
 
 def test_an_overdue_check_shows_beside_the_last_result(watched):
     watched.server.uptime += 61
-    assert watched.board.health().status == 503 and watched.series("stale") == {"": 1}
+    assert watched.latest.health().status == 503 and watched.series("stale") == {"": 1}
     assert watched.series("source_age_seconds")["source=counters"] == 61 and watched.series("status") == {"": 0}
 
 
@@ -139,7 +139,7 @@ def test_a_pause_reads_nothing_drops_findings_and_hides_the_work_done_in_it(watc
     watched.cycle(5)
     assert watched.source.asked == [] and watched.series("paused") == {"": 1}
     assert watched.series("finding") == watched.series("status") == {}
-    assert watched.board.health()[:2] == (200, b"paused\n") and watched.board.report().status == 503
+    assert watched.latest.health()[:2] == (200, b"paused\n") and watched.latest.report().status == 503
     nic.state, nic.counters = "ACTIVE", {"carrier_down_count": 3}
     file.unlink()
     watched.cycle(2)

@@ -25,8 +25,8 @@ def cycles_with(monkeypatch, event_times, until):
 
     monkeypatch.setattr(loop, "select", SimpleNamespace(select=select))
     monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    reader = SimpleNamespace(forget=lambda: forgotten.append(now[0]))
-    agent = SimpleNamespace(cycle=lambda: cycles.append(now[0]), reader=reader)
+    facts = SimpleNamespace(forget=lambda: forgotten.append(now[0]))
+    agent = SimpleNamespace(cycle=lambda: cycles.append(now[0]), facts=facts)
     with pytest.raises(Over):
         loop.run_cycles(agent, 60, 3, [SimpleNamespace(fileno=lambda: 7, has_news=lambda: True)], pytest.fail)
     return cycles, forgotten

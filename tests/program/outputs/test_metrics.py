@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from hostcheck.daemon import latest_result as board
+from hostcheck.daemon import latest_result
 from hostcheck.outputs.metrics import counters as counter_metrics
 from hostcheck.outputs.metrics import devices as device_metrics
 from hostcheck.outputs.metrics import prometheus
@@ -134,6 +134,6 @@ def test_text_from_a_host_stays_one_label(text):
 
 def test_the_manual_names_every_metric():
     manual = (CHECKOUT / "docs/metrics.md").read_text()
-    found = [each for module in (prometheus, device_metrics, board) for each in vars(module).values()]
+    found = [each for module in (prometheus, device_metrics, latest_result) for each in vars(module).values()]
     names = [each.name.removeprefix("hostcheck_") for each in found if isinstance(each, Metric)]
     assert [name for name in (*names, *counter_metrics.COUNTERS) if f"`{name}`" not in manual] == []
