@@ -93,6 +93,8 @@ class Server:
         self.devices, self.gpus, self.nics, self.queue_pairs = [], [], [], []
         self.memory_gib = [1024] * sockets
         self.nccl_conf = {}
+        self.kernel_log = []  # lines, as dmesg prints them
+        self.has_tool_texts = False  # QoS, counters and addresses as tools print them, not as the kernel answers
         self.files, self.links = {}, {}
         self._buses = 0
 
@@ -222,6 +224,9 @@ class _Writer:
     def _put(self, folder, **files):
         self.files |= {f"{folder}/{name}": f"{value}\n" for name, value in files.items()}
 
+    def _answer(self, **answers):
+        self.files |= {f"/queries/{name}.json": json.dumps(answer) for name, answer in answers.items()}
+
     def _system(self):
         server, own = self.server, Server(sockets=self.server.sockets)
         own.add_process("self", "hostcheck")
@@ -241,15 +246,21 @@ class _Writer:
             "/etc/nccl.conf": "".join(f"{name}={value}\n" for name, value in server.nccl_conf.items()),
             f"{LIBRARIES}/libibverbs.so.1": "",
             f"{LIBRARIES}/libibverbs/libmlx5-rdmav34.so": "",
-            "/commands/dmesg": "",
-            "/commands/rdma_-j_res_show_qp": json.dumps(server.queue_pairs),
-            "/commands/ip_-o_addr": "".join(f"{n}: {a} inet {b}\n" for n, (a, b) in enumerate(addresses, 1)),
             "/commands/lldpctl_-f_keyvalue": "".join(
                 f"lldp.{nic.netdev}.chassis.name={nic.switch}\nlldp.{nic.netdev}.port.ifname=swp1\n"
                 for nic in server.nics
                 if nic.switch
             ),
         }
+        if server.has_tool_texts:
+            self.files |= {
+                "/commands/dmesg": "".join(f"{line}\n" for line in server.kernel_log),
+                "/commands/rdma_-j_res_show_qp": json.dumps(server.queue_pairs),
+                "/commands/ip_-o_addr": "".join(f"{n}: {a} inet {b}\n" for n, (a, b) in enumerate(addresses, 1)),
+            }
+        else:
+            interfaces = [{"name": name, "addresses": [address], "running": True} for name, address in addresses]
+            self._answer(kmsg=server.kernel_log, queue_pairs=server.queue_pairs, addresses=interfaces)
         self._put("/sys/class/dmi/id", product_name="Example 8U", bios_version="1.4")
         self._put("/proc/sys/net/ipv4/conf/all", arp_ignore=0, arp_filter=0)
         for node in range(server.sockets):
@@ -309,8 +320,6 @@ class _Writer:
             self._put(f"{folder}/ecn/roce_np", cnp_dscp=48, cnp_802p_prio=6)
             for side in ("np", "rp"):
                 self._put(f"{folder}/ecn/roce_{side}/enable", **{str(p): int(p in nic.ecn) for p in range(8)})
-        table = "".join(f"\tprio:{p} dscp:{','.join(map(str, range(p * 8, p * 8 + 8)))},\n" for p in range(8))
-        flags, pause = " ".join(str(int(p in nic.pfc)) for p in range(8)), "on" if nic.pause else "off"
         names = [
             "rx_crc_errors_phy",
             "link_down_events_phy",
@@ -321,11 +330,27 @@ class _Writer:
         names += [
             f"{way}_prio{p}_{kind}" for p in nic.pfc for way in ("rx", "tx") for kind in ("pause", "pause_duration")
         ]
+        statistics = {each: nic.counters.get(each, 0) for each in names}
+        (self._qos_texts if self.server.has_tool_texts else self._qos_answers)(nic, statistics)
+
+    def _qos_answers(self, nic, statistics):
+        apps = [[5, dscp >> 3, dscp] for dscp in range(64)] if nic.trust == "dscp" else []
+        buffers = [156096 if priority in nic.pfc else 20016 for priority in range(8)]
+        dcb = {"firmware_managed": False, "pfc": list(nic.pfc), "apps": apps, "buffers": buffers}
+        pause = {"autoneg": 0, "rx": int(nic.pause), "tx": int(nic.pause)}
+        name = nic.netdev
+        self._answer(**{f"dcb_{name}": dcb, f"ethtool_pause_{name}": pause, f"ethtool_statistics_{name}": statistics})
+        self.files["/usr/bin/mlnx_qos"] = ""
+
+    def _qos_texts(self, nic, statistics):
+        name = nic.netdev
+        table = "".join(f"\tprio:{p} dscp:{','.join(map(str, range(p * 8, p * 8 + 8)))},\n" for p in range(8))
+        flags, pause = " ".join(str(int(p in nic.pfc)) for p in range(8)), "on" if nic.pause else "off"
         self.files |= {
             f"/commands/mlnx_qos_-i_{name}": f"DCBX mode: OS controlled\nPriority trust state: {nic.trust}\n{table}"
             f"Receive buffer size (bytes): 20016,156096,0,0,0,0,0,0,\n\tenabled {flags}\n\tbuffer {flags}\n",
             f"/commands/ethtool_-a_{name}": f"Autonegotiate: off\nRX: {pause}\nTX: {pause}\n",
-            f"/commands/ethtool_-S_{name}": "".join(f"  {each}: {nic.counters.get(each, 0)}\n" for each in names),
+            f"/commands/ethtool_-S_{name}": "".join(f"  {each}: {count}\n" for each, count in statistics.items()),
         }
 
     def _nvidia(self):

@@ -7,6 +7,7 @@ from tests.builder import gpu_server
 
 def faulty_server():
     server = gpu_server(4)
+    server.has_tool_texts = True
     server.nics[2].pfc = ()
     server.nics[3].pci.link = (32, 8)
     server.nccl_conf["NCCL_IB_DISABLE"] = 1

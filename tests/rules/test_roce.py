@@ -83,12 +83,13 @@ def test_an_inbox_driver_leaves_ecn_unchecked():
 
 
 def test_a_lossless_priority_needs_a_buffer(server):
-    path = "/commands/mlnx_qos_-i_rail0"
+    path = "/queries/dcb_rail0.json"
     server.files[path] = server.tree().files[path].replace(b"156096", b"0")
     assert "buffer of size 0" in only_finding(check(server)).what
 
 
 def test_without_mlnx_qos_the_fix_uses_dcb(server):
+    server.has_tool_texts = True
     for nic in server.nics:
         flags = " ".join(f"{p}:{'on' if p == (5 if nic.name == 'mlx5_2' else 3) else 'off'}" for p in range(8))
         server.files |= {
@@ -106,7 +107,7 @@ def test_without_mlnx_qos_the_fix_uses_dcb(server):
 def test_roces_udp_port_decides_only_where_it_has_no_dscp(dscps, traffic_class, result):
     server = gpu_server(1)
     server.files |= {
-        "/commands/mlnx_qos_-i_rail0": None,
+        "/queries/dcb_rail0.json": None,
         "/commands/dcb_pfc_show_dev_rail0": "prio-pfc 0:off 1:off 2:off 3:on 4:off 5:off 6:off 7:off\n",
         "/commands/dcb_app_show_dev_rail0": f"dgram-port-prio 4791:3\ndscp-prio {dscps}\n",
     }
@@ -130,7 +131,7 @@ def test_pensando_is_read_through_nicctl():
     server = gpu_server(1, ecn=None)
     server.nics[0].pci.driver = "ionic"
     server.files |= {
-        "/commands/mlnx_qos_-i_rail0": None,
+        "/queries/dcb_rail0.json": None,
         "/commands/nicctl_show_qos": "NIC : a\n  Classification type : DSCP\n  PFC priority bitmap : 0x8\n",
         "/commands/nicctl_show_dcqcn": "NIC : a\n  Status : Disabled\n",
     }
@@ -167,7 +168,7 @@ def test_on_a_vlan_pcp_follows_the_service_level():
 
 def test_a_virtual_function_with_no_dcb_is_unchecked():
     server = gpu_server(1, name="rocep1s0f0v1")
-    server.files["/commands/mlnx_qos_-i_rail0"] = None
+    server.files["/queries/dcb_rail0.json"] = None
     result = check(server)
     assert (result.alarms, result.results["pfc-disabled"]) == (set(), "skipped")
 

@@ -32,7 +32,7 @@ ORIGINALS = [
 
 def private_server():
     server = gpu_server(4, "falcon-07.acme.example")
-    server.boot_id = BOOT
+    server.boot_id, server.has_tool_texts = BOOT, True
     for number, nic in enumerate(server.nics):
         nic.name, nic.netdev, nic.switch = f"rocex946daec17e5{number}", f"enx946daec17e5{number}", f"tor-west{number}"
         nic.address = f"172.29.{max(number, 1)}.{number + 10}/24"  # the first two share a subnet

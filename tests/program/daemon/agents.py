@@ -14,7 +14,7 @@ class Following(Capture):
     """Shows a server as it is at each `renew`, and notes what is asked."""
 
     def __init__(self, server):
-        self.server, self.asked = server, []
+        self.server, self.asked, self.queried = server, [], []
         super().__init__(server.tree(), server.hostname)
 
     def renew(self):
@@ -24,6 +24,10 @@ class Following(Capture):
     def read(self, path, *limit):
         self.asked.append(path)
         return super().read(path, *limit)
+
+    def query(self, query, *arguments):
+        self.queried.append(getattr(query, "name", query))
+        return super().query(query, *arguments)
 
 
 class Watched:
@@ -39,6 +43,7 @@ class Watched:
     def cycle(self, times=1):
         for _ in range(times):
             self.source.asked.clear()
+            self.source.queried.clear()
             self.server.uptime += INTERVAL
             self.agent.cycle()
 

@@ -20,13 +20,8 @@ def test_a_plain_cycle_reads_counters_and_ports_and_asks_no_tool(watched):
     watched.server.nics[0].counters["port_xmit_packets"] = 7
     watched.cycle()
     assert watched.series("port_sent_packets_total")["nic=mlx5_0 port=1"] == 7
-    # Live, the kernel gives what these two stand for.
-    assert {path.split("_")[0] for path in watched.source.asked if "/commands/" in path} == {
-        "/commands/ethtool",
-        "/commands/dmesg",
-        "/commands/dmesg.err",
-        "/commands/dmesg.status",
-    }
+    assert not [path for path in watched.source.asked if "/commands/" in path]
+    assert set(watched.source.queried) == {"ethtool", "kmsg"}
     assert not [path for path in watched.source.asked if "gids" in path or "current_link" in path]
 
 
@@ -73,7 +68,7 @@ def test_a_nic_that_vanishes_shows_at_once(watched):
 
 def test_even_a_harmless_xid_renews_everything(watched):
     card = watched.server.gpus[0].pci.bdf[:-2]
-    watched.server.files["/commands/dmesg"] = f"[86410.0] NVRM: Xid (PCI:{card}): 13, Graphics Exception\n"
+    watched.server.kernel_log.append(f"[86410.0] NVRM: Xid (PCI:{card}): 13, Graphics Exception")
     watched.cycle()
     assert watched.asked_nvidia_smi and not watched.alarms
     watched.cycle()
@@ -83,7 +78,7 @@ def test_even_a_harmless_xid_renews_everything(watched):
 def test_the_kernel_log_is_not_searched_while_it_is_followed():
     watched = Watched(gpu_server(2), is_told_of_xids=True)
     watched.cycle()
-    assert "/commands/dmesg" not in watched.source.asked
+    assert "kmsg" not in watched.source.queried
 
 
 def test_a_link_toggled_by_a_change_of_pfc_is_no_flap(watched):
@@ -106,7 +101,7 @@ def test_rates_are_taken_over_a_minute_at_least(watched):
 
 def test_a_failed_refresh_is_unknown_and_not_the_old_value(watched):
     assert watched.series("rule_skipped")["rule=pfc-disabled"] == 0
-    watched.server.files["/commands/mlnx_qos_-i_rail1"] = None
+    watched.server.files["/queries/dcb_rail1.json"] = None
     watched.cycle(4)
     assert watched.series("rule_skipped")["rule=pfc-disabled"] == 1
     assert not [labels for labels in watched.series("pfc_enabled") if "rail1" in labels]

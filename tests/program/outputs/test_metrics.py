@@ -85,7 +85,7 @@ def test_what_cannot_be_read_is_absent(file, name):
 
 def test_unknown_pfc_and_hidden_ecn_are_absent():
     server = gpu_server(2, ecn=None)
-    server.files["/commands/mlnx_qos_-i_rail1"] = None
+    server.files["/queries/dcb_rail1.json"] = None
     assert {labels.split()[0] for labels in metrics(server, "pfc_enabled")} == {"netdev=rail0"}
     assert metrics(server, "ecn_enabled") == {}
 
@@ -103,7 +103,7 @@ def test_a_port_that_is_down_has_no_rate_and_a_saturated_counter_no_value():
 @pytest.mark.parametrize("name", ["rx_prio3_pause_duration", "pfc_pri3_rx_duration_us", "rx_pripause_3_1us_count"])
 def test_vendors_share_a_name_and_a_base_unit(name):
     server = gpu_server(1)
-    server.files["/commands/ethtool_-S_rail0"] = f"  {name}: 1500000\n"
+    server.files["/queries/ethtool_statistics_rail0.json"] = f'{{"{name}": 1500000}}'
     assert metrics(server, "port_pause_received_seconds_total") == {"netdev=rail0 nic=mlx5_0 port=1 priority=3": 1.5}
 
 
