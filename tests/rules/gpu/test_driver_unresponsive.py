@@ -1,5 +1,7 @@
 import pytest
 
+from tests.builder import gpu_server
+from tests.checking import check
 from tests.gpu_texts import MATRIX, NVLINKS, QUERY, query_xml, xid_line
 from tests.rules.gpu.verdicts import NVIDIA_GPU, on_bus, outcome, result, said
 
@@ -47,3 +49,11 @@ def test_xid_is_the_cause_of_a_lost_gpu():
 )
 def test_no_fault_of_the_driver(files, expected):
     assert result(RULE, files) == expected
+
+
+def test_a_slow_gpu_tool_drains_no_node_unless_the_driver_is_kept_loaded():
+    server = gpu_server(2)
+    server.files |= {"/commands/nvidia-smi_-q_-x": "", "/commands/nvidia-smi_-q_-x.status": "none"}
+    assert check(server).finding("gpu-driver-unresponsive").severity == "warning"
+    server.add_process(600, "nvidia-persiste")
+    assert check(server).finding("gpu-driver-unresponsive").severity == "critical"

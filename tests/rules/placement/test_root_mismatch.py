@@ -1,0 +1,36 @@
+from tests.builder import gpu_server
+from tests.checking import check
+from tests.rules.servers import shared_switches, switchless_server
+
+
+def test_gpus_with_no_nic_on_their_socket_get_one_finding_each_and_no_other():
+    server = shared_switches(nics=(2, 0))
+    result = check(server)
+    assert result.alarms == {"gpu-nic-root-mismatch"}
+    assert result.subjects("gpu-nic-root-mismatch") == {gpu.pci.bdf for gpu in server.gpus[4:]}
+
+
+def test_a_board_without_switches_is_a_note():
+    result = check(switchless_server())
+    assert (result.alarms, result.notes) == (set(), {"gpu-nic-root-mismatch", "gpudirect-unavailable"})
+
+
+def test_another_root_is_an_alarm_where_another_gpu_does_better():
+    server = gpu_server(4)
+    server.remove(server.nics[1])
+    assert check(server).subjects("gpu-nic-root-mismatch") == {server.gpus[1].pci.bdf}
+
+
+def test_another_numa_node_of_the_same_socket_is_not_another_socket():
+    server = switchless_server(nic_nodes=(0,))
+    assert check(server).alarms == {"gpu-nic-root-mismatch"}
+    server.files["/sys/devices/system/cpu/cpu8/topology/physical_package_id"] = "0"
+    assert not check(server).alarms
+
+
+def test_grace_is_judged_by_socket():
+    near, far = switchless_server(), switchless_server(nic_nodes=(0,))
+    for gpu in near.gpus + far.gpus:
+        gpu.port.vendor, gpu.pci.link, gpu.pci.iommu = 0x10DE, (16, 1), "DMA-FQ"
+    assert not check(near).findings
+    assert check(far).alarms == {"gpu-nic-root-mismatch"}

@@ -1,0 +1,64 @@
+"""More ways to run the rules, and short ways to ask what they said."""
+
+import io
+
+from hostcheck.checking import judge
+from hostcheck.collectors.job_log.log import Log
+from hostcheck.outputs.report.json import report_fields
+from hostcheck.rules.catalogue import rules_of
+from hostcheck.rules.engine import RULE_CRASHED, evaluate
+from hostcheck.rules.history import History
+from hostcheck.rules.inputs import Views
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.measured import FarEnd, Measurement, Measurements
+from hostcheck.rules.views.fabric.rails import Rails
+from tests.checking import Result, check, later
+from tests.nccl_logs import text_of
+
+
+def grown(server, seconds=60, config="", **counters):
+    """After these counters of mlx5_1 have risen."""
+    after = later(server, seconds)
+    after.nics[1].counters |= counters
+    return check(after, since=server, config=config)
+
+
+def check_log(*groups):
+    """The outcome of `hostcheck nccl --log`."""
+    log = Log()
+    list(log.read(io.BytesIO(text_of(*groups).encode()), "job.log"))
+    outcome = evaluate(rules_of("nccl --log"), "nccl --log", Views(Policy(), log))
+    assert not [gap for each in outcome.checks for gap in each.unchecked if gap.why == RULE_CRASHED]
+    return outcome
+
+
+def check_probe(server, gbps=None, *, peer_gbps=None, memory="GPU0", **fields):
+    """As `hostcheck probe`, had it measured this on the first rail. With `peer_gbps`, against a peer."""
+    report = check(server).report
+    far = peer_gbps and FarEnd("gpu-02", "mlx5_0", peer_gbps)
+    rail = report.views[Rails].all[0]
+    measured = Measurement(rail, gbps, far_end=far, memory=memory, command="ib_write_bw -d mlx5_0", **fields)
+    extra = [Measurements((measured,), far and far.host)]
+    return Result(judge(report.host, Policy(), History(), command="probe", extra=extra))
+
+
+def severity(result, rule):
+    """Of the rule's gravest finding, or None."""
+    return next((finding.severity for finding in result.findings if finding.rule == rule), None)
+
+
+def only_finding(result):
+    (finding,) = (finding for finding in result.findings if finding.is_alarm)
+    return finding
+
+
+def as_json(result):
+    return report_fields(result.report)
+
+
+def transport(result):
+    return as_json(result)["nccl"]["transport"]
+
+
+def placed(result):
+    return [(gpu["nic"], gpu["path"]) for gpu in as_json(result)["gpus"]]

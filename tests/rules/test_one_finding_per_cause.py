@@ -1,0 +1,93 @@
+import pytest
+
+from tests.builder import gpu_server
+from tests.checking import check, later
+from tests.rules.results import grown, only_finding, placed
+
+
+def test_a_healthy_server_has_no_finding_and_passes_its_rules():
+    result = check(later(gpu_server()), since=gpu_server())
+    assert not result.findings
+    assert set(result.results.values()) == {"pass", "not-applicable"}
+    assert placed(result) == [(f"mlx5_{number}", "PIX") for number in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("counters", "rule", "scope"),
+    [
+        ({"link_downed": 2, "carrier_down_count": 2, "local_ack_timeout_err": 900}, "rdma-link-flapping", "node"),
+        ({"symbol_error": 5000}, "rdma-link-errors", "node"),
+        ({"rx_crc_errors_phy": 30}, "rdma-link-errors", "node"),
+        ({"local_ack_timeout_err": 900}, "rdma-transport-errors", "network"),
+        ({"packet_seq_err": 5000, "port_xmit_packets": 10**7}, "rdma-transport-errors", "network"),
+        ({"out_of_sequence": 5000, "port_rcv_packets": 10**7}, "rdma-transport-errors", "network"),
+        ({"rx_prio3_pause_duration": 40_000_000}, "pfc-storm", "network"),
+        ({"tx_prio3_pause_duration": 6_000_000}, "pfc-storm", "node"),
+        ({"rx_prio3_discards": 1, "packet_seq_err": 5000}, "roce-lossless-drops", "network"),
+    ],
+)
+def test_each_rising_counter_gives_one_finding_on_the_right_side(server, counters, rule, scope):
+    findings = grown(server, **counters).findings
+    assert [(finding.rule, finding.scope, finding.label) for finding in findings] == [(rule, scope, "mlx5_1")]
+
+
+@pytest.mark.parametrize(
+    "counters",
+    [
+        {"rx_prio3_pause": 10**6, "rx_prio3_pause_duration": 100_000, "np_cnp_sent": 10**6},
+        {"rx_prio0_discards": 500},
+        {"symbol_error": 3, "rx_crc_errors_phy": 1, "local_ack_timeout_err": 5},
+        {"packet_seq_err": 5000, "port_xmit_packets": 10**9},
+    ],
+)
+def test_a_busy_healthy_rail_raises_nothing(server, counters):
+    assert not grown(server, **counters).findings
+
+
+@pytest.mark.parametrize(
+    ("change", "rule", "command"),
+    [
+        ({"pfc": ()}, "pfc-disabled", "mlnx_qos -i rail1 --pfc 0,0,0,1,0,0,0,0"),
+        ({"pfc": (5,)}, "pfc-priority-mismatch", "mlnx_qos -i rail1 --pfc 0,0,0,1,0,0,0,0"),
+        ({"trust": "pcp"}, "pfc-priority-mismatch", "mlnx_qos -i rail1 --trust dscp"),
+        ({"pfc": (), "pause": True}, "pfc-global-pause", "ethtool -A rail1 rx off tx off"),
+        ({"pfc": (3, 4)}, "qos-inconsistent", "hostcheck qos"),
+        ({"mtu": 1500}, "roce-mtu", "ip link set rail1 mtu 9000"),
+        ({"address": None}, "roce-gid-invalid", "ip address show dev rail1"),
+        (
+            {"ecn": (0, 1, 2)},
+            "ecn-disabled",
+            "echo 1 | tee /sys/class/net/rail1/ecn/roce_rp/enable/3",
+        ),
+        (
+            {"forced_class": 160},
+            "pfc-priority-mismatch",
+            "echo 106 | tee /sys/class/infiniband/mlx5_1/tc/1/traffic_class",
+        ),
+    ],
+)
+def test_one_odd_rail_gives_one_finding_with_its_fix(server, change, rule, command):
+    vars(server.nics[1]).update(change)
+    finding = only_finding(check(server))
+    assert (finding.rule, finding.subjects[0], finding.commands[0]) == (rule, "mlx5_1", command)
+
+
+@pytest.mark.parametrize(
+    ("rails", "mode", "alarms"),
+    [
+        ({"trust": "pcp", "pfc": (), "pause": True}, "auto", {"pfc-disabled"}),
+        ({"pfc": ()}, "auto", set()),
+        ({"pfc": (), "pause": True}, "auto", set()),
+        ({"pfc": ()}, "lossless", {"pfc-disabled"}),
+        ({"pfc": (4,)}, "auto", {"pfc-priority-mismatch"}),
+        ({"pfc": (4,)}, "lossy", set()),
+        ({"pfc": (0,), "trust": "pcp"}, "auto", set()),
+        ({"ecn": ()}, "auto", {"ecn-disabled"}),
+        ({"ecn": ()}, "pfc-only", set()),
+        ({"ecn": (3,)}, "auto", set()),
+        ({"mtu": 1500}, "auto", set()),
+        ({"link_layer": "InfiniBand"}, "lossless", set()),
+    ],
+)
+def test_designs_and_faults_on_every_rail(rails, mode, alarms):
+    assert check(gpu_server(2, **rails), config=f'[roce]\nmode = "{mode}"').alarms == alarms
