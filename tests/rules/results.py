@@ -1,6 +1,7 @@
 """More ways to run the rules, and short ways to ask what they said."""
 
 import io
+from types import SimpleNamespace
 
 from hostcheck.checking import judge
 from hostcheck.collectors.job_log.log import Log
@@ -13,7 +14,9 @@ from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fabric.measured import FarEnd, Measurement, Measurements
 from hostcheck.rules.views.fabric.rails import Rails
 from tests.checking import Result, check, later
+from tests.gpu_texts import capture
 from tests.nccl_logs import text_of
+from tests.rules.servers import with_answer
 
 
 def grown(server, seconds=60, config="", **counters):
@@ -21,6 +24,17 @@ def grown(server, seconds=60, config="", **counters):
     after = later(server, seconds)
     after.nics[1].counters |= counters
     return check(after, since=server, config=config)
+
+
+def grown_statistics(server, **counters):
+    """The same, for counters of the driver's that a built NIC lacks."""
+    before = with_answer(server, "ethtool_statistics_rail1", **dict.fromkeys(counters, 0))
+    return check(with_answer(later(before), "ethtool_statistics_rail1", **counters), since=before)
+
+
+def check_files(files):
+    """As `hostcheck run`, on a host of which only these are known."""
+    return check(SimpleNamespace(capture=lambda: capture(files)))
 
 
 def check_log(*groups):

@@ -118,3 +118,10 @@ def bonded_server(**second):
 def vlan_server(**nic):
     server = gpu_server(1, **nic)
     return stack(server, server.nics[0], "rail0.7", "vlan", ["rail0"], [2, 3])
+
+
+def ipv6_server(gpus=1):
+    """mlx5_0 has an IPv6 address in place of its IPv4 one."""
+    server = gpu_server(gpus)
+    gid = "2001:0db8:0000:0000:0000:0000:0000:0001"
+    return with_files(server, {f"{port_folder(server.nics[0])}/gids/{index}": gid for index in (2, 3)})

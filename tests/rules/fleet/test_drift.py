@@ -2,6 +2,8 @@ import pytest
 
 from tests.builder import gpu_server
 from tests.fleets import alarms, compare, rack, report_of, result
+from tests.golden import assert_messages
+from tests.rules.servers import with_files
 
 
 def on_rails(**changes):
@@ -170,4 +172,36 @@ def test_a_kind_is_described_by_most_of_its_hosts():
         server.files["/sys/class/dmi"] = None
     assert compare(servers).findings[0].evidence == (
         "compared 3 hosts of one kind: Example 8U, 3 x NVIDIA H100, 4 x Ethernet NIC",
+    )
+
+
+def reports_with(template, key, values):
+    """Hosts h0, h1 ... that differ in one fact."""
+    inventory = template["inventory"]
+    return [
+        template | {"host": f"h{number}", "inventory": inventory | {"facts": inventory["facts"] | {key: value}}}
+        for number, value in enumerate(values)
+    ]
+
+
+@pytest.mark.parametrize(("usual", "odd", "count"), [(2000, 1970, 0), (2000, 1969, 1), (32, 31, 0), (32, 30, 1)])
+def test_memory_may_differ_by_what_firmware_keeps_back(usual, odd, count, others):
+    assert len(alarms(compare(reports_with(others[0], "memory_gib", map(str, [usual, usual, odd]))))) == count
+
+
+def test_the_messages(others):
+    odd = gpu_server(4, "odd")
+    odd.nics[2].mtu, odd.kernel = 1500, "5.15"
+    foreign = with_files(gpu_server(1, "good"), {"/sys/class/dmi/id/product_name": "Other 4U"})
+    assert_messages(
+        "fleet-drift",
+        one_odd_host=compare([*others, odd]),
+        no_majority=compare(reports_with(others[0], "bios", ["1.1", "1.2", "1.4"])),
+        many_values=compare(reports_with(others[0], "bios", ["2.0", "2.0", *(f"1.{minor}" for minor in range(11))])),
+        against_a_reference=compare(others, reference=gpu_server(4, "good", firmware="28.43.1014")),
+        a_foreign_reference=compare(others, reference=foreign),
+        the_only_one_of_its_kind=compare([*others, gpu_server(2, "small")]),
+        a_fact_that_one_host_hides=compare(
+            [*others, with_files(gpu_server(4, "odd"), {"/sys/class/dmi/id/bios_version": None})]
+        ),
     )

@@ -5,6 +5,7 @@ import pytest
 
 from tests.builder import gpu_server
 from tests.fleets import alarms, compare, rack, report_of, result
+from tests.golden import assert_messages
 
 
 @pytest.fixture(scope="module")
@@ -81,3 +82,15 @@ def test_rails_keep_their_numbers_when_a_nic_is_lost_and_the_rest_renamed():
         nic.name = f"mlx5_{number}"
     servers[0].nics[2].switch = "leaf-0"
     assert alarms(compare(servers))[1:] == ["gpu-01: mlx5_2 is on leaf-0 and should be on leaf-3"]
+
+
+def test_the_messages(cabled):
+    servers = rack(4)
+    servers[3].nics[0].switch, servers[3].nics[1].switch = "leaf-1", "leaf-0"
+    assert_messages(
+        "rail-miscabled",
+        a_swap=compare(servers),
+        two_strays=cabled("abcd abcd abcd xbcy"),
+        no_majority=cabled("abcdefgh abdcefgh"),
+        no_lldp_and_no_neighbour=cabled("abcd ---- efgh"),
+    )

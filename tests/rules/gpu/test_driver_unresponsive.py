@@ -1,9 +1,11 @@
 import pytest
 
-from tests.builder import gpu_server
+from tests.builder import Server, gpu_server
 from tests.checking import check
+from tests.golden import assert_messages
 from tests.gpu_texts import MATRIX, NVLINKS, QUERY, query_xml, xid_line
 from tests.rules.gpu.verdicts import NVIDIA_GPU, on_bus, outcome, result, said
+from tests.rules.servers import with_files
 
 RULE = "gpu-driver-unresponsive"
 LOST = "Unable to determine the device handle for GPU0000:2A:00.0: Unknown Error"
@@ -57,3 +59,20 @@ def test_a_slow_gpu_tool_drains_no_node_unless_the_driver_is_kept_loaded():
     assert check(server).finding("gpu-driver-unresponsive").severity == "warning"
     server.add_process(600, "nvidia-persiste")
     assert check(server).finding("gpu-driver-unresponsive").severity == "critical"
+
+
+def test_a_host_without_gpus_has_no_tool_to_miss():
+    assert check(Server()).results[RULE] == "not-applicable"
+
+
+def test_the_messages():
+    mismatch = ends("Failed to initialize NVML: Driver/library version mismatch", 18)
+    assert_messages(
+        RULE,
+        a_hang=outcome(ends("", "timeout")),
+        an_amd_hang=outcome(ends("", "timeout", "/commands/rocm-smi_--showbus")),
+        a_failure=outcome(ends("No devices were found", 6)),
+        a_lost_gpu=outcome(ends(LOST, 255) | on_bus(NVIDIA_GPU, [0, 1])),
+        an_upgrade=check(with_files(gpu_server(1), mismatch)),
+        a_job_without_gpus=outcome(ends("No devices were found", 6) | {"/proc/self/environ": "SLURM_JOB_ID=7\0"}),
+    )

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.golden import assert_messages
 from tests.gpu_texts import QUERY, address, kfd_files, query_xml, xid_line
 from tests.rules.gpu.verdicts import MI300X, on_bus, outcome, result, said
 
@@ -82,3 +83,37 @@ def test_each_source_counts_without_the_other():
 def test_amd_ras_counts(name, counts, status, expected):
     files = on_bus(MI300X, [0]) | kfd_files([0]) | {f"/sys/bus/pci/devices/{address(0)}/ras/{name}": counts}
     assert (outcome(files).status, result(RULE, files)) == (status, expected)
+
+
+@pytest.mark.parametrize(("uptime", "status"), [(5400, 2), (5399, 0)])
+@pytest.mark.parametrize("code", [62, 119, 120, 143])
+def test_a_firmware_xid_stands_for_an_hour(code, uptime, status):
+    assert outcome(host(xid_line(code, uptime=uptime), gpu_recovery_action="None")).status == status
+
+
+def test_an_ack_in_the_same_instant_clears_an_xid():
+    assert said(host(xid_line(48, uptime=500)), acknowledged=500) == []
+
+
+@pytest.mark.parametrize(("code", "status"), [(144, 2), (150, 2), (151, 0)])
+def test_the_nvlink_xids_are_144_to_150(code, status):
+    assert outcome(host(xid_line(code, detail="NETIR Fatal XC0 i0 Link 08"))).status == status
+
+
+def test_the_messages():
+    def amd(counts):
+        return outcome(
+            on_bus(MI300X, [0]) | kfd_files([0]) | {f"/sys/bus/pci/devices/{address(0)}/ras/umc_err_count": counts}
+        )
+
+    assert_messages(
+        RULE,
+        a_memory_error=outcome(host(xid_line(48), ecc_errors={"volatile": {"dram_uncorrectable": 2}})),
+        off_the_bus=outcome(host(xid_line(79, gpu=4))),
+        a_remapped_row=outcome(host(xid_line(63))),
+        a_pending_repair=outcome(host(remapped_rows={"remapped_row_pending": "Yes"})),
+        beyond_repair=outcome(host(remapped_rows={"remapped_row_failure": "Yes"})),
+        the_driver_asks_for_a_reboot=outcome(host(gpu_recovery_action="Node Reboot")),
+        amd=amd("ue: 2\nce: 0\n"),
+        amd_deferred=amd("ue: 0\nce: 0\nde: 1\n"),
+    )

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.golden import assert_messages
 from tests.gpu_texts import NVLINKS, QUERY, address, nvlink_status, query_xml
 from tests.rules.gpu.verdicts import NVIDIA_GPU, NVSWITCH, on_bus, outcome, result, said
 
@@ -54,3 +55,28 @@ def test_multi_node_fabric_needs_no_local_manager(fabric, status):
 
 def test_no_nvswitch():
     assert result(RULE, {QUERY: query_xml(A100, A100)}) == "not-applicable"
+
+
+def test_a_failed_registration_gets_no_time_after_boot():
+    failed = {"fabric": {"state": "Completed", "status": "Insufficient Resources"}}
+    assert outcome(hgx(failed) | MANAGER | {"/proc/uptime": "40 1"}).status == 2
+
+
+def test_the_messages():
+    def second(files, gpu):
+        return outcome(files | {QUERY: query_xml({}, gpu)})
+
+    health = {
+        "state": "Completed",
+        "status": "Success",
+        "health": {"summary": "Limited Capacity", "bandwidth": "Degraded"},
+    }
+    assert_messages(
+        RULE,
+        waiting=outcome(hgx(WAITING)),
+        one_gpu_waiting=second(hgx({}) | MANAGER, WAITING),
+        a100_without_the_manager=outcome(hgx(A100)),
+        the_manager_stopped=outcome(hgx({})),
+        an_impaired_rack=second({}, {"c2c_mode": "Enabled", "fabric": health}),
+        in_a_container=outcome(hgx(A100, init="bash")),
+    )

@@ -1,7 +1,25 @@
 import pytest
 
-from tests.checking import check
-from tests.rules.servers import amd_server
+from tests.builder import gpu_server
+from tests.checking import check, check_job_view
+from tests.golden import assert_messages
+from tests.nccl_logs import rank_lines
+from tests.rules.results import as_json, check_log
+from tests.rules.servers import (
+    NO_PEERMEM,
+    OFI,
+    amd_server,
+    changed,
+    efa_server,
+    on_grace,
+    switchless_server,
+    with_files,
+    with_nccl,
+    with_plugin,
+    with_process,
+)
+
+RULE = "gpudirect-unavailable"
 
 
 @pytest.mark.parametrize(
@@ -26,3 +44,70 @@ def test_rccl_reads_its_own_file_and_needs_amds_peer_memory():
     assert check(server).alarms == {"gpudirect-unavailable"}
     server.files["/sys/kernel/mm/memory_peers/amdkfd/version"] = "1.0"
     assert (check(server).alarms, check(server).notes) == (set(), {"nccl-setting-invalid"})
+
+
+def open_module(kernel):
+    files = NO_PEERMEM | {"/proc/driver/nvidia/version": "NVRM version: Open Kernel Module 570.1"}
+    return with_files(changed(gpu_server(1), kernel=kernel), files)
+
+
+def logged(*first, suffix=""):
+    return check_log(rank_lines("gpu-01", suffix=suffix, first=first))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "nccl", "is_direct"),
+    [("5.12.0", "2.13.4", True), ("5.11.9", "2.13.4", False), ("5.12.0", "2.13.3", False)],
+)
+def test_dmabuf_takes_linux_5_12_and_nccl_2_13_4(kernel, nccl, is_direct):
+    assert as_json(check(with_nccl(open_module(kernel), nccl)))["nccl"]["gpudirect"] is is_direct
+
+
+@pytest.mark.parametrize(
+    ("nodes", "level", "is_direct"),
+    [
+        *(((0, 1), level, False) for level in ("PXB", "2", "PXN", "NODE")),
+        *(((0, 1), level, True) for level in ("PHB", "3", "SYS")),
+        *(((0,), level, level not in ("PHB", "3")) for level in ("PHB", "3", "SYS", "4", "9")),
+    ],
+)
+def test_the_level_must_reach_every_gpus_nic(nodes, level, is_direct):
+    result = check(switchless_server(nodes), env={"NCCL_NET_GDR_LEVEL": level})
+    assert as_json(result)["nccl"]["gpudirect"] is is_direct
+
+
+@pytest.mark.parametrize(
+    ("nccl", "env", "is_direct"),
+    [("2.27.3", {}, True), ("2.27.2", {}, False), ("2.27.3", {"NCCL_NET_GDR_LEVEL": "PXB"}, False)],
+)
+def test_grace_reaches_its_sockets_nics_by_default_from_nccl_2_27_3(nccl, env, is_direct):
+    assert as_json(check(with_nccl(on_grace(switchless_server()), nccl), env=env))["nccl"]["gpudirect"] is is_direct
+
+
+def test_on_efa_it_is_unchecked_with_or_without_a_module():
+    server = with_files(efa_server(), NO_PEERMEM)
+    result = check(server, env=with_plugin(server, OFI))
+    assert (result.results[RULE], as_json(result)["nccl"]["gpudirect"]) == ("skipped", None)
+    assert check(with_process(server, 700, "kubelet")).results[RULE] == "skipped"
+
+
+def test_the_messages():
+    geforce = with_files(gpu_server(1), NO_PEERMEM)
+    geforce.gpus[0].pci.class_id = 0x0300
+    assert_messages(
+        RULE,
+        no_module=check(with_files(gpu_server(1), NO_PEERMEM)),
+        an_old_kernel=check(open_module("5.4.0")),
+        amd=check(amd_server()),
+        geforce=check(geforce),
+        switched_off=check(gpu_server(2), env={"NCCL_NET_GDR_LEVEL": "0"}),
+        far_nics=check_job_view(switchless_server(nic_nodes=(0,))),
+        a_log=logged(),
+        a_log_without_kernel_support=logged("NET/IB : GPU Direct RDMA Disabled for HCA 0 'mlx5_0'"),
+        a_log_with_a_level=logged("NCCL_NET_GDR_LEVEL set by environment to LOC"),
+        a_log_with_some_direct=logged("Channel 01/0 : 0[0] -> 8[0] [receive] via NET/IB/1", suffix="/GDRDMA"),
+        a_log_with_only_sends=logged("Channel 01/0 : 0[0] -> 8[0] [send] via NET/IB/1", suffix="/GDRDMA"),
+        a_log_without_connections=check_log(
+            rank_lines("gpu-01", channels=0), rank_lines("gpu-02", network="gIB", suffix="")
+        ),
+    )

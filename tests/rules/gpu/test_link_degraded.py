@@ -1,5 +1,6 @@
 import pytest
 
+from tests.golden import assert_messages
 from tests.gpu_texts import (
     MATRIX,
     NVLINKS,
@@ -137,3 +138,42 @@ def test_modules_with_no_hive_at_all():
 )
 def test_degraded_xgmi(files, subjects):
     assert [(each.severity, each.subjects) for each in outcome(files).findings] == [("warning", subjects)]
+
+
+@pytest.mark.parametrize(("rate", "status"), [(22.5, 0), (22.4, 1)])
+def test_a_link_may_be_a_tenth_slower(rate, status):
+    files = hgx([18, 18])
+    assert outcome(files | {NVLINKS: files[NVLINKS].replace("25 GB/s", f"{rate} GB/s", 1)}).status == status
+
+
+@pytest.mark.parametrize(("bandwidth", "status"), [(57600, 0), (57599, 1)])
+def test_so_may_an_xgmi_pair(bandwidth, status):
+    assert outcome(kfd_files(range(4), lambda a, b: bandwidth if {a, b} == {1, 2} else 64000)).status == status
+
+
+def test_behind_nvswitch_each_short_gpu_is_a_fault_of_its_own():
+    files = {MATRIX: topo_matrix(8, lambda a, b: 16 if {2, 5} & {a, b} else 18)}
+    assert [finding.label for finding in outcome(files).findings] == ["GPU2", "GPU5"]
+
+
+def test_a_lone_gpu_and_cards_without_bridges_are_not_judged():
+    for files in (hgx([18]), {MATRIX: topo_matrix(2)}):
+        assert result(RULE, files) in ("pass", "not-applicable") and not said(files)
+
+
+def test_the_messages():
+    slow = hgx([18, 18])
+    slow[NVLINKS] = slow[NVLINKS].replace("25 GB/s", "12.5 GB/s", 1)
+    assert_messages(
+        RULE,
+        fewer_links=outcome(hgx([18, 16])),
+        none_left=outcome(hgx([18, 0, 18, 18])),
+        a_direct_link=outcome({MATRIX: topo_matrix(4, lambda a, b: 6 - ((a, b) == (2, 3)))}),
+        perhaps_no_bridge=outcome({MATRIX: topo_matrix(3, lambda a, b: 12 * (b == 1))}),
+        a_slow_link=outcome(slow),
+        one_module=outcome({NVLINKS: nvlink_status([4], "Tesla V100-SXM2-32GB", links=6, first=3)}),
+        outside_the_hive=outcome(kfd_files(range(4), lambda a, b: None if 3 in (a, b) else 64000)),
+        a_narrow_xgmi_pair=outcome(kfd_files(range(4), lambda a, b: 32000 if {a, b} == {1, 2} else 64000)),
+        a_slow_xgmi_link=outcome({XGMI: amd_smi_xgmi([512, 256, 512])}),
+        an_xgmi_port_down=outcome({XGMI: amd_smi_xgmi([512] * 3, ["XUU", "UXD", "UDX"])}),
+    )

@@ -2,8 +2,11 @@ import pytest
 
 from tests.builder import LIBRARIES, Server, gpu_server
 from tests.checking import check, check_job_view
+from tests.golden import assert_messages
 from tests.rules.results import transport
-from tests.rules.servers import IBEXT, OFI, efa_server, with_plugin
+from tests.rules.servers import IBEXT, OFI, changed, efa_server, odd_rail, switchless_server, with_files, with_plugin
+
+RULE = "nccl-tcp-fallback"
 
 
 @pytest.mark.parametrize(
@@ -80,3 +83,39 @@ def test_a_job_on_the_host_is_no_container_when_hostcheck_is_confined(server):
     server.links["/proc/self/ns/mnt"] = "mnt:[9]"
     server.files[f"{LIBRARIES}/libibverbs.so.1"] = None
     assert "on this host" in check_job_view(server, pid=5000).finding("nccl-tcp-fallback").fix
+
+
+def without(path, **options):
+    return check(with_files(gpu_server(1), {path: None}), **options)
+
+
+@pytest.mark.parametrize(("uptime", "result"), [(299, "skipped"), (301, "fail")])
+def test_the_rdma_driver_gets_time_after_boot_but_a_job_does_not_wait(uptime, result):
+    server = with_files(changed(gpu_server(1), uptime=uptime), {"/sys/class/infiniband": None})
+    assert (check(server).results[RULE], check_job_view(server).results[RULE]) == (result, "fail")
+
+
+def test_a_setting_gets_no_time_after_boot():
+    assert check(changed(gpu_server(1), uptime=40), env={"NCCL_IB_DISABLE": "1"}).alarms == {RULE}
+
+
+def test_the_messages():
+    efa, management = efa_server(), gpu_server(1, gbps=25)
+    assert_messages(
+        RULE,
+        switched_off=check(changed(gpu_server(1), nccl_conf={"NCCL_IB_DISABLE": 1})),
+        sockets_asked_for=check(gpu_server(1), env={"NCCL_NET": "Socket"}),
+        an_interface_listed=check(gpu_server(2), env={"NCCL_IB_HCA": "rail0"}),
+        another_hosts_list=check(gpu_server(1), env={"NCCL_IB_HCA": "mlx5_7"}),
+        every_rail_excluded=check(gpu_server(1), env={"NCCL_IB_HCA": "^mlx5"}),
+        only_a_down_rail_listed=check_job_view(odd_rail(state="DOWN"), env={"NCCL_IB_HCA": "mlx5_1"}),
+        no_library=without(f"{LIBRARIES}/libibverbs.so.1"),
+        no_provider=without(f"{LIBRARIES}/libibverbs"),
+        no_node_and_tcp_forbidden=without("/dev/infiniband", env={"NCCL_NET": "IB"}),
+        no_driver=without("/sys/class/infiniband"),
+        efa_without_its_plugin=check(efa),
+        efa_on_tcp=check(efa, env=with_plugin(efa, OFI) | {"FI_PROVIDER": "tcp"}),
+        a_job_on_a_host_without_rdma=check_job_view(switchless_server(nic_nodes=())),
+        a_host_without_a_fabric=check(management, env={"NCCL_IB_DISABLE": "1"}),
+        a_job_on_a_host_without_a_fabric=check_job_view(management, env={"NCCL_IB_DISABLE": "1"}),
+    )

@@ -1,5 +1,11 @@
-from tests.builder import Server
+import pytest
+
+from tests.builder import Server, gpu_server
 from tests.checking import check, later
+from tests.golden import assert_messages
+from tests.rules.servers import changed, with_files, with_process
+
+RULE = "device-missing"
 
 
 def test_a_lost_nic_is_one_finding_and_outlasts_a_reboot(server):
@@ -41,3 +47,65 @@ def test_a_dead_or_driverless_device_is_missing(server):
 def test_a_configured_count_is_held(server):
     assert not check(server, config="[expect]\ngpus = 4\nfabric_nics = 4").alarms
     assert check(server, config="[expect]\ngpus = 8").alarms == {"device-missing"}
+
+
+def after_losing(choose):
+    after = later(server := gpu_server(2))
+    after.remove(choose(after))
+    return check(after, since=server)
+
+
+def test_a_gpu_is_gone_though_another_device_has_its_address():
+    after = later(server := gpu_server(2))
+    changed(after.gpus.pop().pci, class_id=0x0108, vendor=0x144D, driver="nvme")
+    assert check(after, since=server).subjects(RULE) == {server.gpus[1].pci.bdf}
+
+
+@pytest.mark.parametrize(("uptime", "result"), [(299, "skipped"), (301, "fail")])
+def test_drivers_get_time_after_boot(uptime, result):
+    server = changed(gpu_server(2), uptime=uptime)
+    server.gpus[1].pci.driver = None
+    assert check(server).results[RULE] == result
+
+
+@pytest.mark.parametrize(
+    ("line", "result"),
+    [("gpus = 3", "pass"), ("gpus = 5", "fail"), ("fabric_nics = 3", "pass"), ("fabric_nics = 5", "fail")],
+)
+def test_a_count_is_a_least_number(server, line, result):
+    assert check(server, config=f"[expect]\n{line}").results[RULE] == result
+
+
+def test_a_spare_card_matters_only_without_its_driver():
+    server = gpu_server(2)
+    spare = server.add_nic(server.root_port())
+    server.files["/sys/class/infiniband/mlx5_2"] = None
+    assert not check(server).alarms
+    spare.pci.driver = None
+    assert check(server).alarms == {RULE}
+
+
+def test_a_rail_that_was_given_to_a_guest_is_unchecked():
+    after = with_files(later(server := gpu_server(2)), {"/sys/class/infiniband/mlx5_1": None})
+    after.nics[1].pci.driver = "vfio-pci"
+    assert check(after, since=server).results[RULE] == "skipped"
+
+
+def test_the_messages():
+    dead, driverless = gpu_server(2), gpu_server(2)
+    dead.files[f"{dead.nics[0].pci.folder}/config"] = b"\xff" * 4096
+    driverless.gpus[1].pci.driver = None
+    bare = with_files(gpu_server(2), {"/sys/class/infiniband/mlx5_1": None})
+    never = with_files(gpu_server(2), {f"/sys/class/infiniband/mlx5_{number}": None for number in (0, 1)})
+    never.add_nic(never.root_port(), model=0x101D, gbps=100)
+    assert_messages(
+        RULE,
+        a_gpu_is_gone=after_losing(lambda server: server.gpus[1]),
+        a_nic_is_gone=after_losing(lambda server: server.nics[1]),
+        a_dead_nic=check(dead),
+        no_driver=check(driverless),
+        no_rdma_device=check(bare),
+        no_rail_has_ever_had_one=check(never),
+        perhaps_in_a_pod=check(with_process(bare, 700, "kubelet")),
+        short_of_the_config=check(gpu_server(2), config="[expect]\ngpus = 4\nfabric_nics = 4"),
+    )

@@ -1,6 +1,13 @@
 import pytest
 
+from tests.builder import gpu_server
 from tests.checking import check
+from tests.golden import assert_messages
+from tests.gpu_texts import H100, QUERY, query_xml
+from tests.rules.results import check_files
+from tests.rules.servers import amd_server, changed, on_grace, with_files
+
+RULE = "pcie-link-degraded"
 
 
 def test_a_narrow_link_names_its_nic(server):
@@ -47,3 +54,90 @@ def test_an_adapter_in_two_slots_needs_half_its_rate_of_each(server):
 def test_a_guests_links_are_unchecked(server):
     server.is_guest, server.nics[0].pci.link = True, (2.5, 1)
     assert check(server).results["pcie-link-degraded"] == "skipped"
+
+
+def linked(link, state="P0", server=None):
+    server = server or gpu_server(2)
+    server.gpus[0].pci.link, server.gpus[0].state = link, state
+    return server
+
+
+def in_slot(link, **nic):
+    server = gpu_server(1, **nic)
+    server.nics[0].port.max_link = server.nics[0].pci.link = link
+    return server
+
+
+def pasted(*widths, models=None):
+    """nvidia-smi's output alone."""
+    gpus = [
+        {
+            "product_name": model,
+            "pci": {
+                "pci_gpu_link_info": {
+                    "pcie_gen": {"max_link_gen": 5, "current_link_gen": 5},
+                    "link_widths": {"max_link_width": "16x", "current_link_width": f"{width}x"},
+                }
+            },
+        }
+        for width, model in zip(widths, models or [H100] * len(widths), strict=True)
+    ]
+    return check_files({QUERY: query_xml(*gpus)})
+
+
+@pytest.mark.parametrize(("link", "result"), [((32, 8), "fail"), ((2.5, 8), "fail"), ((2.5, 16), "pass")])
+def test_an_idle_gpu_may_slow_its_link_but_not_narrow_it(link, result):
+    assert check(linked(link, "P8")).results[RULE] == result
+
+
+@pytest.mark.parametrize(("class_id", "result"), [(0x0300, "skipped"), (0x1200, "fail")])
+def test_only_amds_display_cards_may_narrow_their_link_when_idle(class_id, result):
+    assert check(linked((32, 8), server=amd_server(class_id))).results[RULE] == result
+
+
+def test_a_geforce_card_may_not_narrow_its_link():
+    server = linked((32, 8), "P8")
+    server.gpus[0].pci.class_id = 0x0300
+    assert check(server).results[RULE] == "fail"
+
+
+def test_a_gpu_that_woke_when_it_was_asked_is_judged_by_the_drivers_figure():
+    awake = gpu_server(2).tree().files[QUERY]
+    assert check(with_files(linked((2.5, 16)), {QUERY: awake})).results[RULE] == "pass"
+
+
+def test_on_grace_only_the_nics_links_count():
+    server = on_grace(linked((16, 1)))
+    assert not check(server).alarms
+    server.nics[0].pci.link = (32, 8)
+    assert check(server).finding(RULE).label == "mlx5_0"
+
+
+@pytest.mark.parametrize(("gbps", "result"), [(40, "pass"), (56, "fail")])
+def test_a_slot_need_only_carry_the_data_of_a_coded_line(gbps, result):
+    assert check(in_slot((5, 8), gbps=gbps, link_layer="InfiniBand")).results[RULE] == result
+
+
+def test_a_slots_size_is_not_judged_in_a_guest_or_on_grace():
+    assert not check(changed(in_slot((16, 16)), is_guest=True)).alarms
+    assert not check(on_grace(in_slot((16, 16)))).alarms
+
+
+def test_without_the_slot_a_gpu_is_held_against_those_of_its_model():
+    assert pasted(16, 8, 16).finding(RULE).label == "GPU1"
+    assert RULE not in pasted(8, 8, 8).alarms
+    assert RULE not in pasted(16, 8, 16, models=[H100, "NVIDIA T4", H100]).alarms
+
+
+def test_the_messages():
+    uplink, nic = gpu_server(1), gpu_server(1)
+    uplink.devices[1].link, nic.nics[0].pci.link = (8, 16), (32, 8)
+    assert_messages(
+        RULE,
+        a_narrow_nic=check(nic),
+        a_slow_busy_gpu=check(linked((16, 16))),
+        a_slow_uplink=check(uplink),
+        a_small_slot=check(in_slot((16, 16))),
+        the_gpu_tools_output_alone=pasted(16, 8),
+        in_a_guest=check(changed(nic, is_guest=True)),
+    )

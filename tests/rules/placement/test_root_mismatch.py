@@ -1,6 +1,10 @@
-from tests.builder import gpu_server
+from tests.builder import Server, gpu_server
 from tests.checking import check
-from tests.rules.servers import shared_switches, switchless_server
+from tests.golden import assert_messages
+from tests.rules.results import placed, severity
+from tests.rules.servers import changed, shared_switches, switchless_server, with_files, with_process
+
+RULE = "gpu-nic-root-mismatch"
 
 
 def test_gpus_with_no_nic_on_their_socket_get_one_finding_each_and_no_other():
@@ -34,3 +38,28 @@ def test_grace_is_judged_by_socket():
         gpu.port.vendor, gpu.pci.link, gpu.pci.iommu = 0x10DE, (16, 1), "DMA-FQ"
     assert not check(near).findings
     assert check(far).alarms == {"gpu-nic-root-mismatch"}
+
+
+def test_a_nic_under_the_same_host_bridge_is_close_enough():
+    server = Server()
+    first, second = server.root_port(), server.root_port()
+    second.folder = f"{first.folder.rpartition('/')[0]}/{second.bdf}"
+    server.add_gpu(first)
+    server.add_nic(second, link_layer="InfiniBand")
+    assert (placed(check(server)), severity(check(server), RULE)) == ([("mlx5_0", "PHB")], None)
+    server.add_gpu(server.root_port())
+    assert check(server).finding(RULE).evidence[-1] == "GPU0 have one under their own root"
+
+
+def test_the_messages():
+    server = gpu_server(4)
+    server.remove(server.nics[1])
+    in_a_pod = with_process(with_files(gpu_server(2), {"/sys/class/infiniband/mlx5_1": None}), 700, "kubelet")
+    assert_messages(
+        RULE,
+        another_root=check(server),
+        another_socket=check(switchless_server(nic_nodes=(0,))),
+        no_switches=check(switchless_server()),
+        a_flat_guest=check(changed(switchless_server(), is_guest=True)),
+        its_nic_may_be_in_a_pod=check(in_a_pod),
+    )

@@ -1,7 +1,11 @@
 import pytest
 
+from tests.builder import gpu_server
 from tests.checking import check, later
+from tests.golden import assert_messages
 from tests.rules.results import grown
+
+RULE = "rdma-link-flapping"
 
 
 def test_thresholds_can_be_set(server):
@@ -19,3 +23,11 @@ def test_a_link_that_an_operator_took_down_has_not_flapped(server, cause):
     after.boot_id = "boot-2" if cause == "reboot" else after.boot_id
     result = check(after, since=server)
     assert (result.findings, result.results["rdma-link-flapping"]) == ((), "skipped")
+
+
+def test_counters_of_the_same_drops_are_not_added_up():
+    assert grown(gpu_server(2), link_downed=2, carrier_down_count=3).finding(RULE).what.endswith("3 times")
+
+
+def test_the_messages():
+    assert_messages(RULE, once=grown(gpu_server(2), link_downed=1), often=grown(gpu_server(2), link_downed=4))

@@ -2,6 +2,10 @@ import pytest
 
 from tests.builder import gpu_server
 from tests.checking import check
+from tests.golden import assert_messages
+from tests.rules.servers import bonded_server, changed, odd_rail
+
+RULE = "rdma-port-down"
 
 
 def test_a_down_rail_is_one_finding(server):
@@ -25,3 +29,27 @@ def test_links_get_time_after_boot(server, rails):
         nic.state = "DOWN"
     result = check(server, state=before)
     assert (result.alarms, result.results["rdma-port-down"]) == (set(), "skipped")
+
+
+@pytest.mark.parametrize(("uptime", "result"), [(299, "skipped"), (301, "fail")])
+def test_the_grace_after_boot_ends_at_five_minutes(uptime, result):
+    assert check(changed(odd_rail(state="DOWN"), uptime=uptime)).results[RULE] == result
+
+
+def test_only_infiniband_with_a_link_waits_for_a_subnet_manager():
+    for layer, state in (("InfiniBand", "DOWN"), ("Ethernet", "INIT")):
+        assert check(odd_rail({"link_layer": layer}, state=state)).finding(RULE).what == "the port is down"
+
+
+def test_a_whole_bond_passes():
+    assert check(bonded_server()).results[RULE] == "pass"
+
+
+def test_the_messages():
+    assert_messages(
+        RULE,
+        no_link=check(odd_rail(state="DOWN")),
+        no_subnet_manager=check(odd_rail({"link_layer": "InfiniBand", "switch": None}, state="INIT")),
+        half_a_bond=check(bonded_server(state="DOWN")),
+        never_cabled=check(gpu_server(2, state="DOWN", address=None)),
+    )

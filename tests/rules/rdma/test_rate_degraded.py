@@ -1,5 +1,9 @@
 from tests.builder import gpu_server
 from tests.checking import check
+from tests.golden import assert_messages
+from tests.rules.servers import odd_rail
+
+RULE = "rdma-rate-degraded"
 
 
 def test_a_slow_rail_is_told_by_its_siblings_or_its_past(server):
@@ -19,3 +23,23 @@ def test_slow_rails_are_found_though_they_are_the_most(server):
 def test_one_faster_card_of_another_model_makes_no_rail_slow(server):
     server.nics[0].gbps, server.nics[0].pci.device = 800, 0x1023
     assert "rdma-rate-degraded" not in check(server).alarms
+
+
+def test_a_slower_model_among_the_rails_is_flagged():
+    server = odd_rail(gbps=200)
+    server.nics[1].pci.device = 0x101B
+    assert check(server).finding(RULE).label == "mlx5_1"
+
+
+def test_a_rail_is_held_only_against_its_own_link_layer():
+    assert RULE not in check(odd_rail(gbps=200, link_layer="InfiniBand"), config='[nics]\nfabric = ["mlx5_*"]').alarms
+
+
+def test_a_rail_that_got_faster_or_stayed_passes():
+    for before in (200, 400):
+        assert check(gpu_server(1), state=check(gpu_server(1, gbps=before)).state).results[RULE] == "pass"
+
+
+def test_the_messages():
+    slowed = check(gpu_server(1, gbps=200, switch=None), state=check(gpu_server(1)).state)
+    assert_messages(RULE, below_its_siblings=check(odd_rail(gbps=200)), below_its_past=slowed)

@@ -1,7 +1,11 @@
 import pytest
 
+from tests.builder import gpu_server
 from tests.checking import check, check_job_view
-from tests.rules.servers import with_nccl
+from tests.golden import assert_messages
+from tests.rules.servers import ipv6_server, odd_rail, port_folder, with_nccl
+
+RULE = "roce-gid-invalid"
 
 
 @pytest.mark.parametrize(("index", "kind"), [(1, "link-local"), (2, "RoCE v1"), (5, "empty"), (200, "empty")])
@@ -13,3 +17,30 @@ def test_an_old_nccl_needs_its_gid_pinned(server):
     with_nccl(server, "2.18.1")
     assert not check(server).alarms
     assert "NCCL_IB_GID_INDEX=3" in check_job_view(server).finding("roce-gid-invalid").fix
+
+
+@pytest.mark.parametrize(("version", "alarms"), [("2.21.4", {RULE}), ("2.21.5", set())])
+def test_nccl_finds_the_gid_from_2_21_5(version, alarms):
+    assert check_job_view(with_nccl(gpu_server(1), version)).alarms == alarms
+
+
+def test_a_rail_that_the_list_leaves_out_needs_no_gid():
+    assert RULE not in check(odd_rail(address=None), env={"NCCL_IB_HCA": "^mlx5_1"}).alarms
+
+
+def test_a_gid_of_unknown_type_is_unchecked():
+    server = gpu_server(1)
+    server.files[f"{port_folder(server.nics[0])}/gid_attrs/types"] = None
+    assert check(server).results[RULE] == "skipped"
+
+
+def test_the_messages():
+    assert_messages(
+        RULE,
+        no_address=check(odd_rail(address=None)),
+        pinned_to_the_first=check(with_nccl(gpu_server(1), "2.21.5"), env={"NCCL_IB_GID_INDEX": "0"}),
+        pinned_to_an_empty_one=check(gpu_server(1), env={"NCCL_IB_GID_INDEX": "5"}),
+        an_old_nccl=check_job_view(with_nccl(gpu_server(1), "2.18.1")),
+        only_ipv6=check_job_view(ipv6_server()),
+        roce_v1_asked_for=check(gpu_server(1), env={"NCCL_IB_ROCE_VERSION_NUM": "1"}),
+    )

@@ -1,6 +1,32 @@
+import pytest
+
+from tests.builder import gpu_server
 from tests.checking import check
+from tests.golden import assert_messages
+from tests.rules.results import severity
+from tests.rules.servers import odd_rail
+
+RULE = "roce-mtu"
 
 
 def test_a_hostile_interface_name_stays_one_word_in_a_command(server):
     server.nics[1].netdev, server.nics[1].mtu = "a;$(b)", 1500
     assert check(server).finding("roce-mtu").commands == ("ip link set 'a;$(b)' mtu 9000",)
+
+
+@pytest.mark.parametrize(("mtu", "expected"), [(4192, None), (4191, "warning")])
+def test_an_interface_needs_room_for_the_headers(mtu, expected):
+    assert severity(check(odd_rail(mtu=mtu)), RULE) == expected
+
+
+def test_the_one_large_rail_is_the_right_one():
+    assert {"mlx5_0", "mlx5_1", "mlx5_2"} & check(odd_rail({"mtu": 1500}, mtu=9000)).subjects(RULE) == {
+        "mlx5_0",
+        "mlx5_2",
+    }
+
+
+def test_the_messages():
+    assert_messages(
+        RULE, one_small_rail=check(odd_rail({"mtu": 4200}, mtu=1500)), all_small=check(gpu_server(1, mtu=2200))
+    )

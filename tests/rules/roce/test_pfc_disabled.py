@@ -1,6 +1,12 @@
+import pytest
+
 from tests.builder import gpu_server
 from tests.checking import check
+from tests.golden import assert_messages
 from tests.rules.results import only_finding
+from tests.rules.servers import changed, odd_rail, with_answer, with_files
+
+RULE = "pfc-disabled"
 
 
 def test_a_lossless_priority_needs_a_buffer(server):
@@ -14,3 +20,43 @@ def test_a_virtual_function_with_no_dcb_is_unchecked():
     server.files["/queries/dcb_rail0.json"] = None
     result = check(server)
     assert (result.alarms, result.results["pfc-disabled"]) == (set(), "skipped")
+
+
+LOSSLESS, LOSSY = '[roce]\nmode = "lossless"', '[roce]\nmode = "lossy"'
+
+
+def starved(priority):
+    return with_answer(
+        gpu_server(1, pfc=(3, 4)), "dcb_rail0", buffers=[20016 * (each != priority) for each in range(8)]
+    )
+
+
+def test_a_fabric_that_is_declared_lossy_is_not_judged():
+    assert {check(server, config=LOSSY).results[RULE] for server in (odd_rail(pfc=()), starved(3))} == {
+        "not-applicable"
+    }
+
+
+def test_only_the_buffer_of_roces_priority_counts_and_only_where_some_are_shown():
+    assert check(starved(4)).results[RULE] == "pass"
+    assert check(with_answer(gpu_server(1), "dcb_rail0", buffers=[0] * 8)).results[RULE] == "pass"
+
+
+@pytest.mark.parametrize("trust", ["dscp", "pcp"])
+@pytest.mark.parametrize(("settings", "flags"), [({"NCCL_IB_TC": 160}, "0,0,0,0,0,1,0,0"), ({}, "0,0,0,1,0,0,0,0")])
+def test_the_fix_protects_the_priority_of_the_hosts_class_or_else_the_usual_one(trust, settings, flags):
+    server = changed(gpu_server(1, pfc=(), trust=trust), nccl_conf=settings)
+    assert check(server, config=LOSSLESS).finding(RULE).commands[-1].endswith(flags)
+
+
+def test_the_messages():
+    factory = gpu_server(1, trust="pcp", pfc=(), pause=True)
+    assert_messages(
+        RULE,
+        one_rail=check(with_answer(odd_rail(pfc=()), "dcb_rail1", firmware_managed=True)),
+        declared_lossless=check(gpu_server(1, pfc=()), config=LOSSLESS),
+        from_the_factory=check(factory),
+        from_the_factory_without_mlnx_qos=check(with_files(factory, {"/usr/bin/mlnx_qos": None})),
+        perhaps_lossy=check(gpu_server(1, trust="pcp", pfc=())),
+        no_buffer=check(starved(3)),
+    )

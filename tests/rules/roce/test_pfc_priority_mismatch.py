@@ -1,4 +1,9 @@
+from tests.builder import gpu_server
 from tests.checking import check
+from tests.golden import assert_messages
+from tests.rules.servers import changed, odd_rail, vlan_server, with_job
+
+RULE = "pfc-priority-mismatch"
 
 
 def test_a_class_that_the_host_does_not_set_is_a_note_until_a_job_lacks_it(server):
@@ -11,3 +16,24 @@ def test_a_class_that_the_host_does_not_set_is_a_note_until_a_job_lacks_it(serve
     finding = check(server).finding("pfc-priority-mismatch")
     assert (finding.severity, finding.scope, "pid:5000" in finding.subjects) == ("warning", "job", True)
     assert "NCCL_IB_TC=106" in finding.fix
+
+
+def test_no_class_is_needed_where_pfc_protects_priority_0():
+    assert not check(changed(gpu_server(1, pfc=(0,)), nccl_conf={})).findings
+
+
+def test_the_messages():
+    def classless(**nic):
+        return changed(gpu_server(1, **nic), nccl_conf={})
+
+    assert_messages(
+        RULE,
+        one_rail=check(odd_rail(pfc=(5,))),
+        every_rail=check(gpu_server(1, pfc=(4, 5))),
+        pcp_trusted=check(gpu_server(1, trust="pcp", pfc=(3, 4))),
+        pcp_trusted_on_a_vlan=check(vlan_server(trust="pcp"), env={"NCCL_IB_SL": "1"}),
+        a_forced_class=check(gpu_server(1, forced_class=160)),
+        no_class_on_the_host=check(classless()),
+        no_class_in_a_job=check(with_job(classless())),
+        a_jobs_own_class=check(with_job(gpu_server(1, pfc=(2, 3)), env={"NCCL_IB_TC": 160})),
+    )
