@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test lint docs system lab bundle bench soak fuzz
+.PHONY: run demo test lint docs system lab bundle bench soak fuzz mutants
 
 # The tools that only developers need are left out until a target asks for them.
 .venv/.installed: pyproject.toml
@@ -58,3 +58,9 @@ FUZZ_SECONDS ?= 180
 fuzz: .venv/.installed-dev
 	$(BIN)/pip install --quiet --editable '.[fuzz]'
 	for target in pasted_text config_space netlink_messages; do $(BIN)/python -m tests.fuzz $$target $(FUZZ_SECONDS) || exit; done
+
+# UNDER keeps the sample to one file or folder.
+SEED ?= 1
+UNDER ?= rules
+mutants: .venv/.installed-dev
+	$(BIN)/python -m tests.mutants --seed $(SEED) --under $(UNDER)

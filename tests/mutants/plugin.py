@@ -1,0 +1,32 @@
+"""Inside the copy's pytest: notes which mutants each test reaches, or runs the chosen tests in their order."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+reached = set()
+_notes = {}
+
+
+def pytest_collection_modifyitems(items):
+    if chosen := os.environ.get("MUTANTS_CHOSEN"):
+        by_name = {item.nodeid: item for item in items}
+        items[:] = [by_name[name] for name in json.loads(Path(chosen).read_text()) if name in by_name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    reached.clear()
+    start = time.monotonic()
+    try:
+        return (yield)
+    finally:
+        _notes[item.nodeid] = time.monotonic() - start, sorted(reached)
+
+
+def pytest_sessionfinish():
+    if notes := os.environ.get("MUTANTS_NOTES"):
+        Path(notes).write_text(json.dumps(_notes))
