@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 reached = set()
+_reached_on_import = set()  # these bear on every test
 _notes = {}
 
 
 def pytest_collection_modifyitems(items):
+    _reached_on_import.update(reached)
     if chosen := os.environ.get("MUTANTS_CHOSEN"):
         by_name = {item.nodeid: item for item in items}
         items[:] = [by_name[name] for name in json.loads(Path(chosen).read_text()) if name in by_name]
@@ -24,7 +26,7 @@ def pytest_runtest_protocol(item):
     try:
         return (yield)
     finally:
-        _notes[item.nodeid] = time.monotonic() - start, sorted(reached)
+        _notes[item.nodeid] = time.monotonic() - start, sorted(reached | _reached_on_import)
 
 
 def pytest_sessionfinish():

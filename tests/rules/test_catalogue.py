@@ -18,4 +18,4 @@ def test_every_rule_has_a_golden_message_and_a_test_that_holds_it(rule):
 
 
 def test_no_golden_message_outlives_its_rule():
-    assert {path.stem for path in MESSAGES.iterdir()} <= all_rules().keys()
+    assert {path.stem for path in MESSAGES.glob("*.txt")} <= all_rules().keys()

@@ -94,3 +94,25 @@ def test_the_messages(cabled):
         no_majority=cabled("abcdefgh abdcefgh"),
         no_lldp_and_no_neighbour=cabled("abcd ---- efgh"),
     )
+
+
+@pytest.mark.parametrize(
+    ("hosts", "expected"),
+    [
+        ("abcd abcd dcba", "fail"),
+        ("abcd abcd abcd dcba cdab", "not-applicable"),
+        ("abcd abcd bacd abdc", "fail"),
+        ("ab ab ba", "not-applicable"),
+    ],
+)
+def test_a_pod_is_cabled_by_rails_if_two_thirds_of_its_hosts_or_three_quarters_of_its_cables_are(
+    hosts, expected, cabled
+):
+    assert result(cabled(hosts), "rail-miscabled") == expected
+
+
+def test_rails_keep_their_numbers_under_another_bus_numbering():
+    reports = list(map(report_of, rack(3)))
+    cables = reports[0]["inventory"]["cables"]
+    reports[0]["inventory"]["cables"] = [[f"0001{place[4:]}", *rest] for place, *rest in cables]
+    assert result(compare(reports), "rail-miscabled") == "pass"

@@ -80,3 +80,7 @@ def test_the_messages():
         an_impaired_rack=second({}, {"c2c_mode": "Enabled", "fabric": health}),
         in_a_container=outcome(hgx(A100, init="bash")),
     )
+
+
+def test_gpus_whose_state_is_not_shown_are_unchecked():
+    assert result(RULE, on_bus(NVIDIA_GPU, [0, 1])) == "skipped"

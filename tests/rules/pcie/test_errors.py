@@ -70,3 +70,10 @@ def test_the_messages():
         fatal=logged(correctable=3, nonfatal=2, fatal=1),
         counted_by_the_nic=grown(gpu_server(2), rx_pci_signal_integrity=3000),
     )
+
+
+def test_a_counter_that_has_restarted_is_unchecked_and_hides_no_other():
+    after = later(server := gpu_server(1))
+    server.nics[0].port.aer, after.nics[0].pci.aer = {"correctable": 9}, {"fatal": 1}
+    result = check(after, since=server)
+    assert (result.alarms, result.why_unchecked(RULE)) == ({RULE}, {"the counter has restarted"})

@@ -35,3 +35,7 @@ def test_the_messages():
     plain = with_files(translating(gpu_server(1)), {"/proc/cmdline": "ro\n"})
     asked = with_files(translating(gpu_server(2)), {"/proc/cmdline": "ro intel_iommu=on\n"})
     assert_messages(RULE, by_default=check(plain), by_an_option=check(asked))
+
+
+def test_a_host_that_may_be_a_guest_is_unchecked():
+    assert check(with_files(translating(gpu_server(1)), {"/proc/cpuinfo": None})).results[RULE] == "skipped"

@@ -43,3 +43,9 @@ def test_a_rail_that_got_faster_or_stayed_passes():
 def test_the_messages():
     slowed = check(gpu_server(1, gbps=200, switch=None), state=check(gpu_server(1)).state)
     assert_messages(RULE, below_its_siblings=check(odd_rail(gbps=200)), below_its_past=slowed)
+
+
+def test_cards_of_unknown_model_are_not_taken_for_equals():
+    server = odd_rail(gbps=800)
+    server.files |= {f"{nic.pci.folder}/device": None for nic in server.nics}
+    assert RULE not in check(server, config='[nics]\nfabric = ["mlx5_*"]').alarms

@@ -1,10 +1,9 @@
 import pytest
 
-from hostcheck.rules.views.fabric.lossless import RocePorts
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.rules.results import only_finding
-from tests.rules.servers import bonded_server, changed, vlan_server
+from tests.rules.servers import bonded_server, changed, vlan_server, with_answer, with_job
 
 
 def test_without_mlnx_qos_the_fix_uses_dcb(server):
@@ -55,5 +54,41 @@ def test_each_member_of_a_bond_is_checked():
 def test_on_a_vlan_pcp_follows_the_service_level():
     server = vlan_server(trust="pcp")
     assert not check(server).alarms
-    assert check(server, env={"NCCL_IB_SL": "3"}).report.views[RocePorts].all[0].priorities == [3]
+    assert not check(server, env={"NCCL_IB_SL": "3"}).findings
     assert "NCCL_IB_SL=3" in only_finding(check(server, env={"NCCL_IB_SL": "1"})).fix
+
+
+def with_table(moved, **nic):
+    apps = [[5, moved.get(dscp, dscp >> 3), dscp] for dscp in range(64)]
+    return with_answer(gpu_server(1, **nic), "dcb_rail0", apps=apps)
+
+
+def test_the_nics_own_table_decides_the_priority():
+    assert not check(with_table({26: 5}, pfc=(5,))).findings
+    assert "priority 5, but" in only_finding(check(with_table({26: 5}))).what
+
+
+@pytest.mark.parametrize(("moved", "setting"), [({}, 106), ({26: 5}, 98), (dict.fromkeys(range(24, 32), 0), 106)])
+def test_the_advised_class_is_the_usual_one_unless_the_table_sends_that_elsewhere(moved, setting):
+    finding = check(changed(with_table(moved), nccl_conf={})).finding("pfc-priority-mismatch")
+    assert f"NCCL_IB_TC={setting} " in finding.fix
+
+
+def test_a_job_is_advised_the_hosts_class_where_that_is_protected():
+    server = with_job(changed(gpu_server(1), nccl_conf={"NCCL_IB_TC": 96}), env={"NCCL_IB_TC": 160})
+    assert "NCCL_IB_TC=96 " in only_finding(check(server)).fix
+
+
+def test_a_forced_class_beats_the_jobs():
+    assert not check(gpu_server(1, forced_class=106), env={"NCCL_IB_TC": "160"}).findings
+
+
+def test_beside_a_vlan_the_gid_decides_whether_frames_are_tagged():
+    env = {"NCCL_IB_SL": "3", "NCCL_IB_GID_INDEX": "1"}
+    assert "priority 0" in check(vlan_server(trust="pcp"), env=env).finding("pfc-priority-mismatch").what
+
+
+def test_mlnx_qos_is_not_advised_for_another_vendors_nic():
+    server = gpu_server(1, trust="pcp")
+    server.nics[0].pci.driver, server.nccl_conf = "bnxt_en", {}
+    assert check(server).finding("pfc-priority-mismatch").commands == ("dcb app replace dev rail0 dscp-prio 26:3",)

@@ -1,14 +1,15 @@
 import pytest
 
-from hostcheck.rules.views.topology.roles import Roles
 from tests.builder import Server, gpu_server
 from tests.checking import check, later
+from tests.rules.results import as_json
+from tests.rules.servers import shared_switches
 
 RAILS = ["mlx5_0", "mlx5_1", "mlx5_2", "mlx5_3"]
 
 
 def fabric(server, **options):
-    return [nic.name for nic in check(server, **options).report.views[Roles].fabric]
+    return [nic["name"] for nic in as_json(check(server, **options))["nics"] if nic["role"] == "fabric"]
 
 
 def switch_of(server, gpu):
@@ -137,3 +138,71 @@ def test_rails_that_are_all_in_pods_are_unchecked():
     server.add_process(77, "kubelet")
     result = check(server)
     assert (result.alarms, result.results["rdma-port-down"]) == (set(), "skipped")
+
+
+@pytest.mark.parametrize(
+    ("nic", "is_rail"),
+    [
+        ({"model": 0x101B, "gbps": 200}, True),
+        ({"model": 0x101D, "gbps": 100}, False),
+        ({"gbps": 100}, True),
+        ({"link_layer": "InfiniBand"}, False),
+        ({"state": "DOWN"}, True),
+        ({"model": 0x101B, "state": "DOWN"}, False),
+    ],
+)
+def test_a_nic_in_a_rails_place_is_one_if_it_is_of_their_model_or_half_as_fast(nic, is_rail):
+    server = gpu_server(3)
+    server.add_gpu(switch := server.switch(1))
+    server.add_nic(switch, **nic)
+    assert fabric(server) == RAILS[: 3 + is_rail]
+
+
+def test_a_far_nic_does_not_take_a_missing_rails_place():
+    server = gpu_server(2)
+    server.add_gpu(server.switch(1))
+    server.add_nic(server.root_port(1), gbps=200)
+    assert fabric(server) == RAILS[:2]
+
+
+@pytest.mark.parametrize(
+    ("nic", "env", "is_rail"),
+    [
+        ({"gbps": 40}, {}, True),
+        ({"gbps": 25}, {}, False),
+        ({"gbps": 25}, {"NCCL_IB_HCA": "mlx5_0"}, True),
+        ({"gbps": 25, "link_layer": "InfiniBand"}, {}, True),
+    ],
+)
+def test_ethernet_below_40_gbps_is_a_fabric_only_if_it_is_named(nic, env, is_rail):
+    assert fabric(gpu_server(1, **nic), env=env) == RAILS[:is_rail]
+
+
+@pytest.mark.parametrize(("gbps", "env", "rail"), [(300, {}, 0), (500, {}, 1), (300, {"NCCL_IB_HCA": "mlx5_1"}, 1)])
+def test_being_close_and_being_listed_each_count_double(gbps, env, rail):
+    server = gpu_server(1, gbps=200)
+    server.add_nic(server.root_port(), model=0x1023, gbps=gbps, link_layer="InfiniBand")
+    assert fabric(server, env=env) == [RAILS[rail]]
+
+
+@pytest.mark.parametrize(
+    ("nic", "is_rail"), [({"state": "DOWN"}, True), ({"state": "DOWN", "model": 0x101D}, False), ({"gbps": 100}, False)]
+)
+def test_a_far_nic_that_the_list_names_is_missed_if_it_is_down_and_like_the_rails(nic, is_rail):
+    server = gpu_server(2)
+    server.add_nic(server.root_port(), **nic)
+    assert fabric(server, env={"NCCL_IB_HCA": "mlx5_0,mlx5_1,mlx5_2"}) == RAILS[: 2 + is_rail]
+
+
+def test_a_far_rail_that_slowed_is_remembered_unless_the_list_drops_it():
+    server = gpu_server(2)
+    far = server.add_nic(server.root_port())
+    state, far.gbps = check(server).state, 100
+    assert (fabric(server), fabric(server, state=state)) == (RAILS[:2], RAILS[:3])
+    assert fabric(server, state=state, env={"NCCL_IB_HCA": "^mlx5_2"}) == RAILS[:2]
+
+
+def test_without_gpus_a_slow_nic_of_the_same_model_is_a_rail_and_an_uncabled_one_is_not():
+    server = shared_switches(nics=(4,), gpus=0)
+    server.nics[2].gbps, server.nics[3].state = 200, "DOWN"
+    assert fabric(server) == RAILS[:3]
