@@ -32,9 +32,9 @@ def grown_statistics(server, **counters):
     return check(with_answer(later(before), "ethtool_statistics_rail1", **counters), since=before)
 
 
-def check_files(files):
+def check_files(files, **options):
     """As `hostcheck run`, on a host of which only these are known."""
-    return check(SimpleNamespace(capture=lambda: capture(files)))
+    return check(SimpleNamespace(capture=lambda: capture(files)), **options)
 
 
 def check_log(*groups):

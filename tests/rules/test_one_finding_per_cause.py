@@ -2,7 +2,8 @@ import pytest
 
 from tests.builder import gpu_server
 from tests.checking import check, later
-from tests.rules.results import grown, only_finding, placed
+from tests.rules.results import as_json, grown, only_finding, placed
+from tests.rules.servers import changed, odd_rail, with_job
 
 
 def test_a_healthy_server_has_no_finding_and_passes_its_rules():
@@ -91,3 +92,32 @@ def test_one_odd_rail_gives_one_finding_with_its_fix(server, change, rule, comma
 )
 def test_designs_and_faults_on_every_rail(rails, mode, alarms):
     assert check(gpu_server(2, **rails), config=f'[roce]\nmode = "{mode}"').alarms == alarms
+
+
+def test_faults_of_two_rails_explain_nothing_of_each_other():
+    server = odd_rail(pfc=())
+    changed(server.nics[2], forced_class=104)
+    assert [(each.rule, each.label) for each in check(server).findings] == [
+        ("pfc-disabled", "mlx5_1"),
+        ("qos-inconsistent", "mlx5_2"),
+    ]
+
+
+def test_faults_of_one_job_explain_nothing_of_each_other():
+    server = with_job(gpu_server(2), env={"NCCL_IB_HCA": "mlx5_0", "NCCL_NET_GDR_LEVEL": "LOC"})
+    assert check(server).alarms == {"nccl-hca-selection", "gpudirect-unavailable"}
+
+
+def test_a_rule_whose_finding_was_explained_has_neither_passed_nor_failed():
+    checks = {each["rule"]: each for each in as_json(check(odd_rail(pfc=())))["checks"]}
+    assert checks["qos-inconsistent"] == {
+        "rule": "qos-inconsistent",
+        "result": "not-applicable",
+        "reason": "explained by pfc-disabled",
+    }
+
+
+def test_the_gravest_finding_comes_first():
+    server = odd_rail(state="DOWN")
+    server.nics[0].pci.link = (32, 8)
+    assert [finding.severity for finding in check(server).findings] == ["critical", "warning"]

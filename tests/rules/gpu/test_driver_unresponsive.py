@@ -3,8 +3,8 @@ import pytest
 from tests.builder import Server, gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
-from tests.gpu_texts import MATRIX, NVLINKS, QUERY, query_xml, xid_line
-from tests.rules.gpu.verdicts import NVIDIA_GPU, on_bus, outcome, result, said
+from tests.gpu_texts import MATRIX, NVLINKS, QUERY, kfd_files, query_xml, xid_line
+from tests.rules.gpu.verdicts import MI300X, NVIDIA_GPU, on_bus, outcome, result, said
 from tests.rules.servers import with_files
 
 RULE = "gpu-driver-unresponsive"
@@ -76,3 +76,19 @@ def test_the_messages():
         an_upgrade=check(with_files(gpu_server(1), mismatch)),
         a_job_without_gpus=outcome(ends("No devices were found", 6) | {"/proc/self/environ": "SLURM_JOB_ID=7\0"}),
     )
+
+
+def test_amd_gpus_are_unchecked_until_their_driver_shows_them():
+    assert result(RULE, on_bus(MI300X, [0])) == "skipped"
+    assert result(RULE, on_bus(MI300X, [0]) | kfd_files([0])) == "pass"
+
+
+def test_a_container_that_was_given_none_of_the_gpus_on_the_bus_is_unchecked():
+    assert result(RULE, ends("No devices were found", 6) | on_bus(NVIDIA_GPU, [0])) == "skipped"
+    assert check(with_files(gpu_server(1), ends("No devices were found", 6))).alarms == {RULE}
+
+
+def test_the_reason_names_the_tool_of_the_gpus_maker():
+    checks = [each for kind in (NVIDIA_GPU, MI300X) for each in outcome(on_bus(kind, [0])).checks if each.rule == RULE]
+    origins = [each.unchecked[0].origin for each in checks]
+    assert ["nvidia-smi" in origin for origin in origins] == [True, False]

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.builder import gpu_server
+from tests.checking import check
 from tests.golden import assert_messages
 from tests.gpu_texts import NVLINKS, QUERY, address, nvlink_status, query_xml
 from tests.rules.gpu.verdicts import NVIDIA_GPU, NVSWITCH, on_bus, outcome, result, said
@@ -84,3 +86,12 @@ def test_the_messages():
 
 def test_gpus_whose_state_is_not_shown_are_unchecked():
     assert result(RULE, on_bus(NVIDIA_GPU, [0, 1])) == "skipped"
+
+
+def test_switches_that_belong_to_a_guest_need_no_manager_here():
+    server = gpu_server(1)
+    server.gpus.remove(switch := server.add_gpu(server.root_port(), class_id=0x0680, driver="nvidia-nvswitch"))
+    switch.pci.device = 0x22A3
+    assert check(server).alarms == {RULE}
+    switch.pci.driver = "vfio-pci"
+    assert not check(server).alarms

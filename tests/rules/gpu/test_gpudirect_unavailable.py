@@ -12,6 +12,7 @@ from tests.rules.servers import (
     changed,
     efa_server,
     on_grace,
+    shared_switches,
     switchless_server,
     with_files,
     with_nccl,
@@ -111,3 +112,21 @@ def test_the_messages():
             rank_lines("gpu-01", channels=0), rank_lines("gpu-02", network="gIB", suffix="")
         ),
     )
+
+
+def test_tcp_and_a_job_on_one_host_need_no_gpudirect():
+    results = [
+        check(with_files(gpu_server(1), NO_PEERMEM), env={"NCCL_IB_DISABLE": "1"}).report.outcome,
+        check(with_files(shared_switches(nics=(1,), gpus=0), NO_PEERMEM)).report.outcome,
+        check_log(rank_lines("gpu-01", nodes=1)),
+        check_log(rank_lines("gpu-01", network="Socket")),
+    ]
+    assert {each.result for outcome in results for each in outcome.checks if each.rule == RULE} == {"not-applicable"}
+
+
+@pytest.mark.parametrize(("env", "result"), [({}, "skipped"), ({"NCCL_DMABUF_ENABLE": "1"}, "pass")])
+def test_rccl_is_sure_to_use_dmabuf_only_when_told_to(env, result):
+    server = with_files(
+        amd_server(), {"/boot/config-6.8.0-60-generic": "CONFIG_DMABUF_MOVE_NOTIFY=y\nCONFIG_PCI_P2PDMA=y\n"}
+    )
+    assert check(server, env=env).results[RULE] == result

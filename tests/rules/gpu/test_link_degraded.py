@@ -14,6 +14,7 @@ from tests.gpu_texts import (
     topo_matrix,
 )
 from tests.rules.gpu.verdicts import MI210, MI300X, on_bus, outcome, result, said
+from tests.rules.results import severity
 
 RULE = "gpu-link-degraded"
 SHOWTOPO, XGMI = "/commands/rocm-smi_--showtopo", "/commands/amd-smi_xgmi"
@@ -177,3 +178,42 @@ def test_the_messages():
         a_slow_xgmi_link=outcome({XGMI: amd_smi_xgmi([512, 256, 512])}),
         an_xgmi_port_down=outcome({XGMI: amd_smi_xgmi([512] * 3, ["XUU", "UXD", "UDX"])}),
     )
+
+
+@pytest.mark.parametrize(("gpus", "expected"), [(4, "critical"), (5, "info"), (8, "critical")])
+def test_a_group_of_three_has_lost_a_gpu_only_on_a_host_of_a_usual_size(gpus, expected):
+    files = {MATRIX: topo_matrix(gpus, lambda a, b: 6 * (b < 3))}
+    assert severity(outcome(files), RULE) == expected
+
+
+def test_modules_with_no_link_at_all_are_a_fault_except_in_a_guest():
+    assert outcome(hgx([0, 0])).status == 2
+    assert outcome(hgx([0, 0]) | {"/proc/cpuinfo": "flags\t: hypervisor\n"}).status == 0
+    assert outcome(hgx([18, 0, 18]) | {"/proc/cpuinfo": "flags\t: hypervisor\n"}).status == 2
+
+
+def test_links_without_a_switch_get_no_time_after_boot():
+    files = {MATRIX: topo_matrix(4, lambda a, b: 6 - ((a, b) == (2, 3))), "/proc/uptime": "40.0 1.0"}
+    assert result(RULE, files) == "fail"
+
+
+def test_gpus_of_a_v100_board_are_compared_once_one_shows_all_six_links():
+    files = {NVLINKS: nvlink_status([6, 5], "Tesla V100-SXM2-16GB", links=6)}
+    assert said(files) == ["warning GPU1: has 5 NVLink links where its siblings have 6"]
+
+
+def test_amd_gpus_whose_links_are_not_shown_are_unchecked():
+    assert result(RULE, on_bus(MI300X, [0, 1])) == "skipped"
+
+
+def test_the_gpu_with_the_fewest_xgmi_ports_up_is_named():
+    assert said({XGMI: amd_smi_xgmi([512] * 4, ["XUUU", "UXUD", "UUXD", "UDDX"])}) == [
+        "warning GPU3: has 1 xGMI ports up where its siblings have 3"
+    ]
+
+
+def test_an_indirect_pair_is_a_fault_in_a_mesh_of_four_but_not_of_three():
+    statuses = [
+        outcome({SHOWTOPO: showtopo(gpus, lambda a, b: 30 if {a, b} == {1, 2} else 15)}).status for gpus in (3, 4)
+    ]
+    assert statuses == [0, 1]

@@ -4,7 +4,7 @@ from tests.builder import gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
 from tests.nccl_logs import info, rank_lines
-from tests.rules.results import check_log
+from tests.rules.results import check_log, severity
 from tests.rules.servers import efa_server, on_grace, switchless_server, with_files, with_job, with_plugin
 
 RULE = "nccl-tcp-fallback-live"
@@ -104,3 +104,28 @@ def test_the_messages():
         one_line=check_log([info("gpu-01", "Using network Socket")]),
         an_unknown_plugin=check_log(rank_lines("gpu-01", network="gIB")),
     )
+
+
+@pytest.mark.parametrize(("is_shared", "result"), [("Y", "fail"), ("N", "skipped")])
+def test_a_job_in_its_own_network_is_judged_only_where_rdma_is_shared(is_shared, result):
+    server = with_files(on_tcp(), {"/sys/module/ib_core/parameters/netns_mode": f"{is_shared}\n"})
+    server.links["/proc/5100/ns/net"] = "net:[2]"
+    assert check(server).results[RULE] == result
+    assert check(server).results["roce-gid-invalid"] == "skipped"
+
+
+def test_a_queue_pair_with_no_visible_owner_may_be_the_jobs():
+    server = on_tcp()
+    server.queue_pairs.append({"ifname": "mlx5_0", "type": "RC", "state": "RTS"})
+    assert check(server).results[RULE] == "skipped"
+
+
+@pytest.mark.parametrize(("ranks", "expected"), [(1, None), (2, "warning")])
+def test_hosts_of_a_log_that_each_hold_all_their_ranks_are_separate_jobs(ranks, expected):
+    messages = "Using network Socket", f"comm 0x55d0 rank 0 nranks {ranks} cudaDev 0 busId 18000 - Init COMPLETE"
+    assert severity(check_log([info(host, message) for host in "ab" for message in messages]), RULE) == expected
+
+
+def test_one_host_with_proof_makes_the_fallback_of_all_certain():
+    proof = info("b", "Channel 00/0 : 0[0] -> 8[0] [receive] via NET/Socket/0")
+    assert severity(check_log([info("a", "Using network Socket"), proof]), RULE) == "critical"

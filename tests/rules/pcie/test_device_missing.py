@@ -3,6 +3,7 @@ import pytest
 from tests.builder import Server, gpu_server
 from tests.checking import check, later
 from tests.golden import assert_messages
+from tests.rules.results import check_files
 from tests.rules.servers import changed, with_files, with_process
 
 RULE = "device-missing"
@@ -109,3 +110,27 @@ def test_the_messages():
         perhaps_in_a_pod=check(with_process(bare, 700, "kubelet")),
         short_of_the_config=check(gpu_server(2), config="[expect]\ngpus = 4\nfabric_nics = 4"),
     )
+
+
+def test_a_count_is_unchecked_where_the_devices_are_not_shown():
+    result = check_files({"/proc/uptime": "9000 1"}, config="[expect]\ngpus = 8\nfabric_nics = 8")
+    assert (result.alarms, result.results[RULE]) == (set(), "skipped")
+
+
+def test_a_device_whose_config_space_cannot_be_read_is_unchecked():
+    server = gpu_server(1)
+    assert check(with_files(server, {f"{server.gpus[0].pci.folder}/config": None})).results[RULE] == "skipped"
+
+
+def test_a_far_rail_that_lost_its_rdma_device_is_remembered():
+    server = gpu_server(2)
+    server.add_nic(server.root_port())
+    after = with_files(later(server), {"/sys/class/infiniband/mlx5_2": None})
+    assert check(after, since=server).finding(RULE).summary == "mlx5_2: is on the PCI bus, but has no RDMA device"
+
+
+def test_slurm_alone_moves_no_device_into_a_container():
+    server = with_files(gpu_server(2), {"/sys/class/infiniband/mlx5_1": None})
+    assert check(with_process(server, 900, "slurmd")).results[RULE] == "fail"
+    server.nics[1].pci.driver = None
+    assert check(with_process(server, 700, "kubelet")).results[RULE] == "fail"

@@ -4,8 +4,8 @@ from tests.builder import gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
 from tests.gpu_texts import H100, QUERY, query_xml
-from tests.rules.results import check_files
-from tests.rules.servers import amd_server, changed, on_grace, with_files
+from tests.rules.results import as_json, check_files
+from tests.rules.servers import amd_server, bonded_server, changed, on_grace, with_files
 
 RULE = "pcie-link-degraded"
 
@@ -141,3 +141,30 @@ def test_the_messages():
         the_gpu_tools_output_alone=pasted(16, 8),
         in_a_guest=check(changed(nic, is_guest=True)),
     )
+
+
+def test_a_device_that_sleeps_is_neither_degraded_nor_missing():
+    server = linked((2.5, 1))
+    result = check(with_files(server, {f"{server.gpus[0].pci.folder}/power/runtime_status": "suspended\n"}))
+    assert (result.results[RULE], result.results["device-missing"]) == ("pass", "pass")
+    assert as_json(result)["inventory"]["facts"]["gpu_pcie"] == "Gen5 x16"
+
+
+def test_the_fix_names_the_slot_where_the_firmware_does():
+    server = linked((32, 8))
+    server.files["/sys/bus/pci/slots/7/address"] = server.gpus[0].pci.bdf.removesuffix(".0")
+    assert "It is in slot 7." in check(server).finding(RULE).fix
+
+
+def test_a_bonds_rate_is_shared_among_its_cards():
+    server = bonded_server()
+    server.nics[0].port.max_link = server.nics[0].pci.link = (16, 16)
+    assert check(server).results[RULE] == "pass"
+
+
+def test_an_adapter_has_two_slots_at_most():
+    server = gpu_server(3)
+    for nic in server.nics:
+        nic.port.max_link = nic.pci.link = (8, 16)
+        server.files[f"{nic.pci.folder}/infiniband/{nic.name}/sys_image_guid"] = "0000:5eff:fe00:aaaa\n"
+    assert check(server).finding(RULE).what.endswith("the port's 200 Gb/s")

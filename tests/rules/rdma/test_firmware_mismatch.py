@@ -3,7 +3,7 @@ import pytest
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
-from tests.rules.servers import odd_rail
+from tests.rules.servers import changed, odd_rail
 
 RULE = "rdma-firmware-mismatch"
 
@@ -38,3 +38,12 @@ def test_a_lone_rail_is_not_judged():
 
 def test_the_messages():
     assert_messages(RULE, a_replaced_card=check(odd_rail(firmware="28.36.1010")))
+
+
+def test_soft_roce_has_no_firmware():
+    server = gpu_server(2)
+    for number, nic in enumerate(server.nics):
+        changed(nic, name=f"rxe{number}", firmware=f"0.{number}")
+        nic.pci.driver = None
+        server.files[f"{nic.pci.folder}/infiniband/{nic.name}/node_desc"] = "rxe\n"
+    assert check(server).results[RULE] == "not-applicable"

@@ -49,3 +49,9 @@ def test_cards_of_unknown_model_are_not_taken_for_equals():
     server = odd_rail(gbps=800)
     server.files |= {f"{nic.pci.folder}/device": None for nic in server.nics}
     assert RULE not in check(server, config='[nics]\nfabric = ["mlx5_*"]').alarms
+
+
+def test_a_rail_whose_past_rate_is_not_known_passes():
+    before = gpu_server(2)
+    before.nics[1].state = "DOWN"
+    assert check(gpu_server(2), state=check(before).state).results[RULE] == "pass"

@@ -60,3 +60,8 @@ def test_the_messages():
         perhaps_lossy=check(gpu_server(1, trust="pcp", pfc=())),
         no_buffer=check(starved(3)),
     )
+
+
+def test_a_rail_that_may_have_its_factory_settings_is_unchecked():
+    server = with_files(gpu_server(1, trust="pcp", pfc=()), {"/queries/ethtool_pause_rail0.json": None})
+    assert check(server).results[RULE] == "skipped"

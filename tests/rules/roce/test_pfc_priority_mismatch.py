@@ -37,3 +37,16 @@ def test_the_messages():
         no_class_in_a_job=check(with_job(classless())),
         a_jobs_own_class=check(with_job(gpu_server(1, pfc=(2, 3)), env={"NCCL_IB_TC": 160})),
     )
+
+
+def test_a_class_that_depends_on_the_peer_is_unchecked():
+    server = gpu_server(1)
+    server.files[f"{server.nics[0].pci.folder}/infiniband/mlx5_0/tc/1/traffic_class"] = (
+        "dst_ip=198.18.0.0/16,tclass=160\n"
+    )
+    assert check(server).results[RULE] == "skipped"
+
+
+def test_a_fault_that_a_job_only_inherits_is_the_configs():
+    result = check(with_job(gpu_server(1, trust="pcp"), env={"NCCL_IB_TC": 104}))
+    assert [finding.scope for finding in result.findings if finding.rule == RULE] == ["config", "config"]

@@ -1,7 +1,7 @@
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
-from tests.rules.servers import odd_rail
+from tests.rules.servers import odd_rail, with_files
 
 RULE = "qos-inconsistent"
 
@@ -29,3 +29,8 @@ def test_the_messages():
     server = odd_rail(forced_class=104)
     server.files[f"{server.nics[1].pci.folder}/net/rail1/ecn/roce_np/cnp_dscp"] = "46"
     assert_messages(RULE, more_pfc=check(odd_rail(pfc=(3, 4))), two_settings=check(server))
+
+
+def test_rails_that_all_hide_their_pfc_are_unchecked():
+    server = with_files(gpu_server(2), {f"/queries/dcb_rail{number}.json": None for number in (0, 1)})
+    assert check(server).results[RULE] == "skipped"

@@ -2,7 +2,7 @@ import pytest
 
 from tests.builder import Server, gpu_server
 from tests.checking import check
-from tests.gpu_texts import MATRIX, topo_matrix
+from tests.gpu_texts import MATRIX, QUERY, query_xml, topo_matrix
 from tests.rules.results import as_json, check_files, placed
 from tests.rules.servers import changed, with_files
 
@@ -73,5 +73,21 @@ def test_a_matrix_alone_shows_gpus_nics_and_their_paths():
     assert (result.results["gpu-nic-root-mismatch"], result.results["pcie-link-degraded"]) == ("pass", "skipped")
 
 
-def test_an_input_that_shows_nothing_passes_no_rule():
-    assert set(check_files({"/proc/uptime": "9000 1"}).results.values()) <= {"skipped", "not-applicable"}
+def test_what_an_input_does_not_show_is_unchecked_and_not_taken_for_absent():
+    results = check_files({"/proc/uptime": "9000 1"}).results
+    of_jobs = {"process-numa-mismatch", "nccl-tcp-fallback-live"}
+    assert {result for rule, result in results.items() if rule not in of_jobs} == {"skipped"}
+
+
+def test_the_gpu_tools_output_alone_says_nothing_of_the_fabric():
+    results = check_files({QUERY: query_xml({}, {})}).results
+    assert {result for rule, result in results.items() if rule.startswith(("rdma-", "roce-", "pfc-", "gpu-nic-"))} == {
+        "skipped"
+    }
+
+
+def test_a_display_of_unknown_make_may_be_a_gpu_that_the_tool_does_not_list():
+    server = gpu_server(1)
+    server.gpus.remove(display := server.add_gpu(server.root_port(), vendor=0x1A03, class_id=0x0300, driver="ast"))
+    assert check(server).results["device-missing"] == "pass"
+    assert check(with_files(server, {f"{display.pci.folder}/vendor": None})).results["device-missing"] == "skipped"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.builder import gpu_server
+from tests.builder import Server, gpu_server
 from tests.checking import check, check_job_view
 from tests.rules.servers import with_process
 
@@ -101,3 +101,18 @@ def test_a_ranks_gpu_is_the_one_it_opened_or_else_that_of_its_local_rank(env, op
     server = with_ranks({"RANK": 0} | env, gpus=4, cpus="99", opens=[f"/dev/nvidia{number}" for number in opened])
     named = check(server).subjects("process-numa-mismatch")
     assert next((number for number, each in enumerate(server.gpus) if each.pci.bdf in named), None) == gpu
+
+
+@pytest.mark.parametrize(
+    ("env", "gpu"),
+    [
+        ({"ROCR_VISIBLE_DEVICES": "2,1", "HIP_VISIBLE_DEVICES": "1"}, 1),
+        ({"CUDA_VISIBLE_DEVICES": "2"}, 2),
+        ({"HIP_VISIBLE_DEVICES": "1", "CUDA_VISIBLE_DEVICES": "2"}, 1),
+    ],
+)
+def test_on_amd_hips_list_counts_within_rocrs(env, gpu):
+    server = Server()
+    cards = [server.add_gpu(server.root_port(), vendor=0x1002, class_id=0x1200, driver="amdgpu") for _ in range(3)]
+    server.add_process(4000, env={"RANK": 0, "LOCAL_RANK": 0} | env, maps=["/opt/librccl.so.1"], cpus="99")
+    assert check(server).subjects("process-numa-mismatch") == {"pid:4000", cards[gpu].pci.bdf}

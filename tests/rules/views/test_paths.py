@@ -3,8 +3,10 @@ from hypothesis import strategies as st
 
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.paths import Paths
-from tests.builder import Server
+from tests.builder import Server, gpu_server
 from tests.checking import check
+from tests.rules.results import placed
+from tests.rules.servers import changed
 
 
 @given(st.data())
@@ -46,3 +48,16 @@ def test_path_classes_agree_with_a_walk_through_a_random_tree(data):
     found = {(g.bdf, n.bdf): views[Paths].between(g, n).value for g in views[Devices].gpus for n in views[Devices].nics}
     assert len(found) == 9
     assert found == {(gpu, nic): oracle(ways[gpu], ways[nic]) for gpu, nic in found}
+
+
+def test_two_functions_of_one_card_are_as_close_as_can_be():
+    server = Server()
+    gpu, nic = server.add_gpu(port := server.root_port()), server.add_nic(port)
+    changed(nic.pci, bdf=gpu.pci.bdf[:-1] + "1", folder=gpu.pci.folder[:-1] + "1")
+    assert placed(check(server)) == [("mlx5_0", "PIX")]
+
+
+def test_a_nic_on_a_root_bus_shares_no_switch_with_a_gpu():
+    server = gpu_server(1)
+    changed(server.nics[0].pci, folder=f"/sys/devices/pci0000:06/{server.nics[0].pci.bdf}")
+    assert placed(check(server)) == [("mlx5_0", "NODE")]

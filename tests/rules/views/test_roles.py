@@ -3,7 +3,7 @@ import pytest
 from tests.builder import Server, gpu_server
 from tests.checking import check, later
 from tests.rules.results import as_json
-from tests.rules.servers import shared_switches
+from tests.rules.servers import changed, odd_rail, shared_switches
 
 RAILS = ["mlx5_0", "mlx5_1", "mlx5_2", "mlx5_3"]
 
@@ -206,3 +206,11 @@ def test_without_gpus_a_slow_nic_of_the_same_model_is_a_rail_and_an_uncabled_one
     server = shared_switches(nics=(4,), gpus=0)
     server.nics[2].gbps, server.nics[3].state = 200, "DOWN"
     assert fabric(server) == RAILS[:3]
+
+
+@pytest.mark.parametrize(("function", "is_rail"), [("0", True), ("1", False)])
+def test_an_uncabled_second_function_is_a_spare(function, is_rail):
+    server = odd_rail(state="DOWN")
+    device = server.nics[1].pci
+    changed(device, bdf=device.bdf[:-1] + function, folder=device.folder[:-1] + function)
+    assert ("mlx5_1" in fabric(server)) == is_rail
