@@ -205,3 +205,11 @@ def test_the_messages(others):
             [*others, with_files(gpu_server(4, "odd"), {"/sys/class/dmi/id/bios_version": None})]
         ),
     )
+
+
+def test_a_lone_foreign_host_is_not_told_to_name_a_reference_twice(others):
+    foreign = with_files(gpu_server(1, "foreign"), {"/sys/class/dmi/id/product_name": "Other 4U"})
+    assert [each.severity for each in compare([*others, foreign], reference=gpu_server(4, "good")).findings] == [
+        "warning"
+    ]
+    assert not compare([foreign]).findings

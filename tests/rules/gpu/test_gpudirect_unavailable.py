@@ -130,3 +130,10 @@ def test_rccl_is_sure_to_use_dmabuf_only_when_told_to(env, result):
         amd_server(), {"/boot/config-6.8.0-60-generic": "CONFIG_DMABUF_MOVE_NOTIFY=y\nCONFIG_PCI_P2PDMA=y\n"}
     )
     assert check(server, env=env).results[RULE] == result
+
+
+def test_one_gpu_whose_path_is_not_known_leaves_the_answer_open():
+    server = gpu_server(1)
+    far = server.add_gpu(server.root_port())
+    result = check(with_files(server, {f"{far.pci.folder}/numa_node": None}))
+    assert (result.results[RULE], as_json(result)["nccl"]["gpudirect"]) == ("skipped", None)

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.builder import gpu_server
-from tests.checking import check
+from tests.checking import check, check_job_view
 from tests.golden import assert_messages
-from tests.rules.servers import OFI, amd_server, changed, with_files, with_job, with_plugin
+from tests.rules.servers import OFI, amd_server, changed, with_files, with_job, with_plugin, with_process
 
 RULE = "nccl-setting-invalid"
 
@@ -90,3 +90,8 @@ def test_the_messages():
         in_a_job=check(with_job(gpu_server(1), env={"NCCL_P2P_DISABLE": "yes"})),
         on_amd=check(changed(amd_server(), nccl_conf={"NCCL_IB_DISABLE": 1})),
     )
+
+
+def test_an_option_may_override_the_environment():
+    server = with_process(gpu_server(1), "self", env={"NCCL_IB_TIMEOUT": "18"})
+    assert check_job_view(server, env={"NCCL_IB_TIMEOUT": "22"}).results[RULE] == "pass"

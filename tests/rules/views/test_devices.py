@@ -91,3 +91,9 @@ def test_a_display_of_unknown_make_may_be_a_gpu_that_the_tool_does_not_list():
     server.gpus.remove(display := server.add_gpu(server.root_port(), vendor=0x1A03, class_id=0x0300, driver="ast"))
     assert check(server).results["device-missing"] == "pass"
     assert check(with_files(server, {f"{display.pci.folder}/vendor": None})).results["device-missing"] == "skipped"
+
+
+def test_one_grace_gpu_beside_a_card_makes_a_grace_host():
+    server = gpu_server(2)
+    changed(server.gpus[0].pci, device=0x2342, link=(16, 1))
+    assert not check(server).alarms

@@ -2,7 +2,7 @@ import pytest
 
 from tests.builder import Server, gpu_server
 from tests.checking import check, check_job_view
-from tests.rules.servers import with_process
+from tests.rules.servers import with_files, with_process
 
 NCCL = ["/opt/libnccl.so.2"]
 
@@ -116,3 +116,12 @@ def test_on_amd_hips_list_counts_within_rocrs(env, gpu):
     cards = [server.add_gpu(server.root_port(), vendor=0x1002, class_id=0x1200, driver="amdgpu") for _ in range(3)]
     server.add_process(4000, env={"RANK": 0, "LOCAL_RANK": 0} | env, maps=["/opt/librccl.so.1"], cpus="99")
     assert check(server).subjects("process-numa-mismatch") == {"pid:4000", cards[gpu].pci.bdf}
+
+
+def test_a_uuid_names_no_gpu_that_the_driver_does_not_list():
+    server = with_ranks({"RANK": 0, "CUDA_VISIBLE_DEVICES": "GPU-00000001"}, cpus="99")
+    assert check(server).subjects("process-numa-mismatch") == {"pid:4000", server.gpus[1].pci.bdf}
+    assert (
+        check(with_files(server, {"/commands": None, "/proc/driver": None})).results["process-numa-mismatch"]
+        == "skipped"
+    )

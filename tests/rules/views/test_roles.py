@@ -3,7 +3,7 @@ import pytest
 from tests.builder import Server, gpu_server
 from tests.checking import check, later
 from tests.rules.results import as_json
-from tests.rules.servers import changed, odd_rail, shared_switches
+from tests.rules.servers import changed, odd_rail, shared_switches, with_files
 
 RAILS = ["mlx5_0", "mlx5_1", "mlx5_2", "mlx5_3"]
 
@@ -214,3 +214,9 @@ def test_an_uncabled_second_function_is_a_spare(function, is_rail):
     device = server.nics[1].pci
     changed(device, bdf=device.bdf[:-1] + function, folder=device.folder[:-1] + function)
     assert ("mlx5_1" in fabric(server)) == is_rail
+
+
+def test_a_storage_nic_stays_out_where_its_pci_device_is_not_shown():
+    server = gpu_server(2)
+    storage = server.add_nic(server.root_port(), model=0x101D, gbps=100, link_layer="InfiniBand")
+    assert fabric(with_files(server, {f"/sys/bus/pci/devices/{storage.pci.bdf}": None})) == RAILS[:2]
