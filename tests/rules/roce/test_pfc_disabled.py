@@ -65,3 +65,7 @@ def test_the_messages():
 def test_a_rail_that_may_have_its_factory_settings_is_unchecked():
     server = with_files(gpu_server(1, trust="pcp", pfc=()), {"/queries/ethtool_pause_rail0.json": None})
     assert check(server).results[RULE] == "skipped"
+
+
+def test_a_priority_without_pfc_needs_no_buffer():
+    assert check(starved(5), env={"NCCL_IB_TC": "160"}).alarms == {"pfc-priority-mismatch"}
