@@ -2,37 +2,56 @@
 
 import struct
 from collections.abc import Callable
+from enum import Enum
 from typing import Generic, NoReturn, TypeVar
+
+from hostcheck.collectors.bugs import tell_of_bug
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
-NEEDS_ROOT = "needs root"
-NOT_CAPTURED = "not in the capture"
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, struct.error)
+BAD_INPUT = (ValueError, LookupError, ArithmeticError, struct.error)  # what a parser raises on a text or bytes
+BAD_JSON = (*BAD_INPUT, TypeError, AttributeError)  # in JSON, any value may also have the wrong type
+
+
+class Cause(Enum):
+    """The reasons for an unknown fact that code tells apart. Snapshots store these words, so they never change."""
+
+    NEEDS_ROOT = "needs root"
+    NOT_CAPTURED = "not in the capture"
+    MALFORMED = "not in the expected form"
+    REFUSED = "invalid argument"
+    NOT_SUPPORTED = "operation not supported"
+    OVERWRITTEN = "the process has overwritten its environment"
+    BUG = "a bug in hostcheck"
 
 
 class Unseen(Exception):
     """A needed value is not known. The rule engine turns this into "unchecked"."""
 
-    def __init__(self, origin: str, why: str) -> None:
-        super().__init__(f"{origin}: {why}")
-        self.origin = origin
-        self.why = why
+    def __init__(self, origin: str, why: str | Cause) -> None:
+        self.fact = Unknown(origin, why)
+        self.origin, self.why = origin, self.fact.why
+        super().__init__(f"{origin}: {self.why}")
 
 
 class Fact(Generic[T_co]):
-    """`origin` is where the value was read or looked for; `why` says what kept it from being known."""
+    """`origin` is where the value was read or looked for; `why` says what kept it from being known.
+
+    Both are sentences for people. Code goes by `known`, `absent`, `cause` and `is_from_text`.
+    """
 
     __slots__ = ("origin",)
     origin: str
     why = ""
+    cause: Cause | None = None
     known = False
     absent = False
+    is_from_text = False
 
     @property
     def value(self) -> T_co:
-        raise Unseen(self.origin, self.why)
+        raise Unseen(self.origin, self.cause or self.why)
 
     def or_none(self) -> T_co | None:
         """For display, and for where None goes on to mean "not known"."""
@@ -42,16 +61,22 @@ class Fact(Generic[T_co]):
         """The value, or a guess. No alarm and no pass may rest on the guess: a rule takes `value`."""
         return self.value if self.known else default
 
-    def map(self, parse: Callable[[T_co], T]) -> "Fact[T]":
-        """The value parsed; unknown if the parser rejects it."""
+    def map(self, parse: Callable[[T_co], T], rejects: tuple[type[Exception], ...] = BAD_INPUT) -> "Fact[T]":
+        """The value parsed; unknown if the parser rejects it. Any other error is a bug, and is reported as one."""
         if not self.known:
             return self  # type: ignore[return-value]
         try:
             return Known(parse(self.value), self.origin)
         except Unseen as unseen:
-            return Unknown(unseen.origin, unseen.why)
-        except MALFORMED:
-            return Unknown(self.origin, "not in the expected form")
+            return unseen.fact
+        except rejects:
+            return Unknown(self.origin, Cause.MALFORMED)
+        except Exception as error:
+            return bug_in(f"the reading of {self.origin!a}", error)
+
+    def map_json(self, parse: Callable[[T_co], T]) -> "Fact[T]":
+        """As `map`, for JSON from a capture, which may have any shape."""
+        return self.map(parse, BAD_JSON)
 
     def if_absent(self: "Fact[T]", default: T) -> "Fact[T]":
         """For where absence has a meaning. Unknown stays unknown."""
@@ -93,6 +118,13 @@ class Known(Fact[T_co]):
         return self._value
 
 
+class FromText(Known[T_co]):
+    """A list of devices from a tool's text. Unlike the kernel's own, it may show only some of them."""
+
+    __slots__ = ()
+    is_from_text = True
+
+
 class Absent(Fact[NoReturn]):
     """Looked for, and not there."""
 
@@ -107,18 +139,25 @@ class Absent(Fact[NoReturn]):
 class Unknown(Fact[NoReturn]):
     """Could not be read. `why` names no device, so that a report can group equal causes."""
 
-    __slots__ = ("why",)
+    __slots__ = ("cause", "why")
 
-    def __init__(self, origin: str, why: str) -> None:
+    def __init__(self, origin: str, why: str | Cause) -> None:
         self.origin = origin
-        self.why = why
+        self.why, self.cause = (why, None) if isinstance(why, str) else (why.value, why)
+
+
+NOT_NEEDED = Unknown("this host", "has no device that needs it")
+
+
+def bug_in(part: str, error: Exception) -> Unknown:
+    return Unknown(tell_of_bug(part, error), Cause.BUG)
 
 
 def require(*facts: Fact[object]) -> None:
     """Raise Unseen unless all are known."""
     for fact in facts:
         if not fact.known:
-            raise Unseen(fact.origin, fact.why)
+            raise Unseen(fact.origin, fact.cause or fact.why)
 
 
 def first_known(preferred: Fact[T], *fallbacks: Callable[[], Fact[T]]) -> Fact[T]:
@@ -135,4 +174,4 @@ def derive(origin: str, compute: Callable[[], T]) -> Fact[T]:
     try:
         return Known(compute(), origin)
     except Unseen as unseen:
-        return Unknown(unseen.origin, unseen.why)
+        return unseen.fact

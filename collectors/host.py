@@ -1,65 +1,76 @@
 """Every fact about a host, gathered in sections that can be renewed one by one."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
 
-from hostcheck.collectors.fact import Fact, Unknown, first_known
-from hostcheck.collectors.gpu.amd import Amd, read_amd
-from hostcheck.collectors.gpu.nvidia import Nvidia, read_nvidia
-from hostcheck.collectors.gpu.peer_memory import PeerMemory, read_amd_peer_memory, read_nvidia_peer_memory
-from hostcheck.collectors.gpu.xids import Xid, read_xids
-from hostcheck.collectors.job.nccl import NcclEnvironment, read_environment
-from hostcheck.collectors.job.process import Process, read_process
-from hostcheck.collectors.job.processes import Processes, read_processes
-from hostcheck.collectors.machine.numa import NumaNode, read_nodes
-from hostcheck.collectors.machine.pci import AMD, NVIDIA, PciTree, read_sysfs_tree
-from hostcheck.collectors.machine.system import Clock, System, read_clock, read_system
-from hostcheck.collectors.nic import counters, rdma
-from hostcheck.collectors.nic.congestion import Congestion, read_congestion
-from hostcheck.collectors.nic.drivers import driver_of
+from hostcheck.collectors.fact import Unknown, bug_in
+from hostcheck.collectors.gpu.amd import read_amd
+from hostcheck.collectors.gpu.nvidia import read_nvidia
+from hostcheck.collectors.gpu.peer_memory import read_peer_memory
+from hostcheck.collectors.gpu.xids import read_xids
+from hostcheck.collectors.job.nccl import Asked, read_own_environment
+from hostcheck.collectors.job.pinned_gids import read_rdma_for_jobs
+from hostcheck.collectors.job.process import read_own_process
+from hostcheck.collectors.job.processes import read_processes
+from hostcheck.collectors.machine.numa import read_nodes
+from hostcheck.collectors.machine.pci_sysfs import read_pci
+from hostcheck.collectors.machine.system import Clock, read_system
+from hostcheck.collectors.nic.congestion import read_congestion
+from hostcheck.collectors.nic.counters import read_counters
 from hostcheck.collectors.nic.lldp import read_neighbours
-from hostcheck.collectors.nic.netdev import Netdev, Netdevs, physical_below, read_netdevs
-from hostcheck.collectors.nic.qos import Qos, read_qos
-from hostcheck.collectors.nic.rdma_records import ETHERNET, RdmaDevice, RdmaPort
-from hostcheck.collectors.nic.tools.lldpctl import Neighbour
+from hostcheck.collectors.nic.netdev import read_netdevs
+from hostcheck.collectors.nic.qos import read_qos
 from hostcheck.collectors.nic.verbs import read_active_mtus
+from hostcheck.collectors.section import Section
 from hostcheck.collectors.sources.base import Source
 
-T = TypeVar("T")
-PortKey = tuple[str, int]  # RDMA device name and port number
 
+class Host:
+    """Sections are read in this order. Their names are values of a metric's label, so they stay as they are.
 
-class Counters(NamedTuple):
-    clock: Clock  # read with the counters, since rates are taken against it
-    ports: Mapping[PortKey, counters.Readings]
-    netdevs: Mapping[str, counters.Readings]
-    pcie: Mapping[str, counters.Readings]
+    Those that are judged against each other have the same age, so they are read together: a GPU's link with
+    nvidia-smi's state, and GIDs with the jobs that pin them.
+    """
 
+    system = Section(read_system, max_age=300)
+    pci = Section(read_pci, max_age=300)
+    nvidia = Section(read_nvidia, max_age=300, is_slow=True)
+    amd = Section(read_amd, max_age=300, is_slow=True)
+    own_process = Section(read_own_process, max_age=60)
+    nccl = Section(read_own_environment, max_age=60)
+    processes = Section(read_processes, max_age=60)
+    rdma = Section(read_rdma_for_jobs, max_age=60)
+    active_mtus = Section(read_active_mtus, max_age=300, is_slow=True)
+    netdevs = Section(read_netdevs, max_age=60)
+    neighbours = Section(read_neighbours, max_age=300, is_slow=True)
+    numa = Section(read_nodes, max_age=300)
+    xids = Section(read_xids, max_age=0)
+    peer_memory = Section(read_peer_memory, max_age=300)
+    qos = Section(read_qos, max_age=60)
+    congestion = Section(read_congestion, max_age=60)
+    counters = Section(read_counters, max_age=0)
 
-class Host(NamedTuple):
-    """Each field is a section."""
-
-    system: System
-    numa: Fact[Mapping[int, NumaNode]]
-    pci: Fact[PciTree]
-    nvidia: Nvidia
-    amd: Amd
-    xids: Fact[tuple[Xid, ...]]
-    peer_memory: PeerMemory
-    own_process: Process
-    nccl: NcclEnvironment
-    processes: Processes
-    rdma: Fact[tuple[RdmaDevice, ...]]
-    active_mtus: Mapping[PortKey, Fact[int]]
-    netdevs: Netdevs
-    qos: Mapping[str, Qos]  # by physical netdev
-    congestion: Mapping[str, Congestion]  # likewise
-    neighbours: Fact[Mapping[str, Neighbour]]
-    counters: Counters
+    def __init__(self, readings: Mapping[str, object], failures: Mapping[str, Unknown]) -> None:
+        vars(self).update(readings)
+        self.failures = failures  # by section, the bugs that cost them
 
     @property
     def clock(self) -> Clock:
         return self.counters.clock
+
+    @property
+    def has_pci_sysfs(self) -> bool:
+        """The PCI tree is the kernel's own, so what it does not list is not there."""
+        return self.pci.known and not self.pci.is_from_text
+
+    @property
+    def has_rdma_sysfs(self) -> bool:
+        """Likewise for the RDMA devices."""
+        return self.rdma.known and not self.rdma.is_from_text
+
+
+SECTIONS: Mapping[str, Section[Any]] = {name: each for name, each in vars(Host).items() if isinstance(each, Section)}
 
 
 def collect(
@@ -72,121 +83,30 @@ def collect(
 ) -> Host:
     """Read a host. `variables` are added to the environment of `pid`, or else to our own.
 
-    The sections named in `reuse` are taken from `previous`.
+    The sections named in `reuse` are taken from `previous`, unless a section failed there.
     """
+    readings: dict[str, object] = {}
+    running: dict[str, Callable[[], object]] = {}
+    failures: dict[str, Unknown] = {}
 
-    def begin(section: str, read: Callable[[], T]) -> Callable[[], T]:
-        return (lambda: getattr(previous, section)) if previous and section in reuse else source.start(read)
+    def finished(name: str) -> object:
+        if name in running:
+            readings[name] = running.pop(name)()
+        return readings[name]
 
-    def now(section: str, read: Callable[[], T]) -> T:
-        return begin(section, read)()
+    def guarded(name: str, arguments: Mapping[str, object]) -> object:
+        try:
+            return SECTIONS[name].read(source, **arguments)
+        except Exception as error:
+            failures[name] = bug_in(f"the {name} facts", error)
+            return SECTIONS[name].unread(failures[name])
 
-    system = now("system", lambda: read_system(source))
-    pci = now("pci", lambda: _read_pci(source))
-    tree = pci.assuming({})
-    vendors = {device.vendor.or_none() for device in tree.values() if device.is_gpu}
-    # Tools are slow, so they run beside the rest.
-    nvidia, amd = begin("nvidia", lambda: read_nvidia(source, tree)), begin("amd", lambda: read_amd(source, tree))
-    is_amd = AMD in vendors and NVIDIA not in vendors
-    own_process = now("own_process", lambda: read_process(source, None))
-    nccl = now("nccl", lambda: read_environment(source, own_process, (), is_amd, {} if pid else variables))
-    processes = now("processes", lambda: read_processes(source, is_amd, pid, variables))
-    devices = now("rdma", lambda: rdma.read_rdma(source, _pinned_gids(nccl, processes)))
-    known = devices.assuming(())
-    active_mtus = begin("active_mtus", lambda: read_active_mtus(source, known))
-    netdevs = now("netdevs", lambda: read_netdevs(source, known))
-    physicals = list(_physical_ethernet_ports(known, netdevs))
-    neighbours = begin("neighbours", lambda: read_neighbours(source) if physicals else _NOT_NEEDED)
-    sections: dict[str, Any] = {
-        "numa": lambda: read_nodes(source),
-        "xids": lambda: read_xids(source) if NVIDIA in vendors or not source.live else _NOT_NEEDED,
-        "peer_memory": lambda: _read_peer_memory(source, vendors, system),
-        "qos": lambda: {
-            physical.name: read_qos(source, physical.name, driver_of(device.driver))
-            for device, _, physical in physicals
-        },
-        "congestion": lambda: {
-            physical.name: read_congestion(source, device, port.number, physical.name, physical.bdf)
-            for device, port, physical in physicals
-        },
-        "counters": lambda: _read_counters(source, known, [physical for _, _, physical in physicals], tree),
-    }
-    return Host(
-        **{name: now(name, read) for name, read in sections.items()},
-        system=system,
-        pci=pci,
-        own_process=own_process,
-        nccl=nccl,
-        processes=processes,
-        rdma=devices,
-        netdevs=netdevs,
-        active_mtus=active_mtus(),
-        neighbours=neighbours(),
-        nvidia=nvidia(),
-        amd=amd(),
-    )
-
-
-_NOT_NEEDED = Unknown("this host", "has no device that needs it")
-
-
-def _read_pci(source: Source) -> Fact[PciTree]:
-    def lspci(text: str) -> PciTree:
-        from hostcheck.collectors.machine.tools.lspci import parse_lspci
-
-        return parse_lspci(text)
-
-    def xml(text: str) -> PciTree:
-        from hostcheck.collectors.machine.tools.topology_xml import parse_topology_xml
-
-        return parse_topology_xml(text)
-
-    return first_known(
-        read_sysfs_tree(source, rdma.pci_addresses(source)),
-        lambda: source.stored_output("lspci", "-vvv").map(lspci),
-        lambda: source.stored_output("lstopo", "--of", "xml").map(xml),
-    )
-
-
-def _read_peer_memory(source: Source, vendors: Collection[int | None], system: System) -> PeerMemory:
-    if NVIDIA in vendors:
-        return read_nvidia_peer_memory(source)
-    return read_amd_peer_memory(source, system.kernel) if AMD in vendors else PeerMemory()
-
-
-def _pinned_gids(own: NcclEnvironment, processes: Processes) -> set[int]:
-    settings = [environment.settings for environment in (own, *(rank.environment for rank in processes.ranks))]
-    return {each.value.integer("NCCL_IB_GID_INDEX", -1) for each in settings if each.known}
-
-
-def _physical_ethernet_ports(
-    devices: tuple[RdmaDevice, ...], netdevs: Netdevs
-) -> Iterator[tuple[RdmaDevice, RdmaPort, Netdev]]:
-    for device, port in _ports_in_use(devices):
-        if port.link_layer.or_none() == ETHERNET and port.netdev:
-            physicals = physical_below(netdevs, port.netdev)
-            yield from ((device, port, physical) for physical in physicals if not physical.is_representor)
-
-
-def _ports_in_use(devices: tuple[RdmaDevice, ...]) -> Iterator[tuple[RdmaDevice, RdmaPort]]:
-    return (
-        (each, port)
-        for each in devices
-        for port in each.ports
-        if not each.is_internal and port.state.or_none() != "DOWN"
-    )
-
-
-def _read_counters(source: Source, devices: tuple[RdmaDevice, ...], physicals: list[Netdev], tree: PciTree) -> Counters:
-    nics = {nic.bdf for nic in devices}
-    ends = [device for device in tree.values() if device.is_gpu or device.bdf in nics]
-    links = dict.fromkeys(bdf for device in ends for bdf in (*device.bridges, device.bdf) if bdf in tree)
-    return Counters(
-        clock=read_clock(source),
-        ports={
-            (device.name, port.number): counters.read_port_counters(source, device.name, port.number)
-            for device, port in _ports_in_use(devices)
-        },
-        netdevs={physical.name: counters.read_netdev_counters(source, physical.name) for physical in physicals},
-        pcie={bdf: counters.read_aer_counters(source, bdf) for bdf in links},
-    )
+    for name, section in SECTIONS.items():
+        if previous and name in reuse and not previous.failures:
+            readings[name] = getattr(previous, name)
+            continue
+        arguments = {need: Asked(pid, variables) if need == "asked" else finished(need) for need in section.needs}
+        running[name] = source.start(partial(guarded, name, arguments))
+        if not section.is_slow:
+            finished(name)
+    return Host({name: finished(name) for name in SECTIONS}, failures)

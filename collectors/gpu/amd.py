@@ -4,7 +4,7 @@ The tools are never run: they take their topology from KFD too. Their texts are 
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Known, Unknown, first_known
@@ -13,8 +13,6 @@ from hostcheck.collectors.gpu.amd_records import AmdReading, Peer, XgmiPorts
 from hostcheck.collectors.gpu.records import NOT_GIVEN, ToolFailure, VendorGpu, VendorView
 from hostcheck.collectors.machine.pci import AMD, DEVICES, PciDevice, PciTree
 from hostcheck.collectors.sources.base import Source
-
-_ROCM_SMI_OPTIONS = ("--showbus", "--showtopo", "--showtoponuma", "--shownodesbw")
 
 
 class RasCount(NamedTuple):
@@ -38,7 +36,8 @@ class Amd(NamedTuple):
     failure: ToolFailure | None = None
 
 
-def read_amd(source: Source, tree: PciTree) -> Amd:
+def read_amd(source: Source, pci: Fact[PciTree]) -> Amd:
+    tree = pci.assuming({})
     devices = [device for device in tree.values() if device.is_gpu and device.vendor.or_none() == AMD]
     if tree and not devices:
         return Amd()
@@ -68,26 +67,18 @@ def read_amd(source: Source, tree: PciTree) -> Amd:
 def _read_tools(source: Source) -> tuple[list[Fact[AmdReading]], ToolFailure | None]:
     if not any(name.startswith(("rocm-smi", "amd-smi")) for name in source.stored_commands()):
         return [], None
-    from hostcheck.collectors.gpu.tools import amd_smi
-    from hostcheck.collectors.gpu.tools import rocm_smi as amd_rocm_smi
+    from hostcheck.collectors.gpu.tools import amd_smi, rocm_smi
 
-    parsers: dict[str, Callable[[str], AmdReading]] = {
-        "rocm-smi --json": amd_rocm_smi.parse_rocm_smi_json,
-        "amd-smi topology --json": amd_smi.parse_topology_json,
-        "amd-smi topology": amd_smi.parse_topology,
-        "amd-smi xgmi": amd_smi.parse_xgmi,
-    }
-    sections = [f"rocm-smi {option}" for option in _ROCM_SMI_OPTIONS]
-    ran = {
-        command: output for command in (*sections, *parsers) if (output := source.command(*command.split()).or_none())
-    }
+    sections = (rocm_smi.BUS, rocm_smi.TOPOLOGY, rocm_smi.NUMA, rocm_smi.BANDWIDTH)
+    whole = (rocm_smi.JSON, amd_smi.TOPOLOGY_JSON, amd_smi.TOPOLOGY, amd_smi.XGMI)
+    ran = {tool: output for tool in (*sections, *whole) if (output := source.command(*tool.argv()).or_none())}
     # rocm-smi exits with an error if one value is unsupported, so its text counts whatever its status.
-    joined = Known("\n==\n".join(ran[command].text for command in sections if command in ran), "rocm-smi")
-    readings = [joined.map(amd_rocm_smi.parse_rocm_smi)]
-    readings += [Known(ran[command].text, command).map(parse) for command, parse in parsers.items() if command in ran]
+    joined = Known("\n==\n".join(ran[tool].text for tool in sections if tool in ran), "rocm-smi")
+    readings = [joined.map(rocm_smi.parse_rocm_smi)]
+    readings += [Known(ran[tool].text, tool.command).map(tool.parse) for tool in whole if tool in ran]
     failures = (
-        ToolFailure(command, output.status, " ".join(f"{output.text} {output.error}".split())[:300])
-        for command, output in ran.items()
+        ToolFailure(tool.command, output.status, " ".join(f"{output.text} {output.error}".split())[:300])
+        for tool, output in ran.items()
         if output.status is None or (output.status and not any(each.known for each in readings))
     )
     return readings, next(failures, None)

@@ -2,7 +2,8 @@
 
 import os
 
-from hostcheck.collectors.gpu.xids import xid_lines
+from hostcheck.collectors.gpu.tools.dmesg import xid_lines
+from hostcheck.collectors.sources.query import Query
 
 DEVICE = "/dev/kmsg"
 _RECORD_BYTES = 8192  # a smaller buffer makes the read of a long record fail
@@ -35,3 +36,6 @@ def _as_dmesg(record: str) -> str:
     header, _, message = record.partition("\n")[0].partition(";")
     stamp = "".join(header.split(",")[2:3])
     return f"[{int(stamp) / 1e6:.6f}] {message}" if stamp.isdecimal() else message
+
+
+KMSG = Query("kmsg", ask)

@@ -3,19 +3,21 @@
 import re
 from collections.abc import Mapping
 from itertools import permutations
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from hostcheck.collectors.fact import Fact, Known, Unknown, first_known
 from hostcheck.collectors.gpu.records import NOT_GIVEN, Matrix, ToolFailure, VendorGpu, VendorView
-from hostcheck.collectors.gpu.tools.nvidia_matrix import parse_matrix
-from hostcheck.collectors.gpu.tools.nvidia_nvlink import NvLinks, parse_nvlinks
-from hostcheck.collectors.gpu.tools.nvidia_query import COMMAND, Health, Query, parse_query, without_processes
+from hostcheck.collectors.gpu.tools.nvidia_matrix import MATRIX
+from hostcheck.collectors.gpu.tools.nvidia_nvlink import NVLINKS, NvLinks
+from hostcheck.collectors.gpu.tools.nvidia_query import COMMAND, QUERY, Health, Query
 from hostcheck.collectors.machine.pci import NVIDIA, PciTree, addresses_in, normal_address
 from hostcheck.collectors.sources.base import Output, Source
+from hostcheck.collectors.sources.tool import Tool
+
+T = TypeVar("T")
 
 _DRIVER = "/proc/driver/nvidia"
 _MODULE = "/sys/module/nvidia"
-_QUERY, _NVLINKS, _MATRIX = ("nvidia-smi", "-q", "-x"), ("nvidia-smi", "nvlink", "-s"), ("nvidia-smi", "topo", "-m")
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel fixes this number
 _NO_PERMISSION = 4  # nvidia-smi's exit status
 
@@ -29,7 +31,8 @@ class Nvidia(NamedTuple):
     sees_fabric_manager: bool = False  # it would be among the processes that this one can see
 
 
-def read_nvidia(source: Source, tree: PciTree) -> Nvidia:
+def read_nvidia(source: Source, pci: Fact[PciTree]) -> Nvidia:
+    tree = pci.assuming({})
     if not any(name.startswith("nvidia-smi") for name in source.stored_commands()):
         drivers = [each.driver for each in tree.values() if each.is_gpu and each.vendor.or_none() == NVIDIA]
         if not drivers:
@@ -40,13 +43,13 @@ def read_nvidia(source: Source, tree: PciTree) -> Nvidia:
         if not is_loaded or all(driver.absent or driver.assuming("nvidia") != "nvidia" for driver in drivers):
             no_driver = Unknown(COMMAND, module.why or "the nvidia driver is not in use")
             return Nvidia(VendorView(driver_version=_read_version(source)), no_driver, no_driver, no_driver)
-    ran = source.command(*_QUERY, keep=without_processes)
+    ran = source.command(*QUERY.argv(), keep=QUERY.keep)
     if ran.absent:
         ran = Unknown(COMMAND, "nvidia-smi is not installed")
     elif ran.known and (ran.value.status == _NO_PERMISSION or "NVML: Insufficient Perm" in ran.value.text):
         ran = Unknown(COMMAND, "no permission to open the GPUs")
     failure = ran.map(lambda output: _failure(COMMAND, output))
-    query = ran.map(lambda output: parse_query(output.text))
+    query = ran.map(lambda output: QUERY.parse(output.text))
     if not query.known and (failed := failure.or_none()):
         query = Unknown(COMMAND, "nvidia-smi gave no answer" if failed.status is None else "nvidia-smi failed")
     nvidia = _read_links(source, tree, query, failure)
@@ -67,12 +70,12 @@ def _read_links(source: Source, tree: PciTree, query: Fact[Query], failure: Fact
     )
     stored = source.stored_commands()
 
-    def ask(argv: tuple[str, ...], is_needed: bool) -> Fact[str]:
+    def ask(tool: Tool[T], is_needed: bool) -> Fact[T]:
         nonlocal failure
-        origin = " ".join(argv)
-        if "_".join(argv) not in stored and not (is_needed and query.known):
+        origin = tool.command
+        if tool.file() not in stored and not (is_needed and query.known):
             return Unknown(origin, query.why or "not needed here")
-        ran = source.command(*argv)
+        ran = source.command(*tool.argv())
         if ran.known and not failure.or_none():
             # These two also fail where a feature is unsupported, which is no fault of the driver.
             failed = _failure(origin, ran.value)
@@ -80,12 +83,12 @@ def _read_links(source: Source, tree: PciTree, query: Fact[Query], failure: Fact
                 failure = Known(failed, origin)
         if ran.known and ran.value.status != 0 and not (ran.value.status and "Link 0:" in ran.value.text):
             return Unknown(origin, "nvidia-smi gave no answer" if ran.value.status is None else "nvidia-smi failed")
-        return ran.map(lambda output: output.text)
+        return ran.map(lambda output: tool.parse(output.text))
 
-    nvlinks = ask(_NVLINKS, is_needed=True).map(parse_nvlinks)
+    nvlinks = ask(NVLINKS, is_needed=True)
     active = {number: len(links.rates) for number, links in nvlinks.assuming({}).items() if links.rates}
     # sysfs gives the PCIe paths, and behind NVSwitch all GPUs are peers: only direct NVLinks take the matrix.
-    matrix = ask(_MATRIX, is_needed=len(active) > 1 and not has_nvswitch).map(parse_matrix)
+    matrix = ask(MATRIX, is_needed=len(active) > 1 and not has_nvswitch)
     if matrix.known:
         peers = _matrix_peers(matrix.value)
     else:

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Known, Unknown
+from hostcheck.collectors.machine.pci import AMD, NVIDIA, PciTree, gpu_vendors
+from hostcheck.collectors.machine.system import System
 from hostcheck.collectors.sources.base import Source, keep_lines
 
 # The files that NCCL and RCCL look for.
@@ -21,7 +23,14 @@ class PeerMemory(NamedTuple):
     allows_dmabuf: Fact[bool] = _NO_GPU  # NVIDIA: the open kernel module. AMD: the kernel's build options
 
 
-def read_nvidia_peer_memory(source: Source) -> PeerMemory:
+def read_peer_memory(source: Source, pci: Fact[PciTree], system: System) -> PeerMemory:
+    vendors = gpu_vendors(pci)
+    if NVIDIA in vendors:
+        return _read_nvidia(source)
+    return _read_amd(source, system.kernel) if AMD in vendors else PeerMemory()
+
+
+def _read_nvidia(source: Source) -> PeerMemory:
     version = source.text("/proc/driver/nvidia/version")
     return PeerMemory(
         _any_exists(source, _NVIDIA_PEERMEM),
@@ -29,7 +38,7 @@ def read_nvidia_peer_memory(source: Source) -> PeerMemory:
     )
 
 
-def read_amd_peer_memory(source: Source, kernel: Fact[str]) -> PeerMemory:
+def _read_amd(source: Source, kernel: Fact[str]) -> PeerMemory:
     module = _any_exists(source, _AMD_PEERMEM)
     if module.or_none():
         return PeerMemory(module, Unknown("/boot/config", "not needed"))

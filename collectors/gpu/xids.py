@@ -1,53 +1,15 @@
 """The GPU driver's lines in the kernel log."""
 
-import re
-from typing import NamedTuple
-
-from hostcheck.collectors.fact import Fact, Known, Unknown
+from hostcheck.collectors.fact import NOT_NEEDED, Fact, Known, Unknown, first_known
+from hostcheck.collectors.gpu.kmsg import KMSG
+from hostcheck.collectors.gpu.tools.dmesg import DMESG, Xid, parse_xids
+from hostcheck.collectors.machine.pci import NVIDIA, PciTree, gpu_vendors
 from hostcheck.collectors.sources.base import Source
 
-_XID = r"(?i)NVRM: Xid \((?:PCI:)?([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-7])?[^)]*\): ([0-9]{1,4})\b,? ?(.*)"
-_KEPT_OF_EACH = 20
 
-
-class Xid(NamedTuple):
-    code: int
-    card: str  # the PCI address without its function: "0000:9b:00"
-    uptime: float | None = None  # None where the log gives calendar times
-    detail: str = ""
-
-    def __str__(self) -> str:
-        when = "" if self.uptime is None else f" at {self.uptime:.0f} s after boot"
-        return f"Xid {self.code}{when}: {self.detail}".removesuffix(": ")
-
-
-def read_xids(source: Source) -> Fact[tuple[Xid, ...]]:
+def read_xids(source: Source, pci: Fact[PciTree]) -> Fact[tuple[Xid, ...]]:
     """The Xids still in the log, oldest first."""
-    log = source.query("kmsg").map("\n".join)
-    if not log.known and (stored := source.stored_output("dmesg")).known:
-        log = stored
-    return Known(parse_xids(log.value), "kernel log") if log.known else Unknown("kernel log", log.why)
-
-
-def xid_lines(log: str) -> list[str]:
-    """The Xid lines without process names. A flood of one Xid is cut to its last lines, and hides no other."""
-    kept: list[str] = []
-    counts: dict[object, int] = {}
-    for line in reversed(log.splitlines()):
-        if "NVRM: Xid" in line and (match := re.search(_XID, line)):
-            kind = (*match.group(1, 2, 3), " Fatal " in line)
-            counts[kind] = counts.get(kind, 0) + 1
-            if counts[kind] <= _KEPT_OF_EACH:
-                kept.append(re.sub(r"\bname=.*?(, |$)", "", line))
-    return kept[::-1]
-
-
-def parse_xids(log: str) -> tuple[Xid, ...]:
-    xids = []
-    for line in xid_lines(log):
-        if match := re.search(_XID, line):
-            stamp = re.search(r"\[ *([0-9]{1,12}\.[0-9]+)\]", line[: match.start()])
-            card = f"{int(match[1], 16):04x}:{match[2].lower()}"
-            detail = re.sub(r"^pid=[^,]*,? ?", "", match[4]).strip(", ")[:200]
-            xids.append(Xid(int(match[3]), card, float(stamp[1]) if stamp else None, detail))
-    return tuple(xids)
+    if source.live and NVIDIA not in gpu_vendors(pci):
+        return NOT_NEEDED
+    xids = first_known(source.query(KMSG).map_json("\n".join).map(parse_xids), lambda: source.stored(DMESG))
+    return Known(xids.value, "kernel log") if xids.known else Unknown("kernel log", xids.why)

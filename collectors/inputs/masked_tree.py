@@ -3,16 +3,18 @@
 import ipaddress
 import re
 from collections.abc import Iterator
+from typing import Any
 
-from hostcheck.collectors.gpu.xids import xid_lines
 from hostcheck.collectors.inputs.masking import Mask
+from hostcheck.collectors.inputs.tools import all_tools, tool_of_file
 from hostcheck.collectors.machine.pci_config import extended_capabilities
 from hostcheck.collectors.sources.manifest import Manifest
+from hostcheck.collectors.sources.tool import Tool
 from hostcheck.collectors.sources.trees import MemoryTree
 
 _SERIAL_NUMBER_CAPABILITY = 0x0003
 _VERSION_FILES = ("/fw_ver", "/osrelease", "/bios_version", "/vbios_version", "/board_id")
-_PROSE_FILES = ("/environ", "/maps", "/comm", "/stat", "/hostname", ".err", "/dmesg", "/kmsg.json", "/nvidia/version")
+_PROSE_FILES = ("/environ", "/maps", "/comm", "/stat", "/hostname", ".err", "/kmsg.json", "/nvidia/version")
 _SYSTEM_PATH = re.compile(r"/(?:sys|dev|commands|queries|proc(?!/\w+/root/))(?:/|$)")
 # They identify no one, and collectors look for them in paths.
 _PUBLIC_NAMES = {
@@ -21,21 +23,18 @@ _PUBLIC_NAMES = {
 }
 _HOSTS = (
     r"(?:^|\0|\n)(?:MASTER_ADDR|[NR]CCL_(?:COMM_ID|HOSTID|RAS_ADDR))=([\w.-]+)(?=:\d+[\0\n]|[\0\n]|$)",
-    r'"HostName" value="([^"]+)"',
     r"\([\w.-]+@([\w.-]+)\)",  # who built a module
-    r"(?m)^\w{3} +\d+ [\d:]{8} (\S+) kernel:",
 )
 _USERS = (
     r"/(?:home\d*|[Uu]sers?|u)/([\w.@-]+)",
     r"(?:\bHOME=|user:x:\d+:::)/[^\0\n:]+/([\w.@-]+)/?(?=[\0\n:])",
     r"\(([\w.-]+)@[\w.-]+\)",
 )
-_LLDP_VALUE = r"(?m)(\.(?:chassis\.(?:name|local)|port\.descr)=)(.*\S)"
 
 
 def mask_snapshot(tree: MemoryTree, manifest: Manifest, mask: Mask) -> tuple[MemoryTree, Manifest]:
     """Teaches `mask` the snapshot's names. The manifest's config and state are left to the caller."""
-    texts = {path: _text(path, content or b"") for path, content in tree.files.items() if not _is_config_space(path)}
+    texts = {path: _text(content) for path, content in tree.files.items() if not _is_config_space(path)}
     paths = [*tree.files, *tree.links, *tree.links.values(), *manifest.misses, *(manifest.listings or ())]
     mask.set_names(dict(_names(texts, "\n".join(paths), manifest.hostname)))
 
@@ -63,14 +62,8 @@ def _is_config_space(path: str) -> bool:
     return path.startswith("/sys/") and path.endswith("/config")
 
 
-def _text(path: str, content: bytes) -> str:
-    """Without the parts that no rule reads and that may hold anything."""
-    text = content.decode(errors="surrogateescape")
-    if path == "/commands/dmesg":
-        return "".join(f"{line}\n" for line in xid_lines(text))
-    if path.startswith("/commands/lspci"):  # vital product data, and dumps of config space
-        return re.sub(r"(?m)^(?:[ \t]+\[(?:SN|[VY]\w)\] .*|[0-9a-f]{2,3}:(?: [0-9a-f]{2}){16}.*)\n?", "", text)
-    return text
+def _text(content: bytes | None) -> str:
+    return (content or b"").decode(errors="surrogateescape")
 
 
 def _names(texts: dict[str, str], paths: str, hostname: str | None) -> Iterator[tuple[str, str]]:
@@ -86,8 +79,11 @@ def _names(texts: dict[str, str], paths: str, hostname: str | None) -> Iterator[
 
     found = [
         *((name, "user") for name in find(*_USERS)),
-        *with_domains("switch", find(r"\.chassis\.name=(.*\S)")),
-        *with_domains("host", [*find(*_HOSTS), hostname or "", texts.get("/proc/sys/kernel/hostname", "").strip()]),
+        *with_domains("switch", find(*_tools_names("switch"))),
+        *with_domains(
+            "host",
+            [*find(*_HOSTS, *_tools_names("host")), hostname or "", texts.get("/proc/sys/kernel/hostname", "").strip()],
+        ),
         (texts.get("/proc/sys/kernel/random/boot_id", "").strip(), "boot"),
     ]
     return ((name, kind) for name, kind in found if re.search("[^0-9.]", name) and name.lower() not in _PUBLIC_NAMES)
@@ -101,17 +97,26 @@ def _is_no_address(name: str) -> bool:
     return False
 
 
+def _tools_names(kind: str) -> list[str]:
+    return [tool.names[kind] for tool in all_tools() if kind in tool.names]
+
+
 def _masked_text(path: str, text: str, mask: Mask) -> bytes:
-    if path.startswith("/commands/lldpctl"):
-        # The odd parts are free text from the switch, such as a port's description.
-        parts = re.split(_LLDP_VALUE, text)
-        for place, part in enumerate(parts):
-            kind = "port" if "port" in parts[place - 1] else "switch"
-            parts[place] = mask.alias(kind, part) if place % 3 == 2 else mask.text(part, False)
-        text = "".join(parts)
+    if path.startswith("/commands/") and (tool := tool_of_file(path.removeprefix("/commands/"))):
+        text = _masked_output(tool, text, mask)
     elif not path.endswith(_VERSION_FILES) and not (path.startswith("/sys/module/") and path.endswith("/version")):
         text = mask.text(text, path.endswith(_PROSE_FILES) or not _SYSTEM_PATH.match(path))
     return text.encode(errors="surrogateescape")
+
+
+def _masked_output(tool: Tool[Any], text: str, mask: Mask) -> str:
+    """A secret is free text, such as a port's description, so it is replaced whole."""
+    secrets = [(match.span(1), kind) for kind, pattern in tool.secrets.items() for match in re.finditer(pattern, text)]
+    parts, position = [], 0
+    for (start, end), kind in sorted(secrets):
+        parts += [mask.text(text[position:start], tool.is_prose), mask.alias(kind, text[start:end])]
+        position = end
+    return "".join([*parts, mask.text(text[position:], tool.is_prose)])
 
 
 def _without_serial(config: bytes) -> bytes:

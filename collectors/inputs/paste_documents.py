@@ -2,22 +2,19 @@
 
 import json
 import re
+from typing import Any
 
-from hostcheck.collectors.inputs.paste_tools import Tool
+from hostcheck.collectors.inputs.tools import all_tools
+from hostcheck.collectors.sources.tool import Tool
 
-NVIDIA_QUERY = Tool("nvidia-smi_-q_-x", "", checker="gpu.tools.nvidia_query.parse_query")
-_TOPOLOGY = Tool("lstopo_--of_xml", "", checker="machine.tools.topology_xml.parse_topology_xml")
-_XML_START = re.compile(r"(?:^[ \t]*|(?<=>))(<(nvidia_smi_log|system|topology)[\s>])", re.MULTILINE)
+_XML_TOOLS = {root: tool for tool in all_tools() for root in tool.paste.xml_roots}
+_XML_START = re.compile(rf"(?:^[ \t]*|(?<=>))(<({'|'.join(_XML_TOOLS)})[\s>])", re.MULTILINE)
 _JSON_START = re.compile(r'^[ \t]*(\{\s*"|\[\s*\{)', re.MULTILINE)
-_JSON_TOOLS = {
-    r'"card\d+"\s*:': Tool("rocm-smi_--json", "", checker="gpu.tools.rocm_smi.parse_rocm_smi_json"),
-    r'"links"\s*:[^]]{0,400}"bdf"\s*:': Tool(
-        "amd-smi_topology_--json", "", checker="gpu.tools.amd_smi.parse_topology_json"
-    ),
-    r'"lqpn"\s*:': Tool("rdma_-j_res_show_qp", ""),
-}
+_JSON_TOOLS = {tool.paste.json_mark: tool for tool in all_tools() if tool.paste.json_mark}
+# A line that gives a document away, though a host's label stands before it.
+DOCUMENT_LINE = re.compile(rf"\s*(?:</(?:{'|'.join(_XML_TOOLS)})>|\{{?(?:{'|'.join(_JSON_TOOLS)}))")
 
-Documents = list[tuple[Tool, str]]
+Documents = list[tuple[Tool[Any], str]]
 
 
 def take_documents(text: str) -> tuple[Documents, str]:
@@ -33,8 +30,7 @@ def _take_xml(text: str) -> tuple[Documents, str]:
         end = re.compile(rf"</{start[2]}\s*>").search(text, start.end())
         if not end:
             raise ValueError(f"its XML is cut short: <{start[2]}> is never closed")
-        tool = NVIDIA_QUERY if start[2] == "nvidia_smi_log" else _TOPOLOGY
-        documents.append((tool, text[start.start(1) : end.end()]))
+        documents.append((_XML_TOOLS[start[2]], text[start.start(1) : end.end()]))
         around.append(text[position : start.start()])
         position = end.end()
     return documents, "\n".join([*around, text[position:]])
@@ -57,5 +53,5 @@ def _take_json(text: str) -> tuple[Documents, str]:
     return documents, "\n".join([*around, text[position:]])
 
 
-def _json_tool(text: str) -> Tool | None:
+def _json_tool(text: str) -> Tool[Any] | None:
     return next((tool for key, tool in _JSON_TOOLS.items() if re.search(key, text)), None)

@@ -1,24 +1,13 @@
 """Presents a sos report as a capture. Host files already stand at their own paths there."""
 
+from typing import Any
+
 from hostcheck.collectors.sources import manifest
 from hostcheck.collectors.sources.capture import Capture
+from hostcheck.collectors.sources.tool import Tool, match_template
 from hostcheck.collectors.sources.trees import MemoryTree, Tree
 
 FOLDER = "sos_commands"
-# By "<plugin>/<file>"; sos joins a command's words with "_" too.
-_RENAMED = {
-    "pci/lspci_-nvv": "lspci_-vvv",
-    "pci/lspci_-nnvv": "lspci_-vvv",
-    "lstopo/lstopo.xml": "lstopo_--of_xml",
-}
-_SAME_NAME = (
-    "infiniband/ibv_devinfo_-v",
-    "infiniband/ibstat",
-    "kernel/dmesg",
-    "networking/ip_-o_addr",
-    "nvidia/nvidia-smi_nvlink_-s",
-)
-_PER_INTERFACE = ("networking/ethtool_-S_", "networking/ethtool_-a_")
 _HOSTNAME = f"/{FOLDER}/host/hostname"
 _NOT_A_JOB = "a sos report has only that of sos itself"
 _OWN_FILES = ("environ", "limits", "status", "cpuset", "cgroup")
@@ -30,14 +19,19 @@ def is_bulk(path: str) -> bool:
     if "sos" not in path and "/var/" not in path:
         return False
     if command := path.partition(f"/{FOLDER}/")[2]:
-        return not (_our_name(command) or path.endswith(_HOSTNAME))
+        return not (_tool_at(command) or path.endswith(_HOSTNAME))
     return path[1:].startswith(_BULK) or path[1:].partition("/")[2].startswith(_BULK)
 
 
-def _our_name(command: str) -> str | None:
-    if command in _SAME_NAME or command.startswith(_PER_INTERFACE):
-        return command.partition("/")[2]
-    return _RENAMED.get(command)
+def _tool_at(place: str) -> tuple[Tool[Any], str] | None:
+    """The tool whose output a report has at "<plugin>/<file>", and that output's name in commands/."""
+    from hostcheck.collectors.inputs.tools import all_tools
+
+    for tool in all_tools():
+        for template in tool.sos:
+            if (arguments := match_template(template, place)) is not None:
+                return tool, tool.file(**arguments)
+    return None
 
 
 class SosTree:
@@ -50,10 +44,11 @@ class SosTree:
         files = Capture(report, name)  # which keeps links inside the report
         for plugin in files.listing(f"/{FOLDER}").assuming([]):
             for file in files.listing(f"/{FOLDER}/{plugin}").assuming([]):
-                path, ours = f"/{FOLDER}/{plugin}/{file}", _our_name(f"{plugin}/{file}")
-                # Of an output that was too long, sos keeps the end. Only a log is of use that way.
-                if ours and (ours == "dmesg" or not files.link(path).assuming("").endswith(".tailed")):
-                    self._added.add_link(f"/commands/{ours}", path)
+                if found := _tool_at(f"{plugin}/{file}"):
+                    (tool, ours), path = found, f"/{FOLDER}/{plugin}/{file}"
+                    # Of an output that was too long, sos keeps the end.
+                    if tool.is_log or not files.link(path).assuming("").endswith(".tailed"):
+                        self._added.add_link(f"/commands/{ours}", path)
         misses = {f"read /proc/self/{file}": _NOT_A_JOB for file in _OWN_FILES}
         misses["list /proc"] = "a sos report has only some of the processes, and none of their environments"
         self._added.add_file(

@@ -9,13 +9,21 @@ from hostcheck.collectors.job.libraries import Loader
 from hostcheck.collectors.job.nccl_settings import CURRENT, Settings, Version, read_settings
 from hostcheck.collectors.job.process import Process
 from hostcheck.collectors.job.process_root import ProcessRoot
-from hostcheck.collectors.machine.pci import PciTree
+from hostcheck.collectors.machine.pci import AMD, NVIDIA, PciTree, gpu_vendors
 from hostcheck.collectors.nic.interfaces import Interface, read_interfaces
+from hostcheck.collectors.nic.queries.forbidden_nodes import FORBIDDEN_NODES
 from hostcheck.collectors.sources.base import Source
 
 _DEFAULT_TOPOLOGY = "/var/run/nvidia-topologyd/virtualTopology.xml"
 # Words in a plugin's path that tell its kind.
 _PLUGIN_SIGNS = {"Libfabric": ("ofi", "libfabric"), "IBext": ("sharp", "hpcx", "ibext")}
+
+
+class Asked(NamedTuple):
+    """The process that the user asks about. It is read as a rank whatever it is, as if it also had these variables."""
+
+    pid: int | None = None  # None: hostcheck's own
+    variables: Mapping[str, str] = {}
 
 
 class Plugin(NamedTuple):
@@ -52,6 +60,15 @@ def namespace(source: Source, pid: int | None, kind: str) -> str | None:
     return source.link(f"/proc/{pid or 'self'}/ns/{kind}").or_none()
 
 
+def has_only_amd_gpus(pci: Fact[PciTree]) -> bool:
+    vendors = gpu_vendors(pci)
+    return AMD in vendors and NVIDIA not in vendors
+
+
+def read_own_environment(source: Source, pci: Fact[PciTree], own_process: Process, asked: Asked) -> NcclEnvironment:
+    return read_environment(source, own_process, (), has_only_amd_gpus(pci), {} if asked.pid else asked.variables)
+
+
 def read_environment(
     source: Source, process: Process, mapped: Sequence[str], has_amd_gpus: bool, extra: Mapping[str, str]
 ) -> NcclEnvironment:
@@ -79,7 +96,7 @@ def read_environment(
         verbs_nodes=root.listing("/dev/infiniband", lambda name: name.startswith("uverbs")).if_absent([]),
         forbidden_nodes=()
         if pid
-        else source.query("forbidden_nodes").map(lambda names: tuple(map(str, names))).assuming(()),
+        else source.query(FORBIDDEN_NODES).map_json(lambda names: tuple(map(str, names))).assuming(()),
         interfaces=read_interfaces(source, pid if own_network else None),
         topology_file=_read_topology(root, named("NCCL_TOPO_FILE") or _DEFAULT_TOPOLOGY),
         # Under its systemd unit, hostcheck has a mount namespace of its own.

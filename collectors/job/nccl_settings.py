@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, derive
+from hostcheck.collectors.fact import Cause, Fact, Known, derive
 from hostcheck.collectors.job.process import Process, is_kept_variable
 from hostcheck.collectors.job.process_root import ProcessRoot
 
@@ -66,7 +66,7 @@ def read_settings(
     def conf(path: str) -> list[Setting]:
         text = root.text(path, _keep_settings).if_absent("")
         # NCCL passes over a file that it may not read, and our own process is the one in question.
-        text = Known("", path) if text.why == "needs root" and process.pid is None else text
+        text = Known("", path) if text.cause is Cause.NEEDS_ROOT and process.pid is None else text
         return list(parse_conf(text.value, path, version))
 
     def settings() -> Settings:

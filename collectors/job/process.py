@@ -4,14 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, Unseen
+from hostcheck.collectors.fact import Cause, Fact, Known, Unseen
 from hostcheck.collectors.machine.cpu_lists import parse_list
 from hostcheck.collectors.sources.base import Source, keep_lines
 
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "MASTER_ADDR", "MASTER_PORT", "PMIX_NAMESPACE")
-OVERWRITTEN = "the process has overwritten its environment"
 _KEPT_PREFIXES = ("NCCL_", "RCCL_")
 _KEPT_VARIABLES = frozenset(
     (
@@ -72,7 +71,7 @@ def read_variables(source: Source, pid: int | None) -> Fact[Mapping[str, str]]:
     def keep(text: str) -> str:
         # Setting a process's title blanks the variables here, and the title may spill into their place.
         if text and "=" not in (text.partition("\0")[2] if "\0\0\0" in text else text):
-            raise Unseen(path, OVERWRITTEN)
+            raise Unseen(path, Cause.OVERWRITTEN)
         return "".join(f"{entry}\0" for entry in _KEPT_ENTRY.findall(f"\0{text}"))
 
     entries = source.text(path, keep).map(lambda text: text.split("\0")[-2::-1])
@@ -95,6 +94,10 @@ def read_process(source: Source, pid: int | None, with_variables: bool = True) -
         uid=fields.map(lambda found: int(found["Uid:"])),
         cpus=fields.map(lambda found: parse_list(found["Cpus_allowed_list:"])),
     )
+
+
+def read_own_process(source: Source) -> Process:
+    return read_process(source, None)
 
 
 def read_libraries(source: Source, pid: int) -> Fact[tuple[str, ...]]:

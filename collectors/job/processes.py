@@ -1,13 +1,10 @@
 """The ranks of running NCCL jobs, the daemons that launch them, and who holds queue pairs."""
 
-import json
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, Unknown, first_known
-from hostcheck.collectors.job.nccl import NcclEnvironment, namespace, read_environment
+from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
+from hostcheck.collectors.job.nccl import Asked, NcclEnvironment, has_only_amd_gpus, namespace, read_environment
 from hostcheck.collectors.job.process import (
-    OVERWRITTEN,
     RANK_VARIABLES,
     Activity,
     Process,
@@ -16,6 +13,8 @@ from hostcheck.collectors.job.process import (
     read_process,
     read_variables,
 )
+from hostcheck.collectors.machine.pci import PciTree
+from hostcheck.collectors.nic.queue_pairs import QueuePair, read_queue_pairs
 from hostcheck.collectors.sources.base import Source
 
 LAUNCHERS = frozenset({"slurmd", "containerd", "dockerd", "crio", "pbs_mom"})
@@ -31,11 +30,6 @@ class Rank(NamedTuple):
     environment: NcclEnvironment
 
 
-class QueuePair(NamedTuple):
-    device: str
-    thread: int | None  # the one that made it; None once that has ended, or from outside its PID namespace
-
-
 class Processes(NamedTuple):
     ranks: tuple[Rank, ...] = ()
     daemons: Fact[tuple[Process, ...]] = _NOT_SCANNED
@@ -47,8 +41,7 @@ class Processes(NamedTuple):
         return self.daemons.map(lambda daemons: any(daemon.name in names for daemon in daemons))
 
 
-def read_processes(source: Source, has_amd_gpus: bool, asked_pid: int | None, extra: Mapping[str, str]) -> Processes:
-    """`asked_pid` is read as a rank whatever it is, as if it had the variables in `extra`."""
+def read_processes(source: Source, pci: Fact[PciTree], asked: Asked) -> Processes:
     scan = source.unrecorded()
     everyone = scan.listing("/proc", str.isdecimal)
     daemons, ranks, missed = [], [], None if everyone.known else everyone.map(bool)
@@ -57,9 +50,9 @@ def read_processes(source: Source, has_amd_gpus: bool, asked_pid: int | None, ex
     for pid in sorted(map(int, everyone.assuming([]))):
         if not (name := _daemon_name(scan, pid)).known and not name.absent:
             named, witnesses["name"] = Unknown("other processes", name.why), pid
-        if pid != asked_pid and name.or_none():
+        if pid != asked.pid and name.or_none():
             daemons.append(pid)
-        elif (is_rank := Known(True, "") if pid == asked_pid else _is_rank(scan, pid)).or_none():
+        elif (is_rank := Known(True, "") if pid == asked.pid else _is_rank(scan, pid)).or_none():
             ranks.append(pid)
         elif not is_rank.known and not is_rank.absent:
             missed, witnesses["rank"] = Unknown("other processes", is_rank.why), pid
@@ -71,7 +64,7 @@ def read_processes(source: Source, has_amd_gpus: bool, asked_pid: int | None, ex
         _daemon_name(source, pid)
         _is_rank(source, pid)
     processes = Processes(
-        ranks=_read_ranks(source, ranks, has_amd_gpus, asked_pid, extra),
+        ranks=_read_ranks(source, ranks, has_only_amd_gpus(pci), asked),
         daemons=named.map(lambda _: tuple(read_process(source, pid, with_variables=False) for pid in daemons)),
         missed=missed,
     )
@@ -88,7 +81,7 @@ def _daemon_name(source: Source, pid: int) -> Fact[str]:
 
 def _is_rank(source: Source, pid: int) -> Fact[bool]:
     is_launched = read_variables(source, pid).map(lambda variables: any(name in variables for name in RANK_VARIABLES))
-    if not is_launched.or_none() and is_launched.why != OVERWRITTEN:
+    if not is_launched.or_none() and is_launched.cause is not Cause.OVERWRITTEN:
         return is_launched
     # Older PyTorch wheels have NCCL linked into their own library.
     names = ("/libnccl.so", "/librccl.so", "/libtorch_")
@@ -97,17 +90,15 @@ def _is_rank(source: Source, pid: int) -> Fact[bool]:
     return is_launched if has_nccl.or_none() else has_nccl
 
 
-def _read_ranks(
-    source: Source, pids: list[int], has_amd_gpus: bool, asked_pid: int | None, extra: Mapping[str, str]
-) -> tuple[Rank, ...]:
+def _read_ranks(source: Source, pids: list[int], has_amd_gpus: bool, asked: Asked) -> tuple[Rank, ...]:
     ranks = []
     environments: dict[object, NcclEnvironment] = {}
     for pid in pids:
         process, activity = read_process(source, pid), read_activity(source, pid)
-        given = extra if pid == asked_pid else {}
+        given = asked.variables if pid == asked.pid else {}
         settings = sorted(item for item in process.variables.assuming({}).items() if item[0].startswith(_SHAPING))
         places = [namespace(source, pid, kind) for kind in ("mnt", "net")]
-        key = (pid == asked_pid, *places, *settings, *activity.libraries)
+        key = (pid == asked.pid, *places, *settings, *activity.libraries)
         if key not in environments:
             environments[key] = read_environment(source, process, activity.libraries, has_amd_gpus, given)
         ranks.append(Rank(pid, process, activity, environments[key]))
@@ -115,23 +106,3 @@ def _read_ranks(
 
 
 _SHAPING = ("NCCL_", "RCCL_", "FI_", "HOME", "LD_")
-
-
-def read_queue_pairs(source: Source) -> Fact[tuple[QueuePair, ...]]:
-    def from_text(text: str) -> Any:
-        from hostcheck.collectors.nic.tools.rdma_resources import parse_qp_text
-
-        return parse_qp_text(text)
-
-    rows = first_known(
-        source.query("queue_pairs"),
-        lambda: source.stored_output("rdma", "-j", "res", "show", "qp").map(json.loads),
-        lambda: source.stored_output("rdma", "res", "show", "qp").map(from_text),
-    )
-    return rows.map(
-        lambda found: tuple(
-            QueuePair(str(row["ifname"]), int(row["pid"]) if row.get("pid") else None)
-            for row in found
-            if row.get("pid") or not (row.get("comm") or row.get("type") in ("GSI", "SMI"))
-        )
-    )

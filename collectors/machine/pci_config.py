@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import NEEDS_ROOT, Unseen
+from hostcheck.collectors.fact import Cause, Unseen
 
 ACS_REQUEST_REDIRECT, ACS_COMPLETION_REDIRECT, ACS_EGRESS_CONTROL, ACS_DIRECT_TRANSLATED = 0x04, 0x08, 0x20, 0x40
 _EXPRESS, _ACS, _ATS = 0x10, 0x000D, 0x000F
@@ -19,7 +19,7 @@ class PciConfig(NamedTuple):
 
 def parse_config(data: bytes, origin: str) -> PciConfig:
     if len(data) == _UNPRIVILEGED_BYTES:
-        raise Unseen(origin, NEEDS_ROOT)
+        raise Unseen(origin, Cause.NEEDS_ROOT)
     if data[:12] == b"\xff" * 12:
         raise Unseen(origin, "the device does not answer")
     express = dict(_capabilities(data)).get(_EXPRESS)

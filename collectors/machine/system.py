@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, Unknown
+from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
 from hostcheck.collectors.sources.base import Source, keep_lines
 
 BOOTING = "the host has only just booted"
@@ -71,4 +71,4 @@ def _is_guest(source: Source, product: Fact[str]) -> Fact[bool]:
     # Only x86 has that flag.
     if any(maker in product.assuming("") for maker in _GUEST_MAKERS):
         return Known(True, product.origin)
-    return product.map(lambda _: False) if cpu.or_none() else Unknown(cpu.origin, cpu.why or "not in the expected form")
+    return product.map(lambda _: False) if cpu.or_none() else Unknown(cpu.origin, cpu.why or Cause.MALFORMED)

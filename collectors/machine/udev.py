@@ -1,5 +1,7 @@
 """The names of PCI devices, from udev's hardware database. Without udevd there are none."""
 
+from hostcheck.collectors.sources.query import Query
+
 
 def ask() -> dict[str, str]:
     try:
@@ -9,3 +11,6 @@ def ask() -> dict[str, str]:
     except ImportError:
         raise OSError(0, "libudev is not installed") from None
     return {device.sys_name: name for device in devices if (name := device.properties.get("ID_MODEL_FROM_DATABASE"))}
+
+
+UDEV = Query("udev", ask)

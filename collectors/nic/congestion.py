@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Known, Unknown
 from hostcheck.collectors.nic.drivers import driver_of
-from hostcheck.collectors.nic.rdma_records import RdmaDevice
-from hostcheck.collectors.nic.tools.qos_tools import parse_nicctl_dcqcn
+from hostcheck.collectors.nic.netdev import Netdevs, ethernet_ports
+from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaDevices
+from hostcheck.collectors.nic.tools.nicctl import NICCTL_DCQCN
 from hostcheck.collectors.sources.base import Source
 
 
@@ -21,7 +22,15 @@ class Congestion(NamedTuple):
     apply_file: str | None
 
 
-def read_congestion(source: Source, device: RdmaDevice, port: int, netdev: str, bdf: str | None) -> Congestion:
+def read_congestion(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Mapping[str, Congestion]:
+    """By physical netdev."""
+    return {
+        netdev.name: _read_port(source, device, port.number, netdev.name, netdev.bdf)
+        for device, port, netdev in ethernet_ports(rdma, netdevs)
+    }
+
+
+def _read_port(source: Source, device: RdmaDevice, port: int, netdev: str, bdf: str | None) -> Congestion:
     driver = driver_of(device.driver)
     hidden = Unknown(f"ECN state of {device.name}", driver.ecn_hint)
 
@@ -30,7 +39,7 @@ def read_congestion(source: Source, device: RdmaDevice, port: int, netdev: str, 
 
     def switches(template: str | None, is_port_wide: bool = False) -> Mapping[int, Fact[bool]]:
         if driver.uses_nicctl:
-            state = source.output("nicctl", "show", "dcqcn").map(parse_nicctl_dcqcn)
+            state = source.tool(NICCTL_DCQCN)
             return dict.fromkeys(range(8), state if state.known else hidden)
         if template is None or not source.exists(path(template)).or_none():
             return dict.fromkeys(range(8), hidden)

@@ -1,12 +1,17 @@
 """Counter readings of RDMA ports, their netdevs and PCIe links, under their raw names."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, Unknown, first_known
-from hostcheck.collectors.machine import pci
-from hostcheck.collectors.nic import counter_names, netdev, rdma
-from hostcheck.collectors.nic.tools.ethtool import parse_statistics
+from hostcheck.collectors.fact import Cause, Fact, Known, Unknown, first_known
+from hostcheck.collectors.machine.pci import DEVICES, PciTree
+from hostcheck.collectors.machine.pci_sysfs import RDMA_CLASS
+from hostcheck.collectors.machine.system import Clock, read_clock
+from hostcheck.collectors.nic import counter_names, netdev
+from hostcheck.collectors.nic.netdev import Netdevs, ethernet_ports
+from hostcheck.collectors.nic.queries.ethtool import ETHTOOL
+from hostcheck.collectors.nic.rdma_records import PortKey, RdmaDevices, ports_in_use
+from hostcheck.collectors.nic.tools.ethtool import STATISTICS
 from hostcheck.collectors.sources.base import Source
 
 Readings = Mapping[str, Fact[int]]  # a counter that the device lacks is left out
@@ -14,18 +19,35 @@ AER_KINDS = ("correctable", "nonfatal", "fatal")
 _UNREADABLE = (1 << 64) - 1  # ionic's way to say so
 
 
-def read_port_counters(source: Source, device: str, port: int) -> Readings:
-    folder = f"{rdma.CLASS}/{device}/ports/{port}"
+class Counters(NamedTuple):
+    clock: Clock  # read with the counters, since rates are taken against it
+    ports: Mapping[PortKey, Readings]
+    netdevs: Mapping[str, Readings]
+    pcie: Mapping[str, Readings]
+
+
+def read_counters(source: Source, pci: Fact[PciTree], rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Counters:
+    tree, nics = pci.assuming({}), {nic.bdf for nic in rdma.assuming(())}
+    ends = [device for device in tree.values() if device.is_gpu or device.bdf in nics]
+    links = dict.fromkeys(bdf for device in ends for bdf in (*device.bridges, device.bdf))
+    ports = [(device.name, port.number) for device, port in ports_in_use(rdma)]
+    return Counters(
+        clock=read_clock(source),
+        ports={port: _read_port(source, *port) for port in ports},
+        netdevs={each.name: _read_netdev(source, each.name) for _, _, each in ethernet_ports(rdma, netdevs)},
+        pcie={bdf: _read_aer(source, bdf) for bdf in links if bdf in tree},
+    )
+
+
+def _read_port(source: Source, device: str, port: int) -> Readings:
+    folder = f"{RDMA_CLASS}/{device}/ports/{port}"
     readings = _read_folder(source, f"{folder}/counters", counter_names.PORT)
-    if any(fact.why == _REFUSED for fact in readings.values()):
+    if any(fact.cause is Cause.REFUSED for fact in readings.values()):
         return readings
     own_folder = source.listing(f"{folder}/hw_counters", counter_names.HARDWARE.__contains__)
     # irdma may keep them with the device.
-    hardware = f"{rdma.CLASS}/{device}" if own_folder.absent else folder
+    hardware = f"{RDMA_CLASS}/{device}" if own_folder.absent else folder
     return {**_read_folder(source, f"{hardware}/hw_counters", counter_names.HARDWARE), **readings}
-
-
-_REFUSED = "invalid argument"
 
 
 def _read_folder(source: Source, folder: str, wanted: Mapping[str, object]) -> Readings:
@@ -36,7 +58,7 @@ def _read_folder(source: Source, folder: str, wanted: Mapping[str, object]) -> R
     for name in names.value:
         readings[name] = reading = source.number(f"{folder}/{name}").map(_count)
         # A restricted function refuses every counter, and logs each refusal.
-        if reading.why == _REFUSED:
+        if reading.cause is Cause.REFUSED:
             return dict.fromkeys(names.value, reading)
     return readings
 
@@ -47,26 +69,26 @@ def _count(value: Any) -> int:
     return int(value)
 
 
-def read_netdev_counters(source: Source, name: str) -> Readings:
+def _read_netdev(source: Source, name: str) -> Readings:
     wanted = counter_names.ETHTOOL
     statistics = first_known(
-        source.query("ethtool", "statistics", name).map(lambda found: {n: found[n] for n in found.keys() & wanted}),
-        lambda: source.stored_output("ethtool", "-S", name).map(lambda text: parse_statistics(text, wanted)),
+        source.query(ETHTOOL, "statistics", name).map_json(lambda found: {n: found[n] for n in found.keys() & wanted}),
+        lambda: source.stored(STATISTICS, netdev=name),
     )
     readings: dict[str, Fact[int]] = dict.fromkeys(wanted, Unknown(statistics.origin, statistics.why))
     if statistics.known:
         found = statistics.value
-        readings = {key: Known(found[key], f"ethtool -S {name}: {key}").map(_count) for key in sorted(found)}
+        readings = {key: Known(found[key], f"ethtool -S {name}: {key}").map_json(_count) for key in sorted(found)}
     if not (carrier := source.number(f"{netdev.CLASS}/{name}/carrier_down_count").map(_count)).absent:
         readings["carrier_down_count"] = carrier
     return readings
 
 
-def read_aer_counters(source: Source, bdf: str) -> Readings:
+def _read_aer(source: Source, bdf: str) -> Readings:
     """Each kind's total under its name, and each error that has occurred as "<kind> <error>"."""
     readings: dict[str, Fact[int]] = {}
     for kind in AER_KINDS:
-        counts = source.text(f"{pci.DEVICES}/{bdf}/aer_dev_{kind}").map(lambda text: _aer_counts(text.splitlines()))
+        counts = source.text(f"{DEVICES}/{bdf}/aer_dev_{kind}").map(lambda text: _aer_counts(text.splitlines()))
         if counts.absent:
             break
         # The total need not be the sum of the lines.

@@ -1,10 +1,10 @@
 """IP interfaces, as a process's `getifaddrs` would list them."""
 
-import re
 from typing import Any, NamedTuple
 
 from hostcheck.collectors.fact import Fact, first_known
 from hostcheck.collectors.nic.netdev import read_is_up
+from hostcheck.collectors.nic.queries.addresses import ADDRESSES
 from hostcheck.collectors.sources.base import Source
 
 
@@ -22,10 +22,10 @@ class Interface(NamedTuple):
 def read_interfaces(source: Source, foreign_pid: int | None = None) -> Fact[tuple[Interface, ...]]:
     """This process's, or those of a process in another network namespace."""
     if foreign_pid is not None:
-        return source.query("addresses", str(foreign_pid)).map(_from_answer)
+        return source.query(ADDRESSES, str(foreign_pid)).map_json(_from_answer)
     return first_known(
-        source.query("addresses").map(_from_answer),
-        lambda: source.stored_output("ip", "-o", "addr").map(lambda text: _from_ip_addr(source, text)),
+        source.query(ADDRESSES).map_json(_from_answer),
+        lambda: _from_text(source),
     )
 
 
@@ -35,12 +35,10 @@ def _from_answer(answer: Any) -> tuple[Interface, ...]:
     )
 
 
-def _from_ip_addr(source: Source, text: str) -> tuple[Interface, ...]:
-    addresses: dict[str, list[str]] = {}
-    for name, address in re.findall(r"^\d+: ([^\s@]+)\S*\s+inet6? ([0-9a-f.:]+(?:/\d+)?)", text, re.MULTILINE):
-        addresses.setdefault(name, []).append(address)
-    if not addresses:
-        raise ValueError("no address")
-    return tuple(
-        Interface(name, tuple(found), read_is_up(source, name).assuming(True)) for name, found in addresses.items()
-    )
+def _from_text(source: Source) -> Fact[tuple[Interface, ...]]:
+    from hostcheck.collectors.nic.tools.ip import IP_ADDRESSES
+
+    def interface(name: str, addresses: list[str]) -> Interface:
+        return Interface(name, tuple(addresses), read_is_up(source, name).assuming(True))
+
+    return source.stored(IP_ADDRESSES).map(lambda found: tuple(interface(*each) for each in found.items()))

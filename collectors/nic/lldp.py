@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping
 
-from hostcheck.collectors.fact import Fact
-from hostcheck.collectors.nic.tools.lldpctl import Neighbour, parse_lldp
+from hostcheck.collectors.fact import NOT_NEEDED, Fact
+from hostcheck.collectors.nic.netdev import Netdevs, ethernet_ports
+from hostcheck.collectors.nic.rdma_records import RdmaDevices
+from hostcheck.collectors.nic.tools.lldpctl import LLDPCTL, Neighbour
 from hostcheck.collectors.sources.base import Source
 
-_USED = (".chassis.name=", ".chassis.mac=", ".port.ifname=", ".port.local=", ".port.descr=", ".port.mac=")
 
-
-def read_neighbours(source: Source) -> Fact[Mapping[str, Neighbour]]:
-    def keep(text: str) -> str:
-        return "".join(line for line in text.splitlines(True) if any(key in line for key in _USED))
-
-    return source.output("lldpctl", "-f", "keyvalue", keep=keep).map(parse_lldp)
+def read_neighbours(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Fact[Mapping[str, Neighbour]]:
+    return source.tool(LLDPCTL) if any(ethernet_ports(rdma, netdevs)) else NOT_NEEDED

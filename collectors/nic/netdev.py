@@ -1,11 +1,11 @@
 """The network interfaces of RDMA ports, down to the physical ones."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, derive
 from hostcheck.collectors.machine.pci import addresses_in
-from hostcheck.collectors.nic.rdma_records import ETHERNET, RdmaDevice
+from hostcheck.collectors.nic.rdma_records import ETHERNET, RdmaDevice, RdmaDevices, RdmaPort, ports_in_use
 from hostcheck.collectors.sources.base import Source
 
 CLASS = "/sys/class/net"
@@ -28,8 +28,8 @@ class Netdev(NamedTuple):
 Netdevs = Mapping[str, Netdev]
 
 
-def read_netdevs(source: Source, devices: Iterable[RdmaDevice]) -> Netdevs:
-    ports = [port for device in devices for port in device.ports if not device.is_internal]
+def read_netdevs(source: Source, rdma: Fact[RdmaDevices]) -> Netdevs:
+    ports = [port for device in rdma.assuming(()) for port in device.ports if not device.is_internal]
     pending = [port.netdev for port in ports]
     pending += [
         gid.netdev for port in ports if port.link_layer.or_none() == ETHERNET for gid in port.gids.assuming({}).values()
@@ -52,6 +52,14 @@ def stack_below(netdevs: Netdevs, name: str) -> list[Netdev]:
 
 def physical_below(netdevs: Netdevs, name: str) -> list[Netdev]:
     return [netdev for netdev in stack_below(netdevs, name) if not netdev.lowers]
+
+
+def ethernet_ports(rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Iterator[tuple[RdmaDevice, RdmaPort, Netdev]]:
+    """The physical Ethernet ports below the RDMA ports that are in use."""
+    for device, port in ports_in_use(rdma):
+        if port.link_layer.or_none() == ETHERNET and port.netdev and port.netdev in netdevs:
+            below = physical_below(netdevs, port.netdev)
+            yield from ((device, port, netdev) for netdev in below if not netdev.is_representor)
 
 
 def _read_netdev(source: Source, name: str) -> Netdev:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from hostcheck.collectors.nic import netdev, rdma
+from hostcheck.collectors.machine.pci_sysfs import RDMA_CLASS
+from hostcheck.collectors.nic import netdev
 from hostcheck.collectors.nic.rdma_records import RdmaDevice
 from hostcheck.collectors.sources.base import Source
 
@@ -11,7 +12,7 @@ PortStates = Mapping[str, object]  # by path; None where it cannot be read
 
 def read_port_states(source: Source, devices: Iterable[RdmaDevice], netdevs: Iterable[str]) -> PortStates:
     paths = [
-        f"{rdma.CLASS}/{device.name}/ports/{port.number}/{name}"
+        f"{RDMA_CLASS}/{device.name}/ports/{port.number}/{name}"
         for device in devices
         if not device.is_internal
         for port in device.ports
@@ -19,6 +20,6 @@ def read_port_states(source: Source, devices: Iterable[RdmaDevice], netdevs: Ite
     ]
     paths += [f"{netdev.CLASS}/{each}/{name}" for each in netdevs for name in ("ifindex", "mtu", "operstate")]
     return {
-        rdma.CLASS: source.listing(rdma.CLASS).or_none(),
+        RDMA_CLASS: source.listing(RDMA_CLASS).or_none(),
         **{path: source.attribute(path).or_none() for path in paths},
     }

@@ -3,9 +3,16 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from hostcheck.collectors.fact import Fact, Unknown, first_known
-from hostcheck.collectors.nic.drivers import Driver
-from hostcheck.collectors.nic.tools import ethtool, qos_tools
+from hostcheck.collectors.fact import Cause, Fact, Unknown, first_known
+from hostcheck.collectors.nic.drivers import Driver, driver_of
+from hostcheck.collectors.nic.netdev import Netdevs, ethernet_ports
+from hostcheck.collectors.nic.queries.dcb import DCB, SELECTOR_DSCP, SELECTOR_TCP_OR_UDP, SELECTOR_UDP
+from hostcheck.collectors.nic.queries.ethtool import ETHTOOL
+from hostcheck.collectors.nic.rdma_records import RdmaDevices
+from hostcheck.collectors.nic.tools.dcb import DCB_APP, DCB_PFC
+from hostcheck.collectors.nic.tools.ethtool import PAUSE
+from hostcheck.collectors.nic.tools.mlnx_qos import MLNX_QOS
+from hostcheck.collectors.nic.tools.nicctl import NICCTL_QOS
 from hostcheck.collectors.sources.base import Source
 
 T = TypeVar("T")
@@ -35,30 +42,31 @@ class Qos(NamedTuple):
     pause: Fact[Pause]
 
 
-def read_qos(source: Source, netdev: str, driver: Driver) -> Qos:
-    answers: list[Fact[Any]] = [source.query("dcb", netdev)]
+def read_qos(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Mapping[str, Qos]:
+    """By physical netdev."""
+    ports = ethernet_ports(rdma, netdevs)
+    return {netdev.name: _read_port(source, netdev.name, driver_of(device.driver)) for device, _, netdev in ports}
+
+
+def _read_port(source: Source, netdev: str, driver: Driver) -> Qos:
+    answers: list[Fact[Any]] = [source.query(DCB, netdev)]
     if not answers[0].known:
-        answers.append(source.stored_output("mlnx_qos", "-i", netdev).map(qos_tools.parse_mlnx_qos))
+        answers.append(source.stored(MLNX_QOS, netdev=netdev))
     if not answers[-1].known:
-        answers += [
-            source.stored_output("dcb", "pfc", "show", "dev", netdev).map(qos_tools.parse_dcb_pfc),
-            source.stored_output("dcb", "app", "show", "dev", netdev).map(qos_tools.parse_dcb_app),
-        ]
+        answers += [source.stored(DCB_PFC, netdev=netdev), source.stored(DCB_APP, netdev=netdev)]
         if driver.uses_nicctl:
-            answers.append(source.output("nicctl", "show", "qos").map(qos_tools.parse_nicctl_qos))
+            answers.append(source.tool(NICCTL_QOS))
 
     def pick(key: str, convert: Callable[[Any], T]) -> Fact[T]:
         for answer in answers:
             if isinstance(fields := answer.or_none(), dict) and key in fields:
-                return answer.map(lambda found: convert(found[key]))
-        why = answers[0].why or "the driver does not report it"
-        return Unknown(answers[0].origin, "the NIC offers no DCB" if "not supported" in why else why)
+                return answer.map_json(lambda found: convert(found[key]))
+        if answers[0].cause is Cause.NOT_SUPPORTED:
+            return Unknown(answers[0].origin, "the NIC offers no DCB")
+        return Unknown(answers[0].origin, answers[0].why or "the driver does not report it")
 
     dscp_priorities = pick("apps", _dscp_priorities)
-    pause = first_known(
-        source.query("ethtool", "pause", netdev),
-        lambda: source.stored_output("ethtool", "-a", netdev).map(ethtool.parse_pause),
-    )
+    pause = first_known(source.query(ETHTOOL, "pause", netdev), lambda: source.stored(PAUSE, netdev=netdev))
     return Qos(
         # DCB has no trust attribute: any DSCP entry switches a port to trusting DSCP.
         trust=first_known(pick("trust", str), lambda: dscp_priorities.map(lambda table: "dscp" if table else "pcp")),
@@ -67,7 +75,7 @@ def read_qos(source: Source, netdev: str, driver: Driver) -> Qos:
         pfc=pick("pfc", lambda priorities: tuple(map(int, priorities))),
         buffers=pick("buffers", lambda sizes: tuple(int(sizes[priority]) for priority in range(8))),
         is_firmware_managed=pick("firmware_managed", bool),
-        pause=pause.map(lambda state: Pause(bool(state["rx"]), bool(state["tx"]), bool(state["autoneg"]))),
+        pause=pause.map_json(lambda state: Pause(bool(state["rx"]), bool(state["tx"]), bool(state["autoneg"]))),
     )
 
 
@@ -75,13 +83,13 @@ def _dscp_priorities(apps: list[list[int]]) -> Mapping[int, int]:
     """A DSCP that is listed with two priorities is left out: which one holds is up to the driver."""
     listed: dict[int, set[int]] = {}
     for selector, priority, dscp in apps:
-        if selector == qos_tools.SELECTOR_DSCP:
+        if selector == SELECTOR_DSCP:
             listed.setdefault(int(dscp), set()).add(range(8)[priority])
     return {dscp: min(priorities) for dscp, priorities in listed.items() if len(priorities) == 1}
 
 
 def _roce_priority(apps: list[list[int]]) -> int | None:
-    by_port = (qos_tools.SELECTOR_UDP, qos_tools.SELECTOR_TCP_OR_UDP)
+    by_port = (SELECTOR_UDP, SELECTOR_TCP_OR_UDP)
     return next(
         (range(8)[prio] for selector, prio, port in apps if selector in by_port and port == _ROCE_UDP_PORT), None
     )

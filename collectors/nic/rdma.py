@@ -2,24 +2,23 @@
 
 from collections.abc import Collection, Mapping
 
-from hostcheck.collectors.fact import NOT_CAPTURED, Fact, Known, Unknown
+from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
 from hostcheck.collectors.machine.pci import DEVICES, addresses_in, card_of
+from hostcheck.collectors.machine.pci_sysfs import RDMA_CLASS, rdma_address
 from hostcheck.collectors.names import natural
 from hostcheck.collectors.nic.drivers import family_of
-from hostcheck.collectors.nic.rdma_records import ETHERNET, NOT_GIVEN, Gid, RdmaDevice, RdmaPort
+from hostcheck.collectors.nic.rdma_records import ETHERNET, NOT_GIVEN, Gid, RdmaDevice, RdmaDevices, RdmaPort
 from hostcheck.collectors.sources.base import Source
 
-CLASS = "/sys/class/infiniband"
 _VERBS_CLASS = "/sys/class/infiniband_verbs"
 _NVSWITCH_MANAGER = "SMDL=SW_MNG"
 # The kernel fills a GID table from the start, so a long gap after a usable entry is its end.
 _GID_GAP = 8
-_QOS_TOOLS = ("mlnx_qos_-i_", "dcb_pfc_show_dev_", "dcb_app_show_dev_", "ethtool_-a_", "ethtool_-S_")
 
 
-def read_rdma(source: Source, pinned_gids: Collection[int] = ()) -> Fact[tuple[RdmaDevice, ...]]:
+def read_rdma(source: Source, pinned_gids: Collection[int] = ()) -> Fact[RdmaDevices]:
     """`pinned_gids` are table indices to read in any case."""
-    names = source.listing(CLASS).if_absent([])
+    names = source.listing(RDMA_CLASS).if_absent([])
     if not names.known:
         return names.map(lambda _: ()) if (texts := _from_texts(source)) is None else texts
     verbs_nodes = _read_verbs_nodes(source)
@@ -27,23 +26,7 @@ def read_rdma(source: Source, pinned_gids: Collection[int] = ()) -> Fact[tuple[R
     # Only some of a management card's functions carry the marker.
     internal = {card_of(device.bdf) for device in devices if device.is_internal and device.bdf}
     marked = (device._replace(is_internal=card_of(device.bdf or "") in internal) for device in devices)
-    return Known(tuple(marked), CLASS)
-
-
-def pci_addresses(source: Source) -> list[str]:
-    """Where the RDMA devices are on the PCI bus."""
-    return [bdf for name in source.listing(CLASS).assuming([]) if (bdf := _address(source, name))]
-
-
-def _address(source: Source, name: str) -> str | None:
-    folder = f"{CLASS}/{name}"
-    places = addresses_in(source.link(folder).assuming("")) or addresses_in(
-        source.link(f"{folder}/device").assuming("")
-    )
-    # A software device has no PCI parent, but its traffic leaves by its netdev's.
-    if not places and (parent := source.attribute(f"{folder}/parent").or_none()):
-        places = addresses_in(source.link(f"/sys/class/net/{parent}").assuming(""))
-    return places[-1] if places else None
+    return Known(tuple(marked), RDMA_CLASS)
 
 
 def _read_verbs_nodes(source: Source) -> Fact[Mapping[str, str]]:
@@ -54,7 +37,7 @@ def _read_verbs_nodes(source: Source) -> Fact[Mapping[str, str]]:
 def _read_device(
     source: Source, name: str, verbs_nodes: Fact[Mapping[str, str]], pinned: Collection[int]
 ) -> RdmaDevice:
-    folder, bdf = f"{CLASS}/{name}", _address(source, name)
+    folder, bdf = f"{RDMA_CLASS}/{name}", rdma_address(source, name)
     parent = source.attribute(f"{folder}/parent").or_none()
     numbers = sorted(map(int, source.listing(f"{folder}/ports", str.isdecimal).assuming([])))
     ports = tuple(_read_port(source, folder, number, bdf, parent, pinned) for number in numbers)
@@ -145,7 +128,7 @@ def _read_gids(source: Source, port: str, pinned: Collection[int] | None) -> Fac
     while index <= last:
         entry = _read_gid(source, port, index)
         if not entry.known:
-            if index and (entry.absent or entry.why == NOT_CAPTURED):
+            if index and (entry.absent or entry.cause is Cause.NOT_CAPTURED):
                 break
             return entry.map(lambda _: {})
         if gid := entry.value:
@@ -158,32 +141,20 @@ def _read_gids(source: Source, port: str, pinned: Collection[int] | None) -> Fac
 
 def _read_gid(source: Source, port: str, index: int) -> Fact[Gid | None]:
     text = source.attribute(f"{port}/gids/{index}")
-    if text.why == "invalid argument":  # how some kernels answer for an unused entry
+    if text.cause is Cause.REFUSED:  # how some kernels answer for an unused entry
         return Known(None, text.origin)
     address = text.map(lambda digits: bytes.fromhex(digits.replace(":", "")))
     if address.known and len(address.value) != 16:
-        return Unknown(text.origin, "not in the expected form")
+        return Unknown(text.origin, Cause.MALFORMED)
     if not any(address.assuming(b"")) or address.value == b"\xfe\x80" + bytes(14):
         return address.map(lambda _: None)
     kind, netdev = (source.attribute(f"{port}/gid_attrs/{name}/{index}").or_none() for name in ("types", "ndevs"))
     return Known(Gid(address.value, kind, netdev), text.origin)
 
 
-def _from_texts(source: Source) -> Fact[tuple[RdmaDevice, ...]] | None:
-    from hostcheck.collectors.nic.tools.rdma_tools import read_rdma_texts
+def _from_texts(source: Source) -> Fact[RdmaDevices] | None:
+    from hostcheck.collectors.nic.rdma_texts import ports_asked_about, read_rdma_texts
 
     if (described := read_rdma_texts(source)).known:
         return described
-    if source.exists("/sys").or_none():
-        return None
-    # Someone who hands in a NIC's QoS text alone is asking about it as a RoCE port.
-    asked = {
-        name.removeprefix(tool) for name in source.stored_commands() for tool in _QOS_TOOLS if name.startswith(tool)
-    }
-    given = "the tool's output"
-    devices = tuple(
-        RdmaDevice(name, (RdmaPort(1, link_layer=Known(ETHERNET, given), netdev=name, is_asked_about=True),))
-        for name in sorted(asked, key=natural)
-        if not name.endswith((".err", ".status"))
-    )
-    return Known(devices, given) if devices else None
+    return None if source.exists("/sys").or_none() else ports_asked_about(source)

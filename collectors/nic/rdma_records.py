@@ -1,7 +1,7 @@
 """RDMA devices as facts, whichever source gave them."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeVar
 
 from hostcheck.collectors.fact import Fact, Unknown
 
@@ -58,3 +58,24 @@ class RdmaDevice(NamedTuple):
     verbs_node: Fact[str] = NOT_GIVEN  # as "uverbs0"; empty if it has none
     is_internal: bool = False  # it manages a GPU board's NVSwitches, and must not be polled
     is_iwarp: bool = False  # RDMA over TCP, which needs no lossless network
+
+
+RdmaDevices = tuple[RdmaDevice, ...]
+PortKey = tuple[str, int]  # RDMA device name and port number
+
+
+def ports_in_use(rdma: Fact[RdmaDevices]) -> Iterator[tuple[RdmaDevice, RdmaPort]]:
+    for device in rdma.assuming(()):
+        if not device.is_internal:
+            yield from ((device, port) for port in device.ports if port.state.or_none() != "DOWN")
+
+
+Record = TypeVar("Record", RdmaDevice, RdmaPort)
+
+
+def by_name(records: Iterable[Record]) -> list[list[Record]]:
+    """Devices grouped by name, or ports by number."""
+    groups: dict[object, list[Record]] = {}
+    for record in records:
+        groups.setdefault(record[0], []).append(record)
+    return list(groups.values())

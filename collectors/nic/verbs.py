@@ -3,17 +3,20 @@
 from collections.abc import Mapping, Sequence
 
 from hostcheck.collectors.fact import Fact, Known, Unknown
-from hostcheck.collectors.nic.rdma_records import RdmaDevice
+from hostcheck.collectors.nic.queries.forbidden_nodes import FORBIDDEN_NODES
+from hostcheck.collectors.nic.queries.verbs import VERBS
+from hostcheck.collectors.nic.rdma_records import PortKey, RdmaDevice, RdmaDevices
 from hostcheck.collectors.sources.base import Source
 
 
-def read_active_mtus(source: Source, devices: Sequence[RdmaDevice]) -> Mapping[tuple[str, int], Fact[int]]:
+def read_active_mtus(source: Source, rdma: Fact[RdmaDevices]) -> Mapping[PortKey, Fact[int]]:
     """By device name and port: from pyverbs, else from `ibv_devinfo -v`."""
+    devices = rdma.assuming(())
     if not (external := [device for device in devices if not device.is_internal]):
         return {}
     wanted = _openable(source, external)
-    verbs = source.query("verbs", *wanted) if wanted else Unknown("verbs", "no device can be opened")
-    answer = verbs.map(
+    verbs = source.query(VERBS, *wanted) if wanted else Unknown("verbs", "no device can be opened")
+    answer = verbs.map_json(
         lambda found: {
             (name, number): Known(int(mtu), f"verbs, active_mtu of {name}")
             for name, device in found.items()
@@ -24,19 +27,16 @@ def read_active_mtus(source: Source, devices: Sequence[RdmaDevice]) -> Mapping[t
         return answer.value
     # The tool opens every device, and a hang in pyverbs would only be met again.
     may_run = (verbs.absent or verbs.known) and len(wanted) == len(devices)
-    text = (source.output if may_run else source.stored_output)("ibv_devinfo", "-v")
-    if not text.known:
-        return {}
-    from hostcheck.collectors.nic.tools.rdma_tools import parse_ibv_devinfo
+    from hostcheck.collectors.nic.tools.rdma_tools import IBV_DEVINFO
 
-    described = text.map(parse_ibv_devinfo).assuming(())
+    described = (source.tool if may_run else source.stored)(IBV_DEVINFO).assuming(())
     return {(device.name, port.number): port.mtu for device in described for port in device.ports if port.mtu.known}
 
 
 def _openable(source: Source, devices: Sequence[RdmaDevice]) -> list[str]:
     """libibverbs waits seconds for each node that it cannot open, and has ib_uverbs loaded where there are none."""
     nodes = source.listing("/dev/infiniband", lambda name: name.startswith("uverbs")).if_absent([])
-    forbidden = source.query("forbidden_nodes").map(list).assuming([])
+    forbidden = source.query(FORBIDDEN_NODES).map_json(list).assuming([])
     return [
         device.name
         for device in devices

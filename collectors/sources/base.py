@@ -6,7 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from hostcheck.collectors.fact import NEEDS_ROOT, Absent, Fact, Known, Unknown
+from hostcheck.collectors.fact import Absent, Cause, Fact, Known, Unknown
+from hostcheck.collectors.sources.query import Query
+from hostcheck.collectors.sources.tool import Tool
 
 T = TypeVar("T")
 Filter = Callable[[str], str]
@@ -28,8 +30,16 @@ def failure(origin: str, error: OSError) -> Fact[Any]:
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ESRCH):
         return Absent(origin)
     if error.errno in (errno.EACCES, errno.EPERM):
-        return Unknown(origin, NEEDS_ROOT)
-    return Unknown(origin, (error.strerror or str(error)).lower())
+        return Unknown(origin, Cause.NEEDS_ROOT)
+    return stored_failure(origin, (error.strerror or str(error)).lower())
+
+
+_CAUSES = {cause.value: cause for cause in Cause}
+
+
+def stored_failure(origin: str, why: str) -> Unknown:
+    """From a reason as the C library words it, and as a snapshot stores it."""
+    return Unknown(origin, _CAUSES.get(why, why))
 
 
 def follow_links(path: str, readlink: Callable[[str], str | None], start: str = "") -> str:
@@ -79,8 +89,8 @@ class Source(ABC):
         """Run a tool, or look up what it printed. Absent if it is not installed."""
 
     @abstractmethod
-    def query(self, name: str, *arguments: str) -> Fact[Any]:
-        """The JSON answer of `collectors.kernel.<name>.ask(*arguments)`."""
+    def query(self, query: Query, *arguments: str) -> Fact[Any]:
+        """The kernel's answer, as JSON. Take it apart with `map_json`."""
 
     def text(self, path: str, keep: Filter | None = None, limit: int = MAX_READ_BYTES) -> Fact[str]:
         """A file's text, as it is."""
@@ -93,7 +103,7 @@ class Source(ABC):
         if not data.known:
             return data  # type: ignore[return-value]
         text = decode(data.value).strip()
-        return Known(text, path) if text and "\ufffd" not in text else Unknown(path, "not in the expected form")
+        return Known(text, path) if text and "\ufffd" not in text else Unknown(path, Cause.MALFORMED)
 
     def number(self, path: str, base: int = 10) -> Fact[int]:
         return self.read(path, 4096).map(lambda data: int(data, base))
@@ -111,9 +121,13 @@ class Source(ABC):
             return Unknown(ran.origin, f"{argv[0]} {'gave no answer' if ran.value.status is None else 'failed'}")
         return ran.map(lambda output: output.text)
 
-    def stored_output(self, *argv: str) -> Fact[str]:
-        """A tool's text if a capture has it. Never runs the tool: live, the kernel gives the same facts."""
-        return Unknown(" ".join(argv), "not run") if self.live else self.output(*argv)
+    def tool(self, tool: Tool[T], **arguments: str) -> Fact[T]:
+        """What a tool says, parsed."""
+        return self.output(*tool.argv(**arguments), keep=tool.keep).map(tool.parse)
+
+    def stored(self, tool: Tool[T], **arguments: str) -> Fact[T]:
+        """As `tool`, if a capture has its text. Never runs it: live, the kernel gives the same facts."""
+        return Unknown(" ".join(tool.argv(**arguments)), "not run") if self.live else self.tool(tool, **arguments)
 
     def stored_commands(self) -> list[str]:
         """The file names of the tool outputs in a capture."""

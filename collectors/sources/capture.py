@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.collectors.fact import NOT_CAPTURED, Absent, Fact, Known, Unknown
+from hostcheck.collectors.fact import Absent, Cause, Fact, Known, Unknown
 from hostcheck.collectors.sources import manifest
 from hostcheck.collectors.sources.base import (
     MAX_READ_BYTES,
@@ -18,7 +18,9 @@ from hostcheck.collectors.sources.base import (
     failure,
     follow_links,
     query_file,
+    stored_failure,
 )
+from hostcheck.collectors.sources.query import Query
 from hostcheck.collectors.sources.trees import Tree
 
 T = TypeVar("T")
@@ -73,21 +75,21 @@ class Capture(Source):
             return self._miss(f"run {path}", origin)
         text, error, status = self.text(path, keep), self.text(f"{path}.err"), self.attribute(f"{path}.status")
         if not text.known and not error.known:
-            return Unknown(origin, NOT_CAPTURED)
+            return Unknown(origin, Cause.NOT_CAPTURED)
         # An error text with no status still means that the tool failed.
         code = status.map(int).or_none() if status.known else int(bool(error.or_none()) and not text.or_none())
         return Known(Output(text.assuming(""), error.assuming(""), code), origin)
 
-    def query(self, name: str, *arguments: str) -> Fact[Any]:
-        path, origin = query_file(name, arguments), " ".join((name, *arguments))
+    def query(self, query: Query, *arguments: str) -> Fact[Any]:
+        path, origin = query_file(query.name, arguments), " ".join((query.name, *arguments))
         if f"ask {path}" in self.manifest.misses:
             return self._miss(f"ask {path}", origin)
         try:
             return Known(json.loads(self._read(path, MAX_READ_BYTES)), origin)
         except OSError:
-            return Unknown(origin, NOT_CAPTURED)
+            return Unknown(origin, Cause.NOT_CAPTURED)
         except (ValueError, RecursionError):
-            return Unknown(origin, "not in the expected form")
+            return Unknown(origin, Cause.MALFORMED)
 
     def renew(self) -> None:
         self._real_folders = {"": ""}
@@ -103,13 +105,13 @@ class Capture(Source):
             return Known(fetch(*arguments), path)
         except OSError as error:
             missed = failure(path, error)
-            return Unknown(path, NOT_CAPTURED) if missed.absent and not self.manifest.complete else missed
+            return Unknown(path, Cause.NOT_CAPTURED) if missed.absent and not self.manifest.complete else missed
         except ValueError:
             return Unknown(path, "not a valid path")
 
     def _miss(self, key: str, origin: str) -> Fact[Any]:
         why = self.manifest.misses[key]
-        return Absent(origin) if why is None else Unknown(origin, why)
+        return Absent(origin) if why is None else stored_failure(origin, why)
 
     def _read(self, path: str, limit: int) -> bytes:
         try:

@@ -5,11 +5,12 @@ from typing import Any
 from hostcheck.collectors.fact import Fact, Unknown
 from hostcheck.collectors.sources.base import Filter, Output
 from hostcheck.collectors.sources.live import LiveSource
+from hostcheck.collectors.sources.query import Query
 
 
 class FilesOnly(LiveSource):
     def command(self, *argv: str, keep: Filter | None = None) -> Fact[Output]:
         return Unknown(argv[0], "not run")
 
-    def query(self, name: str, *arguments: str) -> Fact[Any]:
-        return Unknown(name, "not asked")
+    def query(self, query: Query, *arguments: str) -> Fact[Any]:
+        return Unknown(query.name, "not asked")

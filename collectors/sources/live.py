@@ -1,16 +1,16 @@
 """The host that hostcheck runs on. A call that hangs is abandoned in its thread, and the collector starts again."""
 
 import errno
-import importlib
 import os
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from hostcheck.collectors.fact import MALFORMED, Absent, Fact, Known, Unknown
+from hostcheck.collectors.fact import BAD_INPUT, Absent, Cause, Fact, Known, Unknown, bug_in
 from hostcheck.collectors.sources.base import DEADLINE, MAX_READ_BYTES, Filter, Output, Source, failure
 from hostcheck.collectors.sources.programs import ProgramRunner
+from hostcheck.collectors.sources.query import Query
 from hostcheck.collectors.sources.trees import read_up_to
 
 T = TypeVar("T")
@@ -89,12 +89,11 @@ class LiveSource(Source):
         ran: Fact[Output] = self._answers[argv]
         return ran.map(lambda output: output._replace(text=keep(output.text))) if keep else ran
 
-    def query(self, name: str, *arguments: str) -> Fact[Any]:
-        package = {"udev": "machine", "kmsg": "gpu"}.get(name, "nic.queries")
-        module, origin = importlib.import_module(f"hostcheck.collectors.{package}.{name}"), " ".join((name, *arguments))
-        if getattr(module, "RUNS_IN_CHILD", False):
-            return self._ask(origin, origin, None, lambda: module.ask(self._programs, *arguments))
-        return self._ask(origin, origin, origin, lambda: module.ask(*arguments))
+    def query(self, query: Query, *arguments: str) -> Fact[Any]:
+        origin = " ".join((query.name, *arguments))
+        if query.runs_in_child:
+            return self._ask(origin, origin, None, lambda: query.ask(self._programs, *arguments))
+        return self._ask(origin, origin, origin, lambda: query.ask(*arguments))
 
     def start(self, collect: Callable[[], T]) -> Callable[[], T]:
         first = _Worker(collect)
@@ -144,8 +143,10 @@ class LiveSource(Source):
             answer = Known(fetch(), origin)
         except OSError as error:
             answer = failure(origin, error)
-        except MALFORMED:
-            answer = Unknown(origin, "not in the expected form")
+        except BAD_INPUT:
+            answer = Unknown(origin, Cause.MALFORMED)
+        except Exception as error:
+            answer = bug_in(f"the reading of {origin!a}", error)
         if worker:
             worker.call = None
             if worker.abandoned:

@@ -1,7 +1,6 @@
 """Just enough netlink to ask one question."""
 
 import os
-import socket
 import struct
 from collections.abc import Iterator
 
@@ -45,6 +44,8 @@ def split_messages(data: bytes) -> tuple[list[bytes], bool]:
 
 
 def request(protocol: int, kind: int, payload: bytes, dump: bool = False) -> list[bytes]:
+    import socket
+
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as link:
         flags = _REQUEST | (_DUMP if dump else 0)
         link.send(_HEADER.pack(_HEADER.size + len(payload), kind, flags, 1, 0) + payload)

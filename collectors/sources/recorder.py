@@ -16,6 +16,7 @@ from hostcheck.collectors.sources.base import (
     follow_links,
     query_file,
 )
+from hostcheck.collectors.sources.query import Query
 from hostcheck.collectors.sources.trees import MemoryTree
 
 T = TypeVar("T")
@@ -82,8 +83,8 @@ class Recorder(Source):
 
         return self._note(f"run {path}", self._source.command(*argv, keep=keep), store)
 
-    def query(self, name: str, *arguments: str) -> Fact[Any]:
-        path, answer = query_file(name, arguments), self._source.query(name, *arguments)
+    def query(self, query: Query, *arguments: str) -> Fact[Any]:
+        path, answer = query_file(query.name, arguments), self._source.query(query, *arguments)
         return self._note(f"ask {path}", answer, lambda value: self._put(path, json.dumps(value).encode()))
 
     def stored_commands(self) -> list[str]:

@@ -8,8 +8,8 @@ import typer
 from hostcheck.checking import judge
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.host import collect
-from hostcheck.collectors.job.processes import read_queue_pairs
 from hostcheck.collectors.names import fold
+from hostcheck.collectors.nic.queue_pairs import read_queue_pairs
 from hostcheck.collectors.sources.base import Source
 from hostcheck.commands import options
 from hostcheck.commands.ending import Finished

@@ -6,7 +6,7 @@ import typer
 
 from hostcheck.checking import Report
 from hostcheck.collectors.errors import InputError
-from hostcheck.collectors.host import Host, collect
+from hostcheck.collectors.host import SECTIONS, Host, collect
 from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.commands import options
 from hostcheck.commands.ending import BAD_INPUT, Finished
@@ -63,7 +63,7 @@ def run(
     if sample:
         time.sleep(sample + 0.02)  # uptime counts in hundredths
         target.source.renew()
-        earlier, host = host, collect(target.source, previous=host, reuse=set(Host._fields) - {"counters"})
+        earlier, host = host, collect(target.source, previous=host, reuse=SECTIONS.keys() - {"counters"})
     report = target.check(host, rules, earlier)
     deliver(_render(report, form, output), output)
     raise Finished(_status(report, required, fail_on))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.collectors.fact import MALFORMED
+from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.collectors.host import collect
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
@@ -68,7 +68,7 @@ def _recall(path: str) -> tuple[Outcome | None, str | None]:
         return Outcome(tuple(map(_finding, memory["findings"])), ()), memory["acknowledged"]
     except FileNotFoundError:
         pass
-    except (OSError, *MALFORMED):
+    except (OSError, *BAD_JSON):
         complain(f"{path} cannot be read, so every finding is logged as new")
     return None, None
 

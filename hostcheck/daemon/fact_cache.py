@@ -2,18 +2,12 @@
 
 from collections.abc import Collection
 
-from hostcheck.collectors.host import Host, collect
+from hostcheck.collectors.host import SECTIONS, Host, collect
 from hostcheck.collectors.nic.port_states import PortStates, read_port_states
 from hostcheck.collectors.sources.base import Source
 
 PORTS = "ports"  # the ports' states, which are no section of a host
-# In seconds; 0 is every cycle. Sections that are judged against each other have the same age, so they are read
-# together: a GPU's link with nvidia-smi's state, and GIDs with the jobs that pin them.
-MAX_AGES = {
-    **dict.fromkeys((PORTS, "counters", "xids"), 0.0),
-    **dict.fromkeys(("own_process", "nccl", "processes", "rdma", "netdevs", "qos", "congestion"), 60.0),
-    **dict.fromkeys(("system", "numa", "pci", "nvidia", "amd", "peer_memory", "active_mtus", "neighbours"), 300.0),
-}
+MAX_AGES = {PORTS: 0.0} | {name: float(section.max_age) for name, section in SECTIONS.items()}
 
 
 class FactCache:

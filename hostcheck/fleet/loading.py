@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.collectors.fact import MALFORMED
+from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.collectors.names import natural
 from hostcheck.fleet.documents import read_reports
 from hostcheck.rules.finding import SEVERITIES, Finding
@@ -77,7 +77,7 @@ def _host_report(report: Any, source: str) -> HostReport:
         raise InputError(f"it has schema {report['schema']}, and this hostcheck reads up to {SCHEMA}")
     try:
         return _parse(report, source)
-    except MALFORMED as error:
+    except BAD_JSON as error:
         raise InputError(f"the report is damaged ({type(error).__name__}: {error})") from None
 
 

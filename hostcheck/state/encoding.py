@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hostcheck.collectors.fact import MALFORMED
+from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.rules.finding import SEVERITIES, Finding
 from hostcheck.rules.history import Sample, SeenDevice
 from hostcheck.state.memory import State
@@ -39,7 +39,7 @@ def decode(fields: Any) -> State:
             acknowledged=(str(moment[0]), float(moment[1])) if moment else None,
             runs={str(track): int(count) for track, count in fields.get("runs", {}).items()},
         )
-    except MALFORMED as error:
+    except BAD_JSON as error:
         raise ValueError(f"{type(error).__name__}: {error}") from None
 
 

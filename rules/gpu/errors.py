@@ -2,8 +2,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Unknown
+from hostcheck.collectors.gpu.tools.dmesg import Xid
 from hostcheck.collectors.gpu.tools.nvidia_query import Health
-from hostcheck.collectors.gpu.xids import Xid
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.pci import card_of
 from hostcheck.rules.catalogue import NotApplicable, rule

@@ -2,7 +2,6 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import parse_name_list
-from hostcheck.collectors.nic.rdma import CLASS
 from hostcheck.collectors.nic.rdma_records import Gid
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, shell, warning
@@ -20,7 +19,7 @@ def unusable(rail: RoceRail, setups: NcclSetups, host: Host) -> Iterator[Finding
     Connections then fail, or cannot cross a router and carry no DSCP. A rail with no IP address has no good GID.
     An index moves when addresses change, so pinning `NCCL_IB_GID_INDEX` is fragile: NCCL 2.21.5 and later find it.
     """
-    if rail.netdev is None and host.rdma.origin == CLASS:
+    if rail.netdev is None and host.has_rdma_sysfs:
         yield Unchecked(rail.ids, str(rail), "its interface is in another network namespace")
         return
     users = [each for each in setups.all if parse_name_list(each.settings.text("NCCL_IB_HCA")).admits(rail.nic.name)]

@@ -71,18 +71,18 @@ class Counting(Capture):
             self.asked.add(("listings", path))
         return super().listing(path, keep)
 
-    def query(self, name, *arguments):
-        self.asked.add(("forks" if name == "verbs" else "ioctl and netlink queries", name, *arguments))
-        return super().query(name, *arguments)
+    def query(self, query, *arguments):
+        self.asked.add(("forks" if query.runs_in_child else "ioctl and netlink queries", query.name, *arguments))
+        return super().query(query, *arguments)
 
     def command(self, *argv, keep=None):
         self.asked.add(("forks", *argv))
         return super().command(*argv, keep=keep)
 
-    def stored_output(self, *argv):
+    def stored(self, tool, **arguments):
         """Live, these tools are never run."""
-        found = super().stored_output(*argv)
-        self.asked.discard(("forks", *argv))
+        found = super().stored(tool, **arguments)
+        self.asked.discard(("forks", *tool.argv(**arguments)))
         return found
 
     def stored_commands(self):

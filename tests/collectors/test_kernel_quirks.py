@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from hostcheck.collectors.fact import Cause
 from hostcheck.collectors.host import collect
-from hostcheck.collectors.job.process import OVERWRITTEN, read_process
+from hostcheck.collectors.job.process import read_process
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.manifest import PATH, Manifest
 from hostcheck.collectors.sources.recorder import Recorder
@@ -13,7 +14,7 @@ from tests.builder import gpu_server
 
 
 @pytest.mark.parametrize("environ", ["\0" * 40, "10-100 startups\0\0\0\0", "dp=2\0\0\0\0"])
-@pytest.mark.parametrize(("maps", "why"), [((), None), (["/opt/libnccl.so.2"], OVERWRITTEN)])
+@pytest.mark.parametrize(("maps", "why"), [((), None), (["/opt/libnccl.so.2"], Cause.OVERWRITTEN.value)])
 def test_an_overwritten_environment_is_missed_only_with_nccl(environ, maps, why):
     server = gpu_server(1)
     server.add_process(77, maps=maps)

@@ -10,25 +10,24 @@ from hostcheck.collectors.job.nccl_settings import parse_conf, parse_integer
 from hostcheck.collectors.machine.cpu_lists import format_list, parse_list
 from hostcheck.collectors.machine.pci_config import PciConfig, parse_config
 from hostcheck.collectors.names import fold
-from hostcheck.collectors.nic.counter_names import ETHTOOL
-from hostcheck.collectors.nic.tools import ethtool, qos_tools
+from hostcheck.collectors.nic.tools import dcb, ethtool, mlnx_qos, nicctl
 from tests.builder import Device, gpu_server
 from tests.places import SHARED
 
 SAMPLES = SHARED / "samples/roce"
 PARSERS = {
-    "mlnx_qos": qos_tools.parse_mlnx_qos,
-    "dcb-pfc": qos_tools.parse_dcb_pfc,
-    "dcb-app": qos_tools.parse_dcb_app,
+    "mlnx_qos": mlnx_qos.parse_mlnx_qos,
+    "dcb-pfc": dcb.parse_dcb_pfc,
+    "dcb-app": dcb.parse_dcb_app,
     "ethtool-a": ethtool.parse_pause,
-    "ethtool-S": lambda text: ethtool.parse_statistics(text, ETHTOOL),
-    "nicctl-qos": qos_tools.parse_nicctl_qos,
-    "nicctl-dcqcn": qos_tools.parse_nicctl_dcqcn,
+    "ethtool-S": ethtool.parse_statistics,
+    "nicctl-qos": nicctl.parse_nicctl_qos,
+    "nicctl-dcqcn": nicctl.parse_nicctl_dcqcn,
 }
+_SERVER = gpu_server(1)
+_SERVER.has_tool_texts = True
 WORDS = [
-    *b"".join(content for path, content in gpu_server(1).tree().files.items() if "_rail0" in path)
-    .decode()
-    .splitlines(),
+    *b"".join(content for path, content in _SERVER.tree().files.items() if "_rail0" in path).decode().splitlines(),
     *("dscp-prio", "AF31:3", "prio-pfc", "3:on", "Status : Enabled", "PFC priority bitmap : 0x8"),
 ]
 
@@ -40,7 +39,7 @@ def test_real_outputs_parse(path):
 
 
 def test_dscp_names_are_numbers():
-    table = qos_tools.parse_dcb_app(
+    table = dcb.parse_dcb_app(
         "ethtype-prio 0x8906:3\ndscp-prio default:0 AF31:3 CS6:7 EF:5 33:4\ndgram-port-prio 4791:3"
     )
     assert table["apps"] == [[5, 0, 0], [5, 3, 26], [5, 7, 48], [5, 5, 46], [5, 4, 33], [3, 3, 4791]]

@@ -34,7 +34,7 @@ def plain(value):
     return plain(vars(value)) if hasattr(value, "__dict__") else str(value)
 
 host = collect(LiveSource(120))
-facts = plain(host)
+facts = plain(host)  # its sections, and its failures
 del facts["own_process"]
 facts["counters"] = [
     [kind, str(owner), name, fact.known]

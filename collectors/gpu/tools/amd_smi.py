@@ -3,11 +3,12 @@
 import json
 import re
 
-from hostcheck.collectors.fact import MALFORMED
+from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.collectors.gpu.amd_records import AmdReading, Peer, XgmiPorts
 from hostcheck.collectors.gpu.records import VendorGpu
 from hostcheck.collectors.gpu.tools.amd_tables import peers_from, table_cells
 from hostcheck.collectors.machine.pci import normal_address
+from hostcheck.collectors.sources.tool import InPaste, Tool
 
 _ADDRESS = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]"
 
@@ -28,7 +29,7 @@ def parse_topology_json(text: str) -> AmdReading:
         addresses = {int(gpu["gpu"]): gpu["bdf"] for gpu in (*(link for _, link in links), *listed)}
         cells = [(number, int(link["gpu"]), name, str(link[name])) for number, link in links for name in link]
         return AmdReading(_gpus(addresses), peers_from(cells))
-    except (*MALFORMED, RecursionError) as error:
+    except (*BAD_JSON, RecursionError) as error:
         raise ValueError(f"the JSON of amd-smi topology is damaged or cut short: {error}") from None
 
 
@@ -57,3 +58,22 @@ def _gpus(addresses: dict[int, str]) -> tuple[VendorGpu, ...]:
     if not addresses:
         raise ValueError("the output of amd-smi names no GPU")
     return tuple(VendorGpu(number, normal_address(addresses[number])) for number in sorted(addresses))
+
+
+TOPOLOGY = Tool(
+    "amd-smi topology",
+    parse_topology,
+    mark=r"(?:ACCESS|WEIGHT|HOPS|LINK TYPE|NUMA BW) TABLE:",
+    paste=InPaste(once="ACCESS TABLE"),
+)
+TOPOLOGY_JSON = Tool(
+    "amd-smi topology --json",
+    parse_topology_json,
+    paste=InPaste(json_mark=r'"links"\s*:(?:[^]]{0,400}"bdf"\s*:|\s*\[\s*$)'),
+)
+XGMI = Tool(
+    "amd-smi xgmi",
+    parse_xgmi,
+    mark=r"(?:LINK METRIC|(?:XGMI|GPU) LINK (?:PORT )?STATUS) TABLE:",
+    paste=InPaste(once="LINK METRIC"),
+)

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from hostcheck.collectors.gpu.records import Matrix
 from hostcheck.collectors.machine.cpu_lists import parse_list
+from hostcheck.collectors.sources.tool import InPaste, Tool
 
 _PCI_PATHS = {"PIX": "PIX", "PXB": "PXB", "PHB": "PHB", "NODE": "NODE", "SYS": "SYS", "SOC": "SYS"}
 _UNDERLINE = r"(?:\x1b|\^\[|\ufffd|\u241b)?\[[0-9;]*m"  # a paste keeps it with its escape lost or spelled out
@@ -85,3 +86,13 @@ def _numbers(word: str) -> tuple[int, ...]:
         return parse_list(word)
     except ValueError:
         return ()
+
+
+_HEADING = r"GPU0\s.*(?:Affinity|NIC0|mlx\d)"
+MATRIX = Tool(
+    "nvidia-smi topo -m",
+    parse_matrix,
+    mark=rf"{_HEADING}|GPU\d+\s+(?:X\s+)?(?:NV\d+|PIX|PXB|PHB|NODE|SYS|SOC)\b",
+    # With no affinity columns, its heading could be another tool's.
+    paste=InPaste(once=_HEADING, heading="GPU0"),
+)

@@ -1,7 +1,10 @@
 """`nvidia-smi nvlink -s`."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from hostcheck.collectors.sources.tool import InPaste, Tool
 
 
 class NvLinks(NamedTuple):
@@ -40,3 +43,31 @@ def _parse_gpu(title: str, body: str) -> NvLinks:
         error = complaint[0].strip()
     uuid = re.search(r"GPU-[0-9a-f-]+", title)
     return NvLinks(title.partition("(UUID")[0].strip(), uuid and uuid[0], rates, tuple(inactive), all_inactive, error)
+
+
+def _refuse_cut_links(text: str) -> None:
+    """The tool lists inactive links too, so a shorter last list is a cut, which would pass for lost links."""
+    lists = [
+        (model, body.count("Link ")) for model, body in re.findall(r"GPU \d+: ([^(\n]*).*((?:\n\s*Link .*)*)", text)
+    ]
+    if (
+        len(lists) > 1
+        and lists[-1][0] == lists[-2][0]
+        and lists[-1][1] < lists[-2][1]
+        and "NVML" not in text.splitlines()[-1]
+    ):
+        raise ValueError("the output of `nvidia-smi nvlink -s` is cut short: its last GPU lists too few links")
+
+
+def _is_gpu_list(lines: Sequence[str]) -> bool:
+    """`nvidia-smi -L` prints the same headings, and no link."""
+    return all("(UUID: " in line for line in lines)
+
+
+NVLINKS = Tool(
+    "nvidia-smi nvlink -s",
+    parse_nvlinks,
+    mark=r"GPU \d+: .*\(UUID: |Link \d+: [^:]+$|NVML: Unable to retrieve NVLink",
+    paste=InPaste(adds_up=True, only_marked=True, is_lookalike=_is_gpu_list, refuse_if_cut=_refuse_cut_links),
+    sos=("nvidia/nvidia-smi_nvlink_-s",),
+)

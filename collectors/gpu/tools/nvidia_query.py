@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from hostcheck.collectors.fact import Absent, Fact, Known, Unknown
 from hostcheck.collectors.gpu.records import VendorGpu
 from hostcheck.collectors.machine.pci import Link, normal_address
+from hostcheck.collectors.sources.tool import InPaste, Tool
 from hostcheck.collectors.sources.xml import parse_xml
 
 if TYPE_CHECKING:
@@ -145,3 +146,21 @@ def _uncorrectable(gpu: "Element") -> Fact[int]:
     if counts := [text for text in texts if text not in _UNSUPPORTED]:
         return Known(counts, origin).map(lambda texts: sum(map(int, texts)))
     return Absent(origin)
+
+
+QUERY = Tool(
+    COMMAND,
+    parse_query,
+    paste=InPaste(
+        xml_roots=("nvidia_smi_log",),
+        hints={r"=NVSMI LOG=|NVIDIA-SMI \d": "of nvidia-smi, give the output of `-q -x`, `topo -m` or `nvlink -s`"},
+    ),
+    keep=without_processes,
+)
+ERRORS = Tool(
+    "nvidia-smi",
+    str,
+    mark=r"Unable to determine the device handle|Failed to initialize NVML|NVML library version|NVIDIA-SMI has failed"
+    r"|No devices were found",
+    paste=InPaste(adds_up=True, only_marked=True, error_of=QUERY),
+)

@@ -9,6 +9,7 @@ from hostcheck.collectors.gpu.amd_records import AmdReading
 from hostcheck.collectors.gpu.records import VendorGpu
 from hostcheck.collectors.gpu.tools.amd_tables import peers_from, table_cells
 from hostcheck.collectors.machine.pci import normal_address
+from hostcheck.collectors.sources.tool import InPaste, Tool
 
 
 def parse_rocm_smi(text: str) -> AmdReading:
@@ -56,3 +57,30 @@ def _gpu(number: int, fields: Mapping[str, object]) -> VendorGpu:
         numa_node=int(node) if re.fullmatch(r"[0-9]{1,5}", node) else None,
         firmware=given.get("vbios version"),
     )
+
+
+BUS = Tool(
+    "rocm-smi --showbus",
+    parse_rocm_smi,
+    mark=r"=+ *PCI Bus ID|GPU\[\d+\]\s*: PCI Bus:",
+    paste=InPaste(
+        once="=+ *PCI Bus ID",
+        hints={"ROCm System Management": "of rocm-smi, give the output of `--showbus --showtopo`"},
+    ),
+)
+TOPOLOGY = Tool(
+    "rocm-smi --showtopo",
+    parse_rocm_smi,
+    mark=r"=+ *(?:Weight|Hops|Link Type) between two GPUs",
+    paste=InPaste(once="=+ *Weight"),
+)
+NUMA = Tool(
+    "rocm-smi --showtoponuma",
+    parse_rocm_smi,
+    mark=r"=+ *Numa Nodes|GPU\[\d+\]\s*: \(Topology\) Numa",
+    paste=InPaste(once="=+ *Numa Nodes", ends=TOPOLOGY),
+)
+BANDWIDTH = Tool(
+    "rocm-smi --shownodesbw", parse_rocm_smi, mark=r"=+ *Bandwidth *=", paste=InPaste(once="=+ *Bandwidth")
+)
+JSON = Tool("rocm-smi --json", parse_rocm_smi_json, paste=InPaste(json_mark=r'"card\d+"\s*:'))

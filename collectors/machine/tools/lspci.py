@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
-from hostcheck.collectors.fact import NEEDS_ROOT, Absent, Fact, Known, Unknown
+from hostcheck.collectors.fact import Absent, Cause, Fact, Known, Unknown
 from hostcheck.collectors.machine.pci import AMD, MELLANOX, NVIDIA, Link, PciDevice, PciTree, normal_address
 from hostcheck.collectors.machine.pci_config import PciConfig
+from hostcheck.collectors.sources.tool import InPaste, Tool
 
 T = TypeVar("T")
 
@@ -75,7 +76,7 @@ class _Entry(NamedTuple):
             return Known(value, self.origin)
         if not self.responds:
             return Unknown(self.origin, "the device does not answer")
-        return Unknown(self.origin, NEEDS_ROOT if "<access denied>" in self.details else "not in lspci's output")
+        return Unknown(self.origin, Cause.NEEDS_ROOT if "<access denied>" in self.details else "not in lspci's output")
 
 
 def parse_lspci(text: str) -> PciTree:
@@ -213,3 +214,20 @@ def _virtual_functions(entry: _Entry) -> Iterator[str]:
         first = (int(bus, 16) << 8 | int(slot, 16) << 3 | int(function)) + offset
         for routing_id in (first + index * stride for index in range(count)):
             yield f"{domain}:{routing_id >> 8:02x}:{routing_id >> 3 & 31:02x}.{routing_id & 7}"
+
+
+def _without_serials(text: str) -> str:
+    """Vital product data, and dumps of config space."""
+    return re.sub(r"(?m)^(?:[ \t]+\[(?:SN|[VY]\w)\] .*|[0-9a-f]{2,3}:(?: [0-9a-f]{2}){16}.*)\n?", "", text)
+
+
+LSPCI = Tool(
+    "lspci -vvv",
+    parse_lspci,
+    mark=r"(?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]\s+\w[^:]{2,80}:\s+\S",
+    paste=InPaste(
+        adds_up=True, hints={r"ACSCtl:|LnkSta:": "of lspci, give the whole output of `lspci -vvv`, run as root"}
+    ),
+    keep=_without_serials,
+    sos=("pci/lspci_-nvv", "pci/lspci_-nnvv"),
+)

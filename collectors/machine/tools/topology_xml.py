@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from hostcheck.collectors.fact import Fact, Known, Unknown
 from hostcheck.collectors.machine.pci import Link, PciDevice, PciTree, normal_address
+from hostcheck.collectors.sources.tool import InPaste, Tool
 from hostcheck.collectors.sources.xml import parse_xml
 
 if TYPE_CHECKING:
@@ -100,3 +101,12 @@ def _hwloc_device(pci: "Element", root: str, bridges: tuple[str, ...], node: Fac
         model=info.get("GPUModel") or info.get("PCIDevice"),
         slot=info.get("PCISlot"),
     )
+
+
+LSTOPO = Tool(
+    "lstopo --of xml",
+    parse_topology_xml,
+    paste=InPaste(xml_roots=("system", "topology")),
+    names={"host": r'"HostName" value="([^"]+)"'},
+    sos=("lstopo/lstopo.xml",),
+)

@@ -4,12 +4,11 @@ import errno
 import fcntl
 import ipaddress
 import os
-import socket
 import struct
 import threading
 from typing import Any
 
-import psutil
+from hostcheck.collectors.sources.query import Query
 
 _CLONE_NEWNET, _SIOCGIFFLAGS, _IFF_RUNNING = 0x40000000, 0x8913, 0x40
 
@@ -45,6 +44,10 @@ def _interfaces_of(pid: str) -> list[dict[str, Any]]:
 
 
 def _interfaces() -> list[dict[str, Any]]:
+    import socket
+
+    import psutil
+
     found = []
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
         for name, entries in psutil.net_if_addrs().items():
@@ -54,11 +57,11 @@ def _interfaces() -> list[dict[str, Any]]:
                 if entry.family in (socket.AF_INET, socket.AF_INET6)
             ]
             if addresses:
-                found.append({"name": name, "addresses": addresses, "running": _is_running(handle, name)})
+                found.append({"name": name, "addresses": addresses, "running": _is_running(handle.fileno(), name)})
     return found
 
 
-def _is_running(handle: socket.socket, name: str) -> bool:
+def _is_running(handle: int, name: str) -> bool:
     # psutil's own flags come from /proc/net/dev, which shows the main thread's namespace.
     try:
         reply = fcntl.ioctl(handle, _SIOCGIFFLAGS, struct.pack("16s24x", os.fsencode(name)))
@@ -67,3 +70,6 @@ def _is_running(handle: socket.socket, name: str) -> bool:
             raise
         return False
     return bool(struct.unpack_from("H", reply, 16)[0] & _IFF_RUNNING)
+
+
+ADDRESSES = Query("addresses", ask)

@@ -1,12 +1,13 @@
 """PFC, the application table and buffers, by DCB netlink. Layouts are those of Linux's `dcbnl.h`."""
 
-import socket
 import struct
 from typing import Any
 
 from hostcheck.collectors.sources import netlink
+from hostcheck.collectors.sources.query import Query
 
-_RTM_GETDCB, _CMD_IEEE_GET = 78, 21
+_NETLINK_ROUTE, _RTM_GETDCB, _CMD_IEEE_GET = 0, 78, 21
+SELECTOR_UDP, SELECTOR_TCP_OR_UDP, SELECTOR_DSCP = 3, 4, 5
 _ATTR_IFNAME, _ATTR_IEEE, _ATTR_DCBX = 1, 13, 14
 _IEEE_PFC, _IEEE_APP_TABLE, _IEEE_BUFFER = 2, 3, 10
 _IEEE_APP, _DCBX_HOST = 1, 1
@@ -15,7 +16,7 @@ _MESSAGE = struct.Struct("=BBH")
 
 def ask(interface: str) -> dict[str, Any]:
     question = _MESSAGE.pack(0, _CMD_IEEE_GET, 0) + netlink.pack_attribute(_ATTR_IFNAME, interface.encode() + b"\0")
-    return decode(netlink.request(socket.NETLINK_ROUTE, _RTM_GETDCB, question)[0])
+    return decode(netlink.request(_NETLINK_ROUTE, _RTM_GETDCB, question)[0])
 
 
 def decode(payload: bytes) -> dict[str, Any]:
@@ -34,3 +35,6 @@ def decode(payload: bytes) -> dict[str, Any]:
         fields = struct.unpack_from("=8B8I", ieee[_IEEE_BUFFER])
         answer["buffers"] = [fields[8 + buffer] if buffer < 8 else 0 for buffer in fields[:8]]
     return answer
+
+
+DCB = Query("dcb", ask)

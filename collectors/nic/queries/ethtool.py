@@ -1,9 +1,9 @@
 """A netdev's statistics and pause state, by the ethtool ioctl. Layouts are those of Linux's `ethtool.h`."""
 
-import array
 import fcntl
-import socket
 import struct
+
+from hostcheck.collectors.sources.query import Query
 
 _SIOCETHTOOL = 0x8946
 _GPAUSEPARAM, _GSTRINGS, _GSTATS, _GSSET_INFO = 0x12, 0x1B, 0x1D, 0x37
@@ -13,6 +13,9 @@ _SPARE_ENTRIES = 16384
 
 
 def ask(question: str, interface: str) -> dict[str, int]:
+    import array
+    import socket
+
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
 
         def call(request: bytes, room: int = 0) -> bytes:
@@ -42,3 +45,6 @@ def decode_statistics(names: bytes, values: bytes) -> dict[str, int]:
         label.partition(b"\0")[0].decode("ascii", "replace").strip(): number
         for (label,), number in zip(labels, numbers, strict=True)
     }
+
+
+ETHTOOL = Query("ethtool", ask)

@@ -2,6 +2,8 @@
 
 import os
 
+from hostcheck.collectors.sources.query import Query
+
 _FOLDER = "/dev/infiniband"
 
 
@@ -16,3 +18,6 @@ def ask() -> list[str]:
             except OSError:  # a stale node says nothing of the others
                 continue
     return forbidden
+
+
+FORBIDDEN_NODES = Query("forbidden_nodes", ask)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hostcheck.collectors.sources import netlink
+from hostcheck.collectors.sources.query import Query
 
 _NETLINK_RDMA, _GET_DEVICES, _GET_QUEUE_PAIRS = 20, 0x1401, 0x140A
 _DEVICE_INDEX, _DEVICE_NAME, _PORT, _TABLE, _ENTRY, _TYPE, _STATE, _PID, _KERNEL_OWNER = 1, 2, 3, 19, 20, 26, 27, 28, 29
@@ -37,3 +38,6 @@ def decode(payload: bytes) -> Iterator[dict[str, Any]]:
                 "pid": numbers.get(_PID),
                 "comm": "kernel" if _KERNEL_OWNER in fields else None,
             }
+
+
+QUEUE_PAIRS = Query("queue_pairs", ask)

@@ -4,11 +4,13 @@ import importlib.util
 import json
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hostcheck.collectors.sources.programs import ProgramRunner
+from hostcheck.collectors.sources.query import Query
 
-RUNS_IN_CHILD = True
+if TYPE_CHECKING:
+    from hostcheck.collectors.sources.programs import ProgramRunner
+
 _SYSTEM_PYTHONS = ("/usr/bin/python3", "/usr/libexec/platform-python")
 _NO_PYVERBS = 3
 
@@ -31,7 +33,7 @@ print(json.dumps(found))
 """
 
 
-def ask(programs: ProgramRunner, *devices: str) -> Any:
+def ask(programs: "ProgramRunner", *devices: str) -> Any:
     own = [sys.executable] if importlib.util.find_spec("pyverbs") else []
     for python in (*own, *filter(os.path.exists, _SYSTEM_PYTHONS)):
         # Run as root from any folder, `-c` alone would import from that folder.
@@ -42,3 +44,6 @@ def ask(programs: ProgramRunner, *devices: str) -> Any:
         if output.status != _NO_PYVERBS:
             raise OSError(0, "pyverbs gave no answer")
     raise FileNotFoundError(2, "pyverbs is not installed")
+
+
+VERBS = Query("verbs", ask, runs_in_child=True)

@@ -1,7 +1,10 @@
 """Queue pairs, from the text of `rdma res show qp`."""
 
+import json
 import re
 from typing import Any
+
+from hostcheck.collectors.sources.tool import InPaste, Tool
 
 
 def parse_qp_text(text: str) -> list[dict[str, Any]]:
@@ -25,3 +28,7 @@ def parse_qp_text(text: str) -> list[dict[str, Any]]:
     if text.strip() and not pairs:
         raise ValueError("it lists no queue pair")
     return pairs
+
+
+QUEUE_PAIRS_TEXT = Tool("rdma res show qp", parse_qp_text, mark=r"link\s+\S+\s+lqpn\s", paste=InPaste(adds_up=True))
+QUEUE_PAIRS_JSON = Tool("rdma -j res show qp", json.loads, paste=InPaste(json_mark=r'"lqpn"\s*:'))

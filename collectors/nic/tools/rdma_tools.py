@@ -3,17 +3,21 @@
 import ipaddress
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
 
-from hostcheck.collectors.fact import NOT_CAPTURED, Fact, Known, Unknown
+from hostcheck.collectors.fact import Fact, Known
 from hostcheck.collectors.nic.drivers import family_of
-from hostcheck.collectors.nic.rdma_places import with_places
-from hostcheck.collectors.nic.rdma_records import NOT_GIVEN, ROCE_V1, ROCE_V2, Gid, RdmaDevice, RdmaPort
-from hostcheck.collectors.sources.base import Source
-
-Record = TypeVar("Record", RdmaDevice, RdmaPort)
-Devices = tuple[RdmaDevice, ...]
+from hostcheck.collectors.nic.rdma_records import (
+    NOT_GIVEN,
+    ROCE_V1,
+    ROCE_V2,
+    Gid,
+    RdmaDevice,
+    RdmaDevices,
+    RdmaPort,
+    by_name,
+)
+from hostcheck.collectors.sources.tool import InPaste, Tool
 
 _UNNAMED = "nic"  # the device of an excerpt that names none
 _STATES = {
@@ -28,7 +32,7 @@ _PHYSICAL_STATES = ("Sleep", "Polling", "Disabled", "PortConfigurationTraining",
 _LINK_LAYERS = {"ib": "InfiniBand", "infiniband": "InfiniBand", "ethernet": "Ethernet"}
 
 
-def parse_ibv_devinfo(text: str) -> Devices:
+def parse_ibv_devinfo(text: str) -> RdmaDevices:
     devices = []
     for name, body in _sections(r"hca_id:[ \t]*(\S+)", text) or [(_UNNAMED, text)]:
         origin = f"ibv_devinfo -v, {name}"
@@ -59,7 +63,7 @@ def _verbs_port(number: int, text: str, origin: str) -> RdmaPort:
     )
 
 
-def parse_ibstat(text: str) -> Devices:
+def parse_ibstat(text: str) -> RdmaDevices:
     devices = []
     for name, body in _sections(r"CA '([^'\s]+)'", text):
         origin = f"ibstat {name}"
@@ -81,7 +85,7 @@ def parse_ibstat(text: str) -> Devices:
     return _distinct(devices)
 
 
-def parse_rdma_link(text: str) -> Devices:
+def parse_rdma_link(text: str) -> RdmaDevices:
     ports: dict[str, list[RdmaPort]] = {}
     for name, number, rest in re.findall(r"(?m)^[ \t]*(?:link|\d+/\d+:)[ \t]+([^\s/]+)/(\d{1,4}):?[ \t](.*)", text):
         words = rest.split()
@@ -101,7 +105,7 @@ def parse_rdma_link(text: str) -> Devices:
     return _distinct(RdmaDevice(name, tuple(found), driver=family_of(name, None)) for name, found in ports.items())
 
 
-def parse_show_gids(text: str) -> Devices:
+def parse_show_gids(text: str) -> RdmaDevices:
     row = r"(?m)^[ \t]*(\S+)[ \t]+(\d{1,4})[ \t]+(\d{1,5})[ \t]+((?:[0-9a-f]{4}:){7}[0-9a-f]{4})\b(.*)"
     tables: dict[str, dict[int, dict[int, Gid]]] = {}
     rows = re.findall(row, text)
@@ -125,51 +129,6 @@ def _port_of_gids(number: int, gids: Mapping[int, Gid], device: str) -> RdmaPort
     return RdmaPort(number, link_layer=layer, gids=_in_use(gids, origin), netdev=netdev)
 
 
-_TOOLS: dict[tuple[str, ...], Callable[[str], Devices]] = {
-    ("ibv_devinfo", "-v"): parse_ibv_devinfo,
-    ("ibstat",): parse_ibstat,
-    ("rdma", "link"): parse_rdma_link,
-    ("show_gids",): parse_show_gids,
-}
-
-
-def read_rdma_texts(source: Source) -> Fact[Devices]:
-    """What the tools in a capture say together. Where two give one fact, the earlier in `_TOOLS` counts."""
-    texts = [source.stored_output(*argv) for argv in _TOOLS]
-    if not source.live and not texts[1].known:
-        # ibstat gives up at the first device that it cannot read; those before it still count.
-        texts[1] = source.command("ibstat").map(lambda output: output.text)
-    parsed = [text.map(parse) for text, parse in zip(texts, _TOOLS.values(), strict=True)]
-    known = [fact for fact in parsed if fact.known]
-    if not known:
-        tried = next((fact for fact in parsed if fact.why != NOT_CAPTURED), parsed[0])
-        return Unknown(tried.origin, tried.why)
-    merged = []
-    for versions in _grouped(device for fact in known for device in fact.value):
-        ports = _grouped(port for version in versions for port in version.ports)
-        merged.append(_merge(versions)._replace(ports=tuple(map(_merge_port, ports))))
-    return Known(with_places(source, tuple(merged)), ", ".join(fact.origin for fact in known))
-
-
-def _grouped(records: Iterable[Record]) -> list[list[Record]]:
-    groups: dict[object, list[Record]] = {}
-    for record in records:
-        groups.setdefault(record[0], []).append(record)
-    return list(groups.values())
-
-
-def _merge(versions: list[Record]) -> Record:
-    def best(values: tuple[Any, ...]) -> Any:
-        return next((v for v in values if (v.known if isinstance(v, Fact) else v is not None)), values[0])
-
-    return type(versions[0])(*map(best, zip(*versions, strict=True)))
-
-
-def _merge_port(versions: list[RdmaPort]) -> RdmaPort:
-    # Only show_gids, which comes last, names each GID's interface.
-    return _merge(versions)._replace(gids=_merge(versions[::-1]).gids)
-
-
 def _sections(heading: str, text: str) -> list[tuple[str, str]]:
     parts = re.split(rf"(?m)^[ \t]*{heading}", text)
     return list(zip(parts[1::2], parts[2::2], strict=True))
@@ -180,12 +139,12 @@ def _field(label: str, text: str, origin: str) -> Fact[str]:
     return Known(match[1], origin) if match else NOT_GIVEN
 
 
-def _distinct(found: Iterable[RdmaDevice]) -> Devices:
+def _distinct(found: Iterable[RdmaDevice]) -> RdmaDevices:
     devices = tuple(found)
     if not devices:
         raise ValueError("it lists no RDMA device")
-    for versions in _grouped(devices):
-        if len(versions) > 1 or len(_grouped(versions[0].ports)) < len(versions[0].ports):
+    for versions in by_name(devices):
+        if len(versions) > 1 or len(by_name(versions[0].ports)) < len(versions[0].ports):
             raise ValueError(f"{versions[0].name} is listed twice")
     return devices
 
@@ -219,3 +178,26 @@ def _gid(address: str, version: str | None) -> Gid:
 
 def _in_use(gids: Mapping[int, Gid], origin: str) -> Fact[Mapping[int, Gid]]:
     return Known({index: gid for index, gid in gids.items() if any(gid.address[8:])}, origin)
+
+
+_RAIL_INTERFACES = r"\s(?:netdev|v[12])[ \t]+([\w.-]+)"
+IBV_DEVINFO = Tool(
+    "ibv_devinfo -v",
+    parse_ibv_devinfo,
+    mark=r"hca_id:\s|port:\s+\d+$|state:\s+PORT_|phys_state:\s+[A-Z]|GID\[ *\d+\]:",
+    paste=InPaste(adds_up=True),
+    sos=("infiniband/ibv_devinfo_-v",),
+)
+IBSTAT = Tool("ibstat", parse_ibstat, mark=r"CA '\S+'", paste=InPaste(adds_up=True), sos=("infiniband/ibstat",))
+RDMA_LINK = Tool(
+    "rdma link",
+    parse_rdma_link,
+    mark=r"(?:link|\d+/\d+:)\s+\S+/\d+:?\s(?!\s*lqpn\s).*\bstate\s",
+    paste=InPaste(adds_up=True, rail_interfaces=_RAIL_INTERFACES),
+)
+SHOW_GIDS = Tool(
+    "show_gids",
+    parse_show_gids,
+    mark=r"\S+\s+\d+\s+\d+\s+(?:[0-9a-f]{4}:){7}",
+    paste=InPaste(adds_up=True, rail_interfaces=_RAIL_INTERFACES),
+)

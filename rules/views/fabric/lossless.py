@@ -7,7 +7,6 @@ from hostcheck.collectors.fact import Fact, Known, Unknown, derive
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.congestion import Congestion
 from hostcheck.collectors.nic.qos import Qos
-from hostcheck.collectors.nic.rdma import CLASS
 from hostcheck.rules.finding import Unchecked, shell
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.views.fabric.rails import Rail, Rails, each_roce_rail, is_tagged
@@ -164,7 +163,7 @@ def _sends_tagged(setup: NcclSetup, rail: Rail, host: Host) -> bool:
 @subjects
 def each_roce_port(host: Host, rails: Rails, ports: RocePorts) -> Iterator[RocePort | Unchecked]:
     seen = {str(port.rail) for port in ports.all}
-    why = "its interface is in another network namespace" if host.rdma.origin == CLASS else "its QoS is not shown"
+    why = "its interface is in another network namespace" if host.has_rdma_sysfs else "its QoS is not shown"
     for rail in each_roce_rail(host, rails):
         if isinstance(rail, Unchecked):
             yield rail

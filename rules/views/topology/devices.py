@@ -6,9 +6,8 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import Fact, Known, Unknown, require
 from hostcheck.collectors.gpu.records import VendorGpu, VendorView
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.machine.pci import AMD, DEVICES, MELLANOX, NVIDIA, PciDevice, PciTree, card_of
+from hostcheck.collectors.machine.pci import AMD, MELLANOX, NVIDIA, PciDevice, PciTree, card_of
 from hostcheck.collectors.nic.drivers import family_of
-from hostcheck.collectors.nic.rdma import CLASS
 from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaPort
 from hostcheck.rules.catalogue import NotApplicable
 from hostcheck.rules.finding import Unchecked
@@ -55,7 +54,7 @@ class Nic(NamedTuple):
     @property
     def model(self) -> object:
         """Equal for NICs of one model; None if nothing tells."""
-        if self.pci and (self.pci.device.known or self.pci.device.origin.startswith(DEVICES)):
+        if self.pci and (self.pci.device.known or self.pci.is_from_sysfs):
             return self.pci.device.or_none()
         return (self.pci and self.pci.model) or (self.rdma and self.rdma.board.or_none()) or None
 
@@ -124,8 +123,8 @@ def devices(host: Host) -> Devices:
     gpus = _gpus_on_bus(tree, vendor) or [Gpu(gpu.number, gpu.bdf, is_amd, None, gpu) for gpu in vendor.gpus]
     nics = _nics(host, tree)
     root_ports = (tree.get(gpu.pci.bridges[0]) for gpu in gpus if gpu.pci and gpu.pci.bridges)
-    is_all_listed = 0 < len(vendor.gpus) <= len(gpus) and not (host.pci.known and host.pci.origin == DEVICES)
-    shows_nics = host.nvidia.view.matrix.known or (host.pci.known and host.pci.origin != DEVICES)
+    is_all_listed = 0 < len(vendor.gpus) <= len(gpus) and not host.has_pci_sysfs
+    shows_nics = host.nvidia.view.matrix.known or host.pci.is_from_text
     return Devices(
         gpus=tuple(gpus),
         nics=tuple(nics),
@@ -186,7 +185,7 @@ def _nics(host: Host, tree: PciTree) -> list[Nic]:
         for each in host.rdma.assuming(())
     ]
     matrix = host.nvidia.view.matrix
-    if matrix.known and not (host.rdma.known and host.rdma.origin == CLASS):
+    if matrix.known and not host.has_rdma_sysfs:
         # Another tool's text may describe only some of the matrix's NICs.
         described = {nic.name for nic in nics}
         return [Nic(name, None, None, None) for name in matrix.value.nics if name not in described] + nics
@@ -207,7 +206,7 @@ def cards_without_device(host: Host, nics: Sequence[Nic]) -> list[PciDevice]:
 
 
 def _bare_cards(host: Host, gpus: Sequence[Gpu], nics: Sequence[Nic]) -> list[Nic]:
-    if not host.rdma.known or host.rdma.origin != CLASS:
+    if not host.has_rdma_sysfs:
         return []
     unused = cards_without_device(host, nics)
     sure = [each for each in unused if _looks_like_rdma_nic(each) and each.device.or_none() not in _MANAGEMENT_MODELS]

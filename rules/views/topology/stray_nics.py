@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.processes import LAUNCHERS
-from hostcheck.collectors.nic.rdma import CLASS
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import view
 from hostcheck.rules.views.topology.devices import PASS_THROUGH_DRIVERS, Devices, Nic, cards_without_device
@@ -32,5 +31,5 @@ def stray_nics(host: Host, devices: Devices, roles: Roles, history: History) -> 
         nic = Nic(remembered.get(bdf, bdf), bdf, device, None)
         if bdf not in present and (bdf in remembered or (bdf in unused and nic.model in models)):
             is_moved = device.driver.or_none() in PASS_THROUGH_DRIVERS or (has_containers and not device.driver.absent)
-            (moved if is_moved or host.rdma.origin != CLASS else lost).append(nic)
+            (moved if is_moved or not host.has_rdma_sysfs else lost).append(nic)
     return StrayNics(tuple(lost), tuple(moved))

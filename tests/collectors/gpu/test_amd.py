@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from hostcheck.collectors.gpu.amd import read_amd
 from hostcheck.collectors.gpu.amd_records import Peer, XgmiPorts
+from hostcheck.collectors.machine.pci import NOT_GIVEN
 from tests.gpu_texts import KFD, address, amd_smi_xgmi, amd_table, capture, damaged, kfd_files, showbus, showtopo
 
 ADDRESSES = [address(number) for number in range(3)]
@@ -27,7 +28,7 @@ THREE_LINKED_GPUS = {
 
 
 def read(files):
-    return read_amd(capture(files), {})
+    return read_amd(capture(files), NOT_GIVEN)
 
 
 @pytest.mark.parametrize("name", THREE_LINKED_GPUS)

@@ -10,7 +10,7 @@ from hostcheck.collectors.gpu.nvidia import read_nvidia
 from hostcheck.collectors.gpu.tools.nvidia_matrix import parse_matrix
 from hostcheck.collectors.gpu.tools.nvidia_nvlink import parse_nvlinks
 from hostcheck.collectors.gpu.tools.nvidia_query import parse_query, without_processes
-from hostcheck.collectors.machine.pci import NVIDIA, Link, PciDevice
+from hostcheck.collectors.machine.pci import NOT_GIVEN, NVIDIA, Link, PciDevice
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.xml import parse_xml
 from tests.gpu_texts import MATRIX, NVLINKS, QUERY, address, capture, damaged, nvlink_status, query_xml, topo_matrix
@@ -75,7 +75,7 @@ def test_matrix_cut_short_names_the_row(end, cause):
     [("0-71\t1,3-9\t\t2", 1, True), ("0-9\t0-1\t\tN/A", None, False), ("0-9\tN/A", None, False), ("", None, False)],
 )
 def test_matrix_alone_gives_the_gpus(affinity, node, on_grace):
-    gpus = read_nvidia(capture({MATRIX: topo_matrix(2, affinity=affinity)}), {}).view.gpus
+    gpus = read_nvidia(capture({MATRIX: topo_matrix(2, affinity=affinity)}), NOT_GIVEN).view.gpus
     assert [(gpu.number, gpu.numa_node, gpu.on_grace) for gpu in gpus] == [(0, node, on_grace), (1, node, on_grace)]
 
 
@@ -150,19 +150,19 @@ def test_bad_xml_is_refused_with_its_cause(text, cause):
 )
 def test_live_runs_only_the_calls_that_it_needs(files, tree, calls):
     source = capture(files, Live)
-    read_nvidia(source, tree)
+    read_nvidia(source, Known(tree, ""))
     assert source.ran == calls
 
 
 def test_behind_nvswitch_peers_need_no_matrix():
     files = {QUERY: query_xml({}, {}, {}), NVLINKS: nvlink_status([18, 16, 0])}
-    assert read_nvidia(capture(files), {}).view.peer_links == {(0, 1): "NV16", (1, 0): "NV16"}
+    assert read_nvidia(capture(files), NOT_GIVEN).view.peer_links == {(0, 1): "NV16", (1, 0): "NV16"}
 
 
 @pytest.mark.parametrize("spelling", ["GPU 0000:0A:00.0", "GPU0000:0a:00.0", "GPU0: 00000000:0A:00.0"])
 def test_lost_gpu_keeps_its_number_and_the_rest_are_read(spelling):
     text = f"Unable to determine the device handle for {spelling}: Unknown Error\n{query_xml({})}"
-    nvidia = read_nvidia(capture({QUERY: text, f"{QUERY}.status": 255}), {})
+    nvidia = read_nvidia(capture({QUERY: text, f"{QUERY}.status": 255}), NOT_GIVEN)
     assert nvidia.failure.value.lost == ("0000:0a:00.0",)
     assert [(gpu.number, gpu.bdf) for gpu in nvidia.view.gpus] == [(0, "0000:0a:00.0"), (1, address(0))]
     assert list(nvidia.health.value) == [address(0)]
@@ -175,7 +175,7 @@ def test_driver_files_stand_in_for_a_failing_tool():
         "/proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue Mar  5",
         f"/proc/driver/nvidia/gpus/{address(0)}/information": "Model: \t A100\nGPU UUID: GPU-????\nDevice Minor: 3\n",
     }
-    view = read_nvidia(capture(files), {}).view
+    view = read_nvidia(capture(files), NOT_GIVEN).view
     assert [(gpu.model, gpu.uuid, gpu.device_nodes) for gpu in view.gpus] == [("A100", None, ("/dev/nvidia3",))]
     assert view.driver_version.value == "550.54.15"
 
@@ -202,6 +202,7 @@ def test_damaged_matrix_is_whole_or_refused(text):
 @given(damaged(query_xml({}, {})), damaged(nvlink_status([3, 0], links=4)), damaged(TWO_BY_TWO))
 def test_damaged_texts_never_raise(query, nvlinks, matrix):
     numbers = [
-        gpu.number for gpu in read_nvidia(capture({QUERY: query, NVLINKS: nvlinks, MATRIX: matrix}), {}).view.gpus
+        gpu.number
+        for gpu in read_nvidia(capture({QUERY: query, NVLINKS: nvlinks, MATRIX: matrix}), NOT_GIVEN).view.gpus
     ]
     assert numbers == sorted(set(numbers))

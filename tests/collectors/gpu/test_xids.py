@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given, settings
 
 from hostcheck.collectors.gpu import kmsg
-from hostcheck.collectors.gpu.xids import Xid, parse_xids, read_xids
+from hostcheck.collectors.gpu.tools.dmesg import Xid, parse_xids
+from hostcheck.collectors.gpu.xids import read_xids
+from hostcheck.collectors.machine.pci import NOT_GIVEN
 from tests.gpu_texts import capture, damaged, xid_line
 
 
@@ -36,12 +38,12 @@ def test_ring_buffer_is_read_past_an_overrun_and_keeps_no_names(monkeypatch):
     monkeypatch.setattr(kmsg, "os", Mock(O_RDONLY=0, O_NONBLOCK=1, read=Mock(side_effect=records)))
     answer = json.dumps(kmsg.ask())
     assert "secret" not in answer
-    assert read_xids(capture({"/queries/kmsg.json": answer})).value == (Xid(79, "0000:1a:00", 2.5, "gone"),)
+    assert read_xids(capture({"/queries/kmsg.json": answer}), NOT_GIVEN).value == (Xid(79, "0000:1a:00", 2.5, "gone"),)
 
 
 def test_log_that_was_not_read_is_not_an_empty_one():
-    assert not read_xids(capture({})).known
-    assert read_xids(capture({"/commands/dmesg": "[ 0.0] Linux\n"})).value == ()
+    assert not read_xids(capture({}), NOT_GIVEN).known
+    assert read_xids(capture({"/commands/dmesg": "[ 0.0] Linux\n"}), NOT_GIVEN).value == ()
 
 
 @settings(derandomize=True, database=None, deadline=None)

@@ -4,7 +4,7 @@ import re
 import pytest
 from hypothesis import given
 
-from hostcheck.collectors.fact import NEEDS_ROOT
+from hostcheck.collectors.fact import Cause
 from hostcheck.collectors.machine.pci import Link
 from hostcheck.collectors.machine.pci_config import PciConfig
 from hostcheck.collectors.machine.tools.lspci import parse_lspci
@@ -53,7 +53,7 @@ def test_every_form_of_heading(heading, is_gpu, model):
 
 def test_without_root_the_tree_is_known_and_the_links_are_not():
     gpu = parse_lspci(re.sub(r"\tCapabilities.*\n(\t\t.*\n)*", "\tCapabilities: <access denied>\n", LSPCI))[GPU]
-    assert (len(gpu.bridges), gpu.link.why, gpu.config.why) == (3, NEEDS_ROOT, NEEDS_ROOT)
+    assert (len(gpu.bridges), gpu.link.why, gpu.config.why) == (3, Cause.NEEDS_ROOT.value, Cause.NEEDS_ROOT.value)
 
 
 @pytest.mark.parametrize(

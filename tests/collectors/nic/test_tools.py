@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostcheck.collectors.nic.rdma_records import ROCE_V1
+from hostcheck.collectors.nic.rdma_texts import read_rdma_texts
 from hostcheck.collectors.nic.tools import rdma_tools
 from hostcheck.collectors.nic.tools.lldpctl import Neighbour, parse_lldp
 from hostcheck.collectors.nic.tools.rdma_resources import parse_qp_text
@@ -25,7 +26,7 @@ def read(commands):
     tree.add_link("/sys/class/net/rail4", "../../devices/pci0000:10/0000:10:01.0/0000:14:00.0/net/rail4")
     for name, text in commands.items():
         tree.add_file(f"/commands/{name}", text.encode())
-    return rdma_tools.read_rdma_texts(Capture(tree, "test"))
+    return read_rdma_texts(Capture(tree, "test"))
 
 
 def test_ibv_devinfo():

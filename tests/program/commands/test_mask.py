@@ -52,7 +52,7 @@ def private_server():
         f"{port}/gids/4": ipaddress.ip_address("2001:db8:77::5").exploded,
         "/proc/sys/kernel/hostname": server.hostname,
         "/etc/hostcheck/config.toml": CONFIG,
-        "/commands/dmesg": "[1.0] heron mounted\n",
+        "/commands/dmesg": "Dec 25 10:00:00 heron kernel: NVRM: Xid (PCI:0000:04:00): 13, Graphics Exception\n",
         "/commands/nvidia-smi_-q_-x": files["/commands/nvidia-smi_-q_-x"].replace(
             b"<uuid>", b"<serial>1654123007781</serial><uuid>"
         ),

@@ -26,7 +26,7 @@ class Following(Capture):
         return super().read(path, *limit)
 
     def query(self, query, *arguments):
-        self.queried.append(getattr(query, "name", query))
+        self.queried.append(query.name)
         return super().query(query, *arguments)
 
 

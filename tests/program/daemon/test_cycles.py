@@ -1,8 +1,6 @@
 import pytest
 
 from hostcheck import maintenance
-from hostcheck.collectors.host import Host
-from hostcheck.daemon.fact_cache import MAX_AGES, PORTS
 from tests.builder import gpu_server
 from tests.program.daemon.agents import Watched
 
@@ -10,10 +8,6 @@ from tests.program.daemon.agents import Watched
 @pytest.fixture
 def watched():
     return Watched(gpu_server(4))
-
-
-def test_every_section_has_a_maximum_age():
-    assert set(MAX_AGES) == {*Host._fields, PORTS}
 
 
 def test_a_plain_cycle_reads_counters_and_ports_and_asks_no_tool(watched):

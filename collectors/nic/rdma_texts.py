@@ -1,0 +1,56 @@
+"""RDMA devices, as the tools' texts in a capture show them together."""
+
+from typing import Any
+
+from hostcheck.collectors.fact import Cause, Fact, FromText, Known, Unknown
+from hostcheck.collectors.names import natural
+from hostcheck.collectors.nic.rdma_places import with_places
+from hostcheck.collectors.nic.rdma_records import ETHERNET, RdmaDevice, RdmaDevices, RdmaPort, Record, by_name
+from hostcheck.collectors.nic.tools.dcb import DCB_APP, DCB_PFC
+from hostcheck.collectors.nic.tools.ethtool import PAUSE, STATISTICS
+from hostcheck.collectors.nic.tools.mlnx_qos import MLNX_QOS
+from hostcheck.collectors.nic.tools.rdma_tools import IBSTAT, IBV_DEVINFO, RDMA_LINK, SHOW_GIDS
+from hostcheck.collectors.sources.base import Source
+
+
+def read_rdma_texts(source: Source) -> Fact[RdmaDevices]:
+    """Where two tools give one fact, the earlier counts."""
+    ibstat = source.stored(IBSTAT)
+    if not source.live and not ibstat.known:
+        # ibstat gives up at the first device that it cannot read; those before it still count.
+        ibstat = source.command(*IBSTAT.argv()).map(lambda output: IBSTAT.parse(output.text))
+    parsed = [source.stored(IBV_DEVINFO), ibstat, source.stored(RDMA_LINK), source.stored(SHOW_GIDS)]
+    known = [fact for fact in parsed if fact.known]
+    if not known:
+        tried = next((fact for fact in parsed if fact.cause is not Cause.NOT_CAPTURED), parsed[0])
+        return Unknown(tried.origin, tried.why)
+    merged = []
+    for versions in by_name(device for fact in known for device in fact.value):
+        ports = by_name(port for version in versions for port in version.ports)
+        merged.append(_merge(versions)._replace(ports=tuple(map(_merge_port, ports))))
+    return FromText(with_places(source, tuple(merged)), ", ".join(fact.origin for fact in known))
+
+
+def _merge(versions: list[Record]) -> Record:
+    def best(values: tuple[Any, ...]) -> Any:
+        return next((v for v in values if (v.known if isinstance(v, Fact) else v is not None)), values[0])
+
+    return type(versions[0])(*map(best, zip(*versions, strict=True)))
+
+
+def _merge_port(versions: list[RdmaPort]) -> RdmaPort:
+    # Only show_gids, which comes last, names each GID's interface.
+    return _merge(versions)._replace(gids=_merge(versions[::-1]).gids)
+
+
+def ports_asked_about(source: Source) -> Fact[RdmaDevices] | None:
+    """Someone who hands in a NIC's QoS text alone is asking about it as a RoCE port."""
+    names = set()
+    for file in source.stored_commands():
+        for tool in (MLNX_QOS, DCB_PFC, DCB_APP, PAUSE, STATISTICS):
+            if arguments := tool.arguments_of(file):
+                names.add(arguments["netdev"])
+    given = "the tool's output"
+    port = RdmaPort(1, link_layer=Known(ETHERNET, given), is_asked_about=True)
+    devices = tuple(RdmaDevice(name, (port._replace(netdev=name),)) for name in sorted(names, key=natural))
+    return FromText(devices, given) if devices else None

@@ -1,0 +1,15 @@
+"""A question to the running kernel, by ioctl, netlink or verbs."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Query(NamedTuple):
+    """`ask` takes texts, gives JSON so that a snapshot can hold it, and raises OSError.
+
+    It is never called for a capture, so it imports what is slow to load itself.
+    """
+
+    name: str  # in a capture's queries/
+    ask: Callable[..., Any]
+    runs_in_child: bool = False  # `ask` then takes the program runner first
