@@ -1,7 +1,7 @@
 """A value that is known, absent or unknown, and can never be mistaken for false or zero."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Generic, NoReturn, TypeVar
 
@@ -175,3 +175,14 @@ def derive(origin: str, compute: Callable[[], T]) -> Fact[T]:
         return Known(compute(), origin)
     except Unseen as unseen:
         return unseen.fact
+
+
+def any_holds(facts: Iterable[Fact[bool]], origin: str) -> Fact[bool]:
+    """True if one is known to hold; else unknown if one is; else false."""
+    answer: Fact[bool] = Known(False, origin)
+    for fact in facts:
+        if fact.or_none():
+            return fact
+        if answer.known and not fact.known:
+            answer = fact
+    return answer

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from hostcheck.collectors.fact import Unknown
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import Command, Rule, rules_of
 from hostcheck.rules.engine import Outcome, evaluate
@@ -27,6 +28,11 @@ class Report(NamedTuple):
     @property
     def host(self) -> Host:
         return self.views[Host]
+
+    @property
+    def failures(self) -> dict[str, Unknown]:
+        """By part, the bugs that have cost it so far. A rule's show in its own result."""
+        return {**self.host.failures, **self.views.failures}
 
 
 def judge(

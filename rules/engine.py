@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from typing import Any, Literal, NamedTuple
 
-from hostcheck.collectors.fact import Unseen
+from hostcheck.collectors.fact import Cause, Unseen, bug_in
 from hostcheck.rules.catalogue import Check, Command, NotApplicable, Rule
 from hostcheck.rules.finding import HOST, SEVERITIES, Finding, Subject, Unchecked, unchecked
 from hostcheck.rules.inputs import Views, argument_types, is_subject
 from hostcheck.rules.policy import Policy, Silence
 
-RULE_CRASHED = "the rule failed, which is a bug in hostcheck"
+RULE_CRASHED = Cause.BUG.value
 
 
 class CheckResult(NamedTuple):
@@ -80,10 +80,10 @@ def _run_rule(rule: Rule, command: Command, views: Views) -> Iterator[Finding | 
     """Every finding and gap, and a None for each subject that was judged to the end."""
     for check, commands in rule.checks:
         if command in commands:
-            yield from _guarded(HOST, _run_check(check, views))
+            yield from _guarded(rule.id, HOST, _run_check(rule.id, check, views))
 
 
-def _run_check(check: Check, views: Views) -> Iterator[Finding | Unchecked | None]:
+def _run_check(rule_id: str, check: Check, views: Views) -> Iterator[Finding | Unchecked | None]:
     kinds = argument_types(check)
     if not is_subject(kinds[0]):
         yield from _judge(check, [], kinds, views)
@@ -92,7 +92,7 @@ def _run_check(check: Check, views: Views) -> Iterator[Finding | Unchecked | Non
         if isinstance(subject, Unchecked):
             yield subject
         else:
-            yield from _guarded(subject, _judge(check, [subject], kinds[1:], views))
+            yield from _guarded(rule_id, subject, _judge(check, [subject], kinds[1:], views))
 
 
 def _judge(check: Check, given: list[Any], kinds: list[type], views: Views) -> Iterator[Finding | Unchecked | None]:
@@ -100,7 +100,9 @@ def _judge(check: Check, given: list[Any], kinds: list[type], views: Views) -> I
     yield None
 
 
-def _guarded(subject: Subject, answers: Iterator[Finding | Unchecked | None]) -> Iterator[Finding | Unchecked | None]:
+def _guarded(
+    rule_id: str, subject: Subject, answers: Iterator[Finding | Unchecked | None]
+) -> Iterator[Finding | Unchecked | None]:
     try:
         yield from answers
     except NotApplicable:
@@ -108,7 +110,7 @@ def _guarded(subject: Subject, answers: Iterator[Finding | Unchecked | None]) ->
     except Unseen as unseen:
         yield unchecked(subject, unseen)
     except Exception as error:  # One broken rule must not cost the report.
-        yield Unchecked(subject.ids, repr(error), RULE_CRASHED)
+        yield unchecked(subject, bug_in(f"the rule {rule_id}", error))
 
 
 def _merge_equal(findings: list[Finding]) -> list[Finding]:
@@ -117,8 +119,10 @@ def _merge_equal(findings: list[Finding]) -> list[Finding]:
     for finding in findings:
         first = merged.setdefault(key := (finding.rule, finding.what, finding.evidence, finding.commands), finding)
         if first is not finding:
+            labels = tuple(dict.fromkeys(first.labels + finding.labels))
             merged[key] = first._replace(
-                label=", ".join(dict.fromkeys(filter(None, (*first.label.split(", "), finding.label)))),
+                label=", ".join(labels),
+                merged_labels=labels,
                 subjects=tuple(dict.fromkeys(first.subjects + finding.subjects)),
                 severity=max(first.severity, finding.severity, key=SEVERITIES.index),
             )

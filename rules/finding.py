@@ -44,6 +44,11 @@ class Finding(NamedTuple):
     rule: str = ""
     first_seen: float | None = None  # Unix time, on a held finding
     last_seen: float | None = None  # set only once the event is over
+    merged_labels: tuple[str, ...] = ()  # those that `label` joins, where equal findings were merged
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.merged_labels or tuple(filter(None, [self.label]))
 
     @property
     def summary(self) -> str:

@@ -6,7 +6,7 @@ A module that defines views or rules must not postpone its annotations: they are
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, get_args
 
-from hostcheck.collectors.fact import Unseen
+from hostcheck.collectors.fact import Unknown, Unseen, bug_in
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -43,7 +43,8 @@ class Views:
     """One run's inputs, and what has been computed from them. `views[Topology]` is the topology."""
 
     def __init__(self, *given: object) -> None:
-        self._done: dict[object, Any] = {type(value): value for value in given}
+        self._done: dict[object, Any] = {type(value): value for value in (*given, self)}
+        self.failures: dict[str, Unknown] = {}  # by part, the bugs that `attempt` has met
 
     def __getitem__(self, kind: type[T]) -> T:
         """Raises Unseen if the view needs a fact that is not known."""
@@ -61,6 +62,16 @@ class Views:
             return [subject for subject in self.each(kind) if isinstance(subject, kind)]
         except Unseen:
             return []
+
+    def attempt(self, part: str, compute: Callable[[], T]) -> T | None:
+        """One part of a result. None if it needs what is not known, or if a bug stops it."""
+        try:
+            return compute()
+        except Unseen:
+            return None
+        except Exception as error:
+            self.failures[part] = bug_in(part, error)
+            return None
 
     def _call(self, function: Callable[..., Any]) -> Any:
         return function(*(self[kind] for kind in argument_types(function)))

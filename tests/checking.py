@@ -3,9 +3,9 @@
 import copy
 
 from hostcheck.checking import judge, judge_with_state
+from hostcheck.collectors.fact import Cause
 from hostcheck.collectors.host import collect
 from hostcheck.config import parse_config
-from hostcheck.rules.engine import RULE_CRASHED
 from hostcheck.rules.history import History
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.state.memory import MANUAL, State
@@ -15,7 +15,8 @@ class Result:
     def __init__(self, report, state=None):
         self.report, self.state, self.findings = report, state, report.outcome.findings
         self.results = {check.rule: check.result for check in report.outcome.checks}
-        assert not [gap for check in report.outcome.checks for gap in check.unchecked if gap.why == RULE_CRASHED]
+        assert not report.failures
+        assert not [gap for check in report.outcome.checks for gap in check.unchecked if gap.why == Cause.BUG.value]
 
     @property
     def alarms(self):

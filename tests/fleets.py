@@ -2,11 +2,11 @@
 
 import json
 
+from hostcheck.collectors.fact import Cause
 from hostcheck.config import parse_config
 from hostcheck.fleet.comparison import compare_fleet
 from hostcheck.fleet.loading import Loader
 from hostcheck.outputs.report.json import report_fields
-from hostcheck.rules.engine import RULE_CRASHED
 from hostcheck.rules.views.fleet.hosts import Fleet
 from tests.builder import gpu_server
 from tests.checking import check
@@ -65,7 +65,7 @@ def compare(servers, *, reference=None, config=""):
     reports = members_of(each if isinstance(each, dict) else report_of(each) for each in servers)
     good = reference and members_of([report_of(reference)])[0]
     outcome = compare_fleet(Fleet(reports, good), parse_config([("test.toml", config)]).policy).outcome
-    assert not [gap for each in outcome.checks for gap in each.unchecked if gap.why == RULE_CRASHED]
+    assert not [gap for each in outcome.checks for gap in each.unchecked if gap.why == Cause.BUG.value]
     return outcome
 
 

@@ -76,12 +76,12 @@ def _read_tools(source: Source) -> tuple[list[Fact[AmdReading]], ToolFailure | N
     joined = Known("\n==\n".join(ran[tool].text for tool in sections if tool in ran), "rocm-smi")
     readings = [joined.map(rocm_smi.parse_rocm_smi)]
     readings += [Known(ran[tool].text, tool.command).map(tool.parse) for tool in whole if tool in ran]
-    failures = (
-        ToolFailure(tool.command, output.status, " ".join(f"{output.text} {output.error}".split())[:300])
-        for tool, output in ran.items()
-        if output.status is None or (output.status and not any(each.known for each in readings))
-    )
-    return readings, next(failures, None)
+    is_any_read = any(each.known for each in readings)
+    for tool, output in ran.items():
+        if output.status is None or (output.status and not is_any_read):
+            message = " ".join(f"{output.text} {output.error}".split())[:300]
+            return readings, ToolFailure(tool.command, output.status, message)
+    return readings, None
 
 
 def _by_package(reading: AmdReading, tree: PciTree) -> AmdReading:

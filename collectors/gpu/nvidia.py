@@ -79,7 +79,7 @@ def _read_links(source: Source, tree: PciTree, query: Fact[Query], failure: Fact
         if ran.known and not failure.or_none():
             # These two also fail where a feature is unsupported, which is no fault of the driver.
             failed = _failure(origin, ran.value)
-            if failed and (failed.status is None or failed.lost or "Failed to initialize" in failed.message):
+            if failed and (failed.status is None or failed.lost or failed.cannot_start):
                 failure = Known(failed, origin)
         if ran.known and ran.value.status != 0 and not (ran.value.status and "Link 0:" in ran.value.text):
             return Unknown(origin, "nvidia-smi gave no answer" if ran.value.status is None else "nvidia-smi failed")
@@ -109,7 +109,15 @@ def _failure(command: str, output: Output) -> ToolFailure | None:
     if not lost and (output.status == 0 or is_complete) and "Failed to initialize NVML" not in said:
         return None
     lines = [line.strip() for line in said.splitlines() if line.strip() and not line.lstrip().startswith("<")]
-    return ToolFailure(command, output.status, " ".join(lines)[:300], tuple(dict.fromkeys(map(normal_address, lost))))
+    return ToolFailure(
+        command,
+        output.status,
+        " ".join(lines)[:300],
+        lost=tuple(dict.fromkeys(map(normal_address, lost))),
+        finds_no_gpu="No devices were found" in said,
+        cannot_start="Failed to initialize" in said,
+        has_version_mismatch="version mismatch" in said,
+    )
 
 
 def _list_gpus(

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, Unknown
+from hostcheck.collectors.fact import Fact, Unknown, any_holds
 from hostcheck.collectors.machine.pci import AMD, NVIDIA, PciTree, gpu_vendors
 from hostcheck.collectors.machine.system import System
 from hostcheck.collectors.sources.base import Source, keep_lines
@@ -51,9 +51,4 @@ def _read_amd(source: Source, kernel: Fact[str]) -> PeerMemory:
 
 
 def _any_exists(source: Source, paths: tuple[str, ...]) -> Fact[bool]:
-    answer: Fact[bool] = Known(False, paths[0])
-    for path in paths:
-        if (found := source.exists(path)).or_none():
-            return found
-        answer = answer if found.known else found
-    return answer
+    return any_holds(map(source.exists, paths), paths[0])

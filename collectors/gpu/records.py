@@ -45,6 +45,9 @@ class ToolFailure(NamedTuple):
     status: int | None  # None: it gave no answer
     message: str
     lost: tuple[str, ...] = ()  # the addresses of the GPUs that it could not reach
+    finds_no_gpu: bool = False
+    cannot_start: bool = False  # its library would not initialise
+    has_version_mismatch: bool = False  # between the loaded driver and its libraries
 
 
 class VendorView(NamedTuple):

@@ -38,11 +38,12 @@ class Mask:
         """The names to replace wherever they stand as a word, each with its kind: host, switch, user."""
         self._names = {name.lower(): self.alias(kind, name) for name, kind in kinds.items()}
         for is_prose in (False, True):
-            names = [
-                re.escape(name) if _is_common(name) else f"(?i:{re.escape(name)})"
-                for name in sorted(kinds, key=len, reverse=True)
-                if is_prose or not _is_common(name)
-            ]
+            names = []
+            for name in sorted(kinds, key=len, reverse=True):
+                if not _is_common(name):
+                    names.append(f"(?i:{re.escape(name)})")
+                elif is_prose:
+                    names.append(re.escape(name))
             patterns = {"name": f"(?<![0-9A-Za-z])(?:{'|'.join(names) or '(?!)'})(?![0-9A-Za-z])", **_PATTERNS}
             self._patterns[is_prose] = re.compile("|".join(f"(?P<{kind}>{each})" for kind, each in patterns.items()))
 

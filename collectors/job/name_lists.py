@@ -45,20 +45,23 @@ def select_interfaces(
 ) -> list[str]:
     """The first is the one that NCCL bootstraps over."""
     is_recent = version >= (2, 28, 3)
-    usable = [
-        interface.name
-        for is_ipv6 in {"AF_INET": (False,), "AF_INET6": (True,)}.get(family or "", (False, True))
-        for interface in interfaces
-        for address in interface.addresses
-        if (":" in address) == is_ipv6
-        and address.partition("/")[0] != "::1"
-        and (interface.is_running or not is_recent)
-    ]
-    defaults = (
-        ("ib", "^docker,lo,virbr", "docker", "lo", "virbr") if is_recent else ("ib", "^docker,lo", "docker", "lo")
+    running = [interface for interface in interfaces if interface.is_running or not is_recent]
+    usable = []
+    if family != "AF_INET6":
+        usable += [each.name for each in running if any(":" not in address for address in each.addresses)]
+    if family != "AF_INET":
+        usable += [each.name for each in running if any(map(_is_usable_ipv6, each.addresses))]
+    patterns = (
+        ["ib", "^docker,lo,virbr", "docker", "lo", "virbr"] if is_recent else ["ib", "^docker,lo", "docker", "lo"]
     )
-    for pattern in (wanted,) if wanted and len(wanted) > 1 else defaults:
+    if wanted and len(wanted) > 1:
+        patterns = [wanted]
+    for pattern in patterns:
         admits = parse_name_list(pattern, version, _MAX_INTERFACES).admits
         if found := list(filter(admits, dict.fromkeys(usable))):
             return found[:_MAX_INTERFACES]
     return []
+
+
+def _is_usable_ipv6(address: str) -> bool:
+    return ":" in address and address.partition("/")[0] != "::1"

@@ -60,13 +60,17 @@ def namespace(source: Source, pid: int | None, kind: str) -> str | None:
     return source.link(f"/proc/{pid or 'self'}/ns/{kind}").or_none()
 
 
-def has_only_amd_gpus(pci: Fact[PciTree]) -> bool:
+def has_only_amd_gpus(source: Source, pci: Fact[PciTree]) -> bool:
+    if not pci.known:
+        return source.exists("/sys/class/kfd").assuming(False)
     vendors = gpu_vendors(pci)
     return AMD in vendors and NVIDIA not in vendors
 
 
 def read_own_environment(source: Source, pci: Fact[PciTree], own_process: Process, asked: Asked) -> NcclEnvironment:
-    return read_environment(source, own_process, (), has_only_amd_gpus(pci), {} if asked.pid else asked.variables)
+    return read_environment(
+        source, own_process, (), has_only_amd_gpus(source, pci), {} if asked.pid else asked.variables
+    )
 
 
 def read_environment(

@@ -64,7 +64,7 @@ def read_processes(source: Source, pci: Fact[PciTree], asked: Asked) -> Processe
         _daemon_name(source, pid)
         _is_rank(source, pid)
     processes = Processes(
-        ranks=_read_ranks(source, ranks, has_only_amd_gpus(pci), asked),
+        ranks=_read_ranks(source, ranks, has_only_amd_gpus(source, pci), asked),
         daemons=named.map(lambda _: tuple(read_process(source, pid, with_variables=False) for pid in daemons)),
         missed=missed,
     )

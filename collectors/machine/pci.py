@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Unknown
+from hostcheck.collectors.fact import Fact, Known, Unknown
 from hostcheck.collectors.machine.pci_config import PciConfig
 
 DEVICES = "/sys/bus/pci/devices"
@@ -45,7 +45,7 @@ class PciDevice(NamedTuple):
     iommu_type: Fact[str] = NOT_GIVEN
     suspended: bool = False  # by runtime power management
     physical_function: str | None = None  # set on an SR-IOV virtual function
-    has_virtual_functions: bool = False
+    has_virtual_functions: Fact[bool] = Known(False, "the PCI device")
     name: str | None = None  # of its RDMA device, where the input has no other place for it
     model: str | None = None
     slot: str | None = None

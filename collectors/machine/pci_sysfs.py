@@ -99,7 +99,7 @@ def _describe(source: Source, device: PciDevice, is_end: bool) -> PciDevice:
         numa_node=source.number(f"{folder}/numa_node"),
         iommu_type=source.attribute(f"{folder}/iommu_group/type"),
         physical_function=physical_function,
-        has_virtual_functions=source.number(f"{folder}/sriov_numvfs").assuming(0) > 0,
+        has_virtual_functions=source.number(f"{folder}/sriov_numvfs").if_absent(0).map(bool),
     )
 
 

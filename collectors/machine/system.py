@@ -71,4 +71,6 @@ def _is_guest(source: Source, product: Fact[str]) -> Fact[bool]:
     # Only x86 has that flag.
     if any(maker in product.assuming("") for maker in _GUEST_MAKERS):
         return Known(True, product.origin)
-    return product.map(lambda _: False) if cpu.or_none() else Unknown(cpu.origin, cpu.why or Cause.MALFORMED)
+    return (
+        product.map(lambda _: False) if cpu.or_none() else Unknown(cpu.origin, cpu.cause or cpu.why or Cause.MALFORMED)
+    )

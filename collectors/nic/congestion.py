@@ -15,10 +15,13 @@ from hostcheck.collectors.sources.base import Source
 class Congestion(NamedTuple):
     forced_class: Fact[int | None]
     has_class_rules: bool  # per-address rules may give a connection another class
-    reacts: Mapping[int, Fact[bool]]  # by priority; each fact's origin is the file that switches it
+    reacts: Mapping[int, Fact[bool]]  # by priority
     notifies: Mapping[int, Fact[bool]]  # on for every priority if it is on for one
     cnp_dscp: Fact[int]
     cnp_priority: Fact[int]
+    class_file: str | None
+    reacts_files: Mapping[int, str]  # what switches it, by priority; empty where only a tool does
+    notifies_files: Mapping[int, str]
     apply_file: str | None
 
 
@@ -51,6 +54,9 @@ def _read_port(source: Source, device: RdmaDevice, port: int, netdev: str, bdf: 
                 return dict.fromkeys(range(8), found[priority])
         return found
 
+    def files(template: str | None) -> Mapping[int, str]:
+        return {priority: path(template, priority) for priority in range(8)} if template else {}
+
     def number(templates: tuple[str, ...]) -> Fact[int]:
         found = (source.number(path(template), 0) for template in templates)
         return next((fact for fact in found if fact.known), hidden)
@@ -65,6 +71,9 @@ def _read_port(source: Source, device: RdmaDevice, port: int, netdev: str, bdf: 
         notifies=switches(driver.ecn_notifies, is_port_wide=True),
         cnp_dscp=number(driver.cnp_dscp),
         cnp_priority=number(driver.cnp_priority),
+        class_file=driver.class_override and path(driver.class_override),
+        reacts_files=files(driver.ecn_reacts),
+        notifies_files=files(driver.ecn_notifies),
         apply_file=driver.ecn_apply and path(driver.ecn_apply),
     )
 

@@ -33,9 +33,13 @@ def read_rdma_texts(source: Source) -> Fact[RdmaDevices]:
 
 def _merge(versions: list[Record]) -> Record:
     def best(values: tuple[Any, ...]) -> Any:
-        return next((v for v in values if (v.known if isinstance(v, Fact) else v is not None)), values[0])
+        return next(filter(_is_given, values), values[0])
 
     return type(versions[0])(*map(best, zip(*versions, strict=True)))
+
+
+def _is_given(value: object) -> bool:
+    return value.known if isinstance(value, Fact) else value is not None
 
 
 def _merge_port(versions: list[RdmaPort]) -> RdmaPort:

@@ -37,9 +37,10 @@ def _openable(source: Source, devices: Sequence[RdmaDevice]) -> list[str]:
     """libibverbs waits seconds for each node that it cannot open, and has ib_uverbs loaded where there are none."""
     nodes = source.listing("/dev/infiniband", lambda name: name.startswith("uverbs")).if_absent([])
     forbidden = source.query(FORBIDDEN_NODES).map_json(list).assuming([])
-    return [
-        device.name
-        for device in devices
-        if (node := device.verbs_node.or_none()) is None
-        or (node and node in nodes.assuming([node]) and node not in forbidden)
-    ]
+
+    def may_open(node: str | None) -> bool:
+        if node is None:  # not known, so it is worth a try
+            return True
+        return bool(node) and node in nodes.assuming([node]) and node not in forbidden
+
+    return [device.name for device in devices if may_open(device.verbs_node.or_none())]

@@ -47,8 +47,9 @@ def compare(
     loader = _load(find_inputs(paths), config)
     reports = loader.reports()
     # The text names them itself.
-    for file, reason in loader.unreadable if form is not Format.text or output or not reports else ():
-        complain(f"{file}: {reason}")
+    if form is not Format.text or output or not reports:
+        for file, reason in loader.unreadable:
+            complain(f"{file}: {reason}")
     if not reports:
         raise InputError("no report or capture to compare. Make reports with: hostcheck run --format json")
     if loader.superseded:

@@ -13,7 +13,7 @@ from hostcheck.commands.ending import BAD_INPUT, Finished
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
 from hostcheck.outputs.terminal import complain, screen_for
-from hostcheck.rules.catalogue import rules_of
+from hostcheck.rules.catalogue import all_rules, rules_of
 from hostcheck.rules.history import MIN_BASELINE_AGE
 
 
@@ -48,7 +48,8 @@ def run(
 ) -> None:
     """Check this host, and say what is wrong and how to fix it."""
     wanted, unwanted, required = map(options.parse_rule_names, (only, skip, require))
-    rules = [rule for rule in rules_of("run") if (not wanted or rule.id in wanted) and rule.id not in unwanted]
+    chosen = (wanted or set(all_rules())) - unwanted
+    rules = [rule for rule in rules_of("run") if rule.id in chosen]
     if not rules:
         raise InputError("--only and --skip leave no rule that `run` runs")
     if sample is not None and (capture or since or not MIN_BASELINE_AGE <= sample <= 3600):

@@ -3,9 +3,10 @@
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from hostcheck.collectors.bugs import tell_of_bug
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.collectors.host import collect
@@ -36,26 +37,28 @@ def check_once(capture: str | None, config: str | None, folder: str, textfile_fo
     last_ack = str(target.state().acknowledged)
     # `ack` is the way out for a finding whose rule can no longer be checked.
     now = standing(before, report.outcome) if acknowledged == last_ack else report.outcome
-    deliver("".join(f"{line}\n" for line in changes(before, report.outcome)))
     memory = {"acknowledged": last_ack, "findings": [finding._asdict() for finding in now.findings]}
     _write_each(
         {
-            f"{folder}/{VERDICT}": node_verdict.render(report.outcome, now.findings, report.host.clock),
-            f"{folder}/{STANDING}": json.dumps(memory),
-            f"{folder}/{REPORT}": json_report.render(report),
-            f"{textfile_folder}/{TEXTFILE}": prometheus.render(report),
+            "-": lambda: "".join(f"{line}\n" for line in changes(before, report.outcome)),
+            f"{folder}/{VERDICT}": lambda: node_verdict.render(report.outcome, now.findings, report.host.clock),
+            f"{folder}/{STANDING}": lambda: json.dumps(memory),
+            f"{folder}/{REPORT}": lambda: json_report.render(report),
+            f"{textfile_folder}/{TEXTFILE}": lambda: prometheus.render(report),
         }
     )
 
 
-def _write_each(files: dict[str, str]) -> None:
-    """One file that cannot be written does not cost the others."""
+def _write_each(outputs: Mapping[str, Callable[[], str]]) -> None:
+    """One output that cannot be made or written does not cost the others."""
     failures = []
-    for path, content in files.items():
+    for path, render in outputs.items():
         try:
-            deliver(content, path)
+            deliver(render(), path)
         except InputError as error:
             failures.append(str(error))
+        except Exception as error:
+            failures.append(f"cannot make {tell_of_bug(path, error)}")
     if failures:
         raise InputError("; ".join(failures))
 

@@ -60,7 +60,8 @@ class SharedState:
 def _merge(base: Mapping[K, V], ours: Mapping[K, V], theirs: Mapping[K, V]) -> dict[K, V]:
     """What either side removed is gone. Of the rest, our changes win."""
     merged = {**ours, **theirs, **{key: value for key, value in ours.items() if value != base.get(key)}}
-    return {key: value for key, value in merged.items() if key not in base or (key in ours and key in theirs)}
+    removed = base.keys() - (ours.keys() & theirs.keys())
+    return {key: value for key, value in merged.items() if key not in removed}
 
 
 def _outline(state: State) -> object:

@@ -92,7 +92,7 @@ def _parse(report: dict[str, Any], source: str) -> HostReport:
         key=lambda cable: (len(cable[0]), cable[0]),
     )
     name, time, machine = report["host"], report.get("time"), inventory.get("machine")
-    model = next((gpu.get("model") for gpu in report.get("gpus", ())), None)
+    model = next((gpu.get("model") for gpu in report.get("gpus") or ()), None)
     skipped = tuple(check["rule"] for check in report["checks"] if check["result"] == "skipped")
     if not (
         _are_texts((name, *skipped, *(() if settings is None else settings.values())))

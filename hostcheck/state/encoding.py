@@ -57,6 +57,7 @@ def _device(fields: Mapping[str, Any]) -> SeenDevice:
 def _finding(fields: Mapping[str, Any]) -> Finding:
     texts = {name: str(fields[name]) for name in ("label", "what", "advice", "scope", "rule")}
     lists = {name: tuple(map(str, fields[name])) for name in ("subjects", "evidence", "commands")}
+    lists["merged_labels"] = tuple(map(str, fields.get("merged_labels", ())))
     times = {name: float(fields[name]) for name in ("first_seen", "last_seen")}
     checked: dict[str, Any] = {**texts, **lists, **times}
     return Finding(severity=SEVERITIES[SEVERITIES.index(fields["severity"])], **checked)

@@ -1,5 +1,6 @@
 """The state, and how a run draws on it and adds to it."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -85,6 +86,11 @@ class State(NamedTuple):
 
 
 def remember_devices(before: tuple[SeenDevice, ...], views: Views) -> tuple[SeenDevice, ...]:
+    found = views.attempt("the memory of devices", lambda: _devices(before, views))
+    return before if found is None else found
+
+
+def _devices(before: tuple[SeenDevice, ...], views: Views) -> tuple[SeenDevice, ...]:
     """The GPUs and fabric NICs that are here, and those that are lost."""
     devices = views[Devices]
     rates = {seen.bdf: seen.gbps or 0 for seen in before}
@@ -95,11 +101,7 @@ def remember_devices(before: tuple[SeenDevice, ...], views: Views) -> tuple[Seen
         if nic.bdf
     ]
     present = {seen.bdf for seen in now} | {nic.bdf for nic in devices.nics}
-    lost = [
-        seen
-        for seen in before
-        if seen.bdf not in present
-        # As many as before means that they have only moved to other addresses.
-        and sum(each.kind == seen.kind for each in now) < sum(each.kind == seen.kind for each in before)
-    ]
+    # As many as before means that they have only moved to other addresses.
+    short = Counter(seen.kind for seen in before) - Counter(seen.kind for seen in now)
+    lost = [seen for seen in before if seen.bdf not in present and short[seen.kind]]
     return (*now, *lost)

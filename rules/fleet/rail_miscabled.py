@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from hostcheck.rules.catalogue import NotApplicable, rule
@@ -27,20 +28,26 @@ def miscabled(fleet: Fleet, pods: Pods) -> Iterator[Finding | Unchecked]:
         votes = [votes_on(pod.hosts, rail) for rail in range(len(pod.leaves))]
         for switches, alike in pod.hosts.items():
             stray = [
-                rail
-                for rail, (switch, leaf) in enumerate(zip(switches, pod.leaves, strict=True))
-                if switch and leaf and switch != leaf and (switch in leaves or votes[rail][switch] < 2)
+                rail for rail, switch in enumerate(switches) if _is_stray(switch, pod.leaves[rail], votes[rail], leaves)
             ]
             agreeing = {rail: votes[rail][pod.leaves[rail] or ""] for rail in stray}
             yield from (_stray(report, cables, pod, agreeing) for report, cables in alike if stray)
-        # Two leaves that carry nothing but one rail are a design. Two that carry two rails each are a swap.
-        tied = [rail for rail, leaf in enumerate(pod.leaves) if not leaf]
-        if disputed := [
-            rail
-            for rail in tied
-            if any(each in leaves or sum(each in votes[other] for other in tied) > 1 for each in votes[rail])
-        ]:
+        if disputed := _disputed_rails(pod, votes, leaves):
             yield _dispute(pod, disputed)
+
+
+def _is_stray(switch: str | None, leaf: str | None, votes: Counter[str], leaves: set[str | None]) -> bool:
+    if not switch or not leaf or switch == leaf:
+        return False
+    return switch in leaves or votes[switch] < 2
+
+
+def _disputed_rails(pod: Pod, votes: list[Counter[str]], leaves: set[str | None]) -> list[int]:
+    """Two leaves that carry nothing but one rail are a design. Two that carry two rails each are a swap."""
+    tied = [rail for rail, leaf in enumerate(pod.leaves) if not leaf]
+    rails_on = Counter(switch for rail in tied for switch in votes[rail])
+    shared = leaves | {switch for switch, count in rails_on.items() if count > 1}
+    return [rail for rail in tied if not shared.isdisjoint(votes[rail])]
 
 
 def _stray(report: HostReport, cables: Sequence[Cable | None], pod: Pod, agreeing: dict[int, int]) -> Finding:

@@ -22,7 +22,7 @@ def tool_fails(devices: Devices, host: Host) -> Iterator[Finding | Unchecked]:
     tools are judged only in a capture: live, the same facts come from sysfs.
     """
     failure = host.nvidia.failure.or_none() or host.amd.failure
-    if failure and "No devices were found" in failure.message and _may_be_confined(devices, host):
+    if failure and failure.finds_no_gpu and _may_be_confined(devices, host):
         yield Unchecked((), failure.command, "this job or container was given no GPU")
     elif failure:
         yield from _report(failure, devices, host)
@@ -64,7 +64,7 @@ def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Find
             "start: keep it loaded with nvidia-persistenced.",
             commands=[_LOG],
         )
-    elif "version mismatch" in failure.message:
+    elif failure.has_version_mismatch:
         version = host.nvidia.view.driver_version
         yield critical(
             HOST,

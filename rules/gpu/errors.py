@@ -56,6 +56,7 @@ class _Symptom(NamedTuple):
     what: str
     remedy: str
     evidence: object
+    is_xid: bool = False
 
 
 @rule("gpu-errors", scope="node", explained_by=["device-missing"])
@@ -140,7 +141,9 @@ def _xid_symptoms(card: str, host: Host, history: History, has_recovered: bool) 
         has_lapsed = is_old and has_recovered and xid.code in _FIRMWARE_XIDS
         if xid.card == card and not is_acknowledged and not has_lapsed and (kind := _classify(xid)):
             severity, what, remedy = kind
-            latest[xid.code, severity] = _Symptom(severity, f"{what} (Xid {xid.code})", remedy, f"kernel log: {xid}")
+            latest[xid.code, severity] = _Symptom(
+                severity, f"{what} (Xid {xid.code})", remedy, f"kernel log: {xid}", True
+            )
     yield from latest.values()
 
 
@@ -161,7 +164,7 @@ def _one_finding(gpu: Subject, symptoms: list[_Symptom]) -> Iterator[Finding]:
         _RESET: [shell("nvidia-smi", "--gpu-reset", "-i", gpu.ids[0])],
         _WATCH: [],
     }.get(worst.remedy, ["nvidia-bug-report.sh"])
-    if worst.remedy == _RESET and any(str(each.evidence).startswith("kernel log") for each in symptoms):
+    if worst.remedy == _RESET and any(each.is_xid for each in symptoms):
         commands.append("hostcheck ack")
     yield {"critical": critical, "warning": warning, "info": info}[worst.severity](
         gpu, worst.what, evidence=[each.evidence for each in symptoms], fix=worst.remedy, commands=commands

@@ -47,7 +47,7 @@ def _cut_off(links: GpuLinks, devices: Devices) -> Iterator[Finding]:
         if each.active:
             continue
         evidence = [each.evidence, *(sibling.evidence for sibling in linked[:1])]
-        if has_gap or (each.is_module and (linked or not devices.is_guest)):
+        if has_gap or (each.is_module and (linked or not devices.is_guest.value)):
             what = f"has no {links.kind} link, and reaches its peers over PCIe"
             yield critical(each.gpu, what, evidence=evidence, fix=_ADVICE, commands=_commands(each.gpu))
         elif any(sibling.gpu.model == each.gpu.model for sibling in linked):
@@ -66,7 +66,8 @@ def _short_of_links(links: GpuLinks) -> Iterator[Finding]:
         best = max(family, key=lambda each: each.active)
         short = sorted((each for each in family if each.active < best.active), key=lambda each: each.active)
         # A direct link has a GPU at each end, and is one fault.
-        for worst, *ends in [[each] for each in short] if links.is_switched else filter(None, [short]):
+        faults = [[each] for each in short] if links.is_switched else [short]
+        for worst, *ends in filter(None, faults):
             yield warning(
                 worst.gpu,
                 f"has {worst.active} {links.kind} links where its siblings have {best.active}",
@@ -79,7 +80,9 @@ def _short_of_links(links: GpuLinks) -> Iterator[Finding]:
 
 def _inactive_on_lone_module(links: GpuLinks, devices: Devices, host: Host) -> Iterator[Finding]:
     """One GPU's lines out of a longer output have no sibling to go by, but a module's links are all wired."""
-    for each in links.counted if len(devices.gpus) == 1 else ():
+    if len(devices.gpus) != 1:
+        return
+    for each in links.counted:
         state = host.nvidia.nvlinks.assuming({}).get(each.number)
         if each.is_module and state and state.rates and state.inactive:
             what = f"has {len(state.inactive)} inactive NVLink links"
@@ -130,11 +133,11 @@ def xgmi_ports_down(devices: Devices, host: Host) -> Iterator[Finding]:
 def narrow_xgmi_pairs(links: GpuLinks, host: Host) -> Iterator[Finding]:
     """Only where nearly all pairs are alike: MI250's differ by design."""
     gpus = {each.number: each.gpu for each in links.counted}
-    bandwidths = {
-        (a, b): peer.bandwidth
-        for (a, b), peer in host.amd.peers.assuming({}).items()
-        if peer.is_xgmi and peer.bandwidth and a < b and a in gpus and b in gpus
-    }
+    bandwidths = {}
+    for (a, b), peer in host.amd.peers.assuming({}).items():
+        is_counted = a < b and a in gpus and b in gpus
+        if is_counted and peer.is_xgmi and peer.bandwidth:
+            bandwidths[a, b] = peer.bandwidth
     if not bandwidths:
         raise NotApplicable
     usual, alike = Counter(bandwidths.values()).most_common(1)[0]

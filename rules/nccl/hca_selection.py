@@ -1,11 +1,12 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import require
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.views.nccl.setups import NcclSetup
 from hostcheck.rules.views.nccl.transport import TransportChoices
-from hostcheck.rules.views.topology.devices import Nic
+from hostcheck.rules.views.topology.devices import Devices, Nic
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
@@ -15,7 +16,7 @@ _LIST = "NCCL_IB_HCA"
 
 @rule("nccl-hca-selection", scope="config", commands=("run", "nccl"))
 def leaves_out(
-    setup: NcclSetup, choices: TransportChoices, placement: Placement, roles: Roles
+    setup: NcclSetup, choices: TransportChoices, placement: Placement, roles: Roles, devices: Devices
 ) -> Iterator[Finding | Unchecked]:
     """NCCL will leave out a fabric NIC, or take one that is not part of the fabric.
 
@@ -26,6 +27,7 @@ def leaves_out(
     choice = choices.of(setup)
     if choice.transport.value != "rdma" or choice.network == "Libfabric" or not roles.fabric:
         raise NotApplicable
+    require(devices.all_gpus_seen, *(placed.path for placed in placement.gpus))
     taken, used = {nic.name for nic in choice.nics}, {gpu.number for gpu in setup.gpus}
     missed: dict[str, Nic] = {}
     for group in placement.groups().values():
@@ -58,11 +60,8 @@ def takes_in(
     layers = {port.link_layer.value for _, port in choice.ports}
     rate = max(nic.gbps or 0 for nic in roles.fabric)
     fabric_layers = {nic.link_layer for nic in roles.fabric}
-    strangers = [
-        nic
-        for nic in choice.nics
-        if roles.of(nic) == "other" and (nic.link_layer not in fabric_layers or (nic.gbps or 0) < rate)
-    ]
+    others = [nic for nic in choice.nics if roles.of(nic) == "other"]
+    strangers = [nic for nic in others if nic.link_layer not in fabric_layers or (nic.gbps or 0) < rate]
     if not strangers and len(layers) < 2:
         return
     # Left to itself, NCCL prefers the closest and fastest NIC, so a slow one that is far from every GPU sits idle.

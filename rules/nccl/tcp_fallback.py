@@ -7,7 +7,7 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, info
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.nccl.setups import NcclSetup
-from hostcheck.rules.views.nccl.transport import NO_ACTIVE_PORT, NO_HARDWARE, NO_RDMA_DEVICE, TransportChoices
+from hostcheck.rules.views.nccl.transport import Lack, TransportChoices
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles
 
@@ -29,10 +29,10 @@ def will_fall_back(
         require(choice.transport)
         return
     require(devices.all_nics_seen)
-    may_yet_come = obstacle.what in (NO_ACTIVE_PORT, NO_RDMA_DEVICE) and not setup.is_job
+    may_yet_come = obstacle.lack in (Lack.ACTIVE_PORT, Lack.RDMA_DEVICE) and not setup.is_job
     if may_yet_come and host.clock.is_booting(policy.thresholds.boot_grace_seconds):
         raise Unseen(obstacle.what, BOOTING)
-    if obstacle.what == NO_HARDWARE or not (roles.fabric or obstacle.what == NO_RDMA_DEVICE):
+    if obstacle.lack is Lack.HARDWARE or not (roles.fabric or obstacle.lack is Lack.RDMA_DEVICE):
         if not setup.is_job and not devices.nics:
             raise NotApplicable
         if not setup.is_job or not devices.nics:
@@ -47,6 +47,6 @@ def will_fall_back(
         evidence=obstacle.evidence,
         fix=obstacle.fix,
         commands=obstacle.commands,
-        affects=roles.fabric if obstacle.what == NO_ACTIVE_PORT else (),
+        affects=roles.fabric if obstacle.lack is Lack.ACTIVE_PORT else (),
     )
     yield setup.graded(finding)

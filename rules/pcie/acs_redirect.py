@@ -5,7 +5,7 @@ from hostcheck.collectors.machine import pci_config
 from hostcheck.collectors.machine.pci import PciDevice
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, info, shell, unchecked, warning
-from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of
+from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
 from hostcheck.rules.views.topology.paths import shared_bridges
 from hostcheck.rules.views.topology.pcie_hops import is_in_gpu_package
 from hostcheck.rules.views.topology.roles import Roles
@@ -32,6 +32,7 @@ def redirected(gpu: Gpu, host: Host, devices: Devices, roles: Roles) -> Iterator
             # A chain is a root port, then an upstream and a downstream port for each switch.
             for bdf in (bdf for end in (here, peer.pci) for bdf in end.bridges[shared + shared % 2 :: 2]):
                 crossed.setdefault(bdf, []).append(peer)
+    yield from unseen_devices(devices.all_nics_seen)
     if not crossed:
         raise NotApplicable
     for bdf, affected in crossed.items():
@@ -45,7 +46,9 @@ def redirected(gpu: Gpu, host: Host, devices: Devices, roles: Roles) -> Iterator
                 continue
             what = "ACS redirects peer traffic through the CPU"
             evidence = [f"{port.config.origin}: ACS control is {control:#06x}"]
-            if devices.needs_isolation:
+            if not devices.needs_isolation.known:
+                yield unchecked(who, devices.needs_isolation)
+            elif devices.needs_isolation.value:
                 fix = "Guests or the platform need ACS here: leave it on. Enable ATS on the NIC and the switch instead."
                 yield info(who, what, evidence=evidence, fix=fix, affects=[gpu, *affected])
             else:

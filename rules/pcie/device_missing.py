@@ -83,7 +83,10 @@ def driverless(
     stranded, remembered = _stranded(placement), {seen.bdf for seen in history.devices}
     ends: list[Gpu | Nic] = list(devices.gpus)
     # A card that has its driver, and was never a rail, matters only where a GPU lacks one.
-    ends += [nic for nic in strays.lost if stranded or nic.bdf in remembered or (nic.pci and nic.pci.driver.absent)]
+    for nic in strays.lost:
+        has_no_driver = nic.pci and nic.pci.driver.absent
+        if stranded or has_no_driver or nic.bdf in remembered:
+            ends.append(nic)
     idle = {nic.bdf for nic in roles.idle} - {end.bdf for end in ends}
     ends += [nic for nic in strays.lost if nic.bdf in idle]
     if not ends:

@@ -17,7 +17,7 @@ def translating(host: Host, devices: Devices, roles: Roles) -> Iterator[Finding 
     devices.require_gpus()
     yield from unseen_devices(devices.all_gpus_seen)
     ends: list[Gpu | Nic] = [*devices.gpus, *roles.fabric]
-    if devices.is_guest or devices.on_grace or len(ends) < 2:
+    if devices.is_guest.assuming(False) or devices.on_grace or len(ends) < 2:
         raise NotApplicable
     translated = []
     for end in ends:

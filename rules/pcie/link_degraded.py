@@ -28,7 +28,7 @@ def below_expected(hop: PcieHop, devices: Devices) -> Iterator[Finding | Uncheck
     gpu = hop.gpu
     if hop.upper is None or (gpu and devices.on_grace) or hop.lower.suspended:
         raise NotApplicable
-    if devices.is_guest:
+    if devices.is_guest.value:
         yield Unchecked(hop.ids, hop.lower.bdf, _IN_GUEST)
         return
     link, expected = hop.lower.link.value, hop.expected.value
@@ -55,7 +55,7 @@ def _saves_power(gpu: Gpu, expected: Link) -> bool:
 @below_expected.also()
 def slot_too_slow(rail: ActiveRail, hops: PcieHops, devices: Devices) -> Iterator[Finding | Unchecked]:
     # On Grace, a NIC may reach the GPUs by another link than its own function's.
-    if devices.is_guest or devices.on_grace or not hops.above(rail.nic) or rail.nic.is_software:
+    if devices.is_guest.value or devices.on_grace or not hops.above(rail.nic) or rail.nic.is_software:
         raise NotApplicable
     hop = hops.above(rail.nic)[-1]
     # A bond's rate may be that of all its cards, and a Socket Direct adapter has two slots for one port.
@@ -78,7 +78,7 @@ def slot_too_slow(rail: ActiveRail, hops: PcieHops, devices: Devices) -> Iterato
 @below_expected.also()
 def narrower_than_siblings(gpu: Gpu, devices: Devices) -> Iterator[Finding | Unchecked]:
     """For the GPU tool's output alone, which does not show the slot."""
-    if gpu.pci or not gpu.details or devices.is_guest or devices.on_grace:
+    if gpu.pci or not gpu.details or devices.is_guest.value or devices.on_grace:
         raise NotApplicable
     alike = [each.details for each in devices.gpus if each.details and each.model == gpu.model]
     width = usual(each.link.map(lambda link: link.width) for each in alike) or 0

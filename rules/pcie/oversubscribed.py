@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import require
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.policy import Policy
@@ -15,11 +16,12 @@ def shared_uplink(hop: PcieHop, hops: PcieHops, devices: Devices, policy: Policy
     do, so a degraded uplink is not counted twice. From 2:1 it is a note, and above 4:1 a warning.
     """
     gpus = [end for end in hop.ends if isinstance(end, Gpu)]
-    if len(gpus) < 2 or hop.upper is None or devices.is_guest:
+    if len(gpus) < 2 or hop.upper is None or devices.is_guest.assuming(False):
         raise NotApplicable
     own = [next(each for each in hops.above(gpu) if each.gpu or each is hops.above(gpu)[-1]) for gpu in gpus]
     ratio = round(sum(each.expected.value.gbps for each in own) / hop.expected.value.gbps, 1)
     if ratio >= policy.thresholds.oversubscription_info:
+        require(devices.is_guest)
         is_alarm = ratio > policy.thresholds.oversubscription_warning
         yield (warning if is_alarm else info)(
             hop,

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import require
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.views.topology.devices import Devices
@@ -16,10 +17,11 @@ def unequal(hop: PcieHop, devices: Devices) -> Iterator[Finding | Unchecked]:
     headers. A device that is merely at 256 bytes below a port at 512 is not flagged, nor are read request sizes.
     Reading the sizes needs root.
     """
-    if hop.upper is None or devices.is_guest:
+    if hop.upper is None or devices.is_guest.assuming(False):
         raise NotApplicable
     above, below = hop.upper.config.value.max_payload, hop.lower.config.value.max_payload
     if above and below and (below > above or _SMALLEST == below < above):
+        require(devices.is_guest)
         yield warning(
             hop,
             f"the largest PCIe payload is {below} bytes, but {above} at the port above",

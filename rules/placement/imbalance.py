@@ -24,7 +24,7 @@ def crowded_nics(
     if strays.moved:
         raise Unseen(str(strays.moved[0]), IN_A_CONTAINER)
     has_lost_a_device = len(history.devices) > len(placement.gpus) + len(roles.fabric)
-    if paths.is_hidden or has_lost_a_device:
+    if paths.is_hidden.value or has_lost_a_device:
         raise NotApplicable
     groups = placement.groups()
     loads = {nics: max(1, len(gpus) / len(nics)) for nics, gpus in groups.items()}

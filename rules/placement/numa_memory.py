@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, warning
@@ -19,11 +20,12 @@ def uneven_memory(host: Host, devices: Devices, policy: Policy) -> Iterator[Find
     """
     devices.require_gpus()
     sizes = {node.number: node.memory_bytes.value for node in host.numa.value.values() if node.cpus.value}
-    if len(sizes) < 2 or devices.is_guest:
+    if len(sizes) < 2 or devices.is_guest.assuming(False):
         raise NotApplicable
     most = max(sizes.values())
     for number, size in sizes.items():
         if size < most * policy.thresholds.numa_memory_share and most - size > _RESERVED_BYTES:
+            require(devices.is_guest)
             yield warning(
                 Named(f"NUMA node {number}", (f"numa:{number}",)),
                 f"has {size / _GIB:.0f} GiB of memory, the largest node {most / _GIB:.0f} GiB",

@@ -28,7 +28,7 @@ def no_affinity(host: Host, devices: Devices, roles: Roles, paths: Paths) -> Ite
         elif node.value < 0:
             lost.append((end, node))
     if lost:
-        where = "Give the virtual machine's devices a NUMA node." if devices.is_guest else "Update the BIOS."
+        where = "Give the virtual machine's devices a NUMA node." if devices.is_guest.or_none() else "Update the BIOS."
         yield warning(
             HOST,
             f"{len(lost)} GPUs and NICs have no NUMA node",

@@ -18,7 +18,9 @@ def far_rank(job: Job, host: Host, devices: Devices) -> Iterator[Finding | Unche
     """
     require(devices.all_gpus_seen)
     nodes = {number: node for number, node in host.numa.value.items() if node.cpus.value}
-    for rank in job.ranks if len(nodes) > 1 else ():
+    if len(nodes) < 2:
+        return
+    for rank in job.ranks:
         who, gpu = Named(f"pid {rank.pid}", (f"pid:{rank.pid}",)), gpu_of(rank, devices.gpus)
         if gpu is None or (home := nodes.get(-1 if gpu.numa_node is None else gpu.numa_node)) is None:
             yield Unchecked(who.ids, str(who), "its GPU, or that GPU's NUMA node, is not known")

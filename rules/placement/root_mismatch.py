@@ -22,7 +22,7 @@ def far_nic(
     Grace systems are judged by socket alone.
     """
     path = placed.path.value
-    if paths.is_hidden:
+    if paths.is_hidden.value:
         yield Unchecked(placed.ids, "the PCI tree", "the hypervisor hides the topology")
         return
     if DISTANCE[path] <= DISTANCE["PHB"]:

@@ -18,11 +18,11 @@ def flat_guest(host: Host, devices: Devices, paths: Paths, roles: Roles) -> Iter
     """
     devices.require_gpus()
     require(devices.all_nics_seen)
-    if not roles.fabric or not (devices.is_guest or host.system.is_guest.value):
+    if not roles.fabric or not (devices.is_guest.value or host.system.is_guest.value):
         raise NotApplicable
     if all(nic.is_efa for nic in roles.fabric):
         raise NotApplicable
-    if paths.is_hidden:
+    if paths.is_hidden.value:
         require(paths.topology_file.if_absent({}), host.nccl.settings)
         found = "does not describe these GPUs" if paths.topology_file.known else "is not there"
         yield (warning if len(devices.gpus) > 1 else info)(

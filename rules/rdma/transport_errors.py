@@ -1,7 +1,9 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import Unknown
+from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Finding, Unchecked, warning
+from hostcheck.rules.finding import Finding, Unchecked, unchecked, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.counter_limits import ANY, measure
@@ -33,9 +35,17 @@ def losing_packets(
         "transmit_discards": limits.transmit_discards_per_second,
         "retries_exceeded": ANY,
     }
-    for losses, packets in _LOSSES.items() if any(port.ids == rail.ids for port in ports.with_pfc) else ():
-        if rates := [delta.value.per_second for delta in growth.of(rail, packets) if delta.known]:
-            allowed[losses] = max(max(rates) * limits.sequence_error_share, _LEAST_SEQUENCE_ERRORS / growth.seconds)
+    own = [port.qos.pfc for port in ports.all if port.ids == rail.ids]
+    if not own and rail.port.link_layer.assuming(ETHERNET) == ETHERNET:
+        own = [Unknown(str(rail), "its QoS is not shown")]
+    if any(pfc.assuming(True) for pfc in own):
+        for losses, packets in _LOSSES.items():
+            counted = growth.of(rail, packets)
+            rates = [delta.value.per_second for delta in counted if delta.known]
+            if rates and any(pfc.or_none() for pfc in own):
+                allowed[losses] = max(max(rates) * limits.sequence_error_share, _LEAST_SEQUENCE_ERRORS / growth.seconds)
+            elif any(not delta.known or delta.value.raw for delta in growth.of(rail, losses)):
+                yield from (unchecked(rail, fact) for fact in (*own, *counted) if not fact.known)
     over, gaps = measure(rail, growth, allowed)
     yield from gaps
     if over:

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
@@ -16,6 +17,8 @@ def wrong_rail_answers(rail: RoceRail, rails: Rails, host: Host) -> Iterator[Fin
     """
     if len(rails.roce) < 2:
         raise NotApplicable
+    if rail.netdev is None:
+        raise Unseen(str(rail), "its interface cannot be seen")
     others = {subnet: each for each in rails.roce if str(each) != str(rail) for subnet in _subnets(each, host)}
     for subnet, name in _subnets(rail, host).items():
         if subnet in others and (answers := host.netdevs[name].answers_arp_for_others).value:

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.fact import require
+from hostcheck.collectors.fact import any_holds, require
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, shell, warning
@@ -23,27 +23,34 @@ def switched_off(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked
     """
     if policy.roce_mode == "pfc-only":
         raise NotApplicable
-    reacts, notifies = port.congestion.reacts, port.congestion.notifies
-    priorities = port.priorities or range(8)
-    off = [reacts[priority] for priority in priorities if not reacts[priority].value]
-    if not port.priorities:
-        require(port.qos.pfc if off else reacts[0])
-        off = off if len(off) == len(priorities) else []
-    what = "ECN is off: the NIC does not slow down on congestion"
-    if not any(fact.or_none() for fact in notifies.values()):
-        require(*notifies.values())
-        what = "ECN is off" if off else "ECN is off: the NIC does not answer congestion marks"
-        off += [notifies[priority] for priority in priorities]
-    if off:
-        files = list(dict.fromkeys(fact.origin for fact in off if fact.origin.startswith("/")))
-        files += filter(None, [port.congestion.apply_file])
-        yield warning(
-            port,
-            what,
-            evidence=[f"{fact.origin}: off" for fact in off[:2]],
-            fix="Turn it on, and make that last across boots" + (":" if files else ", with the vendor's tool."),
-            commands=[f"echo 1 | {shell('tee', *files)}"] if files else [],
-        )
+    congestion, priorities = port.congestion, port.priorities or range(8)
+    deaf = [priority for priority in priorities if not congestion.reacts[priority].value]
+    if deaf and not port.priorities:
+        # With no telling which priority RoCE takes, only all of them count.
+        require(port.qos.pfc)
+        deaf = deaf if len(deaf) == len(priorities) else []
+    is_mute = not any_holds(congestion.notifies.values(), port.netdev).value
+    if not deaf and not is_mute:
+        return
+    mute = priorities if is_mute else ()
+    if deaf and mute:
+        what = "ECN is off"
+    else:
+        what = f"ECN is off: the NIC does not {'slow down on congestion' if deaf else 'answer congestion marks'}"
+    off = [congestion.reacts[priority] for priority in deaf] + [congestion.notifies[priority] for priority in mute]
+    switches = [
+        *map(congestion.reacts_files.get, deaf),
+        *map(congestion.notifies_files.get, mute),
+        congestion.apply_file,
+    ]
+    files = list(dict.fromkeys(filter(None, switches)))
+    yield warning(
+        port,
+        what,
+        evidence=[f"{fact.origin}: off" for fact in off[:2]],
+        fix="Turn it on, and make that last across boots" + (":" if files else ", with the vendor's tool."),
+        commands=[f"echo 1 | {shell('tee', *files)}"] if files else [],
+    )
 
 
 @switched_off.also()

@@ -19,11 +19,10 @@ def dropped(port: RocePort, growth: CounterGrowth) -> Iterator[Finding | Uncheck
     deltas = growth.of(port.rail, "discards", "roce_discards")
     yield from gaps_in(port.rail, deltas)
     risen = [delta.value for delta in deltas if delta.known and delta.value.raw]
-    is_protected = set(port.priorities) <= set(protected)
+    if not set(port.priorities) <= set(protected):
+        risen = [delta for delta in risen if delta.meaning.signal != "roce_discards"]
     lossless = [
-        delta
-        for delta in risen
-        if delta.meaning.priority in protected or (delta.meaning.signal == "roce_discards" and is_protected)
+        delta for delta in risen if delta.meaning.priority in protected or delta.meaning.signal == "roce_discards"
     ]
     if lossless:
         yield warning(

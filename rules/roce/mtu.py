@@ -16,8 +16,9 @@ def small_mtu(rail: RoceRail, rails: Rails) -> Iterator[Finding | Unchecked]:
     """
     mtu = rail.mtu.value
     best = max(rails.roce, key=lambda each: each.mtu.assuming(0))
-    evidence = [fact for fact in (rail.mtu, rail.netdev and rail.netdev.mtu) if fact is not None and fact.known]
-    evidence = evidence[-1:] if evidence[0].origin == evidence[-1].origin else evidence
+    evidence = [rail.netdev.mtu] if rail.netdev and rail.netdev.mtu.known else []
+    if not rail.is_mtu_derived:
+        evidence.insert(0, rail.mtu)
     wanted = best.netdev.mtu.assuming(_JUMBO) if best.netdev and mtu < best.mtu.value else _JUMBO
     commands = [shell("ip", "link", "set", rail.port.netdev, "mtu", wanted)] if rail.port.netdev else []
     if mtu < best.mtu.value:

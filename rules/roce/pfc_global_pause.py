@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import require
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.policy import Policy
@@ -25,6 +26,7 @@ def pauses_everything(port: RocePort, ports: RocePorts, policy: Policy) -> Itera
     elif wanted:
         what, commands = "global pause is on in place of the PFC that the other rails have", [port.set_pfc(wanted)]
     else:
+        require(*(each.qos.pfc for each in ports.all))
         return
     yield warning(
         port,

@@ -19,12 +19,12 @@ def unprotected(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Fi
     if policy.roce_mode == "lossy" or not port.qos.pfc.value:
         raise NotApplicable
     for flow in port.flows:
-        if flow.priority.why == NOT_SET_ON_HOST and 0 not in port.qos.pfc.value:
+        if flow.is_left_to_jobs and 0 not in port.qos.pfc.value:
             setting = _right_setting(port)
             fix = f"Set {setting} in {flow.setup.settings.system_file}, unless every job sets it."
             what = f"only jobs that set {setting} are protected by PFC"
             yield info(port, what, evidence=[f"PFC is on {spoken(port.qos.pfc.value)}; {NOT_SET_ON_HOST}"], fix=fix)
-        elif not flow.priority.known and flow.priority.why != NOT_SET_ON_HOST:
+        elif not flow.priority.known and not flow.is_left_to_jobs:
             yield unchecked(port, flow.priority)
         elif flow.priority.known and flow.priority.value not in port.qos.pfc.value:
             finding = _mismatch(port, flow, ports)
@@ -44,17 +44,21 @@ def _mismatch(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> Finding:
         pfc_line(port),
     ]
     is_odd_one = any(priority in each.qos.pfc.value for each in ports.with_pfc)
-    if port.qos.trust.value == "pcp" and "untagged" in flow.priority.origin:
+    if flow.goes_by == "no-tag":
         fix, commands = "Make the NIC trust DSCP:", [port.trust_dscp(protected[0])]
     elif is_odd_one:
         fix, commands = "Move PFC to the priority that the other rails protect:", [port.set_pfc([priority])]
     elif flow.is_forced:
         fix = "The NIC forces this class on every job. Force the right one:"
-        commands = [f"echo {port.protecting_setting.value[1]} | {shell('tee', port.congestion.forced_class.origin)}"]
+        commands = [f"echo {port.protecting_setting.value[1]} | {shell('tee', port.congestion.class_file)}"]
     else:
-        setting = _right_setting(port)
-        fix = f"If the switches protect {spoken(protected)}, set {setting} {setup.where(setting.partition('=')[0])}."
+        where = setup.where(port.protecting_setting.value[0])
+        fix = f"If the switches protect {spoken(protected)}, set {_right_setting(port)} {where}."
         fix += f" If they protect priority {priority}, move PFC there:" if priority else ""
         commands = [port.set_pfc([priority])] if priority else []
-    is_jobs_own = setup.process.pid and flow.priority != port.flows[0].priority
+    is_jobs_own = setup.process.pid and _route(flow) != _route(port.flows[0])
     return warning(port, what, evidence=evidence, fix=fix, commands=commands, scope="job" if is_jobs_own else None)
+
+
+def _route(flow: TrafficFlow) -> object:
+    return flow.priority.or_none(), flow.traffic_class.or_none() if flow.goes_by == "dscp" else None

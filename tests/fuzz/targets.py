@@ -6,7 +6,7 @@ import struct
 
 from hostcheck.checking import judge
 from hostcheck.collectors.errors import InputError
-from hostcheck.collectors.fact import Known
+from hostcheck.collectors.fact import Cause, Known
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.inputs.paste import load_paste
 from hostcheck.collectors.machine.pci_config import parse_config
@@ -16,7 +16,6 @@ from hostcheck.collectors.sources.capture import Capture
 from hostcheck.outputs.commands import topo
 from hostcheck.outputs.report import json, text
 from hostcheck.outputs.terminal import Screen
-from hostcheck.rules.engine import RULE_CRASHED
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
 from tests.builder import Device
@@ -30,7 +29,7 @@ def pasted_text(data):
     except InputError:
         return
     report = judge(collect(Capture(tree, "paste")), Policy(), History())
-    assert not [gap for check in report.outcome.checks for gap in check.unchecked if gap.why == RULE_CRASHED]
+    assert not [gap for check in report.outcome.checks for gap in check.unchecked if gap.why == Cause.BUG.value]
     assert json.render(report) and topo.as_json(report)
     assert text.render(report, Screen()).replace("\n", "").isprintable()
 

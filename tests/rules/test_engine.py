@@ -1,9 +1,9 @@
 import pytest
 
-from hostcheck.collectors.fact import Absent, Known, Unknown, Unseen
+from hostcheck.collectors.fact import Absent, Cause, Known, Unknown, Unseen
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import Rule, all_rules
-from hostcheck.rules.engine import RULE_CRASHED, evaluate
+from hostcheck.rules.engine import evaluate
 from tests.builder import gpu_server
 from tests.checking import check
 
@@ -30,7 +30,7 @@ def test_a_rule_that_raises_is_reported_and_the_others_run():
     rule.also("run")(broken)
     outcome = evaluate([rule, all_rules()["roce-mtu"]], "run", check(gpu_server(1)).report.views)
     assert [check.result for check in outcome.checks] == ["skipped", "pass"]
-    assert outcome.checks[0].unchecked[0].why == RULE_CRASHED
+    assert outcome.checks[0].unchecked[0].why == Cause.BUG.value
 
 
 def test_an_unknown_fact_costs_only_its_own_subject():

@@ -100,7 +100,7 @@ def parse_lspci(text: str) -> PciTree:
             # lspci leaves out the line of a device whose node is -1.
             numa_node=Known(device.numa_node.assuming(-1), entries[bdf].origin) if shows_numa else device.numa_node,
             physical_function=parents.get(bdf),
-            has_virtual_functions=any(_virtual_functions(entries[bdf])),
+            has_virtual_functions=Known(any(_virtual_functions(entries[bdf])), entries[bdf].origin),
         )
     return tree
 

@@ -11,7 +11,12 @@ from hostcheck.outputs.terminal import Screen, printable
 
 def as_json(report: Report) -> str:
     chains = [
-        row._asdict() | {"links": {link.name.lower(): _link_fields(link) for link in row.links}}
+        {
+            "nic": row.nic,
+            "netdev": row.netdev,
+            "traffic": row.traffic,
+            "links": {link.name.lower(): _link_fields(link) for link in row.links},
+        }
         for row in chain_rows(report)
     ]
     return dump(outcome_fields(report.hostname, report.outcome) | {"chains": chains})
@@ -33,7 +38,7 @@ def as_text(report: Report, screen: Screen) -> str:
 
 
 def _who(row: ChainRow) -> str:
-    return row.nic if row.traffic == "host" else f"  {row.traffic.removeprefix('job of ')}"
+    return f"  pid {row.pid}" if row.pid else row.nic
 
 
 def _cell(link: ChainLink) -> Cell:
@@ -45,8 +50,9 @@ def _legend(rows: list[ChainRow], screen: Screen) -> str:
     unknown: dict[str, dict[str, None]] = {}
     for row in rows:
         if (first := row.links[0]).state != "unknown":
-            is_forced = first.note.startswith("Global tclass")
-            setters.setdefault(f"{first.text}, forced by the NIC" if is_forced else first.note, []).append(row.nic)
+            setters.setdefault(f"{first.text}, forced by the NIC" if row.is_class_forced else first.note, []).append(
+                row.nic
+            )
         for link in (link for link in row.links if link.state == "unknown"):
             unknown.setdefault(link.note, {})[link.name] = None
     lines = [f"Class on {fold(nics)}: {setter}" for setter, nics in setters.items()]

@@ -10,23 +10,26 @@ from hostcheck.outputs.report.lossless_chain import LINKS, ChainLink, chain_rows
 from hostcheck.outputs.report.text import overview
 from hostcheck.outputs.report.topology_tree import Node, topology_tree
 from hostcheck.rules.finding import Finding
-from hostcheck.rules.views.fleet.drift import TOPICS
+from hostcheck.rules.views.fleet.drift_fields import FIELDS
 from hostcheck.rules.views.fleet.inventory import Inventory
 
-_SYSTEM = ("bios", "kernel", "gpu_driver", "nic_firmware", "nccl_version", "iommu", "mtu")
+_SYSTEM = ("product", "bios", "kernel", "gpu_driver", "nic_firmware", "nccl_version", "iommu", "mtu")
 
 
 def render(report: Report) -> str:
-    findings = fold_findings(report.outcome.findings)
+    findings, attempt = fold_findings(report.outcome.findings), report.views.attempt
+    topology = attempt("the topology", lambda: [_numa_node(node, findings) for node in topology_tree(report)])
+    chain = attempt("the lossless chain", lambda: _chain(report))
+    system = attempt("the system's facts", lambda: _system(report))
     return page(
         report.hostname,
         report.outcome,
         overview(report),
         report.host.clock.now,
         section("Findings", finding_cards(findings)),
-        section("Topology", (_numa_node(node, findings) for node in topology_tree(report))),
-        section("Lossless chain", _chain(report)),
-        section("System", _system(report)),
+        section("Topology", topology),
+        section("Lossless chain", chain),
+        section("System", system),
         closing_sections(report.outcome),
     )
 
@@ -67,7 +70,7 @@ def _chain(report: Report) -> Html | None:
         return None
     cells = [
         [
-            [row.nic, " ", tag("span", row.netdev, "" if row.traffic == "host" else f", {row.traffic}", css="quiet")],
+            [row.nic, " ", tag("span", row.netdev, f", {row.traffic}" if row.pid else "", css="quiet")],
             *map(step, row.links),
         ]
         for row in rows
@@ -90,7 +93,7 @@ def _chain(report: Report) -> Html | None:
 
 def _system(report: Report) -> Html | None:
     inventory = report.views[Inventory]
-    titles = {"product": "product"} | {key: TOPICS[key][0] for key in _SYSTEM}
+    titles = {key: FIELDS[key].title for key in _SYSTEM}
     pairs = [
         (title, value if isinstance(value, str) else ", ".join(value))
         for key, title in titles.items()

@@ -32,11 +32,6 @@ TRUST = Metric("hostcheck_trust_dscp", "Whether the NIC takes a packet's priorit
 PRIORITY = Metric("hostcheck_roce_priority", "The priority that RoCE takes with the host's own settings.")
 
 
-def device_series(views: Views) -> Iterator[Series]:
-    for part in (_gpus, _links, _ports, _lossless):
-        yield from part(views)
-
-
 def _gpus(views: Views) -> Iterator[Series]:
     driver = views[Devices].vendor.driver_version.or_none()
     for placed in views[Placement].gpus:
@@ -54,7 +49,8 @@ def _links(views: Views) -> Iterator[Series]:
             for kind in filter(errors.get(end.bdf, {}).__contains__, AER_KINDS):
                 yield PCIE_ERRORS(errors[end.bdf][kind].or_none(), bdf=end.bdf, devices=served, kind=kind)
         # The figures of these links say nothing of the way that data takes.
-        if hop.upper is None or devices.is_guest or (hop.gpu and devices.on_grace) or hop.lower.suspended:
+        is_guest = devices.is_guest.assuming(False)
+        if hop.upper is None or is_guest or (hop.gpu and devices.on_grace) or hop.lower.suspended:
             continue
         for link, width, speed in ((hop.lower.link, WIDTH, SPEED), (hop.expected, EXPECTED_WIDTH, EXPECTED_SPEED)):
             if link.known:
@@ -83,10 +79,13 @@ def _lossless(views: Views) -> Iterator[Series]:
         qos = port.qos
         yield TRUST(qos.trust.map("dscp".__eq__).or_none(), **labels)
         yield PRIORITY(port.flows[0].priority.or_none(), **labels)
-        for priority in range(8) if qos.pfc.known else ():
-            yield PFC(priority in qos.pfc.value, **labels, priority=priority)
+        if qos.pfc.known:
+            yield from (PFC(priority in qos.pfc.value, **labels, priority=priority) for priority in range(8))
         if pause := qos.pause.or_none():
             yield GLOBAL_PAUSE(pause.rx, **labels, direction="rx")
             yield GLOBAL_PAUSE(pause.tx, **labels, direction="tx")
         for side, switches in (("reacts", port.congestion.reacts), ("notifies", port.congestion.notifies)):
             yield from (ECN(on.or_none(), **labels, priority=priority, side=side) for priority, on in switches.items())
+
+
+DEVICE_SERIES = (_gpus, _links, _ports, _lossless)

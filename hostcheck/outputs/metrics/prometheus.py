@@ -1,13 +1,14 @@
 """The report as Prometheus metrics. docs/metrics.md lists them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from hostcheck import __version__
 from hostcheck.checking import Report
 from hostcheck.outputs.metrics.counters import counter_series
-from hostcheck.outputs.metrics.devices import device_series
+from hostcheck.outputs.metrics.devices import DEVICE_SERIES
 from hostcheck.outputs.metrics.series import Metric, Series, expose
+from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
 from hostcheck.rules.views.nccl.setups import NcclSetups
 from hostcheck.rules.views.nccl.transport import TransportChoices
@@ -21,6 +22,7 @@ FAILED = Metric("hostcheck_rule_failed", "Whether a rule has a warning or a crit
 SKIPPED = Metric("hostcheck_rule_skipped", "Whether a rule that did not fail left something unchecked.")
 FINDING = Metric("hostcheck_finding", "A finding, once for each name of what it is about.")
 SILENCED = Metric("hostcheck_silenced_findings", "Findings that the config silences.")
+BUGS = Metric("hostcheck_failed_parts", "Parts of the last check that a bug in hostcheck cost.")
 TRANSPORT = Metric("hostcheck_nccl_transport", "What NCCL would choose with the host's own settings.")
 GPUDIRECT = Metric("hostcheck_gpudirect_available", "Whether every GPU would have GPUDirect RDMA.")
 
@@ -47,12 +49,20 @@ def report_series(report: Report) -> Iterator[Series]:
             yield FINDING(1, rule=finding.rule, severity=finding.severity, scope=finding.scope, subject=subject)
     for rule, count in Counter(finding.rule for finding, _ in outcome.silenced).items():
         yield SILENCED(count, rule=rule)
+    for part in (_nccl, *DEVICE_SERIES, counter_series):
+        yield from _guarded(part, views)
+    yield BUGS(len(report.failures) or None)
+
+
+def _guarded(part: Callable[[Views], Iterator[Series]], views: Views) -> list[Series]:
+    return views.attempt(f"the metrics of {part.__name__.strip('_')}", lambda: list(part(views))) or []
+
+
+def _nccl(views: Views) -> Iterator[Series]:
     setup = views[NcclSetups].all[0]
     if transport := views[TransportChoices].of(setup).transport.or_none():
         yield TRANSPORT(1, transport=transport)
     yield GPUDIRECT(views[GpuDirects].of(setup).for_every_gpu)
-    yield from device_series(views)
-    yield from counter_series(views)
 
 
 def _stable(subject: str) -> str:

@@ -14,12 +14,16 @@ def changes(before: Outcome | None, after: Outcome) -> list[str]:
     """
     old, new = _by_identity(before), _by_identity(standing(before, after))
     silenced = {_identity(finding) for finding, _ in after.silenced}
-    lines = [
-        _line("changed" if key in old else "appeared", finding)
-        for key, finding in new.items()
-        if key not in old or old[key].severity != finding.severity
-    ]
-    return lines + [_line("silenced" if key in silenced else "cleared", old[key]) for key in old if key not in new]
+    lines = []
+    for key, finding in new.items():
+        if key not in old:
+            lines.append(_line("appeared", finding))
+        elif old[key].severity != finding.severity:
+            lines.append(_line("changed", finding))
+    for key, finding in old.items():
+        if key not in new:
+            lines.append(_line("silenced" if key in silenced else "cleared", finding))
+    return lines
 
 
 def standing(before: Outcome | None, after: Outcome) -> Outcome:

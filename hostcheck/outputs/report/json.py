@@ -1,12 +1,14 @@
 """The report as JSON. Fields are only ever added; docs/commands.md lists them."""
 
 import json
+from functools import partial
 from typing import Any
 
 from hostcheck import __version__
 from hostcheck.checking import Report
 from hostcheck.rules.engine import CheckResult, Outcome
 from hostcheck.rules.finding import Finding
+from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fleet.inventory import Inventory
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
 from hostcheck.rules.views.nccl.setups import NcclSetups
@@ -62,38 +64,53 @@ def _check_fields(check: CheckResult) -> dict[str, Any]:
 
 def report_fields(report: Report) -> dict[str, Any]:
     views, now = report.views, report.host.clock.now
+    fields = outcome_fields(report.hostname, report.outcome) | {"time": now and round(now)}
+    for name, part in {"gpus": _gpus, "nics": _nics, "nccl": _nccl, "inventory": _inventory}.items():
+        fields[name] = views.attempt(f"the report's {name}", partial(part, views))
+    if report.failures:
+        fields["errors"] = [failure.origin for failure in report.failures.values()]
+    return fields
+
+
+def _gpus(views: Views) -> object:
+    return [
+        {
+            "index": placed.gpu.number,
+            "bdf": placed.gpu.bdf,
+            "model": placed.gpu.model,
+            "numa_node": placed.numa_node,
+            "nic": placed.nic and placed.nic.name,
+            "path": placed.path.or_none(),
+        }
+        for placed in views[Placement].gpus
+    ]
+
+
+def _nics(views: Views) -> object:
+    return [
+        {
+            "name": nic.name,
+            "bdf": nic.bdf,
+            "role": views[Roles].of(nic),
+            "link_layer": nic.link_layer,
+            "gbps": nic.gbps,
+            "ports": [
+                {"port": port.number, "state": port.state.or_none(), "netdev": port.netdev} for port in nic.ports
+            ],
+        }
+        for nic in views[Devices].nics
+    ]
+
+
+def _nccl(views: Views) -> object:
     setup = views[NcclSetups].all[0]
     choice = views[TransportChoices].of(setup)
-    return outcome_fields(report.hostname, report.outcome) | {
-        "time": now and round(now),
-        "gpus": [
-            {
-                "index": placed.gpu.number,
-                "bdf": placed.gpu.bdf,
-                "model": placed.gpu.model,
-                "numa_node": placed.numa_node,
-                "nic": placed.nic and placed.nic.name,
-                "path": placed.path.or_none(),
-            }
-            for placed in views[Placement].gpus
-        ],
-        "nics": [
-            {
-                "name": nic.name,
-                "bdf": nic.bdf,
-                "role": views[Roles].of(nic),
-                "link_layer": nic.link_layer,
-                "gbps": nic.gbps,
-                "ports": [
-                    {"port": port.number, "state": port.state.or_none(), "netdev": port.netdev} for port in nic.ports
-                ],
-            }
-            for nic in views[Devices].nics
-        ],
-        "nccl": {
-            "transport": choice.transport.assuming("unknown"),
-            "devices": [nic.name for nic in choice.nics] if choice.transport.known else None,
-            "gpudirect": views[GpuDirects].of(setup).for_every_gpu,
-        },
-        "inventory": views[Inventory]._asdict(),
+    return {
+        "transport": choice.transport.assuming("unknown"),
+        "devices": [nic.name for nic in choice.nics] if choice.transport.known else None,
+        "gpudirect": views[GpuDirects].of(setup).for_every_gpu,
     }
+
+
+def _inventory(views: Views) -> object:
+    return views[Inventory]._asdict()

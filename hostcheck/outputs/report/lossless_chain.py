@@ -23,6 +23,8 @@ class ChainRow(NamedTuple):
     netdev: str
     traffic: str  # whose: "host", or a job that has another class
     links: tuple[ChainLink, ...]  # one for each of LINKS
+    pid: int | None  # the job's first
+    is_class_forced: bool
 
 
 def chain_rows(report: Report) -> list[ChainRow]:
@@ -31,13 +33,22 @@ def chain_rows(report: Report) -> list[ChainRow]:
         flows = {flow.traffic_class.or_none(): flow for flow in reversed(port.flows)}
         for flow in (flow for flow in port.flows if flows[flow.traffic_class.or_none()] is flow):
             links = _links(port, flow, _broken(report, port, flow))
-            rows.append(ChainRow(str(port.rail), port.netdev, flow.setup.label or "host", links))
+            rows.append(
+                ChainRow(
+                    str(port.rail),
+                    port.netdev,
+                    flow.setup.label or "host",
+                    links,
+                    flow.setup.process.pid,
+                    flow.is_forced,
+                )
+            )
     return rows
 
 
 def _broken(report: Report, port: RocePort, flow: TrafficFlow) -> set[str]:
     """The links that a finding is about, so that the picture and the verdict agree."""
-    findings = [each for each in report.outcome.findings if each.is_alarm and str(port) in each.label.split(", ")]
+    findings = [each for each in report.outcome.findings if each.is_alarm and str(port) in each.labels]
     rules = {finding.rule for finding in findings}
     broken = {link for rule, link in (("pfc-global-pause", "pause"), ("ecn-disabled", "ECN")) if rule in rules}
     protected = port.qos.pfc.assuming(())

@@ -9,6 +9,7 @@ from hostcheck.outputs.report.folding import fold_findings, unchecked_by_reason
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import SEVERITIES, Finding
+from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Silence
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
 from hostcheck.rules.views.nccl.setups import NcclSetups
@@ -22,14 +23,17 @@ _MOST_NAMED_RULES, _MOST_REASONS = 7, 4
 
 
 def render(report: Report, screen: Screen) -> str:
-    devices = report.views[Devices]
-    is_empty = not devices.gpus and not devices.nics and devices.all_gpus_seen.known and devices.all_nics_seen.known
-    if is_empty and not report.outcome.findings:
+    is_empty = report.views.attempt("the list of devices", lambda: _has_no_devices(report.views[Devices]))
+    if is_empty and not report.outcome.findings and not report.failures:
         return (
             f"{printable(report.hostname)}: {screen.paint('OK', 'ok')}. No GPU and no RDMA NIC, so nothing to check.\n"
         )
     heading = "\n".join([headline(report.hostname, report.outcome, screen), *map(screen.wrap, overview(report))])
     return join_blocks([heading, *outcome_blocks(report.outcome, screen)])
+
+
+def _has_no_devices(devices: Devices) -> bool:
+    return not devices.gpus and not devices.nics and devices.all_gpus_seen.known and devices.all_nics_seen.known
 
 
 def join_blocks(blocks: list[str]) -> str:
@@ -58,7 +62,11 @@ def tally(outcome: Outcome) -> str:
 
 
 def overview(report: Report) -> list[str]:
-    views = report.views
+    lines = report.views.attempt("the overview", lambda: _describe(report.views)) or []
+    return lines + [f"A bug in hostcheck cost {failure.origin}." for failure in report.failures.values()]
+
+
+def _describe(views: Views) -> list[str]:
     devices, fabric, setup = views[Devices], views[Roles].fabric, views[NcclSetups].all[0]
     models = ", ".join(dict.fromkeys(gpu.model for gpu in devices.gpus if gpu.model))
     parts = [counted(len(devices.gpus), "GPU") + (f" ({models})" if models else "")] if devices.gpus else []

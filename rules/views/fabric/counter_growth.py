@@ -14,6 +14,8 @@ from hostcheck.rules.views.fabric.rails import Rail
 
 
 class Delta(NamedTuple):
+    """How far one counter rose between two readings."""
+
     name: str  # the raw counter's
     origin: str
     raw: int
@@ -72,7 +74,7 @@ def readings_of(host: Host, rail: Rail) -> Iterator[tuple[str, Readings]]:
 
 
 class CounterGrowth:
-    """Raises Unseen on creation if there is no baseline to measure from."""
+    """Every counter's rise since the baseline. Raises Unseen on creation if there is no baseline to measure from."""
 
     def __init__(self, host: Host, history: History) -> None:
         if not history.baseline:

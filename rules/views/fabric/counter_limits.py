@@ -12,6 +12,8 @@ ANY = 0.0
 
 
 class Measured(NamedTuple):
+    """The counters that passed their limits, and those that could not be judged."""
+
     over: list[Delta]
     gaps: list[Unchecked]
 

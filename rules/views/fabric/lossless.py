@@ -1,9 +1,9 @@
 """The lossless chain of each physical RoCE port: traffic class, DSCP, trust, priority, PFC, buffer, ECN."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, Unknown, derive
+from hostcheck.collectors.fact import Fact, Known, Unseen
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.congestion import Congestion
 from hostcheck.collectors.nic.qos import Qos
@@ -21,12 +21,16 @@ class TrafficFlow(NamedTuple):
     """RDMA traffic from one setup, followed to its priority."""
 
     setup: NcclSetup
-    traffic_class: Fact[int]  # its origin says who set it
-    priority: Fact[int]  # its origin says how it came about
+    traffic_class: Fact[int]
+    priority: Fact[int]
     is_forced: bool  # by the NIC, whatever the job sets
+    goes_by: Literal["dscp", "udp-port", "no-tag", "service-level"] | None = None  # what gives the priority
+    is_left_to_jobs: bool = False  # the priority hangs on a setting that the host does not have
 
 
 class RocePort(NamedTuple):
+    """A physical Ethernet port that carries a rail's RoCE traffic. A bonded rail has several."""
+
     rail: Rail
     netdev: str
     qos: Qos
@@ -94,6 +98,8 @@ def spoken(priorities: Iterable[int]) -> str:
 
 
 class RocePorts(NamedTuple):
+    """The physical ports of all active RoCE rails."""
+
     all: tuple[RocePort, ...]
 
     @property
@@ -107,49 +113,64 @@ def roce_ports(host: Host, rails: Rails, setups: NcclSetups) -> RocePorts:
 
 
 def _ports_of(rail: Rail, host: Host, setups: NcclSetups) -> Iterator[RocePort]:
-    for name in (member.name for member in rail.members if member.name in host.qos):
+    for name in (member.name for member in rail.members if member.name in host.qos.keys() & host.congestion.keys()):
         qos, congestion = host.qos[name], host.congestion[name]
         flows = tuple(_flow(setup, rail, qos, congestion, host) for setup in setups.all)
         uses_mlnx_qos = host.system.has_mlnx_qos and rail.device.driver in ("mlx5", None)
         yield RocePort(rail, name, qos, congestion, flows, uses_mlnx_qos)
 
 
+class _LeftToJobs(Unseen):
+    pass
+
+
 def _flow(setup: NcclSetup, rail: Rail, qos: Qos, congestion: Congestion, host: Host) -> TrafficFlow:
-    def setting(name: str) -> Fact[int]:
-        if name in setup.settings.values:
-            return Known(setup.settings.integer(name, 0) & 0xFF, str(setup.settings.values[name]))
-        return Known(0, f"{name} is not set") if setup.is_job else Unknown(name, NOT_SET_ON_HOST)
-
-    def traffic_class() -> Fact[int]:
-        if (forced := congestion.forced_class.value) is not None:
-            return Known(forced, f"Global tclass={forced} ({congestion.forced_class.origin})")
-        if congestion.has_class_rules:
-            return Unknown(congestion.forced_class.origin, "the traffic class depends on the peer's address")
-        return setting("NCCL_IB_TC")
-
-    def priority() -> Fact[int]:
-        if qos.trust.value == "dscp":
-            dscp = chosen.value >> 2
-            if dscp in qos.dscp_priorities.value:
-                mapped = qos.dscp_priorities.value[dscp]
-                return Known(mapped, f"class {chosen.value} is DSCP {dscp}, which the NIC maps to priority {mapped}")
-        # Where the table has a DSCP of its own for RoCE, nothing says what the NIC does with another.
-        fixed = qos.roce_priority.or_none()
-        if fixed is not None and fixed not in qos.dscp_priorities.assuming({}).values():
-            return Known(fixed, f"the NIC maps RoCE's UDP port to priority {fixed}")
-        if qos.trust.value == "dscp":
-            return Unknown(qos.dscp_priorities.origin, "the DSCP is not in the NIC's table")
-        if not _sends_tagged(setup, rail, host):
-            return Known(0, "the NIC trusts PCP, and untagged frames have priority 0")
-        level = setting("NCCL_IB_SL")
-        return Known(level.value & 7, f"the NIC trusts PCP, which follows the service level: {level.origin}")
-
-    chosen = _flatten(derive("", traffic_class))
-    return TrafficFlow(setup, chosen, _flatten(derive("", priority)), congestion.forced_class.or_none() is not None)
+    try:
+        chosen = _traffic_class(setup, congestion)
+    except Unseen as unseen:
+        chosen = unseen.fact
+    flow = TrafficFlow(setup, chosen, chosen, congestion.forced_class.or_none() is not None)
+    try:
+        return _with_priority(flow, rail, qos, congestion, host)
+    except Unseen as unseen:
+        return flow._replace(priority=unseen.fact, is_left_to_jobs=isinstance(unseen, _LeftToJobs))
 
 
-def _flatten(nested: Fact[Fact[int]]) -> Fact[int]:
-    return nested.value if nested.known else Unknown(nested.origin, nested.why)
+def _setting(setup: NcclSetup, name: str) -> Fact[int]:
+    if name in setup.settings.values:
+        return Known(setup.settings.integer(name, 0) & 0xFF, str(setup.settings.values[name]))
+    if not setup.is_job:
+        raise _LeftToJobs(name, NOT_SET_ON_HOST)
+    return Known(0, f"{name} is not set")
+
+
+def _traffic_class(setup: NcclSetup, congestion: Congestion) -> Fact[int]:
+    if (forced := congestion.forced_class.value) is not None:
+        return Known(forced, f"Global tclass={forced} ({congestion.forced_class.origin})")
+    if congestion.has_class_rules:
+        raise Unseen(congestion.forced_class.origin, "the traffic class depends on the peer's address")
+    return _setting(setup, "NCCL_IB_TC")
+
+
+def _with_priority(flow: TrafficFlow, rail: Rail, qos: Qos, congestion: Congestion, host: Host) -> TrafficFlow:
+    if qos.trust.value == "dscp":
+        chosen = _traffic_class(flow.setup, congestion).value
+        if (mapped := qos.dscp_priorities.value.get(chosen >> 2)) is not None:
+            how = f"class {chosen} is DSCP {chosen >> 2}, which the NIC maps to priority {mapped}"
+            return flow._replace(priority=Known(mapped, how), goes_by="dscp")
+    # Where the table has a DSCP of its own for RoCE, nothing says what the NIC does with another.
+    fixed = qos.roce_priority.or_none()
+    if fixed is not None and fixed not in qos.dscp_priorities.assuming({}).values():
+        how = f"the NIC maps RoCE's UDP port to priority {fixed}"
+        return flow._replace(priority=Known(fixed, how), goes_by="udp-port")
+    if qos.trust.value == "dscp":
+        raise Unseen(qos.dscp_priorities.origin, "the DSCP is not in the NIC's table")
+    if not _sends_tagged(flow.setup, rail, host):
+        how = "the NIC trusts PCP, and untagged frames have priority 0"
+        return flow._replace(priority=Known(0, how), goes_by="no-tag")
+    level = _setting(flow.setup, "NCCL_IB_SL")
+    how = f"the NIC trusts PCP, which follows the service level: {level.origin}"
+    return flow._replace(priority=Known(level.value & 7, how), goes_by="service-level")
 
 
 def _sends_tagged(setup: NcclSetup, rail: Rail, host: Host) -> bool:

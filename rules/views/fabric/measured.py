@@ -9,6 +9,8 @@ from hostcheck.rules.views.fabric.rails import Rail
 
 
 class FarEnd(NamedTuple):
+    """The peer's rail in a probe."""
+
     host: str
     rail: str
     gbps: float | None = None  # its line rate
@@ -18,6 +20,8 @@ class FarEnd(NamedTuple):
 
 
 class Measurement(NamedTuple):
+    """One rail's bandwidth, or why there is no figure."""
+
     rail: Rail
     gbps: float | None = None
     failure: str = ""  # why there is no figure
@@ -41,6 +45,8 @@ class Measurement(NamedTuple):
 
 
 class Measurements(NamedTuple):
+    """The results of one probe."""
+
     all: tuple[Measurement, ...]
     peer: str | None = None
 

@@ -18,12 +18,15 @@ ROCE_HEADER_BYTES = 96
 
 
 class Rail(NamedTuple):
+    """One RDMA port of a fabric NIC."""
+
     nic: Nic
     device: RdmaDevice
     port: RdmaPort
     netdev: Netdev | None
     members: tuple[Netdev, ...]  # the physical ports below it: several in a bond
     mtu: Fact[int]
+    is_mtu_derived: bool  # from its interface's, and not asked of verbs
     switch: str | None  # as "leaf-0 port Ethernet27", where LLDP knows
 
     @property
@@ -51,6 +54,8 @@ class RoceRail(ActiveRail):
 
 
 class Rails(NamedTuple):
+    """A host's rails."""
+
     all: tuple[Rail, ...]
     unseen: tuple[Unchecked, ...]  # NICs that may be rails too
 
@@ -84,7 +89,9 @@ def _rail(host: Host, nic: Nic, device: RdmaDevice, port: RdmaPort) -> Rail:
         mtu = netdev.mtu.map(lambda size: next(each for each in RDMA_MTUS if each + ROCE_HEADER_BYTES <= size))
     derived = mtu
     mtu = first_known(host.active_mtus.get((device.name, port.number), derived), lambda: port.mtu, lambda: derived)
-    return Rail(nic, device, port, netdev, members, mtu, switch_of(host, members[0].name) if members else None)
+    return Rail(
+        nic, device, port, netdev, members, mtu, mtu is derived, switch_of(host, members[0].name) if members else None
+    )
 
 
 def switch_of(host: Host, netdev: str) -> str | None:

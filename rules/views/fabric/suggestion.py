@@ -16,6 +16,8 @@ from hostcheck.rules.views.topology.roles import Roles
 
 
 class Suggestion(NamedTuple):
+    """One line for nccl.conf."""
+
     name: str
     value: str
     reason: str

@@ -14,6 +14,8 @@ _MOST_PODS_ON_A_SWITCH = 8  # keeps the search linear where cables run anywhere
 
 
 class Pod(NamedTuple):
+    """Hosts whose rails go to one set of leaf switches."""
+
     hosts: dict[Switches, list[Cabled]]
     leaves: Switches  # None for a rail on which no switch has a majority
     is_by_rails: bool
@@ -24,6 +26,8 @@ class Pod(NamedTuple):
 
 
 class Pods(NamedTuple):
+    """A fleet, divided into pods."""
+
     all: list[Pod]
     unseen: list[HostReport]  # hosts with a rail whose switch or number is not known
 

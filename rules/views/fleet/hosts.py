@@ -35,6 +35,8 @@ class HostReport(NamedTuple):
 
 
 class Fleet(NamedTuple):
+    """What `compare` was given."""
+
     reports: Sequence[HostReport]
     reference: HostReport | None = None
     missing: Sequence[str] = ()  # expected, and sent nothing
@@ -42,6 +44,8 @@ class Fleet(NamedTuple):
 
 
 class HardwareGroup(NamedTuple):
+    """Hosts of one product, GPU model and fabric, which are expected to be alike."""
+
     reports: list[HostReport]
     shape: Shape
     reference: HostReport | None = None
@@ -58,6 +62,8 @@ class HardwareGroup(NamedTuple):
 
 
 class HardwareGroups(NamedTuple):
+    """A fleet, divided by hardware."""
+
     all: list[HardwareGroup]  # the reference's first, then the largest
 
 

@@ -20,6 +20,8 @@ OTHER_LEVEL_NAMES = {"NVL": "LOC", "NVB": "LOC", "C2C": "LOC", "P2C": "PXB", "PX
 
 
 class Reach(NamedTuple):
+    """Whether one GPU is close enough to a NIC for GPUDirect."""
+
     gpu: Gpu
     path: str  # to the closest NIC that NCCL uses
     needs: str  # the level that allows that path
@@ -27,6 +29,8 @@ class Reach(NamedTuple):
 
 
 class GpuDirect(NamedTuple):
+    """GPUDirect RDMA in one setup: the kernel's support, and each GPU's reach."""
+
     mechanism: Fact[str | None]  # "peermem", "DMA-BUF", or None
     level: str
     reaches: tuple[Fact[Reach], ...]
@@ -41,6 +45,8 @@ class GpuDirect(NamedTuple):
 
 
 class GpuDirects(NamedTuple):
+    """GPUDirect in every setup."""
+
     by_setup: Mapping[int, GpuDirect]
 
     def of(self, setup: NcclSetup) -> GpuDirect:

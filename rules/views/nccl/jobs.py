@@ -19,6 +19,8 @@ _SIZES = (
 
 
 class Job(NamedTuple):
+    """The ranks of one job that run on this host."""
+
     ranks: tuple[Rank, ...]  # without the workers that ranks have forked
     threads: frozenset[int]  # of ranks and workers alike
     spans_hosts: bool | None
@@ -32,6 +34,8 @@ class Job(NamedTuple):
 
 
 class Jobs(NamedTuple):
+    """The jobs that run here."""
+
     all: tuple[Job, ...]
 
 
@@ -57,9 +61,8 @@ def _launchers(processes: Sequence[Rank]) -> set[int]:
         return not rank.activity.devices and any("/libtorch_" in path for path in rank.activity.libraries)
 
     parents = {rank.activity.parent.or_none() for rank in processes if is_placed(rank)}
-    return {
-        rank.pid for rank in processes if not is_placed(rank) and (rank.pid in parents or has_only_imported_torch(rank))
-    }
+    unplaced = [rank for rank in processes if not is_placed(rank)]
+    return {rank.pid for rank in unplaced if rank.pid in parents or has_only_imported_torch(rank)}
 
 
 def _is_in_view(ranks: list[Rank], viewpoint: Viewpoint) -> bool:

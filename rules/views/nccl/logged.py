@@ -18,6 +18,8 @@ _COMPARED = ("transport", "gpudirect", "devices", "version")
 
 
 class LoggedHost(NamedTuple):
+    """What one host's lines say of its network."""
+
     name: str  # its file's, if its lines name no host
     is_named: bool
     lines: Mapping[Note, Line]
@@ -42,6 +44,8 @@ class LoggedHost(NamedTuple):
 
 
 class LoggedJob(NamedTuple):
+    """A job, as its logs show it."""
+
     hosts: tuple[LoggedHost, ...]
     strays: tuple[LoggedHost, ...]  # lines without a host, in a log whose other lines have one
 

@@ -16,6 +16,8 @@ from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
 
 
 class NcclSetup(NamedTuple):
+    """One place where NCCL starts, with the settings, libraries and GPUs that it finds there."""
+
     label: str
     ids: tuple[str, ...]
     process: Process
@@ -54,6 +56,8 @@ class NcclSetup(NamedTuple):
 
 
 class NcclSetups(NamedTuple):
+    """The host's own setup, and each running job's."""
+
     all: tuple[NcclSetup, ...]  # the first is the one that the report describes
 
 
@@ -74,9 +78,9 @@ def setups(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> Nc
     variables = {name: setting.value for name, setting in settings.values.items()} if settings else {}
     gpus = {gpu.number: gpu for gpu in visible_gpus(devices.gpus, variables) or devices.gpus}
     found = [NcclSetup("", (), host.own_process, host.nccl, tuple(gpus.values()), viewpoint.is_job, True)]
-    for job in jobs.all:
+    for job in (job for job in jobs.all if job.spans_hosts):
         alike: dict[int, list[Rank]] = {}
-        for rank in job.ranks if job.spans_hosts else ():
+        for rank in job.ranks:
             alike.setdefault(id(rank.environment), []).append(rank)
         found += [of_ranks(job, ranks) for ranks in alike.values()]
     return NcclSetups(tuple(found))

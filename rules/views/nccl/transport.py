@@ -1,6 +1,7 @@
 """The network that NCCL will choose, step by step, as its own start-up code decides."""
 
 from collections.abc import Mapping
+from enum import Enum, auto
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, require
@@ -14,26 +15,38 @@ from hostcheck.rules.inputs import view
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.topology.devices import Devices, Nic
 
-NO_HARDWARE = "the host has no RDMA NIC"
-NO_RDMA_DEVICE = "the NICs have no RDMA device"
-NO_ACTIVE_PORT = "no RDMA port that it may use is active"
 _TCP_PROVIDERS = ("tcp", "sockets")
 
 
 class Step(NamedTuple):
+    """One of NCCL's decisions, as `hostcheck nccl` shows it."""
+
     name: str
     passed: bool | None  # None: not known
     reason: str
 
 
+class Lack(Enum):
+    """The obstacles that are the host's state, and not a setting or a library."""
+
+    HARDWARE = auto()
+    RDMA_DEVICE = auto()
+    ACTIVE_PORT = auto()
+
+
 class Obstacle(Exception):
     """What keeps NCCL from RDMA."""
 
-    def __init__(self, step: str, what: str, evidence: list[str], fix: str, *commands: str) -> None:
+    def __init__(
+        self, step: str, what: str, evidence: list[str], fix: str, *commands: str, lack: Lack | None = None
+    ) -> None:
+        self.lack = lack
         self.step, self.what, self.evidence, self.fix, self.commands = step, what, evidence, fix, commands
 
 
 class TransportChoice:
+    """The network and ports that NCCL chooses in one setup, and the steps that lead there."""
+
     def __init__(self, setup: NcclSetup, host: Host, devices: Devices) -> None:
         self._setup, self._host, self._devices = setup, host, devices
         self._environment = setup.environment
@@ -121,13 +134,16 @@ class TransportChoice:
             return [nic for nic in self._devices.nics if nic.rdma and not nic.rdma.is_internal]
         require(self._host.pci)
         if not (cards := self._devices.bare_cards):
-            raise Obstacle("devices", NO_HARDWARE, ["/sys/class/infiniband lists no device"], "")
+            raise Obstacle(
+                "devices", "the host has no RDMA NIC", ["/sys/class/infiniband lists no device"], "", lack=Lack.HARDWARE
+            )
         self._refuse_under_kubelet()
         raise Obstacle(
             "devices",
-            NO_RDMA_DEVICE,
+            "the NICs have no RDMA device",
             [f"/sys/class/infiniband lists no device, though the PCI bus has {fold(map(str, cards))}"],
             "Load the NIC's RDMA driver (mlx5_ib for ConnectX, bnxt_re for Broadcom), and read the kernel log.",
+            lack=Lack.RDMA_DEVICE,
         )
 
     def _refuse_under_kubelet(self) -> None:
@@ -211,10 +227,19 @@ class TransportChoice:
 
 def _ports_down(ports: list[RdmaPort], *more: str) -> Obstacle:
     evidence = [*more, *(str(port.state) for port in ports)]
-    return Obstacle("ports", NO_ACTIVE_PORT, evidence, "Bring the ports up, and see their state:", "rdma link show")
+    return Obstacle(
+        "ports",
+        "no RDMA port that it may use is active",
+        evidence,
+        "Bring the ports up, and see their state:",
+        "rdma link show",
+        lack=Lack.ACTIVE_PORT,
+    )
 
 
 class TransportChoices(NamedTuple):
+    """NCCL's choice in every setup."""
+
     by_setup: Mapping[int, TransportChoice]
 
     def of(self, setup: NcclSetup) -> TransportChoice:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, Unknown, require
+from hostcheck.collectors.fact import Cause, Fact, Known, Unknown, any_holds, require
 from hostcheck.collectors.gpu.records import VendorGpu, VendorView
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.machine.pci import AMD, MELLANOX, NVIDIA, PciDevice, PciTree, card_of
+from hostcheck.collectors.machine.pci import AMD, MELLANOX, NOT_GIVEN, NVIDIA, PciDevice, PciTree, card_of
 from hostcheck.collectors.nic.drivers import family_of
 from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaPort
 from hostcheck.rules.catalogue import NotApplicable
@@ -20,6 +20,8 @@ _MANAGEMENT_MODELS = (0x1015, 0x101F)  # ConnectX-4 Lx and ConnectX-6 Lx
 
 
 class Gpu(NamedTuple):
+    """A physical GPU: its place on the PCI bus, and what its vendor's driver says of it."""
+
     number: int
     bdf: str | None
     is_amd: bool
@@ -45,6 +47,8 @@ class Gpu(NamedTuple):
 
 
 class Nic(NamedTuple):
+    """An RDMA device, or a card that should have one."""
+
     name: str
     bdf: str | None
     pci: PciDevice | None
@@ -94,6 +98,8 @@ def _is_cabled(port: RdmaPort) -> bool:
 
 
 class Devices(NamedTuple):
+    """A host's GPUs and NICs, and the kind of platform that they are in."""
+
     gpus: tuple[Gpu, ...]
     nics: tuple[Nic, ...]
     bare_cards: tuple[Nic, ...]  # made for RDMA and on the PCI bus, but with no RDMA device here
@@ -101,12 +107,12 @@ class Devices(NamedTuple):
     all_nics_seen: Fact[bool]
     vendor: VendorView
     on_grace: bool
-    is_guest: bool
-    passes_devices_through: bool
+    is_guest: Fact[bool]
+    passes_devices_through: Fact[bool]
 
     @property
-    def needs_isolation(self) -> bool:
-        return self.is_guest or self.on_grace or self.passes_devices_through
+    def needs_isolation(self) -> Fact[bool]:
+        return any_holds((Known(self.on_grace, "the GPUs"), self.is_guest, self.passes_devices_through), "the platform")
 
     def require_gpus(self) -> None:
         """End a check that has no meaning without a GPU."""
@@ -122,7 +128,6 @@ def devices(host: Host) -> Devices:
     vendor = host.amd.view if is_amd else host.nvidia.view
     gpus = _gpus_on_bus(tree, vendor) or [Gpu(gpu.number, gpu.bdf, is_amd, None, gpu) for gpu in vendor.gpus]
     nics = _nics(host, tree)
-    root_ports = (tree.get(gpu.pci.bridges[0]) for gpu in gpus if gpu.pci and gpu.pci.bridges)
     is_all_listed = 0 < len(vendor.gpus) <= len(gpus) and not host.has_pci_sysfs
     shows_nics = host.nvidia.view.matrix.known or host.pci.is_from_text
     return Devices(
@@ -132,15 +137,41 @@ def devices(host: Host) -> Devices:
         all_gpus_seen=Known(True, "the GPU tool") if is_all_listed else host.pci.map(_all_identified),
         all_nics_seen=Known(True, "the topology") if shows_nics and not host.rdma.known else host.rdma.map(bool),
         vendor=vendor,
-        # Grace's root ports are NVIDIA's own.
-        on_grace=any(gpu.on_grace for gpu in vendor.gpus)
-        or any(gpu.pci and not gpu.is_amd and gpu.pci.device.or_none() in _GRACE_GPUS for gpu in gpus)
-        or any(port and port.vendor.or_none() == NVIDIA for port in root_ports),
-        is_guest=host.system.is_guest.assuming(False) or any(gpu.in_guest for gpu in vendor.gpus),
-        passes_devices_through=any(
-            device.driver.or_none() in PASS_THROUGH_DRIVERS or device.has_virtual_functions for device in tree.values()
-        ),
+        on_grace=_is_on_grace(gpus, vendor, tree),
+        is_guest=_is_guest(host, vendor),
+        passes_devices_through=any_holds(_signs_of_pass_through(tree), "the PCI tree"),
     )
+
+
+def _is_on_grace(gpus: Sequence[Gpu], vendor: VendorView, tree: PciTree) -> bool:
+    """By any of three signs, so that one which cannot be read changes nothing."""
+    if any(gpu.on_grace for gpu in vendor.gpus):
+        return True
+    for pci in (gpu.pci for gpu in gpus if gpu.pci and not gpu.is_amd):
+        root_port = tree.get(pci.bridges[0]) if pci.bridges else None
+        if pci.device.or_none() in _GRACE_GPUS or (root_port and root_port.vendor.or_none() == NVIDIA):
+            return True
+    return False
+
+
+def _is_guest(host: Host, vendor: VendorView) -> Fact[bool]:
+    if any(gpu.in_guest for gpu in vendor.gpus):
+        return Known(True, "the GPU tool")
+    # No tool's text shows the CPU's flags, and whoever pastes one asks about it as real hardware.
+    if host.system.is_guest.cause is Cause.NOT_CAPTURED and not host.has_pci_sysfs:
+        return Known(False, "the tool's output")
+    return host.system.is_guest
+
+
+def _signs_of_pass_through(tree: PciTree) -> Iterator[Fact[bool]]:
+    for device in tree.values():
+        if not device.is_from_sysfs:
+            yield Known(device.driver.or_none() in PASS_THROUGH_DRIVERS, device.bdf)
+        elif device.driver is not NOT_GIVEN:
+            yield device.driver.if_absent("").map(PASS_THROUGH_DRIVERS.__contains__)
+        elif not device.class_id.known:
+            yield device.class_id.map(bool)
+        yield device.has_virtual_functions
 
 
 def _all_identified(tree: PciTree) -> bool:

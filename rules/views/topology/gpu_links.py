@@ -20,6 +20,8 @@ _ONE_HOP, _ONE_HOP_BETWEEN_PARTITIONS = 15, 41
 
 
 class LinkedGpu(NamedTuple):
+    """A GPU, and its NVLink or xGMI links."""
+
     gpu: Gpu
     number: int  # the vendor tool's, which differs from the report's where the tool sees only some GPUs
     active: int  # its links that work
@@ -28,7 +30,7 @@ class LinkedGpu(NamedTuple):
 
 
 class GpuLinks(NamedTuple):
-    """Leaves out GPUs that have no such links by make or by mode."""
+    """The GPUs' own interconnect. Leaves out GPUs that have no such links by make or by mode."""
 
     kind: str  # "NVLink" or "xGMI"
     counted: tuple[LinkedGpu, ...]
@@ -101,7 +103,7 @@ def _xgmi(host: Host, devices: Devices) -> GpuLinks:
     for gpu in devices.gpus:
         if gpu.details and (row := rows.get(gpu.details.number)):
             count = sum(map(is_counted, row))
-            is_module = bool(gpu.pci and gpu.pci.device.or_none() in _AMD_MODULES) and not devices.is_guest
+            is_module = bool(gpu.pci and gpu.pci.device.or_none() in _AMD_MODULES) and not devices.is_guest.value
             evidence = f"{peers.origin}: {gpu} has an xGMI link to {count} of {len(row)} other GPUs"
             counted.append(LinkedGpu(gpu, gpu.details.number, count, evidence, is_module))
     return GpuLinks("xGMI", tuple(counted), tuple(unseen), _groups(host.amd.view.peer_links))

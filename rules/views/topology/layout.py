@@ -7,6 +7,8 @@ from hostcheck.rules.views.topology.paths import DISTANCE, Paths
 
 
 class Layout:
+    """Which GPUs each NIC is closest to, and how well a set of NICs serves them."""
+
     def __init__(self, gpus: Sequence[Gpu], paths: Paths) -> None:
         self._gpus = gpus
         self._paths = paths

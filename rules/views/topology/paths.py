@@ -36,15 +36,16 @@ def path_class(one: PciDevice, other: PciDevice) -> str:
 
 
 class Paths:
+    """The class of the PCIe path from a GPU to any other device."""
+
     def __init__(self, host: Host, devices: Devices) -> None:
         self._matrix = host.nvidia.view.matrix
         self._found: dict[tuple[str, str], Fact[str]] = {}
         is_flat = bool(devices.gpus) and all(gpu.pci and len(gpu.pci.bridges) < 2 for gpu in devices.gpus)
-        self.is_hidden = devices.is_guest and is_flat
         self.topology_file: Fact[PciTree] = host.nccl.topology_file
-        described = self.topology_file.assuming({}) if self.is_hidden else {}
+        described = self.topology_file.assuming({}) if is_flat and devices.is_guest.assuming(True) else {}
         self._overrides = described if any(gpu.bdf in described for gpu in devices.gpus) else {}
-        self.is_hidden = self.is_hidden and not self._overrides
+        self.is_hidden = devices.is_guest if is_flat and not self._overrides else Known(False, "the PCI tree")
 
     def place(self, device: Gpu | Nic) -> PciDevice | None:
         """In a guest with a flat tree, NCCL's topology file is the topology."""

@@ -53,6 +53,8 @@ def is_in_gpu_package(bridge: PciDevice) -> bool:
 
 
 class PcieHops(NamedTuple):
+    """Every PCIe link that a GPU's or a fabric NIC's traffic takes."""
+
     all: tuple[PcieHop, ...]
 
     def above(self, device: Gpu | Nic) -> list[PcieHop]:
@@ -66,7 +68,9 @@ def hops(host: Host, devices: Devices, roles: Roles) -> PcieHops:
     found: dict[str, PcieHop] = {}
     ends: list[Gpu | Nic] = [*devices.gpus, *roles.fabric]
     for end in ends:
-        for upper, lower in _links(tree, end.pci) if end.pci else ():
+        if not end.pci:
+            continue
+        for upper, lower in _links(tree, end.pci):
             hop = found.get(lower.card, PcieHop(upper, lower, ()))
             found[lower.card] = hop._replace(ends=(*hop.ends, end))
     return PcieHops(tuple(sorted(found.values(), key=lambda hop: (hop.lower.root, *hop.lower.bridges))))

@@ -15,6 +15,8 @@ from hostcheck.rules.views.topology.roles import Roles
 
 
 class PlacedGpu(NamedTuple):
+    """A GPU with the NICs, CPUs and memory that are closest to it."""
+
     gpu: Gpu
     numa_node: int | None
     cpus: tuple[int, ...]
@@ -32,6 +34,8 @@ class PlacedGpu(NamedTuple):
 
 
 class Placement(NamedTuple):
+    """Every GPU, placed."""
+
     gpus: tuple[PlacedGpu, ...]
 
     def groups(self) -> Mapping[tuple[str, ...], list[PlacedGpu]]:

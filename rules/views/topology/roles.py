@@ -1,6 +1,6 @@
 """Which NICs carry GPU traffic. docs/config.md says it in words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import NameList, parse_name_list
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.rules.history import History
-from hostcheck.rules.inputs import view
+from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Devices, Nic
 from hostcheck.rules.views.topology.layout import Layout
@@ -18,6 +18,8 @@ _MANAGEMENT_GBPS = 40  # Ethernet below this is not a GPU fabric unless someone 
 
 
 class Roles(NamedTuple):
+    """The NICs that carry GPU traffic, and those that might."""
+
     fabric: tuple[Nic, ...]
     doubtful: tuple[Nic, ...] = ()  # left out, where the input does not show which GPUs are near them
     idle: tuple[Nic, ...] = ()  # built in as the rails, but with no link or no RDMA device, and no sign of use
@@ -28,46 +30,83 @@ class Roles(NamedTuple):
 
 @view
 def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: History) -> Roles:
-    nics, bare = (
-        [nic for nic in each if not _matches(nic, policy.other_nics)] for each in (devices.nics, devices.bare_cards)
-    )
+    nics = [nic for nic in devices.nics if not _matches(nic, policy.other_nics)]
     if policy.fabric_nics:
         return Roles(tuple(nic for nic in nics if _matches(nic, policy.fabric_nics)))
     listed = parse_name_list(host.nccl.settings.map(lambda settings: settings.text("NCCL_IB_HCA")).or_none())
     nics, layout = _candidates(nics, listed), Layout(devices.gpus, paths)
+
+    # 1. The kind of cabled NIC that gives the GPUs the most bandwidth.
     core = _main_kind([nic for nic in nics if nic.is_cabled and not _is_management(nic, listed)], listed, layout)
-    dormant = _dormant_rails([*(nic for nic in nics if not nic.is_cabled), *bare], core, layout)
-    # A storage NIC does not become the fabric because the rails are out, unless the list says so.
-    if listed.entries and any(listed.admits(nic.name) for nic in core) and not _is_listed(dormant, listed):
-        nics, dormant = [nic for nic in nics if nic.name not in map(str, dormant)], []
-    core = [] if dormant else core
-    fabric = core + [nic for nic in dormant if nic.rdma and (_is_listed([nic], listed) or _has_address(nic, host))]
-    names = {nic.name for nic in fabric}
-    remembered = {seen.bdf: seen for seen in history.devices if seen.kind == "nic"}
-    for nic in sorted((nic for nic in nics if nic.name not in names), key=lambda nic: not nic.is_cabled):
-        seen = remembered.get(nic.bdf or "")
-        has_declined = seen and listed.admits(nic.name) and (nic.gbps or 0) < (seen.gbps or 1)
-        is_asked_for = listed.names(nic.name) and not nic.is_cabled and (not core or nic.model == core[0].model)
-        is_only_a_name = not nic.pci and not nic.rdma
+
+    # 2. Unless the rails are all out: a storage NIC does not become the fabric for that, unless the list says so.
+    bare = [nic for nic in devices.bare_cards if not _matches(nic, policy.other_nics)]
+    dormant = _dormant_rails([nic for nic in nics if not nic.is_cabled] + bare, core, layout)
+    if _takes_only(core, dormant, listed):
+        nics, dormant = _without(nics, dormant), []
+    if dormant:
+        core = []
+    fabric = core + [nic for nic in dormant if _is_in_use(nic, listed, host)]
+
+    for nic in sorted(_without(nics, fabric), key=lambda nic: not nic.is_cabled):
+        # 3. A similar NIC, without which some GPUs would be short.
+        fills_a_gap = bool(core) and _is_like(nic, core) and layout.leaves_a_gap(nic, fabric, core)
+        # 4. One that was a rail, or that the list asks for.
         if (
-            has_declined
-            or is_asked_for
-            or is_only_a_name
-            or (core and _is_like(nic, core) and layout.leaves_a_gap(nic, fabric, core))
+            fills_a_gap
+            or _has_declined(nic, listed, history)
+            or _is_asked_for(nic, core, listed)
+            or _is_only_a_name(nic)
         ):
             fabric.append(nic)
-    names = {nic.name for nic in fabric}
+
+    left_out = _without(nics, fabric)
     shows_layout = devices.all_gpus_seen.known and (host.pci.known or devices.vendor.matrix.known)
-    left_out = [] if shows_layout else [nic for nic in nics if nic.name not in names]
-    doubtful = tuple(nic for nic in left_out if not core or _may_be_equal(nic.model, core[0].model))
-    return Roles(tuple(nic for nic in nics if nic.name in names), doubtful, () if fabric else tuple(dormant))
+    doubtful = [] if shows_layout else [nic for nic in left_out if not core or _may_be_equal(nic.model, core[0].model)]
+    return Roles(tuple(_without(nics, left_out)), tuple(doubtful), () if fabric else tuple(dormant))
+
+
+@subjects
+def each_fabric_nic(roles: Roles) -> Iterator[Nic]:
+    yield from roles.fabric
+
+
+def _without(nics: list[Nic], others: list[Nic]) -> list[Nic]:
+    names = {nic.name for nic in others}
+    return [nic for nic in nics if nic.name not in names]
+
+
+def _takes_only(core: list[Nic], dormant: list[Nic], listed: NameList) -> bool:
+    return bool(listed.entries) and any(listed.admits(nic.name) for nic in core) and not _is_listed(dormant, listed)
+
+
+def _is_in_use(nic: Nic, listed: NameList, host: Host) -> bool:
+    return nic.rdma is not None and (_is_listed([nic], listed) or _has_address(nic, host))
+
+
+def _has_declined(nic: Nic, listed: NameList, history: History) -> bool:
+    """It was a rail, and is now down or slower."""
+    seen = next((seen for seen in history.devices if seen.kind == "nic" and seen.bdf == nic.bdf), None)
+    return seen is not None and listed.admits(nic.name) and (nic.gbps or 0) < (seen.gbps or 1)
+
+
+def _is_asked_for(nic: Nic, core: list[Nic], listed: NameList) -> bool:
+    return listed.names(nic.name) and not nic.is_cabled and (not core or nic.model == core[0].model)
+
+
+def _is_only_a_name(nic: Nic) -> bool:
+    """A topology matrix says nothing more of its NICs, so all of them count."""
+    return not nic.pci and not nic.rdma
 
 
 def _candidates(nics: list[Nic], listed: NameList) -> list[Nic]:
-    nics = [nic for nic in nics if not (nic.rdma and (nic.rdma.is_internal or not nic.ports))]
+    unusable = [nic for nic in nics if nic.rdma and nic.rdma.is_internal] + [
+        nic for nic in nics if nic.rdma and not nic.ports
+    ]
+    nics = _without(nics, unusable)
     # Virtual functions only divide their card, unless the list takes them in its place.
-    cards = {nic.bdf for nic in nics if listed.admits(nic.name)}
-    return [nic for nic in nics if not (nic.pci and nic.pci.physical_function and nic.pci.physical_function in cards)]
+    cards = {nic.bdf for nic in nics if nic.bdf and listed.admits(nic.name)}
+    return _without(nics, [nic for nic in nics if nic.pci and nic.pci.physical_function in cards])
 
 
 def _dormant_rails(unused: list[Nic], core: list[Nic], layout: Layout) -> list[Nic]:

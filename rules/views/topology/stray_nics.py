@@ -13,6 +13,8 @@ IN_A_CONTAINER = "an RDMA device may be in a container's namespace"
 
 
 class StrayNics(NamedTuple):
+    """Cards that should be rails, and have no RDMA device here."""
+
     lost: tuple[Nic, ...]
     moved: tuple[Nic, ...]  # for all that can be seen, into a container or a guest
 
@@ -27,9 +29,13 @@ def stray_nics(host: Host, devices: Devices, roles: Roles, history: History) -> 
     has_containers = host.processes.runs("kubelet", *LAUNCHERS - {"slurmd"}).assuming(True)
     lost: list[Nic] = []
     moved: list[Nic] = []
-    for bdf, device in host.pci.assuming({}).items() if host.rdma.known else ():
+    tree = host.pci.assuming({}) if host.rdma.known else {}
+    for bdf, device in tree.items():
         nic = Nic(remembered.get(bdf, bdf), bdf, device, None)
-        if bdf not in present and (bdf in remembered or (bdf in unused and nic.model in models)):
-            is_moved = device.driver.or_none() in PASS_THROUGH_DRIVERS or (has_containers and not device.driver.absent)
-            (moved if is_moved or not host.has_rdma_sysfs else lost).append(nic)
+        is_like_a_rail = bdf in remembered or (bdf in unused and nic.model in models)
+        if bdf in present or not is_like_a_rail:
+            continue
+        is_passed_through = device.driver.or_none() in PASS_THROUGH_DRIVERS
+        may_be_in_container = has_containers and not device.driver.absent
+        (moved if is_passed_through or may_be_in_container or not host.has_rdma_sysfs else lost).append(nic)
     return StrayNics(tuple(lost), tuple(moved))

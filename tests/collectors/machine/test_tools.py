@@ -27,7 +27,7 @@ def test_lspci_gives_the_tree_and_each_device():
 
 def test_a_virtual_function_has_a_parent_and_no_link():
     tree = parse_lspci(LSPCI)
-    assert (tree[VIRTUAL].physical_function, tree[NIC].has_virtual_functions) == (NIC, True)
+    assert (tree[VIRTUAL].physical_function, tree[NIC].has_virtual_functions.value) == (NIC, True)
     assert not tree[VIRTUAL].link.known
 
 

@@ -1,0 +1,322 @@
+"""The facts that `compare` holds hosts against each other in. Causes come before what they explain."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from hostcheck.collectors.fact import Fact, require
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.machine.numa import NumaNode
+from hostcheck.collectors.machine.pci import Link
+from hostcheck.collectors.nic.rdma_records import ETHERNET
+from hostcheck.rules.views.fabric.lossless import RocePort, spoken
+from hostcheck.rules.views.fabric.rails import ActiveRail, Rail, Rails
+from hostcheck.rules.views.nccl.bootstrap import chosen_interface, reaches_other_hosts
+from hostcheck.rules.views.nccl.setups import NcclSetups
+from hostcheck.rules.views.nccl.transport import TransportChoices
+from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of
+from hostcheck.rules.views.topology.paths import Paths
+from hostcheck.rules.views.topology.pcie_hops import PcieHops, is_in_gpu_package
+from hostcheck.rules.views.topology.placement import PlacedGpu
+from hostcheck.rules.views.topology.roles import Roles
+
+_SOFTWARE = "Install the same release everywhere, and find out why the rollout missed some."
+_FIRMWARE = "Flash the same firmware everywhere, and reboot."
+_BIOS = "Compare the BIOS settings with those of a host of the same kind."
+_LOST = "Look for the device in lspci and the kernel log; reseat or replace it."
+_SLOTS = "Fit the NICs in the same slots."
+_QOS = "Run `hostcheck qos` there and on another host, and make the setting last across boots."
+NCCL_ADVICE = "Run `hostcheck nccl` there and on another host, and align nccl.conf and the environment."
+_RDMA_SWITCHES = ("NCCL_IB_DISABLE", "NCCL_NET")
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+class DriftField(NamedTuple):
+    """One key of a report's inventory."""
+
+    title: str
+    advice: str
+    explained_by: Sequence[str]
+    read: Callable[..., object]
+    tolerance: float = 0
+    is_compared: bool = True
+
+
+FIELDS: dict[str, DriftField] = {}  # by key
+
+
+def drift_field(
+    key: str,
+    title: str,
+    advice: str,
+    *,
+    explained_by: Sequence[str] = (),
+    tolerance: float = 0,
+    is_compared: bool = True,
+) -> Callable[[F], F]:
+    """The function's arguments are handed over as a rule's are. It gives None where the field does not apply.
+
+    explained_by  earlier fields, or NCCL settings: a host that differs in one of them is not flagged for this too
+    tolerance     the share by which whole numbers may differ and still count as the same
+    is_compared   false for a field that only sorts hosts into groups
+    """
+
+    def declare(read: F) -> F:
+        FIELDS[key] = DriftField(title, advice, explained_by, read, tolerance, is_compared)
+        return read
+
+    return declare
+
+
+@drift_field("product", "product", "", is_compared=False)
+def product(host: Host) -> str:
+    return host.system.product.value
+
+
+@drift_field("bios", "BIOS", "Flash the same BIOS everywhere, and restore its settings.")
+def bios(host: Host) -> str:
+    return host.system.bios.value
+
+
+@drift_field("kernel", "kernel", _SOFTWARE)
+def kernel(host: Host) -> str:
+    return host.system.kernel.value
+
+
+@drift_field("numa_nodes", "NUMA node count", f"{_BIOS} Sub-NUMA clustering and NPS set it.")
+def numa_nodes(host: Host) -> int | None:
+    return len(_cpu_nodes(host)) or None
+
+
+@drift_field("cpus", "CPU count", f"{_BIOS} SMT may be off, or CPUs offline.")
+def cpus(host: Host) -> int | None:
+    return sum(len(node.cpus.value) for node in _cpu_nodes(host)) or None
+
+
+# Firmware and the kernel keep a little back, and not the same on each host. One module of 32 is 3 %.
+@drift_field("memory_gib", "memory in GiB", "Look for a failed memory module in the BMC's log.", tolerance=0.015)
+def memory_gib(host: Host) -> int | None:
+    return sum(node.memory_bytes.value for node in _cpu_nodes(host)) >> 30 or None
+
+
+@drift_field("gpus", "GPU count", _LOST)
+def gpus(devices: Devices) -> int:
+    require(devices.all_gpus_seen)
+    return len(devices.gpus)
+
+
+@drift_field("gpu_id", "GPU model", "Fit GPUs of one model.", explained_by=["gpus"])
+def gpu_id(gpu: Gpu) -> str:
+    return _pci_id(gpu)
+
+
+@drift_field("gpu_driver", "GPU driver", _SOFTWARE, explained_by=["gpus"])
+def gpu_driver(devices: Devices, host: Host) -> str:
+    version = devices.vendor.driver_version
+    # NVIDIA's has a version whenever it is loaded.
+    return _release(version, host) if devices.vendor is host.amd.view else version.value
+
+
+@drift_field("gpu_firmware", "GPU VBIOS", _FIRMWARE, explained_by=["gpu_id"])
+def gpu_firmware(gpu: Gpu) -> str | None:
+    return gpu.details and gpu.details.firmware
+
+
+@drift_field("gpu_pcie", "GPU PCIe link", f"{_BIOS} If they agree, reseat the GPU.", explained_by=["gpus"])
+def gpu_pcie(gpu: Gpu, hops: PcieHops) -> Link | None:
+    return _narrowest_link(gpu, hops)
+
+
+@drift_field("gpu_numa", "GPUs per NUMA node", _BIOS, explained_by=["gpus", "numa_nodes"])
+def gpu_numa(devices: Devices, paths: Paths) -> str | None:
+    return _spread(map(paths.numa_node, devices.gpus))
+
+
+@drift_field("iommu", "IOMMU mode", "Compare the kernel's command line, and the BIOS settings.", explained_by=["gpus"])
+def iommu(gpu: Gpu) -> str:
+    return pci_of(gpu).value.iommu_type.if_absent("off").value
+
+
+@drift_field(
+    "peer_memory",
+    "peer-memory module",
+    "Load it at boot on all hosts, or on none.",
+    explained_by=["gpus", "gpu_driver"],
+)
+def peer_memory(host: Host) -> str:
+    return "loaded" if host.peer_memory.has_module.value else "not loaded"
+
+
+@drift_field("nics", "fabric NIC count", _LOST)
+def nics(devices: Devices, roles: Roles) -> int:
+    require(devices.all_nics_seen)
+    return len(roles.fabric)
+
+
+@drift_field("nic_id", "NIC model", "Fit NICs of one model.", explained_by=["nics"])
+def nic_id(nic: Nic) -> str:
+    return _pci_id(nic)
+
+
+@drift_field("nic_firmware", "NIC firmware", _FIRMWARE, explained_by=["nic_id"])
+def nic_firmware(rail: Rail) -> str:
+    return rail.device.firmware.value
+
+
+@drift_field("nic_driver", "NIC driver", _SOFTWARE, explained_by=["nic_id"])
+def nic_driver(rail: Rail, host: Host) -> str:
+    return _release(rail.device.driver_version, host)
+
+
+@drift_field("nic_pcie", "NIC PCIe link", f"{_BIOS} If they agree, reseat the NIC.", explained_by=["nic_id"])
+def nic_pcie(nic: Nic, hops: PcieHops) -> Link | None:
+    return _narrowest_link(nic, hops)
+
+
+@drift_field("nic_numa", "NICs per NUMA node", _SLOTS, explained_by=["nics", "numa_nodes"])
+def nic_numa(roles: Roles, paths: Paths) -> str | None:
+    return _spread(map(paths.numa_node, roles.fabric))
+
+
+@drift_field("gpu_paths", "GPU to NIC path", _SLOTS, explained_by=["gpus", "nics", "nic_numa", "numa_nodes"])
+def gpu_paths(placed: PlacedGpu) -> str:
+    return placed.path.value
+
+
+@drift_field("link_layer", "link layer", "Set the ports' link type in the NIC's firmware.", explained_by=["nic_id"])
+def link_layer(rail: Rail) -> str:
+    return rail.port.link_layer.value
+
+
+@drift_field(
+    "rails_up",
+    "active rail count",
+    "Check the cable and the switch port of the rail that is down.",
+    explained_by=["nics"],
+)
+def rails_up(host: Host, rails: Rails) -> int:
+    require(host.rdma)
+    return sum(rail.port.state.value == "ACTIVE" for rail in rails.all)
+
+
+@drift_field("rate", "link rate", "Check the cables, and the speed of the switch ports.", explained_by=["nic_id"])
+def rate(rail: ActiveRail) -> str:
+    return f"{rail.port.gbps.value:g} Gb/s"
+
+
+@drift_field(
+    "mtu", "MTU", "Set the same MTU on every rail, and make that last across boots.", explained_by=["link_layer"]
+)
+def mtu(rail: ActiveRail) -> int | None:
+    if rail.port.link_layer.value == ETHERNET:
+        return rail.netdev.mtu.value if rail.netdev else None
+    return rail.mtu.value
+
+
+@drift_field("trust", "QoS trust", _QOS)
+def trust(port: RocePort) -> str:
+    return port.qos.trust.value
+
+
+@drift_field("dscp_table", "DSCP mapping", _QOS, explained_by=["trust"])
+def dscp_table(port: RocePort) -> str | None:
+    if port.qos.trust.value != "dscp":
+        return None
+    moved = [f"{dscp} to {to}" for dscp, to in sorted(port.qos.dscp_priorities.value.items()) if to != dscp >> 3]
+    return ", ".join(moved) or "the default"
+
+
+@drift_field("pause", "global pause", _QOS)
+def pause(port: RocePort) -> str:
+    return str(port.qos.pause.value)
+
+
+@drift_field("pfc", "PFC on", _QOS, explained_by=["pause"])
+def pfc(port: RocePort) -> str:
+    return spoken(port.qos.pfc.value)
+
+
+@drift_field("forced_class", "forced traffic class", _QOS)
+def forced_class(port: RocePort) -> int | str:
+    forced = port.congestion.forced_class.value
+    return "none" if forced is None else forced
+
+
+@drift_field("ecn", "ECN", _QOS)
+def ecn(port: RocePort) -> str:
+    sides = (port.congestion.reacts, port.congestion.notifies)
+    states = [side[priority].value for side in sides for priority in port.priorities or range(8)]
+    if all(states):
+        return "on"
+    return "partly off" if any(states) else "off"
+
+
+@drift_field("cnp_dscp", "CNP DSCP", _QOS)
+def cnp_dscp(port: RocePort) -> int:
+    return port.congestion.cnp_dscp.value
+
+
+@drift_field("cnp_priority", "CNP priority", _QOS)
+def cnp_priority(port: RocePort) -> int:
+    return port.congestion.cnp_priority.value
+
+
+@drift_field("nccl_version", "NCCL version", _SOFTWARE)
+def nccl_version(setups: NcclSetups) -> str | None:
+    return ".".join(map(str, setups.all[0].environment.found_version or ())) or None
+
+
+@drift_field("nccl_transport", "NCCL transport", NCCL_ADVICE, explained_by=["nics", "rails_up", *_RDMA_SWITCHES])
+def nccl_transport(setups: NcclSetups, choices: TransportChoices) -> str:
+    return choices.of(setups.all[0]).transport.value
+
+
+@drift_field(
+    "nccl_nics", "NCCL's NIC count", NCCL_ADVICE, explained_by=["nics", "rails_up", "nccl_transport", *_RDMA_SWITCHES]
+)
+def nccl_nics(setups: NcclSetups, choices: TransportChoices) -> int:
+    choice = choices.of(setups.all[0])
+    require(choice.transport)
+    return len(choice.nics)
+
+
+@drift_field("nccl_bootstrap", "NCCL's bootstrap interface", NCCL_ADVICE, explained_by=["nics"])
+def nccl_bootstrap(setups: NcclSetups, rails: Rails, host: Host) -> str:
+    if (interface := chosen_interface(setups.all[0])) is None or not reaches_other_hosts(interface):
+        return "none that reaches other hosts"
+    if any(rail.port.netdev == interface.name for rail in rails.all):
+        return "on a rail"
+    return "on another RDMA NIC" if interface.name in host.netdevs else "on a plain NIC"
+
+
+def _cpu_nodes(host: Host) -> list[NumaNode]:
+    """A node with no CPU is a GPU's own memory, and comes and goes with its driver."""
+    return [node for node in host.numa.value.values() if node.cpus.value]
+
+
+def _release(version: Fact[str], host: Host) -> str:
+    """A driver that comes with the kernel has no version, or the kernel's, which is a field of its own."""
+    return "the kernel's own" if version.absent or version.value == host.system.kernel.or_none() else version.value
+
+
+def _pci_id(device: Gpu | Nic) -> str:
+    pci = pci_of(device).value
+    return f"{pci.vendor.value:04x}:{pci.device.value:04x}"
+
+
+def _narrowest_link(device: Gpu | Nic, hops: PcieHops) -> Link | None:
+    def links() -> Iterator[Link]:
+        for hop in hops.above(device):
+            if hop.upper and not is_in_gpu_package(hop.upper) and not hop.lower.suspended:
+                # An idle GPU slows its own link, so there the speed that it could reach counts.
+                yield Link((hop.expected if hop.gpu else hop.lower.link).value.speed, hop.lower.link.value.width)
+
+    is_asleep = pci_of(device).value.suspended
+    return None if is_asleep else min(links(), key=lambda link: link.gbps, default=None)
+
+
+def _spread(nodes: Iterable[int | None]) -> str | None:
+    """As "4+4": how many devices each NUMA node has."""
+    counts = Counter(nodes)
+    return None if None in counts else "+".join(str(counts[node]) for node in sorted(counts, key=str)) or None
