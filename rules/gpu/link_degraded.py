@@ -1,6 +1,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, info, shell, unchecked, warning
@@ -47,6 +48,8 @@ def _cut_off(links: GpuLinks, devices: Devices) -> Iterator[Finding]:
         if each.active:
             continue
         evidence = [each.evidence, *(sibling.evidence for sibling in linked[:1])]
+        if each.is_module and each.gpu.is_amd and not has_gap:
+            require(devices.is_guest)
         if has_gap or (each.is_module and (linked or not devices.is_guest.value)):
             what = f"has no {links.kind} link, and reaches its peers over PCIe"
             yield critical(each.gpu, what, evidence=evidence, fix=_ADVICE, commands=_commands(each.gpu))

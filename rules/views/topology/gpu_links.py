@@ -103,7 +103,9 @@ def _xgmi(host: Host, devices: Devices) -> GpuLinks:
     for gpu in devices.gpus:
         if gpu.details and (row := rows.get(gpu.details.number)):
             count = sum(map(is_counted, row))
-            is_module = bool(gpu.pci and gpu.pci.device.or_none() in _AMD_MODULES) and not devices.is_guest.value
+            is_module = bool(gpu.pci and gpu.pci.device.or_none() in _AMD_MODULES) and not devices.is_guest.assuming(
+                False
+            )
             evidence = f"{peers.origin}: {gpu} has an xGMI link to {count} of {len(row)} other GPUs"
             counted.append(LinkedGpu(gpu, gpu.details.number, count, evidence, is_module))
     return GpuLinks("xGMI", tuple(counted), tuple(unseen), _groups(host.amd.view.peer_links))
