@@ -1,12 +1,10 @@
 """Gathers what a job's logs say of each process, in one pass and in memory that grows only with the processes."""
 
-import ctypes
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
-from hostcheck.collectors.job_log.blocks import read_blocks
 from hostcheck.collectors.job_log.nccl_messages import Note, meaning, message_of, unescaped, wanted
 
 # NCCL's own prefix ends the text before "NCCL", whatever a launcher put in front. Warnings add their place.
@@ -15,8 +13,6 @@ _LONGEST_PREFIX = 400
 _LONGEST_QUOTE = 240
 _MOST_NOTES = 500  # of one host: real ones have a few dozen
 _MOST_THREADS = 100_000
-# libc's search uses vector instructions, and is ten times as fast as Python's. It ends at a zero, but blocks have none.
-_strstr = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)(("strstr", ctypes.CDLL(None)))
 
 
 class Line(NamedTuple):
@@ -48,18 +44,19 @@ class Log:
 
     def read(self, stream: BinaryIO, name: str) -> Iterator[None]:
         """Yields after each block. Raises OSError, or InputError on damaged compression."""
+        from hostcheck.collectors.job_log.blocks import read_blocks, strstr  # every command loads this module
+
         self.files.append(name)
         is_excerpt, blocks = read_blocks(stream, name)
         number = 1
         for block in blocks:
-            number = self._search(block, name, number, every_line=is_excerpt)
+            number = self._search(block, name, number, every_line=is_excerpt, has_any=bool(strstr(block, b"NCCL ")))
             yield
         self._rejoin_torn_names()
 
-    def _search(self, block: bytes, file: str, number: int, every_line: bool) -> int:
+    def _search(self, block: bytes, file: str, number: int, every_line: bool, has_any: bool) -> int:
         """Takes the number of the block's first line, and gives that of the next block's."""
         counted, threads = 0, self._threads
-        has_any = bool(_strstr(block, b"NCCL "))
         for match in wanted(every_line).finditer(block) if has_any else ():
             at = match.start()
             words = block[at - 100 if at > 100 else 0 : at].rsplit(None, 2)
