@@ -1,10 +1,12 @@
-"""Names with numbers in them: how they sort, and how many of them are written short."""
+"""Names with numbers in them: how they sort, how many are written short, and how that is read back."""
 
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from itertools import groupby
 
 _NUMBER = re.compile(r"(\d{1,18})", re.ASCII)
+_LIST = re.compile(r"\[([0-9a-f,-]+)\]")
 _BUS = re.compile(r"\A(.*\b[0-9a-f]{4,8}:)([0-9a-f]{2})(:[0-9a-f]{2}\.[0-7].*)", re.DOTALL)
 
 
@@ -30,3 +32,42 @@ def _fold_group(head: str, numbers: list[str], tail: str) -> list[str]:
         return [f"{head}[{','.join(numbers)}]{tail}"]
     runs = [[digits for _, digits in run] for _, run in groupby(enumerate(numbers), lambda at: int(at[1]) - at[0])]
     return [f"{head}[{','.join(run[0] if len(run) == 1 else f'{run[0]}-{run[-1]}' for run in runs)}]{tail}"]
+
+
+def matches(name: str, pattern: str) -> bool:
+    """A list or range as `fold` writes it means just those names. Anything else matches as in a shell."""
+    return any(_matches_one(name, each.strip()) for each in re.split(r",(?![^\[]*\])", pattern))
+
+
+def _matches_one(name: str, pattern: str) -> bool:
+    for bracket in _LIST.finditer(pattern):
+        if not _is_as_printed(bracket[1]):
+            continue
+        head, tail = pattern[: bracket.start()], pattern[bracket.end() :]
+        spans = ((start, end) for start in range(len(name)) for end in range(start + 1, min(start + 18, len(name)) + 1))
+        return any(
+            _is_listed(name[start:end], bracket[1])
+            and fnmatchcase(name[:start], head)
+            and _matches_one(name[end:], tail)
+            for start, end in spans
+        )
+    return fnmatchcase(name, pattern)
+
+
+def _is_as_printed(listed: str) -> bool:
+    """Not `0134`, `a-f` or `0-35-7`, which only a shell would write."""
+    entries = listed.split(",")
+    is_numbers = all(re.fullmatch(r"\d{1,18}(-\d{1,18})?", entry, re.ASCII) for entry in entries)
+    is_buses = len(entries) > 1 and all(re.fullmatch("[0-9a-f]{2}", entry) for entry in entries)
+    return is_buses or (is_numbers and not listed.isdecimal())
+
+
+def _is_listed(number: str, listed: str) -> bool:
+    for entry in listed.split(","):
+        first, _, last = entry.partition("-")
+        if number == first:
+            return True
+        is_padded_alike = number.isascii() and number.isdecimal() and number == str(int(number)).zfill(len(first))
+        if last and is_padded_alike and int(first) <= int(number) <= int(last):
+            return True
+    return False

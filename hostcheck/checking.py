@@ -1,7 +1,7 @@
 """From a host's facts to a report."""
 
 import datetime
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Unknown
@@ -13,7 +13,7 @@ from hostcheck.rules.history import History
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.fabric.counter_growth import sample_of
+from hostcheck.rules.views.fabric.baseline import sample_of
 from hostcheck.state.memory import State, remember_devices
 
 _HOST_VIEW = Viewpoint()
@@ -44,6 +44,7 @@ def judge(
     rules: Sequence[Rule] | None = None,
     viewpoint: Viewpoint = _HOST_VIEW,
     held: Iterable[Finding] = (),
+    suspected: Mapping[str, float] | None = None,
     extra: Iterable[object] = (),
 ) -> Report:
     """`extra` are further inputs that the command's rules name by their types."""
@@ -54,7 +55,11 @@ def judge(
     )
     today = datetime.datetime.fromtimestamp(now, datetime.timezone.utc).date() if now else None
     chosen = rules_of(command) if rules is None else rules
-    return Report(hostname, evaluate(chosen, command, views, hostname=hostname, today=today, held=held), views)
+    return Report(
+        hostname,
+        evaluate(chosen, command, views, hostname=hostname, today=today, held=held, suspected=suspected),
+        views,
+    )
 
 
 def judge_with_state(
@@ -74,6 +79,14 @@ def judge_with_state(
         history = history._replace(
             baseline=sample_of(earlier), why_no_baseline="the earlier reading has no uptime", devices=seen
         )
-    report = judge(host, policy, history, command=command, rules=rules, held=state.still_held(host.clock))
+    report = judge(
+        host,
+        policy,
+        history,
+        command=command,
+        rules=rules,
+        held=state.still_held(host.clock),
+        suspected=state.suspected_for(host.clock, track),
+    )
     after = state.after(report.views, report.outcome, track)
     return report._replace(runs=after.runs[track]), after

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from fnmatch import fnmatchcase
 from typing import Any
 
 from hostcheck.checking import judge_with_state
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.inputs.masked_tree import mask_snapshot
 from hostcheck.collectors.inputs.masking import Mask
+from hostcheck.collectors.names import matches
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.manifest import Manifest
 from hostcheck.collectors.sources.trees import MemoryTree
@@ -50,7 +50,7 @@ def _config_lines(document: dict[str, Any], hostname: str, mask: Mask) -> Iterat
     """Written anew, as comments, reasons and the silences of other hosts may name anything."""
     tables = [(f"[{name}]", table) for name, table in document.items() if name != "silence"]
     for silence in document.get("silence", ()):
-        if fnmatchcase(hostname, silence.pop("host", "*")) and not silence["rule"].startswith(("fleet-", "rail-")):
+        if matches(hostname, silence.pop("host", "*")) and not silence["rule"].startswith(("fleet-", "rail-")):
             tables.append(("[[silence]]", silence | {"reason": _LEFT_OUT}))
     for heading, table in tables:
         yield f"{heading}\n"

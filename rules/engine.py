@@ -1,6 +1,6 @@
 """Runs rules: per subject, with unknown inputs unchecked, and one finding per cause."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from hostcheck.rules.finding import HOST, SEVERITIES, Finding, Subject, Unchecke
 from hostcheck.rules.inputs import Views, argument_types, is_subject
 from hostcheck.rules.policy import Policy, Silence
 
+_ONCE = "seen once, and an alarm only if the next check agrees"
 RULE_CRASHED = Cause.BUG.value
 
 
@@ -24,6 +25,7 @@ class Outcome(NamedTuple):
     findings: tuple[Finding, ...]  # the gravest first
     checks: tuple[CheckResult, ...]
     silenced: tuple[tuple[Finding, Silence], ...] = ()
+    suspected: tuple[str, ...] = ()  # the keys of the findings that take two checks, confirmed or not
 
     @property
     def status(self) -> int:
@@ -39,8 +41,12 @@ def evaluate(
     hostname: str = "",
     today: date | None = None,
     held: Iterable[Finding] = (),
+    suspected: Mapping[str, float] | None = None,
 ) -> Outcome:
-    """`views` must hold a Policy. `held` are findings of earlier runs that still stand."""
+    """`views` must hold a Policy. `held` are findings of earlier runs that still stand.
+
+    An unattended run gives `suspected`: by key, for how many seconds earlier runs have found a finding without a break.
+    """
     policy = views[Policy]
     findings: list[Finding] = []
     gaps: dict[str, list[Unchecked]] = {rule.id: [] for rule in rules}
@@ -52,7 +58,13 @@ def evaluate(
                 gaps[rule.id].append(answer)
             elif answer:
                 findings.append(answer._replace(rule=rule.id, scope=answer.scope or rule.scope))
-    findings = _with_held(_merge_equal(findings), [finding for finding in held if finding.rule in gaps])
+    findings = _merge_equal(findings)
+    doubted = [finding for finding in findings if finding.is_alarm and finding.confirm_after is not None]
+    for finding in doubted:
+        if suspected is not None and suspected.get(finding.key, -1) < (finding.confirm_after or 0):
+            findings[findings.index(finding)] = finding._replace(severity="info", evidence=(*finding.evidence, _ONCE))
+            gaps[finding.rule].append(Unchecked(finding.subjects, finding.summary, _ONCE))
+    findings = _with_held(findings, [finding for finding in held if finding.rule in gaps])
     findings, explained = _drop_explained(findings, {rule.id: rule for rule in rules})
     findings = [
         finding._replace(severity=policy.severities.get(finding.rule, finding.severity))
@@ -73,7 +85,7 @@ def evaluate(
         return CheckResult(rule_id, "pass" if passed else "not-applicable", (), explained.get(rule_id))
 
     silenced = tuple((finding, silence) for finding, silence in matched if silence)
-    return Outcome(standing, tuple(map(result, gaps)), silenced)
+    return Outcome(standing, tuple(map(result, gaps)), silenced, tuple(finding.key for finding in doubted))
 
 
 def _run_rule(rule: Rule, command: Command, views: Views) -> Iterator[Finding | Unchecked | None]:

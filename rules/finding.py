@@ -44,7 +44,14 @@ class Finding(NamedTuple):
     rule: str = ""
     first_seen: float | None = None  # Unix time, on a held finding
     last_seen: float | None = None  # set only once the event is over
+    # Unattended, it is an alarm only once a check that is this many seconds later has found it too.
+    confirm_after: float | None = None
     merged_labels: tuple[str, ...] = ()  # those that `label` joins, where equal findings were merged
+
+    @property
+    def key(self) -> str:
+        """What stays the same from one run to the next."""
+        return " ".join((self.rule, *self.subjects))
 
     @property
     def labels(self) -> tuple[str, ...]:

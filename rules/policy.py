@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from datetime import date
-from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
+from hostcheck.collectors.names import matches
 from hostcheck.rules.finding import Finding, Severity
 
 RoceMode = Literal["auto", "lossless", "lossy", "pfc-only"]
@@ -48,6 +48,8 @@ class Policy(NamedTuple):
     other_nics: tuple[str, ...] = ()
     expected_gpus: int | None = None
     expected_fabric_nics: int | None = None
+    expected_gbps: float | None = None
+    drain_rules: tuple[str, ...] = ()  # their alarms drain the node, whatever their scope
     roce_mode: RoceMode = "auto"
     thresholds: Thresholds = Thresholds()
     severities: Mapping[str, Severity] = {}
@@ -57,9 +59,9 @@ class Policy(NamedTuple):
         """A silence with an end date applies only where the date is known."""
         for silence in self.silences:
             if (
-                fnmatchcase(finding.rule, silence.rule)
-                and fnmatchcase(hostname, silence.host)
-                and any(fnmatchcase(subject, silence.subject) for subject in finding.subjects or ("",))
+                matches(finding.rule, silence.rule)
+                and matches(hostname, silence.host)
+                and any(matches(subject, silence.subject) for subject in finding.subjects or ("",))
                 and (silence.until is None or (today is not None and today <= silence.until))
             ):
                 return silence

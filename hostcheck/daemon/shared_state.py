@@ -54,6 +54,7 @@ class SharedState:
             devices=tuple(devices.values()),
             held=tuple(held.values()),
             runs=_merge(*(each.runs for each in versions)),
+            suspected=_merge(*(each.suspected for each in versions)),
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.rules.finding import SEVERITIES, Finding
 from hostcheck.rules.history import Sample, SeenDevice
-from hostcheck.state.memory import State
+from hostcheck.state.memory import State, Suspected
 
 FORMAT = 1
 
@@ -23,6 +23,7 @@ def encode(state: State) -> dict[str, Any]:
         "held": [finding._asdict() for finding in state.held],
         "acknowledged": state.acknowledged,
         "runs": state.runs,
+        "suspected": {track: each._asdict() for track, each in state.suspected.items()},
     }
 
 
@@ -38,6 +39,7 @@ def decode(fields: Any) -> State:
             held=tuple(map(_finding, fields["held"])),
             acknowledged=(str(moment[0]), float(moment[1])) if moment else None,
             runs={str(track): int(count) for track, count in fields.get("runs", {}).items()},
+            suspected={str(track): _suspected(each) for track, each in fields.get("suspected", {}).items()},
         )
     except BAD_JSON as error:
         raise ValueError(f"{type(error).__name__}: {error}") from None
@@ -61,3 +63,7 @@ def _finding(fields: Mapping[str, Any]) -> Finding:
     times = {name: float(fields[name]) for name in ("first_seen", "last_seen")}
     checked: dict[str, Any] = {**texts, **lists, **times}
     return Finding(severity=SEVERITIES[SEVERITIES.index(fields["severity"])], **checked)
+
+
+def _suspected(fields: Mapping[str, Any]) -> Suspected:
+    return Suspected(str(fields["boot_id"]), {key: float(uptime) for key, uptime in fields["since"].items()})

@@ -11,7 +11,7 @@ from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.history import MIN_BASELINE_AGE, History, Sample, SeenDevice
 from hostcheck.rules.inputs import Views
-from hostcheck.rules.views.fabric.counter_growth import sample_of
+from hostcheck.rules.views.fabric.baseline import sample_of
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles
 
@@ -23,12 +23,30 @@ _SPANS = {SERVE: 60.0}
 _RULES_THAT_REMEMBER_DEVICES = {"device-missing", "rdma-port-down", "rdma-rate-degraded"}
 
 
+class Suspected(NamedTuple):
+    """What a track's last run found that takes two checks to be an alarm."""
+
+    boot_id: str
+    since: Mapping[str, float]  # by key, the uptime at which it was first found
+
+
 class State(NamedTuple):
     samples: Mapping[str, tuple[Sample, ...]] = {}  # by track, which is who runs: "manual", "timer" or "serve"
     devices: tuple[SeenDevice, ...] = ()
     held: tuple[Finding, ...] = ()
     acknowledged: tuple[str, float] | None = None  # boot id and uptime of the last `ack`
     runs: Mapping[str, int] = {}  # by track
+    suspected: Mapping[str, Suspected] = {}  # by track
+
+    def suspected_for(self, clock: Clock, track: str) -> Mapping[str, float] | None:
+        """By key, the seconds since findings were first seen. Whoever runs a check by hand is told at once."""
+        if track == MANUAL:
+            return None
+        return {key: clock.uptime.assuming(since) - since for key, since in self._suspected_since(clock, track).items()}
+
+    def _suspected_since(self, clock: Clock, track: str) -> Mapping[str, float]:
+        suspected = self.suspected.get(track)
+        return suspected.since if suspected and suspected.boot_id == clock.boot_id.assuming("") else {}
 
     def history(self, clock: Clock, track: str) -> History:
         """A scheduled run measures from its own last sample, so that a manual run never shortens its interval."""
@@ -72,7 +90,15 @@ class State(NamedTuple):
         if is_whole and is_due and (sample := sample_of(host)) and sample.counts:
             samples[track] = (*earlier[-1:], sample)
         runs = {**self.runs, track: self.runs.get(track, 0) + 1}
-        return State(samples, remember_devices(self.devices, views), tuple(held.values()), self.acknowledged, runs)
+        suspected, before = dict(self.suspected), self._suspected_since(host.clock, track)
+        suspected.pop(track, None)
+        if track != MANUAL and outcome.suspected:
+            since = {key: before.get(key, host.clock.uptime.assuming(0.0)) for key in outcome.suspected}
+            suspected[track] = Suspected(host.clock.boot_id.assuming(""), since)
+        devices = remember_devices(self.devices, views)
+        return self._replace(
+            samples=samples, devices=devices, held=tuple(held.values()), runs=runs, suspected=suspected
+        )
 
     def acknowledge(self, clock: Clock, rules: Collection[str]) -> "State":
         """Samples go too: measured from one of them, the same event would be found again."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from hostcheck import __version__
 from hostcheck.checking import Report
+from hostcheck.outputs.report.json_nics import nic_fields
 from hostcheck.rules.engine import CheckResult, Outcome
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.inputs import Views
@@ -13,9 +14,7 @@ from hostcheck.rules.views.fleet.inventory import Inventory
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
 from hostcheck.rules.views.nccl.setups import NcclSetups
 from hostcheck.rules.views.nccl.transport import TransportChoices
-from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.placement import Placement
-from hostcheck.rules.views.topology.roles import Roles
 
 SCHEMA = 1
 STATUS_NAMES = ("ok", "warning", "critical")
@@ -65,7 +64,7 @@ def _check_fields(check: CheckResult) -> dict[str, Any]:
 def report_fields(report: Report) -> dict[str, Any]:
     views, now = report.views, report.host.clock.now
     fields = outcome_fields(report.hostname, report.outcome) | {"time": now and round(now)}
-    for name, part in {"gpus": _gpus, "nics": _nics, "nccl": _nccl, "inventory": _inventory}.items():
+    for name, part in {"gpus": _gpus, "nics": nic_fields, "nccl": _nccl, "inventory": _inventory}.items():
         fields[name] = views.attempt(f"the report's {name}", partial(part, views))
     if report.failures:
         fields["errors"] = [failure.origin for failure in report.failures.values()]
@@ -83,22 +82,6 @@ def _gpus(views: Views) -> object:
             "path": placed.path.or_none(),
         }
         for placed in views[Placement].gpus
-    ]
-
-
-def _nics(views: Views) -> object:
-    return [
-        {
-            "name": nic.name,
-            "bdf": nic.bdf,
-            "role": views[Roles].of(nic),
-            "link_layer": nic.link_layer,
-            "gbps": nic.gbps,
-            "ports": [
-                {"port": port.number, "state": port.state.or_none(), "netdev": port.netdev} for port in nic.ports
-            ],
-        }
-        for nic in views[Devices].nics
     ]
 
 

@@ -8,7 +8,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.counter_names import MEANINGS, Meaning
 from hostcheck.collectors.nic.counters import Readings
 from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaPort
-from hostcheck.rules.history import MIN_BASELINE_AGE, History, Sample
+from hostcheck.rules.history import MIN_BASELINE_AGE, History
 from hostcheck.rules.inputs import view
 from hostcheck.rules.views.fabric.rails import Rail
 
@@ -47,24 +47,12 @@ def _port_owner(host: Host, device: RdmaDevice, port: RdmaPort) -> str:
     return f"port {device.bdf or device.name}/{port.number} {_netdev_owner(host, port.netdev)}"
 
 
-def _owners(host: Host) -> Iterator[tuple[str, Readings]]:
+def all_readings(host: Host) -> Iterator[tuple[str, Readings]]:
     for device in host.rdma.assuming(()):
         for port in device.ports:
             yield _port_owner(host, device, port), host.counters.ports.get((device.name, port.number), {})
     yield from ((_netdev_owner(host, name), readings) for name, readings in host.counters.netdevs.items())
     yield from ((f"pci {bdf}", readings) for bdf, readings in host.counters.pcie.items())
-
-
-def sample_of(host: Host) -> Sample | None:
-    """This reading, as a later run's baseline."""
-    if not host.clock.boot_id.known or not host.clock.uptime.known:
-        return None
-    counts = {
-        owner: {name: fact.value for name, fact in readings.items() if fact.known} for owner, readings in _owners(host)
-    }
-    return Sample(
-        host.clock.boot_id.value, host.clock.uptime.value, {owner: found for owner, found in counts.items() if found}
-    )
 
 
 def readings_of(host: Host, rail: Rail) -> Iterator[tuple[str, Readings]]:

@@ -1,11 +1,11 @@
 """Which NICs carry GPU traffic. docs/config.md says it in words."""
 
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import NameList, parse_name_list
+from hostcheck.collectors.names import matches
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import subjects, view
@@ -30,9 +30,9 @@ class Roles(NamedTuple):
 
 @view
 def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: History) -> Roles:
-    nics = [nic for nic in devices.nics if not _matches(nic, policy.other_nics)]
+    nics = [nic for nic in devices.nics if not is_named_in(nic, policy.other_nics)]
     if policy.fabric_nics:
-        return Roles(tuple(nic for nic in nics if _matches(nic, policy.fabric_nics)))
+        return Roles(tuple(nic for nic in nics if is_named_in(nic, policy.fabric_nics)))
     listed = parse_name_list(host.nccl.settings.map(lambda settings: settings.text("NCCL_IB_HCA")).or_none())
     nics, layout = _candidates(nics, listed), Layout(devices.gpus, paths)
 
@@ -40,7 +40,7 @@ def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: H
     core = _main_kind([nic for nic in nics if nic.is_cabled and not _is_management(nic, listed)], listed, layout)
 
     # 2. Unless the rails are all out: a storage NIC does not become the fabric for that, unless the list says so.
-    bare = [nic for nic in devices.bare_cards if not _matches(nic, policy.other_nics)]
+    bare = [nic for nic in devices.bare_cards if not is_named_in(nic, policy.other_nics)]
     dormant = _dormant_rails([nic for nic in nics if not nic.is_cabled] + bare, core, layout)
     if _takes_only(core, dormant, listed):
         nics, dormant = _without(nics, dormant), []
@@ -134,9 +134,9 @@ def _has_address(nic: Nic, host: Host) -> bool:
     return any(each.name in netdevs and each.has_outside_address for each in host.nccl.interfaces.assuming(()))
 
 
-def _matches(nic: Nic, patterns: Sequence[str]) -> bool:
+def is_named_in(nic: Nic, patterns: Sequence[str]) -> bool:
     names = (*nic.ids, *(port.netdev for port in nic.ports if port.netdev))
-    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+    return any(matches(name, pattern) for pattern in patterns for name in names)
 
 
 def _is_management(nic: Nic, listed: NameList) -> bool:
