@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any, Literal, NamedTuple
 
-from hostcheck.collectors.fact import Cause, Unseen, bug_in
+from hostcheck.collectors.fact import Unseen, bug_in
 from hostcheck.rules.catalogue import Check, Command, NotApplicable, Rule
 from hostcheck.rules.finding import HOST, SEVERITIES, Finding, Subject, Unchecked, unchecked
 from hostcheck.rules.inputs import Views, argument_types, is_subject
 from hostcheck.rules.policy import Policy, Silence
 
 _ONCE = "seen once, and an alarm only if the next check agrees"
-RULE_CRASHED = Cause.BUG.value
 
 
 class CheckResult(NamedTuple):

@@ -31,7 +31,11 @@ TESTS = (
     *(f"tests/program/test_{name}.py" for name in ("config", "state")),
     "tests/collectors/inputs/test_paste.py",
 )
-TOO_SLOW = ("tests/rules/test_damaged_hosts.py",)  # nearly every survivor would pay for them
+TOO_SLOW = (
+    "tests/rules/test_damaged_hosts.py",
+    "tests/rules/test_unreadable_files.py",
+    "tests/program/test_bugs.py",
+)  # nearly every survivor would pay for them
 FIRST_FILES = 3  # collecting all files takes longer than most kills
 LEAST_SHARE = 0.85
 TESTS_FAILED, IMPORT_FAILED, CONFTEST_FAILED, HUNG = 1, 2, 4, None

@@ -4,10 +4,11 @@ import io
 from types import SimpleNamespace
 
 from hostcheck.checking import judge
+from hostcheck.collectors.fact import Cause
 from hostcheck.collectors.job_log.log import Log
 from hostcheck.outputs.report.json import report_fields
 from hostcheck.rules.catalogue import rules_of
-from hostcheck.rules.engine import RULE_CRASHED, evaluate
+from hostcheck.rules.engine import evaluate
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
@@ -42,7 +43,7 @@ def check_log(*groups):
     log = Log()
     list(log.read(io.BytesIO(text_of(*groups).encode()), "job.log"))
     outcome = evaluate(rules_of("nccl --log"), "nccl --log", Views(Policy(), log))
-    assert not [gap for each in outcome.checks for gap in each.unchecked if gap.why == RULE_CRASHED]
+    assert not [gap for each in outcome.checks for gap in each.unchecked if gap.why == Cause.BUG.value]
     return outcome
 
 

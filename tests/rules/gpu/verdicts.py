@@ -1,7 +1,8 @@
 """Runs the GPU vendors' rules on a host that is given as files."""
 
+from hostcheck.collectors.fact import Cause
 from hostcheck.collectors.host import collect
-from hostcheck.rules.engine import RULE_CRASHED, evaluate
+from hostcheck.rules.engine import evaluate
 from hostcheck.rules.gpu import driver_unresponsive, errors, fabric_not_ready, link_degraded
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import Views
@@ -27,9 +28,11 @@ def on_bus(kind, numbers):
 
 
 def outcome(files, acknowledged=None):
-    views = Views(collect(capture(files)), Policy(), History(acknowledged_uptime=acknowledged))
+    views = Views(
+        collect(capture({"/proc/cpuinfo": "flags: fpu\n"} | files)), Policy(), History(acknowledged_uptime=acknowledged)
+    )
     found = evaluate(RULES, "run", views)
-    assert not [gap for check in found.checks for gap in check.unchecked if gap.why == RULE_CRASHED]
+    assert not [gap for check in found.checks for gap in check.unchecked if gap.why == Cause.BUG.value]
     return found
 
 
