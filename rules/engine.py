@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from hostcheck.collectors.fact import Unseen, bug_in
 from hostcheck.rules.catalogue import Check, Command, NotApplicable, Rule
-from hostcheck.rules.finding import HOST, SEVERITIES, Finding, Subject, Unchecked, unchecked
+from hostcheck.rules.finding import HOST, JOB_SUBJECTS, SEVERITIES, Finding, Subject, Unchecked, unchecked
 from hostcheck.rules.inputs import Views, argument_types, is_subject
 from hostcheck.rules.policy import Policy, Silence
 
@@ -157,7 +157,7 @@ def _drop_explained(findings: list[Finding], rules: dict[str, Rule]) -> tuple[li
     kept, explained = dict(enumerate(findings)), {}
     for position, finding in enumerate(findings):
         # A job can have several faults, so only a shared device ties a consequence to its cause.
-        devices = {name for name in finding.subjects if not name.startswith("pid:")}
+        devices = {name for name in finding.subjects if not name.startswith(JOB_SUBJECTS)}
         for at in (at for rule_id in rules[finding.rule].explained_by for at in alarms.get(rule_id, ())):
             cause = kept.get(at)
             if cause and (not cause.subjects or not devices.isdisjoint(cause.subjects)):

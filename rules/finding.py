@@ -9,6 +9,7 @@ from hostcheck.collectors.fact import Fact, Unseen
 Severity = Literal["info", "warning", "critical"]
 Scope = Literal["node", "config", "job", "network"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
+JOB_SUBJECTS = ("pid:", "slurm:", "pod:")  # how the ids of jobs and processes begin
 
 
 class Subject(Protocol):

@@ -125,15 +125,27 @@ class Server:
         self.devices.remove(part.pci)
 
     def add_process(
-        self, pid, name="python3", env=None, memlock="unlimited", cpus=None, age=3600, opens=(), maps=(), parent=1
+        self,
+        pid,
+        name="python3",
+        env=None,
+        memlock="unlimited",
+        cpus=None,
+        age=3600,
+        opens=(),
+        maps=(),
+        parent=1,
+        uid=None,
     ):
         folder = f"/proc/{pid}"
+        if uid is None:  # a daemon is root's
+            uid = 1000 if maps or pid == "self" else 0
         started = int((self.uptime - age) * 100)
         self.files |= {
             f"{folder}/comm": f"{name}\n",
             f"{folder}/environ": "".join(f"{key}={value}\0" for key, value in (env or {}).items()),
             f"{folder}/limits": f"Max locked memory         {memlock}  {memlock}  bytes\n",
-            f"{folder}/status": f"Uid:\t1000\nCapEff:\t0\nCpus_allowed_list:\t{cpus or f'0-{self.sockets * 8 - 1}'}\n",
+            f"{folder}/status": f"Uid:\t{uid}\nCapEff:\t0\nCpus_allowed_list:\t{cpus or f'0-{self.sockets * 8 - 1}'}\n",
             f"{folder}/stat": f"{pid} ({name}) S {parent} {'0 ' * 17}{started} 0\n",
             f"{folder}/maps": "".join(f"7f00-7f10 r-xp 0 09:00 1    {path}\n" for path in maps),
             f"{folder}/task/{pid}/comm": name,
@@ -147,7 +159,12 @@ class Server:
         for rank in range(len(self.gpus)):
             pid, sizes = 5000 + 100 * rank, {"WORLD_SIZE": hosts * len(self.gpus), "LOCAL_WORLD_SIZE": len(self.gpus)}
             variables = {"RANK": rank, "LOCAL_RANK": rank, **sizes, **(env or {})}
-            self.add_process(pid, env=variables, opens=[f"/dev/nvidia{rank}"], maps=["/opt/libnccl.so.2"], **process)
+            maps = ["/opt/libnccl.so.2", *[f"/dev/shm/nccl-{pid}Qx (deleted)"] * (hosts > 1)]
+            self.add_process(pid, env=variables, opens=[f"/dev/nvidia{rank}"], maps=maps, **process)
+            moved = 6 * 10**10 if hosts > 1 and not uses_rdma else 40_000
+            ends = f"192.0.2.10:{40001 + rank} 192.0.2.11:{50001 + rank}"
+            row = f"ESTAB 0 0 {ends} ino:7{pid}\n\t cubic bytes_acked:{moved}\n"
+            self.files["/commands/ss_-Htine"] = self.files.get("/commands/ss_-Htine", "") + row
             self.files[f"/proc/{pid}/task/{pid + 50}/comm"] = "proxy"
             if uses_rdma:
                 self.queue_pairs.append({"ifname": self.nics[0].name, "type": "RC", "state": "RTS", "pid": pid + 50})

@@ -64,7 +64,8 @@ def run(
     if sample:
         time.sleep(sample + 0.02)  # uptime counts in hundredths
         target.source.renew()
-        earlier, host = host, collect(target.source, previous=host, reuse=SECTIONS.keys() - {"counters"})
+        lasting = [name for name, section in SECTIONS.items() if section.max_age and name != "nvidia"]
+        earlier, host = host, collect(target.source, previous=host, reuse=lasting)
     report = target.check(host, rules, earlier)
     deliver(_render(report, form, output), output)
     raise Finished(_status(report, required, fail_on))
