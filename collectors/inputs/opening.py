@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import BinaryIO
 
 from hostcheck.collectors.errors import InputError
@@ -13,8 +14,9 @@ from hostcheck.collectors.sources.trees import FolderTree, Tree
 CAPTURE_ENTRIES = frozenset({"capture.json", "commands", "proc", "sys", sos.FOLDER})
 
 
-def open_capture(path: str) -> Capture:
+def open_capture(paths: str | Sequence[str]) -> Capture:
     """A folder, a tar file, a sos report, tools' output as text, or `-` for standard input."""
+    path = paths if isinstance(paths, str) else paths[-1]
     name = "standard input" if path == "-" else path
     try:
         tree = _unwrapped(_open(path, name))

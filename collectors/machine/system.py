@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
+from hostcheck.collectors.sources.account import InputAccount, read_account
 from hostcheck.collectors.sources.base import Source, keep_lines
 
 BOOTING = "the host has only just booted"
@@ -18,6 +19,7 @@ class System(NamedTuple):
     product: Fact[str]
     bios: Fact[str]
     has_mlnx_qos: bool
+    input: InputAccount
 
 
 class Clock(NamedTuple):
@@ -45,6 +47,7 @@ def read_system(source: Source) -> System:
         bios=source.attribute("/sys/class/dmi/id/bios_version"),
         has_mlnx_qos=any(name.startswith("mlnx_qos") for name in source.stored_commands())
         or any(source.exists(f"{folder}/mlnx_qos").assuming(False) for folder in ("/usr/bin", "/usr/sbin")),
+        input=read_account(source),
     )
 
 

@@ -2,7 +2,8 @@
 
 import io
 import itertools
-from collections.abc import Iterator
+import re
+from collections.abc import Generator, Iterator
 from typing import Any, BinaryIO
 
 from hostcheck.collectors.errors import InputError
@@ -10,7 +11,8 @@ from hostcheck.collectors.errors import InputError
 MAX_XZ_MEMORY = 256 << 20  # `xz -9` needs 65 MiB
 _CHUNK = 1 << 18
 _HEAD = 512
-_NOT_READ = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bzip2", b"7z\xbc\xaf": "7z"}
+_GZIP, _XZ, _BZIP2 = b"\x1f\x8b", b"\xfd7zXZ", rb"BZh[1-9](?:1AY&SY|\x17rE8P)"
+_NOT_READ = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf": "7z"}
 
 
 class _Joined(io.RawIOBase):
@@ -32,12 +34,18 @@ def decompressed(stream: BinaryIO, name: str) -> tuple[bytes, BinaryIO]:
     """The first bytes of the content, and all of it. Reading raises InputError where the compression is damaged."""
     head, content = _peek(stream)
     if kind := _NOT_READ.get(head[:4]):
-        raise InputError(f"{name} is a {kind} file. Unpack it, or give a tar file: plain, gz or xz")
-    if head.startswith(b"\x1f\x8b"):
+        raise InputError(f"{name} is a {kind} file. Unpack it, or give a tar file: plain, gz, bz2 or xz")
+    if head.startswith(_GZIP):
         return _peek(_join(_gzip_chunks(content, name)))
-    if head.startswith(b"\xfd7zXZ"):
+    if head.startswith(_XZ):
         return _peek(_join(_xz_chunks(content, name)))
+    if is_compressed(head):
+        return _peek(_join(_bzip2_chunks(content, name)))
     return head, content
+
+
+def is_compressed(head: bytes) -> bool:
+    return head.startswith((_GZIP, _XZ)) or (head.startswith(b"BZh") and re.match(_BZIP2, head) is not None)
 
 
 def _join(chunks: Iterator[bytes]) -> BinaryIO:
@@ -62,6 +70,18 @@ def _gzip_chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
         raise InputError(f"{name} is a damaged gzip file ({error})") from None
 
 
+def _bzip2_chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
+    import bz2
+
+    # Not bz2.open, which takes a damaged second stream for the end of the file.
+    data = stream.read(_CHUNK)
+    try:
+        while data:
+            data = yield from _one_stream(bz2.BZ2Decompressor(), data, stream, f"{name} is truncated: its bzip2")
+    except OSError as error:
+        raise InputError(f"{name} is a damaged bzip2 file ({error})") from None
+
+
 def _xz_chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
     import lzma
 
@@ -70,12 +90,17 @@ def _xz_chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
     try:
         while data:
             decoder = lzma.LZMADecompressor(lzma.FORMAT_XZ, MAX_XZ_MEMORY)
-            yield decoder.decompress(data, _CHUNK)
-            while not decoder.eof:
-                data = stream.read(_CHUNK) if decoder.needs_input else b""
-                if decoder.needs_input and not data:
-                    raise InputError(f"{name} is truncated: its xz stream ends early")
-                yield decoder.decompress(data, _CHUNK)
-            data = (decoder.unused_data + stream.read(_CHUNK)).lstrip(b"\0")  # another stream may follow
+            data = yield from _one_stream(decoder, data, stream, f"{name} is truncated: its xz")
     except lzma.LZMAError as error:
         raise InputError(f"{name} is a damaged xz file, or needs over {MAX_XZ_MEMORY >> 20} MiB ({error})") from None
+
+
+def _one_stream(decoder: Any, data: bytes, stream: BinaryIO, truncated: str) -> Generator[bytes, None, bytes]:
+    """Returns the start of the next stream, if another follows."""
+    yield decoder.decompress(data, _CHUNK)
+    while not decoder.eof:
+        data = stream.read(_CHUNK) if decoder.needs_input else b""
+        if decoder.needs_input and not data:
+            raise InputError(f"{truncated} stream ends early")
+        yield decoder.decompress(data, _CHUNK)
+    return bytes(decoder.unused_data + stream.read(_CHUNK)).lstrip(b"\0")

@@ -13,7 +13,11 @@ class InPaste(NamedTuple):
     once: str = ""  # a line that each run prints once, so a second one begins another run
     adds_up: bool = False  # runs on different devices make one output
     only_marked: bool = False  # any other line among its lines is someone's remark
-    heading: str = ""  # the line before its first mark is its own, if it holds this
+    body: str = ""  # its lines that have no mark, from their start; the report names any other as not understood
+    is_drawing: bool = False  # its bars are no table's borders
+    strangers_text: str = ""  # what any user of the host can write into it, which is taken out of a paste unread
+    heading: str = ""  # the lines just before its first mark are its own, from one that holds this
+    stands_for: "Tool[Any] | None" = None  # `parse` gives the text of that tool, which is stored in its place
     ends: "Tool[Any] | None" = None  # a tool whose output ends with this one's
     error_of: "Tool[Any] | None" = None  # these lines say that the other tool failed
     command_line: str = ""  # as typed, up to the name of the interface
@@ -23,6 +27,8 @@ class InPaste(NamedTuple):
     may_be_empty: bool = False  # a command line with nothing below it is a run
     is_lookalike: Callable[[Sequence[str]], bool] | None = None  # these lines are another command's
     refuse_if_cut: Callable[[str], None] | None = None  # raises ValueError, where the parser cannot tell
+    refuse_if_alone: Callable[[str], None] | None = None  # raises ValueError, if it is of use only beside another
+    omissions: Callable[[str], list[str]] | None = None  # what a text that can be read leaves out, in sentences
     xml_roots: tuple[str, ...] = ()
     json_mark: str = ""
     hints: Mapping[str, str] = {}  # by a sign of a form that cannot be read, what to give instead

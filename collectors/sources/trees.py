@@ -5,6 +5,8 @@ import os
 import stat
 from typing import Protocol
 
+from hostcheck.collectors.sources.base import MAX_READ_BYTES
+
 
 class Tree(Protocol):
     """Methods raise OSError, as a file system would."""
@@ -17,13 +19,21 @@ class Tree(Protocol):
     def exists(self, path: str) -> bool: ...
 
 
+def _refuse_past_limit(size: int, limit: int) -> None:
+    """A smaller limit asks for a file's start. This one asks for all of it, and a part must not pass for that."""
+    if size > limit >= MAX_READ_BYTES:
+        raise OSError(errno.EFBIG, "too large to load")
+
+
 def read_up_to(descriptor: int, limit: int) -> bytes:
     """Read and close. sysfs and procfs files have no true size, and may come a page at a time."""
     try:
-        chunks = []
-        while limit > 0 and (chunk := os.read(descriptor, min(limit, 1 << 16))):
+        chunks, left = [], limit
+        while left > 0 and (chunk := os.read(descriptor, min(left, 1 << 16))):
             chunks.append(chunk)
-            limit -= len(chunk)
+            left -= len(chunk)
+        if not left and limit >= MAX_READ_BYTES:
+            _refuse_past_limit(limit + len(os.read(descriptor, 1)), limit)
         return b"".join(chunks)
     finally:
         os.close(descriptor)
@@ -44,6 +54,7 @@ class FolderTree:
         status = os.lstat(path := self._root + path)
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.ELOOP if stat.S_ISLNK(status.st_mode) else errno.EINVAL, "not a regular file")
+        _refuse_past_limit(status.st_size, limit)
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
         try:
             return os.read(descriptor, min(limit, status.st_size))
@@ -95,6 +106,7 @@ class MemoryTree:
             raise OSError(errno.EISDIR, "is a folder") if path in self.folders else OSError(errno.ENOENT, "")
         if (content := self.files[path]) is None:
             raise OSError(errno.EFBIG, "too large to load")
+        _refuse_past_limit(len(content), limit)
         return content[:limit]
 
     def entries(self, path: str) -> list[str]:

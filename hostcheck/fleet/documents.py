@@ -10,7 +10,7 @@ from typing import Any
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.inputs.opening import CAPTURE_ENTRIES
 from hostcheck.collectors.sources.decoding import decode_text
-from hostcheck.collectors.sources.streams import decompressed
+from hostcheck.collectors.sources.streams import decompressed, is_compressed
 
 MAX_BYTES = 256 << 20
 _HEAD = 1 << 16
@@ -49,8 +49,7 @@ def read_reports(path: str) -> Iterable[Any] | None:
     """The documents in a file, with a ValueError for each damaged one. None if it may be a capture."""
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as stream:
-            is_packed = stream.peek(8).startswith((b"\x1f\x8b", b"\xfd7zXZ"))
-            content = decompressed(stream, path)[1] if is_packed else stream
+            content = decompressed(stream, path)[1] if is_compressed(stream.peek(10)) else stream
             data = content.read(_HEAD)
             if data[257:262] == b"ustar" or not (b'"schema"' in data or b'"schema"' in data.replace(b"\0", b"")):
                 if path == "-":

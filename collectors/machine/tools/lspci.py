@@ -14,8 +14,8 @@ T = TypeVar("T")
 _HEADING = re.compile(
     r"^[ \t]*((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])[ \t]+(\w[^:\n]{1,80}):[ \t]+(\S.*)", re.MULTILINE
 )
-_HOST_BRIDGE, _PCI_BRIDGE = 0x0600, 0x0604
-_OTHER_CLASS = 0xFF00  # stands for every named class that no rule tells apart
+_HOST_BRIDGE, PCI_BRIDGE = 0x0600, 0x0604
+OTHER_CLASS = 0xFF00  # stands for every named class that no rule tells apart
 _CLASSES = {
     "Ethernet controller": 0x0200,
     "Infiniband controller": 0x0207,
@@ -25,7 +25,7 @@ _CLASSES = {
     "3D controller": 0x0302,
     "Display controller": 0x0380,
     "Host bridge": _HOST_BRIDGE,
-    "PCI bridge": _PCI_BRIDGE,
+    "PCI bridge": PCI_BRIDGE,
     "Bridge": 0x0680,
     "InfiniBand": 0x0C06,
     "Processing accelerators": 0x1200,
@@ -67,6 +67,11 @@ class _Entry(NamedTuple):
     def responds(self) -> bool:
         return "Unknown header type 7f" not in self.details and "(rev ff)" not in self.title
 
+    @property
+    def verbosity(self) -> int:
+        """0 for a plain list, 1 for `-v`, and 2 for `-vv` or more."""
+        return 2 if self.find(r"(Control: I/O|Capabilities: .*\n.*(?:Cap|Sta):)") else len(self.find(r"(Flags: )"))
+
     def find(self, pattern: str) -> tuple[str, ...]:
         match = re.search(pattern, self.details)
         return match.groups("") if match else ()
@@ -85,20 +90,22 @@ def parse_lspci(text: str) -> PciTree:
     if not text.endswith("\n\n"):  # as lspci's whole output does
         _refuse_if_cut(entries)
     tree = {bdf: _describe(entry) for bdf, entry in entries.items()}
-    bridges = [entries[bdf] for bdf, device in tree.items() if device.class_id.or_none() == _PCI_BRIDGE]
+    bridges = [entries[bdf] for bdf, device in tree.items() if device.class_id.or_none() == PCI_BRIDGE]
     # Without -v, or with -d or -s, the bridges' buses or the bridges themselves are left out.
     shows_tree = bool(above) or (not bridges and any(d.class_id.or_none() == _HOST_BRIDGE for d in tree.values()))
+    shows_tree &= not any(not bridge.details.strip() for bridge in bridges)
     shows_numa = any(device.numa_node.known for device in tree.values())
     parents = {virtual: entry.bdf for entry in entries.values() for virtual in _virtual_functions(entry)}
     for bdf, device in tree.items():
         chain = tuple(bridge for bridge in above.get(_bus(bdf), ()) if bridge != bdf)
         top = entries[chain[0] if chain else bdf]
-        is_rooted = shows_tree and not top.find(r"Express \(v\d\) (Up|Down)stream Port")
+        is_rooted = shows_tree and not top.find(r"Express (?:\(v\d\) )?(Up|Down)stream Port")
+        tells_numa = shows_numa and bool(entries[bdf].details.strip())
         tree[bdf] = device._replace(
             root=f"pci{_bus(top.bdf)}" if is_rooted else "",
             bridges=chain,
             # lspci leaves out the line of a device whose node is -1.
-            numa_node=Known(device.numa_node.assuming(-1), entries[bdf].origin) if shows_numa else device.numa_node,
+            numa_node=Known(device.numa_node.assuming(-1), entries[bdf].origin) if tells_numa else device.numa_node,
             physical_function=parents.get(bdf),
             has_virtual_functions=Known(any(_virtual_functions(entries[bdf])), entries[bdf].origin),
         )
@@ -110,12 +117,22 @@ def _split(text: str) -> dict[str, _Entry]:
     entries: dict[str, _Entry] = {}
     for start in range(1, len(parts), 4):
         bdf = normal_address(parts[start])
-        if bdf in entries:
-            raise ValueError(f"{bdf} is listed twice")
-        entries[bdf] = _Entry(bdf, *parts[start + 1 : start + 4])
+        entry = _Entry(bdf, *parts[start + 1 : start + 4])
+        entries[bdf] = _combine(entries[bdf], entry) if bdf in entries else entry
     if not entries:
         raise ValueError("it lists no PCI device")
     return entries
+
+
+def _combine(first: _Entry, second: _Entry) -> _Entry:
+    """One device in a short and a long listing. Two long ones are two hosts', or from two times."""
+    ids = [identify(entry.title)[:2] for entry in (first, second)]
+    differs = any(None not in pair and pair[0] != pair[1] for pair in zip(*ids, strict=True))
+    if differs or 0 < first.verbosity == second.verbosity:
+        raise ValueError(f"{first.bdf} is listed twice")
+    longer = max(first, second, key=lambda entry: entry.verbosity)
+    numbered = first if ids[0].count(None) <= ids[1].count(None) else second
+    return numbered._replace(details=longer.details) if longer.responds else longer
 
 
 def _bus(bdf: str) -> str:
@@ -146,7 +163,7 @@ def _refuse_if_cut(entries: dict[str, _Entry]) -> None:
 
 
 def _describe(entry: _Entry) -> PciDevice:
-    vendor, device, model = _identify(entry.title)
+    vendor, device, model = identify(entry.title)
     node, driver = entry.find(r"NUMA node:? (-?\d{1,5})"), entry.find(r"Kernel driver in use: (\S+)")
     is_whole = entry.find(r"(Control: I/O|Flags: |Kernel modules: )")
     return PciDevice(
@@ -169,10 +186,10 @@ def _describe(entry: _Entry) -> PciDevice:
 
 def _class_id(kind: str) -> int:
     number = re.search(r"(?:^|\[|^Class )([0-9a-f]{4})\]?$", kind)
-    return int(number[1], 16) if number else _CLASSES.get(kind, _OTHER_CLASS)
+    return int(number[1], 16) if number else _CLASSES.get(kind, OTHER_CLASS)
 
 
-def _identify(title: str) -> tuple[int | None, int | None, str | None]:
+def identify(title: str) -> tuple[int | None, int | None, str | None]:
     """Vendor, device and model."""
     title = title.partition(" (rev ")[0].partition(" (prog-if ")[0].strip()
     maker = next((name for name in _VENDORS if title.startswith(name)), "")
@@ -226,7 +243,9 @@ LSPCI = Tool(
     parse_lspci,
     mark=r"(?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]\s+\w[^:]{2,80}:\s+\S",
     paste=InPaste(
-        adds_up=True, hints={r"ACSCtl:|LnkSta:": "of lspci, give the whole output of `lspci -vvv`, run as root"}
+        adds_up=True,
+        hints={r"ACSCtl:|LnkSta:": "of lspci, give the whole output of `lspci -vvv`, run as root"},
+        body=r"\s|[0-9a-f]{2,3}: [0-9a-f]{2} |pcilib: |lspci: ",
     ),
     keep=_without_serials,
     sos=("pci/lspci_-nvv", "pci/lspci_-nnvv"),

@@ -1,0 +1,71 @@
+"""What was made of the texts given to `--from`: the outputs that were read, and all that was not."""
+
+import json
+from typing import Any, NamedTuple
+
+from hostcheck.collectors.sources.base import Source
+
+PATH = "/input.json"
+
+
+class Read(NamedTuple):
+    file: str
+    command: str
+
+
+class Unread(NamedTuple):
+    """A file or a part of one that was not understood, or is missing from it."""
+
+    file: str
+    why: str
+    excerpt: str = ""  # its first line
+
+
+class InputAccount(NamedTuple):
+    """Empty for a live host and for a capture of one."""
+
+    read: tuple[Read, ...] = ()
+    unread: tuple[Unread, ...] = ()
+
+    @property
+    def is_partial(self) -> bool:
+        """Some of the input was not understood, or was cut."""
+        return bool(self.unread)
+
+    def to_json(self) -> str:
+        return json.dumps(self._asdict())
+
+
+def read_account(source: Source) -> InputAccount:
+    if source.live:
+        return InputAccount()
+    text = source.unrecorded().text(PATH)
+    if not text.known:
+        return InputAccount()
+    source.text(PATH, keep=_without_users_words)  # for a snapshot, which must not look whole when its input was not
+    damaged = InputAccount(unread=(Unread(PATH[1:], "it is damaged"),))
+    return text.map_json(_parse).assuming(damaged)
+
+
+def _parse(text: str) -> InputAccount:
+    try:
+        fields: Any = json.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deep") from None
+    return InputAccount(
+        tuple(Read(*map(str, each)) for each in fields["read"]),
+        tuple(Unread(*map(str, each)) for each in fields["unread"]),
+    )
+
+
+def _without_users_words(text: str) -> str:
+    """File names and lines that were not understood may hold anything, so no mask could clean them."""
+    try:
+        account = _parse(text)
+    except (LookupError, TypeError):
+        raise ValueError("it is no account") from None
+    file = "the snapshot's input"
+    return InputAccount(
+        tuple(Read(file, each.command) for each in account.read),
+        tuple(Unread(file, each.why) for each in account.unread),
+    ).to_json()

@@ -1,0 +1,29 @@
+"""What a report says of the texts that it was made from."""
+
+from hostcheck.checking import Report
+
+_MOST_UNREAD = 6
+
+
+def input_fields(report: Report) -> dict[str, object]:
+    """For the JSON report. Nothing for a live host or a capture of one."""
+    account = report.host.system.input
+    if not account.read and not account.unread:
+        return {}
+    read, unread = [each._asdict() for each in account.read], [each._asdict() for each in account.unread]
+    return {"input": {"read": read, "unread": unread}}
+
+
+def input_lines(report: Report) -> list[str]:
+    """Paragraphs for people. They hold the user's own text, so whoever prints them escapes them."""
+    account = report.host.system.input
+    commands: dict[str, list[str]] = {}
+    for file, command in account.read:
+        commands.setdefault(file, []).append(command)
+    files = [", ".join(found) + (f" ({file})" if len(commands) > 1 else "") for file, found in commands.items()]
+    lines = [f"Read: {'; '.join(files)}."] if files else []
+    for file, why, excerpt in account.unread[:_MOST_UNREAD]:
+        lines.append(f"Not read: {file}: {why}" + (f', from "{excerpt}".' if excerpt else "."))
+    if more := len(account.unread[_MOST_UNREAD:]):
+        lines.append(f"Not read: {more} more, which --format json lists.")
+    return lines
