@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Known, Unknown
+from hostcheck.collectors.nic.card_answers import answer_for
 from hostcheck.collectors.nic.drivers import driver_of
-from hostcheck.collectors.nic.netdev import Netdevs, ethernet_ports
+from hostcheck.collectors.nic.netdev import Netdev, Netdevs, ethernet_ports
 from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaDevices
-from hostcheck.collectors.nic.tools.nicctl import NICCTL_DCQCN
 from hostcheck.collectors.sources.base import Source
 
 
@@ -25,24 +25,24 @@ class Congestion(NamedTuple):
     apply_file: str | None
 
 
-def read_congestion(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Mapping[str, Congestion]:
-    """By physical netdev."""
+def read_congestion(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Mapping[tuple[str, str], Congestion]:
+    """By RDMA device and physical netdev: virtual functions share a port, and each has a class of its own."""
     return {
-        netdev.name: _read_port(source, device, port.number, netdev.name, netdev.bdf)
+        (device.name, netdev.name): _read_port(source, device, port.number, netdev)
         for device, port, netdev in ethernet_ports(rdma, netdevs)
     }
 
 
-def _read_port(source: Source, device: RdmaDevice, port: int, netdev: str, bdf: str | None) -> Congestion:
+def _read_port(source: Source, device: RdmaDevice, port: int, netdev: Netdev) -> Congestion:
     driver = driver_of(device.driver)
     hidden = Unknown(f"ECN state of {device.name}", driver.ecn_hint)
 
     def path(template: str, priority: int = 0) -> str:
-        return template.format(rdma=device.name, port=port, netdev=netdev, bdf=bdf, priority=priority)
+        return template.format(rdma=device.name, port=port, netdev=netdev.name, bdf=netdev.bdf, priority=priority)
 
     def switches(template: str | None, is_port_wide: bool = False) -> Mapping[int, Fact[bool]]:
-        if driver.uses_nicctl:
-            state = source.tool(NICCTL_DCQCN)
+        if driver.ecn_tool:
+            state = answer_for(source.tool(driver.ecn_tool), netdev.places).map(lambda card: bool(card["is_on"]))
             return dict.fromkeys(range(8), state if state.known else hidden)
         if template is None or not source.exists(path(template)).or_none():
             return dict.fromkeys(range(8), hidden)
@@ -66,7 +66,7 @@ def _read_port(source: Source, device: RdmaDevice, port: int, netdev: str, bdf: 
         override = source.text(path(driver.class_override)).if_absent("")
     return Congestion(
         forced_class=override.map(_global_class),
-        has_class_rules="_ip=" in override.assuming(""),
+        has_class_rules=bool(re.search(r"_ip6?=", override.assuming(""))),
         reacts=switches(driver.ecn_reacts),
         notifies=switches(driver.ecn_notifies, is_port_wide=True),
         cnp_dscp=number(driver.cnp_dscp),

@@ -1,7 +1,12 @@
 """What differs between NIC drivers, as one table. A new vendor is a new row."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
+
+from hostcheck.collectors.nic import qos_commands
+from hostcheck.collectors.nic.card_answers import CardAnswer
+from hostcheck.collectors.nic.tools.nicctl import NICCTL_DCQCN, NICCTL_QOS
+from hostcheck.collectors.sources.tool import Tool
 
 
 class Driver(NamedTuple):
@@ -15,13 +20,24 @@ class Driver(NamedTuple):
     cnp_priority: tuple[str, ...] = ()
     ecn_apply: str | None = None  # written to, to make a change take effect
     ecn_hint: str = "this driver shows no ECN state"
-    uses_nicctl: bool = False
+    qos_tool: Tool[list[CardAnswer]] | None = None  # where the kernel shows no QoS
+    ecn_tool: Tool[list[CardAnswer]] | None = None
+    set_qos: Callable[[qos_commands.QosChange], qos_commands.Commands] = qos_commands.by_dcb
+    empty_table_means_pcp: bool = False  # others may classify in firmware, and list nothing
+    shows_pfc_as_pause: bool = False
+    firmware_locks_qos: bool = False  # while DCBX runs in firmware, the host can set nothing
+    plugin_folders: tuple[str, ...] = ()  # where the NCCL plugin that it needs is usually installed
     has_hidden_queue_pairs: bool = False
 
 
 _MLX5_ECN = "/sys/class/net/{netdev}/ecn"
 _MLX5_DEBUG = "/sys/kernel/debug/mlx5/{bdf}/cc_params"
 _BNXT_CC = "/sys/kernel/config/bnxt_re/{rdma}/ports/{port}/cc"
+_EFA_PLUGIN_FOLDERS = tuple(
+    f"{home}/{folder}"
+    for home in ("/opt/amazon/ofi-nccl", "/opt/aws-ofi-nccl", "/opt/aws-ofi-nccl/install")
+    for folder in ("lib", "lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu")
+)
 
 # Keyed by the name of the verbs provider.
 DRIVERS: Mapping[str, Driver] = {
@@ -33,6 +49,8 @@ DRIVERS: Mapping[str, Driver] = {
         cnp_dscp=(f"{_MLX5_ECN}/roce_np/cnp_dscp", f"{_MLX5_DEBUG}/np_cnp_dscp"),
         cnp_priority=(f"{_MLX5_ECN}/roce_np/cnp_802p_prio", f"{_MLX5_DEBUG}/np_cnp_prio"),
         ecn_hint="only the OFED or DOCA driver shows ECN state",
+        set_qos=qos_commands.by_mlnx_qos,
+        empty_table_means_pcp=True,
     ),
     "bnxt_re": Driver(
         ("bnxt_en",),
@@ -42,6 +60,8 @@ DRIVERS: Mapping[str, Driver] = {
         cnp_priority=(f"{_BNXT_CC}/cnp_prio",),
         ecn_apply=f"{_BNXT_CC}/apply",
         ecn_hint="only Broadcom's own driver shows ECN state, after mkdir /sys/kernel/config/bnxt_re/DEVICE",
+        set_qos=qos_commands.by_dcb_with_ets,
+        firmware_locks_qos=True,
     ),
     "irdma": Driver(
         ("ice", "i40e"),
@@ -49,9 +69,16 @@ DRIVERS: Mapping[str, Driver] = {
         ecn_notifies="/sys/kernel/config/irdma/{rdma}/roce_dcqcn_enable",
         ecn_hint="only Intel's own driver shows ECN state, after mkdir /sys/kernel/config/irdma/DEVICE",
     ),
-    "ionic": Driver(("ionic",), uses_nicctl=True, ecn_hint="only nicctl, run as root, shows ECN state"),
+    "ionic": Driver(
+        ("ionic",),
+        ecn_hint="only nicctl, run as root, shows ECN state",
+        qos_tool=NICCTL_QOS,
+        ecn_tool=NICCTL_DCQCN,
+        set_qos=qos_commands.by_nicctl,
+        shows_pfc_as_pause=True,
+    ),
     "mlx4": Driver(("mlx4_core",)),
-    "efa": Driver(("efa",), has_hidden_queue_pairs=True),
+    "efa": Driver(("efa",), plugin_folders=_EFA_PLUGIN_FOLDERS, has_hidden_queue_pairs=True),
     "hfi1verbs": Driver(("hfi1",)),
     "ipathverbs": Driver(("ib_qib",)),
     "qedr": Driver(("qede",)),
@@ -62,8 +89,12 @@ DRIVERS: Mapping[str, Driver] = {
 }
 
 
+# A pasted text names no driver. Most come from ConnectX, and mlnx_qos's always do.
+_UNNAMED = Driver((), set_qos=qos_commands.by_mlnx_qos, empty_table_means_pcp=True)
+
+
 def driver_of(family: str | None) -> Driver:
-    return DRIVERS.get(family or "", Driver(()))
+    return DRIVERS.get(family or "", _UNNAMED)
 
 
 def family_of(rdma_name: str, pci_driver: str | None) -> str | None:

@@ -21,8 +21,12 @@ class Netdev(NamedTuple):
     kind: str  # "vlan", "bond" and so on; empty for a physical port
     lowers: tuple[str, ...]
     master: str | None  # its bond, bridge or VRF
-    bdf: str | None
+    places: tuple[str, ...]  # the PCI devices on the way to it, from the root port down
     is_representor: bool
+
+    @property
+    def bdf(self) -> str | None:
+        return self.places[-1] if self.places else None
 
 
 Netdevs = Mapping[str, Netdev]
@@ -80,7 +84,7 @@ def _read_netdev(source: Source, name: str) -> Netdev:
         kind=kind,
         lowers=tuple(lowers),
         master=source.link_name(f"{folder}/master").or_none() if "master" in entries else None,
-        bdf=places[-1] if places else None,
+        places=tuple(places),
         is_representor="pf" in port_name,
     )
 

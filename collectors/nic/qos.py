@@ -4,19 +4,19 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from hostcheck.collectors.fact import Cause, Fact, Unknown, first_known
+from hostcheck.collectors.nic.card_answers import answer_for
 from hostcheck.collectors.nic.drivers import Driver, driver_of
-from hostcheck.collectors.nic.netdev import Netdevs, ethernet_ports
+from hostcheck.collectors.nic.netdev import Netdev, Netdevs, ethernet_ports
+from hostcheck.collectors.nic.qos_commands import ROCE_UDP_PORT
 from hostcheck.collectors.nic.queries.dcb import DCB, SELECTOR_DSCP, SELECTOR_TCP_OR_UDP, SELECTOR_UDP
 from hostcheck.collectors.nic.queries.ethtool import ETHTOOL
 from hostcheck.collectors.nic.rdma_records import RdmaDevices
 from hostcheck.collectors.nic.tools.dcb import DCB_APP, DCB_PFC
 from hostcheck.collectors.nic.tools.ethtool import PAUSE
 from hostcheck.collectors.nic.tools.mlnx_qos import MLNX_QOS
-from hostcheck.collectors.nic.tools.nicctl import NICCTL_QOS
 from hostcheck.collectors.sources.base import Source
 
 T = TypeVar("T")
-_ROCE_UDP_PORT = 4791
 
 
 class Pause(NamedTuple):
@@ -40,22 +40,24 @@ class Qos(NamedTuple):
     buffers: Fact[tuple[int, ...]]  # bytes, by priority
     is_firmware_managed: Fact[bool]
     pause: Fact[Pause]
+    tool_ports: tuple[str, ...] = ()  # the port, as the vendor's tool names it
 
 
 def read_qos(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Mapping[str, Qos]:
     """By physical netdev."""
-    ports = ethernet_ports(rdma, netdevs)
-    return {netdev.name: _read_port(source, netdev.name, driver_of(device.driver)) for device, _, netdev in ports}
+    drivers = {netdev.name: driver_of(device.driver) for device, _, netdev in ethernet_ports(rdma, netdevs)}
+    return {name: _read_port(source, netdevs[name], driver) for name, driver in drivers.items()}
 
 
-def _read_port(source: Source, netdev: str, driver: Driver) -> Qos:
+def _read_port(source: Source, port: Netdev, driver: Driver) -> Qos:
+    netdev = port.name
     answers: list[Fact[Any]] = [source.query(DCB, netdev)]
     if not answers[0].known:
         answers.append(source.stored(MLNX_QOS, netdev=netdev))
     if not answers[-1].known:
         answers += [source.stored(DCB_PFC, netdev=netdev), source.stored(DCB_APP, netdev=netdev)]
-        if driver.uses_nicctl:
-            answers.append(source.tool(NICCTL_QOS))
+    if driver.qos_tool:
+        answers.insert(0, answer_for(source.tool(driver.qos_tool), port.places))
 
     def pick(key: str, convert: Callable[[Any], T]) -> Fact[T]:
         for answer in answers:
@@ -65,18 +67,32 @@ def _read_port(source: Source, netdev: str, driver: Driver) -> Qos:
             return Unknown(answers[0].origin, "the NIC offers no DCB")
         return Unknown(answers[0].origin, answers[0].why or "the driver does not report it")
 
-    dscp_priorities = pick("apps", _dscp_priorities)
-    pause = first_known(source.query(ETHTOOL, "pause", netdev), lambda: source.stored(PAUSE, netdev=netdev))
+    stated, dscp_priorities = pick("trust", str), pick("apps", _dscp_priorities)
     return Qos(
-        # DCB has no trust attribute: any DSCP entry switches a port to trusting DSCP.
-        trust=first_known(pick("trust", str), lambda: dscp_priorities.map(lambda table: "dscp" if table else "pcp")),
+        trust=stated if stated.known else _trust(dscp_priorities, driver),
         dscp_priorities=dscp_priorities,
         roce_priority=pick("apps", _roce_priority),
         pfc=pick("pfc", lambda priorities: tuple(map(int, priorities))),
         buffers=pick("buffers", lambda sizes: tuple(int(sizes[priority]) for priority in range(8))),
         is_firmware_managed=pick("firmware_managed", bool),
-        pause=pause.map_json(lambda state: Pause(bool(state["rx"]), bool(state["tx"]), bool(state["autoneg"]))),
+        pause=_read_pause(source, netdev, driver),
+        tool_ports=pick("tool_ports", tuple).assuming(()),
     )
+
+
+def _trust(table: Fact[Mapping[int, int]], driver: Driver) -> Fact[str]:
+    """DCB has no trust attribute: any DSCP entry switches a port to trusting DSCP."""
+    if table.known and not table.value and not driver.empty_table_means_pcp:
+        return Unknown(table.origin, "the NIC does not show how it gives RoCE a priority")
+    return table.map(lambda entries: "dscp" if entries else "pcp")
+
+
+def _read_pause(source: Source, netdev: str, driver: Driver) -> Fact[Pause]:
+    answer = first_known(source.query(ETHTOOL, "pause", netdev), lambda: source.stored(PAUSE, netdev=netdev))
+    pause = answer.map_json(lambda state: Pause(bool(state["rx"]), bool(state["tx"]), bool(state["autoneg"])))
+    if driver.shows_pfc_as_pause and pause.known and pause.value.is_on:
+        return Unknown(pause.origin, "this driver shows PFC and global pause alike")
+    return pause
 
 
 def _dscp_priorities(apps: list[list[int]]) -> Mapping[int, int]:
@@ -91,5 +107,5 @@ def _dscp_priorities(apps: list[list[int]]) -> Mapping[int, int]:
 def _roce_priority(apps: list[list[int]]) -> int | None:
     by_port = (SELECTOR_UDP, SELECTOR_TCP_OR_UDP)
     return next(
-        (range(8)[prio] for selector, prio, port in apps if selector in by_port and port == _ROCE_UDP_PORT), None
+        (range(8)[prio] for selector, prio, port in apps if selector in by_port and port == ROCE_UDP_PORT), None
     )

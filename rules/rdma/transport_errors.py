@@ -11,6 +11,8 @@ from hostcheck.rules.views.fabric.lossless import RocePorts
 from hostcheck.rules.views.fabric.rails import ActiveRail
 
 _LEAST_SEQUENCE_ERRORS = 100  # a job's teardown leaves a few
+# Per second, on EFA. It leaves a congested path by timing out, so a few of each are its way of working.
+_MOST_PATH_TIMEOUTS, _MOST_IMPAIRMENTS = 10, 1
 _LOSSES = {"sequence_errors": "sent_packets", "out_of_sequence_packets": "received_packets"}
 
 
@@ -26,7 +28,8 @@ def losing_packets(
     """A rail's packets are being lost beyond this host: acknowledgements time out, or connections fail.
 
     Every timeout stalls a connection for far longer than a message takes. Sequence errors count only on a rail
-    with PFC, and only where packet counts give their share: a lossy fabric has them by design.
+    with PFC, and only where packet counts give their share: a lossy fabric has them by design. So has EFA
+    retransmissions: there, more than 10 timeouts a second count, and any peer that stops answering.
     """
     limits = policy.thresholds
     allowed = {
@@ -34,6 +37,9 @@ def losing_packets(
         "slow_restarts": limits.slow_restarts_per_second,
         "transmit_discards": limits.transmit_discards_per_second,
         "retries_exceeded": ANY,
+        "path_timeouts": _MOST_PATH_TIMEOUTS,
+        "unresponsive_peers": ANY,
+        "impaired_connections": _MOST_IMPAIRMENTS,
     }
     own = [port.qos.pfc for port in ports.all if port.ids == rail.ids]
     if not own and rail.port.link_layer.assuming(ETHERNET) == ETHERNET:

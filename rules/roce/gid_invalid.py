@@ -44,7 +44,8 @@ def _finding(rail: RoceRail, setup: NcclSetup, index: int, gid: Gid | None) -> F
     make = warning if gid else critical
     if not good:
         command = shell("ip", "address", "show", "dev", rail.port.netdev or "")
-        what, fix = "has no IP address, so no routable RoCE v2 GID", "Give its interface an address:"
+        what = "has no IP address, so no routable RoCE v2 GID"
+        fix = "Give its interface an address in the host's network settings. This shows what it has now:"
         return setup.graded(make(rail, what, evidence=evidence, fix=fix, commands=[command]))
     kind = "empty" if not gid else "link-local" if not gid.is_routable else "RoCE v1"
     what = f"{setup.environment.name} will use GID {index}, which is {kind}"

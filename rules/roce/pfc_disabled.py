@@ -6,7 +6,7 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.siblings import usual
-from hostcheck.rules.views.fabric.lossless import USUAL_PRIORITY, RocePort, RocePorts, pfc_line, spoken
+from hostcheck.rules.views.fabric.lossless import SET_BY_SWITCH, USUAL_PRIORITY, RocePort, RocePorts, pfc_line, spoken
 
 
 @rule("pfc-disabled", scope="config", commands=("run", "qos"), explained_by=["pfc-global-pause"])
@@ -29,27 +29,29 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding
         evidence.append(f"{fold(map(str, ports.with_pfc))} have it on {spoken(wanted)}")
     elif policy.roce_mode != "auto":
         what = f"PFC is off, though the config declares the fabric {policy.roce_mode}"
-    elif qos.trust.value == "pcp" and qos.pause.known and qos.pause.value.is_on:
-        what = "QoS was never set up: no PFC, PCP trusted and global pause on, as from the factory"
-        evidence += [f"{qos.trust.origin}: trust pcp", str(qos.pause)]
+    elif port.was_never_classified and qos.pause.known and qos.pause.value.is_on:
+        what = "QoS was never set up: no PFC, DSCP not trusted and global pause on, as from the factory"
+        trust = "trust pcp" if qos.trust.known else "no entry for RoCE"
+        evidence += [f"{qos.trust.origin}: {trust}", str(qos.pause)]
     else:
-        if qos.trust.value == "pcp":
+        if port.was_never_classified:
             fix = 'Nothing, if the fabric is lossy by design; [roce] mode = "lossy" says so.'
             yield info(port, "PFC is off, and DSCP is not trusted", evidence=evidence, fix=fix)
             require(qos.pause)
+        return
+    if port.is_set_by_switch:
+        yield warning(port, what, evidence=evidence, fix=SET_BY_SWITCH.format(port.rail.far_end))
         return
     if qos.is_firmware_managed.or_none():
         evidence.append("DCBX is controlled by the firmware, so the switch can overwrite what is set here")
     known = [flow.traffic_class.value >> 5 for flow in port.flows if flow.traffic_class.or_none()]
     wanted = wanted or tuple(port.priorities if qos.trust.or_none() == "dscp" else known[:1]) or (USUAL_PRIORITY,)
-    commands = [port.set_pause("off")] if qos.pause.known and qos.pause.value.is_on else []
-    commands += [port.trust_dscp(wanted[0])] if qos.trust.or_none() == "pcp" else []
     yield warning(
         port,
         what,
         evidence=evidence,
         fix="Turn it on as the switch has it, and make that last across boots. The link drops for a moment:",
-        commands=[*commands, port.set_pfc(wanted)],
+        commands=port.protecting_commands(wanted, ports.with_pfc),
     )
 
 

@@ -5,7 +5,7 @@ from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.siblings import usual
-from hostcheck.rules.views.fabric.lossless import RocePort, RocePorts, pfc_line
+from hostcheck.rules.views.fabric.lossless import SET_BY_SWITCH, RocePort, RocePorts, pfc_line
 
 
 @rule("pfc-global-pause", scope="config", commands=("run", "qos"))
@@ -20,18 +20,24 @@ def pauses_everything(port: RocePort, ports: RocePorts, policy: Policy) -> Itera
         return
     wanted = usual(each.qos.pfc for each in ports.with_pfc)
     if policy.roce_mode == "lossy":
-        what, commands = "global pause is on, though the config declares the fabric lossy", []
+        what, commands = (
+            "global pause is on, though the config declares the fabric lossy",
+            port.commands(ends_pause=True),
+        )
     elif wanted and port.qos.pfc.value:
-        what, commands = "global pause is on beside PFC", [port.set_pfc(port.qos.pfc.value)]
+        what = "global pause is on beside PFC"
+        commands = port.commands(pfc=() if port.is_set_by_switch else port.qos.pfc.value, ends_pause=True)
     elif wanted:
-        what, commands = "global pause is on in place of the PFC that the other rails have", [port.set_pfc(wanted)]
+        what = "global pause is on in place of the PFC that the other rails have"
+        commands = port.protecting_commands(wanted, ports.with_pfc)
     else:
         require(*(each.qos.pfc for each in ports.all))
         return
+    fix = "Turn it off, and remove it from the interface's boot settings:"
     yield warning(
         port,
         what,
         evidence=[pause, *([pfc_line(port)] if port.qos.pfc.known else [])],
-        fix="Turn it off, and remove it from the interface's boot settings:",
-        commands=[port.set_pause("off"), *commands],
+        fix=fix if commands else SET_BY_SWITCH.format(port.rail.far_end) + " Only then turn global pause off.",
+        commands=commands,
     )

@@ -3,7 +3,15 @@ from collections.abc import Iterator
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, shell, unchecked, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.lossless import NOT_SET_ON_HOST, RocePort, RocePorts, TrafficFlow, pfc_line, spoken
+from hostcheck.rules.views.fabric.lossless import (
+    NOT_SET_ON_HOST,
+    SET_BY_SWITCH,
+    RocePort,
+    RocePorts,
+    TrafficFlow,
+    pfc_line,
+    spoken,
+)
 
 
 @rule("pfc-priority-mismatch", scope="config", commands=("run", "qos"))
@@ -43,21 +51,37 @@ def _mismatch(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> Finding:
         flow.priority.origin,
         pfc_line(port),
     ]
-    is_odd_one = any(priority in each.qos.pfc.value for each in ports.with_pfc)
-    if flow.goes_by == "no-tag":
-        fix, commands = "Make the NIC trust DSCP:", [port.trust_dscp(protected[0])]
+    is_jobs_own = setup.process.pid and _route(flow) != _route(port.flows[0])
+    # Moving PFC would take it from any traffic that has it now.
+    may_move = not is_jobs_own and not any(each.priority.or_none() in protected for each in port.flows)
+    is_odd_one = may_move and any(priority in each.qos.pfc.value for each in ports.with_pfc)
+    commands: list[str] = []
+    if port.is_set_by_switch and (is_odd_one or flow.goes_by == "udp-port"):
+        fix = SET_BY_SWITCH.format(port.rail.far_end)
+    elif flow.goes_by == "no-tag":
+        fix, commands = "Make the NIC trust DSCP:", port.commands(dscp=port.dscp_for(protected[0], ports.with_pfc))
     elif is_odd_one:
-        fix, commands = "Move PFC to the priority that the other rails protect:", [port.set_pfc([priority])]
+        fix, commands = "Move PFC to the priority that the other rails protect:", port.commands(pfc=[priority])
+    elif flow.goes_by == "udp-port" or _has_odd_table(port, flow, ports):
+        fix = "Map RoCE to the priority that PFC protects:"
+        commands = port.commands(dscp=port.dscp_for(protected[0], ports.with_pfc))
     elif flow.is_forced:
         fix = "The NIC forces this class on every job. Force the right one:"
         commands = [f"echo {port.protecting_setting.value[1]} | {shell('tee', port.congestion.class_file)}"]
     else:
         where = setup.where(port.protecting_setting.value[0])
         fix = f"If the switches protect {spoken(protected)}, set {_right_setting(port)} {where}."
-        fix += f" If they protect priority {priority}, move PFC there:" if priority else ""
-        commands = [port.set_pfc([priority])] if priority else []
-    is_jobs_own = setup.process.pid and _route(flow) != _route(port.flows[0])
+        commands = port.commands(pfc=[priority]) if priority and may_move else []
+        fix += f" If they protect priority {priority}, move PFC there:" if commands else ""
     return warning(port, what, evidence=evidence, fix=fix, commands=commands, scope="job" if is_jobs_own else None)
+
+
+def _has_odd_table(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> bool:
+    """Other rails map the host's class to the priority that this one protects."""
+    own = port.flows[0].traffic_class.or_none()
+    if flow.goes_by != "dscp" or not own or flow.traffic_class.or_none() != own:
+        return False
+    return any(each.qos.dscp_priorities.assuming({}).get(own >> 2) == port.qos.pfc.value[0] for each in ports.all)
 
 
 def _route(flow: TrafficFlow) -> object:

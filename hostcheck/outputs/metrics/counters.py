@@ -18,10 +18,12 @@ _HELP = {
     "crc_errors": "Frames received with a bad checksum.",
     "discards": "Received packets dropped for want of buffer.",
     "ecn_marked_packets": "RoCE packets received with a congestion mark.",
+    "impaired_connections": "Times that an EFA connection was impaired, and its rate cut.",
     "integrity_errors": "Times that physical errors passed the link's threshold.",
     "link_downs": "Times that the link went down.",
     "link_recoveries": "Times that the link retrained without going down.",
     "out_of_sequence_packets": "Packets received out of order.",
+    "path_timeouts": "Times that EFA traffic timed out and took another path.",
     "pause_frames_received": "Pause frames from the switch.",
     "pause_frames_sent": "Pause frames to the switch.",
     "pause_received_seconds": "Time that the switch held the NIC paused.",
@@ -32,9 +34,12 @@ _HELP = {
     "pcie_recoveries": "Times that the NIC retrained its PCIe link after a framing or CRC error.",
     "pcie_write_stall_seconds": "Seconds in which the NIC's PCIe writes were often stalled.",
     "pcs_errors": "Symbol errors that FEC did not correct.",
+    "priority_sent_bytes": "Data of any kind sent on a priority.",
+    "receive_drops": "Packets that EFA received and dropped.",
     "receive_errors": "Packets received with an error.",
     "received_bytes": "RDMA data received.",
     "received_packets": "RDMA packets received.",
+    "retransmitted_packets": "Packets that EFA sent again.",
     "retries_exceeded": "Requests that failed after their last retry.",
     "roce_discards": "Received RoCE packets that were dropped.",
     "sent_bytes": "RDMA data sent.",
@@ -43,13 +48,15 @@ _HELP = {
     "slow_restarts": "Times that RoCE fell back to a slow start.",
     "symbol_errors": "Minor errors on the link's lanes.",
     "transmit_discards": "Packets not sent because the port was down or congested.",
+    "unresponsive_peers": "Times that an EFA peer stopped answering.",
 }
+_NOT_EXPORTED = {"rdma_sent_bytes"}  # sent_bytes has the same
 COUNTERS = {
     signal: Metric(f"hostcheck_port_{signal}_total", _HELP.get(signal, f"The port's {signal.replace('_', ' ')}."))
-    for signal in sorted({meaning.signal for meaning in MEANINGS.values()})
+    for signal in sorted({meaning.signal for meaning in MEANINGS.values()} - _NOT_EXPORTED)
 }
-# Where several counters measure one thing, the first stands for it: the kernel's before a vendor's.
-_RANKS = {name: rank for rank, name in enumerate({**NETDEV, **PORT, **HARDWARE, **ETHTOOL})}
+# Where several counters measure one thing, the first stands for it: the specification's, a vendor's, the carrier's.
+_RANKS = {name: rank for rank, name in enumerate({**PORT, **HARDWARE, **ETHTOOL, **NETDEV})}
 
 
 def counter_series(views: Views) -> Iterator[Series]:
@@ -71,5 +78,6 @@ def _amounts(readings: Readings) -> dict[tuple[str, int | None], float | None]:
         meaning, count = MEANINGS[name], readings[name].or_none()
         # A saturated counter would show a rate of zero.
         amount = None if count is None or count == meaning.ceiling else round(count * meaning.scale, 6)
-        amounts.setdefault((meaning.signal, meaning.priority), amount)
+        if meaning.signal in COUNTERS:
+            amounts.setdefault((meaning.signal, meaning.priority), amount)
     return amounts

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.nic.counter_names import MEANINGS, Meaning
+from hostcheck.collectors.nic.counter_names import MEANINGS, NETDEV, Meaning
 from hostcheck.collectors.nic.counters import Readings
 from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaPort
 from hostcheck.rules.history import MIN_BASELINE_AGE, History
@@ -58,7 +58,13 @@ def all_readings(host: Host) -> Iterator[tuple[str, Readings]]:
 def readings_of(host: Host, rail: Rail) -> Iterator[tuple[str, Readings]]:
     yield _port_owner(host, rail.device, rail.port), host.counters.ports.get((rail.device.name, rail.port.number), {})
     for member in rail.members:
-        yield _netdev_owner(host, member.name), host.counters.netdevs.get(member.name, {})
+        yield _netdev_owner(host, member.name), _without_carrier(host.counters.netdevs.get(member.name, {}))
+
+
+def _without_carrier(readings: Readings) -> Readings:
+    """A driver also drops the carrier to change its rings or MTU, so that counts only where hardware keeps no count."""
+    own = {name: fact for name, fact in readings.items() if name not in NETDEV}
+    return own if any(MEANINGS[name].signal == "link_downs" for name in own) else readings
 
 
 class CounterGrowth:

@@ -1,12 +1,14 @@
 """The lossless chain of each physical RoCE port: traffic class, DSCP, trust, priority, PFC, buffer, ECN."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, Unseen
+from hostcheck.collectors.fact import Fact, Known, Unseen, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.congestion import Congestion
+from hostcheck.collectors.nic.drivers import driver_of
 from hostcheck.collectors.nic.qos import Qos
+from hostcheck.collectors.nic.qos_commands import QosChange
 from hostcheck.rules.finding import Unchecked, shell
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.views.fabric.rails import Rail, Rails, each_roce_rail, is_tagged
@@ -14,6 +16,7 @@ from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 
 USUAL_PRIORITY = 3
+SET_BY_SWITCH = "The NIC's firmware takes its QoS from the switch by DCBX, so set PFC and RoCE's priority on {}."
 NOT_SET_ON_HOST = "no traffic class is set on the host"
 
 
@@ -64,20 +67,56 @@ class RocePort(NamedTuple):
 
         return self.qos.pfc.map(setting)
 
-    def set_pfc(self, priorities: Iterable[int]) -> str:
-        wanted = sorted(set(priorities))
-        if self.has_mlnx_qos:
-            return shell("mlnx_qos", "-i", self.netdev, "--pfc", ",".join(str(int(p in wanted)) for p in range(8)))
-        return shell("dcb", "pfc", "set", "dev", self.netdev, "prio-pfc", "all:off", *(f"{p}:on" for p in wanted))
+    @property
+    def is_set_by_switch(self) -> bool:
+        """The firmware takes its QoS from the switch, and the driver refuses any change."""
+        return driver_of(self.rail.device.driver).firmware_locks_qos and self.qos.is_firmware_managed.assuming(False)
 
-    def trust_dscp(self, priority: int) -> str:
-        if self.has_mlnx_qos:
-            return shell("mlnx_qos", "-i", self.netdev, "--trust", "dscp")
-        dscp = self.flows[0].traffic_class.assuming(class_for(priority)) >> 2
-        return shell("dcb", "app", "replace", "dev", self.netdev, "dscp-prio", f"{dscp}:{priority}")
+    @property
+    def was_never_classified(self) -> bool:
+        """Nobody has told the NIC which priority RoCE takes."""
+        if self.qos.trust.known:
+            return self.qos.trust.value == "pcp"
+        if self.qos.is_firmware_managed.value:
+            require(self.qos.trust)
+        return self.qos.roce_priority.value is None
 
-    def set_pause(self, state: str) -> str:
-        return shell("ethtool", "-A", self.netdev, "rx", state, "tx", state)
+    def commands(
+        self, *, pfc: Iterable[int] = (), dscp: tuple[int, int] | None = None, ends_pause: bool = False
+    ) -> list[str]:
+        """Those that make a change, in this NIC's vendor's way."""
+        if self.is_set_by_switch and (pfc or dscp):
+            return []
+        change = QosChange(
+            self.netdev,
+            tuple(sorted(set(pfc))),
+            dscp,
+            ends_pause,
+            pfc_before=self.qos.pfc.assuming(()),
+            trusts_dscp=self.qos.trust.or_none() == "dscp",
+            has_mlnx_qos=self.has_mlnx_qos,
+            tool_ports=self.qos.tool_ports,
+        )
+        return [shell(*argv) for argv in driver_of(self.rail.device.driver).set_qos(change)]
+
+    def dscp_for(self, priority: int, siblings: Iterable["RocePort"] = ()) -> tuple[int, int]:
+        """The table entry that puts RoCE on a priority: by the host's class, or else as the siblings have it."""
+        if traffic_class := self.flows[0].traffic_class.or_none():
+            return traffic_class >> 2, priority
+        tables = [each.qos.dscp_priorities.assuming({}) for each in siblings]
+        theirs = sorted(dscp for table in tables for dscp, mapped in table.items() if mapped == priority)
+        default = class_for(priority) >> 2
+        return (default if default in theirs or not theirs else theirs[0]), priority
+
+    def protecting_commands(self, priorities: Sequence[int], siblings: Iterable["RocePort"]) -> list[str]:
+        """All that it takes to carry RoCE on PFC, in place of global pause."""
+        table = self.qos.dscp_priorities
+        is_unmapped = self.qos.trust.or_none() == "pcp" or (table.known and priorities[0] not in table.value.values())
+        return self.commands(
+            pfc=priorities,
+            dscp=self.dscp_for(priorities[0], siblings) if is_unmapped else None,
+            ends_pause=self.qos.pause.known and self.qos.pause.value.is_on,
+        )
 
     def __str__(self) -> str:
         return f"{self.rail} ({self.netdev})" if len(self.rail.members) > 1 else str(self.rail)
@@ -113,11 +152,11 @@ def roce_ports(host: Host, rails: Rails, setups: NcclSetups) -> RocePorts:
 
 
 def _ports_of(rail: Rail, host: Host, setups: NcclSetups) -> Iterator[RocePort]:
-    for name in (member.name for member in rail.members if member.name in host.qos.keys() & host.congestion.keys()):
-        qos, congestion = host.qos[name], host.congestion[name]
-        flows = tuple(_flow(setup, rail, qos, congestion, host) for setup in setups.all)
-        uses_mlnx_qos = host.system.has_mlnx_qos and rail.device.driver in ("mlx5", None)
-        yield RocePort(rail, name, qos, congestion, flows, uses_mlnx_qos)
+    for name in (member.name for member in rail.members):
+        qos, congestion = host.qos.get(name), host.congestion.get((rail.device.name, name))
+        if qos and congestion:
+            flows = tuple(_flow(setup, rail, qos, congestion, host) for setup in setups.all)
+            yield RocePort(rail, name, qos, congestion, flows, host.system.has_mlnx_qos)
 
 
 class _LeftToJobs(Unseen):
@@ -153,7 +192,7 @@ def _traffic_class(setup: NcclSetup, congestion: Congestion) -> Fact[int]:
 
 
 def _with_priority(flow: TrafficFlow, rail: Rail, qos: Qos, congestion: Congestion, host: Host) -> TrafficFlow:
-    if qos.trust.value == "dscp":
+    if qos.trust.or_none() == "dscp":
         chosen = _traffic_class(flow.setup, congestion).value
         if (mapped := qos.dscp_priorities.value.get(chosen >> 2)) is not None:
             how = f"class {chosen} is DSCP {chosen >> 2}, which the NIC maps to priority {mapped}"
