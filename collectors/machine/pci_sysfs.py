@@ -2,7 +2,7 @@
 
 import re
 
-from hostcheck.collectors.fact import Fact, FromText, Known, Unknown, first_known
+from hostcheck.collectors.fact import Fact, Known, Unknown, first_known
 from hostcheck.collectors.machine.pci import DEVICES, NOT_GIVEN, NVIDIA, Link, PciDevice, PciTree, addresses_in, card_of
 from hostcheck.collectors.machine.pci_config import parse_config
 from hostcheck.collectors.machine.udev import UDEV
@@ -15,11 +15,9 @@ _HOST_BRIDGE = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
 def read_pci(source: Source) -> Fact[PciTree]:
     if (tree := _read_sysfs_tree(source)).known:
         return tree
-    from hostcheck.collectors.machine.tools.lspci import LSPCI
-    from hostcheck.collectors.machine.tools.topology_xml import LSTOPO
+    from hostcheck.collectors.machine.pci_texts import read_pci_texts
 
-    described = first_known(source.stored(LSPCI), lambda: source.stored(LSTOPO))
-    return FromText(described.value, described.origin) if described.known else tree
+    return described if (described := read_pci_texts(source)).known else tree
 
 
 def rdma_address(source: Source, name: str) -> str | None:

@@ -46,7 +46,7 @@ def affinity(
     host = collect(target.source)
     report = judge(host, target.config.policy, target.state().history(host.clock, MANUAL), rules=())
     if not (gpus := report.views[Placement].gpus):
-        raise InputError(f"{capture or 'this host'} shows no GPU")
+        raise InputError(f"{'the input' if capture else 'this host'} shows no GPU")
     if command and local_rank is not None:
         from hostcheck.pinning import execute_pinned, gpu_of_rank
 

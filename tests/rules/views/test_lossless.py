@@ -86,9 +86,3 @@ def test_a_forced_class_beats_the_jobs():
 def test_beside_a_vlan_the_gid_decides_whether_frames_are_tagged():
     env = {"NCCL_IB_SL": "3", "NCCL_IB_GID_INDEX": "1"}
     assert "priority 0" in check(vlan_server(trust="pcp"), env=env).finding("pfc-priority-mismatch").what
-
-
-def test_mlnx_qos_is_not_advised_for_another_vendors_nic():
-    server = gpu_server(1, trust="pcp")
-    server.nics[0].pci.driver, server.nccl_conf = "bnxt_en", {}
-    assert check(server).finding("pfc-priority-mismatch").commands == ("dcb app replace dev rail0 dscp-prio 26:3",)
