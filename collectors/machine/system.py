@@ -9,6 +9,14 @@ from hostcheck.collectors.sources.base import Source, keep_lines
 
 BOOTING = "the host has only just booted"
 _GUEST_MAKERS = ("QEMU", "KVM", "VMware", "Virtual Machine", "HVM domU", "OpenStack", "Google Compute Engine")
+_CONTAINER_FILES = (
+    "/.dockerenv",
+    "/run/.containerenv",
+    "/.singularity.d",
+    "/run/systemd/container",
+    "/var/run/secrets/kubernetes.io",
+)
+_HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel fixes this number
 
 
 class System(NamedTuple):
@@ -20,6 +28,7 @@ class System(NamedTuple):
     bios: Fact[str]
     has_mlnx_qos: bool
     input: InputAccount
+    in_container: bool = False  # hostcheck itself runs in one
 
 
 class Clock(NamedTuple):
@@ -48,6 +57,7 @@ def read_system(source: Source) -> System:
         has_mlnx_qos=any(name.startswith("mlnx_qos") for name in source.stored_commands())
         or any(source.exists(f"{folder}/mlnx_qos").assuming(False) for folder in ("/usr/bin", "/usr/sbin")),
         input=read_account(source),
+        in_container=_is_in_container(source),
     )
 
 
@@ -65,6 +75,17 @@ def _within_reason(seconds: float) -> float:
     if not 0 <= seconds < 1e10:
         raise ValueError(seconds)
     return seconds
+
+
+def _is_in_container(source: Source) -> bool:
+    if any(source.exists(path).or_none() for path in _CONTAINER_FILES):
+        return True
+    # enroot leaves no file, and shares all but the mounts.
+    own, first = (source.link(f"/proc/{pid}/ns/mnt").or_none() for pid in ("self", "1"))
+    if own and first and own != first:
+        return True
+    has_own_pids = source.link("/proc/self/ns/pid").or_none() not in (None, _HOST_PID_NAMESPACE)
+    return has_own_pids and source.attribute("/proc/1/comm").or_none() not in (None, "systemd", "init")
 
 
 def _is_guest(source: Source, product: Fact[str]) -> Fact[bool]:
