@@ -1,6 +1,7 @@
 """AMD's KFD topology and RAS counts, `rocm-smi` and `amd-smi`.
 
-The tools are never run: they take their topology from KFD too. Their texts are read from captures.
+The tools are slow, so they are run only for what sysfs lacks: KFD's topology where that is missing, and the state of
+the xGMI ports, since KFD's links date from when the driver was loaded.
 """
 
 import re
@@ -12,7 +13,10 @@ from hostcheck.collectors.gpu.amd_kfd import physical_address, read_kfd
 from hostcheck.collectors.gpu.amd_records import AmdReading, Peer, XgmiPorts
 from hostcheck.collectors.gpu.records import NOT_GIVEN, ToolFailure, VendorGpu, VendorView
 from hostcheck.collectors.machine.pci import AMD, DEVICES, PciDevice, PciTree
-from hostcheck.collectors.sources.base import Source
+from hostcheck.collectors.sources.base import Output, Source
+from hostcheck.collectors.sources.tool import Tool
+
+_DISPLAY_CLASS = 0x0300
 
 
 class RasCount(NamedTuple):
@@ -34,6 +38,7 @@ class Amd(NamedTuple):
     is_partitioned: bool = False
     ras: Mapping[str, Fact[tuple[Fact[RasCount], ...]]] = {}  # by PCI address; absent without RAS
     failure: ToolFailure | None = None
+    unstarted: tuple[str, ...] = ()  # the addresses of GPUs that have their driver, and no KFD node
 
 
 def read_amd(source: Source, pci: Fact[PciTree]) -> Amd:
@@ -41,14 +46,18 @@ def read_amd(source: Source, pci: Fact[PciTree]) -> Amd:
     devices = [device for device in tree.values() if device.is_gpu and device.vendor.or_none() == AMD]
     if tree and not devices:
         return Amd()
-    texts, failure = _read_tools(source)
     kfd = read_kfd(source, tree)
+    bound = [device for device in devices if device.driver.or_none() == "amdgpu" and not device.suspended]
+    texts, failure = _read_tools(source, kfd, may_run=bool(bound))
+    started = {gpu.bdf for gpu in kfd.value.gpus} if kfd.known and kfd.value.hides_nothing else None
+    accelerators = [device.bdf for device in bound if device.class_id.or_none() != _DISPLAY_CLASS]
+    unstarted = () if started is None else tuple(bdf for bdf in accelerators if bdf not in started)
     readings = [each.map(lambda found: _by_package(found, tree)) for each in (kfd, *texts)]
     readings = [each for each in readings if each.known and each.value.gpus]
     ras = {device.bdf: _read_ras(source, device) for device in devices}
     if not readings:
         unread = Unknown(kfd.origin, kfd.why or "lists no GPU that this process may use")
-        return Amd(peers=unread, ras=ras, failure=failure)
+        return Amd(peers=unread, ras=ras, failure=failure, unstarted=unstarted)
     gpus = _merge_gpus([each.value for each in readings])
     readings = [each.map(lambda found: _renumbered(found, gpus)) for each in readings]
     linked = [each.map(lambda found: found.peers) for each in readings if each.value.peers]
@@ -61,22 +70,38 @@ def read_amd(source: Source, pci: Fact[PciTree]) -> Amd:
     is_partitioned = any(len(gpu.runtime_numbers) > 1 for gpu in gpus) or any(
         each.known and len(each.value.gpus) > len(_by_package(each.value, tree).gpus) for each in texts
     )
-    return Amd(view, peers, ports, is_partitioned, ras, failure)
+    return Amd(view, peers, ports, is_partitioned, ras, failure, unstarted)
 
 
-def _read_tools(source: Source) -> tuple[list[Fact[AmdReading]], ToolFailure | None]:
-    if not any(name.startswith(("rocm-smi", "amd-smi")) for name in source.stored_commands()):
+def _read_tools(
+    source: Source, kfd: Fact[AmdReading], may_run: bool
+) -> tuple[list[Fact[AmdReading]], ToolFailure | None]:
+    stored = source.stored_commands()
+    has_xgmi = kfd.known and any(peer.is_xgmi for peer in kfd.value.peers.values())
+    is_needed = source.live and may_run and (kfd.absent or has_xgmi)
+    if not is_needed and not any(name.startswith(("rocm-smi", "amd-smi")) for name in stored):
         return [], None
     from hostcheck.collectors.gpu.tools import amd_smi, rocm_smi
 
+    def run(*tools: Tool[AmdReading]) -> dict[Tool[AmdReading], Output]:
+        return {tool: output for tool in tools if (output := source.command(*tool.argv()).or_none())}
+
     sections = (rocm_smi.BUS, rocm_smi.TOPOLOGY, rocm_smi.NUMA, rocm_smi.BANDWIDTH)
     whole = (rocm_smi.JSON, amd_smi.TOPOLOGY_JSON, amd_smi.TOPOLOGY, amd_smi.XGMI)
-    ran = {tool: output for tool in (*sections, *whole) if (output := source.command(*tool.argv()).or_none())}
+    if not source.live:
+        ran = run(*sections, *whole)
+    elif has_xgmi:
+        ran = run(amd_smi.XGMI)
+    else:
+        ran = run(amd_smi.TOPOLOGY_JSON, amd_smi.XGMI)
+        if not any(output.status in (0, None) for output in ran.values()):
+            ran |= run(rocm_smi.BUS, rocm_smi.TOPOLOGY)
     # rocm-smi exits with an error if one value is unsupported, so its text counts whatever its status.
     joined = Known("\n==\n".join(ran[tool].text for tool in sections if tool in ran), "rocm-smi")
     readings = [joined.map(rocm_smi.parse_rocm_smi)]
     readings += [Known(ran[tool].text, tool.command).map(tool.parse) for tool in whole if tool in ran]
-    is_any_read = any(each.known for each in readings)
+    # Where KFD works, a tool that fails is only too old or badly installed.
+    is_any_read = any(each.known and each.value.gpus for each in (kfd, *readings))
     for tool, output in ran.items():
         if output.status is None or (output.status and not is_any_read):
             message = " ".join(f"{output.text} {output.error}".split())[:300]

@@ -55,7 +55,8 @@ def _read_nodes(source: Source, tree: PciTree, names: list[int]) -> AmdReading:
                 firmware=source.attribute(f"{DEVICES}/{bdf}/vbios_version").or_none() or None,
             )
         )
-    return AmdReading(tuple(gpus), peers)
+    is_whole = all("simd_count" in nodes.get(node, ()) for node in names)
+    return AmdReading(tuple(gpus), peers, hides_nothing=bool(names) and is_whole)
 
 
 def _read_links(source: Source, node: int) -> tuple[list[Properties], bool]:

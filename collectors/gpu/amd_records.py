@@ -27,3 +27,4 @@ class AmdReading(NamedTuple):
     peers: Mapping[tuple[int, int], Peer] = {}
     ports: Mapping[int, XgmiPorts] = {}
     driver_version: str | None = None
+    hides_nothing: bool = False  # KFD's every node could be read, so a GPU that it lacks has not started

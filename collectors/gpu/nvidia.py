@@ -6,12 +6,14 @@ from itertools import permutations
 from typing import NamedTuple, TypeVar
 
 from hostcheck.collectors.fact import Fact, Known, Unknown, first_known
+from hostcheck.collectors.gpu import holders
 from hostcheck.collectors.gpu.records import NOT_GIVEN, Matrix, ToolFailure, VendorGpu, VendorView
 from hostcheck.collectors.gpu.tools.nvidia_matrix import MATRIX
 from hostcheck.collectors.gpu.tools.nvidia_nvlink import NVLINKS, NvLinks
 from hostcheck.collectors.gpu.tools.nvidia_query import COMMAND, QUERY, Health, Query
 from hostcheck.collectors.machine.pci import NVIDIA, PciTree, addresses_in, normal_address
-from hostcheck.collectors.sources.base import Output, Source
+from hostcheck.collectors.machine.system import read_clock
+from hostcheck.collectors.sources.base import Output, Source, keep_lines
 from hostcheck.collectors.sources.tool import Tool
 
 T = TypeVar("T")
@@ -19,6 +21,8 @@ T = TypeVar("T")
 _DRIVER = "/proc/driver/nvidia"
 _MODULE = "/sys/module/nvidia"
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel fixes this number
+_FABRIC_CONFIG = "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
+_KILLED = (137, 143)  # as a shell reports SIGKILL and SIGTERM
 _NO_PERMISSION = 4  # nvidia-smi's exit status
 
 
@@ -29,6 +33,10 @@ class Nvidia(NamedTuple):
     nvlinks: Fact[Mapping[int, NvLinks]] = NOT_GIVEN  # by GPU number
     has_nvswitch: bool = False  # on the bus, or in a switch tray that the GPUs register with
     sees_fabric_manager: bool = False  # it would be among the processes that this one can see
+    is_persistent: bool = False  # in persistence mode; looked for only after a hang
+    shares_switches: bool = False  # Fabric Manager activates a partition only for a tenant
+    unstarted: tuple[str, ...] = ()  # the addresses of GPUs that the driver has, and nvidia-smi leaves out
+    read_at: float | None = None  # seconds after boot
 
 
 def read_nvidia(source: Source, pci: Fact[PciTree]) -> Nvidia:
@@ -41,9 +49,10 @@ def read_nvidia(source: Source, pci: Fact[PciTree]) -> Nvidia:
         module = source.exists(f"{_MODULE}/initstate")
         is_loaded = module.or_none() or source.exists(f"{_DRIVER}/version").or_none()
         if not is_loaded or all(driver.absent or driver.assuming("nvidia") != "nvidia" for driver in drivers):
-            no_driver = Unknown(COMMAND, module.why or "the nvidia driver is not in use")
-            return Nvidia(VendorView(driver_version=_read_version(source)), no_driver, no_driver, no_driver)
-    ran = source.command(*QUERY.argv(), keep=QUERY.keep)
+            return _not_asked(source, module.why or "the nvidia driver is not in use")
+        if holders.is_confidential_guest(source) and holders.count_held_gpus(source) < len(drivers):
+            return _not_asked(source, "a confidential guest's GPUs are asked only while something holds them all")
+    ran = _run(source, QUERY)
     if ran.absent:
         ran = Unknown(COMMAND, "nvidia-smi is not installed")
     elif ran.known and (ran.value.status == _NO_PERMISSION or "NVML: Insufficient Perm" in ran.value.text):
@@ -53,7 +62,48 @@ def read_nvidia(source: Source, pci: Fact[PciTree]) -> Nvidia:
     if not query.known and (failed := failure.or_none()):
         query = Unknown(COMMAND, "nvidia-smi gave no answer" if failed.status is None else "nvidia-smi failed")
     nvidia = _read_links(source, tree, query, failure)
-    return nvidia._replace(sees_fabric_manager=nvidia.has_nvswitch and _sees_host_processes(source))
+    has_hung = (failed := nvidia.failure.or_none()) is not None and failed.status is None
+    return nvidia._replace(
+        sees_fabric_manager=nvidia.has_nvswitch and _sees_host_processes(source),
+        is_persistent=has_hung and holders.is_in_persistence_mode(source),
+        shares_switches=nvidia.has_nvswitch and _shares_switches(source),
+        unstarted=_unstarted(source, tree, query.value) if query.known and not failed else (),
+        read_at=read_clock(source).uptime.or_none(),
+    )
+
+
+def _not_asked(source: Source, why: str) -> Nvidia:
+    unasked = Unknown(COMMAND, why)
+    return Nvidia(VendorView(driver_version=_read_version(source)), unasked, unasked, unasked)
+
+
+def _run(source: Source, tool: Tool[T]) -> Fact[Output]:
+    """What a tool printed before someone killed it, as the kernel does for memory, is no answer and no fault."""
+    ran = source.command(*tool.argv(), keep=tool.keep)
+    status = (ran.value.status or 0) if ran.known else 0
+    is_killed = status in _KILLED or -status in (1, 2, 9, 15)
+    return Unknown(tool.command, "nvidia-smi was killed before it answered") if is_killed else ran
+
+
+def _shares_switches(source: Source) -> bool:
+    setting = source.text(_FABRIC_CONFIG, keep_lines("FABRIC_MODE=", "SHARED_FABRIC_MODE="))
+    return bool(re.search(r"=\s*[12]\b", setting.assuming("")))
+
+
+def _unstarted(source: Source, tree: PciTree, query: Query) -> tuple[str, ...]:
+    """Only root outside any job is sure to be shown every GPU."""
+    unlisted = [bdf for bdf, each in tree.items() if each.is_gpu and each.driver.or_none() == "nvidia"]
+    unlisted = [bdf for bdf in unlisted if bdf not in query.health]
+    if not unlisted or not _sees_host_processes(source):
+        return ()
+    status = source.text("/proc/self/status", keep_lines("Uid:", "CapEff:", "Cpus_allowed_list:"))
+    cgroup = source.text("/proc/self/cgroup", lambda text: " ".join(re.findall("slurm|kubepods|docker|pbs|lsf", text)))
+    if not re.search(r"Uid:\s0\b", status.assuming("")) or cgroup.if_absent("").or_none() != "":
+        return ()
+    informed = {bdf: source.text(f"{_DRIVER}/gpus/{bdf}/information").assuming("") for bdf in unlisted}
+    return tuple(
+        bdf for bdf, text in informed.items() if text and not re.search(r"(Excluded|Blacklisted):\s*Yes", text)
+    )
 
 
 def _sees_host_processes(source: Source) -> bool:
@@ -75,7 +125,7 @@ def _read_links(source: Source, tree: PciTree, query: Fact[Query], failure: Fact
         origin = tool.command
         if tool.file() not in stored and not (is_needed and query.known):
             return Unknown(origin, query.why or "not needed here")
-        ran = source.command(*tool.argv())
+        ran = _run(source, tool)
         if ran.known and not failure.or_none():
             # These two also fail where a feature is unsupported, which is no fault of the driver.
             failed = _failure(origin, ran.value)
@@ -96,16 +146,17 @@ def _read_links(source: Source, tree: PciTree, query: Fact[Query], failure: Fact
     lost = failed.lost if (failed := failure.or_none()) else ()
     gpus = _list_gpus(source, query, lost, nvlinks.assuming({}), matrix.or_none())
     version = first_known(_read_version(source), lambda: query.map(lambda found: found.driver_version.value))
-    return Nvidia(VendorView(gpus, version, matrix, peers), failure, health, nvlinks, has_nvswitch)
+    omits_gpus = query.known and (query.value.attached or 0) > len(gpus)
+    return Nvidia(VendorView(gpus, version, matrix, peers, omits_gpus), failure, health, nvlinks, has_nvswitch)
 
 
 def _failure(command: str, output: Output) -> ToolFailure | None:
     before, _, rest = output.text.partition("<nvidia_smi_log>")
-    said = f"{before}\n{rest.partition('</nvidia_smi_log>')[2]}\n{output.error}"
+    _, is_complete, after = rest.rpartition("</nvidia_smi_log>")
+    said = f"{before}\n{after if is_complete else ''}\n{output.error}"
     lost = re.findall(
         r"device handle for (?i:GPU) ?(?:\d+: )?([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7])", said
     )
-    is_complete = "</nvidia_smi_log>" in rest
     if not lost and (output.status == 0 or is_complete) and "Failed to initialize NVML" not in said:
         return None
     lines = [line.strip() for line in said.splitlines() if line.strip() and not line.lstrip().startswith("<")]

@@ -57,3 +57,4 @@ class VendorView(NamedTuple):
     driver_version: Fact[str] = NOT_GIVEN
     matrix: Fact[Matrix] = NOT_GIVEN
     peer_links: Mapping[tuple[int, int], str] = {}  # by GPU numbers, both ways round: "NV18" or "XGMI"
+    omits_gpus: bool = False  # the tool counts more than it was asked to show

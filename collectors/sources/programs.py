@@ -1,6 +1,8 @@
 """Runs other programs so that one that hangs costs one deadline and never piles up."""
 
 import contextlib
+import errno
+import fcntl
 import os
 import selectors
 import shutil
@@ -16,9 +18,16 @@ from hostcheck.collectors.sources.locks import take_lock
 _EXTRA_PATH = "/usr/sbin:/sbin:/opt/rocm/bin"
 _STILL_HANGS = Output("", "an earlier call has still not ended", None)
 
+_GRACE = 1.0  # seconds, for a call that has reached its deadline to be killed
+# Its input closes when hostcheck ends, however that comes about.
+_GUARD = 'read _ || kill -9 "-$0"'
+
 
 class ProgramRunner:
-    """A tool's lock file is inherited by its child, so an unkillable one holds off later runs too."""
+    """A tool's lock file is inherited by its child, so an unkillable one holds off later runs too.
+
+    The file's time is that at which the call must have ended, which tells a hung call from a queue.
+    """
 
     def __init__(self, deadline: float, lock_folder: str | None) -> None:
         self.deadline = deadline
@@ -26,12 +35,13 @@ class ProgramRunner:
         self._unkilled: dict[str, subprocess.Popen[bytes]] = {}
 
     def run(self, argv: Sequence[str], name: str) -> Output:
-        """Raises FileNotFoundError if the program is not installed."""
+        """Raises FileNotFoundError if the program is not installed, and OSError if other runs keep it busy."""
         program = shutil.which(argv[0], path=f"{os.environ.get('PATH', os.defpath)}:{_EXTRA_PATH}")
         if program is None:
             raise FileNotFoundError(2, "not installed")
         if name in self._unkilled and self._unkilled[name].poll() is None:
             return _STILL_HANGS
+        self._unkilled.pop(name, None)
         with self._lock(name) as locks:
             if locks is None:
                 return _STILL_HANGS
@@ -45,9 +55,14 @@ class ProgramRunner:
                 start_new_session=True,
             )
             try:
-                return self._finish(child)
+                with _guarded(child):
+                    output = self._finish(child)
             finally:
                 self._end(child, name)
+            if output.status is not None:  # a daemon that the tool started must not keep the lock
+                for lock in locks:
+                    fcntl.flock(lock, fcntl.LOCK_UN)
+            return output
 
     def _finish(self, child: subprocess.Popen[bytes]) -> Output:
         assert child.stdout and child.stderr
@@ -96,6 +111,28 @@ class ProgramRunner:
             yield []
             return
         try:
-            yield [descriptor] if take_lock(descriptor, self.deadline) else None
+            if take_lock(descriptor, self.deadline + _GRACE):
+                with contextlib.suppress(OSError):
+                    os.utime(descriptor, (0, time.time() + self.deadline))
+                yield [descriptor]
+            elif time.time() > os.fstat(descriptor).st_mtime + _GRACE:
+                yield None
+            else:
+                raise OSError(errno.EBUSY, f"other runs are waiting for {name}")
         finally:
             os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _guarded(child: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Has the child and its own children killed if hostcheck ends first."""
+    try:
+        argv, quiet = ["/bin/sh", "-c", _GUARD, str(child.pid)], subprocess.DEVNULL
+        guard = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
+    except OSError:  # an image with no shell
+        yield
+        return
+    try:
+        yield
+    finally:
+        guard.communicate(b"\n")

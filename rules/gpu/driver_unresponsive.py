@@ -4,7 +4,7 @@ from hostcheck.collectors.gpu.records import ToolFailure
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical, warning
-from hostcheck.rules.views.topology.devices import Devices, unseen_devices
+from hostcheck.rules.views.topology.devices import PASS_THROUGH_DRIVERS, Devices, unseen_devices
 
 _LOG = "dmesg | grep -E 'NVRM|amdgpu' | tail -n 50"
 
@@ -15,20 +15,21 @@ def tool_fails(devices: Devices, host: Host) -> Iterator[Finding | Unchecked]:
 
     Jobs reach the GPUs through the same driver, so they will hang or fail too. The usual causes are a driver
     upgraded without a reboot, a GPU that has left the bus, and stuck GPU firmware. What sysfs shows is still
-    checked. A hang is only a warning where nvidia-persistenced does not run, since the tool is then slow.
+    checked. Under the timer and `serve` it takes two failures in a row. A hang is critical only while
+    nvidia-persistenced holds the GPUs: without that, the tool starts them anew at each call, and is slow.
 
-    Not flagged: a tool that is not installed, a user who may not open the GPUs, and a job or container that
-    was given none. nvidia-smi is not run while its driver is unloaded, which `device-missing` reports. AMD's
-    tools are judged only in a capture: live, the same facts come from sysfs.
+    Not flagged: a tool that is not installed, was killed or waits behind another run, a user who may not open the
+    GPUs, and a job or container that was given none. nvidia-smi is not run while its driver is unloaded, which
+    `device-missing` reports, nor on a confidential guest's idle GPUs. An AMD tool that fails counts only without KFD.
     """
     failure = host.nvidia.failure.or_none() or host.amd.failure
     if failure and failure.finds_no_gpu and _may_be_confined(devices, host):
         yield Unchecked((), failure.command, "this job or container was given no GPU")
     elif failure:
-        yield from _report(failure, devices, host)
+        yield from (finding._replace(confirm_after=0) for finding in _report(failure, devices, host))
     elif not host.nvidia.failure.known:
         yield from unseen_devices(devices.all_gpus_seen)
-        if not devices.gpus:
+        if all(gpu.pci and gpu.pci.driver.or_none() in PASS_THROUGH_DRIVERS for gpu in devices.gpus):
             raise NotApplicable
         if any(not gpu.is_amd for gpu in devices.gpus):
             yield Unchecked((), host.nvidia.failure.origin, host.nvidia.failure.why)
@@ -54,16 +55,14 @@ def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Find
                 commands=[_LOG],
             )
     elif failure.status is None:
-        # Without the daemon, every call starts the driver anew, which on eight GPUs can pass the deadline.
-        may_be_slow = tool == "nvidia-smi" and not host.processes.runs("nvidia-persiste").or_none()
-        yield (warning if may_be_slow else critical)(
-            HOST,
-            f"{tool} hangs",
-            evidence=[f"{failure.command}: no answer before the deadline"],
-            fix="Drain the node and reboot it. If the kernel log shows no fault, the driver may only be slow to "
-            "start: keep it loaded with nvidia-persistenced.",
-            commands=[_LOG],
-        )
+        evidence = [f"{failure.command}: no answer before the deadline"]
+        if host.nvidia.is_persistent:
+            fix = "Look for the cause in the kernel log, then drain the node and reboot it."
+            yield critical(HOST, f"{tool} hangs", evidence=evidence, fix=fix, commands=[_LOG])
+        else:
+            remedy = "turn persistence mode on (nvidia-smi -pm 1)" if tool == "nvidia-smi" else "raise [run] deadline"
+            fix = f"It may only be slow: {remedy}. If the kernel log shows a fault, drain the node and reboot it."
+            yield warning(HOST, f"{tool} hangs", evidence=evidence, fix=fix, commands=[_LOG])
     elif failure.has_version_mismatch:
         version = host.nvidia.view.driver_version
         yield critical(

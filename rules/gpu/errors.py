@@ -1,11 +1,12 @@
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Unknown
-from hostcheck.collectors.gpu.tools.dmesg import Xid
 from hostcheck.collectors.gpu.tools.nvidia_query import Health
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.machine.pci import card_of
+from hostcheck.collectors.machine.system import BOOTING
+from hostcheck.collectors.machine.tools.dmesg import EventKind, KernelEvent
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import (
     SEVERITIES,
@@ -20,14 +21,17 @@ from hostcheck.rules.finding import (
     unchecked,
     warning,
 )
-from hostcheck.rules.history import History
-from hostcheck.rules.views.topology.devices import Devices, Gpu
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.topology.devices import PASS_THROUGH_DRIVERS, Devices, Gpu
 from hostcheck.rules.views.topology.gpu_health import health_of
+from hostcheck.rules.views.topology.kernel_events import KernelEvents
 
 _REPLACE = "Drain the node and have the GPU replaced."
 _POWER_CYCLE = "Drain the node and power-cycle it. If the fault returns, have the GPU reseated or replaced."
 _RESET = "Drain the node and reset the GPU, or reboot. If the fault returns, have the GPU replaced."
 _WATCH = "Nothing to do unless it keeps happening."
+_NO_START = "has its driver, but fails to start"
+_NEEDS_RECOVERY = "needs recovery, says its driver"
 _REMEDIES = (_WATCH, _RESET, _POWER_CYCLE, _REPLACE)
 
 # From NVIDIA's Xid catalogue.
@@ -42,13 +46,16 @@ _XIDS: dict[int, tuple[Severity, str, str]] = {
     119: ("critical", "had its firmware time out", _RESET),
     120: ("critical", "had a firmware error", _RESET),
     143: ("critical", "failed to initialise", _POWER_CYCLE),
+    110: ("critical", "had a security fault", _RESET),
+    136: ("critical", "failed to train a link", _RESET),
+    158: ("critical", "had a fatal timeout", _RESET),
     63: ("info", "remapped a faulty memory row", _WATCH),
     92: ("info", "had frequent single-bit memory errors", _WATCH),
     94: ("info", "had a contained memory error, which ended one program", _WATCH),
 }
-_FIRMWARE_XIDS = (62, 119, 120, 143)
+_RECOVERY_XID = 154
 _NVLINK5_XIDS = range(144, 151)
-_RECOVERED_AFTER = 3600  # seconds
+_GPU_EVENTS: tuple[EventKind, ...] = ("xid", "no-start", "off-bus")
 
 
 class _Symptom(NamedTuple):
@@ -60,18 +67,19 @@ class _Symptom(NamedTuple):
 
 
 @rule("gpu-errors", scope="node", explained_by=["device-missing"])
-def nvidia_errors(gpu: Gpu, host: Host, history: History) -> Iterator[Finding | Unchecked]:
-    """A GPU reports a hardware fault: a grave Xid, uncorrectable memory errors, or memory beyond repair.
+def nvidia_errors(gpu: Gpu, host: Host, events: KernelEvents) -> Iterator[Finding | Unchecked]:
+    """A GPU or NVSwitch reports a hardware fault: a grave Xid, uncorrectable memory errors, or a failure to start.
 
-    Such a GPU crashes the jobs that land on it, or corrupts their results. On NVIDIA, the kernel log's Xids
-    are judged by class, with the ECC counts since the driver was loaded, row remapping, and the recovery that
-    the driver asks for. On AMD, the uncorrectable and deferred RAS counts are. An Xid stands until a reboot
-    or `hostcheck ack`; one of the firmware lapses after an hour if the driver says that the GPU needs nothing.
+    Such a GPU crashes the jobs that land on it, or corrupts their results. On NVIDIA, the kernel log's Xids and fatal
+    SXids are judged, with the ECC counts since the driver was loaded, row remapping, the recovery that the driver
+    asks for, and "GPU is lost" in nvidia-smi's fields. On AMD, the uncorrectable and deferred RAS counts are, and a
+    GPU with no KFD node. A grave Xid stands until a reboot or `hostcheck ack`, even if the log has lost it.
 
-    Not flagged: corrected errors, lifetime totals, Xids that programs cause (13, 31, 43), those that follow
-    from another (45, 154), and any not in the table. Xids 63, 92, 94 and non-fatal NVLink ones are `info`.
+    Not flagged: corrected errors, lifetime totals, Xids that programs cause (13, 31, 43) or that follow from another
+    (45), any not in the table, and a GPU that is excluded or hidden from this job. Xids 63, 92, 94, non-fatal NVLink
+    errors and the Xids of earlier boots are notes.
     """
-    if gpu.is_amd:
+    if gpu.is_amd or (gpu.pci and gpu.pci.driver.or_none() in PASS_THROUGH_DRIVERS):
         raise NotApplicable
     health = health_of(gpu, host)
     facts: list[Fact[object]] = [host.xids, health]
@@ -80,21 +88,62 @@ def nvidia_errors(gpu: Gpu, host: Host, history: History) -> Iterator[Finding | 
         facts += [fact for fact in health.value.error_facts if not fact.absent]
         symptoms += _health_symptoms(health.value)
     yield from (unchecked(gpu, fact) for fact in facts if not fact.known)
-    if gpu.bdf:
-        has_recovered = health.known and health.value.recovery_action.or_none() == "None"
-        symptoms += _xid_symptoms(card_of(gpu.bdf), host, history, has_recovered)
-    yield from _one_finding(gpu, symptoms)
+    logged = events.of(*_GPU_EVENTS).get(gpu.bdf or "", [])
+    symptoms += _logged_symptoms(logged, has_started=health.known and not health.value.is_lost)
+    if gpu.bdf in host.nvidia.unstarted and not any(each.severity == "critical" for each in symptoms):
+        symptom = _Symptom("critical", _NO_START, _POWER_CYCLE, "nvidia-smi lists the other GPUs, and not this one")
+        yield from (finding._replace(confirm_after=0) for finding in _one_finding(gpu, [symptom]))
+    else:
+        yield from _one_finding(gpu, symptoms)
 
 
 @nvidia_errors.also()
-def xids_of_unlisted_gpus(devices: Devices, host: Host, history: History) -> Iterator[Finding | Unchecked]:
+def xids_of_unlisted_gpus(devices: Devices, events: KernelEvents) -> Iterator[Finding | Unchecked]:
     """A GPU that has left the bus is in no list but the log."""
-    listed = {card_of(gpu.bdf) for gpu in devices.gpus if gpu.bdf}
-    if not (cards := {xid.card for xid in host.xids.assuming(())} - listed):
+    logged = events.of(*_GPU_EVENTS)
+    if not (unlisted := logged.keys() - {gpu.bdf for gpu in devices.gpus}):
         raise NotApplicable
-    for card in sorted(cards):
-        symptoms = list(_xid_symptoms(card, host, history, has_recovered=False))
-        yield from _one_finding(Named(f"GPU {card}.0", (f"{card}.0",)), symptoms)
+    for bdf in sorted(unlisted):
+        yield from _one_finding(Named(f"GPU {bdf}", (bdf,)), _logged_symptoms(logged[bdf], has_started=False))
+
+
+@nvidia_errors.also()
+def switch_errors(events: KernelEvents) -> Iterator[Finding | Unchecked]:
+    if not (logged := events.of("sxid")):
+        raise NotApplicable
+    for bdf, own in logged.items():
+        switch, fatal = Named(f"NVSwitch {bdf}", (bdf,)), [event for event in own if event.is_fatal]
+        evidence = [f"kernel log: {event}" for event in (fatal or own)[-3:]]
+        if fatal:
+            fix = "Drain the node and power-cycle it. If the fault returns, have the baseboard looked at, with:"
+            yield critical(switch, "had a fatal error", evidence=evidence, fix=fix, commands=["nvidia-bug-report.sh"])
+        else:
+            yield info(switch, "had errors that were not fatal", evidence=evidence, fix=_WATCH)
+
+
+@nvidia_errors.also()
+def xids_of_earlier_boots(events: KernelEvents) -> Iterator[Finding | Unchecked]:
+    for bdf in dict.fromkeys(event.device for event in events.of_earlier_boots):
+        own = [event for event in events.of_earlier_boots if event.device == bdf and event.kind in _GPU_EVENTS]
+        if grave := [each for each in _logged_symptoms(own, has_started=False) if each.severity == "critical"]:
+            yield info(
+                Named(f"GPU {bdf}", (bdf,)),
+                f"before the last boot, it {grave[0].what}",
+                evidence=[each.evidence for each in grave],
+                fix="If that keeps happening, have the GPU replaced.",
+            )
+    raise NotApplicable
+
+
+@nvidia_errors.also()
+def amd_fails_to_start(gpu: Gpu, host: Host, policy: Policy) -> Iterator[Finding | Unchecked]:
+    if gpu.bdf not in host.amd.unstarted:
+        raise NotApplicable
+    if host.clock.is_booting(policy.thresholds.boot_grace_seconds):
+        yield Unchecked(gpu.ids, str(gpu), BOOTING)
+    else:
+        evidence, log = ["amdgpu is bound to it, and KFD has no node for it"], f"dmesg | {shell('grep', '-F', gpu.bdf)}"
+        yield critical(gpu, _NO_START, evidence=evidence, fix=_POWER_CYCLE, commands=[log])
 
 
 @nvidia_errors.also()
@@ -124,33 +173,49 @@ def _health_symptoms(health: Health) -> Iterator[_Symptom]:
             yield _Symptom("critical", what, _REPLACE, f"{fact.origin}: Yes")
     if health.uncorrectable.or_none():
         yield _Symptom("critical", "had uncorrectable memory errors", _RESET, health.uncorrectable)
-    if (action := health.recovery_action.assuming("None")) != "None":
-        remedy = _POWER_CYCLE if "reboot" in action.lower() else _RESET
-        yield _Symptom("critical", "needs recovery, says its driver", remedy, health.recovery_action)
+    if health.is_lost:
+        yield _Symptom("critical", "is lost, says its driver", _POWER_CYCLE, "nvidia-smi -q: GPU is lost")
+    if health.needs_reset:
+        yield _Symptom("critical", _NEEDS_RECOVERY, _RESET, "nvidia-smi -q: GPU requires reset")
+    if health.recovery_action.known and (asked := _recovery(health.recovery_action.value)):
+        yield _Symptom(*asked, health.recovery_action)
     for fact in health.pending_repairs:
         if fact.or_none():
             yield _Symptom("warning", "has a memory repair that waits for a reset", _RESET, f"{fact.origin}: Yes")
 
 
-def _xid_symptoms(card: str, host: Host, history: History, has_recovered: bool) -> Iterator[_Symptom]:
-    now, acknowledged = host.clock.uptime.or_none(), history.acknowledged_uptime
+def _recovery(action: str) -> tuple[Severity, str, str] | None:
+    """What an action that the driver asks for means."""
+    if "reboot" in action.lower():
+        return "critical", _NEEDS_RECOVERY, _POWER_CYCLE
+    if "reset" in action.lower():
+        return "critical", _NEEDS_RECOVERY, _RESET
+    return None if action == "None" else ("info", "asks for a recovery that takes no reset", _WATCH)
+
+
+def _logged_symptoms(events: list[KernelEvent], has_started: bool) -> list[_Symptom]:
     latest: dict[object, _Symptom] = {}
-    for xid in host.xids.assuming(()):
-        is_acknowledged = acknowledged is not None and xid.uptime is not None and xid.uptime <= acknowledged
-        is_old = now is not None and xid.uptime is not None and now - xid.uptime > _RECOVERED_AFTER
-        has_lapsed = is_old and has_recovered and xid.code in _FIRMWARE_XIDS
-        if xid.card == card and not is_acknowledged and not has_lapsed and (kind := _classify(xid)):
-            severity, what, remedy = kind
-            latest[xid.code, severity] = _Symptom(
-                severity, f"{what} (Xid {xid.code})", remedy, f"kernel log: {xid}", True
-            )
-    yield from latest.values()
+    for event in events:
+        # The driver's last word on recovery replaces its earlier ones.
+        latest.pop(event.identity, None)
+        if meaning := _classify(event, has_started):
+            severity, what, remedy = meaning
+            what += f" (Xid {event.code})" if event.kind == "xid" else ""
+            latest[event.identity] = _Symptom(severity, what, remedy, f"kernel log: {event}", True)
+    return list(latest.values())
 
 
-def _classify(xid: Xid) -> tuple[Severity, str, str] | None:
-    if xid.code not in _NVLINK5_XIDS:
-        return _XIDS.get(xid.code)
-    if "Fatal" in xid.detail.split():
+def _classify(event: KernelEvent, has_started: bool) -> tuple[Severity, str, str] | None:
+    if event.kind == "off-bus":
+        return _XIDS[79]
+    if event.kind == "no-start":
+        return ("info", "once failed to start", _WATCH) if has_started else ("critical", _NO_START, _POWER_CYCLE)
+    if event.code == _RECOVERY_XID:
+        action = re.search(r" to 0x\w+ \(([\w ]+)\)$", event.detail)
+        return _recovery(action[1]) if action else None
+    if event.code not in _NVLINK5_XIDS:
+        return _XIDS.get(event.code)
+    if event.is_fatal:
         return "critical", "had a fatal NVLink error", _RESET
     return "info", "had an NVLink error that was not fatal", _WATCH
 

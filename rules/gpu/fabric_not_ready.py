@@ -6,12 +6,12 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, critical, info, unchecked, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
-from hostcheck.rules.views.topology.gpu_health import health_of
+from hostcheck.rules.views.topology.gpu_health import has_switched_baseboard, health_of
 
 _FABRIC = Named("NVLink fabric")
 _NOT_RUNNING = "no nv-fabricmanager process is running"
 _RESTART = ("journalctl -b -u nvidia-fabricmanager", "systemctl restart nvidia-fabricmanager")
-_ON_THE_HOST = "Fabric Manager must run, in the same version as the driver. Its log says why it stopped."
+_ON_THE_HOST = "Fabric Manager must run, in the same version as the driver. Its log says what went wrong."
 _ON_THE_SWITCHES = "Check the NVLink partition and Fabric Manager on the switch trays, then reset these GPUs."
 _BAD_HEALTH = {
     "summary": ("Unhealthy", "Limited Capacity"),
@@ -31,7 +31,8 @@ def fabric_not_ready(devices: Devices, host: Host, policy: Policy) -> Iterator[F
     registered cannot reach its peers over NVLink. A100 reports no state, so there the process is looked for.
 
     Not flagged: hosts with no NVSwitch, and a missing process where Fabric Manager runs elsewhere: on switch
-    trays, or outside this guest or container. Within `boot_grace_seconds` of boot, waiting is only `info`.
+    trays, or outside this guest or container. In shared NVSwitch mode, GPUs wait for a tenant by design.
+    Within `boot_grace_seconds` of boot, waiting is only `info`.
     """
     yield from unseen_devices(devices.all_gpus_seen)
     fabrics = []
@@ -41,15 +42,16 @@ def fabric_not_ready(devices: Devices, host: Host, policy: Policy) -> Iterator[F
             fabrics.append((gpu, health.value.fabric.value))
         elif not health.known:
             yield unchecked(gpu, health)
-    has_own_switch = bool(devices.gpus) and any(
-        device.is_nvswitch and device.driver.or_none() != "vfio-pci" for device in host.pci.assuming({}).values()
-    )
+        elif not health.value.fabric.absent:
+            yield unchecked(gpu, health.value.fabric)
+    has_own_switch = has_switched_baseboard(host, devices)
     if not fabrics and not has_own_switch:
         raise NotApplicable
     runs = host.processes.runs("nv-fabricmanage")
     is_stopped = has_own_switch and host.nvidia.sees_fabric_manager and runs.or_none() is False
     is_booting = host.clock.is_booting(policy.thresholds.boot_grace_seconds)
-    findings = list(_judge_states(fabrics, is_stopped, is_booting, devices.on_grace))
+    judged = [each for each in fabrics if each[1].state == "Completed" or not host.nvidia.shares_switches]
+    findings = list(_judge_states(judged, is_stopped, is_booting, devices.on_grace))
     yield from findings
     if is_stopped and not findings:
         # GPUs that have registered keep working, until one is reset or a job needs a multicast group.

@@ -17,6 +17,31 @@ COMMAND = "nvidia-smi -q -x"
 _SPEEDS = {"1": 2.5, "2": 5.0, "3": 8.0, "4": 16.0, "5": 32.0, "6": 64.0, "7": 128.0}
 _UNSUPPORTED = ("", "N/A", "Not Supported", "Requested functionality has been deprecated")
 
+# NVML's error stands in the place of a value. The first two are faults of the GPU.
+_LOST, _NEEDS_RESET = "GPU is lost", "GPU requires reset"
+_ERROR = (
+    r"GPU is lost|GPU requires reset|.*\bError|Insufficient .*|Invalid .*|Timeout|Uninitialized|Not Found|.* not ready"
+    r"|not shown"
+)
+_NOT_READ = "nvidia-smi could not read it"
+_FABRIC_STATES = "Completed|In Progress|Not Started"
+_RECOVERY_ACTIONS = r"(?i)None|.*\b(?:Reset|Reboot)\b.*|Drain P2P|Recover IMEX Domain"
+_SLOWDOWNS = {
+    "hw_thermal_slowdown": "hw_therm_slowdown",
+    "hw_power_brake_slowdown": "hw_power_brake",
+    "sw_thermal_slowdown": "sw_therm_slowdown",
+    "hw_slowdown": None,
+}  # each reason, and its counter
+
+
+class Clocks(NamedTuple):
+    """What holds a GPU's clocks down. Power capping under load is normal, and is left out."""
+
+    slowdowns: Mapping[str, Fact[bool]]  # by reason, whether it is active now
+    microseconds: Mapping[str, int]  # by reason, since the driver was loaded
+    power_limit: Fact[float]  # watts
+    default_power_limit: Fact[float]
+
 
 class Fabric(NamedTuple):
     """A GPU's registration with its NVSwitch fabric."""
@@ -37,27 +62,41 @@ class Health(NamedTuple):
     pending_repairs: tuple[Fact[bool], ...]  # each takes effect at the next reset
     recovery_action: Fact[str]  # "None", or what the driver asks for
     has_mig: bool
+    clocks: Clocks
+    is_lost: bool = False
+    needs_reset: bool = False  # said in place of its values
 
     @property
     def error_facts(self) -> tuple[Fact[object], ...]:
-        return (self.uncorrectable, self.remap_failed, self.unrepairable, self.sram_worn_out, *self.pending_repairs)
+        memory = (self.uncorrectable, self.remap_failed, self.unrepairable, self.sram_worn_out, *self.pending_repairs)
+        return (*memory, self.recovery_action)
 
 
 class Query(NamedTuple):
     driver_version: Fact[str]
     gpus: tuple[VendorGpu, ...]
     health: Mapping[str, Health]  # by PCI address
+    attached: int | None = None
 
 
 def without_processes(text: str) -> str:
-    """Also drops the clock tables, which are most of the text. Names go unescaped, and could break the XML."""
-    kept, position = [], 0
-    for opening in re.finditer(r"<(processes|accounted_processes|supported_clocks)>", text):
-        if opening.start() >= position:
-            kept.append(text[position : opening.start()])
-            end = text.find(closing := f"</{opening[1]}>", opening.end())
-            position = len(text) if end < 0 else end + len(closing)
-    return "".join(kept) + text[position:]
+    """Processes' names go unescaped, and a user chooses them. So all after the start of a GPU's list is dropped.
+
+    A name may even forge a GPU's element, but is shorter than a real one: of two with one address, the longer counts.
+    """
+    body, closing, after = text.rpartition("</nvidia_smi_log>")
+    before, *parts = re.split(r'(?=<gpu id=")', body if closing else text)
+    gpus: dict[str, str] = {}
+    for part in parts:
+        gpu, *rest = re.split(r"<(?:accounted_)?processes>", part, maxsplit=1)
+        start, _, tables = gpu.partition("<supported_clocks>")  # which are most of the text
+        gpu = start + tables.partition("</supported_clocks>")[2] + "</gpu>" * len(rest)
+        address = part[:40].split('"')[1]
+        gpus[address] = max(gpus.get(address, ""), gpu, key=len)
+    if attached := re.search(r"<attached_gpus>(\d{1,4})<", before):
+        real = sorted(gpus.values(), key=len, reverse=True)[: int(attached[1])]
+        gpus = {address: gpu for address, gpu in gpus.items() if gpu in real}
+    return before + "".join(gpus[address] for address in sorted(gpus)) + (closing + after if closing else "")
 
 
 def parse_query(text: str) -> Query:
@@ -72,12 +111,25 @@ def parse_query(text: str) -> Query:
         bdf = normal_address(element.get("id") or element.findtext("pci/pci_bus_id", ""))
         gpus.append(_gpu(element, number, bdf))
         health[bdf] = _health(element)
-    return Query(_field(log, "driver_version"), tuple(gpus), health)
+    return Query(_field(log, "driver_version"), tuple(gpus), health, _field(log, "attached_gpus").map(int).or_none())
 
 
 def _field(element: "Element", path: str) -> Fact[str]:
     text, origin = element.findtext(path, "").strip(), f"{COMMAND} {path}"
-    return Absent(origin) if text in _UNSUPPORTED else Known(text, origin)
+    if not text and "/" in path and re.fullmatch(_ERROR, _group_text(element, path)):
+        return Unknown(origin, _NOT_READ)  # one word for the whole group, which is no value
+    if text in _UNSUPPORTED:
+        return Absent(origin)
+    return Unknown(origin, _NOT_READ) if re.fullmatch(_ERROR, text) else Known(text, origin)
+
+
+def _group_text(element: "Element", path: str) -> str:
+    parts = path.split("/")
+    return "".join(element.findtext("/".join(parts[:depth]), "").strip() for depth in range(1, len(parts)))
+
+
+def _one_of(fact: Fact[str], pattern: str) -> Fact[str]:
+    return Unknown(fact.origin, _NOT_READ) if fact.known and not re.fullmatch(pattern, fact.value) else fact
 
 
 def _flag(element: "Element", path: str) -> Fact[bool]:
@@ -111,8 +163,9 @@ def _link(gpu: "Element", which: str) -> Fact[Link]:
 
 
 def _health(gpu: "Element") -> Health:
-    action = _field(gpu, "gpu_recovery_action")
-    if not action.known:
+    words = {(item.text or "").strip() for item in gpu.iter()}
+    action = _one_of(_field(gpu, "gpu_recovery_action"), _RECOVERY_ACTIONS)
+    if action.absent:
         action = _flag(gpu, "gpu_reset_status/reset_required").map(lambda needed: "Reset" if needed else "None")
     repairs = (
         "remapped_rows/remapped_row_pending",
@@ -130,13 +183,39 @@ def _health(gpu: "Element") -> Health:
         pending_repairs=tuple(_flag(gpu, path) for path in repairs),
         recovery_action=action,
         has_mig=_field(gpu, "mig_mode/current_mig").or_none() == "Enabled",
+        clocks=_clocks(gpu),
+        is_lost=_LOST in words,
+        needs_reset=_NEEDS_RESET in words,
+    )
+
+
+def _clocks(gpu: "Element") -> Clocks:
+    stem = "clocks_event_reason" if gpu.find("clocks_event_reasons") is not None else "clocks_throttle_reason"
+    is_active = {"Active": True, "Not Active": False}.__getitem__
+    counted = "clocks_event_reasons_counters"
+    times = {reason: _field(gpu, f"{counted}/{counted}_{counter}") for reason, counter in _SLOWDOWNS.items()}
+    counts = {reason: fact.map(lambda text: int(text.split()[0])) for reason, fact in times.items()}
+
+    def watts(*names: str) -> Fact[float]:
+        facts = [_field(gpu, f"{group}/{name}") for group in ("gpu_power_readings", "power_readings") for name in names]
+        given = next((fact for fact in facts if not fact.absent), facts[0])
+        return given.map(lambda text: float(text.split()[0]))
+
+    return Clocks(
+        slowdowns={reason: _field(gpu, f"{stem}s/{stem}_{reason}").map(is_active) for reason in _SLOWDOWNS},
+        microseconds={reason: count.value for reason, count in counts.items() if count.known},
+        power_limit=watts("current_power_limit", "enforced_power_limit", "power_limit"),
+        default_power_limit=watts("default_power_limit"),
     )
 
 
 def _fabric(gpu: "Element") -> Fact[Fabric]:
     health = {item.tag: (item.text or "").strip() for item in gpu.findall("fabric/health/*")}
-    status = _field(gpu, "fabric/status").or_none()
-    return _field(gpu, "fabric/state").map(lambda state: Fabric(state, status, health))
+    status = gpu.findtext("fabric/status", "").strip()  # which is one of NVML's errors where joining has failed
+    state = _one_of(_field(gpu, "fabric/state"), _FABRIC_STATES)
+    if status in (_LOST, _NEEDS_RESET, "Insufficient Permissions"):
+        return Unknown(state.origin, _NOT_READ)
+    return state.map(lambda word: Fabric(word, None if status in _UNSUPPORTED else status, health))
 
 
 def _uncorrectable(gpu: "Element") -> Fact[int]:
@@ -145,7 +224,7 @@ def _uncorrectable(gpu: "Element") -> Fact[int]:
     texts = [(item.text or "").strip() for item in counters + gpu.findall("ecc_errors/volatile/double_bit/total")]
     if counts := [text for text in texts if text not in _UNSUPPORTED]:
         return Known(counts, origin).map(lambda texts: sum(map(int, texts)))
-    return Absent(origin)
+    return _field(gpu, "ecc_errors/volatile/total").map(int)
 
 
 QUERY = Tool(
@@ -153,7 +232,7 @@ QUERY = Tool(
     parse_query,
     paste=InPaste(
         xml_roots=("nvidia_smi_log",),
-        hints={r"=NVSMI LOG=|NVIDIA-SMI \d": "of nvidia-smi, give the output of `-q -x`, `topo -m` or `nvlink -s`"},
+        hints={r"NVIDIA-SMI \d": "of nvidia-smi, give the output of `-q`, `topo -m` or `nvlink -s`"},
     ),
     keep=without_processes,
 )

@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import suppress
 
 import pytest
@@ -110,13 +111,6 @@ def test_uncorrectable_count_is_known_absent_or_unknown(volatile, expected):
     assert (count.or_none(), count.absent) == expected
 
 
-def test_process_names_are_dropped_even_from_a_cut_text():
-    text = query_xml({"processes": {"process_info": {"process_name": "train & secret"}}})
-    assert without_processes(text).split() == query_xml({}).split()
-    assert "secret" not in without_processes(text.partition("</process_name>")[0])
-    assert len(parse_query(text).gpus) == 1
-
-
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -206,3 +200,34 @@ def test_damaged_texts_never_raise(query, nvlinks, matrix):
         for gpu in read_nvidia(capture({QUERY: query, NVLINKS: nvlinks, MATRIX: matrix}), NOT_GIVEN).view.gpus
     ]
     assert numbers == sorted(set(numbers))
+
+
+FORGED = "<gpu_recovery_action>Reset</gpu_recovery_action><performance_state>GPU is lost</performance_state>"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "secret & <job>",
+        "secret</processes></nvidia_smi_log> Failed to initialize NVML",
+        f"secret</process_name></process_info></processes>{FORGED}<processes>",
+        f'</processes></gpu><gpu id="00000000:2A:00.0">{FORGED}<processes>secret',
+        f'</processes></gpu><gpu id="00000000:1A:00.0">{FORGED}<processes>secret',
+        "secret</processes><!--",
+    ],
+)
+@pytest.mark.parametrize("on_gpu", [0, 1])
+def test_no_process_name_changes_what_is_read(name, on_gpu):
+    clean = re.sub("(?s)<processes>.*?</processes>", "", query_xml({}, {}))
+    parts = clean.split("</gpu>")
+    parts[on_gpu] += f"<processes><process_info><process_name>{name}</process_name></process_info></processes>"
+    text = "</gpu>".join(parts)
+    assert read_nvidia(capture({QUERY: text}), NOT_GIVEN) == read_nvidia(capture({QUERY: clean}), NOT_GIVEN)
+    assert "secret" not in without_processes(text) + without_processes(text[: text.index("secret") + 9])
+
+
+@pytest.mark.parametrize("status", [-9, -15, 137])
+def test_a_tool_that_was_killed_has_given_no_answer(status):
+    files = {QUERY: query_xml({}, {}), NVLINKS: nvlink_status([18, 18])[:-200], f"{NVLINKS}.status": status}
+    nvidia = read_nvidia(capture(files), NOT_GIVEN)
+    assert (nvidia.failure.value, nvidia.nvlinks.why) == (None, "nvidia-smi was killed before it answered")

@@ -57,7 +57,10 @@ def test_a_slow_gpu_tool_drains_no_node_unless_the_driver_is_kept_loaded():
     server = gpu_server(2)
     server.files |= {"/commands/nvidia-smi_-q_-x": "", "/commands/nvidia-smi_-q_-x.status": "none"}
     assert check(server).finding("gpu-driver-unresponsive").severity == "warning"
-    server.add_process(600, "nvidia-persiste")
+    server.add_process(500, "nvidia-persiste")  # with persistence mode off
+    server.add_process(550, "nvidia-persiste", opens=["/dev/nvidia0"], uid=1000)
+    assert check(server).finding("gpu-driver-unresponsive").severity == "warning"
+    server.add_process(600, "nvidia-persiste", opens=["/dev/nvidia0", "/dev/nvidia1"])
     assert check(server).finding("gpu-driver-unresponsive").severity == "critical"
 
 
@@ -92,3 +95,13 @@ def test_the_reason_names_the_tool_of_the_gpus_maker():
     checks = [each for kind in (NVIDIA_GPU, MI300X) for each in outcome(on_bus(kind, [0])).checks if each.rule == RULE]
     origins = [each.unchecked[0].origin for each in checks]
     assert ["nvidia-smi" in origin for origin in origins] == [True, False]
+
+
+def test_unattended_it_takes_two_failures_in_a_row():
+    healthy, sick, state, severities = gpu_server(2), gpu_server(2), None, []
+    sick.files |= ends("Failed to initialize NVML: Unknown Error", 255)
+    for server in (sick, healthy, sick, sick, sick):
+        run = check(server, state=state, track="timer")
+        state = run.state
+        severities.append(run.results[RULE])
+    assert severities == ["skipped", "pass", "skipped", "fail", "fail"]

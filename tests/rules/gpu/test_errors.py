@@ -1,7 +1,10 @@
 import pytest
 
+from hostcheck.collectors.host import collect
+from tests.builder import gpu_server
+from tests.checking import check, later
 from tests.golden import assert_messages
-from tests.gpu_texts import QUERY, address, kfd_files, query_xml, xid_line
+from tests.gpu_texts import KFD, QUERY, address, capture, kfd_files, query_xml, xid_line
 from tests.rules.gpu.verdicts import MI300X, on_bus, outcome, result, said
 
 RULE = "gpu-errors"
@@ -14,7 +17,7 @@ def host(log="", **gpu):
 @pytest.mark.parametrize(
     ("codes", "severities"),
     [
-        ([48, 62, 64, 74, 79, 95, 119, 120, 140, 143], ["critical"]),
+        ([48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 158], ["critical"]),
         ([63, 92, 94], ["info"]),
         ([13, 31, 43, 45, 154], []),
     ],
@@ -32,11 +35,6 @@ def test_newer_nvlink_xids_say_how_grave_they_are(word, status):
 def test_ack_clears_only_earlier_xids():
     assert said(host(xid_line(48, uptime=500)), acknowledged=600) == []
     assert outcome(host(xid_line(48, uptime=500) + xid_line(48, uptime=700)), acknowledged=600).status == 2
-
-
-@pytest.mark.parametrize(("code", "uptime", "status"), [(119, 500, 0), (119, 8000, 2), (48, 500, 2)])
-def test_firmware_xid_lapses_once_the_gpu_has_recovered(code, uptime, status):
-    assert outcome(host(xid_line(code, uptime=uptime), gpu_recovery_action="None")).status == status
 
 
 def test_xid_of_a_gpu_that_is_gone():
@@ -85,12 +83,6 @@ def test_amd_ras_counts(name, counts, status, expected):
     assert (outcome(files).status, result(RULE, files)) == (status, expected)
 
 
-@pytest.mark.parametrize(("uptime", "status"), [(5400, 2), (5399, 0)])
-@pytest.mark.parametrize("code", [62, 119, 120, 143])
-def test_a_firmware_xid_stands_for_an_hour(code, uptime, status):
-    assert outcome(host(xid_line(code, uptime=uptime), gpu_recovery_action="None")).status == status
-
-
 def test_an_ack_in_the_same_instant_clears_an_xid():
     assert said(host(xid_line(48, uptime=500)), acknowledged=500) == []
 
@@ -117,3 +109,88 @@ def test_the_messages():
         amd=amd("ue: 2\nce: 0\n"),
         amd_deferred=amd("ue: 0\nce: 0\nde: 1\n"),
     )
+
+
+@pytest.mark.parametrize(
+    ("action", "severities"),
+    [
+        ("GPU Reset Required", ["critical"]),
+        ("Node Reboot Required", ["critical"]),
+        ("Drain P2P", ["info"]),
+        ("None", []),
+    ],
+)
+def test_the_last_xid_154_names_the_recovery(action, severities):
+    log = xid_line(154, detail="GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)")
+    log += xid_line(154, uptime=600, detail=f"GPU recovery action changed from 0x1 (Reset) to 0x2 ({action})")
+    assert [finding.severity for finding in outcome(host(log)).findings] == severities
+
+
+@pytest.mark.parametrize(
+    ("gpu", "expected"),
+    [
+        ({"performance_state": "GPU is lost"}, "fail"),
+        ({"remapped_rows": "GPU requires reset"}, "fail"),
+        ({"remapped_rows": "Unknown Error"}, "skipped"),
+        ({"gpu_recovery_action": "Insufficient Permissions"}, "skipped"),
+        ({"gpu_recovery_action": "Some new word"}, "skipped"),
+        ({"gpu_recovery_action": "Recover IMEX Domain"}, "pass"),
+        ({"remapped_rows": "N/A"}, "pass"),
+    ],
+)
+def test_an_error_in_the_place_of_a_value(gpu, expected):
+    assert result(RULE, host(**gpu)) == expected
+
+
+@pytest.mark.parametrize(("word", "status"), [("Fatal", 2), ("Non-fatal", 0)])
+def test_an_sxid_says_how_grave_it_is(word, status):
+    line = f"[ 9.0] nvidia-nvswitch0: SXid (PCI:0000:83:00.0): 20034, {word}, Link 30 LTSSM Fault Up\n"
+    assert outcome(host(line)).status == status
+
+
+@pytest.mark.parametrize(("gpu", "severity"), [(0, "info"), (1, "critical")])
+def test_a_gpu_that_failed_to_start_is_a_fault_unless_it_has_started_since(gpu, severity):
+    line = f"[ 9.0] NVRM: GPU {address(gpu)}: RmInitAdapter failed! (0x24:0x72:1568)\n"
+    assert [finding.severity for finding in outcome(host(line)).findings] == [severity]
+
+
+@pytest.mark.parametrize(
+    ("files", "alarms"),
+    [
+        ({}, {RULE}),
+        ({"/proc/self/cgroup": "0::/system.slice/slurmstepd.scope/job_7\n"}, set()),
+        ({"/proc/self/status": "Uid:\t1000\n"}, set()),
+        ({"/proc/driver/nvidia/gpus/0000:0a:00.0/information": "GPU Excluded:\t Yes\n"}, set()),
+    ],
+)
+def test_a_gpu_that_nvidia_smi_leaves_out_is_a_fault_only_where_nothing_hides_it(files, alarms):
+    server = gpu_server(2)
+    query = server.tree().files[QUERY].decode()
+    server.files |= {QUERY: query[: query.rindex("<gpu ")] + "</nvidia_smi_log>", "/proc/self/status": "Uid:\t0\n"}
+    server.files |= files
+    assert server.gpus[1].pci.bdf == "0000:0a:00.0" and check(server).alarms == alarms
+
+
+@pytest.mark.parametrize(("hidden", "alarms"), [({}, 1), ({f"{KFD}/9/name": "denied by a cgroup"}, 0)])
+def test_an_amd_gpu_with_no_kfd_node(hidden, alarms):
+    drivers = {f"/sys/bus/pci/devices/{address(n)}/driver": "/drivers/amdgpu" for n in (0, 1)}
+    source = capture(kfd_files([0]) | on_bus(MI300X, [0, 1]) | hidden)
+    for path, target in drivers.items():
+        source._tree.add_link(path, target)
+    assert collect(source).amd.unstarted == (address(1),) * alarms
+
+
+def test_a_grave_xid_outlasts_the_log_but_not_the_boot():
+    server = gpu_server(2)
+    server.kernel_log = [f"[86000.0] NVRM: Xid (PCI:{server.gpus[0].pci.bdf[:-2]}): 119, Timeout"]
+    state, after = check(server).state, later(server, 90000)
+    after.kernel_log = []
+    assert check(after, state=check(after, state=state).state).alarms == {RULE}
+    after.boot_id = "boot-2"
+    assert check(after, state=state).alarms == set()
+
+
+def test_a_bug_reports_earlier_boots_give_notes():
+    assert said(host() | {"/commands/journalctl_-k_-b_-1": xid_line(79)}) == [
+        f"info GPU {address(0)}: before the last boot, it fell off the bus (Xid 79)"
+    ]

@@ -1,12 +1,14 @@
-"""The GPU driver's Xid lines in the kernel's ring buffer."""
+"""The GPU drivers' events in the kernel's ring buffer."""
 
 import os
+import re
 
-from hostcheck.collectors.gpu.tools.dmesg import xid_lines
+from hostcheck.collectors.machine.tools.dmesg import event_lines
 from hostcheck.collectors.sources.query import Query
 
 DEVICE = "/dev/kmsg"
 _RECORD_BYTES = 8192  # a smaller buffer makes the read of a long record fail
+_KERNEL_PRIORITIES = [b"%d" % level for level in range(8)]
 _MAX_RECORDS = 1 << 20  # a log that floods never runs dry
 
 
@@ -24,16 +26,27 @@ def ask() -> list[str]:
                 continue
             if not record:
                 break
-            if b"NVRM: Xid" in record:
+            if is_of_a_gpu(record):
                 lines.append(_as_dmesg(record.decode("utf-8", "replace")))
     finally:
         os.close(descriptor)
-    return xid_lines("\n".join(lines))
+    return event_lines("\n".join(lines)).splitlines()
+
+
+def is_of_a_gpu(record: bytes) -> bool:
+    """Live, counters tell of PCIe errors and NICs' links."""
+    header, _, message = record.partition(b";")
+    if not message.startswith((b"NVRM: ", b"nvidia-nvswitch")):
+        return False
+    # Root may write here to test an alert. What the journal forwards for anyone else carries their pid.
+    is_the_kernels = header.partition(b",")[0] in _KERNEL_PRIORITIES
+    return is_the_kernels or re.search(rb"\[\d+\]: ", message) is None
 
 
 def _as_dmesg(record: str) -> str:
     """From `priority,sequence,microseconds,flags;message`, which lines of properties may follow."""
     header, _, message = record.partition("\n")[0].partition(";")
+    message = message.replace("\\x0a", " ")
     stamp = "".join(header.split(",")[2:3])
     return f"[{int(stamp) / 1e6:.6f}] {message}" if stamp.isdecimal() else message
 

@@ -1,0 +1,157 @@
+"""Hardware events in the kernel log, as `dmesg`, the journal or syslog print it.
+
+[  812.000001] NVRM: Xid (PCI:0000:13:00): 79, GPU has fallen off the bus.
+Feb 14 15:01:47 gpu-01 kernel: nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 63 LTSSM Fault Up
+
+The kernel also logs names that users choose, such as that of a program which crashed. So an event counts only at the
+start of a message.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from hostcheck.collectors.sources.tool import InPaste, Tool
+
+EventKind = Literal["xid", "sxid", "no-start", "off-bus", "aer", "link", "cable"]
+
+_TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
+_PREFIXES = (
+    r"/?[\w./-]*(?:log|messages|dmesg)[\w.-]*:",  # grep's file name
+    r"<\d{1,3}>",
+    r"\d{1,3},\d+,\d+,[^; ]*;",  # /dev/kmsg
+    r"[a-z]+ *:[a-z]+ *: ",  # dmesg -x
+    r"\[[ \w.:+<>-]{1,40}\]",  # seconds, a date, a difference or the caller
+    rf"(?:\w{{3}} )?\d{{4}}-\d\d-\d\d[T ]{_TIME}(?:Z|[+-][\d:]+| [A-Z]{{3,4}}(?= \S+ kernel:))?",
+    rf"\w{{3,4}}\.? +\d\d? {_TIME}",
+    r"\d{9,10}\.\d+",
+    r"(?:[\w.-]+ )?kernel(?:\[\d*\])?:",
+)
+_PREFIX = rf"(?:(?:{'|'.join(_PREFIXES)})\s*){{0,6}}"
+_PCI = r"(?P<device>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?)"
+# By kind, a word that passes over most lines quickly, and the message.
+_MESSAGES: tuple[tuple[EventKind, str, str], ...] = (
+    ("xid", "Xid", rf"NVRM: Xid \((?:PCI:)?{_PCI}[^)]{{0,30}}\): (?P<code>\d{{1,4}})\b,? ?(?P<detail>.*)"),
+    ("sxid", "SXid", rf"nvidia-nvswitch\d*: SXid \(PCI:{_PCI}\): (?P<code>\d{{1,6}}), (?P<detail>(?:Non-f|F)atal,.*)"),
+    ("no-start", "RmInit", rf"NVRM: GPU {_PCI}: (?P<detail>RmInitAdapter failed.*)"),
+    ("off-bus", "NVRM", rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_PCI}.{{0,120}}?(?P<detail>fallen off the bus)"),
+    ("aer", "Bus Error", rf"[\w-]+ {_PCI}: (?:AER: )?PCIe Bus Error: severity=(?P<detail>.*)"),
+    (
+        "link",
+        "Link ",
+        rf"(?:mlx5_core|bnxt_en|ice|ionic) {_PCI}:? [\w.-]+: (?:NIC )?Link (?:is )?(?P<detail>(?i:up|down))",
+    ),
+    (
+        "cable",
+        "Cable",
+        rf"mlx5_core {_PCI}: (?:\S+ \d+\): )?Port module event\[error\]: .*?Cable error, (?P<detail>.*)",
+    ),
+)
+WORDS = tuple(dict.fromkeys(word for _, word, _ in _MESSAGES))
+_CRASH = r"\[\d+\]:? (?:segfault|general protection|trap )"
+_KEPT_OF_EACH = 20
+
+
+class KernelEvent(NamedTuple):
+    """Its fields are stored in the state."""
+
+    kind: EventKind
+    device: str  # its PCI address
+    code: int = 0
+    uptime: float | None = None  # None where the log gives calendar times
+    detail: str = ""
+
+    @property
+    def is_fatal(self) -> bool:
+        """By the message's own word."""
+        if self.kind == "xid":  # The last counts: a process's name comes before it.
+            return re.findall(r"(\w+)\s+XC\d", self.detail)[-1:] == ["Fatal"]
+        return self.detail.startswith("Fatal") or "(Fatal)" in self.detail
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What repeats of one event share."""
+        return self.kind, self.device, self.code, self.is_fatal, self.detail[:5] if self.kind == "aer" else ""
+
+    def __str__(self) -> str:
+        name = {"xid": f"Xid {self.code}", "sxid": f"SXid {self.code}"}.get(self.kind, self.device)
+        when = "" if self.uptime is None else f" at {self.uptime:.0f} s after boot"
+        return f"{name}{when}: {self.detail}".removesuffix(": ")
+
+
+def split_line(line: str) -> tuple[float | None, str]:
+    """The seconds after boot, if the line has them, and the kernel's own message."""
+    line = line.strip()
+    prefix = re.match(_PREFIX, line[:300])
+    end = prefix.end() if prefix else 0
+    stamp = re.search(r"\[ *(\d{1,12}\.\d+)[ \]]", line[:end])
+    return float(stamp[1]) if stamp else None, line[end:]
+
+
+def parse_log(log: str) -> tuple[KernelEvent, ...]:
+    """Oldest first."""
+    return tuple(event for event, _ in _events(log))
+
+
+def event_lines(log: str) -> str:
+    """Only the lines of events, without the names of processes."""
+    return "".join(f"{line}\n" for _, line in _events(log))
+
+
+def _events(log: str) -> list[tuple[KernelEvent, str]]:
+    """A flood of one event is cut to its last lines, and hides no other."""
+    counts: Counter[object] = Counter()
+    kept = []
+    for line in reversed(list(_candidates(log))):
+        line = re.sub(r"\bname=.*?(, |$)", "", line[:1000])
+        if event := _event(line):
+            counts[event.identity] += 1
+            if counts[event.identity] <= _KEPT_OF_EACH:
+                kept.append((event, line))
+    return kept[::-1]
+
+
+def _candidates(log: str) -> Iterator[str]:
+    lines = log.split("\n")
+    in_a_crash = False
+    for number, line in enumerate(lines):
+        # A file's name may hold line breaks, after which dmesg prints no time.
+        if in_a_crash and (line[:1].isspace() or split_line(line)[1] == line):
+            continue
+        in_a_crash = "]" in line and re.search(_CRASH, line) is not None and split_line(line)[1] != line.strip()
+        if "The NVIDIA GPU" in line:  # a message of three lines
+            more = (split_line(each)[1] for each in lines[number + 1 : number + 3])
+            line = " ".join([line, *(each for each in more if re.match(r"NVRM: (\(PCI ID|fallen)", each))])
+        if any(word in line for word in WORDS):
+            yield line
+
+
+def _event(line: str) -> KernelEvent | None:
+    uptime, message = split_line(line)
+    for kind, word, pattern in _MESSAGES:
+        if word in message and (match := re.match(pattern, message)):
+            domain, _, rest = match["device"].lower().partition(":")
+            device = f"{int(domain, 16):04x}:{rest}" + ("" if "." in rest else ".0")
+            detail = re.sub(r"^pid=[^,]*,? ?", "", match["detail"]).strip(", ")[:200]
+            return KernelEvent(kind, device, int(match.groupdict().get("code", 0)), uptime, detail)
+    return None
+
+
+_HOST_NAME = r"(?m)^.{0,40}?[\d\]A-Z] ([\w.-]+) kernel:"
+DMESG = Tool(
+    "dmesg",
+    parse_log,
+    mark=r"(?:<\d>)?\[ *\d{1,8}\.\d{6}\] |\[\w{3} \w{3} +\d+ [\d:]{8} \d{4}\] |.{0,80}?\bkernel: "
+    r"|[a-z]+ *:[a-z]+ *: \[|\d{1,3},\d+,\d+,[^; ]*;|\[ *\+\d+\.\d{6}\] |\[\w{3} ?\d\d? \d\d:\d\d\] "
+    r"|\[ *\d{1,8}\.\d{6} <"
+    r"|(?:[a-z]+ *:[a-z]+ *: )?\d{4}-\d\d-\d\dT[\d:]{8},\d{6}[+-]"
+    r"|.{0,120}?\b(?:NVRM: |SXid \(PCI|PCIe Bus Error: |Port module event|mlx5_core \S+ \S+ Link )",
+    paste=InPaste(adds_up=True),
+    keep=event_lines,
+    names={"host": _HOST_NAME},
+    is_prose=True,
+    sos=("kernel/dmesg",),
+    is_log=True,
+)
+EARLIER_BOOTS = Tool("journalctl -k -b -1", parse_log, keep=event_lines, names={"host": _HOST_NAME}, is_prose=True)

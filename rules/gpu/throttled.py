@@ -1,0 +1,90 @@
+from collections.abc import Iterator, Mapping
+
+from hostcheck.collectors.gpu.tools.nvidia_query import Clocks
+from hostcheck.collectors.host import Host
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Finding, Unchecked, info, shell, unchecked, warning
+from hostcheck.rules.history import MIN_BASELINE_AGE, History
+from hostcheck.rules.siblings import usual
+from hostcheck.rules.views.topology.devices import PASS_THROUGH_DRIVERS, Devices, Gpu
+from hostcheck.rules.views.topology.gpu_health import health_of
+
+_COOL = "Check its fans or coolant, the air that the server takes in, and how its heat sink sits. To watch it:"
+_POWER = "The server asked for it. Check its power supplies and their feeds, and the BMC's log. To watch it:"
+# By reason: what it means, the fix, and whether one sight of it is enough. The gravest come first.
+_REASONS = {
+    "hw_power_brake_slowdown": ("is slowed by the power brake", _POWER, True),
+    "hw_thermal_slowdown": ("is slowed by its hardware, for heat", _COOL, True),
+    "sw_thermal_slowdown": ("is slowed by its driver, for heat", _COOL, False),
+    "hw_slowdown": ("is slowed by its hardware", "Check its cooling and the power supplies. To watch it:", False),
+}
+_LASTING_SHARE = 0.1  # of the time between two readings
+_SAME_LIMIT_SHARE = 0.98
+
+
+@rule("gpu-throttled", scope="node", explained_by=["device-missing", "gpu-errors"])
+def slowed(gpu: Gpu, host: Host, history: History) -> Iterator[Finding | Unchecked]:
+    """A GPU is held back by heat, by the power brake, or by a power limit below its siblings'.
+
+    Every collective waits for its slowest GPU. The hardware's thermal slowdown and the power brake count at once. The
+    driver's thermal slowdown, and a hardware slowdown with no cause named, are a note until a second reading shows
+    them too. Any of them also counts if the driver's counter gives it a tenth of the time between two readings.
+
+    Not flagged: power capping under load, and a limit that is lowered on all GPUs alike. AMD GPUs are not judged.
+    """
+    clocks = _clocks_of(gpu, host)
+    if all(fact.absent for fact in clocks.slowdowns.values()):
+        raise NotApplicable
+    yield from (unchecked(gpu, fact) for fact in clocks.slowdowns.values() if not fact.known and not fact.absent)
+    before, seconds = _earlier(gpu, host, history)
+    found = []
+    for reason, (what, fix, is_enough) in _REASONS.items():
+        fact = clocks.slowdowns[reason]
+        evidence = [f"{fact.origin}: Active"] if fact.or_none() else []
+        lasts = bool(evidence) and f"{reason} active" in before
+        if reason in before and reason in clocks.microseconds:
+            share = (clocks.microseconds[reason] - before[reason]) / 1e6 / seconds
+            lasts = share >= _LASTING_SHARE
+            evidence += [f"{reason} for {min(share, 1):.0%} of the last {seconds:.0f} s"] if lasts else []
+        if evidence:
+            watch = shell("nvidia-smi", "-q", "-d", "PERFORMANCE,TEMPERATURE,POWER", "-i", gpu.bdf)
+            found.append(
+                (warning if is_enough or lasts else info)(gpu, what, evidence=evidence, fix=fix, commands=[watch])
+            )
+    yield from sorted(found, key=lambda finding: not finding.is_alarm)[:1]
+
+
+@slowed.also()
+def low_power_limit(gpu: Gpu, host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
+    clocks = _clocks_of(gpu, host)
+    if clocks.power_limit.absent:
+        raise NotApplicable
+    healths = [health_of(each, host) for each in devices.gpus if each.model == gpu.model]
+    alike = [health.value.clocks for health in healths if health.known]
+    # Cards of one model from two makers may differ by design.
+    default = clocks.default_power_limit.or_none()
+    wanted = usual(each.power_limit for each in alike if each.default_power_limit.or_none() == default) or 0
+    if clocks.power_limit.value < wanted * _SAME_LIMIT_SHARE:
+        yield warning(
+            gpu,
+            f"may draw {clocks.power_limit.value:g} W, where its siblings may draw {wanted:g} W",
+            evidence=[f"{clocks.power_limit} W"],
+            fix="Raise its limit, and find what lowered it:",
+            commands=[shell("nvidia-smi", "-i", gpu.bdf, "--power-limit", f"{wanted:g}")],
+        )
+
+
+def _clocks_of(gpu: Gpu, host: Host) -> Clocks:
+    if gpu.is_amd or (gpu.pci and gpu.pci.driver.or_none() in PASS_THROUGH_DRIVERS):
+        raise NotApplicable
+    return health_of(gpu, host).value.clocks
+
+
+def _earlier(gpu: Gpu, host: Host, history: History) -> tuple[Mapping[str, int], float]:
+    """The baseline's counts and their age, unless `serve` has kept one answer of nvidia-smi for both readings."""
+    baseline, now = history.baseline, host.nvidia.read_at
+    if baseline is None or now is None or baseline.boot_id != host.clock.boot_id.or_none():
+        return {}, 0
+    before = baseline.counts.get(f"gpu {gpu.bdf}", {})
+    seconds = now - before.get("read at", now)
+    return (before, seconds) if seconds >= MIN_BASELINE_AGE else ({}, 0)

@@ -1,0 +1,32 @@
+"""The hardware events of this boot that no one has acknowledged."""
+
+from typing import NamedTuple
+
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.machine.tools.dmesg import EventKind, KernelEvent
+from hostcheck.rules.history import History
+from hostcheck.rules.inputs import view
+
+
+class KernelEvents(NamedTuple):
+    """Those in the kernel's log, and those that earlier runs saw there. Oldest first."""
+
+    all: tuple[KernelEvent, ...]
+    of_earlier_boots: tuple[KernelEvent, ...]
+
+    def of(self, *kinds: EventKind) -> dict[str, list[KernelEvent]]:
+        """By PCI address."""
+        found: dict[str, list[KernelEvent]] = {}
+        for event in self.all:
+            if event.kind in kinds:
+                found.setdefault(event.device, []).append(event)
+        return found
+
+
+@view
+def kernel_events(host: Host, history: History) -> KernelEvents:
+    events, earlier = host.xids.assuming(((), ()))
+    lost = sorted(set(history.logged) - set(events), key=lambda event: event.uptime or 0)
+    acknowledged = -1 if history.acknowledged_uptime is None else history.acknowledged_uptime
+    standing = (event for event in (*lost, *events) if event.uptime is None or event.uptime > acknowledged)
+    return KernelEvents(tuple(standing), earlier)
