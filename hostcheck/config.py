@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.names import matches
 from hostcheck.collectors.sources.base import DEADLINE, MAX_READ_BYTES, Source
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.decoding import decode_text
@@ -64,6 +65,8 @@ def parse_config(files: Sequence[tuple[str, str]]) -> Config:
             _check_table(document, {**dict.fromkeys(_schema(), "a section"), "silence": "a list"}, "")
             for section, table in document.items():
                 tables[section] |= _check_table(table, _schema()[section], f"{section}.")
+            for pattern in document.get("drain", {}).get("rules", ()):
+                _check_rule(pattern)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{name}: {error}") from None
     if not files:
@@ -73,6 +76,8 @@ def parse_config(files: Sequence[tuple[str, str]]) -> Config:
         other_nics=tuple(tables["nics"].get("other", ())),
         expected_gpus=tables["expect"].get("gpus"),
         expected_fabric_nics=tables["expect"].get("fabric_nics"),
+        expected_gbps=tables["expect"].get("gbps"),
+        drain_rules=tuple(tables["drain"].get("rules", ())),
         roce_mode=tables["roce"].get("mode", "auto"),
         thresholds=Thresholds(**tables["thresholds"]),
         severities=tables["severity"],
@@ -85,7 +90,8 @@ def _schema() -> Mapping[str, Mapping[str, Any]]:
     """By section and key: what kind of value it takes, or a tuple of the values."""
     return {
         "nics": {"fabric": _NAMES, "other": _NAMES},
-        "expect": {"gpus": _COUNT, "fabric_nics": _COUNT},
+        "expect": {"gpus": _COUNT, "fabric_nics": _COUNT, "gbps": _AMOUNT},
+        "drain": {"rules": _NAMES},
         "roce": {"mode": get_args(RoceMode)},
         "run": {"deadline": _AMOUNT},
         "thresholds": dict.fromkeys(Thresholds._fields, _AMOUNT),
@@ -130,14 +136,18 @@ def _silence(entry: Any) -> Silence:
     fields = _check_table(entry, _SILENCE, "silence.")
     if missing := [key for key in ("rule", "reason") if key not in fields]:
         raise ValueError(f"a [[silence]] needs a {missing[0]}")
-    if fields["rule"] not in all_rules() and "*" not in fields["rule"]:
-        raise ValueError(f'unknown rule "{fields["rule"]}"{suggestion(fields["rule"], all_rules())}')
+    _check_rule(fields["rule"])
     if "until" in fields:
         try:
             fields["until"] = datetime.date.fromisoformat(str(fields["until"])[:10])
         except ValueError:
             raise ValueError(f"silence.until must be a date such as 2027-01-31, not {fields['until']!r}") from None
     return Silence(**fields)
+
+
+def _check_rule(pattern: str) -> None:
+    if "*" not in pattern and not any(matches(rule, pattern) for rule in all_rules()):
+        raise ValueError(f'unknown rule "{pattern}"{suggestion(pattern, all_rules())}')
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

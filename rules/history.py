@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from hostcheck.collectors.machine.tools.dmesg import KernelEvent
+
 MIN_BASELINE_AGE = 10.0  # seconds; over less, one burst looks like a rate
 
 
@@ -24,3 +26,4 @@ class History(NamedTuple):
     why_no_baseline: str = "no earlier reading (use --sample 10, or run again)"
     devices: tuple[SeenDevice, ...] = ()
     acknowledged_uptime: float | None = None  # of the last `ack` in this boot
+    logged: tuple[KernelEvent, ...] = ()  # in this boot, which the kernel's log may have lost since

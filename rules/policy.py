@@ -55,6 +55,10 @@ class Policy(NamedTuple):
     severities: Mapping[str, Severity] = {}
     silences: tuple[Silence, ...] = ()
 
+    def drains_for(self, finding: Finding) -> bool:
+        is_chosen = finding.is_alarm and any(matches(finding.rule, pattern) for pattern in self.drain_rules)
+        return is_chosen or (finding.severity == "critical" and finding.scope == "node")
+
     def silence_for(self, finding: Finding, hostname: str, today: date | None) -> Silence | None:
         """A silence with an end date applies only where the date is known."""
         for silence in self.silences:

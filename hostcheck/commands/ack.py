@@ -9,7 +9,7 @@ from hostcheck.commands.options import parse_rule_names
 from hostcheck.files import deliver
 from hostcheck.outputs.terminal import complain, printable
 from hostcheck.rules.catalogue import all_rules
-from hostcheck.state.store import Store, default_folder
+from hostcheck.state.store import own_store
 
 
 def ack(
@@ -17,13 +17,15 @@ def ack(
 ) -> None:
     """Clear held findings, and accept the devices as they are now."""
     chosen = parse_rule_names(rules) or set(all_rules())
-    store = Store(default_folder(), complain)
-    with store.locked() as before:
-        after = before.acknowledge(read_clock(LiveSource()), chosen)
-        if not store.save(after):
-            raise InputError("nothing was cleared")
-    lines = [f"Cleared {finding.rule}: {finding.summary}" for finding in before.held if finding not in after.held]
+    store, clock = own_store(LiveSource(), complain), read_clock(LiveSource())
+    states = [each.load() for each in (store, *store.trials())]
+    if not store.change_all(lambda state: state.acknowledge(clock, chosen)):
+        raise InputError("nothing was cleared")
+    held = {finding.key: finding for state in states for finding in state.held if finding.rule in chosen}
+    lines = [f"Cleared {finding.rule}: {finding.summary}" for finding in held.values()]
+    if "gpu-errors" in chosen and any(state.logged for state in states):
+        lines.append("Cleared the Xids that the kernel has logged so far.")
     lines = lines or ["No finding was held."]
-    if before.devices and not after.devices:
+    if states[0].devices and not store.load().devices:
         lines.append("The next run takes the devices that it finds as the right ones.")
     deliver("".join(f"{printable(line)}\n" for line in lines))

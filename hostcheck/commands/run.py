@@ -57,6 +57,7 @@ def run(
             f"--sample takes {MIN_BASELINE_AGE:g} to 3600 seconds, and goes with neither --from nor --since"
         )
     target, variables = Target(capture, config), options.parse_variables(env)
+    target.begin_trial(variables, has_own_config=config is not None)
     earlier = collect(open_capture(since)) if since else None
     host = collect(target.source, variables=variables)
     if earlier:
@@ -66,8 +67,10 @@ def run(
         target.source.renew()
         lasting = [name for name, section in SECTIONS.items() if section.max_age and name != "nvidia"]
         earlier, host = host, collect(target.source, previous=host, reuse=lasting)
-    report = target.check(host, rules, earlier)
+    report = target.check(host, rules, earlier, is_recorded=not since)
     deliver(_render(report, form, output), output)
+    if form is Format.nagios and report.outcome.coverage == "none":
+        raise Finished(BAD_INPUT)  # which is UNKNOWN to Nagios
     raise Finished(_status(report, required, fail_on))
 
 

@@ -11,18 +11,19 @@ from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.config import load_config
+from hostcheck.maintenance import is_paused
 from hostcheck.outputs.terminal import complain
 from hostcheck.rules.catalogue import Command, Rule
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.state.encoding import NewerFormat, decode
 from hostcheck.state.memory import MANUAL, State
-from hostcheck.state.store import Store, default_folder
+from hostcheck.state.store import Store, own_store
 
 
 class Target:
     """With a capture, nothing of this machine is read or written: the config and state are the capture's."""
 
-    def __init__(self, capture: str | None, config: str | None = None) -> None:
+    def __init__(self, capture: str | Sequence[str] | None, config: str | None = None) -> None:
         self.source: Source
         self.store: Store | None = None
         if capture is not None:
@@ -32,7 +33,7 @@ class Target:
         from hostcheck.collectors.sources.live import LiveSource
 
         self.config = load_config(config, LiveSource())
-        self.store = Store(default_folder(), complain)
+        self.store = own_store(LiveSource(), complain)
         with contextlib.suppress(OSError):
             os.makedirs(self.store.folder, exist_ok=True)
         self.source = LiveSource(self.config.deadline, self.store.folder)
@@ -47,13 +48,24 @@ class Target:
         except (ValueError, NewerFormat) as error:
             raise InputError(f"{self.source.name}: the state in capture.json cannot be read ({error})") from None
 
+    def begin_trial(self, variables: Mapping[str, str], has_own_config: bool) -> None:
+        """Other settings give other roles and findings, which the timer and `serve` must not inherit."""
+        listed = os.environ.get("NCCL_IB_HCA")
+        if self.store and (has_own_config or variables or listed):
+            self.store = self.store.for_trial((self.config.policy, sorted(variables.items()), listed))
+
     def check(
-        self, host: Host, rules: Sequence[Rule] | None = None, earlier: Host | None = None, track: str = MANUAL
+        self,
+        host: Host,
+        rules: Sequence[Rule] | None = None,
+        earlier: Host | None = None,
+        track: str = MANUAL,
+        is_recorded: bool = True,
     ) -> Report:
-        """Judge as `run` does, and record the run."""
+        """Judge as `run` does, and record the run unless the host is paused for maintenance."""
         with self.store.locked() if self.store else contextlib.nullcontext(self.state()) as state:
             report, after = judge_with_state(host, self.config.policy, state, track, rules=rules, earlier=earlier)
-            if self.store and after != state:
+            if self.store and is_recorded and after != state and not is_paused():
                 self.store.save(after)
         return report
 

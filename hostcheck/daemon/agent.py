@@ -35,6 +35,8 @@ class Agent:
         self._clock = clock
         self._logged: Outcome | None = None
         self._alarms: set[object] = set()
+        self._suspected: set[str] = set()
+        self._reads_all_next = False
         self._error = ""
 
     def cycle(self) -> None:
@@ -60,8 +62,7 @@ class Agent:
             complain(f"paused by {maintenance.PAUSE_FILE}")
         self.latest.pause()
         self.facts.forget()
-        # Measured from before the pause, a cable that was reseated would be a flap.
-        self.state.keep(self.state.current()._replace(samples={}), now)
+        self.state.keep(self.state.current().paused(), now)
 
     def _check(self, now: float) -> None:
         if self.latest.is_paused:
@@ -75,6 +76,8 @@ class Agent:
     def _judge(self, now: float) -> Report:
         source, policy = self.source, self.config.policy
         source.renew()
+        if self._reads_all_next:
+            self.facts.forget()
         report, after = judge_with_state(self.facts.read(source, now), policy, self.state.current(), SERVE)
         # Old facts beside new ones can look like a fault, as when a change of PFC has toggled a link.
         if not self.facts.is_all_fresh and not _alarms_of(report) <= self._alarms:
@@ -82,6 +85,10 @@ class Agent:
         source.renew()  # What it remembers includes other processes' environments.
         self._alarms = _alarms_of(report)
         self.state.keep(after, now)
+        # What takes two checks must be read twice, and a tool that failed may do better.
+        has_tool_failed = report.host.nvidia.failure.or_none() or report.host.amd.failure
+        self._reads_all_next = bool(has_tool_failed) or not set(report.outcome.suspected) <= self._suspected
+        self._suspected = set(report.outcome.suspected)
         return report
 
 

@@ -3,7 +3,7 @@
 import os
 from typing import Protocol
 
-from hostcheck.collectors.gpu import kmsg
+from hostcheck.collectors.machine import kmsg
 
 _SUBSYSTEMS = ("pci", "infiniband", "infiniband_verbs", "net", "module")
 _KMSG_NUMBER = os.makedev(1, 11)
@@ -64,7 +64,8 @@ class XidWatch:
         found = False
         for _ in range(_MOST_AT_ONCE):
             try:
-                found |= b"NVRM: Xid" in os.read(self._descriptor, 8192)
+                record = os.read(self._descriptor, 8192)
+                found |= kmsg.is_of_a_gpu(record) and any(word in record for word in (b"Xid", b"RmInit", b"the bus"))
             except BlockingIOError:
                 break
             except OSError:

@@ -34,7 +34,7 @@ class FactCache:
         next_cycle = now + self._interval
         young = [name for name, age in self.max_ages.items() if next_cycle - self.read_at[name] <= age]
         host = self._collect(source, now, [name for name in young if self.max_ages[name] > self._interval])
-        has_new_xid = not set(host.xids.assuming(())) <= set(before.xids.assuming(()))
+        has_new_xid = not _events(host) <= _events(before)
         return self.read_all(source, now) if has_new_xid and not self.is_all_fresh else host
 
     def read_all(self, source: Source, now: float) -> Host:
@@ -51,3 +51,7 @@ class FactCache:
 
 def _port_states_of(source: Source, host: Host) -> PortStates:
     return source.start(lambda: read_port_states(source, host.rdma.assuming(()), host.netdevs))()
+
+
+def _events(host: Host) -> set[object]:
+    return set(host.xids.value.events) if host.xids.known else set()

@@ -53,6 +53,7 @@ class SharedState:
             samples=_merge(*(each.samples for each in versions)),
             devices=tuple(devices.values()),
             held=tuple(held.values()),
+            logged=_merge(*(each.logged for each in versions)),
             runs=_merge(*(each.runs for each in versions)),
             suspected=_merge(*(each.suspected for each in versions)),
         )
@@ -67,7 +68,9 @@ def _merge(base: Mapping[K, V], ours: Mapping[K, V], theirs: Mapping[K, V]) -> d
 
 def _outline(state: State) -> object:
     """What must not be lost in a crash, or be missed by `run` and `ack`."""
-    return set(state.samples), set(state.devices), {(each.rule, each.subjects, each.severity) for each in state.held}
+    held = {(each.rule, each.subjects, each.severity) for each in state.held}
+    logged = {event.identity for events in state.logged.values() for event in events}
+    return set(state.samples), set(state.devices), held, logged
 
 
 def _stamp(store: Store) -> object:

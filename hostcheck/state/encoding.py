@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hostcheck.collectors.fact import BAD_JSON
+from hostcheck.collectors.machine.tools.dmesg import KernelEvent
 from hostcheck.rules.finding import SEVERITIES, Finding
 from hostcheck.rules.history import Sample, SeenDevice
 from hostcheck.state.memory import State, Suspected
@@ -23,6 +24,7 @@ def encode(state: State) -> dict[str, Any]:
         "held": [finding._asdict() for finding in state.held],
         "acknowledged": state.acknowledged,
         "runs": state.runs,
+        "logged": {boot: [event._asdict() for event in events] for boot, events in state.logged.items()},
         "suspected": {track: each._asdict() for track, each in state.suspected.items()},
     }
 
@@ -39,6 +41,7 @@ def decode(fields: Any) -> State:
             held=tuple(map(_finding, fields["held"])),
             acknowledged=(str(moment[0]), float(moment[1])) if moment else None,
             runs={str(track): int(count) for track, count in fields.get("runs", {}).items()},
+            logged={str(boot): tuple(map(_event, events)) for boot, events in fields.get("logged", {}).items()},
             suspected={str(track): _suspected(each) for track, each in fields.get("suspected", {}).items()},
         )
     except BAD_JSON as error:
@@ -67,3 +70,8 @@ def _finding(fields: Mapping[str, Any]) -> Finding:
 
 def _suspected(fields: Mapping[str, Any]) -> Suspected:
     return Suspected(str(fields["boot_id"]), {key: float(uptime) for key, uptime in fields["since"].items()})
+
+
+def _event(fields: Mapping[str, Any]) -> KernelEvent:
+    kind: Any = str(fields["kind"])
+    return KernelEvent(kind, str(fields["device"]), int(fields["code"]), float(fields["uptime"]), str(fields["detail"]))

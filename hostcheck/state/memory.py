@@ -1,11 +1,11 @@
 """The state, and how a run draws on it and adds to it."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.system import Clock
+from hostcheck.collectors.machine.tools.dmesg import KernelEvent
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
@@ -20,6 +20,7 @@ HOLD_SECONDS = 3600
 MAX_BASELINE_AGE = 7200  # seconds; older, and an event could be long past
 # Limits are per minute. Over one short cycle of `serve`, a single CRC error would pass its limit.
 _SPANS = {SERVE: 60.0}
+_LASTING_EVENTS = ("xid", "sxid", "no-start", "off-bus")
 _RULES_THAT_REMEMBER_DEVICES = {"device-missing", "rdma-port-down", "rdma-rate-degraded"}
 
 
@@ -37,6 +38,7 @@ class State(NamedTuple):
     acknowledged: tuple[str, float] | None = None  # boot id and uptime of the last `ack`
     runs: Mapping[str, int] = {}  # by track
     suspected: Mapping[str, Suspected] = {}  # by track
+    logged: Mapping[str, tuple[KernelEvent, ...]] = {}  # by boot id, of which only the last is kept
 
     def suspected_for(self, clock: Clock, track: str) -> Mapping[str, float] | None:
         """By key, the seconds since findings were first seen. Whoever runs a check by hand is told at once."""
@@ -65,7 +67,8 @@ class State(NamedTuple):
         baseline = own or newest(self.samples)
         is_this_boot = self.acknowledged and self.acknowledged[0] == clock.boot_id.or_none()
         acknowledged = self.acknowledged[1] if self.acknowledged and is_this_boot else None
-        return History(baseline, devices=self.devices, acknowledged_uptime=acknowledged)
+        logged = self.logged.get(clock.boot_id.assuming(""), ())
+        return History(baseline, devices=self.devices, acknowledged_uptime=acknowledged, logged=logged)
 
     def still_held(self, clock: Clock) -> list[Finding]:
         now = clock.now
@@ -97,8 +100,27 @@ class State(NamedTuple):
             suspected[track] = Suspected(host.clock.boot_id.assuming(""), since)
         devices = remember_devices(self.devices, views)
         return self._replace(
-            samples=samples, devices=devices, held=tuple(held.values()), runs=runs, suspected=suspected
+            samples=samples,
+            devices=devices,
+            held=tuple(held.values()),
+            runs=runs,
+            suspected=suspected,
+            logged=self._logged_after(host),
         )
+
+    def _logged_after(self, host: Host) -> Mapping[str, tuple[KernelEvent, ...]]:
+        """The last of each GPU event: the kernel's log is a ring, and a flood pushes its cause out."""
+        if not host.clock.boot_id.known or not host.xids.known:
+            return self.logged
+        boot = host.clock.boot_id.value
+        events = [*self.logged.get(boot, ()), *host.xids.value.events]
+        lasting = [event for event in events if event.uptime is not None and event.kind in _LASTING_EVENTS]
+        last = {event.identity: event for event in sorted(lasting, key=lambda event: event.uptime or 0)}
+        return {boot: tuple(last.values())} if last else {}
+
+    def paused(self) -> "State":
+        """Measured from before the pause, a cable that was reseated would be a flap."""
+        return self._replace(samples={}, suspected={})
 
     def acknowledge(self, clock: Clock, rules: Collection[str]) -> "State":
         """Samples go too: measured from one of them, the same event would be found again."""
@@ -126,8 +148,15 @@ def _devices(before: tuple[SeenDevice, ...], views: Views) -> tuple[SeenDevice, 
         for nic in views[Roles].fabric
         if nic.bdf
     ]
-    present = {seen.bdf for seen in now} | {nic.bdf for nic in devices.nics}
-    # As many as before means that they have only moved to other addresses.
-    short = Counter(seen.kind for seen in before) - Counter(seen.kind for seen in now)
-    lost = [seen for seen in before if seen.bdf not in present and short[seen.kind]]
-    return (*now, *lost)
+    here = {seen.bdf for seen in now} | {nic.bdf for nic in devices.nics}
+    remembered: list[SeenDevice] = []
+    for kind in ("gpu", "nic"):
+        old, new = ([seen for seen in each if seen.kind == kind] for each in (before, now))
+        lost = [seen for seen in old if seen.bdf not in here]
+        if len(new) >= len(old):  # whatever is not at its old address has only moved
+            remembered += new
+        elif len(new) + len(lost) > len(old):  # the buses were renumbered, and the repair will number them back
+            remembered += old
+        else:
+            remembered += new + lost
+    return tuple(remembered)

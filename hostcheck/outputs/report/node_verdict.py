@@ -12,16 +12,19 @@ from hostcheck.outputs.report.folding import fold_findings
 from hostcheck.outputs.terminal import printable
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
+from hostcheck.rules.policy import Policy
 
 
-def render(outcome: Outcome, standing: Iterable[Finding], clock: Clock) -> str:
+def render(outcome: Outcome, standing: Iterable[Finding], clock: Clock, policy: Policy) -> str:
     """`standing` has the earlier findings too that this run could not judge."""
     skipped = sum(bool(check.unchecked) for check in outcome.checks)
     checked = [check for check in outcome.checks if not check.unchecked and not check.explained_by]
-    if faults := _faults(outcome.findings):
+    if faults := _faults(outcome.findings, policy):
         state, why = "fault", f"{faults[0].rule}: {faults[0].summary}"
-    elif faults := _faults(standing):
+    elif faults := _faults(standing, policy):
         state, why = "unknown", f"not checked since it failed: {faults[0].rule}: {faults[0].summary}"
+    elif faults := _faults(outcome.unconfirmed, policy):
+        state, why = "unknown", f"seen once: {faults[0].rule}: {faults[0].summary}"
     elif skipped and all(check.result == "not-applicable" for check in checked):
         state, why = "unknown", "no rule could be checked"
     else:
@@ -34,5 +37,5 @@ def render(outcome: Outcome, standing: Iterable[Finding], clock: Clock) -> str:
     return "".join(f"{printable(line)}\n" for line in lines).encode("ascii", "replace").decode()
 
 
-def _faults(findings: Iterable[Finding]) -> list[Finding]:
-    return fold_findings(each for each in findings if each.severity == "critical" and each.scope == "node")
+def _faults(findings: Iterable[Finding], policy: Policy) -> list[Finding]:
+    return fold_findings(filter(policy.drains_for, findings))

@@ -77,7 +77,7 @@ def test_the_kernel_log_is_not_searched_while_it_is_followed():
 
 def test_a_link_toggled_by_a_change_of_pfc_is_no_flap(watched):
     for nic in watched.server.nics:
-        nic.pfc, nic.counters = (3, 4), {"carrier_down_count": 1}
+        nic.pfc, nic.counters = (3, 4), {"link_down_events_phy": 1}
     watched.cycle()
     assert "rdma-link-flapping" not in watched.alarms
 
@@ -129,7 +129,7 @@ def test_a_pause_reads_nothing_drops_findings_and_hides_the_work_done_in_it(watc
     assert watched.source.asked == [] and watched.series("paused") == {"": 1}
     assert watched.series("finding") == watched.series("status") == {}
     assert watched.latest.health()[:2] == (200, b"paused\n") and watched.latest.report().status == 503
-    nic.state, nic.counters = "ACTIVE", {"carrier_down_count": 3}
+    nic.state, nic.counters = "ACTIVE", {"link_down_events_phy": 3}
     file.unlink()
     watched.cycle(2)
     assert watched.series("paused") == {"": 0} and not watched.alarms

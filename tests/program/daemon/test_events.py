@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hostcheck.collectors.gpu import kmsg
+from hostcheck.collectors.machine import kmsg
 from hostcheck.daemon import events, loop
 
 

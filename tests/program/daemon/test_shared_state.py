@@ -27,7 +27,7 @@ def watched(store):
 
 
 def flap(watched):
-    watched.server.nics[0].counters["carrier_down_count"] = 1
+    watched.server.nics[0].counters["link_down_events_phy"] = 1
     watched.cycle()
     assert watched.alarms == {"rdma-link-flapping"}
 

@@ -68,7 +68,6 @@ def test_a_silenced_finding_is_only_counted():
         ("infiniband/mlx5_1/ports/1/counters/port_xmit_data", "port_sent_bytes_total"),
         ("infiniband/mlx5_1/ports/1/state", "port_up"),
         ("infiniband/mlx5_1/ports/1/rate", "port_rate_bytes_per_second"),
-        ("net/rail1/carrier_down_count", "port_link_downs_total"),
         ("net/rail1/ecn/roce_rp/enable/3", "ecn_enabled"),
         ("current_link_width", "pcie_link_lanes"),
         ("max_link_width", "pcie_link_expected_lanes"),

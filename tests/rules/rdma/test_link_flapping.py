@@ -26,7 +26,7 @@ def test_a_link_that_an_operator_took_down_has_not_flapped(server, cause):
 
 
 def test_counters_of_the_same_drops_are_not_added_up():
-    assert grown(gpu_server(2), link_downed=2, carrier_down_count=3).finding(RULE).what.endswith("3 times")
+    assert grown(gpu_server(2), link_downed=2, link_down_events_phy=3).finding(RULE).what.endswith("3 times")
 
 
 def test_the_messages():
