@@ -7,8 +7,10 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import Unknown
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import Command, Rule, rules_of
+from hostcheck.rules.config_check import idle_entries
+from hostcheck.rules.coverage import blind_spots
 from hostcheck.rules.engine import Outcome, evaluate
-from hostcheck.rules.finding import Finding
+from hostcheck.rules.finding import BlindSpot, Finding
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
@@ -24,6 +26,7 @@ class Report(NamedTuple):
     outcome: Outcome
     views: Views
     runs: int = 1  # on its track, with this one
+    config_notes: tuple[str, ...] = ()  # the entries that do nothing here
 
     @property
     def host(self) -> Host:
@@ -55,11 +58,12 @@ def judge(
     )
     today = datetime.datetime.fromtimestamp(now, datetime.timezone.utc).date() if now else None
     chosen = rules_of(command) if rules is None else rules
-    return Report(
-        hostname,
-        evaluate(chosen, command, views, hostname=hostname, today=today, held=held, suspected=suspected),
-        views,
-    )
+    outcome = evaluate(chosen, command, views, hostname=hostname, today=today, held=held, suspected=suspected)
+    spots = views.attempt("the coverage", lambda: blind_spots(views, command)) or ()
+    if host.failures or views.failures:
+        spots += (BlindSpot("what a bug in hostcheck cost", "report it, with the output of HOSTCHECK_DEBUG=1"),)
+    notes = views.attempt("the check of the config", lambda: tuple(idle_entries(views, outcome, hostname, today)))
+    return Report(hostname, outcome._replace(blind_spots=spots), views, config_notes=notes or ())
 
 
 def judge_with_state(

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from hostcheck.collectors.fact import Unseen, bug_in
 from hostcheck.rules.catalogue import Check, Command, NotApplicable, Rule
-from hostcheck.rules.finding import HOST, JOB_SUBJECTS, SEVERITIES, Finding, Subject, Unchecked, unchecked
+from hostcheck.rules.finding import HOST, JOB_SUBJECTS, SEVERITIES, BlindSpot, Finding, Subject, Unchecked, unchecked
 from hostcheck.rules.inputs import Views, argument_types, is_subject
 from hostcheck.rules.policy import Policy, Silence
 
@@ -25,6 +25,15 @@ class Outcome(NamedTuple):
     checks: tuple[CheckResult, ...]
     silenced: tuple[tuple[Finding, Silence], ...] = ()
     suspected: tuple[str, ...] = ()  # the keys of the findings that take two checks, confirmed or not
+    unconfirmed: tuple[Finding, ...] = ()  # those of them that this check is the first to see, as they would be
+    blind_spots: tuple[BlindSpot, ...] = ()
+
+    @property
+    def coverage(self) -> Literal["full", "partial", "none"]:
+        results = {check.result for check in self.checks}
+        if "skipped" in results and results.isdisjoint(("pass", "fail")):
+            return "none"
+        return "partial" if self.blind_spots else "full"
 
     @property
     def status(self) -> int:
@@ -59,10 +68,10 @@ def evaluate(
                 findings.append(answer._replace(rule=rule.id, scope=answer.scope or rule.scope))
     findings = _merge_equal(findings)
     doubted = [finding for finding in findings if finding.is_alarm and finding.confirm_after is not None]
-    for finding in doubted:
-        if suspected is not None and suspected.get(finding.key, -1) < (finding.confirm_after or 0):
-            findings[findings.index(finding)] = finding._replace(severity="info", evidence=(*finding.evidence, _ONCE))
-            gaps[finding.rule].append(Unchecked(finding.subjects, finding.summary, _ONCE))
+    unconfirmed = [] if suspected is None else [each for each in doubted if _is_new(each, suspected)]
+    for finding in unconfirmed:
+        findings[findings.index(finding)] = finding._replace(severity="info", evidence=(*finding.evidence, _ONCE))
+        gaps[finding.rule].append(Unchecked(finding.subjects, finding.summary, _ONCE))
     findings = _with_held(findings, [finding for finding in held if finding.rule in gaps])
     findings, explained = _drop_explained(findings, {rule.id: rule for rule in rules})
     findings = [
@@ -84,7 +93,13 @@ def evaluate(
         return CheckResult(rule_id, "pass" if passed else "not-applicable", (), explained.get(rule_id))
 
     silenced = tuple((finding, silence) for finding, silence in matched if silence)
-    return Outcome(standing, tuple(map(result, gaps)), silenced, tuple(finding.key for finding in doubted))
+    return Outcome(
+        standing, tuple(map(result, gaps)), silenced, tuple(finding.key for finding in doubted), tuple(unconfirmed)
+    )
+
+
+def _is_new(finding: Finding, suspected: Mapping[str, float]) -> bool:
+    return suspected.get(finding.key, -1) < (finding.confirm_after or 0)
 
 
 def _run_rule(rule: Rule, command: Command, views: Views) -> Iterator[Finding | Unchecked | None]:

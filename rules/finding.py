@@ -79,6 +79,13 @@ class Unchecked(NamedTuple):
     why: str
 
 
+class BlindSpot(NamedTuple):
+    """Something that must have been seen for a host to be called OK."""
+
+    what: str
+    remedy: str  # what to run or paste to see it
+
+
 def unchecked(subject: Subject, cause: Fact[object] | Unseen) -> Unchecked:
     return Unchecked(subject.ids, cause.origin, cause.why)
 

@@ -7,8 +7,7 @@ from hostcheck import __version__
 from hostcheck.outputs.html.markup import Content, Html, folded, join, section, table, tag
 from hostcheck.outputs.html.style import STYLE
 from hostcheck.outputs.report.folding import unchecked_by_reason
-from hostcheck.outputs.report.json import STATUS_NAMES
-from hostcheck.outputs.report.text import counted, tally, when
+from hostcheck.outputs.report.text import blind_spot_lines, counted, state_of, tally, when
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
@@ -20,15 +19,17 @@ _MOST_OPEN, _LONGEST_LABEL = 20, 40
 
 
 def page(name: str, outcome: Outcome, lines: Iterable[str], moment: float | None, *sections: Content) -> str:
-    status = STATUS_NAMES[outcome.status]
+    status = state_of(outcome)
+    tone = status if status in SIGNS else "unknown"
     read = time.strftime("%F %H:%M UTC", time.gmtime(moment)) if moment else None
     header = tag(
         "header",
         tag("p", "hostcheck", read and f" \u00b7 {read}", css="quiet"),
-        tag("h1", name, " ", badge(status)),
+        tag("h1", name, " ", badge(status) if status in SIGNS else tag("span", f"? {status}", css="badge unknown")),
         tag("p", tally(outcome), css="tally"),
+        (tag("p", tag("b", "Not seen: "), line) for line in blind_spot_lines(outcome)),
         (tag("p", line) for line in lines),
-        css=status,
+        css=tone,
     )
     return (
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'

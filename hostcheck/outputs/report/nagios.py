@@ -4,6 +4,7 @@ from collections import Counter
 
 from hostcheck.checking import Report
 from hostcheck.outputs.report.folding import fold_findings, unchecked_by_reason
+from hostcheck.outputs.report.text import blind_spot_lines
 from hostcheck.outputs.terminal import printable
 
 _WORDS = ("OK", "WARNING", "CRITICAL")
@@ -15,7 +16,7 @@ def render(report: Report) -> str:
     findings = fold_findings(outcome.findings)
     alarms = [finding for finding in findings if finding.is_alarm]
     counts = Counter[str](finding.severity for finding in alarms) + Counter(check.result for check in outcome.checks)
-    headline = f"no alarm, {counts['pass']} passed"
+    headline = f"{'partly checked, ' * (outcome.coverage == 'partial')}no alarm, {counts['pass']} passed"
     if alarms:
         headline = f"{alarms[0].rule}: {alarms[0].summary}"[:_MOST_CHARACTERS_IN_HEADLINE]
         headline += f" (and {len(alarms) - 1} more)" if alarms[1:] else ""
@@ -23,7 +24,9 @@ def render(report: Report) -> str:
     figures = " ".join(f"{name}={counts[name]};;;0" for name in ("critical", "warning", "pass", "skipped"))
     details = [f"{finding.severity} {finding.rule}: {finding.summary}" for finding in findings]
     details += [f"not checked: {', '.join(rules)}: {why}" for why, rules in unchecked_by_reason(outcome.checks).items()]
-    status = f"HOSTCHECK {_WORDS[outcome.status]} - {_plain(headline)} | {figures}"
+    details += [f"not seen: {line}" for line in blind_spot_lines(outcome)]
+    word = "UNKNOWN" if outcome.coverage == "none" else _WORDS[outcome.status]
+    status = f"HOSTCHECK {word} - {_plain(headline)} | {figures}"
     return "\n".join([status, *map(_plain, details)]) + "\n"
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from hostcheck.checking import Report
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.report.folding import fold_findings, unchecked_by_reason
+from hostcheck.outputs.report.input_account import input_lines
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import SEVERITIES, Finding
@@ -19,16 +20,18 @@ from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
 
 _WORDS = {"info": "note", "warning": "warning", "critical": "critical finding"}
+_AGAINST_RDMA = ("nccl-tcp-fallback", "nccl-tcp-fallback-live", "nccl-socket-interface", "roce-gid-invalid")
+_NOTHING_HERE = "No GPU and no RDMA NIC, so nothing to check."
+_IN_A_CONTAINER = "This ran in a container. `hostcheck nccl` says what NCCL will do with its devices and variables."
 _MOST_NAMED_RULES, _MOST_REASONS = 7, 4
 
 
 def render(report: Report, screen: Screen) -> str:
     is_empty = report.views.attempt("the list of devices", lambda: _has_no_devices(report.views[Devices]))
-    if is_empty and not report.outcome.findings and not report.failures:
-        return (
-            f"{printable(report.hostname)}: {screen.paint('OK', 'ok')}. No GPU and no RDMA NIC, so nothing to check.\n"
-        )
-    heading = "\n".join([headline(report.hostname, report.outcome, screen), *map(screen.wrap, overview(report))])
+    if is_empty and not report.outcome.findings and report.outcome.coverage == "full" and not report.config_notes:
+        return f"{printable(report.hostname)}: {screen.paint('OK', 'ok')}. {_NOTHING_HERE}\n"
+    lines = overview(report) + [_IN_A_CONTAINER] * report.host.system.in_container
+    heading = "\n".join([headline(report.hostname, report.outcome, screen), *map(screen.wrap, lines)])
     return join_blocks([heading, *outcome_blocks(report.outcome, screen)])
 
 
@@ -44,12 +47,25 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def state_of(outcome: Outcome) -> str:
+    """OK is said only of a host that was seen in full."""
+    if outcome.status:
+        return SEVERITIES[outcome.status]
+    return {"full": "ok", "partial": "partly checked", "none": "not checked"}[outcome.coverage]
+
+
 def headline(name: str, outcome: Outcome, screen: Screen) -> str:
-    word = ("ok", "warning", "critical")[outcome.status]
-    results = {check.result for check in outcome.checks}
-    if not outcome.status and "pass" not in results and "skipped" in results:
-        return f"{printable(name)}: {screen.paint('NOT CHECKED', 'bold')}. {tally(outcome)}"
-    return f"{printable(name)}: {screen.paint(word.upper(), word)}. {tally(outcome)}"
+    state = state_of(outcome)
+    style = state if outcome.status or outcome.coverage == "full" else "bold"
+    lines = [f"{printable(name)}: {screen.paint(state.upper(), style)}. {tally(outcome)}"]
+    return "\n".join([*lines, *(screen.wrap(line, "Not seen: ") for line in blind_spot_lines(outcome))])
+
+
+def blind_spot_lines(outcome: Outcome) -> list[str]:
+    by_remedy: dict[str, list[str]] = {}
+    for spot in outcome.blind_spots:
+        by_remedy.setdefault(spot.remedy, []).append(spot.what)
+    return [f"{'; '.join(things)}. To see that, {remedy}." for remedy, things in by_remedy.items()]
 
 
 def tally(outcome: Outcome) -> str:
@@ -62,11 +78,13 @@ def tally(outcome: Outcome) -> str:
 
 
 def overview(report: Report) -> list[str]:
-    lines = report.views.attempt("the overview", lambda: _describe(report.views)) or []
+    lines = report.views.attempt("the overview", lambda: _describe(report.views, report.outcome)) or []
+    lines += input_lines(report)
+    lines += [f"In the config, {note}." for note in report.config_notes]
     return lines + [f"A bug in hostcheck cost {failure.origin}." for failure in report.failures.values()]
 
 
-def _describe(views: Views) -> list[str]:
+def _describe(views: Views, outcome: Outcome) -> list[str]:
     devices, fabric, setup = views[Devices], views[Roles].fabric, views[NcclSetups].all[0]
     models = ", ".join(dict.fromkeys(gpu.model for gpu in devices.gpus if gpu.model))
     parts = [counted(len(devices.gpus), "GPU") + (f" ({models})" if models else "")] if devices.gpus else []
@@ -80,10 +98,15 @@ def _describe(views: Views) -> list[str]:
     paths = Counter(placed.path.value for placed in views[Placement].gpus if placed.path.known)
     second = [f"GPU to NIC: {', '.join(f'{count} {path}' for path, count in paths.items())}"] if paths else []
     transport = views[TransportChoices].of(setup).transport.or_none()
-    if transport and devices.gpus:
-        direct = {True: " with GPUDirect", False: " without full GPUDirect", None: ""}
-        how = "RDMA" + direct[views[GpuDirects].of(setup).for_every_gpu] if transport == "rdma" else "TCP"
-        second.append(f"{setup.environment.name} will use {how}")
+    # The prediction is for the host's own settings, so a job or a later step may have belied it.
+    failed = {finding.rule for finding in outcome.findings if finding.is_alarm}
+    if transport == "socket" and devices.gpus:
+        second.append(f"{setup.environment.name} will use TCP")
+    elif transport and devices.gpus and failed.isdisjoint(_AGAINST_RDMA):
+        is_direct = views[GpuDirects].of(setup).for_every_gpu and "gpudirect-unavailable" not in failed
+        how = " with GPUDirect" if is_direct else ""
+        how = " without full GPUDirect" if views[GpuDirects].of(setup).for_every_gpu is False else how
+        second.append(f"{setup.environment.name} will use RDMA{how}")
     return [". ".join(line) + "." for line in (parts, second) if line]
 
 
