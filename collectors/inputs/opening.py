@@ -1,53 +1,73 @@
-"""Turns the argument of `--from` into a capture."""
+"""Turns the arguments of `--from` into a capture."""
 
 import os
 import sys
 from collections.abc import Sequence
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.inputs import sos
 from hostcheck.collectors.sources.capture import Capture
-from hostcheck.collectors.sources.streams import decompressed
+from hostcheck.collectors.sources.streams import decompressed, is_tar
 from hostcheck.collectors.sources.trees import FolderTree, Tree
+
+if TYPE_CHECKING:
+    from hostcheck.collectors.inputs.paste_capture import Paste
 
 CAPTURE_ENTRIES = frozenset({"capture.json", "commands", "proc", "sys", sos.FOLDER})
 
 
 def open_capture(paths: str | Sequence[str]) -> Capture:
-    """A folder, a tar file, a sos report, tools' output as text, or `-` for standard input."""
-    path = paths if isinstance(paths, str) else paths[-1]
-    name = "standard input" if path == "-" else path
-    try:
-        tree = _unwrapped(_open(path, name))
-        entries = tree.entries("")
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror}") from None
-    if not CAPTURE_ENTRIES.intersection(entries):
-        raise InputError(f"{name} is not a capture: it has no sys/, proc/, commands/ or capture.json")
-    return Capture(sos.SosTree(tree, name) if sos.FOLDER in entries else tree, name)
+    """One capture or sos report, packed or not; or one host's texts, and folders of them. `-` is standard input."""
+    paths = [paths] if isinstance(paths, str) else paths
+    names = {path: "standard input" if path == "-" else path for path in paths}
+    pastes: list[Paste] = []
+    for path, name in names.items():
+        try:
+            opened = _open(path, name)
+        except OSError as error:
+            raise InputError(f"cannot read {name}: {error.strerror}") from None
+        if isinstance(opened, list):
+            pastes += opened
+        elif len(names) > 1:
+            raise InputError(f"{name} is a whole capture, so give it alone. Only tools' outputs can be given together")
+        else:
+            return opened
+    from hostcheck.collectors.inputs.paste_capture import capture_of
+
+    return Capture(capture_of(pastes), ", ".join(names.values()))
 
 
-def _open(path: str, name: str) -> Tree:
+def _open(path: str, name: str) -> "Capture | list[Paste]":
     if path == "-":
         if sys.stdin is None:
             raise InputError("standard input is closed")
         return _load(sys.stdin.buffer, name)
     if os.path.isdir(path):
-        return FolderTree(path)
+        return _open_tree(FolderTree(path), name)
     with open(path, "rb") as stream:
         return _load(stream, name)
 
 
-def _load(stream: BinaryIO, name: str) -> Tree:
+def _load(stream: BinaryIO, name: str) -> "Capture | list[Paste]":
     head, content = decompressed(stream, name)
-    if head[257:262] == b"ustar":
+    if is_tar(head):
         from hostcheck.collectors.sources.archive import load_archive
 
-        return load_archive(content, name, sos.is_bulk)
-    from hostcheck.collectors.inputs.paste import load_paste
+        return _open_tree(load_archive(content, name, sos.is_bulk), name)
+    from hostcheck.collectors.inputs.paste import read_paste
 
-    return load_paste(content, name)
+    return [read_paste(content, name)]
+
+
+def _open_tree(tree: Tree, name: str) -> "Capture | list[Paste]":
+    tree = _unwrapped(tree)
+    entries = tree.entries("")
+    if CAPTURE_ENTRIES.intersection(entries):
+        return Capture(sos.SosTree(tree, name) if sos.FOLDER in entries else tree, name)
+    from hostcheck.collectors.inputs.paste_folder import read_folder
+
+    return read_folder(tree, name)
 
 
 def _unwrapped(tree: Tree) -> Tree:

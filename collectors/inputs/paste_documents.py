@@ -33,7 +33,8 @@ def _take_xml(text: str) -> tuple[Documents, str]:
         documents.append((_XML_TOOLS[start[2]], text[start.start(1) : end.end()]))
         around.append(text[position : start.start()])
         position = end.end()
-    return documents, "\n".join([*around, text[position:]])
+    rest = "\n".join([*around, text[position:]])
+    return documents, re.sub(r"<!--[^<>]*-->", "", rest) if documents else rest
 
 
 def _take_json(text: str) -> tuple[Documents, str]:
@@ -46,9 +47,11 @@ def _take_json(text: str) -> tuple[Documents, str]:
                 raise ValueError(f"the JSON of `{tool.title}` is cut short or damaged ({error})") from None
             break
         document = text[start.start(1) : end]
+        around.append(text[position : start.start()])
         if tool := _json_tool(document):
             documents.append((tool, document))
-        around.append(text[position : start.start()])
+        else:  # One line, which no tool takes for its own, stands for it among those not understood.
+            around.append(f"$ \nJSON {ascii(document[:30])}")
         position = end
     return documents, "\n".join([*around, text[position:]])
 

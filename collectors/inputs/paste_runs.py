@@ -20,7 +20,9 @@ _MARKED = [tool for tool in all_tools() if tool.mark]
 _MARKS = re.compile("|".join(f"({tool.mark})" for tool in _MARKED))
 _TYPED = [tool for tool in all_tools() if tool.paste.command_line]
 _COMMAND_LINES = re.compile(rf"\b(?:{'|'.join(f'({tool.paste.command_line})' for tool in _TYPED)})(\w[\w.-]*(?<!\.))")
+_DRAWINGS = re.compile("|".join(tool.mark for tool in _MARKED if tool.paste.is_drawing))
 _HOSTS_SHOWN = 4
+_LONGEST_HEADING = 8  # lines, when it is wrapped
 
 
 class Run(NamedTuple):
@@ -32,14 +34,14 @@ class Run(NamedTuple):
     host: str | None = None  # as the last prompt named it
 
 
-def without_host_labels(text: str) -> str:
-    """Raises ValueError if the labels are those of several hosts."""
+def without_host_labels(text: str) -> tuple[set[str], str]:
+    """The host that the labels name, if any, and the text. Raises ValueError if they name several."""
     refuse_several_hosts(_HOST_BANNER.findall(text))
-    lines = text.split("\n")
+    lines = _HOST_BANNER.sub("", text).split("\n")
     labels = [_HOST_PREFIX.match(line) for line in lines]
     hosts = {_host(label) for label in labels if label and _is_output(label.string[label.end() :])}
     refuse_several_hosts(hosts)
-    return "\n".join(
+    return hosts, "\n".join(
         line[label.end() :] if label and _host(label) in hosts else line
         for line, label in zip(lines, labels, strict=True)
     )
@@ -60,38 +62,78 @@ def refuse_several_hosts(names: Iterable[str]) -> None:
         raise ValueError(f"it holds the output of several hosts ({shown}). Give one host's at a time")
 
 
-def split_runs(text: str) -> list[Run]:
-    runs: list[Run] = []
-    current: Run | None = None
-    asked: dict[Tool[Any], str] = {}
-    seen_once: set[str] = set()
-    host, previous = None, ""
-    for raw in text.split("\n"):
+def split_runs(text: str) -> tuple[list[Run], list[list[str]]]:
+    """The runs, and the passages that belong to none."""
+    splitter = _Splitter()
+    for line in text.split("\n"):
+        splitter.take(line)
+    lookalikes = [run for run in splitter.runs if run.tool.paste.is_lookalike and run.tool.paste.is_lookalike(run.lines)]
+    skipped = set(map(id, lookalikes))
+    return [run for run in splitter.runs if id(run) not in skipped], splitter.strays + [run.lines for run in lookalikes]
+
+
+class _Splitter:
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self.strays: list[list[str]] = [[]]
+        self._current: Run | None = None
+        self._asked: dict[Tool[Any], str] = {}
+        self._seen_once: set[str] = set()
+        self._host: str | None = None
+        self._command_line = ""  # the last one, until it has printed something
+        self._unmarked: list[str] = []  # where the lines since the last mark went
+        self._unmarked_count = 0
+
+    def take(self, raw: str) -> None:
         prompt, named = _PROMPT.match(raw), _interfaces_named(raw)
         if prompt or named:
-            for silent, interface in _interfaces_named(previous).items():
-                if prompt and silent.paste.may_be_empty:
-                    runs.append(Run(silent, [], interface, host))
-            current, asked, previous = None, named, raw
-            host = (prompt and prompt[1]) or host
-            continue
-        if (line := tidy_line(raw)) is None:
-            continue
-        marked = tool = tool_of(line)
-        if tool and current and current.tool is tool.paste.ends:
+            self._begin_command(raw, prompt, named)
+            return
+        line = raw.rstrip() if "|" in raw and _DRAWINGS.match(raw.strip()[:500]) else tidy_line(raw)
+        if line is None:
+            return
+        if tool := tool_of(line):
+            self._run_for(tool, line).lines.append(line)
+            self._unmarked_count = 0
+        else:
+            is_taken = self._current and not self._current.tool.paste.only_marked
+            self._unmarked = self._current.lines if self._current and is_taken else self.strays[-1]
+            self._unmarked.append(line)
+            self._unmarked_count += 1
+        if line.strip():
+            self._command_line = ""
+
+    def _begin_command(self, raw: str, prompt: re.Match[str] | None, named: dict[Tool[Any], str]) -> None:
+        for silent, interface in _interfaces_named(self._command_line).items():
+            if prompt and silent.paste.may_be_empty:
+                self.runs.append(Run(silent, [], interface, self._host))
+        self._current, self._asked, self._command_line, self._unmarked_count = None, named, raw, 0
+        self._host = (prompt and prompt[1]) or self._host
+        self.strays.append([])
+
+    def _run_for(self, tool: Tool[Any], line: str) -> Run:
+        """The run that a marked line goes on with, or begins."""
+        current = self._current
+        if current and current.tool is tool.paste.ends:
             tool = current.tool
-        if tool:
-            once = re.match(tool.paste.once, line.strip()) if tool.paste.once else None
-            kind = once[0].strip("= ")[:4] if once else ""
-            if not current or current.tool is not tool or kind in seen_once:
-                heading = [previous] if tool.paste.heading and not once and tool.paste.heading in previous else []
-                current, seen_once = Run(tool, heading, asked.pop(tool, None), host), set()
-                runs.append(current)
-            seen_once |= {kind} - {""}
-        if current and (marked or not current.tool.paste.only_marked):
-            current.lines.append(line)
-        previous = line if line.strip() else previous
-    return runs
+        once = re.match(tool.paste.once, line.strip()) if tool.paste.once else None
+        kind = once[0].strip("= ")[:4] if once else ""
+        if not current or current.tool is not tool or kind in self._seen_once:
+            heading = [] if once else self._take_heading(tool.paste.heading)
+            current = self._current = Run(tool, heading, self._asked.pop(tool, None), self._host)
+            self._seen_once = set()
+            self.runs.append(current)
+            self.strays.append([])
+        self._seen_once |= {kind} - {""}
+        return current
+
+    def _take_heading(self, sign: str) -> list[str]:
+        for count in range(1, min(self._unmarked_count, _LONGEST_HEADING) + 1):
+            if sign and sign in self._unmarked[-count]:
+                heading = self._unmarked[-count:]
+                del self._unmarked[-count:]
+                return heading
+        return []
 
 
 def tool_of(line: str) -> Tool[Any] | None:

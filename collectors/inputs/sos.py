@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from hostcheck.collectors.sources import manifest
+from hostcheck.collectors.sources import account, manifest
+from hostcheck.collectors.sources.account import InputAccount, Read, Unread
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.tool import Tool, match_template
 from hostcheck.collectors.sources.trees import MemoryTree, Tree
@@ -42,21 +43,39 @@ class SosTree:
         self._added = MemoryTree()
         self._added.add_folder("/commands")
         files = Capture(report, name)  # which keeps links inside the report
+        read, unread, unused = {}, [], 0
         for plugin in files.listing(f"/{FOLDER}").assuming([]):
             for file in files.listing(f"/{FOLDER}/{plugin}").assuming([]):
-                if found := _tool_at(f"{plugin}/{file}"):
-                    (tool, ours), path = found, f"/{FOLDER}/{plugin}/{file}"
-                    # Of an output that was too long, sos keeps the end.
-                    if tool.is_log or not files.link(path).assuming("").endswith(".tailed"):
-                        self._added.add_link(f"/commands/{ours}", path)
+                if not (found := _tool_at(f"{plugin}/{file}")):
+                    unused += 1
+                elif lacks := self._add_output(files, f"/{FOLDER}/{plugin}/{file}", *found):
+                    unread.append(Unread(f"{plugin}/{file}", lacks))
+                else:
+                    read[Read(name, found[0].title)] = None
+        aside = (Unread(name, f"{unused} outputs that no rule uses"),) if unused else ()
+        self._added.add_file(account.PATH, InputAccount(tuple(read), tuple(unread), aside).to_json().encode())
         misses = {f"read /proc/self/{file}": _NOT_A_JOB for file in _OWN_FILES}
         misses["list /proc"] = "a sos report has only some of the processes, and none of their environments"
         self._added.add_file(
             manifest.PATH, manifest.Manifest(files.attribute(_HOSTNAME).or_none(), misses=misses).to_bytes()
         )
 
+    def _add_output(self, files: Capture, path: str, tool: Tool[Any], file: str) -> str:
+        """Returns what of it is not read, if anything."""
+        is_tailed = files.link(path).assuming("").endswith(".tailed")
+        if is_tailed and not tool.is_log:
+            return f"`{tool.title}`, of which sos kept only the end"
+        if not (other := tool.paste.stands_for):
+            self._added.add_link(f"/commands/{file}", path)
+            return f"the start of `{tool.title}`, which sos left out" if is_tailed else ""
+        converted = files.text(path).map(tool.parse)
+        if not converted.known:
+            return f"`{tool.title}`: {converted.why}"
+        self._added.add_file(f"/commands/{other.file()}", converted.value.encode())
+        return ""
+
     def _tree_of(self, path: str) -> Tree:
-        return self._added if path == manifest.PATH or f"{path}/".startswith("/commands/") else self._report
+        return self._added if path in (manifest.PATH, account.PATH) or f"{path}/".startswith("/commands/") else self._report
 
     def readlink(self, path: str) -> str | None:
         return self._tree_of(path).readlink(path)

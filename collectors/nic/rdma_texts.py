@@ -9,7 +9,7 @@ from hostcheck.collectors.nic.rdma_records import ETHERNET, RdmaDevice, RdmaDevi
 from hostcheck.collectors.nic.tools.dcb import DCB_APP, DCB_PFC
 from hostcheck.collectors.nic.tools.ethtool import PAUSE, STATISTICS
 from hostcheck.collectors.nic.tools.mlnx_qos import MLNX_QOS
-from hostcheck.collectors.nic.tools.rdma_tools import IBSTAT, IBV_DEVINFO, RDMA_LINK, SHOW_GIDS
+from hostcheck.collectors.nic.tools.rdma_tools import IBSTAT, IBSTATUS, IBV_DEVINFO, RDMA_LINK, RDMA_LINK_JSON, SHOW_GIDS
 from hostcheck.collectors.sources.base import Source
 
 
@@ -19,7 +19,7 @@ def read_rdma_texts(source: Source) -> Fact[RdmaDevices]:
     if not source.live and not ibstat.known:
         # ibstat gives up at the first device that it cannot read; those before it still count.
         ibstat = source.command(*IBSTAT.argv()).map(lambda output: IBSTAT.parse(output.text))
-    parsed = [source.stored(IBV_DEVINFO), ibstat, source.stored(RDMA_LINK), source.stored(SHOW_GIDS)]
+    parsed = [source.stored(IBV_DEVINFO), ibstat, *map(source.stored, (IBSTATUS, RDMA_LINK, RDMA_LINK_JSON, SHOW_GIDS))]
     known = [fact for fact in parsed if fact.known]
     if not known:
         tried = next((fact for fact in parsed if fact.cause is not Cause.NOT_CAPTURED), parsed[0])

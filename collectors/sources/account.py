@@ -26,6 +26,7 @@ class InputAccount(NamedTuple):
 
     read: tuple[Read, ...] = ()
     unread: tuple[Unread, ...] = ()
+    left_aside: tuple[Unread, ...] = ()  # understood, and of no use to any rule
 
     @property
     def is_partial(self) -> bool:
@@ -55,6 +56,7 @@ def _parse(text: str) -> InputAccount:
     return InputAccount(
         tuple(Read(*map(str, each)) for each in fields["read"]),
         tuple(Unread(*map(str, each)) for each in fields["unread"]),
+        tuple(Unread(*map(str, each)) for each in fields["left_aside"]),
     )
 
 
@@ -68,4 +70,5 @@ def _without_users_words(text: str) -> str:
     return InputAccount(
         tuple(Read(file, each.command) for each in account.read),
         tuple(Unread(file, each.why) for each in account.unread),
+        tuple(Unread(file, each.why) for each in account.left_aside),
     ).to_json()

@@ -15,6 +15,10 @@ _GZIP, _XZ, _BZIP2 = b"\x1f\x8b", b"\xfd7zXZ", rb"BZh[1-9](?:1AY&SY|\x17rE8P)"
 _NOT_READ = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf": "7z"}
 
 
+class UnreadFormat(InputError):
+    """A kind of packed file that hostcheck does not open."""
+
+
 class _Joined(io.RawIOBase):
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = filter(None, chunks)
@@ -34,7 +38,7 @@ def decompressed(stream: BinaryIO, name: str) -> tuple[bytes, BinaryIO]:
     """The first bytes of the content, and all of it. Reading raises InputError where the compression is damaged."""
     head, content = _peek(stream)
     if kind := _NOT_READ.get(head[:4]):
-        raise InputError(f"{name} is a {kind} file. Unpack it, or give a tar file: plain, gz, bz2 or xz")
+        raise UnreadFormat(f"{name} is a {kind} file. Unpack it, or give a tar file: plain, gz, bz2 or xz")
     if head.startswith(_GZIP):
         return _peek(_join(_gzip_chunks(content, name)))
     if head.startswith(_XZ):
@@ -42,6 +46,10 @@ def decompressed(stream: BinaryIO, name: str) -> tuple[bytes, BinaryIO]:
     if is_compressed(head):
         return _peek(_join(_bzip2_chunks(content, name)))
     return head, content
+
+
+def is_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar"
 
 
 def is_compressed(head: bytes) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.inputs.opening import CAPTURE_ENTRIES
 from hostcheck.collectors.sources.decoding import decode_text
-from hostcheck.collectors.sources.streams import decompressed, is_compressed
+from hostcheck.collectors.sources.streams import decompressed, is_compressed, is_tar
 
 MAX_BYTES = 256 << 20
 _HEAD = 1 << 16
@@ -51,7 +51,7 @@ def read_reports(path: str) -> Iterable[Any] | None:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as stream:
             content = decompressed(stream, path)[1] if is_compressed(stream.peek(10)) else stream
             data = content.read(_HEAD)
-            if data[257:262] == b"ustar" or not (b'"schema"' in data or b'"schema"' in data.replace(b"\0", b"")):
+            if is_tar(data) or not (b'"schema"' in data or b'"schema"' in data.replace(b"\0", b"")):
                 if path == "-":
                     raise InputError("it holds no JSON report")
                 return None

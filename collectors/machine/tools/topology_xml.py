@@ -1,7 +1,7 @@
 """The PCI tree, from the topology XML of NCCL, RCCL or hwloc."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from hostcheck.collectors.fact import Fact, Known, Unknown
@@ -22,8 +22,15 @@ def parse_topology_xml(text: str) -> PciTree:
     if top.tag not in ("system", "topology"):
         raise ValueError(f"<{top.tag}> is neither NCCL's <system> nor hwloc's <topology>")
     tree: dict[str, PciDevice] = {}
+    names: set[str | None] = {None}
     for device in _nccl_devices(top) if top.tag == "system" else _hwloc_devices(top, "", (), _NOT_GIVEN):
-        tree.setdefault(device.bdf, device)
+        if device.name and device.name in names:
+            continue
+        names.add(device.name)
+        # An address stands twice for a card's second device, and in a file that was edited.
+        first = tree.setdefault(device.bdf, device)
+        if first is not device and (device.name or (device.is_gpu and not first.is_gpu)):
+            tree[f"{device.bdf}/{device.name or 'gpu'}"] = device
     if not tree:
         raise ValueError("it lists no PCI device")
     return tree
@@ -34,7 +41,10 @@ def _nccl_devices(system: "Element") -> Iterator[PciDevice]:
         raise ValueError("it describes several hosts")
     for position, cpu in enumerate(system.findall("cpu")):
         # The file shows no host bridges: NCCL takes all below one NUMA node to share one.
-        yield from _nccl_below(cpu, f"cpu{position}", (), _attribute(cpu, "numaid").map(int))
+        root, node = f"cpu{position}", _attribute(cpu, "numaid").map(int)
+        yield from _nccl_below(cpu, root, (), node)
+        for name in _rdma_names(cpu.findall("nic/net")):  # NCCL found no PCI address for these
+            yield PciDevice("", root, (), Known(0x0200, _ORIGIN), numa_node=node, name=name)
 
 
 def _nccl_below(parent: "Element", root: str, above: tuple[str, ...], node: Fact[int]) -> Iterator[PciDevice]:
@@ -50,9 +60,18 @@ def _nccl_below(parent: "Element", root: str, above: tuple[str, ...], node: Fact
             continue
         if pci.find("gpu") is not None and not device.is_gpu:
             device = device._replace(class_id=Known(0x0302, _ORIGIN))
-        # NCCL's socket transport lists plain interfaces too, with port 0 and no GPUDirect.
-        rdma = [net for net in pci.iter("net") if net.get("port") != "0" or net.get("gdr") == "1"]
-        yield device._replace(name=rdma[0].get("name") if rdma else None, max_link=_best_link(pci))
+        device = device._replace(max_link=_best_link(pci))
+        # A cloud's file names only the class of the NICs that NCCL is to use.
+        is_bare_nic = class_id.assuming(0) >> 8 == 0x02 and not device.vendor.known and pci.find(".//net") is None
+        for name in _rdma_names(pci.iter("net")) or [bdf if is_bare_nic else None]:
+            yield device._replace(name=name)
+
+
+def _rdma_names(nets: Iterable["Element"]) -> list[str | None]:
+    """NCCL writes all of a card's devices below its first function, and joins those that it fused with `+`."""
+    # Its socket transport lists plain interfaces too, with port 0 and no GPUDirect.
+    names = (net.get("name", "") for net in nets if net.get("port") != "0" or net.get("gdr") == "1")
+    return list(dict.fromkeys(part for name in names for part in name.split("+") if part))
 
 
 def _attribute(element: "Element", name: str) -> Fact[str]:

@@ -1,11 +1,12 @@
-"""RDMA devices, from the text of `ibv_devinfo`, `ibstat`, `rdma link` and `show_gids`."""
+"""RDMA devices, from the text of `ibv_devinfo`, `ibstat`, `ibstatus`, `rdma link` and `show_gids`."""
 
 import ipaddress
 import itertools
+import json
 import re
 from collections.abc import Iterable, Mapping
 
-from hostcheck.collectors.fact import Fact, Known
+from hostcheck.collectors.fact import BAD_JSON, Fact, Known
 from hostcheck.collectors.nic.drivers import family_of
 from hostcheck.collectors.nic.rdma_records import (
     NOT_GIVEN,
@@ -85,23 +86,61 @@ def parse_ibstat(text: str) -> RdmaDevices:
     return _distinct(devices)
 
 
-def parse_rdma_link(text: str) -> RdmaDevices:
+def parse_ibstatus(text: str) -> RdmaDevices:
     ports: dict[str, list[RdmaPort]] = {}
-    for name, number, rest in re.findall(r"(?m)^[ \t]*(?:link|\d+/\d+:)[ \t]+([^\s/]+)/(\d{1,4}):?[ \t](.*)", text):
-        words = rest.split()
+    for heading, body in _sections(r"Infiniband device ('[^'\s]+' port \d{1,4}) status:", text):
+        _, name, number = heading.split("'")
+        origin = f"ibstatus {name}"
+        body = re.sub(r"(state:[ \t]*)\d+: ", r"\1", body)  # as in sysfs, each state has its number
+        port = RdmaPort(
+            int(number.split()[1]),
+            state=_field("state", body, origin).map(_state),
+            physical_state=_field("phys state", body, origin).map(_physical_state),
+            link_layer=_field("link_layer", body, origin).map(_link_layer),
+            gbps=_field("rate", body, origin).map(_rate) if "Gb/sec" in body else NOT_GIVEN,
+        )
+        if not port.state.known:
+            raise ValueError(f"it is cut short: {name} has no port state")
+        ports.setdefault(name, []).append(port)
+    return _devices_of(ports)
+
+
+def parse_rdma_link(text: str) -> RdmaDevices:
+    rows = re.findall(r"(?m)^[ \t]*(?:link|\d+/\d+:)[ \t]+([^\s/]+)/(\d{1,4}):?[ \t](.*)", text)
+    return _linked_devices((name, int(number), dict(itertools.pairwise(rest.split()))) for name, number, rest in rows)
+
+
+def parse_rdma_link_json(text: str) -> RdmaDevices:
+    try:
+        links = [{key: str(value) for key, value in link.items()} for link in json.loads(text)]
+        # An old iproute2 has the port in the name too: "mlx5_0/1".
+        return _linked_devices((link["ifname"].partition("/")[0], int(link["port"]), link) for link in links)
+    except ValueError:
+        raise
+    except (*BAD_JSON, RecursionError):
+        raise ValueError("it is no list of links, each with an ifname and a port") from None
+
+
+def _linked_devices(links: Iterable[tuple[str, int, Mapping[str, str]]]) -> RdmaDevices:
+    ports: dict[str, list[RdmaPort]] = {}
+    for name, number, fields in links:
         origin = f"rdma link show {name}/{number}"
-        after: dict[str, Fact[str]] = {key: Known(word, origin) for key, word in itertools.pairwise(words)}
+        after: dict[str, Fact[str]] = {key: Known(word, origin) for key, word in fields.items()}
         if "physical_state" in after:
             # Only InfiniBand ports have a LID, and only Ethernet ports a netdev without one.
             layer = "InfiniBand" if "lid" in after else "Ethernet" if "netdev" in after else None
             port = RdmaPort(
-                int(number),
+                number,
                 state=after.get("state", NOT_GIVEN).map(_state),
                 physical_state=after["physical_state"].map(_physical_state),
                 link_layer=Known(layer, origin) if layer else NOT_GIVEN,
                 netdev=after.get("netdev", NOT_GIVEN).or_none(),
             )
             ports.setdefault(name, []).append(port)
+    return _devices_of(ports)
+
+
+def _devices_of(ports: Mapping[str, list[RdmaPort]]) -> RdmaDevices:
     return _distinct(RdmaDevice(name, tuple(found), driver=family_of(name, None)) for name, found in ports.items())
 
 
@@ -185,19 +224,44 @@ IBV_DEVINFO = Tool(
     "ibv_devinfo -v",
     parse_ibv_devinfo,
     mark=r"hca_id:\s|port:\s+\d+$|state:\s+PORT_|phys_state:\s+[A-Z]|GID\[ *\d+\]:",
-    paste=InPaste(adds_up=True),
+    paste=InPaste(adds_up=True, body=r"\s|[a-z_]+:\s"),
     sos=("infiniband/ibv_devinfo_-v",),
 )
-IBSTAT = Tool("ibstat", parse_ibstat, mark=r"CA '\S+'", paste=InPaste(adds_up=True), sos=("infiniband/ibstat",))
+IBSTAT = Tool(
+    "ibstat",
+    parse_ibstat,
+    mark=r"CA '\S+'",
+    paste=InPaste(
+        adds_up=True,
+        body=r"\s*(?:CA type|Number of ports|\w+ version|[\w ]+ GUID|Port \d+|State|Physical state|Rate|\w+ lid|LMC"
+        r"|Capability mask|Link layer):",
+    ),
+    sos=("infiniband/ibstat",),
+)
+IBSTATUS = Tool(
+    "ibstatus",
+    parse_ibstatus,
+    mark=r"Infiniband device '\S+' port \d",
+    paste=InPaste(adds_up=True, body=r"\s*(?:default gid|base lid|sm lid|state|phys state|rate|link_layer):"),
+    sos=("infiniband/ibstatus",),
+)
+RDMA_LINK_JSON = Tool(
+    "rdma link -j",
+    parse_rdma_link_json,
+    paste=InPaste(
+        json_mark=r'"physical_state"\s*:|\[\s*\{\s*"ifindex":\s*\d+,\s*"ifname":\s*"[^"]*",\s*"port"',
+        rail_interfaces=r'"netdev"\s*:\s*"([\w.-]+)"',
+    ),
+)
 RDMA_LINK = Tool(
     "rdma link",
     parse_rdma_link,
     mark=r"(?:link|\d+/\d+:)\s+\S+/\d+:?\s(?!\s*lqpn\s).*\bstate\s",
-    paste=InPaste(adds_up=True, rail_interfaces=_RAIL_INTERFACES),
+    paste=InPaste(adds_up=True, rail_interfaces=_RAIL_INTERFACES, body=r"\s+(?:caps:|netdev)"),
 )
 SHOW_GIDS = Tool(
     "show_gids",
     parse_show_gids,
     mark=r"\S+\s+\d+\s+\d+\s+(?:[0-9a-f]{4}:){7}",
-    paste=InPaste(adds_up=True, rail_interfaces=_RAIL_INTERFACES),
+    paste=InPaste(adds_up=True, rail_interfaces=_RAIL_INTERFACES, heading="INDEX", body=r"\s*(?:n_gids_found|DEV\s)"),
 )

@@ -10,8 +10,7 @@ def input_fields(report: Report) -> dict[str, object]:
     account = report.host.system.input
     if not account.read and not account.unread:
         return {}
-    read, unread = [each._asdict() for each in account.read], [each._asdict() for each in account.unread]
-    return {"input": {"read": read, "unread": unread}}
+    return {"input": {name: [each._asdict() for each in part] for name, part in account._asdict().items()}}
 
 
 def input_lines(report: Report) -> list[str]:
@@ -22,8 +21,9 @@ def input_lines(report: Report) -> list[str]:
         commands.setdefault(file, []).append(command)
     files = [", ".join(found) + (f" ({file})" if len(commands) > 1 else "") for file, found in commands.items()]
     lines = [f"Read: {'; '.join(files)}."] if files else []
+    lines += [f"Left aside: {why} ({file})." for file, why, _ in account.left_aside]
     for file, why, excerpt in account.unread[:_MOST_UNREAD]:
-        lines.append(f"Not read: {file}: {why}" + (f', from "{excerpt}".' if excerpt else "."))
+        lines.append(f"Not read ({file}): {why}" + (f': "{excerpt}"' if excerpt else "."))
     if more := len(account.unread[_MOST_UNREAD:]):
         lines.append(f"Not read: {more} more, which --format json lists.")
     return lines

@@ -41,7 +41,7 @@ OUTPUTS = {
 
 def load(paste):
     tree = load_paste(io.BytesIO(paste if isinstance(paste, bytes) else paste.encode()), "paste.txt")
-    return {path.removeprefix("/commands/"): content.decode().split() for path, content in tree.files.items()}
+    return {name: tree.files[f"/commands/{name}"].decode().split() for name in tree.entries("/commands")}
 
 
 def each_line(template):
