@@ -45,7 +45,9 @@ def read_bug_report(pieces: Iterable[str], name: str) -> tuple[Paste, str]:
     sections = list(_sections(_report_lines(pieces, around)))
     unread = []
     if sections and not sections[-1].title.startswith(_END):
-        unread.append(Unread(name, "the rest of the bug report, which breaks off in the section", sections[-1].title[:60]))
+        unread.append(
+            Unread(name, "the rest of the bug report, which breaks off in the section", sections[-1].title[:60])
+        )
         # Half a list of devices would pass for a smaller host. Only nvidia-smi says how many it has.
         if _COMMAND.match(sections[-1].title) and not sections[-1].title.endswith("--query"):
             sections.pop()

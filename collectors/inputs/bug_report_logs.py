@@ -1,7 +1,7 @@
 """Divides a bug report's kernel messages into those of the current boot and those of earlier ones.
 
-The report has the kernel's ring, which a flood may have emptied of the cause, and the driver's lines from the last three
-boots' journals and from syslog's files. Those files run on across boots, and one message may stand in all of them.
+The report has the kernel's ring, which a flood may have emptied of the cause, and the driver's lines from
+three boots' journals and from syslog's files. Those files run on across boots, and one message may stand in all.
 """
 
 import re
@@ -39,7 +39,7 @@ def kernel_logs(ring_lines: list[str], search_lines: list[str], is_driver_loaded
     logs = _by_log(search_lines)
     journal = logs.pop(_JOURNAL, [])
     seen_now = _identities(ring + journal)
-    # A driver that is loaded has logged so in this boot, so syslog's last boot is this one unless a whole log denies it.
+    # A loaded driver has logged in this boot, so syslog's last boot is this one, unless a whole log denies it.
     is_last_boot_this = is_driver_loaded and not journal and not any(each.uptime == 0 for each in ring[:1])
     current, earlier = ring, list[_Message]()
     for name, messages in logs.items():

@@ -1,8 +1,8 @@
 """Makes one capture of the tools' outputs in one host's texts."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
-import re
 from typing import Any, NamedTuple
 
 from hostcheck.collectors.errors import InputError

@@ -50,8 +50,8 @@ def _take_json(text: str) -> tuple[Documents, str]:
         around.append(text[position : start.start()])
         if tool := _json_tool(document):
             documents.append((tool, document))
-        else:  # One line, which no tool takes for its own, stands for it among those not understood.
-            around.append(f"$ \nJSON {ascii(document[:30])}")
+        else:  # After a prompt, which ends any run, one line stands for it among those not understood.
+            around.append(f"$ \nJSON {' '.join(document[:200].split())[:40]!a}")
         position = end
     return documents, "\n".join([*around, text[position:]])
 

@@ -14,7 +14,8 @@ _EXCERPT = 60
 _PROGRAMS = "|".join(sorted({re.escape(tool.command.split()[0]) for tool in all_tools()}))
 # Rules and banners, what stands around an XML document, and a command line without its prompt.
 _SAYS_NOTHING = re.compile(
-    rf"[\W_]*$|==+[^=]+==+$|<\?xml|<!DOCTYPE|(?:[#%+] *)?(?:sudo +)?(?:/\S*/)?(?:{_PROGRAMS})(?: +-.*|(?: +\S+){{0,4}})$"
+    rf"[\W_]*$|==+[^=]+==+$|<\?xml|<!DOCTYPE"
+    rf"|(?:[#%+] *)?(?:sudo +)?(?:/\S*/)?(?:{_PROGRAMS})(?: +-.*|(?: +\S+){{0,4}})$"
 )
 
 

@@ -67,7 +67,9 @@ def split_runs(text: str) -> tuple[list[Run], list[list[str]]]:
     splitter = _Splitter()
     for line in text.split("\n"):
         splitter.take(line)
-    lookalikes = [run for run in splitter.runs if run.tool.paste.is_lookalike and run.tool.paste.is_lookalike(run.lines)]
+    lookalikes = [
+        run for run in splitter.runs if run.tool.paste.is_lookalike and run.tool.paste.is_lookalike(run.lines)
+    ]
     skipped = set(map(id, lookalikes))
     return [run for run in splitter.runs if id(run) not in skipped], splitter.strays + [run.lines for run in lookalikes]
 

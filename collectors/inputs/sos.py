@@ -43,7 +43,7 @@ class SosTree:
         self._added = MemoryTree()
         self._added.add_folder("/commands")
         files = Capture(report, name)  # which keeps links inside the report
-        read, unread, unused = {}, [], 0
+        read, unread, unused = [], [], 0
         for plugin in files.listing(f"/{FOLDER}").assuming([]):
             for file in files.listing(f"/{FOLDER}/{plugin}").assuming([]):
                 if not (found := _tool_at(f"{plugin}/{file}")):
@@ -51,9 +51,9 @@ class SosTree:
                 elif lacks := self._add_output(files, f"/{FOLDER}/{plugin}/{file}", *found):
                     unread.append(Unread(f"{plugin}/{file}", lacks))
                 else:
-                    read[Read(name, found[0].title)] = None
+                    read.append(Read(name, found[0].title))
         aside = (Unread(name, f"{unused} outputs that no rule uses"),) if unused else ()
-        self._added.add_file(account.PATH, InputAccount(tuple(read), tuple(unread), aside).to_json().encode())
+        self._added.add_file(account.PATH, InputAccount(tuple(dict.fromkeys(read)), tuple(unread), aside).to_json().encode())
         misses = {f"read /proc/self/{file}": _NOT_A_JOB for file in _OWN_FILES}
         misses["list /proc"] = "a sos report has only some of the processes, and none of their environments"
         self._added.add_file(
@@ -75,7 +75,11 @@ class SosTree:
         return ""
 
     def _tree_of(self, path: str) -> Tree:
-        return self._added if path in (manifest.PATH, account.PATH) or f"{path}/".startswith("/commands/") else self._report
+        return (
+            self._added
+            if path in (manifest.PATH, account.PATH) or f"{path}/".startswith("/commands/")
+            else self._report
+        )
 
     def readlink(self, path: str) -> str | None:
         return self._tree_of(path).readlink(path)

@@ -9,7 +9,14 @@ from hostcheck.collectors.nic.rdma_records import ETHERNET, RdmaDevice, RdmaDevi
 from hostcheck.collectors.nic.tools.dcb import DCB_APP, DCB_PFC
 from hostcheck.collectors.nic.tools.ethtool import PAUSE, STATISTICS
 from hostcheck.collectors.nic.tools.mlnx_qos import MLNX_QOS
-from hostcheck.collectors.nic.tools.rdma_tools import IBSTAT, IBSTATUS, IBV_DEVINFO, RDMA_LINK, RDMA_LINK_JSON, SHOW_GIDS
+from hostcheck.collectors.nic.tools.rdma_tools import (
+    IBSTAT,
+    IBSTATUS,
+    IBV_DEVINFO,
+    RDMA_LINK,
+    RDMA_LINK_JSON,
+    SHOW_GIDS,
+)
 from hostcheck.collectors.sources.base import Source
 
 

@@ -139,7 +139,9 @@ def _paths(row: str, rows: dict[str, list[str]], columns: list[str]) -> dict[str
         raise ValueError(f"the topology matrix is misaligned: row {row} has more cells than the header has devices")
     if cells[columns.index(row)] != "X" or cells.count("X") > 1:
         raise ValueError(f"the topology matrix is misaligned: row {row} has no X in its own column alone")
-    return {column: "SYS" if cell == "SOC" else cell for column, cell in zip(columns, cells, strict=True) if cell != "X"}
+    return {
+        column: "SYS" if cell == "SOC" else cell for column, cell in zip(columns, cells, strict=True) if cell != "X"
+    }
 
 
 def _affinities(gpu: str, row: list[str], titles: list[str], was_wrapped: bool) -> dict[str, str]:
