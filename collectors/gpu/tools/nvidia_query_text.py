@@ -23,6 +23,7 @@ _FIELD = r"([A-Za-z][^:]{0,80}?)(?:\s+:|:(?=\s|$))\s*(.*)"
 _HEADING = r"[A-Za-z][\w ./()-]{0,60}"
 _PROCESS = r"(?m)^[ \t]*Process ID[ \t]*:.*(?:\n(?![ \t]*Process ID).*){0,80}?\n[ \t]*Used GPU Memory.*"
 _DEEPEST = 8
+_COUNTERS = "clocks_event_reasons_counters"
 
 _TAGS = {
     "gpu_uuid": "uuid",
@@ -60,9 +61,13 @@ _TAGS_WITHIN = {
     "remapped_rows": "remapped_row_{}",
     "clocks_event_reasons": "clocks_event_reason_{}",
     "clocks_throttle_reasons": "clocks_throttle_reason_{}",
-    "clocks_event_reasons_counters": "clocks_event_reasons_counters_{}",
+    _COUNTERS: _COUNTERS + "_{}",
 }
 _WHOLE_TAGS = {
+    (_COUNTERS, "sw_power_capping"): f"{_COUNTERS}_sw_power_cap",
+    (_COUNTERS, "sw_thermal_slowdown"): f"{_COUNTERS}_sw_therm_slowdown",
+    (_COUNTERS, "hw_thermal_slowdown"): f"{_COUNTERS}_hw_therm_slowdown",
+    (_COUNTERS, "hw_power_braking"): f"{_COUNTERS}_hw_power_brake",
     ("retired_pages", "pending"): "pending_retirement",
     ("pcie_gen", "device_max"): "max_device_link_gen",
     ("pcie_gen", "host_max"): "max_host_link_gen",
