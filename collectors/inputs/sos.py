@@ -53,7 +53,9 @@ class SosTree:
                 else:
                     read.append(Read(name, found[0].title))
         aside = (Unread(name, f"{unused} outputs that no rule uses"),) if unused else ()
-        self._added.add_file(account.PATH, InputAccount(tuple(dict.fromkeys(read)), tuple(unread), aside).to_json().encode())
+        self._added.add_file(
+            account.PATH, InputAccount(tuple(dict.fromkeys(read)), tuple(unread), aside).to_json().encode()
+        )
         misses = {f"read /proc/self/{file}": _NOT_A_JOB for file in _OWN_FILES}
         misses["list /proc"] = "a sos report has only some of the processes, and none of their environments"
         self._added.add_file(

@@ -122,6 +122,79 @@ HWLOC_XML = """\
   </object></object>
 </topology>
 """
+IBSTATUS = """\
+Infiniband device 'mlx5_4' port 1 status:
+\tdefault gid:\t fe80:0000:0000:0000:0000:0000:0000:0001
+\tbase lid:\t 0x0
+\tstate:\t\t 1: DOWN
+\tphys state:\t 2: Polling
+\trate:\t\t 2.5 Gb/sec (1X SDR)
+\tlink_layer:\t InfiniBand
+"""
+RDMA_LINK_JSON = (
+    '[{"ifindex":0,"ifname":"mlx5_4","port":1,"state":"ACTIVE","physical_state":"LINK_UP","netdev":"rail4"}]\n'
+)
+LSPCI_TREE = r"""-+-[0000:00]-+-00.0  Intel Corporation Device 09a2
+ |           +-01.0-[01]--
+ |           \-02.0-[02]----00.0  NVIDIA Corporation GH100 [H100 NVSwitch]
+ \-[0000:10]---01.0-[11-14]----00.0-[12-14]--+-00.0-[13]--+-00.0  NVIDIA Corporation Device 2330
+                                             |            \-00.1  NVIDIA Corporation Device 22ba
+                                             \-01.0-[14]--+-00.0  Mellanox Technologies MT2910 Family [ConnectX-7]
+                                                          \-00.2  Mellanox Technologies ConnectX Virtual Function
+"""
+NVIDIA_TEXT = """\
+==============NVSMI LOG==============
+
+Driver Version                      : 570.1
+Attached GPUs                       : 1
+GPU 00000000:13:00.0
+    Product Name                    : NVIDIA H100
+    MIG Mode
+        Current                     : Enabled
+    Serial Number                   : 1650123456789
+    GPU UUID                        : GPU-01
+    Minor Number                    : 3
+    PCI
+        GPU Link Info
+            PCIe Generation
+                Max                 : 5
+                Current             : 4
+            Link Width
+                Max                 : 16x
+                Current             : 8x
+    Performance State               : P0
+    Clocks Event Reasons
+        HW Slowdown                 : Not Active
+            HW Thermal Slowdown     : Not Active
+            HW Power Brake Slowdown : Not Active
+        SW Thermal Slowdown         : Not Active
+    ECC Errors
+        Volatile
+            SRAM Uncorrectable SEC-DED : 0
+            DRAM Uncorrectable      : 0
+        Aggregate
+            DRAM Uncorrectable      : 9
+        Channel Repair Pending      : No
+    Remapped Rows
+        Pending                     : No
+        Remapping Failure Occurred  : No
+    Clock Policy
+        Auto Boost                  : N/A
+    Processes                       : None
+"""
+BUG_REPORT = "".join(
+    f"{'_' * 44}\n\n{section}\n\n"
+    for section in (
+        "Start of NVIDIA bug report log file.\n\nuname: Linux gpu-01 6.8.0-45-generic #45 SMP",
+        "*** /etc/issue\n*** ls: -rw-r--r-- /etc/issue\nUbuntu",
+        f"/usr/bin/lspci -nntv\n\n{LSPCI_TREE}",
+        "Scanning kernel log files for NVIDIA kernel messages:\n\n  /var/log/kern.log:\nSYSLOG",
+        "dmesg:\n\n[  900.000000] usb 1-1: new device",
+        "*** /proc/driver/nvidia/./version\n*** ls: -r--r--r-- version\nNVRM version: Kernel Module  570.1  Tue",
+        f"/usr/bin/nvidia-smi --query\n\n{NVIDIA_TEXT}\n/usr/bin/nvidia-smi --query --unit\n\n=====NVSMI LOG=====\n",
+        "End of NVIDIA bug report log file.",
+    )
+)
 
 
 def _pci_entry(heading, kind, buses=None, width=16, more=""):

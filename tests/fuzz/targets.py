@@ -7,12 +7,17 @@ import struct
 from hostcheck.checking import judge
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import Cause, Known
+from hostcheck.collectors.gpu.tools.nvidia_matrix import MATRIX
+from hostcheck.collectors.gpu.tools.nvidia_query_text import QUERY_TEXT
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.inputs.paste import load_paste
 from hostcheck.collectors.machine.pci_config import parse_config
+from hostcheck.collectors.machine.tools.lspci_tree import LSPCI_TREE
 from hostcheck.collectors.nic.queries import dcb, ethtool, queue_pairs
+from hostcheck.collectors.nic.tools.rdma_tools import IBSTATUS, RDMA_LINK_JSON
 from hostcheck.collectors.sources import netlink
 from hostcheck.collectors.sources.capture import Capture
+from hostcheck.collectors.sources.xml import parse_xml
 from hostcheck.outputs.commands import topo
 from hostcheck.outputs.report import json, text
 from hostcheck.outputs.terminal import Screen
@@ -32,6 +37,19 @@ def pasted_text(data):
     assert not [gap for check in report.outcome.checks for gap in check.unchecked if gap.why == Cause.BUG.value]
     assert json.render(report) and topo.as_json(report)
     assert text.render(report, Screen()).replace("\n", "").isprintable()
+
+
+def parsers(data):
+    """Each with no paste around it, as a capture's file is read. They may only reject a text."""
+    text = data.decode(errors="replace")
+    for tool in (LSPCI_TREE, MATRIX, IBSTATUS, RDMA_LINK_JSON):
+        with contextlib.suppress(ValueError):
+            tool.parse(text)
+    try:
+        xml = QUERY_TEXT.parse(text)
+    except ValueError:
+        return
+    assert parse_xml(xml).findall("gpu")
 
 
 def config_space(data):
@@ -65,6 +83,7 @@ _DCB = (
 _QUEUE_PAIRS = _nest(2, b"rxe0\0") + _nest(19, _nest(20, _nest(26, b"\2"), _nest(28, b"\7\0\0\0")))
 SEEDS = {
     pasted_text: [*_TEXTS, b"\n".join(_TEXTS[:4])],
+    parsers: _TEXTS,
     config_space: [Device("", "", 0x0604, 0x1000, 1, 0, acs=0x1D).config()],
     netlink_messages: [_DCB, _QUEUE_PAIRS, struct.pack("=IHHII", 16 + len(_DCB), 78, 0, 1, 0) + _DCB],
 }

@@ -1,3 +1,4 @@
+import bz2
 import contextlib
 import gzip
 import io
@@ -15,7 +16,10 @@ from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.inputs import sos
 from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.collectors.sources import archive
-from tests.collectors.tool_texts import IBSTAT, LSPCI, seeded
+from hostcheck.collectors.sources.account import read_account
+from hostcheck.collectors.sources.base import MAX_READ_BYTES
+from hostcheck.collectors.sources.live import LiveSource
+from tests.collectors.tool_texts import IBSTAT, LSPCI, NVIDIA_TEXT, seeded
 
 HOST = {"proc/uptime": b"12.5 0\n", "commands/ibstat": IBSTAT.encode()}
 
@@ -66,7 +70,7 @@ def two_xz_streams(data):
     return lzma.compress(data[:700]) + bytes(4) + lzma.compress(data[700:])
 
 
-@pytest.mark.parametrize("compress", [bytes, gzip.compress, lzma.compress, two_xz_streams])
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress, two_xz_streams])
 @pytest.mark.parametrize("content", [tar_of(HOST), IBSTAT.encode()], ids=["tar", "text"])
 def test_files_and_pipes_plain_or_compressed(compress, content, open_bytes, monkeypatch):
     assert open_bytes(compress(content)).output("ibstat").value == IBSTAT
@@ -135,6 +139,8 @@ def xz_asking_for_4_gib():
         (tar_of(HOST)[:1600], "truncated"),
         (gzip.compress(tar_of(HOST))[:-4], "truncated"),
         (lzma.compress(tar_of(HOST))[:-4], "truncated"),
+        (bz2.compress(tar_of(HOST))[:-4], "truncated"),
+        (bz2.compress(IBSTAT.encode()) + b"BZh9" + bytes(40), "damaged bzip2"),
         (gzip.compress(tar_of(HOST))[:-8] + bytes(8), "damaged gzip"),
         (tar_of(HOST).replace(b"ibstat", b"ibstaT"), "checksum"),
         (b"PK\x03\x04", "zip"),
@@ -167,6 +173,15 @@ def test_one_large_file_costs_only_itself(open_bytes, monkeypatch):
     monkeypatch.setattr(archive, "MAX_READ_BYTES", 50)
     capture = open_bytes(tar_of(HOST))
     assert (capture.read("/commands/ibstat").why, capture.read("/proc/uptime").known) == ("too large to load", True)
+
+
+def test_a_file_past_the_limit_is_never_read_in_part(tmp_path):
+    (tmp_path / "proc").mkdir()
+    with open(tmp_path / "proc" / "large", "wb") as file:
+        file.truncate(MAX_READ_BYTES + 1)
+    for source in (open_capture(str(tmp_path)), LiveSource(root=str(tmp_path))):
+        assert source.read("/proc/large").why == "too large to load"
+        assert source.read("/proc/large", 4).value == bytes(4)
 
 
 @pytest.mark.parametrize("target", ["{}", "../../outside", "../" * 30 + "{}", "up/../outside", "loop"])
@@ -219,12 +234,14 @@ def test_a_sos_report(open_entries):
         "sos_commands/kernel/dmesg": "../../sos_strings/kernel/dmesg.tailed",
         "sos_strings/kernel/dmesg.tailed": b"the end",
         "sos_commands/infiniband/ibstat": "../../sos_strings/infiniband/ibstat.tailed",
+        "sos_commands/nvidia/nvidia-smi_-q": NVIDIA_TEXT.encode(),
         "proc/self": "77",
         "proc/77/limits": b"Max locked memory 65536 65536 bytes\n",
         "proc/cmdline": b"iommu=pt\n",
     }
     capture = open_entries({f"sosreport-gpu-01/{name}": entry for name, entry in report.items()})
-    assert capture.stored_commands() == ["dmesg", "ethtool_-S_rail0", "lspci_-vvv"]
+    assert capture.stored_commands() == ["dmesg", "ethtool_-S_rail0", "lspci_-vvv", "nvidia-smi_-q_-x"]
+    assert [each.file for each in read_account(capture).unread] == ["infiniband/ibstat", "kernel/dmesg"]
     assert (capture.output("lspci", "-vvv").value, capture.output("dmesg").value) == (LSPCI, "the end")
     assert (capture.manifest.hostname, capture.attribute("/proc/cmdline").value) == ("gpu-01", "iommu=pt")
     assert "sos itself" in capture.read("/proc/self/limits").why

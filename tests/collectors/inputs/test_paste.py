@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.gpu.tools.nvidia_query import parse_query
 from hostcheck.collectors.inputs.paste import load_paste
 from hostcheck.collectors.sources.decoding import decode_text
 from tests.collectors import tool_texts as texts
@@ -26,6 +27,9 @@ OUTPUTS = {
     "lstopo_--of_xml": texts.NCCL_XML,
     "ibv_devinfo_-v": texts.DEVINFO,
     "ibstat": texts.IBSTAT,
+    "ibstatus": texts.IBSTATUS,
+    "rdma_link_-j": texts.RDMA_LINK_JSON,
+    "lspci_-tv": texts.LSPCI_TREE,
     "rdma_link": texts.RDMA_LINK,
     "show_gids": texts.SHOW_GIDS,
     "rdma_res_show_qp": texts.QUEUE_PAIRS,
@@ -80,6 +84,16 @@ def test_an_untidy_paste_gives_what_a_clean_one_does(name, form):
     clean = load(OUTPUTS[name])
     assert list(clean) == [name]
     assert load(FORMS[form](OUTPUTS[name])) == clean
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("text", [texts.NVIDIA_TEXT, texts.BUG_REPORT], ids=["nvidia-smi -q", "bug report"])
+def test_so_does_one_that_is_stored_in_another_form(text, form):
+    def facts(paste):
+        found = load(paste)
+        return found.keys(), parse_query(" ".join(found["nvidia-smi_-q_-x"]))
+
+    assert facts(FORMS[form](text)) == facts(text)
 
 
 @pytest.mark.parametrize(
