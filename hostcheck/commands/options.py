@@ -17,8 +17,12 @@ class TextOrJson(str, Enum):
 
 
 FromOption = Annotated[
-    str | None,
-    typer.Option("--from", metavar="PATH", help="Read a capture, a sos report or tools' output; - is standard input."),
+    list[str] | None,
+    typer.Option(
+        "--from",
+        metavar="PATH",
+        help="Read a capture, a sos or bug report, or tools' output: a file or folder, repeatable; - is stdin.",
+    ),
 ]
 ConfigOption = Annotated[
     str | None, typer.Option("--config", metavar="FILE", help="Use this instead of /etc/hostcheck.")

@@ -42,7 +42,8 @@ def test_a_report_gives_its_host_and_its_outputs():
         (LOADED + xid(79, 500), "[    0.000000] Linux version 6.8", [], [79]),
         (
             f"{xid(79, 500, 'Mar  1 07:00:00')}  journalctl -b -0:\n{xid(62)}{xid(45)}"
-            f"  journalctl -b -1:\n{xid(79, day='Mar  1 07:00:00')}  journalctl -b -2:\n{xid(48, day='Feb 27 07:00:00')}",
+            f"  journalctl -b -1:\n{xid(79, day='Mar  1 07:00:00')}"
+            f"  journalctl -b -2:\n{xid(48, day='Feb 27 07:00:00')}",
             xid(45, 800, day=""),
             [62, 45],
             [48, 79],

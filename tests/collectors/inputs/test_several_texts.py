@@ -99,7 +99,7 @@ def test_the_report_says_it_harmlessly(write, hostcheck):
 
 
 def test_a_snapshot_stays_partial_without_the_users_words(write, hostcheck, tmp_path):
-    (path,) = write(customer=f"{IBSTAT}password hunter2\n")
+    (path,) = write(customer=f"password hunter2\n{IBSTAT}")
     hostcheck("snapshot", str(tmp_path / "snapshot.tar"), "--from", path)
     assert read_account(open_capture(str(tmp_path / "snapshot.tar"))).is_partial
     assert not [word for word in (b"hunter2", b"customer") if word in (tmp_path / "snapshot.tar").read_bytes()]
