@@ -7,15 +7,42 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from hostcheck.collectors.job_log.log import Line
 from hostcheck.collectors.job_log.nccl_messages import COLOUR, with_level
 from hostcheck.collectors.sources.streams import decompressed
 from hostcheck.collectors.sources.untidy import tidy_text
 
 BLOCK_BYTES = 120_000  # stays in the CPU's cache, and below the size at which malloc maps fresh pages
+LONGEST_QUOTE = 240
 _EXCERPT_BLOCKS = 2
 _COLOUR = re.compile(COLOUR.pattern.encode())
 # libc's search uses vector instructions, and is ten times as fast as Python's. It ends at a zero, but blocks have none.
-strstr = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)(("strstr", ctypes.CDLL(None)))
+_strstr = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)(("strstr", ctypes.CDLL(None)))
+
+
+class Block:
+    """Whole lines of a log, and where they are in it."""
+
+    def __init__(self, data: bytes, file: str, number: int, is_excerpt: bool) -> None:
+        self.data, self.file, self.is_excerpt = data, file, is_excerpt
+        self._at, self._number = 0, number  # how far lines have been counted
+
+    def has(self, words: bytes) -> bool:
+        return bool(_strstr(self.data, words))
+
+    def line(self, at: int, text: str) -> Line:
+        """A quote from the line that holds this offset."""
+        self._number += _breaks(self.data[self._at : at]) if at >= self._at else -_breaks(self.data[at : self._at])
+        self._at = at
+        return Line(self.file, self._number, text)
+
+    def next_number(self) -> int:
+        """Of the first line of the next block."""
+        return self._number + _breaks(self.data[self._at :])
+
+
+def _breaks(data: bytes) -> int:
+    return len(data) - len(data.replace(b"\n", b""))  # `replace` uses memchr, and `count` does not
 
 
 def read_blocks(stream: BinaryIO, name: str) -> tuple[bool, Iterator[bytes]]:

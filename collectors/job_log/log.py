@@ -1,18 +1,29 @@
-"""Gathers what a job's logs say of each process, in one pass and in memory that grows only with the processes."""
+"""What a job's logs say. Every command loads these records; the readers load only when a log is read."""
 
-import re
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
-from hostcheck.collectors.job_log.nccl_messages import Note, meaning, message_of, unescaped, wanted
-
-# NCCL's own prefix ends the text before "NCCL", whatever a launcher put in front. Warnings add their place.
-_PREFIX = re.compile(r"(?<![\w.-])([\w.-]+):(\d+):\d+ \[-?\d+\] (?:\S+:\d+ (?:\(\S+\) )?)?\Z", re.ASCII)
-_LONGEST_PREFIX = 400
-_LONGEST_QUOTE = 240
-_MOST_NOTES = 500  # of one host: real ones have a few dozen
-_MOST_THREADS = 100_000
+DEFAULT_GROUP = "0"  # PyTorch's process group of all ranks
+# The kinds of note that a job does not survive.
+FAILURES = (
+    "forced-network",
+    "no-interface",
+    "mixed-transports",
+    "mixed-link-layers",
+    "queue-pair",
+    "locked-memory",
+    "registration",
+    "unresponsive",
+    "length",
+    "retries",
+    "fatal-event",
+    "completion",
+    "mismatch",
+    "shared-memory",
+    "duplicate-gpu",
+    "gpu-call",
+    "connect",
+)
 
 
 class Line(NamedTuple):
@@ -24,9 +35,119 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}: {self.text}"
 
 
+class Note(NamedTuple):
+    """What one of NCCL's messages says: a kind from `nccl_messages`, and its value if it has one."""
+
+    kind: str
+    value: str = ""
+
+
+class StartUp(NamedTuple):
+    """One host's part in setting up one communicator."""
+
+    ranks: int
+    is_finished: bool  # by any process of the host
+    line: Line
+
+
 class HostNotes(NamedTuple):
     lines: dict[Note, Line]  # the first of each
     processes: dict[str, set[Note]]  # by pid
+    ranks: dict[int, set[int]]  # by the size of their communicator
+    start_ups: dict[str, StartUp]  # by the communicator's id, in order
+
+    @classmethod
+    def empty(cls) -> "HostNotes":
+        return cls({}, {}, {}, {})
+
+
+class Timeout(NamedTuple):
+    """A call that a rank waited in until PyTorch's watchdog gave up."""
+
+    rank: int | None  # in the job. PyTorch prints it from 2.2
+    group_rank: int
+    sequence: int
+    operation: str
+    elements: tuple[int, int] | None  # in and out
+    seconds: int
+    clock: int | None  # seconds into the year, on its host
+    line: Line
+    group: str | None = None
+
+
+class Progress(NamedTuple):
+    """How far a rank had come in one process group."""
+
+    enqueued: int
+    completed: int
+    line: Line
+
+
+class Crash(NamedTuple):
+    """An exception that a rank did not catch."""
+
+    line: Line
+    is_after_timeout: bool  # in its file
+
+
+class Exit(NamedTuple):
+    """An entry of torchrun's closing summary."""
+
+    host: str
+    code: int
+    is_first: bool  # on its host
+    is_after_timeout: bool  # in its file
+    clock: int | None
+    line: Line
+
+
+class Attempt(NamedTuple):
+    """What PyTorch and torchrun said between two restarts of a job. Ranks are those of the whole job."""
+
+    timeouts: dict[tuple[int | None, int], Timeout]  # the first, by rank and rank in the group
+    progress: dict[tuple[int, str], Progress]  # the first, by rank and group
+    crashes: dict[int, Crash]
+    exits: dict[int, Exit]
+    stuck: dict[int | None, Line]  # processes whose watchdog itself stopped
+    lagging: dict[int, Line]  # by rank in the group, as TORCH_NCCL_DESYNC_DEBUG reports them
+
+    @property
+    def has_hung(self) -> bool:
+        return bool(self.timeouts or self.stuck)
+
+    @property
+    def first_timeout(self) -> Timeout | None:
+        return next(iter(self.timeouts.values()), None)
+
+    @property
+    def entries(self) -> int:
+        return sum(map(len, (self.timeouts, self.progress, self.crashes, self.exits, self.stuck, self.lagging)))
+
+
+class Measured(NamedTuple):
+    """A row of nccl-tests' table."""
+
+    size: int  # bytes
+    bus_bandwidth: float  # GB/s, the better of in-place and out-of-place
+    line: Line
+
+
+class BenchmarkRun(NamedTuple):
+    """One run of nccl-tests or rccl-tests."""
+
+    line: Line  # its first
+    collective: str | None  # as "all_reduce"
+    columns: str  # what its rows show of the test: type, operation and the like
+    gpus: Mapping[str, int]  # by host
+    model: str
+    groups: int  # more than one with NCCL_TESTS_SPLIT
+    largest: Mapping[int, Measured]  # the last few rows, by size
+    peak: Measured | None
+    is_finished: bool
+    is_mixed: bool  # with the output of another run
+    wrong: tuple[Line, ...]  # lines that report wrong results
+    failure: Line | None
+    below_minimum: Line | None  # the average missed NCCL_TESTS_MIN_BW
 
 
 class Log:
@@ -36,73 +157,19 @@ class Log:
         self.files: list[str] = []
         self.hosts: dict[str, HostNotes] = {}
         self.unnamed: dict[str, HostNotes] = {}
-        self._threads: dict[bytes, tuple[HostNotes, set[Note]]] = {}
+        self.attempts: dict[int, Attempt] = {}  # by the number of restarts before each
+        self.runs: list[BenchmarkRun] = []
+        self.unread: dict[str, str] = {}  # by file, why some or all of it was left out
 
     @property
     def is_empty(self) -> bool:
         return not self.hosts and not self.unnamed
 
+    def host(self, name: str) -> HostNotes:
+        return self.hosts.get(name) or self.hosts.setdefault(name, HostNotes.empty())
+
     def read(self, stream: BinaryIO, name: str) -> Iterator[None]:
         """Yields after each block. Raises OSError, or InputError on damaged compression."""
-        from hostcheck.collectors.job_log.blocks import read_blocks, strstr  # every command loads this module
+        from hostcheck.collectors.job_log.reader import read_into
 
-        self.files.append(name)
-        is_excerpt, blocks = read_blocks(stream, name)
-        number = 1
-        for block in blocks:
-            number = self._search(block, name, number, every_line=is_excerpt, has_any=bool(strstr(block, b"NCCL ")))
-            yield
-        self._rejoin_torn_names()
-
-    def _search(self, block: bytes, file: str, number: int, every_line: bool, has_any: bool) -> int:
-        """Takes the number of the block's first line, and gives that of the next block's."""
-        counted, threads = 0, self._threads
-        for match in wanted(every_line).finditer(block) if has_any else ():
-            at = match.start()
-            words = block[at - 100 if at > 100 else 0 : at].rsplit(None, 2)
-            thread = words[-2] if len(words) > 1 else b""
-            host, process = threads.get(thread) or self._writer(block, at, thread, file)
-            note = meaning(match[match.lastindex or 0])
-            if note in process:
-                continue
-            if note not in host.lines:
-                if len(host.lines) > _MOST_NOTES and note.value:
-                    continue
-                number, counted = number + block.count(b"\n", counted, at), at
-                host.lines[note] = Line(file, number, message_of(block[at : at + _LONGEST_QUOTE]))
-            process.add(note)
-        if has_any and self.is_empty and b"NCCL INFO " in block:
-            self.unnamed[file] = HostNotes({}, {})
-        rest = block[counted:]
-        return number + len(rest) - len(rest.replace(b"\n", b""))  # `replace` uses memchr, and `count` does not
-
-    def _writer(self, block: bytes, at: int, thread: bytes, file: str) -> tuple[HostNotes, set[Note]]:
-        name, pid = _parse_prefix(block[max(0, at - _LONGEST_PREFIX) : at].rpartition(b"\n")[2])
-        hosts = self.hosts if name else self.unnamed
-        host = hosts.get(name or file) or hosts.setdefault(name or file, HostNotes({}, {}))
-        writer = host, host.processes.setdefault(pid, set())
-        if name and f"{name}:{pid}:".encode() in thread:
-            if len(self._threads) > _MOST_THREADS:
-                self._threads.clear()
-            self._threads[thread] = writer
-        return writer
-
-    def _rejoin_torn_names(self) -> None:
-        """Where a line starts in the middle of another, "gpu-2" reads as "IPCgpu-2"."""
-        for name, torn in list(self.hosts.items()):
-            if len(torn.processes) > 1 or len(torn.lines) > 2:
-                continue
-            ((pid, notes),) = torn.processes.items()
-            for real in filter(None, (self.hosts.get(name[cut:]) for cut in range(1, len(name)))):
-                if pid in real.processes:
-                    real.processes[pid] |= notes
-                    real.lines.update(torn.lines | real.lines)
-                    del self.hosts[name]
-                    self._threads.clear()
-                    break
-
-
-@lru_cache(maxsize=1 << 12)
-def _parse_prefix(raw: bytes) -> tuple[str, str]:
-    match = _PREFIX.search(unescaped(raw))
-    return (match[1].lstrip(".-"), match[2]) if match else ("", "")
+        return read_into(self, stream, name)

@@ -2,7 +2,8 @@
 
 import re
 from functools import cache, lru_cache
-from typing import NamedTuple
+
+from hostcheck.collectors.job_log.log import Note
 
 # Run on whole blocks, so every choice starts with a literal, which `re` rejects at a glance. A choice's group, or else
 # its whole match, leaves out what varies from line to line: equal messages are then understood only once.
@@ -15,9 +16,12 @@ _WANTED = rb"""NCCL[ ](?:INFO[ ](?:
                  | Socket[ ]?:[ ]Using | OFI[ ](?:Selected|No[ ]eligible|Need[ ]to[ ]force)[^\n\[(]{0,80} )
        | CCL(?: [ ]version[ ][\d.]+
               | _(?:IB_DISABLE|IB_HCA|NET|NET_GDR_LEVEL|NET_GDR_READ|SHM_DISABLE)[ ]set[ ][^\n\["]{0,200} ) )
-  | comm[ ]\w+[ ]rank[ ]\d+[ ]n(?: Ranks[ ]\d+[ ](nNodes[ ]\d+)(?![ \w]{0,40}MNNVL[ ]1) | Ranks[ ][ \w]{0,60}(MNNVL[ ]1)
-                                 | (ranks[ ]\d+) )
-  | ncclCommInit\w+[ ]comm[ ]\w+[ ]rank[ ]\d+[ ]n(ranks[ ]\d+)
+  | comm[ ]\w+[ ]rank[ ]\d+[ ]nRanks[ ](?: \d+[ ](nNodes[ ]\d+)(?![ \w]{0,40}MNNVL[ ]1) | [ \w]{0,60}(MNNVL[ ]1) )
+  | (?:ncclCommInit\w+[ ]c|c)omm[ ]\w+[ ]rank[ ](?P<rank>\d{1,7})[ ]nranks[ ](?P<size>\d{1,7})
+        (?: [ ]cudaDev[ ]\d+(?:[ ]nvmlDev[ ]\d+)?(?:[ ]busId[ ]\w+)?(?:[ ]commId[ ](?P<identity>\w{1,20}))?
+            (?:[ ]localSize[ ]\d+[ ]used[ ]\d+[ ]bytes(?:[ ]on[ ]core[ ]\d+)?)?
+            [ ]-[ ](?P<stage>Init[ ]START|Init[ ]COMPLETE|Destroy[ ]COMPLETE) )?
+  | Bootstrap[ ]?:[ ]Using[ ]\S{1,100}
   | Using[ ](?:internal[ ]N|n)etwork[ ][\w -]{1,30} | Assigned[ ]NET[ ]plugin[ ][\w -]{1,30}
   | Failed[ ]to[ ]open[ ]libibverbs | GPU[ ]Direct[ ]RDMA[ ]Disabled[ ]for[ ]GPU
   | group%(trace)s | enqueue%(trace)s | /\S{1,300}/(?:group|enqueue)%(trace)s
@@ -41,8 +45,12 @@ _FAILURES = {
     "queue-pair": r"ibv_modify_qp failed",
     "locked-memory": r"(?:ibv_(?:reg_mr\w*|create_qp|create_cq)|mlx5dv_create_qp) failed(?!.*(?:Bad addr|Invalid arg))",
     "registration": r"ibv_reg_\w+ failed|Unable to register memory",
+    "unresponsive": r"NET/OFI.*(?:[Uu]nresponsive (?:receiver|remote)|[Uu]nreachable remote)",
+    "length": r"Got completion.*(?:error 1\b|status=1\b|LOC_LEN_ERR)",
     "retries": r"Got completion.*(?:error 12\b|status=12\b|RETRY_EXC_ERR\(12\))",
-    "completion": r"Got completion|async fatal event|NET/OFI Request.*completed with error",
+    # Before 2.23 every event has the same words, and most are harmless.
+    "fatal-event": r"async fatal event|Got async event ?: .*(?:catastrophic|work queue error|CQ error)",
+    "completion": r"Got completion|NET/OFI Request.*completed with error",
     "mismatch": r"collective mismatch|[Mm]essage truncated",
     "shared-memory": r"shared memory (?:segment|file)|failed to extend /dev/shm|posix_fallocate failed",
     "duplicate-gpu": r"Duplicate GPU detected",
@@ -50,10 +58,16 @@ _FAILURES = {
     "connect": r"[Cc]onnect to \S+ (?:failed|returned)(?!.*retrying)|socketPollConnect.*(?:returned|failed)",
 }
 _MEANINGS = (
+    # NCCL tries buffer registration and the like, and does without them when it gets one of these.
+    (
+        "gpu-refusal",
+        r"^NCCL WARN .*(?:Cuda|CUDA|HIP) failure.*(?:invalid argument|not supported|not permitted|already)",
+    ),
     *((kind, rf"^NCCL WARN .*?(?:{words})") for kind, words in _FAILURES.items()),
     ("no-verbs", r"open libibverbs"),
     ("unopened", r"Unable to open device"),
     ("plugin-declined", r"NET/OFI.*(?:Only EFA|No eligible|initialization failed)"),
+    ("closed", r"^NCCL WARN .*Connection closed by remote"),
     ("warning", r"^NCCL WARN"),
     ("error", r"^NCCL (?:[eE]rror|failure)|\.cc:\d+ .*-> \d"),
     ("direct", r"NET/([\w -]+)/\d+(?:\(\d+\))?/GDRDMA"),
@@ -63,6 +77,7 @@ _MEANINGS = (
     ("link", r"via NET/([\w -]+)/"),
     ("network", r"(?:[Nn]etwork|NET plugin) ((?:Fast)?Socket|IBext(?:_v\d+)?|(?:AWS )?Libfabric|[\w-]+)"),
     ("devices", r"NET/IB ?: (?:Using )?(\[\d.*)"),
+    ("address", r"Bootstrap ?: Using [^:]+:([^<]+)<"),
     ("no-device", r"No device found"),
     ("sockets", r"NET/Socket ?: Using"),
     ("provider", r"Selected [Pp]rovider is (\w+)"),
@@ -76,19 +91,14 @@ _MEANINGS = (
     ("version", r"([NR]CCL) version[ :]+(\d+\.\d+\.\d+)"),
     ("setting", r"(NCCL_\w+) set (?:by environment )?to (\S*?)\.?(?:\s|$)"),
 )
-FAILURES = tuple(_FAILURES)
+
+_POINT_AT_A_PEER = ("retries", "connect", "closed")
+_PEER = r"(?:peer|[Cc]onnect to) (?:::ffff:)?([\w.:%-]{1,255})<"
 
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|([/\"nrt]))")
 _BREAKS = {"n": "\n", "r": "\n", "t": " "}
 COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NEXT_MESSAGE = re.compile(r"""[\r\n\x1b]|"(?:,|}|$)|\s?[\w.-]{1,64}:\d+:\d+ (?:\[|$)|\\+$""")
-
-
-class Note(NamedTuple):
-    """What a message says: a kind from `_MEANINGS`, and its value if it has one."""
-
-    kind: str
-    value: str = ""
 
 
 @cache
@@ -115,7 +125,10 @@ def meaning(essence: bytes) -> Note:
     for kind, pattern in _meanings(text.startswith("NCCL WARN")):
         if match := pattern.search(text):
             if kind == "devices":
-                return Note(kind, " ".join(re.findall(r"([\w.-]{1,64}:\d+/(?:IB|RoCE))", match[1])))
+                listed = re.sub(r":uverbs\d+", "", match[1])  # a device's node, and no device
+                return Note(kind, " ".join(re.findall(r"[\w.-]{1,64}:\d+/(?:IB|RoCE)", listed)))
+            if kind in _POINT_AT_A_PEER and (peer := re.search(_PEER, text)):
+                return Note(kind, peer[1])
             return Note(kind, " ".join(match.groups()))
     return Note("other")
 

@@ -21,7 +21,7 @@ def nccl(
     capture: options.FromOption = None,
     pid: Annotated[int | None, typer.Option(min=1, help="Look through this process's eyes.")] = None,
     logs: Annotated[
-        list[str] | None, typer.Option("--log", metavar="FILE", help="Read a job's log; - or gzip too.")
+        list[str] | None, typer.Option("--log", metavar="FILE", help="Read a job's log, or a folder of them; - too.")
     ] = None,
     wants_settings: Annotated[bool, typer.Option("--suggest", help="Print the right settings, for nccl.conf.")] = False,
     for_shell: Annotated[bool, typer.Option("--export", help="Print them for a shell.")] = False,
@@ -34,11 +34,11 @@ def nccl(
     if more_logs and not logs:
         raise InputError(f"to read {more_logs[0]} as a log, put --log before it")
     if logs:
-        if capture or pid or env or wants_settings or for_shell:
-            raise InputError("--log goes with none of --from, --pid, --env and --suggest")
+        if pid or env or wants_settings or for_shell:
+            raise InputError("--log goes with none of --pid, --env and --suggest")
         from hostcheck.commands.nccl_log import report_on_logs
 
-        raise Finished(report_on_logs([*logs, *(more_logs or ())], form, output, config))
+        raise Finished(report_on_logs([*logs, *(more_logs or ())], form, output, config, capture))
     target, variables, viewpoint = Target(capture, config), options.parse_variables(env), Viewpoint(True, pid)
     if pid and not (environment := target.source.read(f"/proc/{pid}/environ", 1)).known:
         raise InputError(f"there is no process {pid}" if environment.absent else f"cannot read {environment}")

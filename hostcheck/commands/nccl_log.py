@@ -7,31 +7,39 @@ import sys
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.job_log.log import Log
-from hostcheck.commands.options import TextOrJson
+from hostcheck.collectors.names import natural
+from hostcheck.commands.options import FromOption, TextOrJson
+from hostcheck.commands.target import Target
 from hostcheck.config import load_config
 from hostcheck.files import deliver
 from hostcheck.outputs.commands.nccl_log import render_json, render_text
 from hostcheck.outputs.progress import progress
-from hostcheck.outputs.terminal import screen_for
+from hostcheck.outputs.terminal import complain, screen_for
 from hostcheck.rules.catalogue import rules_of
 from hostcheck.rules.engine import evaluate
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.reference_host import ReferenceHost, reference_host
 from hostcheck.rules.views.nccl.logged import LoggedJob, together
 
 
-def report_on_logs(paths: list[str], form: TextOrJson, output: str | None, config: str | None) -> int:
-    policy, log = _policy(config), _read(list(dict.fromkeys(paths)))
+def report_on_logs(
+    paths: list[str], form: TextOrJson, output: str | None, config: str | None, capture: FromOption
+) -> int:
+    policy, reference, log = _policy(config), _reference(capture), _read(paths)
     if log.is_empty:
+        for why in log.unread.values():
+            complain(why)
+        where = log.files[0] if len(log.files) == 1 else "these files"
         raise InputError(
-            f"no line of NCCL's or RCCL's in {log.files[0] if len(log.files) == 1 else 'these files'}. "
+            f"no line of NCCL's or RCCL's, PyTorch's watchdog or nccl-tests in {where}. "
             "Run the job with NCCL_DEBUG=INFO, and give its standard output, or the files that NCCL_DEBUG_FILE names"
         )
-    views = Views(policy, log)
+    views = Views(policy, log, reference)
     job, today = views[LoggedJob], datetime.datetime.now(datetime.timezone.utc).date()
     outcome = evaluate(rules_of("nccl --log"), "nccl --log", views, hostname=together(job.hosts).label, today=today)
     is_json = form is TextOrJson.json
-    deliver(render_json(job, outcome, log.files) if is_json else render_text(job, outcome, screen_for(output)), output)
+    deliver(render_json(job, outcome, log) if is_json else render_text(job, outcome, log, screen_for(output)), output)
     return outcome.status
 
 
@@ -44,8 +52,17 @@ def _policy(config: str | None) -> Policy:
     return load_config(config, LiveSource()).policy
 
 
-def _read(paths: list[str]) -> Log:
+def _reference(capture: FromOption) -> ReferenceHost:
+    if not capture:
+        return ReferenceHost(None)
+    report = Target(capture).look("nccl")
+    return reference_host(report.views, report.host.system.hostname.or_none() or "the host of --from")
+
+
+def _read(given: list[str]) -> Log:
+    """A file that was named must be readable. One that was only found in a folder is reported and left out."""
     log, done = Log(), 0
+    paths = list(dict.fromkeys(path for each in given for path in _files_of(each, log)))
     sizes = {path: os.path.getsize(path) for path in paths if path != "-" and os.path.isfile(path)}
     with progress(sum(sizes.values()) if len(sizes) == len(paths) else None) as show:
         for path in paths:
@@ -54,7 +71,27 @@ def _read(paths: list[str]) -> Log:
                 with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as stream:
                     for _ in log.read(stream, name):
                         show(os.path.basename(name), done + (stream.tell() if path in sizes else 0))
-            except OSError as error:
-                raise InputError(f"cannot read {name}: {error.strerror}") from None
+            except (OSError, InputError) as error:
+                why = f"cannot read {name}: {error.strerror}" if isinstance(error, OSError) else str(error)
+                if path in given:
+                    raise InputError(why) from None
+                log.unread[name] = why
             done += sizes.get(path, 0)
     return log
+
+
+def _files_of(path: str, log: Log) -> list[str]:
+    """A folder's files at any depth, but not hidden ones, devices or pipes."""
+    if path == "-" or not os.path.isdir(path):
+        return [path]
+
+    def note(error: OSError) -> None:
+        log.unread[error.filename] = f"cannot read {error.filename}: {error.strerror}"
+
+    found = []
+    for folder, folders, files in os.walk(path, onerror=note):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [os.path.join(folder, name) for name in files if not name.startswith(".")]
+    if not (files := sorted(filter(os.path.isfile, found), key=natural)):
+        raise InputError(log.unread.get(path, f"there is no file in {path}"))
+    return files

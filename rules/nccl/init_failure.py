@@ -1,12 +1,17 @@
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hostcheck.collectors.job_log.nccl_messages import FAILURES
+from hostcheck.collectors.job_log.log import FAILURES, Log
+from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Finding, Scope, Unchecked, critical
+from hostcheck.rules.finding import HOST, Finding, Named, Scope, Unchecked, critical
 from hostcheck.rules.views.nccl.logged import LoggedHost, LoggedJob, together
 
 _MOST_QUOTED = 3
+LEAST_SHARE_FOR_A_PEER = 2 / 3  # of the hosts whose errors name any peer
+# Failures that only follow from another: transfers that were queued behind it, or the far end's view of it.
+_FOLLOWS = {"completion": ("retries", "unresponsive", "length", "fatal-event"), "fatal-event": ("length",)}
 
 
 class _Failure(NamedTuple):
@@ -63,6 +68,24 @@ _EXPLANATIONS = {
         "hostcheck run",
         "network",
     ),
+    "unresponsive": _Failure(
+        "a peer did not answer over EFA: it died, or the network does not let its traffic through",
+        "Look for an earlier error on the peer. If there is none, put all instances in one subnet, and in a security "
+        "group that allows all traffic from and to itself.",
+        scope="network",
+    ),
+    "length": _Failure(
+        "an RDMA message had another length than its receiver expected (status 1), most often because MTUs differ",
+        "Give every rail the same MTU on all hosts, and run one NCCL release with the same settings. On both hosts:",
+        "hostcheck run",
+        "config",
+    ),
+    "fatal-event": _Failure(
+        "the NIC reported a fatal event, and a queue pair or the whole device stopped",
+        "Look for an earlier error on a peer, and for the NIC's messages in the kernel log. On that host:",
+        "hostcheck run",
+        "node",
+    ),
     "completion": _Failure(
         "an RDMA transfer or device failed",
         "Status 5 only follows another error. Status 4 with GPUDirect points to ACS or the IOMMU. On that host:",
@@ -99,36 +122,77 @@ _EXPLANATIONS = {
 
 
 @rule("nccl-init-failure", scope="job", commands=("nccl --log",))
-def failed(job: LoggedJob) -> Iterator[Finding | Unchecked]:
+def failed(job: LoggedJob, log: Log) -> Iterator[Finding | Unchecked]:
     """A job's log shows a fatal NCCL error, at start-up or later.
 
     The usual ones are explained: a forced network that is missing, no interface, hosts on different transports,
     mixed link layers, a wrong GID, low memlock, an unreachable peer, a small `/dev/shm`, two ranks on one GPU.
 
     Warnings that NCCL carries on after, such as a plugin that declines or a device that cannot be opened, are not
-    flagged. A warning that is not known counts only when the error is seen to reach the application.
+    flagged. A warning that is not known counts only when the error is seen to reach the application. So does a CUDA
+    warning that NCCL can do without. Where most hosts' errors point at one peer, the finding names that peer.
     """
+    yield from (Unchecked((), file, why) for file, why in log.unread.items())
     everyone = (*job.hosts, *job.strays)
-    kinds = [kind for kind in FAILURES if any(host.first(kind) for host in everyone)]
-    if "retries" in kinds and "completion" in kinds:
-        kinds.remove("completion")  # the transfers that were queued behind it
+    seen = [kind for kind in FAILURES if any(host.first(kind) for host in everyone)]
+    kinds = [kind for kind in seen if not any(cause in seen for cause in _FOLLOWS.get(kind, ()))]
     for kind in kinds or ["error"]:
         if hosts := [host for host in everyone if host.first(kind)]:
-            failure = _EXPLANATIONS[kind]
-            yield critical(
-                together(hosts),
-                failure.what,
-                evidence=_evidence(kind, hosts, job),
-                fix=failure.fix,
-                commands=filter(None, [failure.command]),
-                scope=failure.scope,
-            )
+            yield _of_one_peer(kind, job) or _of_hosts(kind, hosts, job, log)
+
+
+def _of_hosts(kind: str, hosts: list[LoggedHost], job: LoggedJob, log: Log) -> Finding:
+    subject, failure, evidence = together(hosts), _EXPLANATIONS[kind], list(_evidence(kind, hosts, job))
+    if kind == "error" and any(host.first("gpu-refusal") for host in hosts):
+        failure = _EXPLANATIONS["gpu-call"]
+    if kind == "error" and (stopped := [run for run in log.runs if run.failure]):
+        shared = set(stopped[0].gpus).intersection(*(run.gpus for run in stopped))
+        evidence.append(f"{len(stopped)} of {len(log.runs)} runs of nccl-tests stopped")
+        if len(shared) == 1 and len({frozenset(run.gpus) for run in stopped}) > 2:
+            subject = Named(min(shared), tuple(shared))
+            evidence.append(f"{subject} is the only host in all of those")
+        elif not subject.ids:
+            subject = HOST
+    commands = filter(None, [failure.command])
+    return critical(subject, failure.what, evidence=evidence, fix=failure.fix, commands=commands, scope=failure.scope)
+
+
+def _of_one_peer(kind: str, job: LoggedJob) -> Finding | None:
+    """The hosts that report the error only met it. NCCL gives a peer by its start-up address, or by name."""
+    kind = "closed" if kind == "error" else kind
+    names = {address: host.name for host in job.hosts if host.is_named for address in host.values("address")}
+    names |= {host.name: host.name for host in job.hosts if host.is_named}
+    reporters: dict[str, dict[str, object]] = {}  # by peer, each host's line
+    for host in job.hosts:
+        for note, line in host.lines.items():
+            if note.kind == kind and note.value:
+                peer = names.get(note.value) or names.get(note.value.partition(".")[0], note.value)
+                if peer != host.name:
+                    reporters.setdefault(peer, {}).setdefault(host.name, line)
+    ranked = Counter({peer: len(hosts) for peer, hosts in reporters.items()}).most_common(2)
+    if not ranked or ranked[0][1] < 2 or (len(ranked) > 1 and ranked[0][1] == ranked[1][1]):
+        return None
+    peer, count = ranked[0]
+    if count < LEAST_SHARE_FOR_A_PEER * len(set().union(*reporters.values()) - {peer}):
+        return None
+    failure = _EXPLANATIONS.get(kind)
+    return critical(
+        Named(peer, (peer,)),
+        f"the errors of {count} other hosts point at this peer: it died, or cannot be reached",
+        evidence=[f"reported by {fold(reporters[peer])}", *list(reporters[peer].values())[:_MOST_QUOTED]],
+        fix="Look for an earlier error in its log. If there is none, check its ports, routes and firewall. There:",
+        commands=["hostcheck run"],
+        scope=failure.scope if failure else None,
+    )
 
 
 def _evidence(kind: str, hosts: list[LoggedHost], job: LoggedJob) -> Iterator[object]:
     yield from sorted(filter(None, (host.first(kind) for host in hosts)))[:_MOST_QUOTED]
     if kind == "error":
-        yield from sorted(filter(None, (host.first("warning") for host in (*job.hosts, *job.strays))))[:_MOST_QUOTED]
+        everyone = (*job.hosts, *job.strays)
+        yield from sorted(filter(None, (host.first("gpu-refusal", "warning", "closed") for host in everyone)))[
+            :_MOST_QUOTED
+        ]
     if kind in ("queue-pair", "retries"):
         for host in hosts[:_MOST_QUOTED]:
             if "/IB" in (ports := " ".join(host.values("devices"))) and "/RoCE" in ports:

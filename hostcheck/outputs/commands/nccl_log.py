@@ -1,5 +1,6 @@
 """The report on a job's logs: each host's network, the hosts that differ, and the findings."""
 
+from hostcheck.collectors.job_log.log import BenchmarkRun, Log
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.report.json import dump, outcome_fields
 from hostcheck.outputs.report.text import counted, headline, join_blocks, outcome_blocks
@@ -17,7 +18,7 @@ _WORDS: dict[object, str] = {
 }
 
 
-def render_text(job: LoggedJob, outcome: Outcome, screen: Screen) -> str:
+def render_text(job: LoggedJob, outcome: Outcome, log: Log, screen: Screen) -> str:
     named = sum(host.is_named for host in job.hosts)
     title = counted(named, "host") if named > 1 else together(job.hosts).label
     alike: dict[str, list[LoggedHost]] = {}
@@ -25,9 +26,10 @@ def render_text(job: LoggedJob, outcome: Outcome, screen: Screen) -> str:
         alike.setdefault(_described(host), []).append(host)
     lines = [headline(title, outcome, screen)]
     lines += [screen.wrap(f"{together(hosts)}: {text}", "  ") for text, hosts in alike.items()]
+    lines += [screen.wrap(text, "  ") for text in _described_runs(log.runs)]
     differences = [
-        screen.wrap(f"{together(hosts)}: {_contrast(usual, value)}", "Differs: ")
-        for _, usual, value, hosts in job.differences()
+        screen.wrap(f"{together(hosts)}: {_contrast(field, usual, value)}", "Differs: ")
+        for field, usual, value, hosts in job.differences()
     ]
     return join_blocks(["\n".join(lines), "\n".join(differences), *outcome_blocks(outcome, screen)])
 
@@ -43,14 +45,46 @@ def _described(host: LoggedHost) -> str:
     return text + (f", {host.version}" if host.version else "")
 
 
-def _contrast(usual: object, value: object) -> str:
+def _described_runs(runs: list[BenchmarkRun]) -> list[str]:
+    """A line for each collective and shape."""
+    peaks: dict[str, list[float]] = {}
+    for run in runs:
+        if run.peak:
+            shape = (
+                f" on {counted(sum(run.gpus.values()), 'GPU')} of {counted(len(run.gpus), 'host')}" if run.gpus else ""
+            )
+            peaks.setdefault(f"{run.collective or 'nccl-tests'}{shape}", []).append(run.peak.bus_bandwidth)
+    return [
+        f"{test}: peak bus bandwidth {max(found):g} GB/s"
+        if len(found) == 1
+        else f"{test}: peak bus bandwidth {min(found):g} to {max(found):g} GB/s in {len(found)} runs"
+        for test, found in peaks.items()
+    ]
+
+
+def _run_fields(run: BenchmarkRun) -> dict[str, object]:
+    return {
+        "file": run.line.file,
+        "line": run.line.number,
+        "collective": run.collective,
+        "hosts": list(run.gpus),
+        "ranks": sum(run.gpus.values()) or None,
+        "peak_busbw": run.peak and run.peak.bus_bandwidth,
+        "peak_bytes": run.peak and run.peak.size,
+        "result": "wrong" if run.wrong else "failed" if run.failure else "ok" if run.is_finished else "unfinished",
+    }
+
+
+def _contrast(field: str, usual: object, value: object) -> str:
     if isinstance(usual, tuple) and isinstance(value, tuple):
+        if field == "networks":
+            return f"the network {', '.join(value)}, where the others have {', '.join(usual)}"
         changes = {"lacks": set(usual) - set(value), "also uses": set(value) - set(usual)}
         return " and ".join(f"{word} {fold(names)}" for word, names in changes.items() if names)
     return f"{_WORDS.get(value, value)}, where the others have {_WORDS.get(usual, usual)}"
 
 
-def render_json(job: LoggedJob, outcome: Outcome, files: list[str]) -> str:
+def render_json(job: LoggedJob, outcome: Outcome, log: Log) -> str:
     listed = [host.devices for host in job.hosts if host.devices is not None]
     return dump(
         outcome_fields(together(job.hosts).label, outcome)
@@ -62,7 +96,9 @@ def render_json(job: LoggedJob, outcome: Outcome, files: list[str]) -> str:
                 "devices": list(dict.fromkeys(name for names in listed for name in names)) if listed else None,
                 "gpudirect": job.gpudirect,
             },
-            "files": files,
+            "files": [file for file in log.files if file not in log.unread],
+            "unread": [{"file": file, "reason": why} for file, why in log.unread.items()],
+            "tests": list(map(_run_fields, log.runs)),
             "hosts": [
                 {
                     "name": host.name if host.is_named else None,

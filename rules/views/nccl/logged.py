@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hostcheck.collectors.job_log.log import HostNotes, Line, Log
-from hostcheck.collectors.job_log.nccl_messages import FAILURES, Note
+from hostcheck.collectors.job_log.log import FAILURES, HostNotes, Line, Log, Note, StartUp
 from hostcheck.collectors.names import fold, natural
 from hostcheck.rules.finding import Named
 from hostcheck.rules.inputs import view
+from hostcheck.rules.views.nccl.torn_names import without_torn_names
 
 NEEDS_INFO = "run the job with NCCL_DEBUG=INFO, and give its whole log"
 LINKS = ("direct", "staged", "staged-send", "link")
 _PROVIDERS = dict.fromkeys(("efa", "verbs", "cxi", "opx"), "rdma") | dict.fromkeys(("tcp", "sockets", "udp"), "socket")
 _LOCAL_LINKS_OFF = Note("setting", "NCCL_SHM_DISABLE 1")
-_COMPARED = ("transport", "gpudirect", "devices", "version")
+_COMPARED = ("transport", "networks", "gpudirect", "devices", "version")
 
 
 class LoggedHost(NamedTuple):
@@ -30,6 +30,12 @@ class LoggedHost(NamedTuple):
     spans_hosts: bool | None
     version: str | None
     processes: int
+    ranks: Mapping[int, set[int]]  # by the size of their communicator
+    start_ups: Mapping[str, StartUp]
+
+    @property
+    def has_failed(self) -> bool:
+        return self.first(*FAILURES, "error") is not None
 
     def values(self, *kinds: str) -> list[str]:
         return _values(self.lines, *kinds)
@@ -61,7 +67,9 @@ class LoggedJob(NamedTuple):
         """A field, its usual value, another value, and the hosts with that. What is not shown does not differ."""
         for field in _COMPARED:
             shown = [host for host in self.hosts if getattr(host, field) is not None]
-            if field in ("gpudirect", "devices"):  # a host on TCP has neither, which is no second difference
+            if field == "networks":
+                shown = [host for host in shown if host.networks and host.transport != "mixed"]
+            if field in ("networks", "gpudirect", "devices"):  # that a host is on TCP is no second difference
                 shown = [host for host in shown if host.transport != "socket"]
             counts = Counter(getattr(host, field) for host in shown)
             ranked = sorted(counts, key=lambda value: (-counts[value], -_merit(value)))
@@ -81,9 +89,10 @@ def together(hosts: Sequence[LoggedHost]) -> Named:
 
 @view
 def logged_job(log: Log) -> LoggedJob:
-    everyone = [*log.hosts.values(), *log.unnamed.values()]
+    hosts = without_torn_names(log.hosts)
+    everyone = [*hosts.values(), *log.unnamed.values()]
     notes = {note for each in everyone for note in each.lines if note.kind in ("provider", "version")}
-    named = [_host(name, True, log.hosts[name], notes) for name in sorted(log.hosts, key=natural)]
+    named = [_host(name, True, hosts[name], notes) for name in sorted(hosts, key=natural)]
     unnamed = [_host(name, False, each, notes) for name, each in log.unnamed.items()]
     if any(host.transport for host in named) or (named and not any(host.transport for host in unnamed)):
         return LoggedJob(tuple(named), tuple(unnamed))
@@ -115,6 +124,8 @@ def _host(name: str, is_named: bool, host: HostNotes, job_notes: Collection[Note
         spans_hosts=spans_hosts,
         version=own_or_only("version"),
         processes=len(host.processes),
+        ranks=host.ranks,
+        start_ups=host.start_ups,
     )
 
 

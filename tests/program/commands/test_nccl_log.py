@@ -16,7 +16,7 @@ from hostcheck.collectors.job_log.blocks import BLOCK_BYTES
 from hostcheck.collectors.job_log.log import Log
 from hostcheck.rules.views.nccl.logged import logged_job
 from tests.golden import assert_golden
-from tests.nccl_logs import NICS, info, rank_lines, text_of, warn
+from tests.nccl_logs import NICS, benchmark, info, rank_lines, text_of, warn
 from tests.places import SHARED
 
 SAMPLES = SHARED / "samples/nccl-logs"
@@ -28,6 +28,7 @@ UNEVEN = [
     *rank_lines("gpu-05", network="Socket", first=["Failed to open libibverbs.so[.1]"]),
     warn("gpu-01", "socketFinalizeAccept: wrong type 3 != 4"),
 ]
+IBSTAT = "CA '{}'\n\tCA type: MT4129\n\tPort 1:\n\t\tState: Active\n\t\tRate: 400\n\t\tLink layer: InfiniBand\n"
 TRAINING = ["step 120 | loss 2.31 | 50%|#####     |\r51%|#####     |"] * (3 * BLOCK_BYTES // 50)
 
 
@@ -60,7 +61,7 @@ def job_of(data):
 def test_a_healthy_job(read):
     report = read(HEALTHY)
     assert report["nccl"] == {"transport": "rdma", "devices": list(NICS), "gpudirect": True}
-    assert set(results(report).values()) == {"pass"} and not report["differences"]
+    assert set(results(report).values()) == {"pass", "not-applicable"} and not report["differences"]
 
 
 def test_hosts_that_differ(read, hostcheck):
@@ -121,6 +122,43 @@ def test_torn_lines_make_no_host_and_no_alarm(read):
     report = read([*HEALTHY, f"{torn}/GD{HEALTHY[-1]}", f"{torn}Epoch 1", info("gpu-01", "Using network Sock")])
     assert [host["name"] for host in report["hosts"]] == ["gpu-01", "gpu-02"]
     assert report["nccl"]["gpudirect"] and not report["findings"]
+
+
+@pytest.mark.parametrize("piece", ["IPCgpu-02", "u-02", "gpu-0gpu-02", "gp2", "2"])
+def test_a_piece_of_a_name_is_no_host(read, piece):
+    report = read([*HEALTHY, info(piece, "Using network IB")])
+    assert [host["name"] for host in report["hosts"]] == ["gpu-01", "gpu-02"]
+
+
+def test_a_host_that_says_little_is_no_piece_of_another(read):
+    assert len(read([*rank_lines("gpu-11"), info("gpu-1", "Using network IB")])["hosts"]) == 2
+
+
+def test_a_devices_node_is_no_device(read):
+    assert read([info("a", "NET/IB: [0] mlx5_0:uverbs0:1/RoCE provider=Mlx5")])["nccl"]["devices"] == ["mlx5_0"]
+
+
+def test_another_plugin_is_a_difference(read):
+    report = read([*HEALTHY, *rank_lines("gpu-03", network="IBext_v8")])
+    assert report["differences"] == [{"field": "networks", "usual": ["IB"], "value": ["IBext_v8"], "hosts": ["gpu-03"]}]
+
+
+def test_a_folder_is_read_and_what_cannot_be_is_reported(hostcheck, tmp_path):
+    (folder := tmp_path / "logs/deeper").mkdir(parents=True)
+    (folder / "a.gz").write_bytes(gzip.compress(text_of(HEALTHY).encode()))
+    (folder / "model.pt").write_bytes(b"PK\3\4")
+    os.mkfifo(folder / "pipe")
+    report = json.loads(hostcheck("nccl", "--log", folder.parent, "--format", "json").out)
+    assert len(report["hosts"]) == 2 and [each["file"] for each in report["unread"]] == [str(folder / "model.pt")]
+    assert results(report)["nccl-init-failure"] == "skipped"
+
+
+def test_a_benchmark_is_held_against_the_rails_of_a_host(read, hostcheck):
+    (run,) = read(benchmark("abc", 90))["tests"]
+    assert (run["collective"], run["hosts"], run["peak_busbw"], run["result"]) == ("all_reduce", [*"abc"], 90, "ok")
+    Path("ibstat.txt").write_text("".join(IBSTAT.format(name) for name in NICS))
+    ran = hostcheck("nccl", "--log", "job.log", "--from", "ibstat.txt")
+    assert ran.status == 1 and "of 400 GB/s" in ran.out
 
 
 def test_a_job_on_one_host_may_use_sockets(read):
@@ -254,7 +292,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
 def test_neither_order_nor_block_borders_matter(lines, offset):
     padding = b"x" * (3 * BLOCK_BYTES - offset) + b"\n"
     shuffled, plain = job_of(padding + text_of(lines).encode()), job_of(text_of(UNEVEN).encode())
-    assert [host._replace(lines={}) for host in shuffled.hosts] == [host._replace(lines={}) for host in plain.hosts]
+    assert [host._replace(lines={}, start_ups={}) for host in shuffled.hosts] == [host._replace(lines={}, start_ups={}) for host in plain.hosts]
     assert all(line.text in lines[line.number - 2] for host in shuffled.hosts for line in host.lines.values())
 
 

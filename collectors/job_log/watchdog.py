@@ -1,0 +1,265 @@
+"""What PyTorch's NCCL watchdog and torchrun print when a job hangs.
+
+    [rank5]:[E404 23:52:16.8 ProcessGroupNCCL.cpp:607] [Rank 5] Watchdog caught collective operation timeout: WorkNCCL(
+
+The formats are in torch/csrc/distributed/c10d/ProcessGroupNCCL.cpp and TraceUtils.h, and in torch/distributed/elastic.
+"""
+
+import itertools
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from hostcheck.collectors.job_log.blocks import LONGEST_QUOTE, Block
+from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Exit, Line, Log, Progress, Timeout
+from hostcheck.collectors.job_log.nccl_messages import unescaped
+
+_LONGEST_PREFIX = 420
+_LONGEST_SUMMARY_ENTRY = 600
+_MOST_ENTRIES = 200_000  # of one attempt
+_MOST_ATTEMPTS = 20  # the latest are kept
+_DAYS_BEFORE_MONTH = (0, *itertools.accumulate((0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30)))
+
+# The last "[rank5]:" is the rank in the job. One before it is torchrun's, and counts within the host.
+_PREFIX = (
+    r"(?:\[rank(\d{1,7})\]: ?)?\[?[EFWI](?:(\d\d?)(\d\d) (\d\d):(\d\d):(\d\d)[\d. ]{0,40})? ?"
+    r"ProcessGroupNCCL\.cpp:\d+\]"
+)
+_GROUP = r"\[PG (?:ID \d+ PG GUID )?(\w{1,64})[^\[\]]{0,120}?Rank (\d{1,7})\]"
+_LAUNCHER_CLOCK = r"[EW](\d\d)(\d\d) (\d\d):(\d\d):(\d\d)\.|\d{4}-(\d\d)-(\d\d)[ _](\d\d):(\d\d):(\d\d)"
+
+
+class _Writer(NamedTuple):
+    rank: int | None
+    clock: int | None
+    group: str | None
+    start: str  # of the message, up to the match
+
+
+class WatchdogReader:
+    """Reads one file. A restart in it begins the job's next attempt."""
+
+    def __init__(self, log: Log, file: str) -> None:
+        self._log = log
+        in_path = re.search(r"\battempt_(\d{1,6})/", file)  # as torchrun's --log-dir has it
+        self._restarts = int(in_path[1]) if in_path else 0
+        self._follows_sign = False
+        self._has_timed_out = False  # in this attempt
+        self._has_ever_timed_out = False
+        self._last_timed_out: Attempt | None = None
+        self._has_ended = False  # torchrun has reported a failure in this attempt
+        self._ended_at: int | None = None
+        self._attempts_left: bytes | None = None
+        if in_path:  # it counts even if it has nothing to say
+            self._restarts -= 1
+            self._begin_attempt()
+
+    def read(self, block: Block, names_nccl: bool) -> None:
+        # torchrun's summary follows a traceback, and either may run on into the next block.
+        has_sign = block.is_excerpt or (names_nccl and block.has(b"pNCCL")) or block.has(b"k (most recent call last)")
+        is_wanted = has_sign or self._follows_sign or self._has_ever_timed_out
+        self._follows_sign = has_sign
+        if not is_wanted:
+            return
+        found = [
+            (match, take)
+            for sign, pattern, take in _messages()
+            if block.has(sign)
+            for match in pattern.finditer(block.data)
+        ]
+        for match, take in sorted(found, key=lambda each: each[0].start()):
+            if self._restarts in self._log.attempts and self._attempt.entries > _MOST_ENTRIES:
+                self._log.unread[block.file] = f"only the first {_MOST_ENTRIES:,} lines of PyTorch's were judged"
+                return
+            take(self, block, match)
+
+    @property
+    def _attempt(self) -> Attempt:
+        attempts = self._log.attempts
+        if self._restarts not in attempts:
+            if len(attempts) >= _MOST_ATTEMPTS:
+                del attempts[min(attempts, key=lambda number: (attempts[number].has_hung, number))]
+            attempts[self._restarts] = Attempt({}, {}, {}, {}, {}, {})
+        return attempts[self._restarts]
+
+    def _begin_attempt(self) -> Attempt:
+        self._restarts += 1
+        self._has_timed_out, self._has_ended, self._ended_at = False, False, None
+        return self._attempt
+
+    def _timeout(self, block: Block, match: re.Match[bytes]) -> None:
+        writer = _writer(block, match)
+        if not (in_group := re.search(r"\[Rank (\d{1,7})\] (?:Watchdog c|C)\Z", writer.start)):
+            return
+        sizes = re.search(rb"NumelIn=(\d{1,20}),\s+NumelOut=(\d{1,20})", match[3])
+        timeout = Timeout(
+            rank=writer.rank,
+            group_rank=int(in_group[1]),
+            sequence=int(match[1]),
+            operation=match[2].decode(),
+            elements=(int(sizes[1]), int(sizes[2])) if sizes else None,
+            seconds=int(match[4]) // 1000,
+            clock=writer.clock,
+            line=_quote(block, match, in_group[0]),
+            group=writer.group,
+        )
+        # The text comes again as the process ends, often without the rank.
+        is_echo = bool(re.search(r"exception: |what\(\)|Error: ", writer.start))
+        attempt = self._attempt_at(timeout.clock) or self._attempt_lacking(timeout)
+        if attempt is None:
+            attempt = self._begin_attempt() if not is_echo and self._is_after_restart(timeout) else self._attempt
+        attempt.timeouts.setdefault((timeout.rank, timeout.group_rank), timeout)
+        self._has_timed_out = self._has_timed_out or attempt is self._log.attempts.get(self._restarts)
+        self._has_ever_timed_out = True
+        self._last_timed_out = attempt
+
+    def _attempt_at(self, clock: int | None) -> Attempt | None:
+        """One host's lines can come after another's restart. Two attempts time out at least a timeout apart."""
+        for attempt in self._log.attempts.values():
+            first = attempt.first_timeout
+            if first and clock and first.clock and abs(clock - first.clock) < first.seconds:
+                return attempt
+        return None
+
+    def _attempt_lacking(self, timeout: Timeout) -> Attempt | None:
+        """The same without clocks: the attempt in which other ranks waited in this call."""
+        for attempt in self._log.attempts.values():
+            first, is_new = attempt.first_timeout, (timeout.rank, timeout.group_rank) not in attempt.timeouts
+            if first and is_new and timeout.clock is None and first.sequence == timeout.sequence:
+                return attempt
+        return None
+
+    def _is_after_restart(self, timeout: Timeout) -> bool:
+        """By default torchrun restarts a job without a word, as a scheduler does."""
+        earlier = self._attempt.timeouts.get((timeout.rank, timeout.group_rank))
+        if timeout.clock is not None and self._ended_at is not None:
+            # Ranks on other hosts wait for one timeout after a crash.
+            return timeout.clock - self._ended_at > timeout.seconds * (1 if self._has_timed_out else 2)
+        if earlier is None or timeout.rank is None:
+            return earlier is not None and self._has_ended and earlier.sequence != timeout.sequence
+        if timeout.clock is not None and earlier.clock is not None:
+            return abs(timeout.clock - earlier.clock) > timeout.seconds
+        return self._has_ended
+
+    def _progress(self, block: Block, match: re.Match[bytes]) -> None:
+        writer = _writer(block, match)
+        if writer.rank is None or writer.group is None:
+            return
+        enqueued, completed = int(match[1]), int(match[2])
+        if completed > enqueued:  # 2.3 prints uninitialised memory until the first call completes
+            completed = -1
+        line = block.line(match.start(), f"[rank{writer.rank}] l{match[0].decode(errors='replace')}")
+        attempt = self._attempt_at(writer.clock) or (writer.clock is None and self._last_timed_out) or self._attempt
+        attempt.progress.setdefault((writer.rank, writer.group), Progress(enqueued, completed, line))
+        in_group = re.search(_GROUP, writer.start)
+        key = writer.rank, int(in_group[2]) if in_group else writer.rank
+        timeout = attempt.timeouts.get(key) or attempt.timeouts.get((writer.rank, writer.rank))
+        if timeout and timeout.group is None:
+            failed = re.search(r"(?:work|sequence id): (\d{1,20})\b", writer.start)
+            is_of_timeout = (
+                int(failed[1]) == timeout.sequence if failed else completed + 1 == timeout.sequence <= enqueued
+            )
+            if is_of_timeout:
+                attempt.timeouts[timeout.rank, timeout.group_rank] = timeout._replace(group=writer.group)
+
+    def _stuck(self, block: Block, match: re.Match[bytes]) -> None:
+        rank = _writer(block, match).rank
+        self._attempt.stuck.setdefault(rank, _quote(block, match, "" if rank is None else f"[rank{rank}] "))
+        self._has_ever_timed_out = True
+
+    def _lagging(self, block: Block, match: re.Match[bytes]) -> None:
+        before = block.data[max(0, match.start() - _LONGEST_PREFIX) : match.start()]
+        if listed := re.search(rb"\[((?:\d{1,7}, )*\d{1,7})\Z", before):
+            line = _quote(block, match, listed[0].decode())
+            for rank in listed[1].split(b","):
+                self._attempt.lagging.setdefault(int(rank), line)
+
+    def _crash(self, block: Block, match: re.Match[bytes]) -> None:
+        self._attempt.crashes.setdefault(int(match[1]), Crash(_quote(block, match), self._has_timed_out))
+
+    def _exit(self, block: Block, match: re.Match[bytes]) -> None:
+        before = unescaped(block.data[max(0, match.start() - _LONGEST_SUMMARY_ENTRY) : match.start()])
+        after = unescaped(block.data[match.end() : match.end() + _LONGEST_SUMMARY_ENTRY])
+        entry = before.rpartition("traceback :")[2]
+        hosts = re.findall(r"host +: ([\w.-]{1,255})", entry)
+        rank = re.search(r"rank +: (\d{1,7}) \Z", entry)
+        code = re.search(r"exitcode +: (-?\d{1,3})\b", after)
+        if len(hosts) == 1 and rank and code:  # several hosts' summaries can be mixed
+            times = re.findall(r"time +: \d{4}-(\d\d)-(\d\d)_(\d\d):(\d\d):(\d\d)", entry)
+            line = block.line(match.start(), f"rank {rank[1]} on {hosts[0]} ended with exit code {code[1]}")
+            self._attempt.exits[int(rank[1])] = Exit(
+                host=hosts[0],
+                code=int(code[1]),
+                is_first="Root Cause" in entry,
+                is_after_timeout=self._has_timed_out,
+                clock=_clock(*times[-1]) if times else None,
+                line=line,
+            )
+
+    def _end(self, block: Block, match: re.Match[bytes]) -> None:
+        self._has_ended = True
+        if time := re.search(_LAUNCHER_CLOCK, _before(block, match)):
+            self._ended_at = _clock(*filter(None, time.groups()))
+
+    def _restart(self, block: Block, match: re.Match[bytes]) -> None:
+        """Each host's torchrun says it, with the same count."""
+        left = block.data[max(0, match.start() - 12) : match.start()].rpartition(b" ")[2]
+        if left != self._attempts_left:
+            self._attempts_left = left
+            self._begin_attempt()
+
+
+@cache
+def _messages() -> list[tuple[bytes, re.Pattern[bytes], Callable[[WatchdogReader, Block, re.Match[bytes]], None]]]:
+    """Words that a block must have, a pattern that starts with a literal and so is found fast, and what takes it."""
+    reader = WatchdogReader
+    messages = (
+        (
+            b"WorkNCCL(",
+            rb"aught collective operation timeout:\s+WorkNCCL\(SeqNum=(\d{1,20}),\s+OpType=(\w{1,40}),"
+            rb"([^()]{0,300}?)Timeout\(ms\)=(\d{1,15})\)",
+            reader._timeout,
+        ),
+        (
+            b"enqueued ",
+            rb"ast enqueued (?:NCCL )?work: (-?\d{1,20}),[^\n]{0,100}?last completed (?:NCCL )?work: (-?\d{1,20})",
+            reader._progress,
+        ),
+        (b"got stuck", rb"ProcessGroupNCCL(?:'|\\u0027)s watchdog got stuck for \d+ ?seconds", reader._stuck),
+        (b"lagging", rb"\] are the lagging ranks", reader._lagging),
+        (b"t join collective", rb"\] finished collective #\d+, but didn", reader._lagging),
+        (b"]: ", rb"\[rank(\d{1,7})\]: [\w.]{0,120}(?:Error|Exception|Interrupt)(?=:|\r?\n|\\n)", reader._crash),
+        (b"(local_rank: ", rb"\(local_rank: \d+\)", reader._exit),
+        (b"(exitcode: ", rb"failed \(exitcode: ", reader._end),
+        (b"will restart", rb" attempts left; will restart worker group", reader._restart),
+    )
+    return [(sign, re.compile(pattern), take) for sign, pattern, take in messages]
+
+
+def _before(block: Block, match: re.Match[bytes]) -> str:
+    raw = block.data[max(0, match.start() - _LONGEST_PREFIX) : match.start()]
+    return unescaped(raw.rpartition(b"\n")[2]).rpartition("\n")[2]
+
+
+def _writer(block: Block, match: re.Match[bytes]) -> _Writer:
+    start, rank, clock = _before(block, match), None, None
+    if prefixes := list(re.finditer(_PREFIX, start)):  # a line may begin in the middle of another
+        prefix = prefixes[-1]
+        start = start[prefix.end() :]
+        rank = int(prefix[1]) if prefix[1] else None
+        clock = _clock(*prefix.groups()[1:]) if prefix[2] else None
+    group = re.search(_GROUP, start)
+    if rank is None and group and group[1] == DEFAULT_GROUP:
+        rank = int(group[2])
+    return _Writer(rank, clock, group[1] if group else None, start)
+
+
+def _clock(*fields: str) -> int | None:
+    month, day, hours, minutes, seconds = map(int, fields)
+    return (((_DAYS_BEFORE_MONTH[month] + day) * 24 + hours) * 60 + minutes) * 60 + seconds if month <= 12 else None
+
+
+def _quote(block: Block, match: re.Match[bytes], start: str = "") -> Line:
+    text = unescaped(block.data[match.start() : match.start() + LONGEST_QUOTE])
+    return block.line(match.start(), start + re.split(r'[\r\n]|"[,}]| without making| before timing', text)[0].strip())

@@ -1,0 +1,185 @@
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from hostcheck.collectors.job_log.log import BenchmarkRun, Log
+from hostcheck.collectors.names import fold, natural
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, info, warning
+from hostcheck.rules.views.fabric.reference_host import ReferenceHost
+
+if TYPE_CHECKING:
+    from hostcheck.rules.views.nccl.sweep import Comparison, Hosts
+
+LEAST_SHARE_OF_RAILS = 0.65  # healthy rings get 80% to 97%
+_FILL_THE_RAILS = ("all_reduce", "all_gather", "reduce_scatter")
+_LEAST_BYTES, _LEAST_BYTES_PER_RANK = 10**9, 8 << 20
+# GB/s that one GPU's own link can bring to the network, for the models whose links within a host are faster still.
+_GPU_LIMITS = {
+    r"V100-SXM": 12.5,
+    r"A100-SXM": 25.0,
+    r"H100 (?:80GB )?(?:HBM|SXM)|H100$|H200(?! NVL)|H20\b|B200|MI3\d\dX": 50.0,
+    r"B300": 100.0,
+}
+_ON_NVLINK_RACKS = r"GB[23]00"
+_MOST_QUOTED = 4
+
+
+@rule("nccl-bandwidth-low", scope="network", commands=("nccl --log",))
+def below_like_runs(log: Log, reference: ReferenceHost) -> Iterator[Finding | Unchecked]:
+    """A run of nccl-tests is much slower than like runs on other hosts, or than a host's rails allow.
+
+    Like runs have the same collective, data type, message size, GPU model, number of hosts and GPUs per host. One is
+    slow below 70% of the best. A host is named only if most of its runs are slow and its partners are fast elsewhere.
+    Otherwise the finding is about islands of hosts, or about pairs.
+
+    With `--from`, the peak is held against 65% of what that host's rails carry. That is a fair test only for
+    all-reduce, all-gather and reduce-scatter between hosts, at a gigabyte or more, on GPUs that NVLink or
+    xGMI joins.
+    """
+    if not log.runs:
+        raise NotApplicable
+    from hostcheck.rules.views.nccl.sweep import comparisons, islands, slow_hosts  # every command loads this module
+
+    compared = list(comparisons(log.runs))
+    if not compared and reference.rail_gbps is None:
+        yield Unchecked((), log.runs[0].line.file, "give like runs on other hosts, or one of the hosts with --from")
+    by_host: dict[str, list[str]] = {}
+    unexplained: list[tuple[Comparison, Hosts]] = []
+    for comparison in compared:
+        groups = islands(comparison)
+        placed = frozenset().union(*groups)
+        between = {hosts for hosts in comparison.slow if hosts <= placed and not any(hosts <= each for each in groups)}
+        if groups:
+            yield _islands(comparison, groups, between)
+        for host in slow_hosts(comparison, between):
+            by_host.setdefault(host, []).extend(_of_host(comparison, host))
+        unexplained += [(comparison, hosts) for hosts in comparison.slow if hosts not in between]
+    for host, evidence in by_host.items():
+        yield warning(
+            Named(host, (host,)),
+            "nccl-tests is slow on this host, where like runs without it are fast",
+            evidence=evidence[: 2 * _MOST_QUOTED],
+            fix="Check its rails, PCIe links and GPUs. On that host:",
+            commands=["hostcheck run"],
+            scope="node",
+        )
+    if pairs := [(comparison, hosts) for comparison, hosts in unexplained if hosts.isdisjoint(by_host)]:
+        yield _pairs(pairs)
+
+
+def _test(comparison: "Comparison") -> str:
+    run = comparison.example
+    return f"{run.collective or 'the test'} on {sum(run.gpus.values())} GPUs"
+
+
+def _result(comparison: "Comparison", hosts: "Hosts") -> str:
+    usual = f"{_test(comparison)}, where the best get {comparison.usual:g}"
+    return f"{fold(hosts)} in {usual}: {comparison.results[hosts].line}"
+
+
+def _of_host(comparison: "Comparison", host: str) -> list[str]:
+    slow = [hosts for hosts in comparison.slow if host in hosts]
+    count = sum(host in hosts for hosts in comparison.results)
+    return [f"slow in {len(slow)} of its {count} runs of {_test(comparison)}", _result(comparison, slow[0])]
+
+
+def _islands(comparison: "Comparison", groups: list["Hosts"], between: set["Hosts"]) -> Finding:
+    slowest = next(hosts for hosts in comparison.slow if hosts in between)
+    is_built_so = re.search(_ON_NVLINK_RACKS, comparison.example.model)
+    return (info if is_built_so else warning)(
+        HOST,
+        f"the hosts form {len(groups)} islands: {_test(comparison)} is fast within each, and slow between them",
+        evidence=[*(f"island: {fold(group)}" for group in groups), _result(comparison, slowest)],
+        fix="If each island is one NVLink rack, that is as built."
+        if is_built_so
+        else "Check the switches and links between the islands, and that every rail is cabled alike in all of them. "
+        "Until then, keep a job within one island.",
+    )
+
+
+def _pairs(slow: list[tuple["Comparison", "Hosts"]]) -> Finding:
+    """No host is a subject: either of a pair may be sound, or both."""
+    first = {hosts: comparison for comparison, hosts in reversed(slow)}
+    names = sorted(("+".join(sorted(hosts, key=natural)) for hosts in first), key=natural)
+    kind = "pair" if all(len(hosts) == 2 for hosts in first) else "set"
+    quoted = [_result(first[hosts], hosts) for hosts in list(dict.fromkeys(hosts for _, hosts in slow))[:_MOST_QUOTED]]
+    return warning(
+        Named("", tuple(names)),
+        f"nccl-tests is slow on {len(names)} {kind}{'s' * (len(names) > 1)} of hosts, and no one host explains it",
+        evidence=[*quoted, *([f"all of them: {', '.join(names)}"] if len(names) > _MOST_QUOTED else [])],
+        fix="Run each of these hosts with other partners. If it is fast with those, check the switches and routes "
+        "between the slow ones; `hostcheck probe --peer` measures each rail.",
+    )
+
+
+@below_like_runs.also()
+def below_own_minimum(log: Log) -> Iterator[Finding | Unchecked]:
+    if not (lines := [run.below_minimum for run in log.runs if run.below_minimum]):
+        raise NotApplicable
+    yield warning(
+        HOST,
+        "nccl-tests missed the average bandwidth that NCCL_TESTS_MIN_BW asks for",
+        evidence=lines[:_MOST_QUOTED],
+        fix="The average runs over all sizes, so check that the minimum suits them. Then, on each host:",
+        commands=["hostcheck run"],
+    )
+
+
+@below_like_runs.also()
+def below_the_rails(log: Log, reference: ReferenceHost) -> Iterator[Finding | Unchecked]:
+    if reference.rail_gbps is None:
+        raise NotApplicable
+    rates, origin = reference.rail_gbps.value, reference.rail_gbps.origin
+    best: dict[object, tuple[float, BenchmarkRun]] = {}
+    for run in log.runs:
+        if run.peak and not _unfair(run):
+            key = run.collective, frozenset(run.gpus.items())
+            if key not in best or run.peak.bus_bandwidth > best[key][0]:
+                best[key] = run.peak.bus_bandwidth, run
+    if not best:
+        why = _unfair(log.runs[0]) if log.runs else "the log has no run of nccl-tests"
+        yield Unchecked((), origin, f"no fair test of the rails: {why}")
+    slow = []
+    for peak, run in best.values():
+        limit = _limit(run, rates, reference.gpus)
+        if run.peak and peak < LEAST_SHARE_OF_RAILS * limit:
+            slow.append(
+                f"{run.collective} on {fold(run.gpus)} got {peak / limit:.0%} of {limit:g} GB/s: {run.peak.line}"
+            )
+        elif peak > limit:
+            why = "the peak is above the rails' rate, so it can hide a slow one: measure them with NCCL_ALGO=Ring"
+            yield Unchecked((), origin, why)
+    if slow:
+        yield warning(
+            HOST,
+            "the peak bus bandwidth is far below what the rails allow",
+            evidence=[*slow[:_MOST_QUOTED], f"{origin} has {len(rates)} active rails, of {sum(rates):g} Gb/s in all"],
+            fix="One slow host or rail holds back the whole ring. Run the test in pairs to find it, and on each host:",
+            commands=["hostcheck run", "hostcheck nccl"],
+        )
+
+
+def _unfair(run: BenchmarkRun) -> str | None:
+    """Why a run need not fill the rails, however sound they are."""
+    least = max(_LEAST_BYTES, _LEAST_BYTES_PER_RANK * sum(run.gpus.values()))
+    reasons = {
+        "the run did not finish": not run.is_finished or run.is_mixed,
+        "the run is not shown to cross the network": len(run.gpus) < 2,
+        "only all-reduce, all-gather and reduce-scatter fill them": run.collective not in _FILL_THE_RAILS,
+        "the run is split into groups": run.groups > 1,
+        f"that takes messages of {least / 1e9:.0f} GB or more": max(run.largest, default=0) < least,
+        "the links between GPUs of this model may be the limit": _gpu_limit(run) is None,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _gpu_limit(run: BenchmarkRun) -> float | None:
+    return next((limit for model, limit in _GPU_LIMITS.items() if re.search(model, run.model)), None)
+
+
+def _limit(run: BenchmarkRun, rail_gbps: tuple[float, ...], gpus_in_host: int | None) -> float:
+    """GB/s. A run on some of a host's GPUs has their share of its rails, and at least one."""
+    used = min(run.gpus.values())
+    share = min(1.0, used / (gpus_in_host or max(used, len(rail_gbps))))
+    return min(max(sum(rail_gbps) * share, min(rail_gbps)) / 8, used * (_gpu_limit(run) or 0))

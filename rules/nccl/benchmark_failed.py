@@ -1,0 +1,54 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.job_log.log import BenchmarkRun, Log
+from hostcheck.collectors.names import fold
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical
+
+_MOST_QUOTED = 4
+
+
+@rule("nccl-test-failed", scope="job", commands=("nccl --log",))
+def wrong_or_stopped(log: Log) -> Iterator[Finding | Unchecked]:
+    """nccl-tests or rccl-tests got wrong results from a collective, timed out, or could not use a GPU.
+
+    Wrong results mean that data is damaged on its way, and a training job on these hosts would not notice. A host is
+    named only if the run was on it alone, or if it is the only one that several such runs share and it passed none.
+
+    An error of NCCL's is `nccl-init-failure`. A run that just ends, without a result, is unchecked.
+    """
+    if not log.runs:
+        raise NotApplicable
+    if wrong := [run for run in log.runs if run.wrong]:
+        lines = [line for run in wrong for line in run.wrong]
+        hosts = {host for run in wrong for host in run.gpus}
+        yield critical(
+            _common_host(wrong, log.runs),
+            "nccl-tests got wrong results: a collective damaged data",
+            evidence=[*lines[:_MOST_QUOTED], *([f"it ran on {fold(hosts)}"] if hosts else [])],
+            fix="Train on none of these hosts until it is found. Run the test on each host alone, then in pairs, then "
+            "with NCCL_NET_GDR_LEVEL=LOC to rule out GPUDirect. On each host:",
+            commands=["hostcheck run"],
+        )
+    if stopped := [run.failure for run in log.runs if run.failure and "Test NCCL" not in run.failure.text]:
+        yield critical(
+            HOST,
+            "nccl-tests stopped before its end",
+            evidence=stopped[:_MOST_QUOTED],
+            fix="After a CUDA or HIP failure, check that the host has as many free GPUs as the test asks for. "
+            "After a timeout, run again with NCCL_DEBUG=INFO. On the hosts:",
+            commands=["hostcheck run"],
+        )
+    for run in log.runs:
+        if not (run.is_finished or run.wrong or stopped):
+            yield Unchecked((), f"{run.line.file}:{run.line.number}", "a run of nccl-tests ends without its result")
+            break
+
+
+def _common_host(wrong: list[BenchmarkRun], runs: list[BenchmarkRun]) -> Named:
+    if all(len(run.gpus) == 1 for run in wrong):
+        hosts = tuple(dict.fromkeys(host for run in wrong for host in run.gpus))
+        return Named(fold(hosts), hosts)
+    shared = set(wrong[0].gpus).intersection(*(run.gpus for run in wrong))
+    shared.difference_update(*(run.gpus for run in runs if run.is_finished and not run.wrong))
+    return Named(fold(shared), tuple(shared)) if len(shared) == 1 and len(wrong) > 1 else HOST

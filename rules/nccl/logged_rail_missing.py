@@ -1,0 +1,38 @@
+"""`nccl-hca-selection` in a log: a host on which NCCL found fewer NICs than on the rest."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from hostcheck.collectors.names import fold
+from hostcheck.rules.catalogue import NotApplicable
+from hostcheck.rules.finding import Finding, Unchecked, warning
+from hostcheck.rules.nccl.hca_selection import leaves_out
+from hostcheck.rules.views.nccl.logged import LoggedHost, LoggedJob, together
+
+
+@leaves_out.also("nccl --log")
+def lacks_a_rail(job: LoggedJob) -> Iterator[Finding | Unchecked]:
+    # A torn list is short of devices, and where each rank has its own list, so is a host with fewer ranks.
+    by_devices: dict[tuple[str, ...], list[LoggedHost]] = {}
+    for host in job.hosts:
+        if host.devices and host.spans_hosts is not False and len(host.values("whole-device-list")) == 1:
+            by_devices.setdefault(host.devices, []).append(host)
+    counts = Counter(len(devices) for devices, hosts in by_devices.items() for _ in hosts)
+    if counts.total() < 2:
+        raise NotApplicable
+    # Where as many hosts have 9 as have 8, the ninth is more likely a NIC too many.
+    usual_count = max(counts, key=lambda count: (counts[count], count % 2 == 0, count))
+    usual = max((each for each in by_devices if len(each) == usual_count), key=lambda each: len(by_devices[each]))
+    for devices, hosts in by_devices.items():
+        if len(devices) < usual_count:
+            own = f"lacks {fold(set(usual) - set(devices))}" if set(devices) < set(usual) else f"has {fold(devices)}"
+            contrast = f"it {own}, where {together(by_devices[usual])} use {fold(usual)}"
+            listed = hosts[0].setting("NCCL_IB_HCA")
+            yield warning(
+                together(hosts),
+                f"NCCL uses {len(devices)} NICs here and {usual_count} on the other hosts, which slows the whole job",
+                evidence=filter(None, [contrast, hosts[0].first("whole-device-list"), listed and listed[1]]),
+                fix="NCCL skips a port that is down, or that NCCL_IB_HCA leaves out. In the job's environment there:",
+                commands=["hostcheck run", "hostcheck nccl"],
+                scope="node",
+            )

@@ -1,0 +1,150 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hostcheck.collectors.job_log.blocks import BLOCK_BYTES
+from tests.golden import assert_messages
+from tests.nccl_logs import crashed, signalled, started, timed_out, torch_line, torchrun_summary, waiting, warn
+from tests.rules.results import check_log
+
+RULE = "nccl-job-hung"
+RESTART = ["I1201 04:13:20.0 9 api.py:889] [default] Worker group FAILED. 3/3 attempts left; will restart worker group"]
+STUCK = "[PG 0 Rank 5] ProcessGroupNCCL's watchdog got stuck for 480 seconds without making progress"
+RELEASES = ("2.2", "2.3", "2.4", "2.6")
+
+
+def but(*left_out, of=8):
+    return [rank for rank in range(of) if rank not in left_out]
+
+
+def hangs(*groups):
+    return [finding for finding in check_log(*groups).findings if finding.rule == RULE]
+
+
+def blamed(*groups):
+    (finding,) = hangs(*groups)
+    return list(finding.subjects)
+
+
+def unfinished(lines, host):
+    return [line for line in lines if not (line.startswith(host) and "COMPLETE" in line)]
+
+
+CASES = {
+    "an_earlier_error": ([started(2), crashed(9), waiting(but(9, of=16))], ["rank:9", "gpu-02"]),
+    "a_killed_rank": ([torchrun_summary("b.example", {9: -9, 8: -15}, "04:02:09"), waiting(but())], ["rank:9", "b.example"]),
+    "most_ranks_behind": ([timed_out(1), signalled(0, 6, 6), signalled(2, 6, 6), signalled(3, 8, 6)], ["rank:0", "rank:2"]),
+    "another_size": ([waiting(but(2)), timed_out(2, elements=1)], ["rank:2"]),
+    "two_equal_sides": ([timed_out(0), timed_out(1, operation="BROADCAST")], []),
+    "a_silent_rank": ([waiting(but(3))], ["rank:3"]),
+    "all_entered": ([started(2), waiting(range(16))], []),
+    "scattered_broadcasts": ([waiting([1], 5, "BROADCAST"), waiting([0, 2, 3], 40, "BROADCAST")], []),
+    "one_hosts_file": ([waiting(range(8, 16))], []),
+    "a_smaller_group": ([timed_out(21, group=14, in_group=2)], []),
+    "a_stuck_watchdog": ([[torch_line(5, STUCK)]], []),
+    "a_start_up_that_stalls": ([unfinished(started(3), "gpu-02")], ["gpu-02"]),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_who_is_named(name):
+    groups, subjects = CASES[name]
+    assert blamed(*groups) == subjects
+
+
+def test_the_messages():
+    cases = {name: check_log(*groups) for name, (groups, _) in CASES.items()}
+    assert_messages(RULE, **cases, a_restart_that_went_well=check_log(waiting(but(3)), RESTART))
+
+
+def test_a_healthy_job_with_routine_warnings_and_errors_passes():
+    routine = torch_line(0, "Guessing device ID based on global rank. This can cause a hang")
+    outcome = check_log(started(2), [routine, "Traceback (most recent call last):", "ImportError: no wandb"])
+    assert {each.rule: each.result for each in outcome.checks}[RULE] == "pass"
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        [waiting(but(3), 7, "BROADCAST")],
+        [waiting(but(3)), torchrun_summary("a", {1: -6, 3: -6})],
+        [waiting([0]), torchrun_summary("a", {1: 1, 2: -15})],
+        [waiting([0]), crashed(1, "FileNotFoundError: model.pt")],
+        [crashed(1, "torch.distributed.DistBackendError: NCCL error"), waiting([0])],
+        [timed_out(1, group=3), signalled(0, 2, 2)],
+        [timed_out(1, operation="SEND"), signalled(0, 2, 2)],
+        [waiting(but(2), 7, "ALLTOALL_BASE"), timed_out(2, 7, "ALLTOALL_BASE", 1)],
+        [waiting(range(6), release="2.2"), timed_out(8, elements=1, in_group=0, release="2.2")],
+        [waiting(but(3), release="1.13")],
+        [waiting(but(3), group=2)],
+    ],
+    ids=[
+        "ahead in a broadcast",
+        "hidden, but aborted by its watchdog",
+        "the launcher's root cause",
+        "an error after the timeout",
+        "an error that follows another's",
+        "counters of another group",
+        "sends count apart",
+        "sizes may differ",
+        "two groups with one number",
+        "no rank in the job",
+        "a group of unknown members",
+    ],
+)
+def test_the_innocent_are_not_named(groups):
+    assert blamed(*groups) == []
+
+
+def test_nccls_lines_give_the_size_of_the_job_and_each_ranks_host():
+    assert blamed(started(2), waiting(but(15, of=16))) == ["rank:15", "gpu-02"]
+    assert blamed(started(2), waiting(but(9, of=16), release="1.13")) == ["rank:9", "gpu-02"]
+    assert blamed(started(2), waiting(range(8)))[-2:] == ["rank:15", "gpu-02"]
+    assert hangs(waiting(range(7)))[0].scope == "job"
+
+
+def test_pytorchs_own_report_of_lagging_ranks_counts():
+    report = "  [2, 3] finished collective #6, but didn't join collective #7 (count from 1)"
+    assert blamed(waiting([0]), [report]) == ["rank:2", "rank:3"]
+
+
+def test_each_attempt_is_judged_alone():
+    second = waiting(but(5), 3, time="05:00:00")
+    for between in (RESTART, torchrun_summary("a", {0: -6}), []):
+        found = hangs(waiting(but(3)), between, second)
+        assert [(each.severity, each.subjects) for each in found] == [("critical", ("rank:3",)), ("critical", ("rank:5",))]
+    assert blamed(crashed(3), RESTART, waiting(range(8))) == []
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_one_hosts_restart_does_not_part_it_from_the_others(release):
+    (finding,) = hangs(waiting(range(8), release=release), RESTART, waiting(range(8, 32), release=release))
+    assert (finding.subjects, finding.scope) == ((), "network")
+
+
+def test_a_start_up_that_failed_or_is_cut_short_has_not_hung():
+    assert not hangs(unfinished(started(3), "gpu-02"), [warn("gpu-02", "Bootstrap : no socket interface found")])
+    assert not hangs(unfinished(started(3), "gpu"))
+    assert [each.severity for each in hangs(unfinished(started(3), ("gpu-01", "gpu-02")))] == ["info"]
+
+
+def test_a_release_that_announces_no_start():
+    assert blamed([line for line in unfinished(started(2), "gpu-02") if "START" not in line]) == ["gpu-02"]
+
+
+@given(
+    st.sampled_from(RELEASES),
+    st.permutations(range(8)),
+    st.sampled_from(["{}", "[default0]:{}", "[rank0]:{}", " 3: {}", " 50%|#  | 5/10 [00:01<00:01]{}", '{{"log":"{}\\n"}}']),
+    st.just(0) | st.integers(3 * BLOCK_BYTES - 3000, 3 * BLOCK_BYTES),
+)
+def test_the_silent_rank_is_found_in_any_release_order_wrapping_and_block(release, order, wrapping, padding):
+    silent = next(rank for rank in order if rank < 7)
+    lines = ["x" * padding, *map(wrapping.format, waiting([rank for rank in order if rank != silent], release=release))]
+    (finding,) = hangs(lines)
+    assert finding.subjects == (f"rank:{silent}",) and "job.log:2: " in finding.evidence[0]
+
+
+@given(st.sets(st.integers(0, 15), min_size=1), st.sampled_from(RELEASES))
+def test_a_rank_that_waited_is_never_named(ranks, release):
+    assert not {f"rank:{rank}" for rank in ranks} & set(blamed(waiting(ranks, release=release)))
