@@ -136,13 +136,17 @@ def benchmark(hosts, bus=370.0, collective="all_reduce", *, gpus=8, largest=8 <<
     lines += [f"{mark} nThread 1 nGpus 1 minBytes 8 maxBytes {largest} step: 2(factor) iters: 20", "# Using devices"]
     for rank, (host, gpu) in enumerate(ranks):
         process = " Group  0" * is_new + f" Pid {4100 + gpu:6}" * (year > 2017)
-        lines.append(f"#  Rank {rank:2}{process} on {host:>10} device {gpu:2} [0x1b] {model or 'NVIDIA H100 80GB HBM3'}")
+        lines.append(
+            f"#  Rank {rank:2}{process} on {host:>10} device {gpu:2} [0x1b] {model or 'NVIDIA H100 80GB HBM3'}"
+        )
     half = f"     time   algbw   busbw {'#wrong' if is_new else 'error'}"
     lines.append(f"#       size         count      type   redop{'    root' * is_new}{half}{half}")
     for size, speed in ((largest // 4, bus * 0.9), (largest // 2, bus * 0.95), (largest, bus)):
         figures = f"  {size * ratio / speed / 1000:7.1f}  {speed / ratio:6.2f}  {speed:6.2f}"
         check = wrong if is_new else "2e-07"
         in_place = "N/A" if collective in ("alltoall", "sendrecv") else check
-        lines.append(f"{size:12}  {size // 4:12}     float  {operation:>6}  {root}{figures}  {check:>6}{figures}  {in_place:>6}")
+        lines.append(
+            f"{size:12}  {size // 4:12}     float  {operation:>6}  {root}{figures}  {check:>6}{figures}  {in_place:>6}"
+        )
     verdict = "2 FAILED" if wrong else "0 OK"
     return [*lines, f"{mark} Out of bounds values : {verdict}", f"{mark} Avg bus bandwidth    : {bus * 0.95:g}"]

@@ -121,7 +121,7 @@ class Attempt(NamedTuple):
 
     @property
     def entries(self) -> int:
-        return sum(map(len, (self.timeouts, self.progress, self.crashes, self.exits, self.stuck, self.lagging)))
+        return len(self.timeouts) + len(self.progress) + len(self.crashes) + len(self.exits) + len(self.lagging)
 
 
 class Measured(NamedTuple):

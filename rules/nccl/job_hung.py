@@ -140,5 +140,6 @@ def _unfinished(host: LoggedHost, finishers: dict[str, list[LoggedHost]]) -> str
     key, others = next(iter(finishers.items()))
     size = others[0].start_ups[key].ranks
     finished = sum(len(other.ranks.get(size, ())) for other in others)
-    is_missed = finished < size and (len(others) > 1 or 2 * finished >= size)
-    return key if is_missed and host.first(*_BEGUN) else None
+    is_log_whole = 2 * finished >= size
+    has_begun = host.first(*_BEGUN) if is_log_whole else len(others) > 1 and host.first("network")
+    return key if finished < size and has_begun else None

@@ -38,6 +38,10 @@ LOG_SEEDS = [
         [logs.rank_lines("a"), logs.rank_lines("b", rank=8, nics=logs.NICS[1:]), [logs.warn("c", _RETRIES)]],
         [logs.crashed(3), logs.waiting([0, 1]), logs.signalled(2, 6, 6), logs.torchrun_summary("a", {3: 1, 0: -6})],
         [logs.waiting([1, 2], release="2.3"), ["3/3 attempts left; will restart worker group"], logs.timed_out(0, 9)],
-        [logs.benchmark("ab", 48, gpus=1), logs.benchmark("ac", 9, gpus=1, wrong=1), logs.benchmark("bc", gpus=1, year=2022)],
+        [
+            logs.benchmark("ab", 48, gpus=1),
+            logs.benchmark("ac", 9, gpus=1, wrong=1),
+            logs.benchmark("bc", gpus=1, year=2022),
+        ],
     )
 ]

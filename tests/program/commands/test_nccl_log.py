@@ -292,7 +292,9 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
 def test_neither_order_nor_block_borders_matter(lines, offset):
     padding = b"x" * (3 * BLOCK_BYTES - offset) + b"\n"
     shuffled, plain = job_of(padding + text_of(lines).encode()), job_of(text_of(UNEVEN).encode())
-    assert [host._replace(lines={}, start_ups={}) for host in shuffled.hosts] == [host._replace(lines={}, start_ups={}) for host in plain.hosts]
+    assert [host._replace(lines={}, start_ups={}) for host in shuffled.hosts] == [
+        host._replace(lines={}, start_ups={}) for host in plain.hosts
+    ]
     assert all(line.text in lines[line.number - 2] for host in shuffled.hosts for line in host.lines.values())
 
 

@@ -70,7 +70,13 @@ def test_nvlink_racks_are_islands_as_built():
 @pytest.mark.parametrize("year", [2022, 2025])
 @pytest.mark.parametrize(
     "other",
-    [{"collective": "alltoall"}, {"gpus": 1}, {"largest": 64 << 20}, {"model": "NVIDIA A100-SXM4-80GB"}, {"hosts": "cde"}],
+    [
+        {"collective": "alltoall"},
+        {"gpus": 1},
+        {"largest": 64 << 20},
+        {"model": "NVIDIA A100-SXM4-80GB"},
+        {"hosts": "cde"},
+    ],
     ids=str,
 )
 def test_unlike_runs_are_not_compared(other, year):

@@ -32,8 +32,14 @@ def unfinished(lines, host):
 
 CASES = {
     "an_earlier_error": ([started(2), crashed(9), waiting(but(9, of=16))], ["rank:9", "gpu-02"]),
-    "a_killed_rank": ([torchrun_summary("b.example", {9: -9, 8: -15}, "04:02:09"), waiting(but())], ["rank:9", "b.example"]),
-    "most_ranks_behind": ([timed_out(1), signalled(0, 6, 6), signalled(2, 6, 6), signalled(3, 8, 6)], ["rank:0", "rank:2"]),
+    "a_killed_rank": (
+        [torchrun_summary("b.example", {9: -9, 8: -15}, "04:02:09"), waiting(but())],
+        ["rank:9", "b.example"],
+    ),
+    "most_ranks_behind": (
+        [timed_out(1), signalled(0, 6, 6), signalled(2, 6, 6), signalled(3, 8, 6)],
+        ["rank:0", "rank:2"],
+    ),
     "another_size": ([waiting(but(2)), timed_out(2, elements=1)], ["rank:2"]),
     "two_equal_sides": ([timed_out(0), timed_out(1, operation="BROADCAST")], []),
     "a_silent_rank": ([waiting(but(3))], ["rank:3"]),
@@ -112,7 +118,10 @@ def test_each_attempt_is_judged_alone():
     second = waiting(but(5), 3, time="05:00:00")
     for between in (RESTART, torchrun_summary("a", {0: -6}), []):
         found = hangs(waiting(but(3)), between, second)
-        assert [(each.severity, each.subjects) for each in found] == [("critical", ("rank:3",)), ("critical", ("rank:5",))]
+        assert [(each.severity, each.subjects) for each in found] == [
+            ("critical", ("rank:3",)),
+            ("critical", ("rank:5",)),
+        ]
     assert blamed(crashed(3), RESTART, waiting(range(8))) == []
 
 
@@ -135,7 +144,9 @@ def test_a_release_that_announces_no_start():
 @given(
     st.sampled_from(RELEASES),
     st.permutations(range(8)),
-    st.sampled_from(["{}", "[default0]:{}", "[rank0]:{}", " 3: {}", " 50%|#  | 5/10 [00:01<00:01]{}", '{{"log":"{}\\n"}}']),
+    st.sampled_from(
+        ["{}", "[default0]:{}", "[rank0]:{}", " 3: {}", " 50%|#  | 5/10 [00:01<00:01]{}", '{{"log":"{}\\n"}}']
+    ),
     st.just(0) | st.integers(3 * BLOCK_BYTES - 3000, 3 * BLOCK_BYTES),
 )
 def test_the_silent_rank_is_found_in_any_release_order_wrapping_and_block(release, order, wrapping, padding):
