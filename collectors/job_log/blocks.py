@@ -30,6 +30,10 @@ class Block:
     def has(self, words: bytes) -> bool:
         return bool(_strstr(self.data, words))
 
+    @property
+    def omits_repeats(self) -> bool:
+        return self.has(b"x across cluster]")
+
     def line(self, at: int, text: str) -> Line:
         """A quote from the line that holds this offset."""
         self._number += _breaks(self.data[self._at : at]) if at >= self._at else -_breaks(self.data[at : self._at])

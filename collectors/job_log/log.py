@@ -160,6 +160,7 @@ class Log:
         self.attempts: dict[int, Attempt] = {}  # by the number of restarts before each
         self.runs: list[BenchmarkRun] = []
         self.unread: dict[str, str] = {}  # by file, why some or all of it was left out
+        self.omits_repeats = False  # Ray prints one of several like lines, so a missing line proves nothing
 
     @property
     def is_empty(self) -> bool:

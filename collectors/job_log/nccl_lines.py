@@ -23,17 +23,28 @@ class NcclReader:
         self._log = log
         self._threads: dict[bytes, tuple[HostNotes, set[Note]]] = {}
 
-    def read(self, block: Block) -> None:
+    def read(self, block: Block) -> bool:
+        """Returns whether PyTorch's NCCL backend wrote in the block, which the same search shows."""
         data, threads = block.data, self._threads
+        names_watchdog = has_stages = False
+        prefix = b""  # of the last line. A thread's lines mostly come in a row
         for match in wanted(block.is_excerpt).finditer(data):
-            at = match.start()
-            words = data[at - 100 if at > 100 else 0 : at].rsplit(None, 2)
-            thread = words[-2] if len(words) > 1 else b""
-            host, process = threads.get(thread) or self._writer(block, at, thread)
-            if match.lastgroup:
+            at, kind = match.start(), match.lastgroup
+            if kind == "pytorch":
+                names_watchdog = True
+                continue
+            if not prefix or not data.endswith(prefix, 0, at):
+                words = data[at - 100 if at > 100 else 0 : at].rsplit(None, 2)
+                thread = words[-2] if len(words) > 1 else b""
+                host, process = threads.get(thread) or self._writer(block, at, thread)
+                prefix = data[at - len(thread) - len(words[-1]) - 3 : at] if thread in threads else b""
+            if kind:
+                has_stages = True
                 _add_stage(host, process, block, match)
             elif (note := meaning(match[match.lastindex or 0])) not in process:
                 _add_note(host, process, note, block, at)
+        self._log.omits_repeats |= has_stages and block.omits_repeats
+        return names_watchdog
 
     def _writer(self, block: Block, at: int, thread: bytes) -> tuple[HostNotes, set[Note]]:
         name, pid = _parse_prefix(block.data[max(0, at - _LONGEST_PREFIX) : at].rpartition(b"\n")[2])
@@ -77,7 +88,7 @@ def _add_stage(host: HostNotes, process: set[Note], block: Block, match: re.Matc
     known = host.start_ups.get(key)
     is_news = (is_finished and not known.is_finished) if known else len(host.start_ups) < _MOST_START_UPS
     if is_news:
-        host.start_ups[key] = StartUp(ranks, is_finished, _quote(block, match.start()))
+        host.start_ups[key] = StartUp(ranks, is_finished, block.line(match.start(), match[0].decode()))
 
 
 def _quote(block: Block, at: int) -> Line:

@@ -7,7 +7,7 @@ from hostcheck.collectors.job_log.log import Note
 
 # Run on whole blocks, so every choice starts with a literal, which `re` rejects at a glance. A choice's group, or else
 # its whole match, leaves out what varies from line to line: equal messages are then understood only once.
-_WANTED = rb"""NCCL[ ](?:INFO[ ](?:
+_WANTED = rb"""NCCL(?:[ ](?:INFO[ ](?:
     C(?: hannel[ ]%(link)s | onnected[ ]all[ ]rings,[ ]use[ ]ring[ ]PXN[ ]\d[ ]GDR[ ]\d
        | ou\w+[ ]not[ ]open[ ]libibverbs )
   | R(?: ing[ ]%(link)s | CCL[ ]version[ :]+[\d.]+ )
@@ -28,7 +28,8 @@ _WANTED = rb"""NCCL[ ](?:INFO[ ](?:
   %(others)s )
 | WARN[ ][^\n\[]{0,300}
 | version[ ]2[\d.]+
-| error%(error)s | Error%(error)s | failure%(error)s )"""
+| error%(error)s | Error%(error)s | failure%(error)s )
+| \.(?P<pytorch>cpp) )"""
 _PARTS = {
     # Most channels are P2P or SHM, so those are turned away first. The group reaches back to "[send]".
     b"link": rb"(?![^v]{1,90}via[ ][PS])(?=[^N]{1,90}NET)[^N]*(.{14}NET\\?/[\w -]{1,24}[\w\\/()]{0,40})",

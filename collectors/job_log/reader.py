@@ -17,10 +17,11 @@ def read_into(log: Log, stream: BinaryIO, name: str) -> Iterator[None]:
     number, has_info = 1, False
     for data in blocks:
         block = Block(data, name, number, is_excerpt)
-        if names_nccl := block.has(b"NCCL"):
-            nccl.read(block)
+        names_watchdog = False
+        if block.has(b"NCCL"):
+            names_watchdog = nccl.read(block)
             has_info = has_info or block.has(b"NCCL INFO ")
-        watchdog.read(block, names_nccl)
+        watchdog.read(block, names_watchdog)
         benchmark.read(block)
         number = block.next_number()
         yield

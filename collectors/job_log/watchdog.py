@@ -55,9 +55,9 @@ class WatchdogReader:
             self._restarts -= 1
             self._begin_attempt()
 
-    def read(self, block: Block, names_nccl: bool) -> None:
+    def read(self, block: Block, names_watchdog: bool) -> None:
         # torchrun's summary follows a traceback, and either may run on into the next block.
-        has_sign = block.is_excerpt or (names_nccl and block.has(b"pNCCL")) or block.has(b"k (most recent call last)")
+        has_sign = block.is_excerpt or names_watchdog or block.has(b"k (most recent call last)")
         is_wanted = has_sign or self._follows_sign or self._has_ever_timed_out
         self._follows_sign = has_sign
         if not is_wanted:
@@ -68,6 +68,7 @@ class WatchdogReader:
             if block.has(sign)
             for match in pattern.finditer(block.data)
         ]
+        self._log.omits_repeats |= bool(found) and block.omits_repeats
         for match, take in sorted(found, key=lambda each: each[0].start()):
             if self._restarts in self._log.attempts and self._attempt.entries > _MOST_ENTRIES:
                 self._log.unread[block.file] = f"only the first {_MOST_ENTRIES:,} lines of PyTorch's were judged"

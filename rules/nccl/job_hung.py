@@ -75,7 +75,7 @@ def hung(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
     has_recovered = not (last.has_hung or last.crashes or last.exits)
     for number, attempt in enumerate(attempts, 1):
         if attempt.has_hung:
-            finding = _finding(Hang(attempt, job.hosts))
+            finding = _finding(Hang(attempt, job.hosts, log.omits_repeats))
             if len(attempts) > 1:
                 outcome = ", and the last shows no failure" if has_recovered else ""
                 place = f"this was attempt {number} of the {len(attempts)} in the log{outcome}"
@@ -103,14 +103,14 @@ def _finding(hang: "Hang") -> Finding:
 
 
 @hung.also()
-def never_started(job: LoggedJob) -> Iterator[Finding | Unchecked]:
+def never_started(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
     hosts = [host for host in job.hosts if host.is_named]
     finishers: dict[str, list[LoggedHost]] = {}
     for host in hosts:
         for key, start_up in host.start_ups.items():
             if start_up.is_finished and start_up.ranks > len(host.ranks.get(start_up.ranks, ())):
                 finishers.setdefault(key, []).append(host)
-    if not finishers:
+    if not finishers or log.omits_repeats:
         raise NotApplicable
     stalled: dict[str, list[LoggedHost]] = {}
     for host in hosts:
@@ -140,6 +140,6 @@ def _unfinished(host: LoggedHost, finishers: dict[str, list[LoggedHost]]) -> str
     key, others = next(iter(finishers.items()))
     size = others[0].start_ups[key].ranks
     finished = sum(len(other.ranks.get(size, ())) for other in others)
-    is_log_whole = 2 * finished >= size
+    is_log_whole = finished > 1 and 2 * finished >= size
     has_begun = host.first(*_BEGUN) if is_log_whole else len(others) > 1 and host.first("network")
     return key if finished < size and has_begun else None

@@ -35,8 +35,8 @@ class Verdict(NamedTuple):
 class Hang:
     """One attempt of a job in which a call timed out."""
 
-    def __init__(self, attempt: Attempt, hosts: Sequence[LoggedHost]) -> None:
-        self._attempt = attempt
+    def __init__(self, attempt: Attempt, hosts: Sequence[LoggedHost], omits_repeats: bool) -> None:
+        self._attempt, self._omits_repeats = attempt, omits_repeats
         self._shown = _shown_ranks(attempt)
         self._nccl_hosts, self.size = _placement(hosts, max(self._shown, default=0))
         self._host_names = {host.name for host in hosts}
@@ -144,6 +144,8 @@ class Hang:
 
     def _stand_out(self, silent: set[int], size: int) -> bool:
         """They are few, or they are all of one host, or one rank, whose other output is in the log."""
+        if self._omits_repeats:
+            return False
         if len(silent) <= MOST_SILENT_SHARE * size:
             return True
         hosts = {self._nccl_hosts.get(rank) for rank in silent}

@@ -137,6 +137,14 @@ def test_a_start_up_that_failed_or_is_cut_short_has_not_hung():
     assert [each.severity for each in hangs(unfinished(started(3), ("gpu-01", "gpu-02")))] == ["info"]
 
 
+def test_lines_that_ray_leaves_out_prove_nothing():
+    def merged(lines):
+        return [*lines, f"{lines[-1]} [repeated 2x across cluster]"]
+
+    assert not hangs(merged(unfinished(started(3), "gpu-02")))
+    assert blamed(merged(waiting(but(3)))) == []
+
+
 def test_a_release_that_announces_no_start():
     assert blamed([line for line in unfinished(started(2), "gpu-02") if "START" not in line]) == ["gpu-02"]
 
