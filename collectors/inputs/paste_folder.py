@@ -9,6 +9,7 @@ from hostcheck.collectors.sources.streams import UnreadFormat, decompressed, is_
 from hostcheck.collectors.sources.trees import Tree
 
 MAX_TEXTS = 200
+MAX_FOLDER_BYTES = 256 << 20  # of the outputs found in them
 
 
 def read_folder(tree: Tree, name: str) -> list[Paste]:
@@ -17,7 +18,12 @@ def read_folder(tree: Tree, name: str) -> list[Paste]:
     no_capture = f"{name} is not a capture: it has no sys/, proc/, commands/ or capture.json"
     if len(files) > MAX_TEXTS:
         raise InputError(f"{no_capture}, and is over the limit of {MAX_TEXTS} texts")
-    pastes = [_read_file(tree, file, f"{name.rstrip('/')}/{file}") for file in files]
+    pastes, size = [], 0
+    for file in files:
+        pastes.append(_read_file(tree, file, f"{name.rstrip('/')}/{file}"))
+        size += sum(len(line) for run in pastes[-1].runs for line in run.lines)
+        if size > MAX_FOLDER_BYTES:
+            raise InputError(f"{name} is over the limit of {MAX_FOLDER_BYTES >> 20} MiB of tools' output")
     if not any(paste.runs for paste in pastes):
         example = f". {pastes[0].name} {pastes[0].refusal}" if pastes else ""
         raise InputError(f"{no_capture}, and no text that --from reads{example}")

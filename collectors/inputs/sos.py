@@ -1,9 +1,13 @@
 """Presents a sos report as a capture. Host files already stand at their own paths there."""
 
+import io
 from typing import Any
 
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.sources import account, manifest
 from hostcheck.collectors.sources.account import InputAccount, Read, Unread
+from hostcheck.collectors.sources.base import MAX_READ_BYTES
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.tool import Tool, match_template
 from hostcheck.collectors.sources.trees import MemoryTree, Tree
@@ -70,10 +74,15 @@ class SosTree:
         if not (other := tool.paste.stands_for):
             self._added.add_link(f"/commands/{file}", path)
             return f"the start of `{tool.title}`, which sos left out" if is_tailed else ""
-        converted = files.text(path).map(tool.parse)
-        if not converted.known:
-            return f"`{tool.title}`: {converted.why}"
-        self._added.add_file(f"/commands/{other.file()}", converted.value.encode())
+        from hostcheck.collectors.inputs.paste import load_paste
+
+        try:  # As a paste, since the file may hold the tool's error instead.
+            converted = load_paste(io.BytesIO(files.read(path).value), file)
+        except (InputError, Unseen):
+            return f"`{tool.title}`, which is damaged or too large"
+        for name in converted.entries("/commands"):
+            if name.startswith(other.file()):
+                self._added.add_file(f"/commands/{name}", converted.read(f"/commands/{name}", MAX_READ_BYTES))
         return ""
 
     def _tree_of(self, path: str) -> Tree:

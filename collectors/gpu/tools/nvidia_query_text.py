@@ -204,5 +204,6 @@ QUERY_TEXT = Tool(
         stands_for=QUERY,
         omissions=_omissions,
     ),
+    keep=lambda text: re.sub(r"(?m)^.*(?:Serial Number|GPU PDI|Fabric GUID) .*\n", "", re.sub(_PROCESS, "", text)),
     sos=("nvidia/nvidia-smi_-q",),
 )

@@ -112,13 +112,17 @@ def parse_rdma_link(text: str) -> RdmaDevices:
 
 def parse_rdma_link_json(text: str) -> RdmaDevices:
     try:
-        links = [{key: str(value) for key, value in link.items()} for link in json.loads(text)]
-        # An old iproute2 has the port in the name too: "mlx5_0/1".
-        return _linked_devices((link["ifname"].partition("/")[0], int(link["port"]), link) for link in links)
-    except ValueError:
-        raise
+        links = [_json_link(link) for link in json.loads(text)]
     except (*BAD_JSON, RecursionError):
-        raise ValueError("it is no list of links, each with an ifname and a port") from None
+        raise ValueError("it is no list of links, each with a device's name and a port's number") from None
+    return _linked_devices(links)
+
+
+def _json_link(link: Mapping[str, object]) -> tuple[str, int, Mapping[str, str]]:
+    fields = {key: str(value) for key, value in link.items() if value is not None}
+    if not (name := re.fullmatch(r"([\w.:-]+)(?:/\d+)?", fields["ifname"])):
+        raise ValueError(fields["ifname"])
+    return name[1], int(fields["port"]), fields
 
 
 def _linked_devices(links: Iterable[tuple[str, int, Mapping[str, str]]]) -> RdmaDevices:
@@ -258,6 +262,7 @@ RDMA_LINK = Tool(
     parse_rdma_link,
     mark=r"(?:link|\d+/\d+:)\s+\S+/\d+:?\s(?!\s*lqpn\s).*\bstate\s",
     paste=InPaste(adds_up=True, rail_interfaces=_RAIL_INTERFACES, body=r"\s+(?:caps:|netdev)"),
+    sos=("infiniband/rdma_link_show",),
 )
 SHOW_GIDS = Tool(
     "show_gids",

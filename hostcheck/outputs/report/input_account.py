@@ -19,11 +19,16 @@ def input_lines(report: Report) -> list[str]:
     commands: dict[str, list[str]] = {}
     for file, command in account.read:
         commands.setdefault(file, []).append(command)
-    files = [", ".join(found) + (f" ({file})" if len(commands) > 1 else "") for file, found in commands.items()]
+    is_one_file = len({each[0] for each in (*account.read, *account.unread, *account.left_aside)}) == 1
+
+    def where(file: str) -> str:
+        return "" if is_one_file else f" ({file})"
+
+    files = [", ".join(found) + where(file) for file, found in commands.items()]
     lines = [f"Read: {'; '.join(files)}."] if files else []
-    lines += [f"Left aside: {why} ({file})." for file, why, _ in account.left_aside]
+    lines += [f"Left aside: {why}{where(file)}." for file, why, _ in account.left_aside]
     for file, why, excerpt in account.unread[:_MOST_UNREAD]:
-        lines.append(f"Not read ({file}): {why}" + (f': "{excerpt}"' if excerpt else "."))
+        lines.append(f"Not read{where(file)}: {why}" + (f': "{excerpt}"' if excerpt else "."))
     if more := len(account.unread[_MOST_UNREAD:]):
         lines.append(f"Not read: {more} more, which --format json lists.")
     return lines

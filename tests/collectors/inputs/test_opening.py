@@ -248,6 +248,11 @@ def test_a_sos_report(open_entries):
     assert not capture.listing("/proc").known
 
 
+def test_a_sos_report_with_nvidia_smis_error(open_entries):
+    capture = open_entries({"sos_commands/nvidia/nvidia-smi_-q": b"No devices were found\n"})
+    assert capture.command("nvidia-smi", "-q", "-x").value == ("No devices were found\n", "", 1)
+
+
 def test_a_sos_reports_logs_are_not_held_in_memory():
     logs = {"r/var/log/messages": b"1", "r/sos_commands/logs/journalctl": b"1", "r/etc/nccl.conf": b"1"}
     assert list(archive.load_archive(io.BytesIO(tar_of(logs)), "test", sos.is_bulk).files.values()) == [
