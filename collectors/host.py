@@ -13,6 +13,7 @@ from hostcheck.collectors.job.nccl import Asked, read_own_environment
 from hostcheck.collectors.job.pinned_gids import read_rdma_for_jobs
 from hostcheck.collectors.job.process import read_own_process
 from hostcheck.collectors.job.processes import read_processes
+from hostcheck.collectors.job.sockets import read_sockets
 from hostcheck.collectors.machine.numa import read_nodes
 from hostcheck.collectors.machine.pci_sysfs import read_pci
 from hostcheck.collectors.machine.system import Clock, read_system
@@ -49,6 +50,7 @@ class Host:
     peer_memory = Section(read_peer_memory, max_age=300)
     qos = Section(read_qos, max_age=60)
     congestion = Section(read_congestion, max_age=60)
+    sockets = Section(read_sockets, max_age=0)
     counters = Section(read_counters, max_age=0)
 
     def __init__(self, readings: Mapping[str, object], failures: Mapping[str, Unknown]) -> None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from hostcheck.collectors.inputs.launch_hosts import hosts_in_variables
 from hostcheck.collectors.inputs.masking import Mask
 from hostcheck.collectors.inputs.tools import all_tools, tool_of_file
 from hostcheck.collectors.machine.pci_config import extended_capabilities
@@ -21,10 +22,7 @@ _PUBLIC_NAMES = {
     *("localhost", "localdomain", "root", "user", "home", "etc", "usr", "var", "run", "opt", "lib", "lib64", "boot"),
     *("proc", "sys", "dev", "nvidia", "nccl", "rccl", "conf", "so", "local", "python", "python3"),
 }
-_HOSTS = (
-    r"(?:^|\0|\n)(?:MASTER_ADDR|[NR]CCL_(?:COMM_ID|HOSTID|RAS_ADDR))=([\w.-]+)(?=:\d+[\0\n]|[\0\n]|$)",
-    r"\([\w.-]+@([\w.-]+)\)",  # who built a module
-)
+_BUILD_HOST = r"\([\w.-]+@([\w.-]+)\)"  # who built a module
 _USERS = (
     r"/(?:home\d*|[Uu]sers?|u)/([\w.@-]+)",
     r"(?:\bHOME=|user:x:\d+:::)/[^\0\n:]+/([\w.@-]+)/?(?=[\0\n:])",
@@ -77,13 +75,16 @@ def _names(texts: dict[str, str], paths: str, hostname: str | None) -> Iterator[
             short, _, domain = name.partition(".")
             yield from ((short, kind), (domain, "domain"))
 
+    hosts = [
+        *find(_BUILD_HOST, *_tools_names("host")),
+        hostname or "",
+        texts.get("/proc/sys/kernel/hostname", "").strip(),
+    ]
+    settings = [text for path, text in texts.items() if not _SYSTEM_PATH.match(path) or path.endswith("/environ")]
     found = [
         *((name, "user") for name in find(*_USERS)),
         *with_domains("switch", find(*_tools_names("switch"))),
-        *with_domains(
-            "host",
-            [*find(*_HOSTS, *_tools_names("host")), hostname or "", texts.get("/proc/sys/kernel/hostname", "").strip()],
-        ),
+        *with_domains("host", [*hosts, *hosts_in_variables(settings, hosts)]),
         (texts.get("/proc/sys/kernel/random/boot_id", "").strip(), "boot"),
     ]
     return ((name, kind) for name, kind in found if re.search("[^0-9.]", name) and name.lower() not in _PUBLIC_NAMES)

@@ -19,6 +19,7 @@ _PATTERNS = {
     "labelled": rf"(?P<label>(?i:{_LABELS})(?:\" value=\"|>|\"?[:=][ \t]*\"?))(?P<value>[^\s<\"),\0][^\n<\"),\0]*)",
     "kfd_id": r"(?:(?<=\bunique_id )|(?<=\bhive_id ))[0-9]{1,20}\b",
 }
+_POD = r"(?<=\bpod:)[a-z0-9-]+/[a-z0-9.-]+|(?<=/var/log/pods/)[a-z0-9-]+_[a-z0-9.-]+(?=_)"  # namespace and name
 # Addresses in these ranges stay in them, and no other enters them.
 _IPV4_RANGES = ("00000000", "01111111", "1010100111111110", "1110", "1111")  # 0/8, 127/8, 169.254/16, 224/4, 240/4
 _IPV6_RANGES = ("0" * 16, f"{0xFE80:016b}" + "0" * 48, "1" * 8)
@@ -44,7 +45,8 @@ class Mask:
                     names.append(f"(?i:{re.escape(name)})")
                 elif is_prose:
                     names.append(re.escape(name))
-            patterns = {"name": f"(?<![0-9A-Za-z])(?:{'|'.join(names) or '(?!)'})(?![0-9A-Za-z])", **_PATTERNS}
+            any_name = f"(?<![0-9A-Za-z])(?:{'|'.join(names) or '(?!)'})(?![0-9A-Za-z])"
+            patterns = {"pod": _POD, "name": any_name, **_PATTERNS}
             self._patterns[is_prose] = re.compile("|".join(f"(?P<{kind}>{each})" for kind, each in patterns.items()))
 
     def text(self, text: str, is_prose: bool = True) -> str:
@@ -60,6 +62,7 @@ class Mask:
         if found not in self._done:
             replacers: Mapping[str | None, Callable[[str], str]] = {
                 "version": str,
+                "pod": lambda pod: re.sub("[^/_]+", lambda part: self.alias("name", part[0]), pod),
                 "named_by_id": self._named_by_id,
                 "colons": self._colons,
                 "ipv4": self._ipv4,

@@ -15,6 +15,8 @@ from hostcheck.collectors.nic.queries.forbidden_nodes import FORBIDDEN_NODES
 from hostcheck.collectors.sources.base import Source
 
 _DEFAULT_TOPOLOGY = "/var/run/nvidia-topologyd/virtualTopology.xml"
+_MAX_TOPOLOGY_BYTES = 256 << 10
+_MAX_PLUGINS = 16  # as in NCCL
 # Words in a plugin's path that tell its kind.
 _PLUGIN_SIGNS = {"Libfabric": ("ofi", "libfabric"), "IBext": ("sharp", "hpcx", "ibext")}
 
@@ -78,13 +80,14 @@ def read_environment(
 ) -> NcclEnvironment:
     pid = process.pid
     own_mounts, own_network = (namespace(source, pid, kind) != namespace(source, None, kind) for kind in ("mnt", "net"))
-    root = ProcessRoot(source, f"/proc/{pid}/root" if pid else "")
-    loader = Loader(root, {**process.variables.assuming({}), **extra}, mapped)
+    prefix = f"/proc/{pid}/root"
+    root = ProcessRoot(source.as_user(prefix, process.user), prefix) if pid else ProcessRoot(source)
+    loader = Loader(root, {**process.variables.assuming(process.inherited), **extra}, mapped)
     is_rccl = any("/librccl" in path for path in mapped) or (has_amd_gpus and not any("/libnccl" in p for p in mapped))
     library = _find_library(loader, is_rccl)
     version = _version(root, library) if library and not is_rccl else None
     settings = read_settings(root, process, extra, is_rccl, version or CURRENT)
-    named = settings.assuming(Settings({}, "")).text
+    named = settings.assuming(Settings({}, "")).known_text
     own_verbs = named("NCCL_IBVERBS_LIB") if (version or CURRENT) >= (2, 30, 3) else None
     verbs = loader.find(*filter(None, (own_verbs, "libibverbs.so", "libibverbs.so.1")))
     plugin = _find_plugin(root, loader, "librccl-net" if is_rccl else "libnccl-net", named("NCCL_NET_PLUGIN"), version)
@@ -134,7 +137,7 @@ def _find_plugin(
         return Absent(stem)
     names = [f"{stem}.so"]
     if asked:
-        entries = asked.split(",") if (version or CURRENT) >= (2, 27, 3) else [asked]
+        entries = asked.split(",")[:_MAX_PLUGINS] if (version or CURRENT) >= (2, 27, 3) else [asked]
         names = [name for entry in entries if entry for name in (entry, f"{stem}-{entry}.so")] or names
     loaded = [path for path in loader.mapped if f"/{stem}" in path]
     found = Known(loaded[0], "the process's memory map") if loaded else loader.find(*names)
@@ -149,8 +152,18 @@ def _plugin_kind(root: ProcessRoot, loader: Loader, path: str) -> str | None:
 
 
 def _read_topology(root: ProcessRoot, path: str) -> Fact[PciTree]:
-    if not (text := root.text(path)).known:
-        return Absent(path) if text.absent else Unknown(path, text.why)
+    if not (text := root.text(path, _keep_if_topology, _MAX_TOPOLOGY_BYTES)).known:
+        return Absent(path) if text.absent else Unknown(path, text.cause or text.why)
+    return text.map(_parse_topology)
+
+
+def _keep_if_topology(text: str) -> str:
+    """A job may name any file, and no other belongs in a snapshot."""
+    _parse_topology(text)
+    return text
+
+
+def _parse_topology(text: str) -> PciTree:
     from hostcheck.collectors.machine.tools.topology_xml import parse_topology_xml
 
-    return text.map(parse_topology_xml)
+    return parse_topology_xml(text)

@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Cause, Fact, Known, derive
-from hostcheck.collectors.job.process import Process, is_kept_variable
+from hostcheck.collectors.fact import Cause, Fact, Known, Unseen, derive
+from hostcheck.collectors.job.process import MAX_VARIABLES, Process, is_kept_variable
 from hostcheck.collectors.job.process_root import ProcessRoot
 
 Version = tuple[int, ...]
 CURRENT: Version = (2, 30, 7)  # the release whose source this model follows
 _MAX_VALUE_BYTES = 1023
+_MAX_CONF_BYTES = 64 << 10
+_MAX_PASSWD_BYTES = 8 << 20
 
 
 class Setting(NamedTuple):
@@ -28,8 +30,15 @@ class Settings(NamedTuple):
     system_file: str
     overridden: tuple[Setting, ...] = ()  # definitions that came after the first
     unread: tuple[Setting, ...] = ()  # what an AMD host has in nccl.conf, which RCCL does not read
+    is_partial: bool = False  # the process has blanked its variables, and `values` are only those that it inherited
 
     def text(self, name: str) -> str | None:
+        """None if it is not set. Raises Unseen if that cannot be known."""
+        if self.is_partial and name not in self.values:
+            raise Unseen(name, Cause.OVERWRITTEN)
+        return self.known_text(name)
+
+    def known_text(self, name: str) -> str | None:
         return self.values[name].value if name in self.values else None
 
     def integer(self, name: str, default: int) -> int:
@@ -64,22 +73,27 @@ def read_settings(
     where = f"environment of process {process.pid}" if process.pid else "environment"
 
     def conf(path: str) -> list[Setting]:
-        text = root.text(path, _keep_settings).if_absent("")
+        text = root.text(path, _keep_settings, _MAX_CONF_BYTES).if_absent("")
         # NCCL passes over a file that it may not read, and our own process is the one in question.
         text = Known("", path) if text.cause is Cause.NEEDS_ROOT and process.pid is None else text
         return list(parse_conf(text.value, path, version))
 
     def settings() -> Settings:
         found = [Setting(key, value, "--env") for key, value in extra.items()]
+        if process.variables.cause is Cause.OVERWRITTEN:
+            # The files are left out, since a variable that cannot be seen would come before them.
+            found += [
+                Setting(key, value, f"inherited by process {process.pid}") for key, value in process.inherited.items()
+            ]
+            return Settings({each.name: each for each in reversed(found)}, f"/etc/{name}", is_partial=True)
         found += [Setting(key, value, where) for key, value in process.variables.value.items()]
         variables = {setting.name: setting.value for setting in reversed(found)}
         own_file = variables.get("NCCL_CONF_FILE") if version >= (2, 23, 4) else None
         if not own_file and (home := _home(root, process, variables, version)):
             own_file = f"{home.rstrip('/')}/.{name}"
         found += (conf(own_file) if own_file else []) + conf(f"/etc/{name}")
-        unread = (
-            parse_conf(root.text("/etc/nccl.conf", _keep_settings).assuming(""), "/etc/nccl.conf") if is_rccl else ()
-        )
+        ignored = root.text("/etc/nccl.conf", _keep_settings, _MAX_CONF_BYTES).assuming("") if is_rccl else ""
+        unread = parse_conf(ignored, "/etc/nccl.conf")
         values = {setting.name: setting for setting in reversed(found)}
         overridden = tuple(setting for setting in found if values[setting.name] is not setting)
         return Settings(dict(sorted(values.items())), f"/etc/{name}", overridden, tuple(unread))
@@ -96,13 +110,16 @@ def _keep_settings(text: str) -> str:
         name = line.partition("=")[0]
         return not line.lstrip().startswith("#") and any(map(is_kept_variable, re.findall(r"\w+", name.upper())))
 
-    return "\n".join(line if matters(line) else "" for line in text.split("\n"))
+    lines = [line if matters(line) else "" for line in text.split("\n")]
+    if sum(map(bool, lines)) > MAX_VARIABLES:
+        raise ValueError("too many settings")
+    return "\n".join(lines)
 
 
 def _home(root: ProcessRoot, process: Process, variables: Mapping[str, str], version: Version) -> str | None:
     if version >= (2, 30, 3) and "HOME" in variables:
         return variables["HOME"]
-    entries = root.text("/etc/passwd", lambda text: _keep_homes(text, process.uid.or_none()))
+    entries = root.text("/etc/passwd", lambda text: _keep_homes(text, process.uid.or_none()), _MAX_PASSWD_BYTES)
     return entries.map(lambda text: text.split(":")[5]).assuming(variables.get("HOME"))
 
 

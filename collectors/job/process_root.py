@@ -1,31 +1,56 @@
 """The file system as one process sees it."""
 
+import functools
+import itertools
 from collections.abc import Callable
+from typing import TypeVar
 
-from hostcheck.collectors.fact import Fact
+from hostcheck.collectors.fact import Fact, Known, Unknown
 from hostcheck.collectors.sources.base import Filter, Source, follow_links
+
+T = TypeVar("T")
+
+_MAX_STEPS = 256
 
 
 class ProcessRoot:
     def __init__(self, source: Source, prefix: str = "") -> None:
         self._source = source
-        self.prefix = prefix  # "/proc/PID/root" in a container, else empty
+        self.prefix = prefix  # "/proc/PID/root", or empty for hostcheck's own
+        self._link = functools.cache(lambda step: source.link(prefix + step).or_none())
 
-    def text(self, path: str, keep: Filter | None = None) -> Fact[str]:
-        return self._source.text(self._outside(path), keep)
+    def text(self, path: str, keep: Filter, limit: int) -> Fact[str]:
+        """Unknown if the file is larger than `limit`."""
+        if path == "/dev/null":  # the usual way to name no file
+            return Known("", path).map(keep)
+        return self._outside(path, lambda place: self._source.whole_text(place, keep, limit))
 
     def exists(self, path: str) -> Fact[bool]:
-        return self._source.exists(self._outside(path))
+        return self._outside(path, self._source.exists)
 
     def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
-        return self._source.listing(self._outside(path), keep)
+        return self._outside(path, lambda place: self._source.listing(place, keep))
 
     def real_path(self, path: str) -> str:
-        try:
-            return follow_links(path, lambda step: self._source.link(self.prefix + step).or_none())
-        except OSError:
-            return path
+        return self._resolved(path) or path
 
-    def _outside(self, path: str) -> str:
+    def _resolved(self, path: str) -> str | None:
+        """None if its links go round in a circle, or on for too long."""
+        steps = itertools.count()
+
+        def link(step: str) -> str | None:
+            if next(steps) > _MAX_STEPS:
+                raise OSError
+            return self._link(step)
+
+        try:
+            return follow_links(path, link)
+        except OSError:
+            return None
+
+    def _outside(self, path: str, look: Callable[[str], Fact[T]]) -> Fact[T]:
+        if not self.prefix:
+            return look(f"/{path.lstrip('/')}")
         # The kernel would follow a container's absolute links into our root, not the container's.
-        return self.prefix + self.real_path(path) if self.prefix else f"/{path.lstrip('/')}"
+        real = self._resolved(path)
+        return Unknown(path[:200], "too many folders or links on the way") if real is None else look(self.prefix + real)

@@ -1,108 +1,120 @@
 """The ranks of running NCCL jobs, the daemons that launch them, and who holds queue pairs."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
-from hostcheck.collectors.job.nccl import Asked, NcclEnvironment, has_only_amd_gpus, namespace, read_environment
-from hostcheck.collectors.job.process import (
-    RANK_VARIABLES,
-    Activity,
-    Process,
-    read_activity,
-    read_libraries,
-    read_process,
-    read_variables,
-)
+from hostcheck.collectors.fact import Cause, Fact, Unknown
+from hostcheck.collectors.job.activity import Activity
+from hostcheck.collectors.job.census import Entry, read_entry, take_turns
+from hostcheck.collectors.job.daemons import LAUNCHERS, is_daemon, read_daemon_name
+from hostcheck.collectors.job.launch import outgrows_host
+from hostcheck.collectors.job.nccl import Asked, has_only_amd_gpus
+from hostcheck.collectors.job.process import Process, read_process
+from hostcheck.collectors.job.ranks import Rank, RankFinder, read_mapped_if_visible
 from hostcheck.collectors.machine.pci import PciTree
 from hostcheck.collectors.nic.queue_pairs import QueuePair, read_queue_pairs
-from hostcheck.collectors.sources.base import Source
+from hostcheck.collectors.sources.base import Budget, Source
 
-LAUNCHERS = frozenset({"slurmd", "containerd", "dockerd", "crio", "pbs_mom"})
-# The kernel cuts a name at 15 characters.
-_DAEMONS = LAUNCHERS | {"kubelet", "k3s-agent", "k3s-server", "nv-fabricmanage", "nvidia-persiste"}
+__all__ = ["LAUNCHERS", "Processes", "Rank", "read_processes"]
+
+# With that for the ranks' sockets, these stay within the deadline.
+_CENSUS, _RANKS = Budget("census", 0.2), Budget("ranks", 0.5)
+_OTHERS = "other processes"
 _NOT_SCANNED = Unknown("/proc", "processes were not read")
-
-
-class Rank(NamedTuple):
-    pid: int
-    process: Process
-    activity: Activity
-    environment: NcclEnvironment
 
 
 class Processes(NamedTuple):
     ranks: tuple[Rank, ...] = ()
     daemons: Fact[tuple[Process, ...]] = _NOT_SCANNED
     missed: Fact[Any] | None = _NOT_SCANNED  # why some processes could not be looked at
-    queue_pairs: Fact[tuple[QueuePair, ...]] = _NOT_SCANNED  # those of user processes; read only if there is a rank
+    queue_pairs: Fact[tuple[QueuePair, ...]] = _NOT_SCANNED  # those of user processes; read only if a rank may use one
     shares_rdma_across_namespaces: bool = False
+    helpers: Mapping[int, Activity] = {}  # by pid, the other processes that ranks have started
+    incomplete: Mapping[str, Fact[Any]] = {}  # by owner, why its jobs may have processes that were not read
 
     def runs(self, *names: str) -> Fact[bool]:
         return self.daemons.map(lambda daemons: any(daemon.name in names for daemon in daemons))
 
 
+class _Census(NamedTuple):
+    by_owner: dict[str, dict[int, Entry]]
+    daemons: list[int]
+    missed: dict[int, Fact[Any]]
+    unnamed: dict[int, Fact[Any]]  # those that could be daemons without our seeing it
+
+
 def read_processes(source: Source, pci: Fact[PciTree], asked: Asked) -> Processes:
-    scan = source.unrecorded()
-    everyone = scan.listing("/proc", str.isdecimal)
-    daemons, ranks, missed = [], [], None if everyone.known else everyone.map(bool)
-    named: Fact[object] = everyone  # unknown if a process could be a daemon without our seeing it
-    witnesses = {"name": 1, "rank": 1}
-    for pid in sorted(map(int, everyone.assuming([]))):
-        if not (name := _daemon_name(scan, pid)).known and not name.absent:
-            named, witnesses["name"] = Unknown("other processes", name.why), pid
-        if pid != asked.pid and name.or_none():
-            daemons.append(pid)
-        elif (is_rank := Known(True, "") if pid == asked.pid else _is_rank(scan, pid)).or_none():
-            ranks.append(pid)
-        elif not is_rank.known and not is_rank.absent:
-            missed, witnesses["rank"] = Unknown("other processes", is_rank.why), pid
-    # A snapshot holds only the processes that matter, and those that show whether the others could be looked at.
-    shown = {str(pid) for pid in (1, *witnesses.values(), *daemons, *ranks)}
-    source.listing("/proc", shown.__contains__)
-    source.attribute("/proc/1/comm")
-    for pid in {1, *witnesses.values()}:
-        _daemon_name(source, pid)
-        _is_rank(source, pid)
+    everyone = source.unrecorded().listing("/proc", str.isdecimal)
+    # Whoever asks about one process gets it, however many come before it.
+    pids = sorted(map(int, everyone.assuming([])), key=lambda pid: (pid != asked.pid, pid))
+    census, has_amd_gpus = _take_census(source.unrecorded(), pids), has_only_amd_gpus(source, pci)
+    finders = {owner: RankFinder(entries, has_amd_gpus, asked) for owner, entries in census.by_owner.items()}
+    take_turns(source, _RANKS, {owner: finder.steps() for owner, finder in finders.items()})
+    ranks = {pid: rank for finder in finders.values() for pid, rank in finder.ranks.items()}
+    helpers = {pid: helper for finder in finders.values() for pid, helper in finder.helpers.items()}
+    missed = census.missed | {pid: why for finder in finders.values() for pid, why in finder.missed.items()}
+    incomplete = {owner: why for owner, finder in finders.items() for why in _not_for_lack_of_root(finder.missed)}
+    daemons = [pid for pid in census.daemons if pid not in ranks or pid == asked.pid]
+    if source is not source.unrecorded():
+        ancestors = [pid for finder in finders.values() for pid in finder.ancestors]
+        _record(source, {*daemons, *ranks, *helpers, *ancestors}, {1, *list(missed)[:1], *list(census.unnamed)[:1]})
+    unnamed = _first_reason(everyone, census.unnamed)
     processes = Processes(
-        ranks=_read_ranks(source, ranks, has_only_amd_gpus(source, pci), asked),
-        daemons=named.map(lambda _: tuple(read_process(source, pid, with_variables=False) for pid in daemons)),
-        missed=missed,
+        ranks=tuple(ranks[pid] for pid in sorted(ranks)),
+        daemons=everyone.map(lambda _: tuple(read_process(source, pid, with_variables=False) for pid in daemons))
+        if unnamed is None
+        else unnamed,
+        missed=_first_reason(everyone, missed),
+        helpers=helpers,
+        incomplete=incomplete | {owner: why for why in _not_for_lack_of_root(census.missed)[:1] for owner in finders},
     )
-    if not ranks:
+    if not any(map(_may_use_rdma, ranks.values())):  # each queue pair costs the NIC's firmware a command
         return processes
     mode = source.attribute("/sys/module/ib_core/parameters/netns_mode")
     return processes._replace(queue_pairs=read_queue_pairs(source), shares_rdma_across_namespaces=mode.or_none() == "Y")
 
 
-def _daemon_name(source: Source, pid: int) -> Fact[str]:
-    """Empty for any other process."""
-    return source.text(f"/proc/{pid}/comm", lambda name: name if name.strip() in _DAEMONS else "", 64)
+def _may_use_rdma(rank: Rank) -> bool:
+    return rank.has_connected.assuming(True) and outgrows_host(rank.process.variables.assuming({})) is not False
 
 
-def _is_rank(source: Source, pid: int) -> Fact[bool]:
-    is_launched = read_variables(source, pid).map(lambda variables: any(name in variables for name in RANK_VARIABLES))
-    if not is_launched.or_none() and is_launched.cause is not Cause.OVERWRITTEN:
-        return is_launched
-    # Older PyTorch wheels have NCCL linked into their own library.
-    names = ("/libnccl.so", "/librccl.so", "/libtorch_")
-    has_nccl = read_libraries(source, pid).map(lambda paths: any(name in path for path in paths for name in names))
-    # sshd and many other daemons overwrite their variables. Without NCCL they are no ranks all the same.
-    return is_launched if has_nccl.or_none() else has_nccl
-
-
-def _read_ranks(source: Source, pids: list[int], has_amd_gpus: bool, asked: Asked) -> tuple[Rank, ...]:
-    ranks = []
-    environments: dict[object, NcclEnvironment] = {}
+def _take_census(scan: Source, pids: Iterable[int]) -> _Census:
+    census = _Census({}, [], {}, {})
     for pid in pids:
-        process, activity = read_process(source, pid), read_activity(source, pid)
-        given = asked.variables if pid == asked.pid else {}
-        settings = sorted(item for item in process.variables.assuming({}).items() if item[0].startswith(_SHAPING))
-        places = [namespace(source, pid, kind) for kind in ("mnt", "net")]
-        key = (pid == asked.pid, *places, *settings, *activity.libraries)
-        if key not in environments:
-            environments[key] = read_environment(source, process, activity.libraries, has_amd_gpus, given)
-        ranks.append(Rank(pid, process, activity, environments[key]))
-    return tuple(ranks)
+        turn = scan.turn(_CENSUS, _OTHERS)
+        if (entry := read_entry(turn, pid)).known:
+            if entry.value.is_kernel_thread:
+                continue
+            census.by_owner.setdefault(entry.value.owner, {})[pid] = entry.value
+        elif not entry.absent:
+            census.missed[pid] = entry
+        name = read_daemon_name(turn, pid)
+        is_one = is_daemon(turn, pid, name.value) if name.or_none() else name.map(bool)
+        if is_one.or_none():
+            census.daemons.append(pid)
+        elif not is_one.known and not is_one.absent and not entry.absent:
+            census.unnamed[pid] = is_one
+    return census
 
 
-_SHAPING = ("NCCL_", "RCCL_", "FI_", "HOME", "LD_")
+def _not_for_lack_of_root(missed: Mapping[int, Fact[Any]]) -> list[Fact[Any]]:
+    """Without root, some of one's own processes are closed too, such as ssh-agent. They are no part of a job."""
+    return [why for why in missed.values() if why.cause is not Cause.NEEDS_ROOT]
+
+
+def _first_reason(everyone: Fact[Any], missed: Mapping[int, Fact[Any]]) -> Fact[Any] | None:
+    if not everyone.known:
+        return everyone
+    return next((Unknown(_OTHERS, why.cause or why.why) for why in missed.values()), None)
+
+
+def _record(source: Source, of_jobs: set[int], witnesses: set[int]) -> None:
+    """A snapshot holds only the processes that matter, and those that show whether the others could be looked at."""
+    source.listing("/proc", {str(pid) for pid in of_jobs | witnesses}.__contains__)
+    source.attribute("/proc/1/comm")
+    for pid in of_jobs | witnesses:
+        read_entry(source, pid)
+        if name := read_daemon_name(source, pid).or_none():
+            is_daemon(source, pid, name)
+    for pid in witnesses:
+        read_mapped_if_visible(source.turn(_RANKS, _OTHERS), pid)

@@ -1,12 +1,13 @@
 """What a collector may ask of a host."""
 
 import errno
+import os
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from hostcheck.collectors.fact import Absent, Cause, Fact, Known, Unknown
+from hostcheck.collectors.fact import Absent, Cause, Fact, Known, Unknown, Unseen
 from hostcheck.collectors.sources.query import Query
 from hostcheck.collectors.sources.tool import Tool
 
@@ -26,6 +27,23 @@ class Output(NamedTuple):
     status: int | None = 0
 
 
+class User(NamedTuple):
+    """Whose permissions hold for a read."""
+
+    uid: int
+    groups: frozenset[int] = frozenset()
+    reads_everything: bool = False  # by a capability
+    has_own_namespace: bool = False  # in which it may have powers over some files that are not its own
+
+
+class Budget(NamedTuple):
+    """What one kind of work on users' processes may take in one reading of a live host."""
+
+    name: str
+    share_of_deadline: float
+    max_bytes: int = 32 << 20  # of the texts and listings that are kept
+
+
 def failure(origin: str, error: OSError) -> Fact[Any]:
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ESRCH):
         return Absent(origin)
@@ -40,6 +58,14 @@ _CAUSES = {cause.value: cause for cause in Cause}
 def stored_failure(origin: str, why: str) -> Unknown:
     """From a reason as the C library words it, and as a snapshot stores it."""
     return Unknown(origin, _CAUSES.get(why, why))
+
+
+def read_link(path: str) -> str:
+    """As os.readlink, but a path that is no link is not there."""
+    try:
+        return os.readlink(path)
+    except OSError as error:
+        raise FileNotFoundError(errno.ENOENT, "") if error.errno == errno.EINVAL else error from None
 
 
 def follow_links(path: str, readlink: Callable[[str], str | None], start: str = "") -> str:
@@ -71,7 +97,7 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
-        """The first `limit` bytes of a file."""
+        """The first `limit` bytes of a file. With the default, all of it: in a capture, a longer one is unknown."""
 
     @abstractmethod
     def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
@@ -96,6 +122,20 @@ class Source(ABC):
         """A file's text, as it is."""
         text = self.read(path, limit).map(decode)
         return text.map(keep) if keep else text
+
+    def whole_text(self, path: str, keep: Filter, limit: int) -> Fact[str]:
+        """As `text`, for a file of which a part would mislead. One that reaches the limit is unknown."""
+
+        def keep_if_whole(text: str) -> str:
+            if len(text.encode()) >= limit:
+                raise Unseen(path, "larger than hostcheck reads")
+            return keep(text)
+
+        return self.text(path, keep_if_whole, limit)
+
+    def query_part(self, query: Query, keep: Callable[[Any], Any], *arguments: str) -> Fact[Any]:
+        """What `keep` leaves of a query's answer."""
+        return self.query(query, *arguments).map_json(keep)
 
     def attribute(self, path: str) -> Fact[str]:
         """A one-value file, stripped. An empty one is unknown."""
@@ -141,6 +181,18 @@ class Source(ABC):
 
     def unrecorded(self) -> "Source":
         """The same host, for a search whose misses do not belong in a snapshot."""
+        return self
+
+    def turn(self, budget: Budget, owner: str) -> "Source":
+        """The same host, for one step of the work on someone's processes. Live, a hang costs only that owner's."""
+        return self
+
+    def spent(self, budget: Budget, owner: str) -> float:
+        """The share of a budget that an owner's turns have taken."""
+        return 0
+
+    def as_user(self, root: str, user: User) -> "Source":
+        """In a turn: below `root` only regular files are read, through no link, and only if the user may read them."""
         return self
 
     def start(self, collect: Callable[[], T]) -> Callable[[], T]:

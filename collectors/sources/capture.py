@@ -74,6 +74,8 @@ class Capture(Source):
         if f"run {path}" in self.manifest.misses:
             return self._miss(f"run {path}", origin)
         text, error, status = self.text(path, keep), self.text(f"{path}.err"), self.attribute(f"{path}.status")
+        if not text.known and not text.absent and text.cause is not Cause.NOT_CAPTURED:
+            return Unknown(origin, text.cause or text.why)
         if not text.known and not error.known:
             return Unknown(origin, Cause.NOT_CAPTURED)
         # An error text with no status still means that the tool failed.
@@ -86,8 +88,8 @@ class Capture(Source):
             return self._miss(f"ask {path}", origin)
         try:
             return Known(json.loads(self._read(path, MAX_READ_BYTES)), origin)
-        except OSError:
-            return Unknown(origin, Cause.NOT_CAPTURED)
+        except OSError as error:
+            return failure(origin, error) if error.errno == errno.EFBIG else Unknown(origin, Cause.NOT_CAPTURED)
         except (ValueError, RecursionError):
             return Unknown(origin, Cause.MALFORMED)
 

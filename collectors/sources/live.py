@@ -1,6 +1,5 @@
 """The host that hostcheck runs on. A call that hangs is abandoned in its thread, and the collector starts again."""
 
-import errno
 import os
 import threading
 import time
@@ -8,10 +7,20 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from hostcheck.collectors.fact import BAD_INPUT, Absent, Cause, Fact, Known, Unknown, bug_in
-from hostcheck.collectors.sources.base import DEADLINE, MAX_READ_BYTES, Filter, Output, Source, failure
+from hostcheck.collectors.sources.base import (
+    DEADLINE,
+    MAX_READ_BYTES,
+    Budget,
+    Filter,
+    Output,
+    Source,
+    failure,
+    read_link,
+)
 from hostcheck.collectors.sources.programs import ProgramRunner
 from hostcheck.collectors.sources.query import Query
 from hostcheck.collectors.sources.trees import read_up_to
+from hostcheck.collectors.sources.turns import TURN_SHARE, Ledger, Turn
 
 T = TypeVar("T")
 
@@ -27,7 +36,7 @@ class _Worker(threading.Thread):
     def __init__(self, collect: Callable[[], Any]) -> None:
         super().__init__(daemon=True)
         self._collect = collect
-        self.call: tuple[str, float] | None = None  # the resource that it waits for, and since when
+        self.call: tuple[str, float, float] | None = None  # the resource that it waits for, since when, and at most
         self.abandoned = False
         self.result: Any = None
         self.error: Exception | None = None
@@ -57,6 +66,7 @@ class LiveSource(Source):
     def renew(self) -> None:
         self._began = time.monotonic()
         self._answers: dict[object, Fact[Any]] = {}
+        self._ledgers: dict[Budget, Ledger] = {}
         self._silent_tools: dict[str, Output] = {}
         self._hung = {resource: worker for resource, worker in self._hung.items() if worker.is_alive()}
 
@@ -71,13 +81,7 @@ class LiveSource(Source):
         return names.map(lambda found: sorted(filter(keep, found)))
 
     def link(self, path: str) -> Fact[str]:
-        def target() -> str:
-            try:
-                return os.readlink(self._root + path)
-            except OSError as error:
-                raise FileNotFoundError(errno.ENOENT, "") if error.errno == errno.EINVAL else error from None
-
-        return self._ask(("link", path), path, path.rpartition("/")[0], target)
+        return self._ask(("link", path), path, path.rpartition("/")[0], lambda: read_link(self._root + path))
 
     def exists(self, path: str) -> Fact[bool]:
         found = self._ask(("stat", path), path, path.rpartition("/")[0], lambda: bool(os.stat(self._root + path)))
@@ -95,6 +99,14 @@ class LiveSource(Source):
             return self._ask(origin, origin, None, lambda: query.ask(self._programs, *arguments))
         return self._ask(origin, origin, origin, lambda: query.ask(*arguments))
 
+    def turn(self, budget: Budget, owner: str) -> Source:
+        if budget not in self._ledgers:
+            self._ledgers[budget] = Ledger(budget, self._deadline)
+        return Turn(self, self._attempt_in_turn, self._root, self._ledgers[budget], owner)
+
+    def spent(self, budget: Budget, owner: str) -> float:
+        return self._ledgers[budget].spent(owner) if budget in self._ledgers else 0
+
     def start(self, collect: Callable[[], T]) -> Callable[[], T]:
         first = _Worker(collect)
 
@@ -102,7 +114,7 @@ class LiveSource(Source):
             worker = first
             while worker.is_alive():
                 worker.join(0.05)
-                if (call := worker.call) and time.monotonic() - call[1] > self._patience():
+                if (call := worker.call) and time.monotonic() - call[1] > min(call[2], self._patience()):
                     worker.abandoned = True
                     self._hung[call[0]] = worker
                     worker = _Worker(collect)
@@ -133,14 +145,21 @@ class LiveSource(Source):
     def _ask(self, key: object, origin: str, resource: str | None, fetch: Callable[[], T]) -> Fact[T]:
         if (answer := self._answers.get(key)) is not None:
             return answer
+        answer = self._answers[key] = self._attempt(origin, resource, fetch, self._deadline)
+        return answer
+
+    def _attempt_in_turn(self, origin: str, owner: str, fetch: Callable[[], T]) -> Fact[T]:
+        return self._attempt(origin, owner, fetch, self._deadline * TURN_SHARE)
+
+    def _attempt(self, origin: str, resource: str | None, fetch: Callable[[], T], patience: float) -> Fact[T]:
         if resource in self._hung:
             return Unknown(origin, HUNG)
         thread = threading.current_thread()
         worker = thread if isinstance(thread, _Worker) else None
         if worker and resource is not None:
-            worker.call = (resource, time.monotonic())
+            worker.call = (resource, time.monotonic(), patience)
         try:
-            answer = Known(fetch(), origin)
+            answer: Fact[T] = Known(fetch(), origin)
         except OSError as error:
             answer = failure(origin, error)
         except BAD_INPUT:
@@ -151,5 +170,4 @@ class LiveSource(Source):
             worker.call = None
             if worker.abandoned:
                 raise _Abandoned
-        self._answers[key] = answer
         return answer

@@ -44,14 +44,18 @@ def split_messages(data: bytes) -> tuple[list[bytes], bool]:
 
 
 def request(protocol: int, kind: int, payload: bytes, dump: bool = False) -> list[bytes]:
+    return list(replies(protocol, kind, payload, dump))
+
+
+def replies(protocol: int, kind: int, payload: bytes, dump: bool = False) -> Iterator[bytes]:
+    """One by one, for a dump whose length users decide."""
     import socket
 
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as link:
         flags = _REQUEST | (_DUMP if dump else 0)
         link.send(_HEADER.pack(_HEADER.size + len(payload), kind, flags, 1, 0) + payload)
-        replies: list[bytes] = []
         while True:
             payloads, ended = split_messages(link.recv(1 << 16))
-            replies += payloads
+            yield from payloads
             if ended or not dump:
-                return replies
+                return

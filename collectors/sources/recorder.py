@@ -1,5 +1,6 @@
 """Passes on another source's answers and keeps them, for a snapshot."""
 
+import copy
 import json
 import re
 import threading
@@ -9,9 +10,11 @@ from typing import Any, TypeVar
 from hostcheck.collectors.fact import Fact
 from hostcheck.collectors.sources.base import (
     MAX_READ_BYTES,
+    Budget,
     Filter,
     Output,
     Source,
+    User,
     command_file,
     follow_links,
     query_file,
@@ -84,8 +87,10 @@ class Recorder(Source):
         return self._note(f"run {path}", self._source.command(*argv, keep=keep), store)
 
     def query(self, query: Query, *arguments: str) -> Fact[Any]:
-        path, answer = query_file(query.name, arguments), self._source.query(query, *arguments)
-        return self._note(f"ask {path}", answer, lambda value: self._put(path, json.dumps(value).encode()))
+        return self._note_answer(query_file(query.name, arguments), self._source.query(query, *arguments))
+
+    def query_part(self, query: Query, keep: Callable[[Any], Any], *arguments: str) -> Fact[Any]:
+        return self._note_answer(query_file(query.name, arguments), self._source.query_part(query, keep, *arguments))
 
     def stored_commands(self) -> list[str]:
         return self._source.stored_commands()
@@ -95,6 +100,24 @@ class Recorder(Source):
 
     def start(self, collect: Callable[[], T]) -> Callable[[], T]:
         return self._source.start(collect)
+
+    def turn(self, budget: Budget, owner: str) -> Source:
+        return self._recording(self._source.turn(budget, owner))
+
+    def spent(self, budget: Budget, owner: str) -> float:
+        return self._source.spent(budget, owner)
+
+    def as_user(self, root: str, user: User) -> Source:
+        return self._recording(self._source.as_user(root, user))
+
+    def _recording(self, source: Source) -> Source:
+        """Another view of the host, whose answers go into the same snapshot."""
+        view = copy.copy(self)
+        view._source = source
+        return view
+
+    def _note_answer(self, path: str, answer: Fact[Any]) -> Fact[Any]:
+        return self._note(f"ask {path}", answer, lambda value: self._put(path, json.dumps(value).encode()))
 
     def _note(self, key: str, fact: Fact[T], store: Callable[[T], None]) -> Fact[T]:
         if fact.known:

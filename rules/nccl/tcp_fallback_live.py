@@ -1,17 +1,22 @@
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from hostcheck.collectors.fact import Unseen, require
+from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.job.sockets import Connection
 from hostcheck.collectors.job_log.log import Line
-from hostcheck.collectors.nic.drivers import driver_of
+from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, warning
-from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.job_traffic import Traffic, size
 from hostcheck.rules.views.nccl.jobs import Job
 from hostcheck.rules.views.nccl.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
+from hostcheck.rules.views.nccl.setups import setups_of
+from hostcheck.rules.views.nccl.transport import TransportChoice
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles
 
+_MAX_NAMED = 16
 _CAUSES = {
     "no-verbs": "Install libibverbs and its providers (rdma-core) in the job's image.",
     "unopened": "Give the job access to /dev/infiniband, and a provider library that fits the kernel's driver.",
@@ -21,53 +26,54 @@ _CAUSES = {
 
 
 @rule("nccl-tcp-fallback-live", scope="job", commands=("run", "nccl"))
-def fell_back(job: Job, host: Host, devices: Devices, roles: Roles, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """A job that spans hosts is not using RDMA: its ranks hold no queue pair, or its log says so.
+def fell_back(job: Job, traffic: Traffic, host: Host, devices: Devices, roles: Roles) -> Iterator[Finding | Unchecked]:
+    """A job sends its bytes between hosts over TCP, not RDMA, as its connections or its log show.
 
-    It runs many times slower, with no error. Open verbs devices and TCP sockets prove nothing either way.
+    It runs many times slower, with no error. The proof is 1 GiB on connections like NCCL's, once NCCL has
+    connected, while the job holds no queue pair or its rails carry under a tenth as much. Unattended, a proof that
+    rests on an interval must hold twice in a row. Where the bytes cannot be seen, a job that spans hosts and has
+    held no queue pair for ten minutes is taken to be on TCP.
 
-    No alarm is raised on a single-node job, on one that is still starting or has no connection to another host,
-    or where queue pairs cannot be seen: EFA, an unknown plugin, another RDMA namespace, multi-node NVLink.
-    A launcher such as torchrun is no rank, and a connection to a port below 1024 is none between ranks.
+    No alarm is raised on a single-node job, before the first collective, for bytes to a fixed port such as an
+    object store's, or where the job may span hosts by NVLink.
     In a log it is only a warning where several hosts chose TCP, but no line shows that they talk to each other.
     """
     require(devices.all_nics_seen)
-    if job.spans_hosts is False or not roles.fabric:
+    if not roles.fabric or (route := traffic.by_id[job.id].route.value).transport == "none":
         raise NotApplicable
-    queue_pairs = host.processes.queue_pairs
-    if any(pair.thread in job.threads for pair in queue_pairs.value):
+    if route.transport == "rdma":
         return
-    if not any(rank.activity.has_remote_peer.assuming(True) for rank in job.ranks):
-        raise NotApplicable
-    age = host.clock.uptime.value - max(rank.activity.started.value for rank in job.ranks)
-    if doubt := _doubt(job, host, devices, roles, age < policy.thresholds.job_startup_seconds):
-        raise Unseen(str(job), doubt)
-    yield critical(
-        job,
-        "it spans hosts, but holds no RDMA queue pair, so its traffic goes over TCP",
-        evidence=[f"{queue_pairs.origin}: none belongs to its {len(job.ranks)} ranks here, after {age / 60:.0f} min"],
-        fix="Find the cause, and restart the job. With NCCL_NET=IB, such a fallback becomes an error.",
-        commands=[f"hostcheck nccl --pid {job.ranks[0].pid}"],
-    )
-
-
-def _doubt(job: Job, host: Host, devices: Devices, roles: Roles, is_young: bool) -> str | None:
-    environments = [rank.environment for rank in job.ranks]
-    require(*(rank.activity.threads for rank in job.ranks))
-    reasons = {
-        "whether it spans hosts is not known": job.spans_hosts is None,
-        "the job may still be starting": is_young,
-        "some queue pairs have no visible owner": any(pair.thread is None for pair in host.processes.queue_pairs.value),
-        "it may span hosts by NVLink": devices.on_grace
-        or any("imex" in node for rank in job.ranks for node in rank.activity.devices),
-        "its queue pairs may be in another namespace": not host.processes.shares_rdma_across_namespaces
-        and any(each.has_own_network for each in environments),
-        "its network's queue pairs cannot be seen": any(
-            each.plugin.known and each.plugin.value.kind is None for each in environments
+    what, evidence = "it spans hosts, but holds no RDMA queue pair, so its traffic goes over TCP", []
+    if connections := job.connections.or_none():
+        sent, received = sum(each.sent for each in connections), sum(each.received for each in connections)
+        what = f"it moved {size(sent + received)} over TCP on {_interfaces(job, connections)}, not over RDMA"
+        evidence = [f"its TCP connections to other ranks: {size(sent)} sent, {size(received)} received"]
+    fix, commands = "Find the cause, and restart the job.", [f"hostcheck nccl --pid {job.ranks[0].pid}"]
+    choices = (TransportChoice(setup, host, devices) for setup in setups_of(job, devices))
+    if obstacle := next((choice.obstacle for choice in choices if choice.obstacle), None):
+        fix, commands = (
+            f"The cause is that {obstacle.what}, and the job needs a restart once that is put right. {obstacle.fix}",
+            [*obstacle.commands],
         )
-        or any(nic.rdma and driver_of(nic.rdma.driver).has_hidden_queue_pairs for nic in roles.fabric),
+        evidence += obstacle.evidence
+    elif not any(nic.is_efa for nic in roles.fabric):
+        fix += " With NCCL_NET=IB, such a fallback becomes an error."
+    finding = critical(job, what, evidence=[*evidence, *route.evidence], fix=fix, commands=commands)
+    yield finding._replace(confirm_after=route.seconds)
+
+
+def _interfaces(job: Job, connections: Sequence[Connection]) -> str:
+    """Those that carry the bulk, each by its address if its name is not known."""
+    names = {
+        address.partition("/")[0]: interface.name
+        for rank in job.ranks
+        for interface in rank.environment.interfaces.assuming(())
+        for address in interface.addresses
     }
-    return next((reason for reason, holds in reasons.items() if holds), None)
+    moved: Counter[str] = Counter()
+    for each in connections:
+        moved[names.get(each.here, each.here)] += each.moved
+    return fold(name for name, count in moved.most_common(_MAX_NAMED) if count * 100 >= moved.total())
 
 
 @fell_back.also("nccl --log")

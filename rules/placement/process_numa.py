@@ -5,7 +5,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.cpu_lists import format_list
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, warning
-from hostcheck.rules.views.nccl.jobs import Job, gpu_of
+from hostcheck.rules.views.nccl.jobs import Job
 from hostcheck.rules.views.topology.devices import Devices
 
 
@@ -21,7 +21,9 @@ def far_rank(job: Job, host: Host, devices: Devices) -> Iterator[Finding | Unche
     if len(nodes) < 2:
         return
     for rank in job.ranks:
-        who, gpu = Named(f"pid {rank.pid}", (f"pid:{rank.pid}",)), gpu_of(rank, devices.gpus)
+        who, gpu = Named(f"pid {rank.pid}", job.ids_of([rank])), job.gpu_by_pid.get(rank.pid)
+        if all(not set(node.cpus.value).isdisjoint(rank.process.cpus.value) for node in nodes.values()):
+            continue  # whichever its GPU is
         if gpu is None or (home := nodes.get(-1 if gpu.numa_node is None else gpu.numa_node)) is None:
             yield Unchecked(who.ids, str(who), "its GPU, or that GPU's NUMA node, is not known")
             continue

@@ -14,17 +14,15 @@ from tests.builder import gpu_server
 
 
 @pytest.mark.parametrize("environ", ["\0" * 40, "10-100 startups\0\0\0\0", "dp=2\0\0\0\0"])
-@pytest.mark.parametrize(("maps", "why"), [((), None), (["/opt/libnccl.so.2"], Cause.OVERWRITTEN.value)])
-def test_an_overwritten_environment_is_missed_only_with_nccl(environ, maps, why):
+def test_a_title_is_not_taken_for_variables(environ):
     server = gpu_server(1)
-    server.add_process(77, maps=maps)
+    server.add_process(77, maps=["/opt/libnccl.so.2"], opens=["/dev/nvidia0"])
     server.files["/proc/77/environ"] = environ
     recorder = Recorder(server.capture())
     first = collect(recorder)
     recorder.tree().add_file(PATH, Manifest(listings=recorder.listings, misses=recorder.misses).to_bytes())
     for host in (first, collect(Capture(recorder.tree(), "snapshot"))):
-        missed = host.processes.missed
-        assert (None if missed is None else missed.why) == why
+        assert [rank.process.variables.cause for rank in host.processes.ranks] == [Cause.OVERWRITTEN]
 
 
 @pytest.mark.parametrize(("namespace", "may_lock"), [("user:[4026531837]", True), ("user:[4026532601]", False)])

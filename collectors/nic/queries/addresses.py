@@ -5,42 +5,23 @@ import fcntl
 import ipaddress
 import os
 import struct
-import threading
 from typing import Any
 
+from hostcheck.collectors.sources.namespaces import in_network_of
 from hostcheck.collectors.sources.query import Query
 
-_CLONE_NEWNET, _SIOCGIFFLAGS, _IFF_RUNNING = 0x40000000, 0x8913, 0x40
+_SIOCGIFFLAGS, _IFF_RUNNING = 0x8913, 0x40
+_MAX_FOREIGN_ADDRESSES = 512
 
 
 def ask(pid: str | None = None) -> list[dict[str, Any]]:
     """This process's interfaces, or those in another's network namespace."""
     if pid is None:
         return _interfaces()
-    outcome: list[list[dict[str, Any]] | Exception] = []
-
-    def enter() -> None:
-        try:
-            outcome.append(_interfaces_of(pid))
-        except Exception as error:
-            outcome.append(error)
-
-    # A namespace is entered per thread. Unlike a pool's, a daemon thread that hangs does not hold up the exit.
-    thread = threading.Thread(target=enter, daemon=True)
-    thread.start()
-    thread.join()
-    if isinstance(outcome[0], Exception):
-        raise outcome[0]
-    return outcome[0]
-
-
-def _interfaces_of(pid: str) -> list[dict[str, Any]]:
-    import ctypes
-
-    with open(f"/proc/{pid}/ns/net", "rb") as namespace:
-        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return _interfaces()
+    found = in_network_of(pid, _interfaces)
+    if sum(len(each["addresses"]) for each in found) > _MAX_FOREIGN_ADDRESSES:
+        raise OSError(0, "too many addresses")
+    return found
 
 
 def _interfaces() -> list[dict[str, Any]]:

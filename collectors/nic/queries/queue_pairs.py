@@ -10,18 +10,27 @@ from hostcheck.collectors.sources.query import Query
 
 _NETLINK_RDMA, _GET_DEVICES, _GET_QUEUE_PAIRS = 20, 0x1401, 0x140A
 _DEVICE_INDEX, _DEVICE_NAME, _PORT, _TABLE, _ENTRY, _TYPE, _STATE, _PID, _KERNEL_OWNER = 1, 2, 3, 19, 20, 26, 27, 28, 29
+_MAX_QUEUE_PAIRS = 200_000
 _TYPES = {0: "SMI", 1: "GSI", 2: "RC", 3: "UC", 4: "UD"}
 _STATES = dict(enumerate(("RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR")))
 
 
 def ask() -> list[dict[str, Any]]:
+    """Those that differ in nothing that is kept here are listed once."""
     os.stat("/sys/class/infiniband")  # without it, opening the socket would load ib_core
-    found: list[dict[str, Any]] = []
+    found: dict[object, dict[str, Any]] = {}
+    for count, pair in enumerate(_dump()):
+        if count > _MAX_QUEUE_PAIRS:
+            raise OSError(0, "too many queue pairs")
+        found[tuple(pair.values())] = pair
+    return list(found.values())
+
+
+def _dump() -> Iterator[dict[str, Any]]:
     for device in netlink.request(_NETLINK_RDMA, _GET_DEVICES, b"", dump=True):
         which = netlink.pack_attribute(_DEVICE_INDEX, dict(netlink.attributes(device))[_DEVICE_INDEX])
-        for payload in netlink.request(_NETLINK_RDMA, _GET_QUEUE_PAIRS, which, dump=True):
-            found += decode(payload)
-    return found
+        for payload in netlink.replies(_NETLINK_RDMA, _GET_QUEUE_PAIRS, which, dump=True):
+            yield from decode(payload)
 
 
 def decode(payload: bytes) -> Iterator[dict[str, Any]]:

@@ -16,6 +16,7 @@ from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, GpuDirect, GpuDi
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.nccl.transport import Step, TransportChoice, TransportChoices
 
+_AGAINST_RDMA = ("nccl-tcp-fallback-live", "nccl-socket-interface", "roce-gid-invalid")
 _MARKS = {True: ("ok", "ok"), False: ("NO", "critical"), None: ("?", "dim")}
 
 
@@ -90,6 +91,9 @@ def as_text(report: Report, screen: Screen) -> str:
     outcome = outcomes.get(
         choice.transport.assuming(""), "will fail to start" if choice.is_fatal else "may use RDMA or TCP"
     )
+    failed = [each.rule for each in report.outcome.findings if each.is_alarm and each.rule in _AGAINST_RDMA]
+    if failed and choice.transport.or_none() == "rdma":
+        outcome = f"is set up for RDMA, but see {failed[0]} below"
     where = f"In {setup.label}" if setup.label else "In this environment"
     lines = [
         headline(report.hostname, report.outcome, screen),

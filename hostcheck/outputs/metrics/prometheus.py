@@ -7,6 +7,7 @@ from hostcheck import __version__
 from hostcheck.checking import Report
 from hostcheck.outputs.metrics.counters import counter_series
 from hostcheck.outputs.metrics.devices import DEVICE_SERIES
+from hostcheck.outputs.metrics.jobs import job_series
 from hostcheck.outputs.metrics.series import Metric, Series, expose
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
@@ -18,6 +19,7 @@ RUNS = Metric("hostcheck_runs_total", "Times that the host was checked.")
 LAST_RUN = Metric("hostcheck_last_run_timestamp_seconds", "When the host was last checked.")
 PAUSED = Metric("hostcheck_paused", "Whether the pause file has stopped the checks.")
 STATUS = Metric("hostcheck_status", "0 with no alarm, 1 with a warning, 2 with a critical finding.")
+COVERAGE = Metric("hostcheck_coverage", "How much of the host the last check saw.")
 FAILED = Metric("hostcheck_rule_failed", "Whether a rule has a warning or a critical finding.")
 SKIPPED = Metric("hostcheck_rule_skipped", "Whether a rule that did not fail left something unchecked.")
 FINDING = Metric("hostcheck_finding", "A finding, once for each name of what it is about.")
@@ -41,6 +43,8 @@ def report_series(report: Report) -> Iterator[Series]:
     outcome, views = report.outcome, report.views
     yield INFO(1, version=__version__, hostname=report.hostname, kernel=report.host.system.kernel.or_none())
     yield STATUS(outcome.status)
+    for coverage in ("full", "partial", "none"):
+        yield COVERAGE(coverage == outcome.coverage, coverage=coverage)
     for check in outcome.checks:
         yield FAILED(check.result == "fail", rule=check.rule)
         yield SKIPPED(check.result == "skipped", rule=check.rule)
@@ -49,7 +53,7 @@ def report_series(report: Report) -> Iterator[Series]:
             yield FINDING(1, rule=finding.rule, severity=finding.severity, scope=finding.scope, subject=subject)
     for rule, count in Counter(finding.rule for finding, _ in outcome.silenced).items():
         yield SILENCED(count, rule=rule)
-    for part in (_nccl, *DEVICE_SERIES, counter_series):
+    for part in (_nccl, *DEVICE_SERIES, counter_series, job_series):
         yield from _guarded(part, views)
     yield BUGS(len(report.failures) or None)
 
@@ -66,5 +70,5 @@ def _nccl(views: Views) -> Iterator[Series]:
 
 
 def _stable(subject: str) -> str:
-    """A pid would make a new series for every job."""
-    return "process" if subject.startswith("pid:") else subject
+    """A pid or a job's id would make a new series for every job."""
+    return "process" if subject.startswith(("pid:", "slurm:", "pod:")) else subject

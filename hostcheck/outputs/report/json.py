@@ -6,10 +6,13 @@ from typing import Any
 
 from hostcheck import __version__
 from hostcheck.checking import Report
+from hostcheck.outputs.report.coverage import coverage_fields
+from hostcheck.outputs.report.input_account import input_fields
 from hostcheck.outputs.report.json_nics import nic_fields
 from hostcheck.rules.engine import CheckResult, Outcome
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.inputs import Views
+from hostcheck.rules.views.fabric.job_traffic import Traffic
 from hostcheck.rules.views.fleet.inventory import Inventory
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
 from hostcheck.rules.views.nccl.setups import NcclSetups
@@ -64,7 +67,9 @@ def _check_fields(check: CheckResult) -> dict[str, Any]:
 def report_fields(report: Report) -> dict[str, Any]:
     views, now = report.views, report.host.clock.now
     fields = outcome_fields(report.hostname, report.outcome) | {"time": now and round(now)}
-    for name, part in {"gpus": _gpus, "nics": nic_fields, "nccl": _nccl, "inventory": _inventory}.items():
+    fields |= coverage_fields(report) | input_fields(report)
+    parts = {"gpus": _gpus, "nics": nic_fields, "nccl": _nccl, "jobs": _jobs, "inventory": _inventory}
+    for name, part in parts.items():
         fields[name] = views.attempt(f"the report's {name}", partial(part, views))
     if report.failures:
         fields["errors"] = [failure.origin for failure in report.failures.values()]
@@ -93,6 +98,18 @@ def _nccl(views: Views) -> object:
         "devices": [nic.name for nic in choice.nics] if choice.transport.known else None,
         "gpudirect": views[GpuDirects].of(setup).for_every_gpu,
     }
+
+
+def _jobs(views: Views) -> object:
+    return [
+        {
+            "id": each.job.id,
+            "pids": [rank.pid for rank in each.job.ranks],
+            "transport": each.route.value.transport if each.route.known else "unknown",
+            "tcp_bytes": each.tcp_bytes.or_none(),
+        }
+        for each in views[Traffic].by_id.values()
+    ]
 
 
 def _inventory(views: Views) -> object:

@@ -1,8 +1,17 @@
 """One reading of a host, kept for a later run to measure from."""
 
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.job.ranks import Rank
 from hostcheck.rules.history import Sample
 from hostcheck.rules.views.fabric.counter_growth import all_readings
+from hostcheck.rules.views.topology.gpu_health import clock_counts
+
+TCP_BYTES = "tcp_bytes"
+
+
+def owner_of(rank: Rank) -> str:
+    """A pid may be given out again."""
+    return f"pid {rank.pid} since {rank.activity.started:.2f}"
 
 
 def sample_of(host: Host) -> Sample | None:
@@ -13,6 +22,10 @@ def sample_of(host: Host) -> Sample | None:
         owner: {name: fact.value for name, fact in readings.items() if fact.known}
         for owner, readings in all_readings(host)
     }
+    counts |= clock_counts(host)
+    for rank in host.processes.ranks:
+        if (connections := host.sockets.connections.get(rank.pid)) is not None and connections.known:
+            counts[owner_of(rank)] = {TCP_BYTES: sum(each.moved for each in connections.value)}
     return Sample(
         host.clock.boot_id.value, host.clock.uptime.value, {owner: found for owner, found in counts.items() if found}
     )

@@ -1,130 +1,134 @@
-"""Running ranks, grouped into jobs, and the GPU of each."""
+"""Running ranks, grouped into jobs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from hostcheck.collectors.fact import NOT_NEEDED, Fact, any_holds, derive
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.job.process import JOB_VARIABLES, LOCAL_RANK_VARIABLES, RANK_VARIABLES
-from hostcheck.collectors.job.processes import Rank
+from hostcheck.collectors.job.activity import Activity
+from hostcheck.collectors.job.launch import first_number, outgrows_host
+from hostcheck.collectors.job.process import JOB_VARIABLES, RANK_VARIABLES
+from hostcheck.collectors.job.ranks import Rank
+from hostcheck.collectors.job.sockets import Connection
 from hostcheck.rules.finding import Unchecked
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.viewpoint import Viewpoint
+from hostcheck.rules.views.nccl.families import Family, families
+from hostcheck.rules.views.nccl.rank_gpus import gpus_of, opened_gpus
+from hostcheck.rules.views.nccl.rank_gpus import visible_gpus as visible_gpus
 from hostcheck.rules.views.topology.devices import Devices, Gpu
 
-_SIZES = (
-    ("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    ("PMI_SIZE", "MPI_LOCALNRANKS"),
-)
+BULK_BYTES = 1 << 30  # NCCL's bootstrap and RAS carry kilobytes
+_NODE_COUNTS = ("SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES")
 
 
 class Job(NamedTuple):
     """The ranks of one job that run on this host."""
 
-    ranks: tuple[Rank, ...]  # without the workers that ranks have forked
-    threads: frozenset[int]  # of ranks and workers alike
+    id: str  # slurm:4711, pod:NAMESPACE/NAME or pid:4242
+    ranks: tuple[Rank, ...]
+    members: Mapping[int, Activity]  # by pid, its ranks and what they have started
+    gpu_by_pid: Mapping[int, Gpu]  # of the ranks for which that is known
+    gpus: tuple[Gpu, ...]  # those that it is known to use
+    connections: Fact[tuple[Connection, ...]]  # by TCP to other hosts, of the kind that NCCL makes
     spans_hosts: bool | None
 
     @property
+    def has_connected(self) -> Fact[bool]:
+        return any_holds((rank.has_connected for rank in self.ranks), str(self))
+
+    def ids_of(self, ranks: Sequence[Rank]) -> tuple[str, ...]:
+        """How a finding about some of its ranks names them."""
+        name = () if self.id.startswith("pid:") else (self.id,)
+        return (*name, *(f"pid:{rank.pid}" for rank in ranks))
+
+    @property
     def ids(self) -> tuple[str, ...]:
-        return tuple(f"pid:{rank.pid}" for rank in self.ranks)
+        return self.ids_of(self.ranks)
 
     def __str__(self) -> str:
-        return f"job of pid {self.ranks[0].pid}"
+        kind, _, name = self.id.partition(":")
+        return {"slurm": "Slurm job", "pod": "pod", "pid": "job of pid"}[kind] + f" {name}"
 
 
 class Jobs(NamedTuple):
-    """The jobs that run here."""
+    """The jobs that run here, by id."""
 
     all: tuple[Job, ...]
 
 
 @view
 def jobs(host: Host, devices: Devices, viewpoint: Viewpoint) -> Jobs:
-    launchers = _launchers(host.processes.ranks)
-    grouped: dict[object, list[Rank]] = {}
-    for rank in (rank for rank in host.processes.ranks if rank.pid not in launchers):
-        variables = rank.process.variables.assuming({})
-        grouped.setdefault((rank.process.uid.or_none(), *map(variables.get, JOB_VARIABLES)), []).append(rank)
-    found = [_job(ranks, len(devices.gpus)) for ranks in grouped.values() if _is_in_view(ranks, viewpoint)]
-    asked = [rank for rank in host.processes.ranks if rank.pid == viewpoint.pid and rank.pid in launchers]
-    return Jobs((*found, *(Job((rank,), frozenset(), None) for rank in asked)))
+    grouped: dict[object, list[Family]] = {}
+    for family in families(host.processes):
+        grouped.setdefault(_job_key(family.rank), []).append(family)
+    found: dict[str, Job] = {}
+    # Anyone can set SLURM_JOB_ID, so a name goes first to the job whose cgroup has it.
+    for group in sorted(map(_without_drivers, grouped.values()), key=lambda group: not group[0].rank.job_id):
+        name = _name(group[0].rank)
+        name = name if name and name not in found else f"pid:{group[0].rank.pid}"
+        found[name] = _job(name, group, host, devices.gpus)
+    in_view = [job for _, job in sorted(found.items()) if not viewpoint.is_job or viewpoint.pid in job.members]
+    return Jobs(tuple(in_view))
 
 
-def _launchers(processes: Sequence[Rank]) -> set[int]:
-    """torchrun and its like load NCCL, talk to other hosts and inherit a rank's variables, but send no collective."""
-
-    def is_placed(rank: Rank) -> bool:
-        return "LOCAL_RANK" in rank.process.variables.assuming({})
-
-    def has_only_imported_torch(rank: Rank) -> bool:
-        return not rank.activity.devices and any("/libtorch_" in path for path in rank.activity.libraries)
-
-    parents = {rank.activity.parent.or_none() for rank in processes if is_placed(rank)}
-    unplaced = [rank for rank in processes if not is_placed(rank)]
-    return {rank.pid for rank in unplaced if rank.pid in parents or has_only_imported_torch(rank)}
+def _name(rank: Rank) -> str | None:
+    number = first_number(rank.variables, ["SLURM_JOB_ID"])
+    return rank.job_id or (None if number is None else f"slurm:{number}")
 
 
-def _is_in_view(ranks: list[Rank], viewpoint: Viewpoint) -> bool:
-    return not viewpoint.is_job or any(rank.pid == viewpoint.pid for rank in ranks)
+def _job_key(rank: Rank) -> object:
+    if name := _name(rank):
+        return rank.owner, name
+    is_launched = not rank.variables.keys().isdisjoint((*RANK_VARIABLES, *JOB_VARIABLES))
+    return rank.owner, *map(rank.variables.get, JOB_VARIABLES), None if is_launched else rank.activity.parent
 
 
-def _job(processes: list[Rank], gpus: int) -> Job:
-    numbers = {rank.pid: _first_number(rank.process.variables.assuming({}), RANK_VARIABLES) for rank in processes}
-    parents = {rank.pid: rank.activity.parent.assuming(0) for rank in processes}
-    ranks = [rank for rank in processes if numbers.get(parents[rank.pid], -1) != numbers[rank.pid]] or processes
-    threads = frozenset(thread for rank in processes for thread in rank.activity.threads.assuming({rank.pid}))
-    return Job(
-        tuple(ranks), threads, _spans_hosts(ranks[0].process.variables.assuming({}), len(set(numbers.values())), gpus)
-    )
+def _without_drivers(group: list[Family]) -> list[Family]:
+    """Beside ranks that have connected, a process that has not and was given no place among them only drives them."""
+    if not any(family.rank.has_connected.or_none() for family in group):
+        return group
+    return [each for each in group if each.rank.has_connected.assuming(True) or "LOCAL_RANK" in each.rank.variables]
 
 
-def _first_number(variables: Mapping[str, str], names: Sequence[str]) -> int | None:
-    return next((int(value) for name in names if (value := variables.get(name, "")[:9]).isdecimal()), None)
+def _job(name: str, group: list[Family], host: Host, gpus: Sequence[Gpu]) -> Job:
+    ranks = tuple(family.rank for family in group)
+    by_pid = gpus_of(ranks, gpus)
+    opened = {gpu.number: gpu for rank in ranks for gpu in opened_gpus(rank, gpus)}
+    used = opened if len(by_pid) < len(ranks) == len(opened) else {gpu.number: gpu for gpu in by_pid.values()}
+    members = {pid: activity for family in group for pid, activity in family.members.items()}
+    connections = _connections(ranks, host)
+    spans_hosts = _spans_hosts(ranks, connections.assuming(()), len(gpus))
+    if not spans_hosts:
+        connections = connections.map(_to_other_hosts)
+    return Job(name, ranks, members, by_pid, tuple(used[number] for number in sorted(used)), connections, spans_hosts)
 
 
-def _spans_hosts(variables: Mapping[str, str], ranks_here: int, gpus: int) -> bool | None:
-    for world_name, local_name in _SIZES:
-        world, local = _first_number(variables, [world_name]), _first_number(variables, [local_name])
-        if world is not None and (local is not None or world <= ranks_here):
-            return world > max(local or 0, ranks_here)
-    if (nodes := _first_number(variables, ("SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES"))) is not None:
+def _connections(ranks: Sequence[Rank], host: Host) -> Fact[tuple[Connection, ...]]:
+    facts = [host.sockets.connections.get(rank.pid, NOT_NEEDED) for rank in ranks if rank.has_connected.assuming(True)]
+    return derive(facts[0].origin if facts else "", lambda: tuple(each for fact in facts for each in fact.value))
+
+
+def _to_other_hosts(connections: Sequence[Connection]) -> tuple[Connection, ...]:
+    ends = {(each.here, each.port) for each in connections}
+    return tuple(each for each in connections if (each.there, each.far_port) not in ends)
+
+
+def _spans_hosts(ranks: Sequence[Rank], connections: Sequence[Connection], gpus: int) -> bool | None:
+    """By the launcher's sizes, then by the bytes, then by the allocation."""
+    by_sizes = {outgrows_host(rank.variables, len(ranks)) for rank in ranks if rank.process.variables.known}
+    if True in by_sizes or by_sizes == {False}:
+        return True in by_sizes
+    variables, remote = ranks[0].variables, _to_other_hosts(connections)
+    nodes = first_number(variables, _NODE_COUNTS)
+    sent, received = sum(each.sent for each in remote), sum(each.received for each in remote)
+    # Ray is started by one step on each node. A download runs only one way.
+    if (min(sent, received) if nodes == 1 else sent + received) >= BULK_BYTES:
+        return True
+    if nodes is not None:
         return nodes > 1
-    return True if (_first_number(variables, ["WORLD_SIZE"]) or 0) > gpus > 0 else None
-
-
-def visible_gpus(gpus: Sequence[Gpu], variables: Mapping[str, str]) -> list[Gpu]:
-    """The GPUs that a process with these variables sees, in its own order. A partitioned GPU may recur."""
-    order = [(number, gpu) for gpu in gpus for number in (gpu.details and gpu.details.runtime_numbers) or (gpu.number,)]
-    seen = [gpu for _, gpu in sorted(order, key=lambda pair: pair[0])]
-    lists = [variables.get("CUDA_VISIBLE_DEVICES")]
-    if any(gpu.is_amd for gpu in gpus):
-        lists = [variables.get("ROCR_VISIBLE_DEVICES"), variables.get("HIP_VISIBLE_DEVICES", lists[0])]
-    for text in (text for text in lists if text is not None):
-        chosen = []
-        for entry in map(str.strip, text.split(",")):
-            by_uuid = (gpu for gpu in seen if entry and gpu.details and (gpu.details.uuid or "").startswith(entry))
-            is_index = entry[:9].isdecimal() and int(entry[:9]) < len(seen)
-            if not (gpu := seen[int(entry[:9])] if is_index else next(by_uuid, None)):
-                break  # as the runtime stops at the first entry that it cannot resolve
-            chosen.append(gpu)
-        seen = chosen
-    return seen
-
-
-def gpu_of(rank: Rank, gpus: Sequence[Gpu]) -> Gpu | None:
-    """From its open devices, else from its local rank."""
-    opened = [
-        gpu for gpu in gpus if gpu.details and not set(gpu.details.device_nodes).isdisjoint(rank.activity.devices)
-    ]
-    if len(opened) == 1:
-        return opened[0]
-    variables = rank.process.variables.assuming({})
-    # A cgroup that hides some GPUs renumbers the rest.
-    is_confined = 0 < len(opened) < len(gpus)
-    visible = opened if is_confined else visible_gpus(gpus, variables)
-    local = 0 if len(visible) == 1 else _first_number(variables, LOCAL_RANK_VARIABLES)
-    return visible[local] if local is not None and local < len(visible) else None
+    is_too_large = (first_number(variables, ["WORLD_SIZE"]) or 0) > gpus > 0
+    return True if is_too_large or outgrows_host(variables, len(ranks)) else None
 
 
 @subjects

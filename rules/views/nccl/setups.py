@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.nccl import NcclEnvironment
 from hostcheck.collectors.job.nccl_settings import Settings
@@ -11,7 +12,8 @@ from hostcheck.collectors.job.processes import Rank
 from hostcheck.rules.finding import Finding, Scope, Unchecked
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.nccl.jobs import Job, Jobs, gpu_of, visible_gpus
+from hostcheck.rules.views.nccl.jobs import Job, Jobs
+from hostcheck.rules.views.nccl.rank_gpus import gpus_of, visible_gpus
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
 
 
@@ -35,7 +37,8 @@ class NcclSetup(NamedTuple):
         return "job" if self.process.pid else "config"
 
     def setting_line(self, name: str) -> str:
-        return str(self.settings.values.get(name, f"{name} is not set"))
+        unset = f"{name} {'cannot be seen' if self.settings.is_partial else 'is not set'}"
+        return str(self.settings.values.get(name, unset))
 
     def where(self, name: str) -> str:
         """Where to change a setting."""
@@ -61,29 +64,44 @@ class NcclSetups(NamedTuple):
     all: tuple[NcclSetup, ...]  # the first is the one that the report describes
 
 
+def setups_of(job: Job, devices: Devices) -> list[NcclSetup]:
+    """One for each group of its ranks that find the same."""
+    alike: dict[int, list[Rank]] = {}
+    for rank in job.ranks:
+        alike.setdefault(id(rank.environment), []).append(rank)
+    return [_setup_of(ranks, job, devices) for ranks in alike.values()]
+
+
+def _setup_of(ranks: list[Rank], job: Job | None, devices: Devices) -> NcclSetup:
+    first, by_pid = ranks[0], job.gpu_by_pid if job else gpus_of(ranks, devices.gpus)
+    used = {gpu.number: gpu for rank in ranks if (gpu := by_pid.get(rank.pid))}
+    gpus = tuple(used.values() or visible_gpus(devices.gpus, first.variables))
+    ids = job.ids_of(ranks) if job else (f"pid:{first.pid}",)
+    return NcclSetup(
+        str(job), ids, first.process, first.environment, gpus, True, not job or job.spans_hosts is not False
+    )
+
+
 @view
 def setups(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> NcclSetups:
-    def of_ranks(job: Job, ranks: list[Rank]) -> NcclSetup:
-        used = {gpu.number: gpu for rank in ranks if (gpu := gpu_of(rank, devices.gpus))}
-        gpus = used.values() or visible_gpus(devices.gpus, ranks[0].process.variables.assuming({}))
-        ids = tuple(f"pid:{rank.pid}" for rank in ranks)
-        return NcclSetup(
-            str(job), ids, ranks[0].process, ranks[0].environment, tuple(gpus), True, job.spans_hosts is not False
-        )
-
     if viewpoint.pid:
-        asked = [rank for rank in host.processes.ranks if rank.pid == viewpoint.pid]
-        return NcclSetups((of_ranks(jobs.all[0], asked)._replace(label=f"pid {viewpoint.pid}"),))
+        if not (asked := [rank for rank in host.processes.ranks if rank.pid == viewpoint.pid]):
+            missed = host.processes.missed
+            raise Unseen(f"pid {viewpoint.pid}", "it has ended" if missed is None else missed.why)
+        setup = _setup_of(asked, next(iter(jobs.all), None), devices)
+        return NcclSetups((setup._replace(label=f"pid {viewpoint.pid}"),))
     settings = host.nccl.settings.or_none() if viewpoint.is_job else None
     variables = {name: setting.value for name, setting in settings.values.items()} if settings else {}
     gpus = {gpu.number: gpu for gpu in visible_gpus(devices.gpus, variables) or devices.gpus}
     found = [NcclSetup("", (), host.own_process, host.nccl, tuple(gpus.values()), viewpoint.is_job, True)]
-    for job in (job for job in jobs.all if job.spans_hosts):
-        alike: dict[int, list[Rank]] = {}
-        for rank in job.ranks:
-            alike.setdefault(id(rank.environment), []).append(rank)
-        found += [of_ranks(job, ranks) for ranks in alike.values()]
+    found += [setup for job in jobs.all if _is_judged(job) for setup in setups_of(job, devices)]
     return NcclSetups(tuple(found))
+
+
+def _is_judged(job: Job) -> bool:
+    """One whose settings cannot be read may well span hosts, and is then said to be unchecked."""
+    is_unread = not all(rank.environment.settings.known for rank in job.ranks)
+    return is_unread if job.spans_hosts is None else job.spans_hosts
 
 
 @subjects

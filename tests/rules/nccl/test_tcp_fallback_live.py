@@ -1,8 +1,9 @@
 import pytest
 
 from tests.builder import gpu_server
-from tests.checking import check
+from tests.checking import check, later
 from tests.golden import assert_messages
+from tests.job_hosts import GB, NCCL, SS, add_rank, carry, connect, hold_queue_pair, without_bytes
 from tests.nccl_logs import info, rank_lines
 from tests.rules.results import check_log, severity
 from tests.rules.servers import efa_server, on_grace, switchless_server, with_files, with_job, with_plugin
@@ -17,7 +18,7 @@ def test_a_job_without_queue_pairs_has_fallen_back(server):
 
 @pytest.mark.parametrize(
     ("job", "result"),
-    [({}, "pass"), ({"hosts": 1, "uses_rdma": False}, "not-applicable"), ({"age": 30, "uses_rdma": False}, "skipped")],
+    [({}, "pass"), ({"hosts": 1, "uses_rdma": False}, "not-applicable")],
 )
 def test_jobs_that_raise_no_alarm(server, job, result):
     server.add_job(**job)
@@ -27,7 +28,7 @@ def test_jobs_that_raise_no_alarm(server, job, result):
 def test_tasks_that_never_talk_to_another_host_have_not_fallen_back(server):
     server.add_job(uses_rdma=False)
     server.files |= {path: "" for path in server.files if path.endswith("/net/tcp")}
-    assert not check(server).alarms
+    assert not check(without_bytes(server)).alarms
 
 
 @pytest.mark.parametrize(
@@ -38,18 +39,112 @@ def test_tasks_that_never_talk_to_another_host_have_not_fallen_back(server):
     ],
 )
 def test_slurm_and_open_mpi_jobs_are_found(server, variables):
-    server.add_process(4000, env=variables, maps=["/usr/lib/libnccl.so.2"])
-    assert check(server).subjects("nccl-tcp-fallback-live") == {"pid:4000"}
+    add_rank(server, 4000, variables)
+    assert check(without_bytes(server)).subjects("nccl-tcp-fallback-live") == {"pid:4000"}
 
 
 def test_a_connection_to_a_web_service_is_none_between_ranks(server):
     server.add_job(uses_rdma=False)
     server.files |= {path: text.replace(":C351", ":01BB") for path, text in server.files.items() if "/net/tcp" in path}
-    assert not check(server).alarms
+    assert not check(without_bytes(server)).alarms
 
 
 def on_tcp(server=None, **job):
-    return with_job(server or gpu_server(2), uses_rdma=False, **job)
+    """As an older snapshot shows it."""
+    return without_bytes(with_job(server or gpu_server(2), uses_rdma=False, **job))
+
+
+SIZES = {"RANK": 0, "WORLD_SIZE": 4, "LOCAL_WORLD_SIZE": 2}
+VERBS = ["/dev/nvidia0", "/dev/infiniband/uverbs0"]
+
+
+def one_rank(server=None, **rank):
+    return add_rank(server or gpu_server(2), 4000, SIZES, **rank)
+
+
+@pytest.mark.parametrize(("sent", "result"), [((1 << 30) - 1, "skipped"), (1 << 30, "fail")])
+def test_a_gibibyte_on_tcp_is_proof_however_young_the_job(sent, result):
+    assert check(one_rank(sent=sent, age=30)).results[RULE] == result
+
+
+@pytest.mark.parametrize(
+    "connection",
+    [
+        {"received": 60 * GB, "port": 9000},
+        {"sent": 60 * GB, "here": "192.0.2.10:8000"},
+        {"sent": 60 * GB, "there": "192.0.2.10"},
+        {"sent": 60 * GB, "received": 50 * GB},
+    ],
+)
+def test_connections_unlike_nccls_prove_nothing(connection):
+    assert not check(connect(one_rank(sent=900), 4000, **connection)).alarms
+
+
+def test_a_port_that_several_ranks_use_is_a_services():
+    server = add_rank(one_rank(sent=900), 4100, SIZES, sent=900)
+    assert check(connect(server, 4000, received=60 * GB, port=50051)).alarms == {RULE}
+    assert not check(connect(server, 4100, received=60 * GB, port=50051)).alarms
+
+
+def test_the_hosts_own_range_of_free_ports_counts():
+    server = connect(one_rank(sent=900), 4000, sent=60 * GB, here="192.0.2.10:12000", port=13000)
+    assert not check(server).alarms
+    assert check(with_files(server, {"/proc/sys/net/ipv4/ip_local_port_range": "10000\t65000\n"})).alarms == {RULE}
+
+
+@pytest.mark.parametrize(("age", "result"), [(30, "skipped"), (3600, "not-applicable")])
+def test_a_job_before_its_first_collective_is_quiet(age, result):
+    assert check(one_rank(maps=[NCCL], age=age)).results[RULE] == result
+
+
+def test_queue_pairs_alone_pass_no_job():
+    assert check(without_bytes(with_job(gpu_server(2)))).results[RULE] == "skipped"
+
+
+def beside_queue_pairs(on_tcp, on_rails, seconds=60):
+    before = hold_queue_pair(one_rank(), 4000)
+    carry(before.nics[0], 900 * GB)
+    after = later(before, seconds)
+    after.files[SS] = after.files[SS].replace(str(60 * GB), str(60 * GB + on_tcp))
+    carry(after.nics[0], on_rails)
+    carry(after.nics[1], 900 * GB)  # not the job's
+    return before, after
+
+
+@pytest.mark.parametrize(
+    ("on_tcp", "on_rails", "result"),
+    [(70 * GB, 0, "fail"), (70 * GB, 7 * GB, "fail"), (70 * GB, 8 * GB, "pass"), (0, GB, "pass"), (0, 0, "skipped")],
+)
+def test_beside_queue_pairs_the_rails_decide(on_tcp, on_rails, result):
+    before, after = beside_queue_pairs(on_tcp, on_rails)
+    assert check(after, since=before).results[RULE] == result
+    assert check(after).results[RULE] == "skipped"
+
+
+def test_rails_that_never_carried_as_much_need_no_earlier_reading():
+    assert check(hold_queue_pair(one_rank(), 4000)).results[RULE] == "fail"
+
+
+def test_unattended_one_interval_on_tcp_may_be_a_checkpoint():
+    state, results = None, []
+    for minute in range(3):
+        _, server = beside_queue_pairs(70 * GB * minute, 0, 60 * minute)
+        result = check(server, state=state, track="timer")
+        state = result.state
+        results.append(result.results[RULE])
+    assert results == ["skipped", "skipped", "fail"]
+
+
+def test_on_efa_an_open_device_and_libfabric_show_rdma():
+    libraries = [NCCL, "/dev/shm/nccl-a", "/opt/amazon/lib/libfabric.so.1", "/opt/ofi/libnccl-net.so"]
+    assert check(one_rank(efa_server(), sent=900, maps=libraries, opens=VERBS)).results[RULE] == "pass"
+    assert check(one_rank(efa_server())).results[RULE] == "fail"
+
+
+def test_a_rank_in_its_own_network_is_not_passed_by_the_hosts_connections():
+    server = hold_queue_pair(one_rank(), 4000)
+    server.links["/proc/4000/ns/net"] = "net:[2]"
+    assert check(with_files(server, {SS: ""})).results[RULE] == "skipped"
 
 
 def logged(*first):
@@ -91,7 +186,10 @@ def test_tcp_is_no_fallback_without_a_fabric():
 def test_the_messages():
     assert_messages(
         RULE,
-        a_running_job=check(on_tcp()),
+        a_running_job=check(with_job(gpu_server(2), uses_rdma=False, env={"SLURM_JOB_ID": 4711})),
+        with_a_cause=check(with_job(gpu_server(2), uses_rdma=False, env={"NCCL_IB_DISABLE": 1})),
+        beside_idle_queue_pairs=check(beside_queue_pairs(70 * GB, 0)[1], since=beside_queue_pairs(0, 0)[0]),
+        with_no_bytes_to_see=check(on_tcp()),
         one_host_of_a_log=check_log(rank_lines("gpu-01"), rank_lines("gpu-02", network="Socket")),
         switched_off=logged("NCCL_IB_DISABLE set by environment to 1."),
         sockets_asked_for=logged("NCCL_IB_DISABLE set by environment to 0.", "NCCL_NET set by environment to Socket"),

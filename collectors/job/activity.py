@@ -1,0 +1,115 @@
+"""What a process has mapped and opened."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen
+from hostcheck.collectors.sources.base import Source
+
+# Older PyTorch wheels have NCCL linked into their own library.
+_NCCL_LIBRARIES = ("/libnccl.so", "/librccl.so", "/libtorch_")
+# NCCL makes a file in /dev/shm with its first connection.
+_POOL = "/dev/shm/nccl-"
+_MAPPED_NAME = re.compile(
+    r"/(?:lib(?:nccl|rccl|ibverbs\.so|fabric\.so|torch_cuda\.so|torch_hip\.so)|dev/shm/nccl-)[^\n]*"
+)
+_KEPT_MARK = "mapped "
+_MAX_MAPS_BYTES = 16 << 20
+_MAX_LIBRARIES, _MAX_POOLS, _MAX_PATH_LENGTH = 64, 256, 1024
+_GPU_NODES = ("/dev/nvidia", "/dev/dri/renderD", "/dev/kfd")
+_MAX_DEVICES = 1024
+_TICKS_PER_SECOND = 100
+
+
+class Mapped(NamedTuple):
+    libraries: tuple[str, ...]
+    pools: Fact[frozenset[str]]  # NCCL's shared memory files
+
+    @property
+    def has_nccl(self) -> bool:
+        return any(name in path for path in self.libraries for name in _NCCL_LIBRARIES)
+
+
+class Opened(NamedTuple):
+    devices: tuple[str, ...] = ()  # GPU and RDMA device nodes
+    sockets: frozenset[int] = frozenset()  # by inode
+
+    @property
+    def has_gpu(self) -> bool:
+        return any(node.startswith(_GPU_NODES) for node in self.devices)
+
+
+class Activity(NamedTuple):
+    """What a process of a job is doing."""
+
+    parent: int
+    started: float  # seconds after boot
+    libraries: tuple[str, ...]
+    pools: Fact[frozenset[str]]
+    threads: Fact[frozenset[int]]
+    devices: tuple[str, ...]
+    sockets: frozenset[int]
+
+    @property
+    def holds_verbs_device(self) -> bool:
+        return any(node.startswith("/dev/infiniband/uverbs") for node in self.devices)
+
+
+def read_mapped(source: Source, pid: int) -> Fact[Mapped]:
+    path = f"/proc/{pid}/maps"
+
+    def keep(maps: str) -> str:
+        if maps.startswith("/"):  # an older snapshot's list of libraries
+            return maps
+        lines = (maps[maps.rfind("\n", 0, found.start()) + 1 : found.end()] for found in _MAPPED_NAME.finditer(maps))
+        paths = dict.fromkeys(line[line.find("/") :] for line in lines)
+        libraries = [each for each in paths if _POOL not in each]
+        if len(libraries) > _MAX_LIBRARIES or any(len(each) > _MAX_PATH_LENGTH for each in paths):
+            raise Unseen(path, "its libraries are too many, or their names too long")
+        pools = sorted(each for each in paths if _POOL in each)[:_MAX_POOLS]
+        return "".join(f"{_KEPT_MARK}{each}\n" for each in (*libraries, *pools))
+
+    def parse(kept: str) -> Mapped:
+        paths = [line.removeprefix(_KEPT_MARK) for line in kept.split("\n") if line]
+        pools = Known(frozenset(each for each in paths if _POOL in each), path)
+        return Mapped(
+            tuple(each for each in paths if _POOL not in each),
+            Unknown(path, "an older snapshot lists only libraries") if kept.startswith("/") else pools,
+        )
+
+    return source.whole_text(path, keep, _MAX_MAPS_BYTES).map(parse)
+
+
+def read_opened(source: Source, pid: int) -> Fact[Opened]:
+    folder, scan = f"/proc/{pid}/fd", source.unrecorded()
+
+    def of_interest(descriptors: list[str]) -> dict[str, str]:
+        targets = ((each, scan.link(f"{folder}/{each}").if_absent("").value) for each in descriptors)
+        return {each: to for each, to in targets if to.startswith((*_GPU_NODES, "/dev/infiniband/", "socket:["))}
+
+    targets = scan.listing(folder).map(of_interest)
+    if scan is not source:
+        for descriptor in source.listing(folder, targets.assuming({}).__contains__).assuming([]):
+            source.link(f"{folder}/{descriptor}")
+    return targets.map(_opened)
+
+
+def _opened(targets: Mapping[str, str]) -> Opened:
+    devices = {target[:_MAX_PATH_LENGTH] for target in targets.values() if target.startswith("/")}
+    if len(devices) > _MAX_DEVICES:
+        raise ValueError("too many devices")
+    sockets = frozenset(int(target[8:-1]) for target in targets.values() if target.startswith("socket:["))
+    return Opened(tuple(sorted(devices)), sockets)
+
+
+def read_birth(source: Source, pid: int) -> Fact[tuple[int, float]]:
+    """Its parent, and when it started."""
+    fields = source.text(f"/proc/{pid}/stat").map(lambda text: text.rpartition(")")[2].split())
+    return fields.map(lambda found: (int(found[1]), int(found[19]) / _TICKS_PER_SECOND))
+
+
+def read_activity(source: Source, pid: int, mapped: Mapped, opened: Opened) -> Fact[Activity]:
+    """Read it last: it is known only if the process is still there, and nothing before it was cut off."""
+    threads = source.listing(f"/proc/{pid}/task", str.isdecimal).map(lambda names: frozenset(map(int, names)))
+    return read_birth(source, pid).map(lambda birth: Activity(*birth, *mapped, threads, *opened))

@@ -1,0 +1,57 @@
+"""The Slurm job, pod or service that a process is in. Unlike its name and variables, a process cannot choose this."""
+
+import re
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact
+from hostcheck.collectors.sources.base import Source
+
+_POD_LOGS = "/var/log/pods"
+_MAX_BYTES = 64 << 10
+_SLURM_JOB = r"slurm[^\n]*?/job_([0-9]{1,10})\b"
+_POD = r"kubepods[^\n]*?pod_?([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})\b"
+_SERVICE = r"(?m):/system\.slice/(nvidia-[a-z]+)\.service$"
+
+
+class Cgroup(NamedTuple):
+    slurm_job: str | None = None
+    pod_uid: str | None = None
+    nvidia_service: str | None = None
+    is_login: bool = False
+
+
+def read_cgroup(source: Source, pid: int) -> Fact[Cgroup]:
+    return source.text(f"/proc/{pid}/cgroup", _keep, _MAX_BYTES).map(_parse)
+
+
+def _parse(text: str) -> Cgroup:
+    # Below systemd's manager for a user, that user names the groups.
+    trusted = "\n".join(line.partition("/user@")[0] for line in text.split("\n"))
+    job, pod, service = (
+        found and found[1] for found in (re.search(each, trusted) for each in (_SLURM_JOB, _POD, _SERVICE))
+    )
+    return Cgroup(job, pod and pod.replace("_", "-"), service, ":/user.slice" in trusted)
+
+
+def _keep(text: str) -> str:
+    """The shortest paths that say the same."""
+    job, pod, service, is_login = _parse(text)
+    paths = (
+        job and f"/slurm/job_{job}",
+        pod and f"/kubepods/pod_{pod}",  # set apart, so that --mask finds it
+        service and f"/system.slice/{service}.service",
+        is_login and "/user.slice",
+    )
+    return "".join(f"0::{path}\n" for path in paths if path)
+
+
+def read_job_id(source: Source, cgroup: Cgroup) -> str | None:
+    """`slurm:4711` or `pod:NAMESPACE/NAME`; `pod:UID` where kubelet keeps its logs elsewhere."""
+    if cgroup.slurm_job:
+        return f"slurm:{cgroup.slurm_job}"
+    if not cgroup.pod_uid:
+        return None
+    for folder in source.listing(_POD_LOGS, lambda name: name.endswith(f"_{cgroup.pod_uid}")).assuming([]):
+        if len(parts := folder.split("_")) == 3:
+            return f"pod:{parts[0]}/{parts[1]}"
+    return f"pod:{cgroup.pod_uid}"

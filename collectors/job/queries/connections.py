@@ -1,0 +1,65 @@
+"""Established TCP connections and their bytes, by sock_diag. Layouts are those of Linux's inet_diag.h and tcp.h."""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+from hostcheck.collectors.sources import netlink
+from hostcheck.collectors.sources.namespaces import in_network_of
+from hostcheck.collectors.sources.query import Query
+
+FREE_PORTS_FILE = "/proc/sys/net/ipv4/ip_local_port_range"
+_NETLINK_SOCK_DIAG, _BY_FAMILY = 4, 20
+_IPV4, _IPV6, _TCP, _ESTABLISHED, _INFO = 2, 10, 6, 1, 2
+_ENDS = struct.Struct(">B3xHH16s16s")
+_INODE_AT, _ATTRIBUTES_AT, _BYTES_ACKED_AT = 68, 72, 120
+_MAPPED_IPV4 = bytes(10) + b"\xff\xff"
+_MAX_CONNECTIONS = 100_000
+
+
+def ask(pid: str | None = None) -> dict[str, Any]:
+    """In this process's network namespace, or in another's. Those from an address to itself are left out."""
+    return in_network_of(pid, _connections) if pid else _connections()
+
+
+def _connections() -> dict[str, Any]:
+    rows = []
+    for reply in _dump():
+        if row := decode(reply):
+            rows.append(row)
+        if len(rows) > _MAX_CONNECTIONS:
+            raise OSError(0, "too many connections")
+    with open(FREE_PORTS_FILE) as file:
+        return {"free_ports": file.read(), "connections": rows}
+
+
+def _dump() -> Iterator[bytes]:
+    for family in (_IPV4, _IPV6):
+        question = struct.pack("=BBBBI48x", family, _TCP, 1 << _INFO - 1, 0, 1 << _ESTABLISHED)
+        try:
+            yield from netlink.replies(_NETLINK_SOCK_DIAG, _BY_FAMILY, question, dump=True)
+        except FileNotFoundError:
+            if family == _IPV4:
+                raise OSError(0, "the kernel has no tcp_diag") from None
+
+
+def decode(reply: bytes) -> list[Any] | None:
+    """A row as `ss` would give it."""
+    family, port, far_port, here, there = _ENDS.unpack_from(reply)
+    if here == there:
+        return None
+    (inode,) = struct.unpack_from("=I", reply, _INODE_AT)
+    info = dict(netlink.attributes(reply[_ATTRIBUTES_AT:]))[_INFO]
+    moved = struct.unpack_from("=QQ", info, _BYTES_ACKED_AT)
+    return [inode, _address(family, here), port, _address(family, there), far_port, *moved]
+
+
+def _address(family: int, packed: bytes) -> str:
+    import socket
+
+    if family == _IPV4 or packed.startswith(_MAPPED_IPV4):
+        return socket.inet_ntoa(packed[:4] if family == _IPV4 else packed[12:])
+    return socket.inet_ntop(socket.AF_INET6, packed)
+
+
+CONNECTIONS = Query("connections", ask)

@@ -1,0 +1,136 @@
+"""One owner's processes that hold a GPU and have NCCL, and the processes that those have started."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
+from hostcheck.collectors.job.activity import Activity, Mapped, Opened, read_activity, read_mapped, read_opened
+from hostcheck.collectors.job.census import Entry, Step
+from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup, read_job_id
+from hostcheck.collectors.job.nccl import Asked, NcclEnvironment, namespace, read_environment
+from hostcheck.collectors.job.process import Process, read_process, read_variables
+from hostcheck.collectors.sources.base import Source
+
+_MAX_RANKS, _MAX_ENVIRONMENTS, _MAX_ANCESTORS = 2048, 64, 16
+_FIRST_WITH_POOL = (2, 12)
+_SHAPING = ("NCCL_", "RCCL_", "FI_", "HOME", "LD_", "VIRTUAL_ENV", "CONDA_PREFIX")
+_NOTHING_MAPPED = Mapped((), Known(frozenset(), "the process's memory map"))
+
+
+class Rank(NamedTuple):
+    """A process that holds a GPU and has NCCL. It may yet prove to be a launcher, or a rank's worker."""
+
+    pid: int
+    process: Process
+    activity: Activity
+    environment: NcclEnvironment
+    owner: str
+    network: str | None  # its namespace
+    job_id: str | None  # by its cgroup
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """Those that are known: its own, or else those that it inherited."""
+        return self.process.variables.assuming(self.process.inherited)
+
+    @property
+    def has_connected(self) -> Fact[bool]:
+        """NCCL has made a connection of some kind, in this process or in the one that forked it."""
+        if self.environment.version < _FIRST_WITH_POOL:
+            return Unknown(f"pid {self.pid}", "its NCCL is too old to show whether it has connected")
+        return self.activity.pools.map(bool)
+
+
+class RankFinder:
+    def __init__(self, entries: Mapping[int, Entry], has_amd_gpus: bool, asked: Asked) -> None:
+        self._entries, self._has_amd_gpus, self._asked = entries, has_amd_gpus, asked
+        self._environments: dict[object, NcclEnvironment] = {}
+        self.ranks: dict[int, Rank] = {}
+        self.helpers: dict[int, Activity] = {}
+        self.ancestors: set[int] = set()  # those that were looked at for their variables
+        self.missed: dict[int, Fact[Any]] = {}
+
+    def steps(self) -> Iterator[Step]:
+        children: dict[int, list[int]] = {}
+        for pid in sorted(self._entries, key=lambda pid: pid != self._asked.pid):
+            children.setdefault(self._entries[pid].parent, []).append(pid)
+            yield partial(self._examine, pid)
+        parents = list(self.ranks)
+        while parents:
+            for child in children.pop(parents.pop(), ()):
+                if child not in self.ranks and child not in self.missed:
+                    parents.append(child)
+                    yield partial(self._read_helper, child)
+
+    def _examine(self, pid: int, source: Source) -> None:
+        mapped = read_mapped_if_visible(source.unrecorded(), pid)
+        if pid == self._asked.pid:
+            mapped, opened = read_mapped(source, pid), read_opened(source, pid)
+            self._read_rank(source, pid, mapped.assuming(_NOTHING_MAPPED), opened.assuming(Opened()))
+        elif not mapped.known:
+            self._miss(pid, mapped)
+        elif mapped.value.has_nccl:
+            if not (opened := read_opened(source, pid)).known:
+                self._miss(pid, opened)
+            elif opened.value.has_gpu:
+                if source is not source.unrecorded():
+                    read_mapped(source, pid)
+                self._read_rank(source, pid, mapped.value, opened.value)
+
+    def _read_rank(self, source: Source, pid: int, mapped: Mapped, opened: Opened) -> None:
+        process = read_process(source, pid)
+        if process.variables.cause is Cause.OVERWRITTEN:
+            process = process._replace(inherited=self._inherited(source, pid))
+        mounts, network = (namespace(source, pid, kind) for kind in ("mnt", "net"))
+        variables = process.variables.assuming(process.inherited)
+        shaping = sorted(item for item in variables.items() if item[0].startswith(_SHAPING))
+        is_asked = pid == self._asked.pid
+        key = (is_asked, process.variables.why, process.user, mounts, network, *shaping, *mapped.libraries)
+        is_new = key not in self._environments
+        if len(self.ranks) >= _MAX_RANKS or (is_new and len(self._environments) >= _MAX_ENVIRONMENTS):
+            self._miss(pid, Unknown(process.folder, "one user has too many ranks, or too many that differ"))
+            return
+        given = self._asked.variables if is_asked else {}
+        environment = self._environments.get(key) or read_environment(
+            source, process, mapped.libraries, self._has_amd_gpus, given
+        )
+        job_id = read_job_id(source, read_cgroup(source, pid).assuming(Cgroup()))
+        if (activity := read_activity(source, pid, mapped, opened)).known:
+            self._environments[key] = environment
+            owner = self._entries[pid].owner
+            self.ranks[pid] = Rank(pid, process, activity.value, environment, owner, network, job_id)
+        else:
+            self._miss(pid, activity)
+
+    def _inherited(self, source: Source, pid: int) -> Mapping[str, str]:
+        """Never another user's, nor those of the runtime outside its container."""
+        mounts = namespace(source, pid, "mnt")
+        for _ in range(_MAX_ANCESTORS):
+            pid = self._entries[pid].parent
+            if pid not in self._entries or namespace(source, pid, "mnt") != mounts:
+                break
+            self.ancestors.add(pid)
+            if (variables := read_variables(source, pid)).known:
+                return variables.value
+        return {}
+
+    def _read_helper(self, pid: int, source: Source) -> None:
+        opened = read_opened(source, pid)
+        activity = read_activity(source, pid, _NOTHING_MAPPED, opened.value) if opened.known else None
+        if activity is not None and activity.known:
+            self.helpers[pid] = activity.value
+        else:
+            self._miss(pid, opened if activity is None else activity)
+
+    def _miss(self, pid: int, why: Fact[Any]) -> None:
+        if not why.absent:  # it has ended
+            self.missed[pid] = why
+
+
+def read_mapped_if_visible(source: Source, pid: int) -> Fact[Mapped]:
+    mapped = read_mapped(source, pid)
+    # An older snapshot shows by the variables alone that a process could not be looked at.
+    if mapped.absent and (variables := read_variables(source, pid)).cause is Cause.NEEDS_ROOT:
+        return Unknown(variables.origin, Cause.NEEDS_ROOT)
+    return mapped

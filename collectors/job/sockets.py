@@ -1,0 +1,140 @@
+"""The TCP connections of ranks that could be NCCL's, and the bytes on them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from hostcheck.collectors.fact import NOT_NEEDED, Fact, Known, Unknown, first_known
+from hostcheck.collectors.job.census import Step, take_turns
+from hostcheck.collectors.job.processes import Processes
+from hostcheck.collectors.job.queries.connections import CONNECTIONS, FREE_PORTS_FILE
+from hostcheck.collectors.job.ranks import Rank
+from hostcheck.collectors.sources.base import Budget, Source
+
+_BUDGET = Budget("sockets", 0.2)
+_USUAL_FREE_PORTS = "32768 60999"
+_ONE_WAY_RATIO = 20
+
+
+class Connection(NamedTuple):
+    inode: int
+    here: str
+    port: int
+    there: str
+    far_port: int
+    sent: int
+    received: int
+
+    @property
+    def moved(self) -> int:
+        return self.sent + self.received
+
+
+class Sockets(NamedTuple):
+    """By pid. A socket that a child has inherited is its parent's."""
+
+    connections: Mapping[int, Fact[tuple[Connection, ...]]] = {}
+    has_remote_peer: Mapping[int, Fact[bool]] = {}  # only where the bytes cannot be seen
+
+
+def read_sockets(source: Source, processes: Processes) -> Sockets:
+    connections: dict[int, Fact[tuple[Connection, ...]]] = {}
+    has_remote_peer: dict[int, Fact[bool]] = {}
+    by_network: dict[str | None, list[Rank]] = {}
+    for rank in sorted(processes.ranks, key=lambda rank: rank.activity.started):
+        by_network.setdefault(rank.network, []).append(rank)
+
+    def read(ranks: list[Rank], turn: Source) -> None:
+        holders = {inode: rank for rank in reversed(ranks) for inode in rank.activity.sockets}
+        is_needed = any(rank.has_connected.assuming(True) for rank in ranks)
+        found = _read_connections(turn, ranks[0], holders) if is_needed else NOT_NEEDED
+        by_pid = found.map(lambda rows: _by_holder(rows, holders))
+        connections.update({rank.pid: by_pid.map(partial(_those_of, rank.pid)) for rank in ranks})
+        if is_needed and not found.known:
+            has_remote_peer.update(_read_remote_peers(turn, ranks))
+
+    work: dict[str, list[Step]] = {}
+    for ranks in by_network.values():
+        work.setdefault(ranks[0].owner, []).append(partial(read, ranks))
+    take_turns(source, _BUDGET, {owner: iter(steps) for owner, steps in work.items()})
+    return Sockets(connections, has_remote_peer)
+
+
+def _read_connections(source: Source, rank: Rank, holders: Mapping[int, Rank]) -> Fact[list[Connection]]:
+    """Those in one rank's network namespace."""
+
+    def keep(answer: Any) -> Any:
+        return answer | {"connections": [row for row in answer["connections"] if row[0] in holders]}
+
+    is_foreign = rank.environment.has_own_network
+    answer = source.query_part(CONNECTIONS, keep, *[str(rank.pid)] * is_foreign)
+    found = answer.map_json(lambda each: _on_free_ports(each["connections"], each["free_ports"]))
+    return first_known(found, lambda: _from_text(source, holders, is_foreign))
+
+
+def _from_text(source: Source, holders: Mapping[int, Rank], is_foreign: bool) -> Fact[list[Connection]]:
+    from hostcheck.collectors.job.tools import ss
+
+    rows = source.stored(ss.CONNECTIONS).map(lambda found: [row for row in found if row[0] in holders])
+    if is_foreign and not rows.or_none():
+        return Unknown(rows.origin, "shows another network namespace")
+    return rows.map(lambda found: _on_free_ports(found, source.text(FREE_PORTS_FILE).assuming(_USUAL_FREE_PORTS)))
+
+
+def _on_free_ports(rows: Iterable[Sequence[Any]], free_ports: str) -> list[Connection]:
+    """NCCL leaves the ports at both ends to the kernel. An object store, NFS or a web service has a fixed one."""
+    lowest, highest = map(int, free_ports.split())
+    found = (
+        Connection(int(inode), str(here), int(port), str(there), int(far_port), int(sent), int(received))
+        for inode, here, port, there, far_port, sent, received in rows
+    )
+    return [each for each in found if lowest <= each.port <= highest and lowest <= each.far_port <= highest]
+
+
+def _by_holder(connections: list[Connection], holders: Mapping[int, Rank]) -> dict[int, list[Connection]]:
+    """Without those of a service whose fixed port is among the free ones: NCCL listens anew for every peer."""
+    clients: dict[object, set[object]] = {}
+    for each in connections:
+        holder = holders[each.inode]
+        clients.setdefault((holder.owner, each.there, each.far_port), set()).add(holder.pid)
+        clients.setdefault((holder.pid, each.port), set()).add(each.there)
+    found: dict[int, list[Connection]] = {}
+    for each in connections:
+        holder = holders[each.inode]
+        is_service = (
+            len(clients[holder.owner, each.there, each.far_port]) > 1 or len(clients[holder.pid, each.port]) > 1
+        )
+        is_local = each.here == each.there or each.there.startswith("127.")
+        is_one_way = min(each.sent, each.received) * _ONE_WAY_RATIO <= each.moved
+        if is_one_way and not is_service and not is_local:
+            found.setdefault(holder.pid, []).append(each)
+    return found
+
+
+def _those_of(pid: int, by_pid: Mapping[int, list[Connection]]) -> tuple[Connection, ...]:
+    return tuple(by_pid.get(pid, ()))
+
+
+def _read_remote_peers(source: Source, ranks: list[Rank]) -> Iterator[tuple[int, Fact[bool]]]:
+    """From the kernel's tables of one network namespace. An older snapshot has a part of them for each rank."""
+    inodes = {str(inode) for rank in ranks for inode in rank.activity.sockets}
+
+    def keep(table: str) -> str:
+        rows = (row for row in map(str.split, table.splitlines()) if len(row) > 9 and row[9] in inodes)
+        kept = (row for row in rows if row[3] == "01" and _may_join_ranks(row[1], row[2]))
+        return "".join(f"0: 1:FFFF 2:FFFF 01 0 0 0 0 0 {row[9]}\n" for row in kept)
+
+    def joined_in(pid: int) -> Fact[set[int]]:
+        ipv4, ipv6 = (source.text(f"/proc/{pid}/net/{name}", keep) for name in ("tcp", "tcp6"))
+        return ipv4.map(lambda text: {int(row.split()[9]) for row in (text + ipv6.assuming("")).splitlines()})
+
+    first = joined_in(ranks[0].pid)
+    for rank in ranks:
+        joined = first if source.live else first_known(joined_in(rank.pid), lambda: first)
+        is_joined = not rank.activity.sockets.isdisjoint(joined.assuming(()))
+        yield rank.pid, Known(is_joined, joined.origin) if joined.known else joined.map(bool)
+
+
+def _may_join_ranks(local: str, remote: str) -> bool:
+    (here, _), (there, port) = local.split(":"), remote.split(":")
+    return here != there and int(port, 16) >= 1024

@@ -1,0 +1,1 @@
+"""Tools whose output shows what jobs do."""

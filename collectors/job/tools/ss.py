@@ -1,0 +1,43 @@
+"""TCP connections and their bytes, from `ss -Htine`. A figure that is zero is left out.
+
+ESTAB 0 0 192.0.2.10:40001 192.0.2.11:50001 uid:1000 ino:75000 sk:2 cgroup:/ <->
+     ts sack cubic rto:204 bytes_sent:812 bytes_acked:812 bytes_received:40000
+"""
+
+import re
+
+from hostcheck.collectors.sources.tool import InPaste, Tool
+
+Row = tuple[int, str, int, str, int, int, int]  # inode; address and port here, and there; bytes sent and received
+
+_ENDS = r"(?m)^[ \t]*(?:([A-Z][A-Z0-9-]+)[ \t]+)?\d+[ \t]+\d+[ \t]+(\S+):(\d+)[ \t]+(\S+):(\d+)\b"
+
+
+def parse_connections(text: str) -> list[Row]:
+    _, *parts = re.split(_ENDS, text)
+    if text.strip() and not parts:
+        raise ValueError("it lists no connection")
+    rows = []
+    for at in range(0, len(parts), 6):
+        state, here, port, there, far_port, rest = parts[at : at + 6]
+        if state in (None, "ESTAB"):
+            fields = dict(re.findall(r"\b(ino|rto|bytes_acked|bytes_received):(\d{1,20})", rest))
+            if "ino" not in fields or len(fields) == 1:
+                raise ValueError("a connection lacks its inode or its figures: run ss with -i and -e")
+            sent, received = int(fields.get("bytes_acked", 0)), int(fields.get("bytes_received", 0))
+            rows.append((int(fields["ino"]), _bare(here), int(port), _bare(there), int(far_port), sent, received))
+    return rows
+
+
+def _bare(address: str) -> str:
+    """`[::ffff:192.0.2.1]%eno1` is 192.0.2.1."""
+    bare = address.partition("%")[0].strip("[]")
+    return bare.removeprefix("::ffff:") if "." in bare else bare
+
+
+CONNECTIONS = Tool(
+    "ss -Htine",
+    parse_connections,
+    mark=r"ESTAB\s+\d+\s+\d+\s+\S+:\d+\s+\S+:\d+\s.*\bino:\d",
+    paste=InPaste(may_be_empty=True),
+)

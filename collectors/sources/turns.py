@@ -1,0 +1,119 @@
+"""Live reads of users' processes: within a budget of time and memory, and with nothing remembered."""
+
+import copy
+import os
+import time
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from hostcheck.collectors.fact import Fact, Unknown
+from hostcheck.collectors.sources.base import MAX_READ_BYTES, Budget, Filter, Output, Source, User, read_link
+from hostcheck.collectors.sources.query import Query
+from hostcheck.collectors.sources.trees import read_up_to
+from hostcheck.collectors.sources.user_files import UserFiles, list_up_to
+
+T = TypeVar("T")
+
+CUT_OFF = "reading the processes took more than its share of time or memory"
+TURN_SHARE = 0.2  # of the deadline, for one process
+_MAX_ENTRIES = 1 << 16
+_BYTES_PER_ENTRY = 100
+
+
+class Attempt(Protocol):
+    """Makes a call that may hang. While one on a resource hangs, no other is made on it."""
+
+    def __call__(self, origin: str, resource: str, fetch: Callable[[], T], /) -> Fact[T]: ...
+
+
+class Ledger:
+    """What has been spent of one budget in one reading of the host, and by whom."""
+
+    def __init__(self, budget: Budget, deadline: float) -> None:
+        self._deadline, self._ends = deadline, time.monotonic() + deadline
+        self._all_seconds, self._all_bytes = deadline * budget.share_of_deadline, budget.max_bytes
+        self._seconds_left, self._bytes_left = self._all_seconds, self._all_bytes
+        self._by_owner: dict[str, tuple[float, int]] = {}
+
+    def charge(self, owner: str, seconds: float = 0, size: int = 0) -> None:
+        before = self._by_owner.get(owner, (0, 0))
+        self._by_owner[owner] = before[0] + seconds, before[1] + size
+        self._seconds_left -= seconds
+        self._bytes_left -= size
+
+    def spent(self, owner: str) -> float:
+        seconds, size = self._by_owner.get(owner, (0, 0))
+        return max(seconds / self._all_seconds, size / self._all_bytes)
+
+    def allows(self, turn_began: float, now: float) -> bool:
+        """A call that hangs is never charged, so the deadline holds beside the budget."""
+        is_in_time = now < min(self._ends, turn_began + self._deadline * TURN_SHARE)
+        return is_in_time and self._seconds_left > 0 and self._bytes_left > 0
+
+
+class Turn(Source):
+    """The live host, for one step of the work on one owner's processes. Past the budget, every answer is unknown."""
+
+    live = True
+
+    def __init__(self, host: Source, attempt: Attempt, root: str, ledger: Ledger, owner: str) -> None:
+        self._host, self._attempt, self._root = host, attempt, root
+        self._ledger, self._owner = ledger, owner
+        self._began = time.monotonic()
+        self._charged_until = [self._began]  # shared with its copies
+        self._files: UserFiles | None = None
+        self._prefix = ""
+
+    def as_user(self, root: str, user: User) -> Source:
+        view = copy.copy(self)
+        view._prefix, view._files = root, UserFiles(self._root + root, user)
+        return view
+
+    def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
+        if files := self._files_for(path):
+            return self._ask(path, lambda: files.read(path.removeprefix(self._prefix), limit))
+        return self._ask(path, lambda: read_up_to(os.open(self._root + path, os.O_RDONLY | os.O_NOCTTY), limit))
+
+    def text(self, path: str, keep: Filter | None = None, limit: int = MAX_READ_BYTES) -> Fact[str]:
+        text = super().text(path, keep, limit)
+        self._ledger.charge(self._owner, size=len(text.assuming("")))
+        return text
+
+    def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
+        if files := self._files_for(path):
+            names = self._ask(path, lambda: files.entries(path.removeprefix(self._prefix), _MAX_ENTRIES))
+        else:
+            names = self._ask(path, lambda: list_up_to(self._root + path, _MAX_ENTRIES))
+        kept = names.map(lambda found: sorted(filter(keep, found)))
+        self._ledger.charge(self._owner, size=_BYTES_PER_ENTRY * len(kept.assuming(())))
+        return kept
+
+    def link(self, path: str) -> Fact[str]:
+        if files := self._files_for(path):
+            return self._ask(path, lambda: files.readlink(path.removeprefix(self._prefix)))
+        return self._ask(path, lambda: read_link(self._root + path))
+
+    def exists(self, path: str) -> Fact[bool]:
+        if files := self._files_for(path):
+            return self._ask(path, lambda: files.exists(path.removeprefix(self._prefix))).if_absent(False)
+        return self._ask(path, lambda: bool(os.stat(self._root + path))).if_absent(False)
+
+    def command(self, *argv: str, keep: Filter | None = None) -> Fact[Output]:
+        return Unknown(argv[0], "not run")
+
+    def query(self, query: Query, *arguments: str) -> Fact[Any]:
+        return self._timed(query.name, lambda: self._host.query(query, *arguments))
+
+    def _files_for(self, path: str) -> UserFiles | None:
+        return self._files if f"{path}/".startswith(f"{self._prefix}/") else None
+
+    def _ask(self, path: str, fetch: Callable[[], T]) -> Fact[T]:
+        return self._timed(path, lambda: self._attempt(path, self._owner, fetch))
+
+    def _timed(self, origin: str, ask: Callable[[], Fact[T]]) -> Fact[T]:
+        if not self._ledger.allows(self._began, time.monotonic()):
+            return Unknown(origin, CUT_OFF)
+        answer, now = ask(), time.monotonic()
+        self._ledger.charge(self._owner, seconds=now - self._charged_until[0])
+        self._charged_until[0] = now
+        return answer

@@ -1,0 +1,23 @@
+"""Each running job's transport and bytes. The label is `job_id`, since `job` is Prometheus's own."""
+
+from collections.abc import Iterator
+
+from hostcheck.collectors.host import Host
+from hostcheck.outputs.metrics.series import Metric, Series
+from hostcheck.rules.inputs import Views
+from hostcheck.rules.views.fabric.job_traffic import WAYS, Traffic, total_bytes
+
+TRANSPORT = Metric("hostcheck_job_transport", "How a running job's bytes go between hosts.")
+TCP_BYTES = Metric("hostcheck_job_tcp_bytes_total", "Bytes on a job's open TCP connections between ranks, both ways.")
+RDMA_BYTES = Metric("hostcheck_job_rdma_bytes_total", "Bytes on the rails that only this job holds, both ways.")
+
+
+def job_series(views: Views) -> Iterator[Series]:
+    traffic = views[Traffic]
+    for name, each in traffic.by_id.items():
+        yield TRANSPORT(1, job_id=name, transport=each.route.value.transport if each.route.known else "unknown")
+        yield TCP_BYTES(each.tcp_bytes.or_none(), job_id=name)
+        if each.rails.known and not any(traffic.others_on(each.rails.value, each.job)):
+            totals = [total_bytes(views[Host], rail, way) for rail in each.rails.value for way in WAYS]
+            if all(total.known for total in totals):
+                yield RDMA_BYTES(sum(total.value for total in totals), job_id=name)

@@ -1,0 +1,210 @@
+"""Which way each job's bytes go between hosts, by the evidence: its connections, queue pairs and rails."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, derive, require
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.nic.counter_names import MEANINGS
+from hostcheck.collectors.nic.drivers import driver_of
+from hostcheck.rules.history import History
+from hostcheck.rules.inputs import Views, view
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.baseline import TCP_BYTES, owner_of
+from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
+from hostcheck.rules.views.fabric.rails import Rail, Rails
+from hostcheck.rules.views.nccl.jobs import BULK_BYTES, Job, Jobs
+from hostcheck.rules.views.topology.devices import Devices
+
+WAYS = ("sent_bytes", "received_bytes")
+_FAR_MORE = 10
+_LEAST_BYTES_PER_SECOND = 1e6
+_UNITS = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
+_NO_COUNTER = "the port does not count its bytes"
+_STARTING = "the job may still be starting"
+
+
+class Route(NamedTuple):
+    """A job's transport, and what shows it."""
+
+    transport: str  # "rdma", "socket", or "none" for a job that sends nothing to another host
+    evidence: tuple[str, ...] = ()
+    seconds: float | None = None  # the interval, if it rests on one
+
+
+class JobTraffic:
+    """The evidence about one job."""
+
+    def __init__(self, job: Job, views: Views) -> None:
+        self.job, self._views = job, views
+        self._host = host = views[Host]
+        self.tcp_bytes = job.connections.map(lambda found: sum(each.moved for each in found))
+        self._threads = {thread for pid, each in job.members.items() for thread in each.threads.assuming({pid})}
+        self._pairs = [pair for pair in host.processes.queue_pairs.assuming(()) if pair.thread in self._threads]
+        self.rails = derive(str(job), self._rails)  # those that it holds
+        self.route = derive(str(job), self._route)
+
+    def _rails(self) -> list[Rail]:
+        rails = self._views[Rails].all
+        if self.job.spans_hosts is False or not self.job.has_connected.assuming(True):
+            return []
+        if self._pairs:
+            return [rail for rail in rails if any(pair.device == rail.nic.name for pair in self._pairs)]
+        if not self._holds_verbs_device or not self._why_pairs_may_be_hidden():
+            return []
+        nodes = {node.rpartition("/")[2] for each in self.job.members.values() for node in each.devices}
+        return [rail for rail in rails if rail.device.verbs_node.value in nodes]
+
+    @property
+    def _holds_verbs_device(self) -> bool:
+        return any(each.holds_verbs_device for each in self.job.members.values())
+
+    def _route(self) -> Route:
+        job = self.job
+        if job.spans_hosts is False:
+            return Route("none")
+        if not job.has_connected.assuming(True):
+            if job.spans_hosts and self._is_young():
+                raise Unseen(str(job), _STARTING)
+            return Route("none")
+        if (gap := self._host.processes.incomplete.get(job.ranks[0].owner)) is not None:
+            require(gap)
+        if not self.tcp_bytes.known:
+            return self._route_without_bytes()
+        if self.tcp_bytes.value >= BULK_BYTES:
+            return self._route_of_bulk()
+        if self._pairs or self._drives_efa():
+            return Route("rdma")
+        if not job.connections.value and not job.spans_hosts:
+            return Route("none")
+        hidden = self._holds_verbs_device and self._why_pairs_may_be_hidden()
+        raise Unseen(str(job), hidden or "it has sent too little to tell which way its bytes go")
+
+    def _drives_efa(self) -> bool:
+        has_plugin = any("/libfabric" in path for rank in self.job.ranks for path in rank.activity.libraries)
+        return has_plugin and any(rail.nic.is_efa for rail in self.rails.value)
+
+    def _route_of_bulk(self) -> Route:
+        self._refuse_nvlink()
+        if self._pairs or (self._holds_verbs_device and self._why_pairs_may_be_hidden()):
+            return self._route_by_rails()
+        if self._holds_verbs_device:
+            return Route("socket", (f"{self._host.processes.queue_pairs.origin}: none is the job's",))
+        return Route("socket", ("none of its processes has an RDMA device open",))
+
+    def _route_by_rails(self) -> Route:
+        """MPI holds idle queue pairs, and Gloo's connections look like NCCL's. The rails tell them apart."""
+        job, rails = self.job, self.rails.value
+        if not rails:
+            raise Unseen(str(job), "the RDMA devices that it holds are no rails here")
+        totals = [total_bytes(self._host, rail, way) for rail in rails for way in WAYS]
+        total = derive("", lambda: sum(each.value for each in totals))
+        growth = derive("", lambda: self._views[CounterGrowth])
+        if not growth.known and total.known and total.value * _FAR_MORE < self.tcp_bytes.value:
+            return Route("socket", (f"its rails have carried {size(total.value)} in all",))
+        seconds, on_tcp = growth.value.seconds, self._tcp_growth()
+        on_rails = sum(grown_bytes(growth.value, rail, way).value for rail in rails for way in WAYS)
+        least = _LEAST_BYTES_PER_SECOND * seconds
+        if on_tcp >= max(least, on_rails * _FAR_MORE):
+            line = f"in the last {seconds:.0f} s, TCP carried {size(on_tcp)} and its rails {size(on_rails)}"
+            return Route("socket", (line,), seconds)
+        if on_rails >= max(least, on_tcp / _FAR_MORE):
+            return Route("rdma")
+        raise Unseen(str(job), "it has sent too little since the earlier reading to tell which way its bytes go")
+
+    def _tcp_growth(self) -> int:
+        baseline, grown = self._views[History].baseline, 0
+        for rank in (rank for rank in self.job.ranks if rank.has_connected.assuming(True)):
+            now = sum(each.moved for each in self._host.sockets.connections[rank.pid].value)
+            before = baseline.counts.get(owner_of(rank), {}).get(TCP_BYTES) if baseline else None
+            if before is None or before > now:
+                raise Unseen(str(self.job), "its connections have changed since the earlier reading")
+            grown += now - before
+        return grown
+
+    def _route_without_bytes(self) -> Route:
+        """With no bytes to go by, an old job that spans hosts and holds no queue pair is taken to be on TCP."""
+        job, pairs = self.job, self._host.processes.queue_pairs
+        if self._pairs:
+            require(self.tcp_bytes)
+        peers = self._host.sockets.has_remote_peer
+        if not any(peers[rank.pid].assuming(True) for rank in job.ranks if rank.pid in peers) and peers:
+            return Route("none")
+        self._refuse_nvlink()
+        reasons = {
+            "whether it spans hosts is not known": job.spans_hosts is None,
+            _STARTING: self._is_young(),
+            "it may span hosts by NVLink": self._views[Devices].on_grace,
+        }
+        if why := next((reason for reason, holds in reasons.items() if holds), self._why_pairs_may_be_hidden()):
+            raise Unseen(str(job), why)
+        age = f"after {self._age() / 60:.0f} min"
+        return Route("socket", (f"{pairs.origin}: none belongs to its {len(job.ranks)} ranks here, {age}",))
+
+    def _why_pairs_may_be_hidden(self) -> str | None:
+        processes, environments = self._host.processes, [rank.environment for rank in self.job.ranks]
+        for fact in (processes.queue_pairs, *(each.threads for each in self.job.members.values())):
+            if not fact.known:
+                return fact.why
+        reasons = {
+            "some queue pairs have no visible owner": any(pair.thread is None for pair in processes.queue_pairs.value),
+            "its queue pairs may be in another namespace": not processes.shares_rdma_across_namespaces
+            and any(each.has_own_network for each in environments),
+            "its network's queue pairs cannot be seen": any(
+                each.plugin.known and each.plugin.value.kind is None for each in environments
+            )
+            or any(driver_of(rail.device.driver).has_hidden_queue_pairs for rail in self._views[Rails].all),
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+    def _refuse_nvlink(self) -> None:
+        is_in_rack = self._views[Devices].on_grace and self._host.nvidia.has_nvswitch
+        if is_in_rack or any("imex" in node for rank in self.job.ranks for node in rank.activity.devices):
+            raise Unseen(str(self.job), "it may span hosts by NVLink")
+
+    def _age(self) -> float:
+        return self._host.clock.uptime.value - max(rank.activity.started for rank in self.job.ranks)
+
+    def _is_young(self) -> bool:
+        return self._age() < self._views[Policy].thresholds.job_startup_seconds
+
+
+class Traffic(NamedTuple):
+    """The evidence about every job."""
+
+    by_id: Mapping[str, JobTraffic]
+
+    def others_on(self, rails: Sequence[Rail], job: Job) -> Iterator[Job]:
+        """The other jobs whose bytes these rails' counters hold too."""
+        names = set(map(str, rails))
+        for other in self.by_id.values():
+            if other.job.id != job.id and not names.isdisjoint(map(str, other.rails.assuming(()))):
+                yield other.job
+
+
+@view
+def traffic(jobs: Jobs, views: Views) -> Traffic:
+    return Traffic({job.id: JobTraffic(job, views) for job in jobs.all})
+
+
+def total_bytes(host: Host, rail: Rail, way: str) -> Fact[float]:
+    """A port may count the same bytes under two names, of which one stays at zero."""
+    readings = host.counters.ports.get((rail.device.name, rail.port.number), {})
+    counts = [
+        fact.value * MEANINGS[name].scale
+        for name, fact in readings.items()
+        if fact.known and MEANINGS[name].signal == way
+    ]
+    return Known(max(counts), str(rail)) if counts else Unknown(str(rail), _NO_COUNTER)
+
+
+def grown_bytes(growth: CounterGrowth, rail: Rail, way: str) -> Fact[float]:
+    deltas = growth.of(rail, way)
+    if amounts := [delta.value.amount for delta in deltas if delta.known]:
+        return Known(max(amounts), str(rail))
+    return Unknown(str(rail), deltas[0].why if deltas else _NO_COUNTER)
+
+
+def size(count: float) -> str:
+    unit, scale = next(each for each in _UNITS if count >= each[1] or each is _UNITS[-1])
+    return f"{count / scale:.{1 if 0 < count / scale < 10 else 0}f} {unit}"
