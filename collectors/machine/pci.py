@@ -10,6 +10,8 @@ from hostcheck.collectors.machine.pci_config import PciConfig
 DEVICES = "/sys/bus/pci/devices"
 NVIDIA, AMD, MELLANOX = 0x10DE, 0x1002, 0x15B3
 _ATI_SERVER_DISPLAYS = (0x4752, 0x5159, 0x515E)  # Rage XL, Radeon 7000, ES1000
+_DATA_DIRECT = (MELLANOX, 0x2100)
+_SLINGSHOT = ((0x17DB, 0x0501), (0x1590, 0x0371))  # Cassini 1 and 2
 _ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 NOT_GIVEN = Unknown("the PCI device", "not in this kind of input")
 
@@ -43,12 +45,14 @@ class PciDevice(NamedTuple):
     config: Fact[PciConfig] = NOT_GIVEN
     responds: Fact[bool] = NOT_GIVEN  # false: its config space reads as all ones
     iommu_type: Fact[str] = NOT_GIVEN
+    iommu_group: Fact[str] = NOT_GIVEN
     suspended: bool = False  # by runtime power management
     physical_function: str | None = None  # set on an SR-IOV virtual function
     has_virtual_functions: Fact[bool] = Known(False, "the PCI device")
     name: str | None = None  # of its RDMA device, where the input has no other place for it
     model: str | None = None
     slot: str | None = None
+    adapter: str | None = None  # pairs a NIC with its data-direct function
     is_from_sysfs: bool = False
 
     @property
@@ -64,6 +68,20 @@ class PciDevice(NamedTuple):
     @property
     def is_nvswitch(self) -> bool:
         return (self.vendor.or_none(), self.class_id.or_none()) == (NVIDIA, 0x0680)
+
+    @property
+    def is_data_direct(self) -> bool:
+        return (self.vendor.or_none(), self.device.or_none()) == _DATA_DIRECT
+
+    @property
+    def is_slingshot(self) -> bool:
+        return (self.vendor.or_none(), self.device.or_none()) in _SLINGSHOT
+
+    @property
+    def is_passed_through(self) -> bool:
+        """Bound to vfio-pci or a vendor's variant of it, or held back for a guest."""
+        driver = self.driver.assuming("")
+        return "vfio" in driver or driver == "pci-stub"
 
     @property
     def card(self) -> str:

@@ -3,12 +3,24 @@
 import re
 
 from hostcheck.collectors.fact import Fact, Known, Unknown, first_known
-from hostcheck.collectors.machine.pci import DEVICES, NOT_GIVEN, NVIDIA, Link, PciDevice, PciTree, addresses_in, card_of
+from hostcheck.collectors.machine.pci import (
+    DEVICES,
+    MELLANOX,
+    NOT_GIVEN,
+    NVIDIA,
+    Link,
+    PciDevice,
+    PciTree,
+    addresses_in,
+    card_of,
+)
 from hostcheck.collectors.machine.pci_config import parse_config
 from hostcheck.collectors.machine.udev import UDEV
+from hostcheck.collectors.machine.vpd import read_adapter
 from hostcheck.collectors.sources.base import Source
 
 RDMA_CLASS = "/sys/class/infiniband"
+_STORAGE, _DMA_CONTROLLER = 0x01, 0x0801  # a class, and a class with its subclass
 _HOST_BRIDGE = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
 
 
@@ -37,11 +49,17 @@ def _read_sysfs_tree(source: Source) -> Fact[PciTree]:
     if not listed.known:
         return listed.map(lambda _: {}).if_absent({})
     tree = {bdf: _identify(source, bdf) for bdf in listed.value}
-    ends = {bdf for bdf, device in tree.items() if device.is_gpu or device.is_nvswitch}
+    ends = {bdf for bdf, device in tree.items() if device.is_gpu or device.is_nvswitch or device.is_slingshot}
     nics = {rdma_address(source, name) for name in source.listing(RDMA_CLASS).assuming([])}
-    ends |= {bdf for bdf in tree if bdf in nics}
+    direct = {bdf for bdf, device in tree.items() if device.is_data_direct}
+    ends |= direct | {bdf for bdf in tree if bdf in nics}
+    ends |= {_physical_function(source, bdf) or bdf for bdf in ends} & tree.keys()
     for bdf in ends | {bridge for end in ends for bridge in tree[end].bridges if bridge in tree}:
         tree[bdf] = _describe(source, tree[bdf], is_end=bdf in ends)
+    for bdf in ends if direct else ():
+        is_card = tree[bdf].vendor.or_none() == MELLANOX and not tree[bdf].physical_function
+        group = source.link_name(f"{DEVICES}/{bdf}/iommu_group")
+        tree[bdf] = tree[bdf]._replace(iommu_group=group, adapter=read_adapter(source, bdf) if is_card else None)
     if ends:
         models = source.query(UDEV).map_json(lambda names: {**names}).assuming({})
         slots = _read_slots(source)
@@ -68,7 +86,17 @@ def _identify(source: Source, bdf: str) -> PciDevice:
             device=source.number(f"{folder}/device", 16),
             driver=source.link_name(f"{folder}/driver"),
         )
-    return device
+    if kind == _DMA_CONTROLLER:
+        device = device._replace(
+            vendor=source.number(f"{folder}/vendor", 16), device=source.number(f"{folder}/device", 16)
+        )
+    # A drive that is passed to a guest needs ACS as a NIC does.
+    driver = source.link_name(f"{folder}/driver") if kind >> 8 == _STORAGE else NOT_GIVEN
+    return device._replace(driver=driver) if driver.known else device
+
+
+def _physical_function(source: Source, bdf: str) -> str | None:
+    return source.link_name(f"{DEVICES}/{bdf}/physfn").or_none()
 
 
 def _describe(source: Source, device: PciDevice, is_end: bool) -> PciDevice:
@@ -90,7 +118,7 @@ def _describe(source: Source, device: PciDevice, is_end: bool) -> PciDevice:
     )
     if not is_end:
         return device
-    physical_function = source.link_name(f"{folder}/physfn").or_none()
+    physical_function = _physical_function(source, device.bdf)
     if physical_function:  # Its payload field is reserved, and reads as 128 bytes.
         device = device._replace(config=device.config.map(lambda config: config._replace(max_payload=None)))
     return device._replace(

@@ -31,10 +31,11 @@ def read_counters(source: Source, pci: Fact[PciTree], rdma: Fact[RdmaDevices], n
     ends = [device for device in tree.values() if device.is_gpu or device.bdf in nics]
     links = dict.fromkeys(bdf for device in ends for bdf in (*device.bridges, device.bdf))
     ports = [(device.name, port.number) for device, port in ports_in_use(rdma)]
+    physical = dict.fromkeys(each.name for _, _, each in ethernet_ports(rdma, netdevs))
     return Counters(
         clock=read_clock(source),
         ports={port: _read_port(source, *port) for port in ports},
-        netdevs={each.name: _read_netdev(source, each.name) for _, _, each in ethernet_ports(rdma, netdevs)},
+        netdevs={name: _read_netdev(source, name) for name in physical},
         pcie={bdf: _read_aer(source, bdf) for bdf in links if bdf in tree},
     )
 

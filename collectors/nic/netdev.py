@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, derive
+from hostcheck.collectors.fact import Absent, Fact, Known, derive
 from hostcheck.collectors.machine.pci import addresses_in
 from hostcheck.collectors.nic.rdma_records import ETHERNET, RdmaDevice, RdmaDevices, RdmaPort, ports_in_use
 from hostcheck.collectors.sources.base import Source
@@ -23,6 +23,8 @@ class Netdev(NamedTuple):
     master: str | None  # its bond, bridge or VRF
     places: tuple[str, ...]  # the PCI devices on the way to it, from the root port down
     is_representor: bool
+    gbps: Fact[float]  # read only of a port in a bond or bridge, whose RDMA device does not show it
+    has_standby: Fact[bool]  # a bond that sends on one member at a time
 
     @property
     def bdf(self) -> str | None:
@@ -35,6 +37,7 @@ Netdevs = Mapping[str, Netdev]
 def read_netdevs(source: Source, rdma: Fact[RdmaDevices]) -> Netdevs:
     ports = [port for device in rdma.assuming(()) for port in device.ports if not device.is_internal]
     pending = [port.netdev for port in ports]
+    pending += [name for device in rdma.assuming(()) for name in device.physical_netdevs]
     pending += [
         gid.netdev for port in ports if port.link_layer.or_none() == ETHERNET for gid in port.gids.assuming({}).values()
     ]
@@ -58,11 +61,17 @@ def physical_below(netdevs: Netdevs, name: str) -> list[Netdev]:
     return [netdev for netdev in stack_below(netdevs, name) if not netdev.lowers]
 
 
+def physical_ports(netdevs: Netdevs, device: RdmaDevice, port: RdmaPort) -> list[Netdev]:
+    """Those that an RDMA port's traffic leaves by. A virtual function's are its physical function's."""
+    names = [name for name in device.physical_netdevs or [port.netdev] if name and name in netdevs]
+    return [netdev for name in names for netdev in physical_below(netdevs, name)]
+
+
 def ethernet_ports(rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Iterator[tuple[RdmaDevice, RdmaPort, Netdev]]:
     """The physical Ethernet ports below the RDMA ports that are in use."""
     for device, port in ports_in_use(rdma):
-        if port.link_layer.or_none() == ETHERNET and port.netdev and port.netdev in netdevs:
-            below = physical_below(netdevs, port.netdev)
+        if port.link_layer.or_none() == ETHERNET:
+            below = physical_ports(netdevs, device, port)
             yield from ((device, port, netdev) for netdev in below if not netdev.is_representor)
 
 
@@ -75,6 +84,8 @@ def _read_netdev(source: Source, name: str) -> Netdev:
         kind, lowers = "bond", lowers or source.attribute(f"{folder}/bonding/slaves").assuming("").split()
     port_name = source.attribute(f"{folder}/phys_port_name").assuming("") if "phys_port_name" in entries else ""
     places = addresses_in(source.link(folder).assuming(""))
+    mode = source.attribute(f"{folder}/bonding/mode").if_absent("") if kind == "bond" else Known("", folder)
+    speed = source.number(f"{folder}/speed") if "master" in entries else Absent(folder)
     return Netdev(
         name=name,
         ifindex=source.number(f"{folder}/ifindex"),
@@ -86,7 +97,15 @@ def _read_netdev(source: Source, name: str) -> Netdev:
         master=source.link_name(f"{folder}/master").or_none() if "master" in entries else None,
         places=tuple(places),
         is_representor="pf" in port_name,
+        gbps=speed.map(_gbps),
+        has_standby=mode.map(lambda text: text.startswith("active-backup")),
     )
+
+
+def _gbps(megabits: int) -> float:
+    if not 0 < megabits < 10**9:  # -1 with no link
+        raise ValueError(megabits)
+    return megabits / 1000
 
 
 _MARKS = ("bonding", "master", "phys_port_name")

@@ -1,17 +1,18 @@
 """RDMA devices, ports and GIDs, from /sys/class/infiniband."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
-from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
+from hostcheck.collectors.fact import Absent, Cause, Fact, Known, Unknown
 from hostcheck.collectors.machine.pci import DEVICES, addresses_in, card_of
 from hostcheck.collectors.machine.pci_sysfs import RDMA_CLASS, rdma_address
+from hostcheck.collectors.machine.vpd import manages_nvswitches
 from hostcheck.collectors.names import natural
-from hostcheck.collectors.nic.drivers import family_of
+from hostcheck.collectors.nic.drivers import driver_of, family_of
 from hostcheck.collectors.nic.rdma_records import ETHERNET, NOT_GIVEN, Gid, RdmaDevice, RdmaDevices, RdmaPort
+from hostcheck.collectors.nic.shared_ports import with_shared_ports
 from hostcheck.collectors.sources.base import Source
 
 _VERBS_CLASS = "/sys/class/infiniband_verbs"
-_NVSWITCH_MANAGER = "SMDL=SW_MNG"
 # The kernel fills a GID table from the start, so a long gap after a usable entry is its end.
 _GID_GAP = 8
 
@@ -23,6 +24,7 @@ def read_rdma(source: Source, pinned_gids: Collection[int] = ()) -> Fact[RdmaDev
         return names.map(lambda _: ()) if (texts := _from_texts(source)) is None else texts
     verbs_nodes = _read_verbs_nodes(source)
     devices = [_read_device(source, name, verbs_nodes, pinned_gids) for name in sorted(names.value, key=natural)]
+    devices = with_shared_ports(source, devices)
     # Only some of a management card's functions carry the marker.
     internal = {card_of(device.bdf) for device in devices if device.is_internal and device.bdf}
     marked = (device._replace(is_internal=card_of(device.bdf or "") in internal) for device in devices)
@@ -43,25 +45,35 @@ def _read_device(
     ports = tuple(_read_port(source, folder, number, bdf, parent, pinned) for number in numbers)
     # Reading VPD is slow, and management functions are InfiniBand.
     may_be_internal = any(port.link_layer.or_none() != ETHERNET for port in ports)
-    vpd = source.text(f"{DEVICES}/{bdf}/vpd", _keep_marker, 2048).or_none() if bdf and may_be_internal else None
+    is_internal = manages_nvswitches(source, bdf).assuming(False) if bdf and may_be_internal else False
     module = source.link_name(f"{DEVICES}/{bdf}/driver").or_none() if bdf else None
+    family = "rxe" if parent and not name.startswith("siw") else family_of(name, module)
     return RdmaDevice(
         name=name,
         ports=ports or (RdmaPort(1),),
         bdf=bdf,
-        driver="rxe" if parent and not name.startswith("siw") else family_of(name, module),
+        driver=family,
         board=source.attribute(f"{folder}/board_id"),
         firmware=source.attribute(f"{folder}/fw_ver"),
         driver_version=source.attribute(f"/sys/module/{module}/version") if module else NOT_GIVEN,
         adapter=source.attribute(f"{folder}/sys_image_guid"),
         verbs_node=verbs_nodes.map(lambda nodes: nodes.get(name, "")),
-        is_internal=bool(vpd),
+        is_internal=is_internal,
         is_iwarp=source.attribute(f"{folder}/node_type").assuming("").endswith("RNIC"),
+        physical_function=source.link_name(f"{DEVICES}/{bdf}/physfn").or_none() if bdf else None,
+        plugin=_find_plugin(source, driver_of(family).plugin_folders),
     )
 
 
-def _keep_marker(text: str) -> str:
-    return _NVSWITCH_MANAGER if _NVSWITCH_MANAGER in text else ""
+def _find_plugin(source: Source, folders: Sequence[str]) -> Fact[str]:
+    missing: Fact[str] = Absent("the NCCL plugin")
+    for folder in folders:
+        names = source.listing(folder, lambda name: name.startswith("libnccl-net"))
+        if names.or_none():
+            return Known(folder, folder)
+        if not names.known and not names.absent and names.cause is not Cause.NOT_CAPTURED:
+            missing = names.map(str)
+    return missing
 
 
 def _read_port(

@@ -44,6 +44,12 @@ class RdmaPort(NamedTuple):
     netdev: str | None = None  # its own interface, which may be a bond; VLANs show in the GIDs
     mtu: Fact[int] = NOT_GIVEN  # the active RDMA MTU
     is_asked_about: bool = False  # known only from a text of its QoS, so judged as if it were active
+    is_representor: bool = False  # in switchdev, the embedded switch's port for a function
+
+    @property
+    def lacks_gid_table(self) -> bool:
+        """Then it cannot carry RoCE."""
+        return self.gids.absent and self.link_layer.or_none() == ETHERNET
 
 
 class RdmaDevice(NamedTuple):
@@ -58,6 +64,10 @@ class RdmaDevice(NamedTuple):
     verbs_node: Fact[str] = NOT_GIVEN  # as "uverbs0"; empty if it has none
     is_internal: bool = False  # it manages a GPU board's NVSwitches, and must not be polled
     is_iwarp: bool = False  # RDMA over TCP, which needs no lossless network
+    manages_planes: bool = False  # XDR's second device on a function, with a port for each plane of the first's
+    physical_function: str | None = None  # of a virtual function, where the host has it
+    physical_netdevs: tuple[str, ...] = ()  # that function's, which alone have DCB and the wire's counters
+    plugin: Fact[str] = NOT_GIVEN  # the NCCL plugin that it needs, in a folder where that is usually installed
 
 
 RdmaDevices = tuple[RdmaDevice, ...]
@@ -66,8 +76,9 @@ PortKey = tuple[str, int]  # RDMA device name and port number
 
 def ports_in_use(rdma: Fact[RdmaDevices]) -> Iterator[tuple[RdmaDevice, RdmaPort]]:
     for device in rdma.assuming(()):
-        if not device.is_internal:
-            yield from ((device, port) for port in device.ports if port.state.or_none() != "DOWN")
+        if not device.is_internal and not device.manages_planes:
+            ports = (port for port in device.ports if not port.is_representor)
+            yield from ((device, port) for port in ports if port.state.or_none() != "DOWN")
 
 
 Record = TypeVar("Record", RdmaDevice, RdmaPort)

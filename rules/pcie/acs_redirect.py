@@ -20,8 +20,9 @@ def redirected(gpu: Gpu, host: Host, devices: Devices, roles: Roles) -> Iterator
     GPUDirect then runs at a fraction of its rate, or hangs. Only the switch ports between a GPU and its peers
     count. Reading ACS needs root.
 
-    Guests, hosts that pass devices through, and Grace need ACS. There it is a note, and the way to full speed is
-    ATS on the NIC.
+    Guests, hosts with a device bound to vfio, and Grace need ACS. There it is a note, and the way to full speed is
+    ATS on the NIC. Virtual functions for pods do not need it. On GB300, ACS must leave each GPU in one IOMMU
+    group with its NIC's data-direct function.
     """
     tree, here = host.pci.value, pci_of(gpu).value
     others = (each for each in devices.gpus if each is not gpu)

@@ -17,6 +17,7 @@ def translating(host: Host, devices: Devices, roles: Roles) -> Iterator[Finding 
     devices.require_gpus()
     yield from unseen_devices(devices.all_gpus_seen)
     ends: list[Gpu | Nic] = [*devices.gpus, *roles.fabric]
+    ends = [end for end in ends if not (end.pci and end.pci.is_passed_through)]
     if devices.is_guest.assuming(False) or devices.on_grace or len(ends) < 2:
         raise NotApplicable
     translated = []

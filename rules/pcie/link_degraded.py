@@ -58,15 +58,16 @@ def slot_too_slow(rail: ActiveRail, hops: PcieHops, devices: Devices) -> Iterato
     if devices.is_guest.value or devices.on_grace or not hops.above(rail.nic) or rail.nic.is_software:
         raise NotApplicable
     hop = hops.above(rail.nic)[-1]
-    # A bond's rate may be that of all its cards, and a Socket Direct adapter has two slots for one port.
+    # A bond's rate is one member's, which the slot must carry. A Socket Direct adapter has two slots for one port.
     adapter = rail.device.adapter.or_none()
     slots = {
         nic.pci.card
         for nic in devices.nics
         if adapter and nic.pci and nic.rdma and nic.rdma.adapter.or_none() == adapter
     }
-    rate, slot = rail.port.gbps.value / max(len(rail.members), min(len(slots), 2), 1), hop.expected.value
-    if hop.upper and slot.gbps < rate * _LEAST_DATA_SHARE:
+    rate = min([rail.port.gbps.value, *(each.gbps.value for each in rail.members if rail.is_bond and each.gbps.known)])
+    rate, slot = rate / (2 if len(slots) > 1 and not rail.is_bond else 1), hop.expected.value
+    if hop.upper and not hop.is_inside_nic and slot.gbps < rate * _LEAST_DATA_SHARE:
         yield warning(
             rail,
             f"its {slot} link carries {slot.gbps:.0f} Gb/s, less than the port's {rate:g} Gb/s",

@@ -3,8 +3,9 @@ from collections.abc import Iterator
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, warning
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.history import History
+from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import PlacedGpu, Placement
 from hostcheck.rules.views.topology.roles import Roles
@@ -13,13 +14,19 @@ from hostcheck.rules.views.topology.stray_nics import IN_A_CONTAINER, StrayNics
 
 @rule("gpu-nic-imbalance", scope="node", explained_by=["gpu-nic-root-mismatch", "device-missing"])
 def crowded_nics(
-    placed: PlacedGpu, placement: Placement, paths: Paths, roles: Roles, history: History, strays: StrayNics
+    placed: PlacedGpu,
+    placement: Placement,
+    paths: Paths,
+    roles: Roles,
+    history: History,
+    strays: StrayNics,
+    devices: Devices,
 ) -> Iterator[Finding | Unchecked]:
     """Some GPUs share their NICs with more GPUs than others do.
 
     A collective runs at the pace of the GPU with the least network bandwidth, so the other groups' extra NICs
     are wasted. GPUs are grouped by their closest fabric NICs, and each group's load is `max(1, GPUs / NICs)`.
-    A server with few NICs, spread evenly, is not flagged.
+    A server with few NICs, spread evenly, is not flagged. In a guest or a cloud instance it is a note.
     """
     if strays.moved:
         raise Unseen(str(strays.moved[0]), IN_A_CONTAINER)
@@ -31,9 +38,12 @@ def crowded_nics(
     own = placed.path.map(lambda _: tuple(nic.name for nic in placed.near)).value
     # A far GPU can choose among many NICs, which does not make it well served.
     if loads[own] > min(load for nics, load in loads.items() if not set(own) < set(nics)):
-        yield warning(
+        is_rented = devices.is_rented.value
+        yield (info if is_rented else warning)(
             placed,
             f"{loads[own]:.3g} GPUs share each NIC here, but only {min(loads.values()):.3g} elsewhere",
             evidence=[f"{fold(map(str, gpus))} use {fold(nics)}" for nics, gpus in groups.items()],
-            fix="Add a NIC beside these GPUs, or move one there, so that every group has the same number.",
+            fix="This machine type is built so, unless it offers more NICs than were attached."
+            if is_rented
+            else "Add a NIC beside these GPUs, or move one there, so that every group has the same number.",
         )

@@ -8,6 +8,8 @@ from hostcheck.rules.views.topology.paths import DISTANCE, MEANING, Paths
 from hostcheck.rules.views.topology.placement import PlacedGpu, Placement
 from hostcheck.rules.views.topology.stray_nics import IN_A_CONTAINER, StrayNics
 
+_ACROSS_ROOTS = "NCCL_NET_GDR_LEVEL=PHB allows GPUDirect across roots; measure whether it helps."
+
 
 @rule("gpu-nic-root-mismatch", scope="node", explained_by=["device-missing"])
 def far_nic(
@@ -19,7 +21,7 @@ def far_nic(
     through host memory. The slowest rank sets the pace of the whole job.
 
     A NIC on the GPU's own socket is only a note where no GPU does better, as on a board without PCIe switches.
-    Grace systems are judged by socket alone.
+    Grace systems are judged by socket alone. In a guest or a cloud instance it is a note, as no card can be moved.
     """
     path = placed.path.value
     if paths.is_hidden.value:
@@ -36,21 +38,29 @@ def far_nic(
     better = [each for each in placement.gpus if DISTANCE[each.path.assuming("SYS")] <= DISTANCE["PHB"]]
     evidence = [f"{placed.path.origin}: the closest fabric NICs, {fold(map(str, placed.near))}, are {path} away"]
     if is_on_socket and not better:
+        is_even = all(each.path.or_none() == "NODE" or each.shares_socket.or_none() for each in placement.gpus)
+        advice = [] if placed.gpu.lacks_gpudirect else [_ACROSS_ROOTS]
         yield info(
             placed,
             "no GPU has a fabric NIC under its own PCIe root, as on a board without switches",
             evidence=evidence,
-            fix="Nothing to move. NCCL_NET_GDR_LEVEL=PHB allows GPUDirect across roots; measure whether it helps.",
+            fix=" ".join(["Nothing to move." if is_even else "These GPUs have one on their own socket.", *advice]),
         )
         return
     if better:
         evidence.append(f"{fold(map(str, better))} have one under their own root")
-    level = "PHB" if path == "NODE" else "SYS"
+    what = f"the closest fabric NIC is under {MEANING[path]} ({path}), so network traffic crosses the CPU"
+    remedy = "keep multi-node ranks off these GPUs"
+    if not placed.gpu.lacks_gpudirect:
+        remedy += f", or try NCCL_NET_GDR_LEVEL={'PHB' if path == 'NODE' else 'SYS'}"
+    if devices.is_rented.value:
+        yield info(placed, what, evidence=evidence, fix=f"This machine type is built so. Where it matters, {remedy}.")
+        return
     yield warning(
         placed,
-        f"the closest fabric NIC is under {MEANING[path]} ({path}), so network traffic crosses the CPU",
+        what,
         evidence=evidence,
-        fix="Move or add a NIC, to a slot under the same PCIe switch or root. Until then, keep multi-node ranks off "
-        f"these GPUs, or try NCCL_NET_GDR_LEVEL={level}. The tree shows the slots in use:",
+        fix=f"Move or add a NIC, to a slot under the same PCIe switch or root. Until then, {remedy}. "
+        "The tree shows the slots in use:",
         commands=["hostcheck topo"],
     )

@@ -3,18 +3,18 @@ from collections.abc import Iterator
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.system import BOOTING
-from hostcheck.collectors.nic.rdma_records import INFINIBAND
+from hostcheck.collectors.nic.rdma_records import ETHERNET, INFINIBAND
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, info, shell, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.rails import Rail, switch_of
+from hostcheck.rules.views.fabric.rails import Leg, Rail, switch_of
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
 
 
 @rule("rdma-port-down", scope="node", commands=("run", "qos"), explained_by=["device-missing"])
 def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """A fabric NIC's port, or a member of its bond, is not up.
+    """A fabric NIC's port is not up, or a member of its bond, one of its planes, or the port below a virtual function.
 
     NCCL passes over the port in silence, and its GPUs crowd onto other rails. An uncabled spare is no fault: a
     port counts as a rail if its siblings are rails, if it was one before, or if the config or `NCCL_IB_HCA`
@@ -24,7 +24,7 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
     before, `NCCL_IB_HCA` takes them, or they have IP addresses.
     """
     port = rail.port
-    idle = [member for member in rail.members if len(rail.members) > 1 and not member.is_up.value]
+    idle = [leg for leg in rail.legs if not leg.is_up.value] if port.state.value == "ACTIVE" else []
     if port.state.value == "ACTIVE" and not idle:
         return
     if host.clock.is_booting(policy.thresholds.boot_grace_seconds):
@@ -32,28 +32,39 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
     evidence = [fact for fact in (port.state, port.physical_state) if fact.known]
     gpus = [placed for placed in placement.gpus if placed.nic is rail.nic]
     if port.state.value == "ACTIVE":
-        for member in idle:
-            yield warning(
+        is_cut_off = len(idle) == len(rail.legs)
+        for leg in idle:
+            yield (critical if is_cut_off else warning)(
                 rail,
-                f"bond member {member.name} is down, so the rail has lost part of its bandwidth",
-                evidence=[f"{member.is_up.origin}: not up", port.state],
-                fix=f"Check the cable to {switch_of(host, member.name) or 'its switch port'}, and that the port is up:",
-                commands=[shell("ip", "link", "set", member.name, "up")],
+                f"{leg.name} is down, so the rail has lost {'its link' if is_cut_off else 'part of its bandwidth'}",
+                evidence=[f"{leg.is_up.origin}: not up", port.state],
+                fix=_fix_of(leg, host),
+                commands=[shell("ip", "link", "set", leg.netdev, "up")] if leg.netdev else [],
+                affects=gpus if is_cut_off else (),
             )
     elif port.physical_state.or_none() == "LinkUp" and port.link_layer.or_none() == INFINIBAND:
         fix = "The cable is fine. Check that the fabric's subnet manager runs and reaches this port."
         what = "no subnet manager has set the port up"
         yield critical(rail, what, evidence=evidence, fix=fix, affects=gpus, scope="network")
     else:
+        # An InfiniBand port's state comes from its firmware, whatever its interface does.
+        names = [*(leg.netdev for leg in rail.legs if rail.physical and leg.is_up.or_none() is False), port.netdev]
+        names = names if port.link_layer.or_none() == ETHERNET else []
         yield critical(
             rail,
             "the port is down",
             evidence=evidence,
             fix=f"Check the cable, the optics and {rail.far_end}. "
             "If it is unused on purpose, list it under [nics] other in the config.",
-            commands=[shell("ip", "link", "set", port.netdev, "up")] if port.netdev else [],
+            commands=[shell("ip", "link", "set", name, "up") for name in names if name],
             affects=gpus,
         )
+
+
+def _fix_of(leg: Leg, host: Host) -> str:
+    if not leg.netdev:
+        return "Check the cable and optics, and this plane's switch."
+    return f"Check the cable to {switch_of(host, leg.netdev) or 'its switch port'}, and that the port is up:"
 
 
 @down.also()

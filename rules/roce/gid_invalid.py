@@ -19,6 +19,9 @@ def unusable(rail: RoceRail, setups: NcclSetups, host: Host) -> Iterator[Finding
     Connections then fail, or cannot cross a router and carry no DSCP. A rail with no IP address has no good GID.
     An index moves when addresses change, so pinning `NCCL_IB_GID_INDEX` is fragile: NCCL 2.21.5 and later find it.
     """
+    if rail.port.lacks_gid_table:
+        yield _no_table(rail, host)
+        return
     if rail.netdev is None and host.has_rdma_sysfs:
         yield Unchecked(rail.ids, str(rail), "its interface is in another network namespace")
         return
@@ -35,6 +38,20 @@ def unusable(rail: RoceRail, setups: NcclSetups, host: Host) -> Iterator[Finding
             yield Unchecked(rail.ids, rail.port.gids.origin, "the GID's type cannot be read")
         elif not gid or not gid.is_routable_v2:
             yield _finding(rail, setup, index, gid)
+
+
+def _no_table(rail: RoceRail, host: Host) -> Finding | Unchecked:
+    if rail.nic.pci and rail.nic.pci.has_virtual_functions.value and host.processes.runs("kubelet").assuming(True):
+        return Unchecked(rail.ids, str(rail), "its virtual functions may be in pods' namespaces")
+    is_switchdev = any(port.is_representor for port in rail.device.ports)
+    return critical(
+        rail.nic,
+        "has no GID table, so it cannot carry RoCE",
+        evidence=[rail.port.gids],
+        fix="In switchdev mode a virtual function carries RoCE: create one, bind its driver and give it an address."
+        if is_switchdev
+        else "Turn RoCE on for this function: on ConnectX, that is devlink's parameter enable_roce.",
+    )
 
 
 def _finding(rail: RoceRail, setup: NcclSetup, index: int, gid: Gid | None) -> Finding:

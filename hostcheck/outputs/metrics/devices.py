@@ -59,16 +59,17 @@ def _links(views: Views) -> Iterator[Series]:
 
 
 def _ports(views: Views) -> Iterator[Series]:
+    rails = {(rail.nic.name, rail.port.number): rail for rail in views[Rails].all}
     for nic in views[Devices].nics:
         role, firmware = views[Roles].of(nic), nic.rdma.firmware.or_none() if nic.rdma else None
         yield NIC(1, nic=nic.name, bdf=nic.bdf, role=role, link_layer=nic.link_layer, firmware=firmware)
         for port in nic.ports:
             # A fabric card's unused second port is no rail.
-            is_rail = any(rail.nic is nic and rail.port is port for rail in views[Rails].all)
-            labels: Labels = {"nic": nic.name, "port": port.number, "role": "fabric" if is_rail else "other"}
+            rail = rails.get((nic.name, port.number))
+            labels: Labels = {"nic": nic.name, "port": port.number, "role": "fabric" if rail else "other"}
             yield PORT_UP(port.state.map("ACTIVE".__eq__).or_none(), **labels)
-            if port.state.assuming("DOWN") != "DOWN" and port.gbps.known:
-                yield PORT_RATE(port.gbps.value * 1e9 / 8, **labels)
+            if port.state.assuming("DOWN") != "DOWN" and (gbps := rail.gbps if rail else port.gbps).known:
+                yield PORT_RATE(gbps.value * 1e9 / 8, **labels)
     for rail in views[Rails].active:
         yield PORT_MTU(rail.mtu.or_none(), nic=rail.nic.name, port=rail.port.number)
 

@@ -1,16 +1,19 @@
 """How much counters have grown since the baseline. Totals are never judged."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.nic.counter_names import MEANINGS, NETDEV, Meaning
+from hostcheck.collectors.nic.counter_names import MEANINGS, NETDEV, PORT, Meaning
 from hostcheck.collectors.nic.counters import Readings
-from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaPort
+from hostcheck.collectors.nic.rdma_records import PortKey
 from hostcheck.rules.history import MIN_BASELINE_AGE, History
 from hostcheck.rules.inputs import view
 from hostcheck.rules.views.fabric.rails import Rail
+
+_OF_THE_WIRE = {name for name, meaning in PORT.items() if not meaning.signal.endswith(("_bytes", "_packets"))}
 
 
 class Delta(NamedTuple):
@@ -43,20 +46,32 @@ def _netdev_owner(host: Host, name: str | None) -> str:
     )
 
 
-def _port_owner(host: Host, device: RdmaDevice, port: RdmaPort) -> str:
-    return f"port {device.bdf or device.name}/{port.number} {_netdev_owner(host, port.netdev)}"
+def _port_owners(host: Host) -> dict[PortKey, str]:
+    """Devices are renamed, so a port goes by its address. Only where that names two is the device's name added."""
+    owners = {
+        (device.name, port.number): f"port {device.bdf or device.name}/{port.number} {_netdev_owner(host, port.netdev)}"
+        for device in host.rdma.assuming(())
+        for port in device.ports
+    }
+    uses = Counter(owners.values())
+    return {key: owner if uses[owner] == 1 else f"{owner} device {key[0]}" for key, owner in owners.items()}
 
 
 def all_readings(host: Host) -> Iterator[tuple[str, Readings]]:
-    for device in host.rdma.assuming(()):
-        for port in device.ports:
-            yield _port_owner(host, device, port), host.counters.ports.get((device.name, port.number), {})
+    yield from ((owner, host.counters.ports.get(key, {})) for key, owner in _port_owners(host).items())
     yield from ((_netdev_owner(host, name), readings) for name, readings in host.counters.netdevs.items())
     yield from ((f"pci {bdf}", readings) for bdf, readings in host.counters.pcie.items())
 
 
-def readings_of(host: Host, rail: Rail) -> Iterator[tuple[str, Readings]]:
-    yield _port_owner(host, rail.device, rail.port), host.counters.ports.get((rail.device.name, rail.port.number), {})
+def _readings_of(host: Host, rail: Rail, owners: Mapping[PortKey, str]) -> Iterator[tuple[str, Readings]]:
+    key = (rail.device.name, rail.port.number)
+    own = host.counters.ports.get(key, {})
+    if rail.physical and (physical := (rail.physical.name, rail.port.number)) in host.counters.ports:
+        # A virtual function counts its own traffic, and only its physical function what happens on the wire.
+        own = {name: fact for name, fact in own.items() if name not in _OF_THE_WIRE}
+        wire = host.counters.ports[physical]
+        yield owners[physical], {name: fact for name, fact in wire.items() if name in _OF_THE_WIRE}
+    yield owners[key], own
     for member in rail.members:
         yield _netdev_owner(host, member.name), _without_carrier(host.counters.netdevs.get(member.name, {}))
 
@@ -78,7 +93,7 @@ class CounterGrowth:
         self.seconds = host.clock.uptime.value - history.baseline.uptime
         if self.seconds < MIN_BASELINE_AGE:
             raise Unseen("counters", f"the earlier reading is not {MIN_BASELINE_AGE:g} s older than this one")
-        self._host = host
+        self._host, self._port_owners = host, _port_owners(host)
         self._before = history.baseline.counts
         self._by_rail: dict[str, dict[str, list[Fact[Delta]]]] = {}
 
@@ -86,7 +101,7 @@ class CounterGrowth:
         """One for each counter of the rail that measures one of these."""
         if str(rail) not in self._by_rail:
             found = self._by_rail[str(rail)] = {}
-            for owner, readings in readings_of(self._host, rail):
+            for owner, readings in _readings_of(self._host, rail, self._port_owners):
                 for name, delta in self._deltas(owner, readings, MEANINGS).items():
                     found.setdefault(MEANINGS[name].signal, []).append(delta)
         return [delta for signal in signals for delta in self._by_rail[str(rail)].get(signal, ())]

@@ -1,21 +1,22 @@
 """The GPUs and NICs, from whichever sources show them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Cause, Fact, Known, Unknown, any_holds, require
+from hostcheck.collectors.fact import Fact, Known, Unknown, any_holds, require
 from hostcheck.collectors.gpu.records import VendorGpu, VendorView
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.machine.pci import AMD, MELLANOX, NOT_GIVEN, NVIDIA, PciDevice, PciTree, card_of
+from hostcheck.collectors.machine.pci import AMD, MELLANOX, NVIDIA, PciDevice, PciTree, card_of
 from hostcheck.collectors.nic.drivers import family_of
 from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaPort
 from hostcheck.rules.catalogue import NotApplicable
 from hostcheck.rules.finding import Unchecked
 from hostcheck.rules.inputs import subjects, view
+from hostcheck.rules.views.topology import platform
 
 DISPLAY_CLASS = 0x0300
-_GRACE_GPUS = (0x2342, 0x2345, 0x2348, 0x2941, 0x31C2)  # GH200, GB200 and GB300, as Linux's nvgrace-gpu has them
-PASS_THROUGH_DRIVERS = ("vfio-pci", "pci-stub")
+_GB10 = 0x2E12
 _MANAGEMENT_MODELS = (0x1015, 0x101F)  # ConnectX-4 Lx and ConnectX-6 Lx
 
 
@@ -39,6 +40,16 @@ class Gpu(NamedTuple):
         return (self.details and self.details.model) or (self.pci and self.pci.model) or None
 
     @property
+    def lacks_gpudirect(self) -> bool:
+        """GeForce and GB10 have no GPUDirect RDMA, under any module or setting."""
+        words = set(re.findall(r"\w+", self.model or ""))
+        return bool(words & {"GeForce", "TITAN", "GB10"} or (self.pci and self.pci.device.or_none() == _GB10))
+
+    @property
+    def is_passed_through(self) -> bool:
+        return self.pci is not None and self.pci.is_passed_through
+
+    @property
     def ids(self) -> tuple[str, ...]:
         return (self.bdf or str(self),)
 
@@ -54,6 +65,7 @@ class Nic(NamedTuple):
     pci: PciDevice | None
     rdma: RdmaDevice | None  # None where the input shows only a topology
     ports: tuple[RdmaPort, ...] = ()  # without representors
+    has_stand_in: bool = False  # it can carry no traffic, and a device on its function or a virtual function can
 
     @property
     def model(self) -> object:
@@ -70,6 +82,11 @@ class Nic(NamedTuple):
     @property
     def is_efa(self) -> bool:
         return self.rdma is not None and self.rdma.driver == "efa"
+
+    @property
+    def is_slingshot(self) -> bool:
+        """It has no verbs device: NCCL reaches it through Libfabric."""
+        return self.pci is not None and self.pci.is_slingshot
 
     @property
     def is_cabled(self) -> bool:
@@ -109,6 +126,17 @@ class Devices(NamedTuple):
     on_grace: bool
     is_guest: Fact[bool]
     passes_devices_through: Fact[bool]
+    cloud: str | None
+
+    @property
+    def is_rented(self) -> Fact[bool]:
+        """A guest or a cloud instance, whose user can move no card."""
+        return Known(True, "the PCI tree") if self.cloud else self.is_guest
+
+    @property
+    def is_hypervisor(self) -> bool:
+        """Guests have all the GPUs, so no job runs here."""
+        return bool(self.gpus) and all(gpu.is_passed_through for gpu in self.gpus)
 
     @property
     def needs_isolation(self) -> Fact[bool]:
@@ -126,8 +154,12 @@ def devices(host: Host) -> Devices:
     tree = host.pci.assuming({})
     is_amd = bool(host.amd.view.gpus) and not host.nvidia.view.gpus
     vendor = host.amd.view if is_amd else host.nvidia.view
-    gpus = _gpus_on_bus(tree, vendor) or [Gpu(gpu.number, gpu.bdf, is_amd, None, gpu) for gpu in vendor.gpus]
-    nics = _nics(host, tree)
+    gpus = _gpus_on_bus(tree, vendor)
+    # A text of lspci may show only some of them.
+    if not gpus or (len(gpus) < len(vendor.gpus) and not host.has_pci_sysfs):
+        gpus = [Gpu(gpu.number, gpu.bdf, is_amd, tree.get(gpu.bdf or ""), gpu) for gpu in vendor.gpus]
+    on_bus = [gpu.pci for gpu in gpus if gpu.pci]
+    nics = _with_stand_ins(_nics(host, tree))
     is_all_listed = 0 < len(vendor.gpus) <= len(gpus) and not host.has_pci_sysfs
     shows_nics = host.nvidia.view.matrix.known or host.pci.is_from_text
     return Devices(
@@ -137,41 +169,11 @@ def devices(host: Host) -> Devices:
         all_gpus_seen=Known(True, "the GPU tool") if is_all_listed else host.pci.map(_all_identified),
         all_nics_seen=Known(True, "the topology") if shows_nics and not host.rdma.known else host.rdma.map(bool),
         vendor=vendor,
-        on_grace=_is_on_grace(gpus, vendor, tree),
-        is_guest=_is_guest(host, vendor),
-        passes_devices_through=any_holds(_signs_of_pass_through(tree), "the PCI tree"),
+        on_grace=platform.is_on_grace([each for each in on_bus if each.vendor.or_none() != AMD], vendor, tree),
+        is_guest=platform.is_guest(host, vendor),
+        passes_devices_through=any_holds(platform.signs_of_pass_through(tree), "the PCI tree"),
+        cloud=platform.cloud_of(on_bus, tree),
     )
-
-
-def _is_on_grace(gpus: Sequence[Gpu], vendor: VendorView, tree: PciTree) -> bool:
-    """By any of three signs, so that one which cannot be read changes nothing."""
-    if any(gpu.on_grace for gpu in vendor.gpus):
-        return True
-    for pci in (gpu.pci for gpu in gpus if gpu.pci and not gpu.is_amd):
-        root_port = tree.get(pci.bridges[0]) if pci.bridges else None
-        if pci.device.or_none() in _GRACE_GPUS or (root_port and root_port.vendor.or_none() == NVIDIA):
-            return True
-    return False
-
-
-def _is_guest(host: Host, vendor: VendorView) -> Fact[bool]:
-    if any(gpu.in_guest for gpu in vendor.gpus):
-        return Known(True, "the GPU tool")
-    # No tool's text shows the CPU's flags, and whoever pastes one asks about it as real hardware.
-    if host.system.is_guest.cause is Cause.NOT_CAPTURED and not host.has_pci_sysfs:
-        return Known(False, "the tool's output")
-    return host.system.is_guest
-
-
-def _signs_of_pass_through(tree: PciTree) -> Iterator[Fact[bool]]:
-    for device in tree.values():
-        if not device.is_from_sysfs:
-            yield Known(device.driver.or_none() in PASS_THROUGH_DRIVERS, device.bdf)
-        elif device.driver is not NOT_GIVEN:
-            yield device.driver.if_absent("").map(PASS_THROUGH_DRIVERS.__contains__)
-        elif not device.class_id.known:
-            yield device.class_id.map(bool)
-        yield device.has_virtual_functions
 
 
 def _all_identified(tree: PciTree) -> bool:
@@ -209,7 +211,8 @@ def _gpus_on_bus(tree: PciTree, vendor: VendorView) -> list[Gpu]:
 
 def _nics(host: Host, tree: PciTree) -> list[Nic]:
     def is_representor(port: RdmaPort) -> bool:
-        return port.netdev in host.netdevs and host.netdevs[port.netdev or ""].is_representor
+        netdev = host.netdevs.get(port.netdev or "")
+        return port.is_representor or (netdev is not None and netdev.is_representor)
 
     nics = [
         Nic(each.name, each.bdf, tree.get(each.bdf or ""), each, tuple(p for p in each.ports if not is_representor(p)))
@@ -221,12 +224,28 @@ def _nics(host: Host, tree: PciTree) -> list[Nic]:
         described = {nic.name for nic in nics}
         return [Nic(name, None, None, None) for name in matrix.value.nics if name not in described] + nics
     if host.rdma.known:
-        return nics
+        cards = (each for each in tree.values() if each.is_slingshot and not each.is_passed_through)
+        return nics + [Nic(each.bdf, each.bdf, each, None) for each in cards if not each.physical_function]
     return [
         Nic(device.name or device.bdf, device.bdf, device, None)
         for device in tree.values()
         if _looks_like_rdma_nic(device)
     ]
+
+
+def _with_stand_ins(nics: list[Nic]) -> list[Nic]:
+    def has_node(nic: Nic) -> bool:
+        return not nic.rdma or nic.rdma.verbs_node.or_none() != ""
+
+    def has_gids(nic: Nic) -> bool:
+        return not all(port.lacks_gid_table for port in nic.ports)
+
+    passed_over = {nic.name for nic in nics if nic.rdma and nic.rdma.manages_planes}
+    for can_carry in (has_node, has_gids):
+        able = [nic.rdma for nic in nics if nic.rdma and can_carry(nic)]
+        served = {function for device in able for function in (device.bdf, device.physical_function) if function}
+        passed_over |= {nic.name for nic in nics if nic.bdf in served and not can_carry(nic)}
+    return [nic._replace(has_stand_in=nic.name in passed_over) for nic in nics]
 
 
 def cards_without_device(host: Host, nics: Sequence[Nic]) -> list[PciDevice]:
@@ -239,7 +258,7 @@ def cards_without_device(host: Host, nics: Sequence[Nic]) -> list[PciDevice]:
 def _bare_cards(host: Host, gpus: Sequence[Gpu], nics: Sequence[Nic]) -> list[Nic]:
     if not host.has_rdma_sysfs:
         return []
-    unused = cards_without_device(host, nics)
+    unused = [each for each in cards_without_device(host, nics) if not each.is_passed_through]
     sure = [each for each in unused if _looks_like_rdma_nic(each) and each.device.or_none() not in _MANAGEMENT_MODELS]
     # Broadcom's and Intel's drivers also run plain Ethernet cards, but not several of them on the GPUs' switches.
     switches = {gpu.pci.bridges[1] for gpu in gpus if gpu.pci and len(gpu.pci.bridges) > 1}
@@ -254,6 +273,7 @@ def _looks_like_rdma_nic(device: PciDevice) -> bool:
     is_efa = device.vendor.or_none() == 0x1D0F and device.device.assuming(0) >> 4 == 0xEFA
     return (
         bool(device.name)
+        or device.is_slingshot
         or kind in (0x0207, 0x0C06)
         or (kind >> 8 == 0x02 and (device.vendor.or_none() == MELLANOX or is_efa))
     )

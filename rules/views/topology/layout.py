@@ -21,6 +21,16 @@ class Layout:
         """Under its PCIe root."""
         return self.distance(nic) <= DISTANCE["PHB"]
 
+    def is_placed(self, nic: Nic) -> bool:
+        return all(self._paths.between(gpu, nic).known for gpu in self._gpus)
+
+    def is_on_a_gpus_switch(self, nic: Nic) -> bool:
+        return bool(self._gpus) and self.distance(nic) == DISTANCE["PXB"]
+
+    def gives_each_gpu_its_own(self, nics: Sequence[Nic]) -> bool:
+        """Every GPU has one of these on its own switch."""
+        return all(any(self._paths.distance(gpu, nic) == DISTANCE["PXB"] for nic in nics) for gpu in self._gpus)
+
     def served(self, nics: Sequence[Nic]) -> int:
         """How many GPUs have one of these under their own root."""
         return sum(any(self._paths.distance(gpu, nic) <= DISTANCE["PHB"] for nic in nics) for gpu in self._gpus)

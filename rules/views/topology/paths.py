@@ -4,6 +4,7 @@ from hostcheck.collectors.fact import Fact, Known, Unknown, derive
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.pci import PciDevice, PciTree
 from hostcheck.rules.inputs import view
+from hostcheck.rules.views.topology import data_direct
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic
 
 CLASSES = ("PIX", "PXB", "PHB", "NODE", "SYS")
@@ -40,6 +41,7 @@ class Paths:
 
     def __init__(self, host: Host, devices: Devices) -> None:
         self._matrix = host.nvidia.view.matrix
+        self._tree = host.pci.assuming({})
         self._found: dict[tuple[str, str], Fact[str]] = {}
         is_flat = bool(devices.gpus) and all(gpu.pci and len(gpu.pci.bridges) < 2 for gpu in devices.gpus)
         self.topology_file: Fact[PciTree] = host.nccl.topology_file
@@ -68,6 +70,8 @@ class Paths:
 
     def _compute(self, gpu: Gpu, other: Gpu | Nic, key: tuple[str, str]) -> Fact[str]:
         here, there = self.place(gpu), self.place(other)
+        if isinstance(other, Nic):
+            there = data_direct.function_of(other, self._tree) or there
         if here and there and here.root and there.root:
             origin = self.topology_file.origin if self._overrides else "the PCI tree"
             return derive(origin, lambda: path_class(here, there))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, derive
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.machine.pci import AMD, Link, PciDevice, PciTree
+from hostcheck.collectors.machine.pci import AMD, MELLANOX, Link, PciDevice, PciTree
 from hostcheck.collectors.names import fold
 from hostcheck.rules.finding import Unchecked, unchecked
 from hostcheck.rules.inputs import subjects, view
@@ -37,6 +37,11 @@ class PcieHop(NamedTuple):
         (end, *others) = self.ends
         is_own = self.lower.bdf == end.bdf or is_in_gpu_package(self.lower)
         return end if isinstance(end, Gpu) and is_own and not others else None
+
+    @property
+    def is_inside_nic(self) -> bool:
+        """Between a ConnectX or BlueField and the switch that is part of it, so in no slot."""
+        return self.upper is not None and self.upper.vendor.or_none() == self.lower.vendor.or_none() == MELLANOX
 
     @property
     def ids(self) -> tuple[str, ...]:

@@ -97,4 +97,4 @@ def each_gpu_with_a_fabric(devices: Devices, roles: Roles, placement: Placement)
     if devices.gpus:
         yield from unseen_devices(devices.all_nics_seen)
     if roles.fabric:
-        yield from placement.gpus
+        yield from (placed for placed in placement.gpus if not placed.gpu.is_passed_through)

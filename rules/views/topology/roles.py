@@ -1,19 +1,20 @@
 """Which NICs carry GPU traffic. docs/config.md says it in words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import NameList, parse_name_list
 from hostcheck.collectors.names import matches
 from hostcheck.collectors.nic.rdma_records import ETHERNET
-from hostcheck.rules.history import History
+from hostcheck.rules.history import History, SeenDevice
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Devices, Nic
 from hostcheck.rules.views.topology.layout import Layout
 from hostcheck.rules.views.topology.paths import Paths
 
+_FULL_SETS = (4, 8, 16)  # the numbers of rails that servers are built with
 _MANAGEMENT_GBPS = 40  # Ethernet below this is not a GPU fabric unless someone says so
 
 
@@ -32,15 +33,19 @@ class Roles(NamedTuple):
 def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: History) -> Roles:
     nics = [nic for nic in devices.nics if not is_named_in(nic, policy.other_nics)]
     if policy.fabric_nics:
-        return Roles(tuple(nic for nic in nics if is_named_in(nic, policy.fabric_nics)))
+        named = (nic for nic in nics if is_named_in(nic, policy.fabric_nics))
+        return Roles(tuple(nic for nic in named if not (nic.rdma and nic.rdma.manages_planes)))
+    if devices.is_hypervisor:
+        return Roles(())
     listed = parse_name_list(host.nccl.settings.map(lambda settings: settings.text("NCCL_IB_HCA")).or_none())
     nics, layout = _candidates(nics, listed), Layout(devices.gpus, paths)
+    bare = [nic for nic in devices.bare_cards if not is_named_in(nic, policy.other_nics)]
+    nics = _without(nics, _far_from_rails(nics, bare, listed, layout, _rails_before_a_loss(history, devices)))
 
     # 1. The kind of cabled NIC that gives the GPUs the most bandwidth.
     core = _main_kind([nic for nic in nics if nic.is_cabled and not _is_management(nic, listed)], listed, layout)
 
     # 2. Unless the rails are all out: a storage NIC does not become the fabric for that, unless the list says so.
-    bare = [nic for nic in devices.bare_cards if not is_named_in(nic, policy.other_nics)]
     dormant = _dormant_rails([nic for nic in nics if not nic.is_cabled] + bare, core, layout)
     if _takes_only(core, dormant, listed):
         nics, dormant = _without(nics, dormant), []
@@ -60,8 +65,10 @@ def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: H
         ):
             fabric.append(nic)
 
-    left_out = _without(nics, fabric)
     shows_layout = devices.all_gpus_seen.known and (host.pci.known or devices.vendor.matrix.known)
+    if not shows_layout and not host.has_pci_sysfs:
+        fabric += _missing_from_a_full_set(_without(nics, fabric), core)
+    left_out = _without(nics, fabric)
     doubtful = [] if shows_layout else [nic for nic in left_out if not core or _may_be_equal(nic.model, core[0].model)]
     return Roles(tuple(_without(nics, left_out)), tuple(doubtful), () if fabric else tuple(dormant))
 
@@ -76,6 +83,35 @@ def _without(nics: list[Nic], others: list[Nic]) -> list[Nic]:
     return [nic for nic in nics if nic.name not in names]
 
 
+def _far_from_rails(nics: list[Nic], bare: list[Nic], listed: NameList, layout: Layout, before: set[str]) -> list[Nic]:
+    """Where every GPU has a NIC on its own switch, the others serve storage, whatever their model."""
+    near = [nic for nic in nics if layout.is_on_a_gpus_switch(nic) and not _is_management(nic, listed)]
+    if not any(nic.is_cabled for nic in near):
+        return []
+    far = [nic for nic in nics if _is_known_to_be_far(nic, layout) and not listed.names(nic.name)]
+    if layout.gives_each_gpu_its_own(near + bare):
+        return far
+    # Nor do they take the place of a rail that has gone.
+    return [nic for nic in far if before and nic.bdf not in before]
+
+
+def _is_known_to_be_far(nic: Nic, layout: Layout) -> bool:
+    return layout.is_placed(nic) and not layout.is_on_a_gpus_switch(nic)
+
+
+def _rails_before_a_loss(history: History, devices: Devices) -> set[str]:
+    """The addresses of the rails that earlier runs saw, if some but not all of them are gone."""
+    before = {seen.bdf for seen in history.devices if seen.kind == "nic"}
+    present = before & {nic.bdf for nic in devices.nics}
+    return before if present and present != before else set()
+
+
+def _missing_from_a_full_set(nics: list[Nic], core: list[Nic]) -> list[Nic]:
+    """With no topology to go by: six equal rails that work and two that are down are eight, and no six with spares."""
+    down = [nic for nic in nics if core and nic.model and not nic.is_cabled and _is_same_kind(nic, core[0])]
+    return down if len(down) < len(core) and len(core) + len(down) in _FULL_SETS else []
+
+
 def _takes_only(core: list[Nic], dormant: list[Nic], listed: NameList) -> bool:
     return bool(listed.entries) and any(listed.admits(nic.name) for nic in core) and not _is_listed(dormant, listed)
 
@@ -84,9 +120,15 @@ def _is_in_use(nic: Nic, listed: NameList, host: Host) -> bool:
     return nic.rdma is not None and (_is_listed([nic], listed) or _has_address(nic, host))
 
 
+def seen_before(nic: Nic, remembered: Iterable[SeenDevice]) -> SeenDevice | None:
+    """By its function, since names change. Where a function had several RDMA devices, by its name as well."""
+    there = [seen for seen in remembered if seen.kind == "nic" and seen.bdf == nic.bdf]
+    return there[0] if len(there) == 1 else next((seen for seen in there if seen.name == nic.name), None)
+
+
 def _has_declined(nic: Nic, listed: NameList, history: History) -> bool:
     """It was a rail, and is now down or slower."""
-    seen = next((seen for seen in history.devices if seen.kind == "nic" and seen.bdf == nic.bdf), None)
+    seen = seen_before(nic, history.devices)
     return seen is not None and listed.admits(nic.name) and (nic.gbps or 0) < (seen.gbps or 1)
 
 
@@ -100,13 +142,23 @@ def _is_only_a_name(nic: Nic) -> bool:
 
 
 def _candidates(nics: list[Nic], listed: NameList) -> list[Nic]:
-    unusable = [nic for nic in nics if nic.rdma and nic.rdma.is_internal] + [
-        nic for nic in nics if nic.rdma and not nic.ports
-    ]
-    nics = _without(nics, unusable)
-    # Virtual functions only divide their card, unless the list takes them in its place.
+    nics = [nic for nic in nics if not nic.has_stand_in and not (nic.rdma and (nic.rdma.is_internal or not nic.ports))]
+    # Virtual functions only divide their card, unless it can carry nothing itself or the list takes them in its place.
     cards = {nic.bdf for nic in nics if nic.bdf and listed.admits(nic.name)}
-    return _without(nics, [nic for nic in nics if nic.pci and nic.pci.physical_function in cards])
+    nics = _without(nics, [nic for nic in nics if _physical_function(nic) in cards])
+    # Beside one that has an address, those with none wait for pods.
+    in_use = {_physical_function(nic) for nic in nics if _has_routable_gid(nic) and listed.admits(nic.name)} - {None}
+    spare = [nic for nic in nics if _physical_function(nic) in in_use and nic.link_layer == ETHERNET]
+    return _without(nics, [nic for nic in spare if not _has_routable_gid(nic) and not listed.names(nic.name)])
+
+
+def _physical_function(nic: Nic) -> str | None:
+    return nic.pci.physical_function if nic.pci else None
+
+
+def _has_routable_gid(nic: Nic) -> bool:
+    """True also where the table cannot be read."""
+    return any(not port.gids.known or any(gid.is_routable for gid in port.gids.value.values()) for port in nic.ports)
 
 
 def _dormant_rails(unused: list[Nic], core: list[Nic], layout: Layout) -> list[Nic]:

@@ -6,7 +6,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.processes import LAUNCHERS
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import view
-from hostcheck.rules.views.topology.devices import PASS_THROUGH_DRIVERS, Devices, Nic, cards_without_device
+from hostcheck.rules.views.topology.devices import Devices, Nic, cards_without_device
 from hostcheck.rules.views.topology.roles import Roles
 
 IN_A_CONTAINER = "an RDMA device may be in a container's namespace"
@@ -35,7 +35,6 @@ def stray_nics(host: Host, devices: Devices, roles: Roles, history: History) -> 
         is_like_a_rail = bdf in remembered or (bdf in unused and nic.model in models)
         if bdf in present or not is_like_a_rail:
             continue
-        is_passed_through = device.driver.or_none() in PASS_THROUGH_DRIVERS
         may_be_in_container = has_containers and not device.driver.absent
-        (moved if is_passed_through or may_be_in_container or not host.has_rdma_sysfs else lost).append(nic)
+        (moved if device.is_passed_through or may_be_in_container or not host.has_rdma_sysfs else lost).append(nic)
     return StrayNics(tuple(lost), tuple(moved))

@@ -1,0 +1,45 @@
+"""The ACS settings that ConnectX-8's data direct needs, as rdma-core's `rdma_topo` has them."""
+
+from collections.abc import Iterator
+
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.machine.pci import PciDevice, PciTree
+from hostcheck.collectors.machine.pci_config import ACS_COMPLETION_REDIRECT, ACS_REQUEST_REDIRECT
+from hostcheck.rules.catalogue import NotApplicable
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
+from hostcheck.rules.pcie.acs_redirect import redirected
+from hostcheck.rules.views.topology.data_direct import function_beside
+from hostcheck.rules.views.topology.devices import Gpu
+from hostcheck.rules.views.topology.paths import shared_bridges
+
+
+@redirected.also()
+def isolated_from_data_direct(gpu: Gpu, host: Host) -> Iterator[Finding | Unchecked]:
+    tree = host.pci.assuming({})
+    if not gpu.pci or gpu.pci.is_passed_through or not (function := function_beside(gpu, tree)):
+        raise NotApplicable
+    if gpu.pci.iommu_group.value == function.iommu_group.value:
+        return
+    what = "is in another IOMMU group than its NIC's data-direct function"
+    evidence, commands = [gpu.pci.iommu_group, function.iommu_group], ["rdma_topo write-grub-acs"]
+    if (_redirect(gpu.pci, function, tree), _redirect(function, gpu.pci, tree)) == _AS_NEEDED:
+        fix = "ACS was set after boot, which works only with NVreg_GrdmaPciTopoCheckOverride=1. To set it at boot:"
+        yield info(gpu, what, evidence=evidence, fix=fix, commands=commands)
+        return
+    yield warning(
+        gpu,
+        f"{what}, so GPUDirect cannot take that path",
+        evidence=evidence,
+        fix="Leave ACS on. Have the kernel set it as this platform needs, reboot, and test with `rdma_topo check`:",
+        commands=commands,
+    )
+
+
+_AS_NEEDED = (ACS_REQUEST_REDIRECT, ACS_COMPLETION_REDIRECT)  # towards the GPU, and towards the function
+
+
+def _redirect(device: PciDevice, peer: PciDevice, tree: PciTree) -> int | None:
+    """At the port of their shared switch that leads to the device. None if it cannot be read."""
+    own = device.bridges[shared_bridges(device, peer) :]
+    config = tree[own[0]].config.or_none() if own and own[0] in tree else None
+    return config and config.acs_control & (ACS_REQUEST_REDIRECT | ACS_COMPLETION_REDIRECT)

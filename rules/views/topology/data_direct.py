@@ -1,0 +1,29 @@
+"""ConnectX-8's data direct, as on GB300: a second PCI function, on the GPU's switch, moves the GPU's data."""
+
+from hostcheck.collectors.machine.pci import PciDevice, PciTree
+from hostcheck.rules.views.topology.devices import Gpu, Nic
+
+_CONNECTX_8 = 0x1023
+
+
+def function_beside(gpu: Gpu, tree: PciTree) -> PciDevice | None:
+    """The data-direct function below the GPU's root port."""
+    if not gpu.pci or not gpu.pci.bridges:
+        return None
+    return next((each for each in tree.values() if each.is_data_direct and gpu.pci.bridges[0] in each.bridges), None)
+
+
+def function_of(nic: Nic, tree: PciTree) -> PciDevice | None:
+    """The NIC's own, where vital product data can be read."""
+    if not (card := _card(nic, tree)) or not card.adapter:
+        return None
+    return next((each for each in tree.values() if each.is_data_direct and each.adapter == card.adapter), None)
+
+
+def takes_data_direct(nic: Nic, gpu: Gpu, tree: PciTree) -> bool:
+    card = _card(nic, tree)
+    return card is not None and card.device.or_none() == _CONNECTX_8 and function_beside(gpu, tree) is not None
+
+
+def _card(nic: Nic, tree: PciTree) -> PciDevice | None:
+    return tree.get(nic.pci.physical_function or "", nic.pci) if nic.pci else None
