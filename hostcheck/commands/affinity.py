@@ -1,3 +1,4 @@
+import re
 from enum import Enum
 from typing import Annotated
 
@@ -33,11 +34,16 @@ def affinity(
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
     count: Annotated[int | None, typer.Option("--gpus", min=1, help="Only the best-connected this many.")] = None,
+    gres_type: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --format gres: the GPUs' type in slurm.conf, as h100.")
+    ] = None,
     local_rank: Annotated[int | None, typer.Option(min=0, help="Run COMMAND pinned for this rank's GPU.")] = None,
 ) -> None:
     """Give each GPU's NIC, NUMA node and CPUs, or run a rank on them."""
     if bool(command) != (local_rank is not None) or (command and (capture or count)):
         raise InputError("to run a rank: hostcheck affinity --local-rank R -- COMMAND, without --from or --gpus")
+    if gres_type is not None and (form is not Format.gres or not re.fullmatch(r"[\w.+-]+", gres_type, re.ASCII)):
+        raise InputError("--gres-type goes with --format gres, and takes one word, as the h100 of Gres=gpu:h100:8")
     target = Target(capture, config)
     if command:
         from hostcheck.collectors.sources.files_only import FilesOnly
@@ -59,7 +65,7 @@ def affinity(
         Format.json: lambda: forms.as_json(report, chosen),
         Format.env: lambda: forms.as_environment(chosen),
         Format.gres: lambda: forms.as_gres(
-            report, chosen, host.numa.map(lambda nodes: read_cores(target.source, nodes.values()).value)
+            report, chosen, host.numa.map(lambda nodes: read_cores(target.source, nodes.values()).value), gres_type
         ),
     }
     deliver(render[form](), output)

@@ -15,6 +15,7 @@ from hostcheck.rules.views.fabric.rails import Rail, Rails
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
 from hostcheck.rules.views.nccl.setups import NcclSetups
+from hostcheck.rules.views.topology.data_direct import takes_data_direct
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import Placement
 
@@ -101,6 +102,8 @@ def _with_gpu(plan: Plan, views: Views, perftest: Perftest) -> Plan:
     else:
         runtime, option, value = "cuda", "--use_cuda_bus_id", gpu.bdf or ""
     extra = [f"--use_{runtime}_dmabuf"] if direct.mechanism.or_none() == "DMA-BUF" else []
+    if takes_data_direct(plan.rail.nic, gpu, views[Host].pci.assuming({})):
+        extra = ["--use_cuda_dmabuf", "--use_data_direct"]
     if missing := [each for each in (option, *extra) if each not in perftest.options]:
         return plan._replace(why_no_gpu=f"this perftest was built without {missing[0]}")
     return plan._replace(gpu=str(gpu), gpu_options=(f"{option}={value}", *extra))

@@ -5,11 +5,12 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, info, unchecked, warning
-from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, LEVELS, GpuDirects
+from hostcheck.rules.views.nccl.gpudirect import DMABUF_KERNEL, LEVEL_SETTING, LEVELS, GpuDirects, kernel_version
 from hostcheck.rules.views.nccl.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
 from hostcheck.rules.views.nccl.setups import NcclSetup
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import DISPLAY_CLASS
+from hostcheck.rules.views.topology.paths import CLASSES
 from hostcheck.rules.views.topology.roles import Roles
 
 
@@ -27,6 +28,7 @@ def staged(
     GPUDirect RDMA needs a peer-memory module or DMA-BUF, and a NIC within `NCCL_NET_GDR_LEVEL` of the GPU.
     Without it, large collectives lose much of their bandwidth. A missing `nvidia_peermem` is no fault with the
     open kernel module on Linux 5.12 or later, where DMA-BUF takes its place; files cannot prove that it works.
+    GeForce and GB10 have none under any module, which is a note.
     In a log, it is a connection without `GDRDMA`; only a note if receiving has it and sending does not.
     """
     if choices.of(setup).transport.or_none() == "socket" or not setup.gpus or not roles.fabric:
@@ -41,13 +43,14 @@ def staged(
     yield from (unchecked(setup, reach) for reach in direct.reaches if not reach.known)
     if beyond := [reach.value for reach in direct.reaches if reach.known and not reach.value.is_allowed]:
         needs = max((reach.needs for reach in beyond), key=LEVELS.index)
+        farthest = max((reach.path for reach in beyond), key=CLASSES.index)
         is_cut_off = direct.level == "LOC"
         finding = warning(
             Named(setup.label) if is_cut_off else Named(fold(str(reach.gpu) for reach in beyond)),
             "GPUDirect is switched off" if is_cut_off else f"the NIC is beyond GPUDirect's level, {direct.level}",
             evidence=[
                 setup.setting_line(LEVEL_SETTING),
-                f"the closest NIC that {setup.environment.name} uses is {max(reach.path for reach in beyond)} away",
+                f"the closest NIC that {setup.environment.name} uses is {farthest} away",
             ],
             fix=f"Set {LEVEL_SETTING}={needs} {setup.where(LEVEL_SETTING)}, and measure whether it helps.",
             affects=[] if is_cut_off else [reach.gpu for reach in beyond],
@@ -56,21 +59,36 @@ def staged(
 
 
 def _no_mechanism(setup: NcclSetup, host: Host) -> Finding:
-    memory, what = host.peer_memory, "GPUDirect RDMA has no kernel support, so messages go through host memory"
-    dmabuf = (
-        f"DMA-BUF needs Linux 5.12 and NCCL_DMABUF_ENABLE: {host.system.kernel.or_none()}, "
-        + setup.setting_line("NCCL_DMABUF_ENABLE")
-        if memory.allows_dmabuf.or_none()
-        else f"{memory.allows_dmabuf.origin}: not built for DMA-BUF"
-    )
-    evidence = [f"no peer-memory module: {memory.has_module.origin} is not there", dmabuf]
+    if all(gpu.lacks_gpudirect for gpu in setup.gpus):
+        models = sorted({gpu.model or "GB10" for gpu in setup.gpus})
+        what = "these GPUs have no GPUDirect RDMA, so messages go through host memory"
+        return info(setup, what, evidence=models, fix="Nothing: no module or setting gives it to GeForce or GB10.")
+    what = "GPUDirect RDMA has no kernel support, so messages go through host memory"
+    why_no_dmabuf, remedy = _dmabuf_obstacle(setup, host)
+    evidence = [f"no peer-memory module: {host.peer_memory.has_module.origin} is not there", why_no_dmabuf]
     if setup.gpus[0].is_amd:
-        fix = "Install a driver stack with peer memory, or use a kernel built for DMA-BUF and set NCCL_DMABUF_ENABLE=1."
-        return warning(setup, what, evidence=evidence, fix=fix)
+        return warning(setup, what, evidence=evidence, fix=f"{remedy}, or install a driver stack with peer memory.")
     if all(gpu.pci and gpu.pci.class_id.or_none() == DISPLAY_CLASS for gpu in setup.gpus):
         return info(setup, what, evidence=evidence, fix="GeForce GPUs cannot do it. On others, load nvidia_peermem.")
-    fix = "Use NVIDIA's open kernel module, or load the peer-memory module, which needs OFED or DOCA:"
+    fix = f"{remedy}, or load the peer-memory module, which needs OFED or DOCA:"
     return warning(setup, what, evidence=evidence, fix=fix, commands=["modprobe nvidia_peermem"])
+
+
+def _dmabuf_obstacle(setup: NcclSetup, host: Host) -> tuple[str, str]:
+    """What keeps DMA-BUF from taking the module's place, and what would end that."""
+    allows, switch = host.peer_memory.allows_dmabuf, "NCCL_DMABUF_ENABLE"
+    has_old_kernel = kernel_version(host).assuming(DMABUF_KERNEL) < DMABUF_KERNEL
+    if allows.or_none() is False and setup.gpus[0].is_amd:
+        why = f"{allows.origin}, where RCCL looks for DMA-BUF's options, is missing or lacks them"
+        return why, f"Use a kernel built for DMA-BUF, with its config in /boot, and set {switch}=1"
+    if allows.or_none() is False:
+        remedy = "Use NVIDIA's open kernel module" + " on Linux 5.12 or later" * has_old_kernel
+        return f"{allows.origin}: the proprietary kernel module, which has no DMA-BUF", remedy
+    if has_old_kernel:
+        return f"DMA-BUF needs Linux 5.12, and this is {host.system.kernel.value}", "Use Linux 5.12 or later"
+    if not setup.settings.integer(switch, 1):
+        return f"DMA-BUF is switched off: {setup.setting_line(switch)}", f"Set {switch}=1 {setup.where(switch)}"
+    return f"DMA-BUF needs NCCL 2.13.4, and this is {setup.environment.library}", "Use a later NCCL"
 
 
 @staged.also("nccl --log")

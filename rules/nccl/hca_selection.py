@@ -25,14 +25,17 @@ def leaves_out(
     unless the list begins with `=`. A job that uses some of the GPUs needs only their NICs.
     """
     choice = choices.of(setup)
-    if choice.transport.value != "rdma" or choice.network == "Libfabric" or not roles.fabric:
+    if choice.transport.value != "rdma" or not roles.fabric:
         raise NotApplicable
     require(devices.all_gpus_seen, *(placed.path for placed in placement.gpus))
     taken, used = {nic.name for nic in choice.nics}, {gpu.number for gpu in setup.gpus}
     missed: dict[str, Nic] = {}
     for group in placement.groups().values():
         ready = [nic for nic in group[0].near if any(port.state.value == "ACTIVE" for port in nic.ports)]
-        needed = min(len(ready), sum(placed.gpu.number in used for placed in group))
+        users = sum(placed.gpu.number in used for placed in group)
+        # EFA's plugin stripes a GPU's traffic over several devices.
+        needed = len(ready) * users // len(group) if choice.network == "Libfabric" else 0
+        needed = max(needed, min(len(ready), users))
         if sum(nic.name in taken for nic in ready) < needed:
             missed |= {nic.name: nic for nic in ready if nic.name not in taken}
     if missed:

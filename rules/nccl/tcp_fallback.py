@@ -19,11 +19,15 @@ def will_fall_back(
     """NCCL will send its traffic over TCP, although the host has RDMA NICs.
 
     It prints no warning, and the job runs many times slower. The causes are `NCCL_IB_DISABLE`, `NCCL_NET=Socket`,
-    a missing libibverbs, provider or `/dev/infiniband`, no active port, an `NCCL_IB_HCA` that selects nothing,
-    EFA without its plugin, and Libfabric on `tcp`. `hostcheck nccl` shows each step.
+    a missing libibverbs, provider or `/dev/infiniband`, a provider that refuses the kernel's driver, no active port,
+    an `NCCL_IB_HCA` that selects nothing, EFA or Slingshot without its plugin, and Libfabric on `tcp`.
+    `hostcheck nccl` shows each step.
 
-    This is a prediction. A host with no RDMA NIC, a single-node job and an unknown plugin raise no alarm.
+    This is a prediction. A host with no RDMA NIC, a single-node job and an unknown plugin raise no alarm,
+    nor does a hypervisor whose guests have all the GPUs.
     """
+    if devices.is_hypervisor and not setup.is_job:
+        raise NotApplicable
     choice, name = choices.of(setup), setup.environment.name
     if (obstacle := choice.obstacle) is None:
         require(choice.transport)

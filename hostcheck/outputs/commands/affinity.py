@@ -50,12 +50,18 @@ def as_environment(gpus: Sequence[PlacedGpu]) -> str:
     return "".join(export_line(name, value) + "\n" for name, value in variables.items())
 
 
-def as_gres(report: Report, gpus: Sequence[PlacedGpu], cores: Fact[tuple[Core, ...]]) -> str:
-    """Slurm counts cores, not threads, socket by socket, and takes only whole sockets."""
+def as_gres(
+    report: Report, gpus: Sequence[PlacedGpu], cores: Fact[tuple[Core, ...]], gres_type: str | None = None
+) -> str:
+    """Slurm counts cores, not threads, socket by socket, and takes only whole sockets.
+
+    Where slurm.conf names a type, it matches only lines that have the same.
+    """
     if not cores.known:
         raise InputError(f"gres.conf needs the CPU topology ({cores})")
     sockets = sorted(core.socket for core in cores.value)
     devices, node = report.views[Devices], re.sub(r"[^\w-]", "_", report.hostname.partition(".")[0])
+    name = f"Name=gpu Type={gres_type}" if gres_type else "Name=gpu"
     lines = []
     for placed in gpus:
         gpu = placed.gpu
@@ -67,5 +73,5 @@ def as_gres(report: Report, gpus: Sequence[PlacedGpu], cores: Fact[tuple[Core, .
         # Links has one entry for each device, which a partitioned GPU would upset.
         is_whole = all(each.gpu.details and len(each.gpu.details.device_nodes) == 1 for each in gpus)
         extras = f" Cores={numbers}" * bool(numbers) + f" Links={links}" * is_whole
-        lines += [f"NodeName={node} Name=gpu File={printable(file)}{extras}\n" for file in gpu.details.device_nodes]
+        lines += [f"NodeName={node} {name} File={printable(file)}{extras}\n" for file in gpu.details.device_nodes]
     return "".join(lines)

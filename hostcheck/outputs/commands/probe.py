@@ -25,7 +25,7 @@ def render_text(report: Report, screen: Screen) -> str:
 def _result(measured: Measurement) -> str:
     if measured.gbps is None:
         return "no connection" if measured.is_unreachable else "not measured"
-    share = "" if measured.share is None else f"  {measured.share:6.1%} of {measured.rail.port.gbps.value:g}"
+    share = "" if measured.share is None else f"  {measured.share:6.1%} of {measured.rail.gbps.value:g}"
     far = measured.far_end
     other_name = f", to {far.rail}" if far and far.rail != str(measured) else ""
     return f"{measured.gbps:6.2f} Gb/s{share}  {measured.memory} memory{other_name}"
@@ -38,7 +38,7 @@ def render_json(report: Report) -> str:
             "rail": str(each),
             "peer_rail": each.far_end and each.far_end.rail,
             "gbps": each.gbps,
-            "line_gbps": each.rail.port.gbps.or_none(),
+            "line_gbps": each.rail.gbps.or_none(),
             "share": each.share and round(each.share, 4),
             "memory": each.memory or None,
             "note": each.note or None,

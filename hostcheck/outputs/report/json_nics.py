@@ -1,5 +1,7 @@
 """The NICs in the JSON report."""
 
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.nic.verbs import Verbs
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles
@@ -16,6 +18,16 @@ def nic_fields(views: Views) -> object:
             "ports": [
                 {"port": port.number, "state": port.state.or_none(), "netdev": port.netdev} for port in nic.ports
             ],
+            "verbs": _verbs_fields(views[Host].active_mtus, nic.name),
         }
         for nic in views[Devices].nics
     ]
+
+
+def _verbs_fields(verbs: Verbs, name: str) -> object:
+    """None where libibverbs was not asked about the device."""
+    device, is_listed = verbs.devices.get(name), verbs.is_listed.assuming({}).get(name)
+    if device is None:
+        return None if is_listed is None else {"listed": is_listed, "limits": {}, "ports": []}
+    ports = [{"port": number, **port._asdict()} for number, port in device.ports.items()]
+    return {"listed": True, "limits": dict(device.limits), "ports": ports}

@@ -33,7 +33,7 @@ class Measurement(NamedTuple):
 
     @property
     def share(self) -> float | None:
-        line_rate = self.rail.port.gbps.or_none()
+        line_rate = self.rail.gbps.or_none()
         return self.gbps / line_rate if self.gbps is not None and line_rate else None
 
     @property

@@ -133,7 +133,9 @@ def _rail(
     if netdev and port.link_layer.or_none() == ETHERNET:
         mtu = netdev.mtu.map(lambda size: next(each for each in RDMA_MTUS if each + ROCE_HEADER_BYTES <= size))
     derived = mtu
-    mtu = first_known(host.active_mtus.get((device.name, port.number), derived), lambda: port.mtu, lambda: derived)
+    mtu = next(
+        (each for each in (host.active_mtus.active_mtu(device.name, port.number), port.mtu) if each.known), derived
+    )
     switch = switch_of(host, members[0].name) if members else None
     parents = on_function.get(device.physical_function, []) if device.physical_function else []
     physical = next((each for each in parents if not each.manages_planes), None)

@@ -12,6 +12,7 @@ from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, LEVELS
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.placement import Placement
+from hostcheck.rules.views.topology.platform import GOOGLE
 from hostcheck.rules.views.topology.roles import Roles
 
 
@@ -34,7 +35,10 @@ def suggest(views: Views) -> Iterator[Suggestion]:
     if all(nic.is_efa for nic in fabric):
         yield Suggestion("FI_PROVIDER", "efa", "makes a fallback to TCP an error")
         return
-    if setup.environment.plugin.absent or "NCCL_NET" in settings.values or "FI_PROVIDER" in settings.values:
+    if all(nic.is_slingshot for nic in fabric):
+        yield Suggestion("FI_PROVIDER", "cxi", "makes a fallback to TCP an error")
+        return
+    if _may_force_verbs(setup, views[Devices]):
         yield Suggestion("NCCL_NET", "IB", "makes a fallback to TCP an error")
     defaults = {
         "NCCL_IB_DISABLE": "0",
@@ -55,9 +59,19 @@ def suggest(views: Views) -> Iterator[Suggestion]:
         yield Suggestion(wanted[0], str(wanted[1]), "travels on the priority that PFC protects")
     paths = {placed.path.assuming("PIX").replace("NODE", "PHB") for placed in views[Placement].gpus}
     level = max({"PXB", *paths}, key=LEVELS.index)
-    if level != "PXB" or LEVEL_SETTING in settings.values:
+    has_gpudirect = not any(gpu.lacks_gpudirect for gpu in views[Devices].gpus)
+    if has_gpudirect and (level != "PXB" or LEVEL_SETTING in settings.values):
         doubt = "; measure whether it helps" * (level != "PXB" and not views[Devices].on_grace)
         yield Suggestion(LEVEL_SETTING, level, f"allows GPUDirect for every GPU{doubt}")
+
+
+def _may_force_verbs(setup: NcclSetup, devices: Devices) -> bool:
+    """NCCL_NET=IB shuts out every plugin, also one that only jobs bring, as they do Google's."""
+    if (named := setup.settings.text("NCCL_NET")) is not None:
+        return named.lower() in ("ib", "socket")
+    plugin = setup.environment.plugin.or_none()
+    is_for_libfabric = plugin is not None and plugin.kind == "Libfabric" and "FI_PROVIDER" in setup.settings.values
+    return devices.cloud != GOOGLE and (setup.environment.plugin.absent or is_for_libfabric)
 
 
 def _gid(setup: NcclSetup, rails: Rails) -> Iterator[Suggestion]:

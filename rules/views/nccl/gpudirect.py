@@ -15,6 +15,7 @@ from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import closest_path
 
 LEVEL_SETTING = "NCCL_NET_GDR_LEVEL"
+DMABUF_KERNEL = (5, 12)
 LEVELS = ("LOC", "PIX", "PXB", "PHB", "SYS")  # by their numbers
 OTHER_LEVEL_NAMES = {"NVL": "LOC", "NVB": "LOC", "C2C": "LOC", "P2C": "PXB", "PXN": "PXB"}
 
@@ -61,6 +62,8 @@ def gpudirects(host: Host, devices: Devices, paths: Paths, setups: NcclSetups, c
 def _judge(setup: NcclSetup, choice: TransportChoice, host: Host, devices: Devices, paths: Paths) -> GpuDirect:
     if choice.transport.or_none() == "socket":
         return GpuDirect(Known(None, choice.transport.origin), "LOC", ())
+    if setup.gpus and all(gpu.lacks_gpudirect for gpu in setup.gpus):
+        return GpuDirect(Known(None, "the GPUs' model"), "LOC", ())
     if not choice.transport.known:
         # The kernel's part is the same for every library that a pod or a plugin may bring.
         is_efa = any(nic.is_efa for nic in devices.nics)
@@ -88,15 +91,18 @@ def level_of(text: str | None) -> str | None:
     return text if text in LEVELS else OTHER_LEVEL_NAMES.get(text or "")
 
 
+def kernel_version(host: Host) -> Fact[tuple[int, ...]]:
+    return host.system.kernel.map(lambda release: tuple(map(int, re.findall(r"\d+", release)[:2])))
+
+
 def _mechanism(setup: NcclSetup, host: Host) -> Fact[str | None]:
     memory, environment = host.peer_memory, setup.environment
     if memory.has_module.or_none():
         return Known("peermem", memory.has_module.origin)
 
     def dmabuf() -> str | None:
-        kernel = host.system.kernel.map(lambda release: tuple(map(int, re.findall(r"\d+", release)[:2])))
         is_on = setup.settings.integer("NCCL_DMABUF_ENABLE", 1) and environment.version >= (2, 13, 4)
-        if is_on and memory.allows_dmabuf.value and kernel.value >= (5, 12):
+        if is_on and memory.allows_dmabuf.value and kernel_version(host).value >= DMABUF_KERNEL:
             if environment.is_rccl and setup.settings.text("NCCL_DMABUF_ENABLE") is None:
                 raise Unseen("NCCL_DMABUF_ENABLE", "its default differs between RCCL releases")
             return "DMA-BUF"

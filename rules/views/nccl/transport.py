@@ -9,9 +9,9 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import MAX_DEVICES, parse_name_list
 from hostcheck.collectors.job.nccl import Plugin
 from hostcheck.collectors.names import fold
-from hostcheck.collectors.nic.drivers import DRIVERS
 from hostcheck.collectors.nic.rdma_records import ETHERNET, INFINIBAND, RdmaPort
 from hostcheck.rules.inputs import view
+from hostcheck.rules.views.nccl.providers import providers_for
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.topology.devices import Devices, Nic
 
@@ -83,6 +83,7 @@ class TransportChoice:
         plugin = self._plugin(forced)
         if plugin and plugin.kind == "Libfabric" and self._takes_libfabric(plugin):
             return
+        self._require_slingshot_plugin()
         if plugin and plugin.kind == "IBext" and not setup.settings.integer("NCCL_IBEXT_DISABLE", 0):
             self.network = "IBext"
         elif setup.settings.integer("NCCL_IB_DISABLE", 0):
@@ -126,12 +127,34 @@ class TransportChoice:
         self.steps.append(Step("Libfabric", True, f"the efa provider, on {fold(nic.name for nic in nics)}"))
         return True
 
+    def _require_slingshot_plugin(self) -> None:
+        if not (nics := [nic for nic in self._devices.nics if nic.is_slingshot]):
+            return
+        if not self._setup.is_job:
+            raise Unseen("Slingshot", "jobs bring its Libfabric plugin (run hostcheck nccl in one)")
+        evidence = [f"{fold(map(str, nics))}: Slingshot, and no Libfabric plugin on the loader's path"]
+        fix = "Put aws-ofi-nccl, or aws-ofi-rccl, and Libfabric on LD_LIBRARY_PATH."
+        raise Obstacle("plugin", "Slingshot needs its plugin", evidence, fix)
+
+    def _efa_without_plugin(self) -> Obstacle:
+        nics = self._efa_nics()
+        evidence = [f"{fold(nic.name for nic in nics)}: EFA, and no Libfabric plugin on the loader's path"]
+        fix = "Install aws-ofi-nccl, on LD_LIBRARY_PATH."
+        folder = next(nic.rdma.plugin for nic in nics if nic.rdma)
+        if not folder.absent and not self._setup.is_job:
+            raise Unseen(folder.value, "EFA's plugin is there, off this service's path (run hostcheck nccl in a job)")
+        if folder.known and not self._environment.in_container:
+            fix = f"Add {folder.value} to LD_LIBRARY_PATH, with Libfabric's folder."
+        return Obstacle("ports", "EFA needs its plugin", evidence, fix)
+
     def _efa_nics(self) -> list[Nic]:
         return [nic for nic in self._devices.nics if nic.is_efa]
 
     def _rdma_nics(self) -> list[Nic]:
         if self._host.rdma.value:
-            return [nic for nic in self._devices.nics if nic.rdma and not nic.rdma.is_internal]
+            return [
+                nic for nic in self._devices.nics if nic.rdma and not (nic.rdma.is_internal or nic.rdma.manages_planes)
+            ]
         require(self._host.pci)
         if not (cards := self._devices.bare_cards):
             raise Obstacle(
@@ -159,20 +182,17 @@ class TransportChoice:
             evidence = [f"no libibverbs.so.1 on the loader's path {place}"]
             raise Obstacle("verbs library", "libibverbs is not installed", evidence, f"Install it {place} {install}.")
         self.steps.append(Step("verbs library", True, environment.verbs_library.value))
-        providers = environment.providers.value
-        families = {nic.name: nic.rdma.driver or "" for nic in nics if nic.rdma}
-        missing = sorted({family for family in families.values() if family in DRIVERS and family not in providers})
-        nics = self._keep(
-            nics,
-            {name for name, family in families.items() if family in missing},
-            Obstacle(
-                "provider",
-                "libibverbs has no provider for the NICs",
-                [f"no lib{family}-rdmav*.so beside {environment.verbs_library.value}" for family in missing],
-                f"Install the verbs provider {place} {install}, or the NIC vendor's own.",
-            ),
-            ", ".join(sorted(providers.intersection(families.values()))) or "not looked for",
-        )
+        providers = providers_for(nics, self._setup, self._host)
+        what = "libibverbs has no provider for the NICs"
+        fix = f"Install the verbs provider {place} {install}, or the NIC vendor's own."
+        if providers.refuses_kernel:
+            what = "libibverbs's provider refuses the NICs' kernel driver"
+            fix = f"Install the provider that comes with the kernel driver {place}; Broadcom's is libbnxt_re."
+        obstacle = Obstacle("provider", what, providers.evidence, fix)
+        return self._with_device_nodes(self._keep(nics, providers.lacking, obstacle, providers.found))
+
+    def _with_device_nodes(self, nics: list[Nic]) -> list[Nic]:
+        environment = self._environment
         nodes = set(environment.verbs_nodes.value) - set(environment.forbidden_nodes)
         in_container = "Give a container --device /dev/infiniband or an RDMA device plugin. On the host:"
         return self._keep(
@@ -192,17 +212,18 @@ class TransportChoice:
         if not (kept := [nic for nic in nics if nic.name not in lost]):
             raise obstacle
         self.unusable |= dict.fromkeys(lost, obstacle.step)
-        self.steps.append(Step(obstacle.step, True, reason + (f"; none for {fold(lost)}" if lost else "")))
+        if lost:
+            reason += f"; none for {fold(lost)}"
+        if lost and obstacle.step == "provider":
+            reason += f": {'; '.join(obstacle.evidence)}"
+        self.steps.append(Step(obstacle.step, True, reason))
         return kept
 
     def _active_ports(self, nics: list[Nic]) -> list[tuple[Nic, RdmaPort]]:
         active = [(nic, port) for nic in nics for port in nic.ports if port.state.value == "ACTIVE"]
         usable = [(nic, port) for nic, port in active if port.link_layer.value in (ETHERNET, INFINIBAND)]
         if not usable and self._efa_nics():
-            evidence = [
-                f"{fold(nic.name for nic in self._efa_nics())}: EFA, and no Libfabric plugin on the loader's path"
-            ]
-            raise Obstacle("ports", "EFA needs its plugin", evidence, "Install aws-ofi-nccl, on LD_LIBRARY_PATH.")
+            raise self._efa_without_plugin()
         if not usable:
             raise _ports_down([port for nic in nics for port in nic.ports])
         self.steps.append(Step("ports", True, f"active: {fold(nic.name for nic, _ in usable)}"))
@@ -211,7 +232,9 @@ class TransportChoice:
     def _select(self, nics: list[Nic], ports: list[tuple[Nic, RdmaPort]]) -> None:
         setup, line = self._setup, self._setup.setting_line("NCCL_IB_HCA")
         listed = parse_name_list(setup.settings.text("NCCL_IB_HCA"), self._environment.version)
-        self.ports = [(nic, port) for nic, port in ports if listed.admits(nic.name, port.number)][:MAX_DEVICES]
+        admitted = [(nic, port) for nic, port in ports if listed.admits(nic.name, port.number)]
+        # In switchdev, the physical functions' ports can carry nothing.
+        self.ports = ([(nic, port) for nic, port in admitted if not nic.has_stand_in] or admitted)[:MAX_DEVICES]
         if not self.ports:
             if wanted := [port for nic in nics for port in nic.ports if listed.admits(nic.name, port.number)]:
                 raise _ports_down(wanted, line)

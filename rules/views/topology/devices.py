@@ -226,11 +226,8 @@ def _nics(host: Host, tree: PciTree) -> list[Nic]:
     if host.rdma.known:
         cards = (each for each in tree.values() if each.is_slingshot and not each.is_passed_through)
         return nics + [Nic(each.bdf, each.bdf, each, None) for each in cards if not each.physical_function]
-    return [
-        Nic(device.name or device.bdf, device.bdf, device, None)
-        for device in tree.values()
-        if _looks_like_rdma_nic(device)
-    ]
+    cards = sorted(filter(_looks_like_rdma_nic, tree.values()), key=lambda device: (len(device.bdf), device.bdf))
+    return [Nic(device.name or device.bdf, device.bdf, device, None) for device in cards]
 
 
 def _with_stand_ins(nics: list[Nic]) -> list[Nic]:
