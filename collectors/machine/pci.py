@@ -10,6 +10,7 @@ from hostcheck.collectors.machine.pci_config import PciConfig
 DEVICES = "/sys/bus/pci/devices"
 NVIDIA, AMD, MELLANOX = 0x10DE, 0x1002, 0x15B3
 _ATI_SERVER_DISPLAYS = (0x4752, 0x5159, 0x515E)  # Rage XL, Radeon 7000, ES1000
+PASS_THROUGH_DRIVERS = ("vfio-pci", "pci-stub", "mlx5_vfio_pci", "nvgrace_gpu_vfio_pci", "pds_vfio_pci")
 _DATA_DIRECT = (MELLANOX, 0x2100)
 _SLINGSHOT = ((0x17DB, 0x0501), (0x1590, 0x0371))  # Cassini 1 and 2
 _ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
@@ -79,9 +80,7 @@ class PciDevice(NamedTuple):
 
     @property
     def is_passed_through(self) -> bool:
-        """Bound to vfio-pci or a vendor's variant of it, or held back for a guest."""
-        driver = self.driver.assuming("")
-        return "vfio" in driver or driver == "pci-stub"
+        return self.driver.or_none() in PASS_THROUGH_DRIVERS
 
     @property
     def card(self) -> str:

@@ -84,7 +84,7 @@ def _serve(
         return
     try:
         with server(perftest, plan, load, address[0], address[1] + 1, deadline) as served:
-            channel.send(gbps=float(plan.rail.port.gbps.assuming(0)))
+            channel.send(gbps=float(plan.rail.gbps.assuming(0)))
             channel.receive(load.seconds + 2 * SETUP_SECONDS)
             printed = served.output()
     except NotServed as error:

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from hostcheck.collectors.fact import require
+from hostcheck.collectors.job.name_lists import parse_name_list
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
@@ -47,7 +48,9 @@ def leaves_out(
                 f"left out: {fold(missed)}",
                 *(f"{step.name}: {step.reason}" for step in choice.steps if step.name in steps),
             ],
-            fix=_correct(setup, roles) if steps == {_LIST} else "Give the job each NIC's provider and device node.",
+            fix=_correct(setup, roles, devices)
+            if steps == {_LIST}
+            else "Give the job each NIC's provider and device node.",
             affects=[*missed.values(), *(each for each in placement.gpus if str(each.nic) in missed)],
         )
         yield setup.graded(finding)
@@ -55,7 +58,7 @@ def leaves_out(
 
 @leaves_out.also()
 def takes_in(
-    setup: NcclSetup, choices: TransportChoices, roles: Roles, placement: Placement, paths: Paths
+    setup: NcclSetup, choices: TransportChoices, roles: Roles, placement: Placement, paths: Paths, devices: Devices
 ) -> Iterator[Finding | Unchecked]:
     choice = choices.of(setup)
     if choice.transport.value != "rdma" or choice.network == "Libfabric" or not roles.fabric:
@@ -84,11 +87,20 @@ def takes_in(
             setup.setting_line(_LIST),
             *(f"{nic}: {nic.link_layer}, {nic.gbps or 0:g} Gb/s" for nic in strangers),
         ],
-        fix=_correct(setup, roles),
+        fix=_correct(setup, roles, devices),
         affects=strangers,
     )
     yield setup.graded(finding, _LIST)
 
 
-def _correct(setup: NcclSetup, roles: Roles) -> str:
+def _correct(setup: NcclSetup, roles: Roles, devices: Devices) -> str:
+    listed = parse_name_list(setup.settings.text(_LIST))
+    alone = {entry[0]: listed._replace(entries=(entry,)) for entry in listed.entries if not listed.excludes}
+    # A shorter list would only hide a NIC that has vanished.
+    if absent := [name for name, entry in alone.items() if not any(entry.admits(nic.name) for nic in devices.nics)]:
+        return (
+            f"{_LIST} names {fold(absent)}, which this host does not have. If it was there before, it has dropped "
+            f"off the bus; otherwise correct its name {setup.where(_LIST)}. The fabric NICs here are "
+            f"{fold(map(str, roles.fabric))}."
+        )
     return f"Set {_LIST}=={','.join(nic.name for nic in roles.fabric)} {setup.where(_LIST)}."

@@ -75,7 +75,8 @@ def _hops_taken(measured: Measurement, hops: PcieHops, devices: Devices, host: H
     gpu = next((gpu for gpu in devices.gpus if str(gpu) == measured.memory), None)
     if gpu and takes_data_direct(nic, gpu, host.pci.assuming({})):
         return []
-    return [hop for hop in hops.above(nic) if not any(end is gpu for end in hop.ends)]
+    above = [hop for hop in hops.all if any(end.ids == nic.ids for end in hop.ends)]
+    return [hop for hop in above if not any(end is gpu for end in hop.ends)]
 
 
 def _is_in_a_slow_slot(hop: PcieHop, link: Link, devices: Devices) -> bool:

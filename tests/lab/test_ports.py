@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.lab.guest import RAIL0, RAIL1, check_of
+from hostcheck.collectors.nic.queries.verbs import LIMITS
+from tests.lab.guest import RAIL0, RAIL1, check_of, findings
 
 PYVERBS = "/usr/lib/python3/dist-packages/pyverbs"
 
@@ -30,17 +31,43 @@ def test_ports_agree_with_ibv_devinfo(guest, hidden):
     assert {device["name"]: device["bdf"] for device in facts["rdma"]} == {
         rail.name: rail.bdf for rail in (RAIL0, RAIL1)
     }
-    assert sorted(facts["active_mtus"].values()) == [2048, 4096]
+    verbs = facts["active_mtus"]
+    assert verbs["is_listed"] == {RAIL0.name: True, RAIL1.name: True}
+    assert sorted(device["ports"]["1"]["mtu"] for device in verbs["devices"].values()) == [2048, 4096]
     for device in facts["rdma"]:
         (port,), text = device["ports"], texts[device["name"]]
         fields = dict(re.findall(r"^\s+(\w+):\s+(\S+)", text, re.MULTILINE))
         assert (fields["port"], fields["state"]) == (str(port["number"]), f"PORT_{port['state']}")
         assert fields["link_layer"] == port["link_layer"]
         assert float(fields["active_speed"]) * int(fields["active_width"][:-1]) == port["gbps"]
-        assert int(fields["active_mtu"]) == facts["active_mtus"][f"{device['name']}/1"]
+        described = verbs["devices"][device["name"]]
+        assert described["ports"]["1"] == {
+            "state": port["state"],
+            "lanes": int(fields["active_width"][:-1]),
+            "lane_gbps": float(fields["active_speed"]),
+            "mtu": int(fields["active_mtu"]),
+            "max_mtu": int(fields["max_mtu"]),
+        }
+        assert described["limits"] == {name: int(fields[name], 0) for name in LIMITS}
         listed = re.findall(r"GID\[ *(\d+)\]:\s+(\S+), (.*)", text)
         assert len(listed) >= 2
         assert gids_of(port) == {int(index): (ipaddress.IPv6Address(gid), kind) for index, gid, kind in listed}
+
+
+@pytest.mark.parametrize("asker", ["pyverbs", "ibv_devinfo -v"])
+def test_a_provider_that_does_not_load_is_caught_through_verbs(guest, asker):
+    """The provider's file keeps its name, so only libibverbs can tell."""
+    guest.add_gpu()
+    if asker != "pyverbs":
+        guest.stage(f"mount --bind /srv {PYVERBS}", f"umount {PYVERBS}")
+    healthy = guest.report("nccl")
+    assert healthy["nccl"]["transport"] == "rdma"
+    guest.cover(guest.run("realpath /usr/lib/x86_64-linux-gnu/libibverbs/librxe-rdmav*.so").out.strip(), "no library")
+    report = guest.report("nccl")
+    (finding,) = findings(report, "nccl-tcp-fallback")
+    assert (report["nccl"]["transport"], finding["severity"]) == ("socket", "critical")
+    assert finding["evidence"][0] == f"{asker} does not list rxe[0-1], which sysfs has"
+    assert any(line.startswith("libibverbs: Warning: couldn't load driver") for line in finding["evidence"])
 
 
 def test_the_drivers_version_agrees_with_modinfo(guest):

@@ -8,6 +8,7 @@ from hostcheck.collectors.fact import Fact, Known, Unknown, any_holds, require
 from hostcheck.collectors.gpu.records import VendorGpu, VendorView
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.pci import AMD, MELLANOX, NVIDIA, PciDevice, PciTree, card_of
+from hostcheck.collectors.machine.pci import PASS_THROUGH_DRIVERS as PASS_THROUGH_DRIVERS
 from hostcheck.collectors.nic.drivers import family_of
 from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaPort
 from hostcheck.rules.catalogue import NotApplicable
@@ -160,7 +161,7 @@ def devices(host: Host) -> Devices:
         gpus = [Gpu(gpu.number, gpu.bdf, is_amd, tree.get(gpu.bdf or ""), gpu) for gpu in vendor.gpus]
     on_bus = [gpu.pci for gpu in gpus if gpu.pci]
     nics = _with_stand_ins(_nics(host, tree))
-    is_all_listed = 0 < len(vendor.gpus) <= len(gpus) and not host.has_pci_sysfs
+    is_all_listed = 0 < len(vendor.gpus) <= len(gpus) and not host.has_pci_sysfs and not vendor.omits_gpus
     shows_nics = host.nvidia.view.matrix.known or host.pci.is_from_text
     return Devices(
         gpus=tuple(gpus),
@@ -224,7 +225,7 @@ def _nics(host: Host, tree: PciTree) -> list[Nic]:
         described = {nic.name for nic in nics}
         return [Nic(name, None, None, None) for name in matrix.value.nics if name not in described] + nics
     if host.rdma.known:
-        cards = (each for each in tree.values() if each.is_slingshot and not each.is_passed_through)
+        cards = [each for each in tree.values() if each.is_slingshot and not each.is_passed_through]
         return nics + [Nic(each.bdf, each.bdf, each, None) for each in cards if not each.physical_function]
     cards = sorted(filter(_looks_like_rdma_nic, tree.values()), key=lambda device: (len(device.bdf), device.bdf))
     return [Nic(device.name or device.bdf, device.bdf, device, None) for device in cards]
