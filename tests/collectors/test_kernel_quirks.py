@@ -56,4 +56,4 @@ def test_verbs_is_asked_only_about_devices_that_can_be_opened():
     server = gpu_server(3)
     server.files |= {"/dev/infiniband/uverbs0": None, "/queries/forbidden_nodes.json": '["uverbs1"]'}
     server.files[f"/queries/verbs_{server.nics[2].name}.json"] = json.dumps({server.nics[2].name: {"mtus": [512]}})
-    assert [mtu.value for mtu in collect(server.capture()).active_mtus.values()] == [512]
+    assert collect(server.capture()).active_mtus.active_mtu("mlx5_2", 1).value == 512

@@ -51,9 +51,9 @@ def test_gpus_that_share_nics_need_one_each():
     assert not check_job_view(server, env=env | {"CUDA_VISIBLE_DEVICES": "1"}).alarms
 
 
-def test_neither_tcp_nor_efa_is_judged():
+def test_tcp_is_not_judged_and_efa_has_no_list():
     efa = efa_server()
-    assert check(efa, env=with_plugin(efa, OFI)).results[RULE] == "not-applicable"
+    assert check(efa, env=with_plugin(efa, OFI) | {"NCCL_IB_HCA": "=mlx5_0"}).results[RULE] == "pass"
     assert check(gpu_server(1), env={"NCCL_IB_DISABLE": "1"}).results[RULE] == "not-applicable"
 
 

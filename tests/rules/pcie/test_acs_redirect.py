@@ -65,10 +65,10 @@ def test_a_board_without_switches_has_no_port_to_judge():
     assert check(switchless_server()).results[RULE] == "not-applicable"
 
 
-def test_grace_and_a_host_with_virtual_functions_need_acs():
+def test_grace_needs_acs_and_virtual_functions_alone_do_not():
     assert severity(check(on_grace(redirecting())), RULE) == "info"
     server = redirecting()
-    assert severity(check(with_files(server, {f"{server.nics[0].pci.folder}/sriov_numvfs": "4"})), RULE) == "info"
+    assert severity(check(with_files(server, {f"{server.nics[0].pci.folder}/sriov_numvfs": "4"})), RULE) == "warning"
 
 
 def test_the_messages():

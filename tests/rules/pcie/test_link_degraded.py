@@ -156,10 +156,11 @@ def test_the_fix_names_the_slot_where_the_firmware_does():
     assert "It is in slot 7." in check(server).finding(RULE).fix
 
 
-def test_a_bonds_rate_is_shared_among_its_cards():
+def test_a_bonds_slot_must_carry_one_member():
     server = bonded_server()
-    server.nics[0].port.max_link = server.nics[0].pci.link = (16, 16)
     assert check(server).results[RULE] == "pass"
+    server.nics[0].port.max_link = server.nics[0].pci.link = (16, 16)
+    assert check(server).results[RULE] == "fail"
 
 
 def test_an_adapter_has_two_slots_at_most():

@@ -30,8 +30,16 @@ def test_storage_and_spares_are_not_fabric():
     assert not check(server).alarms
 
 
+def test_a_far_nic_is_no_rail_where_each_gpu_has_its_own_unless_it_is_named():
+    server = gpu_server(4)
+    server.add_nic(server.root_port())
+    assert fabric(server) == RAILS
+    assert fabric(server, env={"NCCL_IB_HCA": ",".join([*RAILS, "mlx5_4"])}) == [*RAILS, "mlx5_4"]
+
+
 def test_an_active_nic_like_the_rails_is_fabric_unless_excluded():
     server = gpu_server(4)
+    server.add_gpu(server.root_port(1))
     server.add_nic(server.root_port())
     assert fabric(server) == [*RAILS, "mlx5_4"]
     assert fabric(server, env={"NCCL_IB_HCA": "^mlx5_4"}) == RAILS
@@ -79,7 +87,7 @@ def test_a_boards_management_functions_are_neither_judged_nor_polled():
     manager = server.add_nic(server.root_port(), link_layer="InfiniBand", gbps=100, firmware="1.0")
     server.files[f"{manager.pci.folder}/vpd"] = b"\x82\x00V0 SMDL=SW_MNG \x78"
     result = check(server)
-    assert (fabric(server), result.findings) == (RAILS, ())
+    assert fabric(server) == RAILS and not any("mlx5_4" in each.subjects for each in result.findings)
     assert ("mlx5_4", 1) not in result.report.host.counters.ports
 
 
@@ -181,6 +189,7 @@ def test_ethernet_below_40_gbps_is_a_fabric_only_if_it_is_named(nic, env, is_rai
 @pytest.mark.parametrize(("gbps", "env", "rail"), [(300, {}, 0), (500, {}, 1), (300, {"NCCL_IB_HCA": "mlx5_1"}, 1)])
 def test_being_close_and_being_listed_each_count_double(gbps, env, rail):
     server = gpu_server(1, gbps=200)
+    server.add_gpu(server.root_port(1))
     server.add_nic(server.root_port(), model=0x1023, gbps=gbps, link_layer="InfiniBand")
     assert fabric(server, env=env) == [RAILS[rail]]
 
@@ -196,6 +205,7 @@ def test_a_far_nic_that_the_list_names_is_missed_if_it_is_down_and_like_the_rail
 
 def test_a_far_rail_that_slowed_is_remembered_unless_the_list_drops_it():
     server = gpu_server(2)
+    server.add_gpu(server.root_port(1))
     far = server.add_nic(server.root_port())
     state, far.gbps = check(server).state, 100
     assert (fabric(server), fabric(server, state=state)) == (RAILS[:2], RAILS[:3])

@@ -3,7 +3,7 @@ import pytest
 from hostcheck.rules.views.fabric.suggestion import suggest
 from tests.builder import gpu_server
 from tests.checking import check, check_job_view
-from tests.rules.servers import IBEXT, efa_server, ipv6_server, odd_rail, switchless_server, with_nccl, with_plugin
+from tests.rules.servers import OFI, efa_server, ipv6_server, odd_rail, switchless_server, with_nccl, with_plugin
 
 PLAIN = {"NCCL_SOCKET_IFNAME": "=eno1", "NCCL_NET": "IB", "NCCL_IB_HCA": "=mlx5_0", "NCCL_IB_TC": "106"}
 
@@ -54,7 +54,7 @@ def test_efa_and_a_host_without_a_fabric_get_no_verbs_settings():
 )
 def test_a_plugin_is_not_shut_out_unless_a_setting_must_be_undone(env, network):
     server = gpu_server(1)
-    assert suggested(server, **with_plugin(server, IBEXT), **env).get("NCCL_NET") == network
+    assert suggested(server, **with_plugin(server, OFI), **env).get("NCCL_NET") == network
 
 
 @pytest.mark.parametrize(("version", "index"), [("2.21.4", "3"), ("2.21.5", None)])

@@ -1,0 +1,364 @@
+"""What docs/platforms.md says of each platform, with a healthy twin for each alarm."""
+
+import json
+
+import pytest
+
+from hostcheck.probe.perftest import Perftest
+from hostcheck.probe.plan import plans_for
+from hostcheck.rules.views.fabric.rails import Rails
+from hostcheck.rules.views.fabric.suggestion import suggest
+from hostcheck.rules.views.topology.roles import Roles
+from tests.builder import LIBRARIES, gpu_server
+from tests.checking import check, check_job_view, later
+from tests.platforms import (
+    broadcom_server,
+    gb300_server,
+    pollara_server,
+    spectrum_x_server,
+    with_verbs,
+    with_virtual_functions,
+    xdr_server,
+)
+from tests.rules.results import as_json, check_files, check_probe, grown, only_finding, placed, severity, transport
+from tests.rules.servers import (
+    OFI,
+    bonded_server,
+    changed,
+    efa_server,
+    odd_rail,
+    port_folder,
+    shared_switches,
+    switchless_server,
+    with_answer,
+    with_files,
+    with_job,
+    with_plugin,
+)
+
+REFUSAL = "libibverbs: Warning: Driver bnxt_re does not support the kernel ABI of 6 (supports 1 to 1)"
+
+
+def fabric(result):
+    return [nic.name for nic in result.report.views[Roles].fabric]
+
+
+@pytest.mark.parametrize(
+    "build", [pollara_server, broadcom_server, spectrum_x_server, xdr_server, gb300_server], ids=lambda f: f.__name__
+)
+def test_a_healthy_server_is_quiet(build):
+    assert not check(later(build()), since=build()).alarms
+
+
+def test_pollara_is_fixed_with_nicctl_on_the_one_card():
+    finding = only_finding(check(pollara_server(pfc=0, dscp=None)))
+    assert (finding.rule, finding.label) == ("pfc-disabled", "mlx5_1")
+    assert finding.commands == (
+        "nicctl update port -p 4242-1 --pause-type pfc --rx-pause enable --tx-pause enable",
+        "nicctl update qos dscp-to-priority -p 4242-1 --dscp 26 --priority 3",
+        "nicctl update qos pfc -p 4242-1 --priority 3 --no-drop enable",
+    )
+
+
+def test_pollaras_dscp_table_is_followed():
+    assert "NCCL_IB_TC=98" in only_finding(check(pollara_server({"dscp": 24}))).advice
+    assert only_finding(check(pollara_server(dscp=24))).commands == (
+        "nicctl update qos dscp-to-priority -p 4242-1 --dscp 26 --priority 3",
+    )
+
+
+def test_a_card_that_nicctl_does_not_list_is_unchecked():
+    server = pollara_server()
+    server.files["/commands/nicctl_show_qos"] = server.files["/commands/nicctl_show_qos"].rpartition("NIC")[0]
+    assert check(server).why_unchecked("pfc-disabled") == {"the tool does not list this card"}
+
+
+@pytest.mark.parametrize("where", ["one rail", "every rail"])
+def test_broadcom_gets_ets_first_and_loses_pause_last(where):
+    factory = {"pfc": [], "apps": []}
+    server = broadcom_server(pause=True, **factory) if where == "one rail" else broadcom_server(factory, pause=True)
+    assert [command for command in only_finding(check(server)).commands if "rail1" in command] == [
+        "dcb ets set dev rail1 tc-tsa all:strict 0:ets 1:ets tc-bw all:0 0:50 1:50 prio-tc all:0 3:1 7:2",
+        "dcb pfc set dev rail1 prio-pfc all:off 3:on",
+        "dcb app replace dev rail1 dgram-port-prio 4791:3",
+        "dcb app replace dev rail1 dscp-prio 26:3",
+        "ethtool -A rail1 rx off tx off",
+    ]
+
+
+@pytest.mark.parametrize("pause", [False, True])
+def test_broadcom_with_dcbx_in_firmware_is_fixed_on_the_switch(pause):
+    in_firmware = {"firmware_managed": True, "apps": []}
+    assert check(broadcom_server(in_firmware)).results["pfc-priority-mismatch"] == "skipped"
+    finding = only_finding(check(broadcom_server(in_firmware, pause, pfc=[])))
+    assert not finding.commands and "leaf-1 port swp1" in finding.advice
+
+
+def test_a_jobs_wrong_class_does_not_move_pfc_from_the_hosts():
+    finding = check(with_job(gpu_server(1), env={"NCCL_IB_TC": "160"})).finding("pfc-priority-mismatch")
+    assert not finding.commands and "NCCL_IB_TC=106" in finding.advice
+
+
+def test_class_rules_by_ipv6_address_hide_the_class():
+    server = changed(gpu_server(1), nccl_conf={"NCCL_IB_TC": 0})
+    path = f"{server.nics[0].pci.folder}/infiniband/mlx5_0/tc/1/traffic_class"
+    assert (
+        check(with_files(server, {path: "dst_ip6=2001:db8::1,tclass=106"})).results["pfc-priority-mismatch"]
+        == "skipped"
+    )
+
+
+def test_the_carrier_counts_only_where_hardware_does_not():
+    assert not grown(gpu_server(2), carrier_down_count=1).alarms
+    plain = with_files(gpu_server(2), {"/queries/ethtool_statistics_rail1.json": "{}"})
+    assert grown(plain, carrier_down_count=1).alarms == {"rdma-link-flapping"}
+
+
+def test_an_infiniband_port_is_not_raised_with_ip():
+    assert not only_finding(check(odd_rail({"link_layer": "InfiniBand"}, state="DOWN"))).commands
+
+
+def bond(mode="802.3ad 4", speeds=(400, 400)):
+    server = bonded_server()
+    server.files["/sys/class/net/bond0/bonding/mode"] = mode
+    for nic, gbps in zip(server.nics, speeds, strict=True):
+        server.files[f"{nic.pci.folder}/net/{nic.netdev}/speed"] = gbps * 1000
+        server.links[f"{nic.pci.folder}/net/{nic.netdev}/master"] = "/sys/class/net/bond0"
+    return server
+
+
+@pytest.mark.parametrize(("mode", "gbps"), [("802.3ad 4", 800), ("active-backup 1", 400)])
+def test_a_bonds_rate_is_that_of_its_sending_members(mode, gbps):
+    result = check(bond(mode))
+    assert (result.report.views[Rails].all[0].gbps.value, result.alarms) == (gbps, set())
+
+
+def test_a_slow_member_is_not_hidden_by_the_bonds_rate():
+    assert only_finding(check(bond(speeds=(400, 100)))).what == "its port rail1 runs at 100 Gb/s, another at 400"
+
+
+def test_a_virtual_function_is_judged_by_its_physical_port():
+    healthy = with_virtual_functions(gpu_server(2))
+    assert (fabric(check(healthy)), check(healthy).alarms) == (["vf0", "vf1"], set())
+    finding = only_finding(check(with_virtual_functions(odd_rail(pfc=()))))
+    assert (finding.label, finding.commands) == ("vf1", ("mlnx_qos -i rail1 --pfc 0,0,0,1,0,0,0,0",))
+    finding = only_finding(check(with_virtual_functions(odd_rail(state="DOWN"))))
+    assert (finding.severity, finding.summary) == (
+        "critical",
+        "vf1: physical port rail1 is down, so the rail has lost its link",
+    )
+
+
+@pytest.mark.parametrize(("layer", "counter"), [("Ethernet", "rx_crc_errors_phy"), ("InfiniBand", "symbol_error")])
+def test_errors_on_the_wire_reach_the_virtual_function(layer, counter):
+    finding = only_finding(grown(with_virtual_functions(gpu_server(2, link_layer=layer)), **{counter: 5000}))
+    assert (finding.rule, finding.label) == ("rdma-link-errors", "vf1")
+
+
+def test_in_switchdev_the_virtual_functions_are_the_rails():
+    result = check(spectrum_x_server())
+    assert fabric(result) == as_json(result)["nccl"]["devices"] == ["vf0", "vf1"]
+    assert [member.name for member in result.report.views[Rails].all[0].members] == [
+        "rail0",
+        *(f"rail0_p{plane}" for plane in (1, 2, 3)),
+    ]
+
+
+def test_switchdev_with_no_virtual_function_carries_nothing():
+    finding = check(spectrum_x_server(has_functions=False)).finding("roce-gid-invalid")
+    assert (finding.severity, finding.what) == ("critical", "has no GID table, so it cannot carry RoCE")
+
+
+@pytest.mark.parametrize("sign", ["interface", "RDMA port"])
+def test_one_ethernet_plane_of_four_is_lost(sign):
+    server = spectrum_x_server()
+    if sign == "interface":
+        next(nic for nic in server.nics if nic.netdev == "rail1_p2").state = "DOWN"
+    else:
+        server.files[f"{server.nics[1].pci.folder}/infiniband/mlx5_1/ports/9/state"] = "1: DOWN"
+    finding = only_finding(check(server))
+    assert finding.summary == "vf1: physical port rail1_p2 is down, so the rail has lost part of its bandwidth"
+
+
+def test_one_infiniband_plane_of_four_is_lost():
+    server = xdr_server()
+    server.files[f"{server.nics[1].pci.folder}/infiniband/smi1/ports/3/state"] = "1: DOWN"
+    assert only_finding(check(server)).summary == "mlx5_1: plane 3 is down, so the rail has lost part of its bandwidth"
+
+
+def test_a_second_device_on_a_function_is_no_rail_and_shares_no_baseline():
+    assert fabric(check(with_files(xdr_server(), {"/sys/class/infiniband_verbs": None}))) == ["mlx5_0", "mlx5_1"]
+    finding = only_finding(grown(xdr_server(), link_downed=1))
+    assert (finding.rule, finding.label) == ("rdma-link-flapping", "mlx5_1")
+
+
+def test_data_direct_needs_one_iommu_group():
+    finding = only_finding(check(gb300_server(groups=(7, 8))))
+    assert (finding.rule, finding.commands) == ("pcie-acs-redirect", ("rdma_topo write-grub-acs",))
+
+
+def test_data_direct_pairs_each_gpu_with_its_own_nic():
+    assert placed(check(gb300_server())) == [("mlx5_1", "PIX"), ("mlx5_0", "PIX")]
+
+
+def test_probe_takes_the_data_direct_path():
+    options = {"--use_cuda_bus_id", "--use_cuda_dmabuf"}
+    views = check(gb300_server()).report.views
+    plan, _ = plans_for(views, Perftest("ib_write_bw", frozenset({*options, "--use_data_direct"})), [])
+    assert (plan.gpu, plan.gpu_options[1:]) == ("GPU1", ("--use_cuda_dmabuf", "--use_data_direct"))
+    assert "--use_data_direct" in plans_for(views, Perftest("ib_write_bw", frozenset(options)), [])[0].why_no_gpu
+
+
+def test_probe_blames_no_slot_for_a_switchs_uplink():
+    from_host = check_probe(xdr_server(), 400, memory="host").finding("rdma-bandwidth-low")
+    assert from_host.severity == "info" and "built so" in from_host.advice
+    # To the GPU, traffic does not take the uplink.
+    assert only_finding(check_probe(xdr_server(), 400)).what == "it carries less than 90% of its line rate"
+
+
+def test_a_hypervisor_is_healthy():
+    server = gpu_server(2)
+    server.add_nic(server.root_port(), gbps=100, pfc=())
+    for part in (*server.gpus, *server.nics[:2]):
+        part.pci.driver, part.pci.iommu, part.port.acs = "vfio-pci", "DMA", 0x1D
+    server.files |= dict.fromkeys(("/sys/class/infiniband/mlx5_0", "/sys/class/infiniband/mlx5_1", "/proc/driver"))
+    assert not check(with_files(server, {"/commands/nvidia-smi_-q_-x": None})).alarms
+
+
+def test_a_storage_card_does_not_take_the_place_of_a_lost_rail():
+    server = gpu_server(2)
+    server.add_nic(server.root_port(), pfc=(), mtu=1500)
+    before = check(server)
+    server.remove(server.nics[1])
+    after = check(later(server), state=before.state)
+    assert (before.alarms, after.alarms, fabric(after)) == (set(), {"device-missing"}, ["mlx5_0"])
+
+
+@pytest.mark.parametrize(("up", "down", "is_alarm"), [(6, 2, True), (3, 1, True), (8, 2, False), (4, 4, False)])
+def test_in_ibstat_equal_nics_that_complete_a_set_are_rails(up, down, is_alarm):
+    text = "".join(
+        f"CA 'mlx5_{number}'\n\tCA type: MT4129\n\tPort 1:\n\t\tState: {'Active' if number < up else 'Down'}\n"
+        "\t\tRate: 400\n\t\tLink layer: InfiniBand\n"
+        for number in range(up + down)
+    )
+    assert ("rdma-port-down" in check_files({"/commands/ibstat": text}).alarms) == is_alarm
+
+
+@pytest.mark.parametrize(
+    ("build", "rule"),
+    [
+        (lambda: switchless_server((0,)), "gpu-nic-root-mismatch"),
+        (lambda: shared_switches((2, 1)), "gpu-nic-imbalance"),
+    ],
+)
+def test_placement_that_a_tenant_cannot_change_is_a_note(build, rule):
+    on_aws = build()
+    on_aws.nics[0].pci.vendor = 0x1D0F
+    assert (severity(check(build()), rule), severity(check(on_aws), rule)) == ("warning", "info")
+
+
+@pytest.mark.parametrize(
+    ("counter", "rise", "is_alarm"),
+    [
+        ("retrans_pkts", 10**6, False),
+        ("retrans_timeout_events", 600, False),
+        ("retrans_timeout_events", 601, True),
+        ("unresponsive_remote_events", 1, True),
+    ],
+)
+def test_efas_counters(counter, rise, is_alarm):
+    server = efa_server()
+    path = f"{port_folder(server.nics[0])}/hw_counters/{counter}"
+    result = check(with_files(later(server), {path: rise}), since=with_files(server, {path: 0}))
+    assert ("rdma-transport-errors" in result.alarms) == is_alarm
+
+
+def test_efas_plugin_off_the_path_is_a_fault_only_in_a_job():
+    server = efa_server()
+    with_plugin(server, OFI)
+    assert (check(server).alarms, transport(check(server))) == (set(), "unknown")
+    assert OFI in check_job_view(server).finding("nccl-tcp-fallback").advice
+
+
+def test_a_job_needs_the_efa_devices_of_its_gpus():
+    server = with_files(efa_server(), {"/dev/infiniband/uverbs1": None})
+    env = with_plugin(server, OFI)
+    assert check_job_view(server, env=env).alarms == {"nccl-hca-selection"}
+    assert not check_job_view(server, env=env | {"CUDA_VISIBLE_DEVICES": "0"}).alarms
+
+
+def suggested(server, **env):
+    return {each.name: each.value for each in suggest(check(server, env=env).report.views)}
+
+
+def test_googles_plugin_is_never_replaced():
+    assert "NCCL_NET" not in suggested(gpu_server(1), NCCL_NET="gIB")
+    on_google = gpu_server(1)
+    on_google.nics[0].pci.vendor = 0x1AE0
+    assert "NCCL_NET" not in suggested(on_google)
+
+
+def test_slingshot_is_fabric_and_needs_its_plugin():
+    server = with_files(gpu_server(2), {"/sys/class/infiniband": None})
+    for nic in server.nics:
+        nic.pci.vendor, nic.pci.device, nic.pci.driver = 0x17DB, 0x0501, "cxi_ss1"
+    result = check(server)
+    assert (fabric(result), result.alarms) == ([nic.pci.bdf for nic in server.nics], set())
+    assert "Slingshot needs its plugin" in only_finding(check_job_view(server)).what
+    assert suggested(server)["FI_PROVIDER"] == "cxi"
+
+
+@pytest.mark.parametrize("model", ["NVIDIA GeForce RTX 4090", "NVIDIA GB10"])
+def test_a_gpu_without_gpudirect_gets_no_advice_to_turn_it_on(model):
+    server = switchless_server()
+    for path, content in server.tree().files.items():
+        if b"NVIDIA H100" in content:
+            server.files[path] = content.replace(b"NVIDIA H100", model.encode())
+    result = check(server)
+    assert (as_json(result)["nccl"]["gpudirect"], result.alarms) == (False, set())
+    assert "no GPUDirect RDMA" in result.finding("gpudirect-unavailable").what
+    assert "GDR_LEVEL" not in json.dumps([as_json(result)["findings"], suggested(server)])
+
+
+def test_the_report_holds_what_verbs_says():
+    verbs = as_json(check(with_verbs(gpu_server(1), ["mlx5_0"])))["nics"][0]["verbs"]
+    assert (verbs["listed"], verbs["limits"]["max_qp"]) == (True, 8)
+    assert verbs["ports"] == [
+        {"port": 1, "state": "ACTIVE", "lanes": 4, "lane_gbps": 100, "mtu": 4096, "max_mtu": 4096}
+    ]
+
+
+@pytest.mark.parametrize("asker", ["pyverbs", "ibv_devinfo"])
+def test_devices_that_verbs_does_not_list_are_a_fallback(asker):
+    server = broadcom_server()
+    if asker == "pyverbs":
+        with_verbs(server, [], REFUSAL)
+    else:
+        tool = "/commands/ibv_devinfo_-v"
+        server.files |= {tool: "", f"{tool}.status": "255", f"{tool}.err": f"{REFUSAL}\nNo IB devices found\n"}
+    finding = only_finding(check(server))
+    assert (finding.rule, finding.evidence[1]) == ("nccl-tcp-fallback", REFUSAL)
+
+
+def test_one_device_that_verbs_does_not_list_is_left_out():
+    finding = only_finding(check(with_verbs(gpu_server(2), ["mlx5_0"], REFUSAL)))
+    assert finding.rule == "nccl-hca-selection" and REFUSAL in finding.evidence[1]
+
+
+def test_the_librarys_list_beats_the_files_but_only_for_that_library():
+    unseen_provider = with_files(gpu_server(1), {f"{LIBRARIES}/libibverbs": None})
+    assert transport(check(with_verbs(unseen_provider, ["mlx5_0"]))) == "rdma"
+    assert transport(check(with_verbs(gpu_server(1), [], library="/venv/pyverbs.libs/libibverbs.so"))) == "rdma"
+
+
+def test_a_port_that_most_equal_nics_use_is_a_rail():
+    server = gpu_server(3, link_layer="InfiniBand")
+    for nic, state in zip(server.nics, ("4: ACTIVE", "1: DOWN", "4: ACTIVE"), strict=True):
+        second = port_folder(nic)[:-1] + "2"
+        server.files |= {f"{second}/state": state, f"{second}/link_layer": "InfiniBand", f"{second}/rate": "400 Gb/sec"}
+    assert only_finding(check(server)).label == "mlx5_1:2"
+
+
+def test_a_broadcom_table_on_the_wrong_priority_is_remapped():
+    server = with_answer(broadcom_server(), "dcb_rail1", apps=[[3, 5, 4791]])
+    assert only_finding(check(server)).commands[0] == "dcb app replace dev rail1 dgram-port-prio 4791:3"
