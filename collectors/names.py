@@ -7,6 +7,8 @@ from itertools import groupby
 
 _NUMBER = re.compile(r"(\d{1,18})", re.ASCII)
 _LIST = re.compile(r"\[([0-9a-f,-]+)\]")
+_BETWEEN_PATTERNS = r",(?![^\[]*\])"
+_MOST_UNFOLDED = 256
 _BUS = re.compile(r"\A(.*\b[0-9a-f]{4,8}:)([0-9a-f]{2})(:[0-9a-f]{2}\.[0-7].*)", re.DOTALL)
 
 
@@ -34,9 +36,22 @@ def _fold_group(head: str, numbers: list[str], tail: str) -> list[str]:
     return [f"{head}[{','.join(run[0] if len(run) == 1 else f'{run[0]}-{run[-1]}' for run in runs)}]{tail}"]
 
 
+def unfold(pattern: str) -> list[str]:
+    """The names that a pattern spells out, as `fold` writes them. A glob spells out none."""
+    names = []
+    for part in map(str.strip, re.split(_BETWEEN_PATTERNS, pattern)):
+        head, listed, tail = [*_LIST.split(part, maxsplit=1), "", ""][:3]
+        if re.search(r"[*?\[]", head + tail) or (listed and not _is_as_printed(listed)):
+            continue
+        for first, _, last in (entry.partition("-") for entry in listed.split(",")):
+            numbers = map(str, range(int(first), int(last) + 1)[:_MOST_UNFOLDED]) if last else [first]
+            names += [head + number.zfill(len(first)) + tail for number in numbers]
+    return list(filter(None, names))
+
+
 def matches(name: str, pattern: str) -> bool:
     """A list or range as `fold` writes it means just those names. Anything else matches as in a shell."""
-    return any(_matches_one(name, each.strip()) for each in re.split(r",(?![^\[]*\])", pattern))
+    return any(_matches_one(name, each.strip()) for each in re.split(_BETWEEN_PATTERNS, pattern))
 
 
 def _matches_one(name: str, pattern: str) -> bool:

@@ -75,13 +75,20 @@ def judge_with_state(
     command: Command = "run",
     rules: Sequence[Rule] | None = None,
     earlier: Host | None = None,
+    is_sampled: bool = False,
 ) -> tuple[Report, State]:
-    """Also gives the state for the next run. `earlier` is a reading to measure from, instead of the state's."""
+    """Also gives the state for the next run. `earlier` is a reading to measure from, instead of the state's.
+
+    `is_sampled` says that this run took that reading itself.
+    """
     history = state.history(host.clock, track)
     if earlier:
         seen = remember_devices(history.devices, Views(earlier, policy, history))
         history = history._replace(
-            baseline=sample_of(earlier), why_no_baseline="the earlier reading has no uptime", devices=seen
+            baseline=sample_of(earlier),
+            why_no_baseline="the earlier reading has no uptime",
+            devices=seen,
+            is_first_run=history.is_first_run and is_sampled,
         )
     report = judge(
         host,

@@ -27,3 +27,4 @@ class History(NamedTuple):
     devices: tuple[SeenDevice, ...] = ()
     acknowledged_uptime: float | None = None  # of the last `ack` in this boot
     logged: tuple[KernelEvent, ...] = ()  # in this boot, which the kernel's log may have lost since
+    is_first_run: bool = True  # no earlier run has judged this boot's counters lately

@@ -64,7 +64,9 @@ class Target:
     ) -> Report:
         """Judge as `run` does, and record the run unless the host is paused for maintenance."""
         with self.store.locked() if self.store else contextlib.nullcontext(self.state()) as state:
-            report, after = judge_with_state(host, self.config.policy, state, track, rules=rules, earlier=earlier)
+            report, after = judge_with_state(
+                host, self.config.policy, state, track, rules=rules, earlier=earlier, is_sampled=is_recorded
+            )
             if self.store and is_recorded and after != state and not is_paused():
                 self.store.save(after)
         return report

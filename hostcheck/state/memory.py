@@ -68,7 +68,13 @@ class State(NamedTuple):
         is_this_boot = self.acknowledged and self.acknowledged[0] == clock.boot_id.or_none()
         acknowledged = self.acknowledged[1] if self.acknowledged and is_this_boot else None
         logged = self.logged.get(clock.boot_id.assuming(""), ())
-        return History(baseline, devices=self.devices, acknowledged_uptime=acknowledged, logged=logged)
+        return History(
+            baseline,
+            devices=self.devices,
+            acknowledged_uptime=acknowledged,
+            logged=logged,
+            is_first_run=not baseline and not is_this_boot,
+        )
 
     def still_held(self, clock: Clock) -> list[Finding]:
         now = clock.now

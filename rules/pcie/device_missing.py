@@ -1,20 +1,26 @@
 from collections.abc import Iterator
+from string import digits
 
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.job.name_lists import parse_name_list
 from hostcheck.collectors.machine.system import BOOTING
+from hostcheck.collectors.names import fold, unfold
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical, shell, unchecked, warning
-from hostcheck.rules.history import History
+from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical, info, shell, unchecked, warning
+from hostcheck.rules.history import History, SeenDevice
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
+from hostcheck.rules.views.topology.gpu_health import has_switched_baseboard
 from hostcheck.rules.views.topology.paths import DISTANCE, Paths
 from hostcheck.rules.views.topology.placement import Placement
-from hostcheck.rules.views.topology.roles import Roles
+from hostcheck.rules.views.topology.roles import Roles, is_named_in
 from hostcheck.rules.views.topology.stray_nics import IN_A_CONTAINER, StrayNics
 
 _POWER_CYCLE = (
     "Look for its address in the kernel log, then power-cycle the host. If it stays away, reseat or replace it."
 )
+_COMPARE = "Compare with a sibling host to find the missing address, then power-cycle the host."
+_BASEBOARD_SIZES = (4, 8, 16)
 
 
 @rule("device-missing", scope="node")
@@ -27,11 +33,20 @@ def gone(
     back or `hostcheck ack` accepts the change. Devices that only moved to other addresses are not flagged.
     A NIC whose RDMA device may have moved into a container's namespace is unchecked. Where no NIC beside the
     GPUs has ever had one, that may be meant, and is only a warning.
+
+    A first run also misses a GPU of an NVSwitch baseboard, which holds 4, 8 or 16, and a NIC that the config or
+    `NCCL_IB_HCA` names exactly. A list that a site shares may name NICs that this kind of host never had, so there
+    it is an alarm only if some GPUs are worse off for NICs than others.
     """
     if not history.devices:
         raise NotApplicable
     tree = host.pci.value
     counts = {"gpu": len(devices.gpus), "nic": len(roles.fabric)}
+    for kind, noun in (("gpu", "GPUs"), ("nic", "fabric NICs")):
+        before = [seen for seen in history.devices if seen.kind == kind]
+        if counts[kind] < len(before) and sum(seen.bdf not in tree for seen in before) > len(before) - counts[kind]:
+            yield _short_after_renumbering(noun, counts[kind], before, placement)
+            history = history._replace(devices=tuple(seen for seen in history.devices if seen.kind != kind))
     for seen in history.devices:
         who = Named(f"{seen.name} ({seen.bdf})", (seen.bdf,) if seen.kind == "gpu" else (seen.name, seen.bdf))
         is_short = counts[seen.kind] < sum(each.kind == seen.kind for each in history.devices)
@@ -45,6 +60,20 @@ def gone(
                 fix=f"{_POWER_CYCLE} If it was removed on purpose, run `hostcheck ack`.",
                 affects=_stranded(placement) if seen.kind == "nic" else (),
             )
+
+
+def _short_after_renumbering(noun: str, found: int, before: list[SeenDevice], placement: Placement) -> Finding:
+    return critical(
+        _all(noun),
+        f"the host has {found} {noun}, and had {len(before)}",
+        evidence=["the PCI buses were renumbered, so the addresses do not tell which is gone"],
+        fix=f"{_COMPARE} If it was removed on purpose, run `hostcheck ack`.",
+        affects=_stranded(placement) if before[0].kind == "nic" else (),
+    )
+
+
+def _all(noun: str) -> Named:
+    return Named("", (noun.replace(" ", "-").lower(),))
 
 
 def _stranded(placement: Placement) -> list[Gpu]:
@@ -127,8 +156,64 @@ def short_of_count(devices: Devices, roles: Roles, policy: Policy) -> Iterator[F
                 yield unchecked(HOST, complete)
                 continue
             yield critical(
-                Named("", (noun.replace(" ", "-").lower(),)),
+                _all(noun),
                 f"the host has {len(found)} {noun}, and the config expects {expected}",
                 evidence=[f"found: {', '.join(str(device.bdf or device) for device in found) or 'none'}"],
-                fix="Compare with a sibling host to find the missing address, then power-cycle the host.",
+                fix=_COMPARE,
             )
+
+
+@gone.also()
+def short_baseboard(host: Host, devices: Devices, history: History, policy: Policy) -> Iterator[Finding]:
+    count = len(devices.gpus)
+    is_told = policy.expected_gpus is not None or sum(seen.kind == "gpu" for seen in history.devices) > count
+    # A guest is given a part of a baseboard.
+    is_whole_machine = devices.is_guest.or_none() is False and devices.all_gpus_seen.known and host.pci.known
+    if is_told or not is_whole_machine or not has_switched_baseboard(host, devices):
+        raise NotApplicable
+    if count > 2 and count not in _BASEBOARD_SIZES and count < _BASEBOARD_SIZES[-1]:
+        full = next(size for size in _BASEBOARD_SIZES if size > count)
+        yield critical(
+            _all("GPUs"),
+            f"the NVSwitch baseboard holds {full} GPUs, and only {count} are on the PCI bus",
+            evidence=[f"found: {fold(gpu.bdf or str(gpu) for gpu in devices.gpus)}"],
+            fix=f"{_COMPARE} If it stays away, the baseboard needs repair. To accept it, set [expect] gpus = {count}.",
+        )
+
+
+@gone.also()
+def named_and_absent(
+    host: Host, devices: Devices, placement: Placement, strays: StrayNics, history: History, policy: Policy
+) -> Iterator[Finding]:
+    # In a container, or with a card that has no RDMA device, a name may be absent while its NIC is not.
+    if not host.has_rdma_sysfs or not devices.nics or strays.moved or strays.lost:
+        raise NotApplicable
+    remembered = {seen.name for seen in history.devices} | {seen.bdf for seen in history.devices}
+    listed = parse_name_list(host.nccl.settings.map(lambda settings: settings.text("NCCL_IB_HCA")).or_none())
+    stems = {nic.name.rstrip(digits) for nic in devices.nics}
+    in_list = [name for name, _ in listed.entries if listed.names(name) and name[-1] in digits]
+    in_list = [name for name in in_list if name.rstrip(digits) in stems and name not in host.netdevs]
+    in_config = [name for pattern in policy.fabric_nics for name in unfold(pattern)]
+    worse_off = _stranded(placement) or _crowded(placement)
+    for where, names in (("[nics] fabric in the config", in_config), ("NCCL_IB_HCA", in_list)):
+        absent = [name for name in dict.fromkeys(names) if not any(is_named_in(nic, [name]) for nic in devices.nics)]
+        absent = [name for name in absent if name not in remembered and name not in host.netdevs]
+        # With none of its names right, the list is another kind of host's.
+        if len(absent) == len(set(names)) or host.clock.is_booting(policy.thresholds.boot_grace_seconds):
+            continue
+        for name in absent:
+            yield (critical if worse_off or names is in_config else info)(
+                Named(name, (name,)),
+                f"is named in {where}, and is not on this host",
+                evidence=[f"{host.rdma.origin} has {fold(nic.name for nic in devices.nics)}"],
+                fix=f"If this host was built with it, it has dropped off the PCI bus. {_COMPARE}",
+                affects=worse_off,
+            )
+        remembered |= set(absent)
+    raise NotApplicable
+
+
+def _crowded(placement: Placement) -> list[Gpu]:
+    """The GPUs that share their NICs with more GPUs than others do."""
+    loads = [(max(1, len(gpus) / len(nics)), gpus) for nics, gpus in placement.groups().items()]
+    return [placed.gpu for load, gpus in loads if load > min(each for each, _ in loads) for placed in gpus]

@@ -1,12 +1,22 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import Fact, Known, Unknown
+from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.counters import AER_KINDS
-from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Finding, Unchecked, critical, unchecked, warning
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Finding, Named, Unchecked, critical, info, unchecked, warning
+from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.boot_totals import UNDATED, stands_out
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.rails import Rails
-from hostcheck.rules.views.topology.pcie_hops import PcieHop
+from hostcheck.rules.views.topology.kernel_events import KernelEvents
+from hostcheck.rules.views.topology.pcie_hops import PcieHop, PcieHops
+
+_RESEAT = "The fault is in this host. Reseat the card and its riser or cable; if the errors stay, replace them."
+_HARMLESS = {"correctable": "correctable NonFatalErr", "nonfatal": "nonfatal UnsupReq"}
+_MANY = {"correctable": 100, "nonfatal": 10, "fatal": 1}
+_LOGGED_IN_AN_HOUR = 10
 
 
 @rule("pcie-errors", scope="node", explained_by=["device-missing"], is_event=True)
@@ -17,6 +27,9 @@ def rising(hop: PcieHop, growth: CounterGrowth, rails: Rails, policy: Policy) ->
     read, since either may count the other's errors. Unsupported requests, which drivers cause when they probe,
     are left out. Where the firmware handles AER, the kernel may count nothing; ConnectX on Ethernet also counts
     how often errors made it retrain its own link.
+
+    On a first run, a total since boot that is ten times the other links' is a note. In a pasted kernel log, an
+    uncorrected error is an alarm, as are ten corrected ones within an hour.
     """
     ends = [growth.of_pcie(device.bdf) for device in (hop.upper, hop.lower) if device]
     if not any(ends):
@@ -30,12 +43,54 @@ def rising(hop: PcieHop, growth: CounterGrowth, rails: Rails, policy: Policy) ->
     def count(name: str) -> int:
         return sum(delta.raw for delta in risen if name in (delta.name, delta.meaning.signal))
 
-    uncorrected = count("fatal") + count("nonfatal") - count("nonfatal UnsupReq")
-    corrected = max(count("correctable") - count("correctable NonFatalErr"), count("pcie_recoveries"))
+    uncorrected = count("fatal") + count("nonfatal") - count(_HARMLESS["nonfatal"])
+    corrected = max(count("correctable") - count(_HARMLESS["correctable"]), count("pcie_recoveries"))
     if uncorrected > 0 or corrected / growth.seconds * 60 > policy.thresholds.pcie_correctable_per_minute:
         yield (critical if count("fatal") else warning)(
             hop,
             f"the PCIe link logged {corrected:,} corrected and {uncorrected:,} uncorrected errors",
             evidence=[delta for delta in risen if delta.name not in AER_KINDS] or risen,
-            fix="The fault is in this host. Reseat the card and its riser or cable; if the errors stay, replace them.",
+            fix=_RESEAT,
         )
+
+
+@rising.also()
+def high_since_boot(host: Host, hops: PcieHops, history: History) -> Iterator[Finding]:
+    def total(hop: PcieHop, kind: str) -> Fact[int]:
+        """That of the end which counted more."""
+        counts = []
+        for end in filter(None, (hop.upper, hop.lower)):
+            readings = host.counters.pcie.get(end.bdf, {})
+            if kind in readings and readings[kind].known:
+                harmless = readings[_HARMLESS[kind]].assuming(0) if _HARMLESS.get(kind) in readings else 0
+                counts.append(Known(readings[kind].value - harmless, readings[kind].origin))
+        return max(counts, key=lambda count: count.value) if counts else Unknown(hop.lower.bdf, "no AER counters")
+
+    totals = {kind: [total(hop, kind) for hop in hops.all] for kind in _MANY} if history.is_first_run else {}
+    for at, hop in enumerate(hops.all):
+        found = (stands_out(each[at], each[:at] + each[at + 1 :], _MANY[kind]) for kind, each in totals.items())
+        if evidence := list(filter(None, found)):
+            what = "the PCIe link has logged far more errors than the others"
+            yield info(hop, what, evidence=evidence, fix=f"{_RESEAT} {UNDATED}")
+    raise NotApplicable
+
+
+@rising.also()
+def in_the_log(host: Host, hops: PcieHops, events: KernelEvents) -> Iterator[Finding]:
+    """For a pasted log. Where there are counters, they say whether the errors go on."""
+    for bdf, logged in () if host.has_pci_sysfs else events.of("aer").items():
+        hop = next((hop for hop in hops.all if bdf in (hop.lower.bdf, hop.upper and hop.upper.bdf)), None)
+        corrected = [event for event in logged if event.detail.startswith("Correct")]
+        uncorrected = [event for event in logged if event not in corrected]
+        recent = [event for event in corrected if (corrected[-1].uptime or 0) - (event.uptime or 0) < 3600]
+        grade = warning if uncorrected or len(recent) >= _LOGGED_IN_AN_HOUR else info
+        if any(event.is_fatal for event in uncorrected):
+            grade = critical
+        is_on_another_link = not hop and hops.all and bdf in host.pci.assuming({})
+        yield (info if is_on_another_link else grade)(
+            hop or Named(f"PCIe device {bdf}", (bdf,)),
+            f"the PCIe link logged {'uncorrected' if uncorrected else 'corrected'} errors",
+            evidence=[f"kernel log: {event}" for event in (uncorrected or corrected)[-3:]],
+            fix=_RESEAT,
+        )
+    raise NotApplicable

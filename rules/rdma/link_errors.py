@@ -1,11 +1,22 @@
 from collections.abc import Iterator
 
-from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Finding, Unchecked, warning
+from hostcheck.collectors.host import Host
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
+from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.boot_totals import UNDATED, outstanding_totals
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.counter_limits import ANY, measure
-from hostcheck.rules.views.fabric.rails import ActiveRail
+from hostcheck.rules.views.fabric.rails import ActiveRail, Rails
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.kernel_events import KernelEvents
+from hostcheck.rules.views.topology.roles import Roles
+
+_MANY = {
+    **dict.fromkeys(("symbol_errors", "receive_errors", "pcs_errors", "crc_errors"), 100),
+    **dict.fromkeys(("integrity_errors", "buffer_overruns", "link_recoveries"), 10),
+}
 
 
 @rule("rdma-link-errors", scope="node", explained_by=["rdma-port-down"], is_event=True)
@@ -13,7 +24,8 @@ def damaged(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator
     """A rail's link is damaging packets: CRC or symbol errors that FEC did not repair are rising.
 
     Each one costs a retransmission, and they tend to come before a link fails. Bits that FEC corrected are
-    normal, and are not read.
+    normal, and are not read. On a first run, a total since boot that is ten times the siblings' is a note. In a pasted
+    kernel log, a cable error that the NIC reports is an alarm.
     """
     limits = policy.thresholds
     over, gaps = measure(
@@ -29,10 +41,29 @@ def damaged(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator
     )
     yield from gaps
     if over:
+        yield warning(rail, "the link is damaging packets", evidence=over, fix=_fix(rail))
+
+
+@damaged.also()
+def damaged_since_boot(rail: ActiveRail, host: Host, rails: Rails, history: History) -> Iterator[Finding]:
+    if history.is_first_run and (totals := list(outstanding_totals(host, rail, rails, _MANY))):
+        what = "the link has damaged far more packets than its siblings"
+        yield info(rail, what, evidence=totals, fix=f"{_fix(rail)} {UNDATED}")
+    raise NotApplicable
+
+
+@damaged.also()
+def cable_errors_in_the_log(host: Host, events: KernelEvents, roles: Roles, devices: Devices) -> Iterator[Finding]:
+    for nic, logged in events.of_nics("cable", host, devices, roles):
         yield warning(
-            rail,
-            "the link is damaging packets",
-            evidence=over,
-            fix=f"These errors arise on the wire, so look at the cable or optic to {rail.far_end}: clean, reseat or "
-            "replace it.",
+            nic,
+            "the NIC reports a faulty cable or optic",
+            evidence=[f"kernel log: {event}" for event in logged[-3:]],
+            fix="Reseat or replace it. For heat or power, check the airflow, and that the card supports this module.",
         )
+    raise NotApplicable
+
+
+def _fix(rail: ActiveRail) -> str:
+    where = f"the cable or optic to {rail.far_end}"
+    return f"These errors arise on the wire, so look at {where}: clean, reseat or replace it."

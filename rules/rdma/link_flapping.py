@@ -1,11 +1,23 @@
 from collections.abc import Iterator
+from itertools import pairwise
 
-from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import Finding, Unchecked, warning
+from hostcheck.collectors.host import Host
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
+from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.boot_totals import UNDATED, outstanding_totals
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.counter_limits import ANY, measure
-from hostcheck.rules.views.fabric.rails import ActiveRail
+from hostcheck.rules.views.fabric.rails import ActiveRail, Rails
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.kernel_events import KernelEvents
+from hostcheck.rules.views.topology.roles import Roles
+
+_MANY_DOWNS = 10
+_LOGGED_DOWNS = 3
+_STARTED_BY = 600  # seconds after boot
+_WENT_DOWN = ("up", "down")
 
 
 @rule("rdma-link-flapping", scope="node", explained_by=["rdma-port-down"], is_event=True)
@@ -13,14 +25,51 @@ def flapped(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator
     """A rail's link is up now, but went down since the last reading.
 
     Each drop stalls or ends the jobs on it. A reboot, a driver reload and a change of PFC also take a link
-    down, and are not flagged.
+    down, and are not flagged. On a first run, a total since boot that is ten times the siblings' is a note. In a
+    pasted kernel log, three drops are an alarm, as is one that does not end.
     """
     over, gaps = measure(rail, growth, {"link_downs": ANY})
     yield from gaps
     if (downs := max((delta.raw for delta in over), default=0)) and downs >= policy.thresholds.link_downs:
         yield warning(
             rail,
-            f"the link went down {'once' if downs == 1 else f'{downs} times'}",
+            f"the link went down {_times(downs)}",
             evidence=over,
-            fix=f"Look at the cable and optics: reseat, clean or replace them. Then see the log of {rail.far_end}.",
+            fix=_fix(rail.far_end),
         )
+
+
+@flapped.also()
+def flapped_since_boot(rail: ActiveRail, host: Host, rails: Rails, history: History) -> Iterator[Finding]:
+    if history.is_first_run and (totals := list(outstanding_totals(host, rail, rails, {"link_downs": _MANY_DOWNS}))):
+        what = "the link has gone down far more often than its siblings"
+        yield info(rail, what, evidence=totals, fix=f"{_fix(rail.far_end)} {UNDATED}")
+    raise NotApplicable
+
+
+@flapped.also()
+def flapped_in_the_log(host: Host, events: KernelEvents, roles: Roles, devices: Devices) -> Iterator[Finding]:
+    """For a pasted log. Where there are counters, they tell a link's fault from a driver's restart."""
+    for nic, logged in events.of_nics("link", host, devices, roles):
+        # A link that starts is logged as down first.
+        downs = [now for before, now in pairwise(logged) if (before.detail.lower(), now.detail.lower()) == _WENT_DOWN]
+        first = logged[0]
+        if first.detail.lower() == "down" and (first.uptime or 0) > _STARTED_BY and len(logged) > 1:
+            downs.insert(0, first)
+        if downs:
+            stays_down = logged[-1] is downs[-1]
+            yield (warning if len(downs) >= _LOGGED_DOWNS or stays_down else info)(
+                nic,
+                f"the link went down {_times(len(downs))}" + ", and the log does not show it back" * stays_down,
+                evidence=[f"kernel log: {event}" for event in downs[-3:]],
+                fix=_fix("its switch port"),
+            )
+    raise NotApplicable
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count} times"
+
+
+def _fix(far_end: str) -> str:
+    return f"Look at the cable and optics: reseat, clean or replace them. Then see the log of {far_end}."

@@ -3,13 +3,14 @@ from collections.abc import Iterator
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.history import History
+from hostcheck.rules.policy import Policy
 from hostcheck.rules.siblings import usual
 from hostcheck.rules.views.fabric.rails import ActiveRail, Rails
 
 
 @rule("rdma-rate-degraded", scope="node", explained_by=["rdma-port-down"])
-def slow_port(rail: ActiveRail, rails: Rails, history: History) -> Iterator[Finding | Unchecked]:
-    """A rail's link came up at a lower rate than its siblings', or than it had before.
+def slow_port(rail: ActiveRail, rails: Rails, history: History, policy: Policy) -> Iterator[Finding | Unchecked]:
+    """A rail's link came up at a lower rate than its siblings', than it had before, or than `[expect] gbps`.
 
     The slowest rail sets the pace of a collective. `hostcheck ack` accepts a rate that was lowered on purpose.
     """
@@ -24,11 +25,18 @@ def slow_port(rail: ActiveRail, rails: Rails, history: History) -> Iterator[Find
     equals = [each for each in alike if rail.nic.model and (each.nic.model, each.device.board.or_none()) == make]
     siblings = max([usual(each.port.gbps for each in alike) or rate, *(each.port.gbps.assuming(0) for each in equals)])
     before = next((seen.gbps or 0 for seen in history.devices if seen.bdf == rail.nic.bdf), 0)
-    if rate < siblings or (rail.nic.gbps or rate) < before:
-        compared = f"other rails at {siblings:g}" if rate < siblings else f"and ran at {before:g} before"
-        yield warning(
-            rail,
-            f"the link runs at {rate:g} Gb/s, {compared}",
-            evidence=[rail.port.gbps],
-            fix=f"Reseat or replace the cable and optics, and check the speed set on {rail.far_end}.",
-        )
+    if rate < siblings:
+        compared = f"other rails at {siblings:g}"
+    elif (rail.nic.gbps or rate) < before:
+        compared = f"and ran at {before:g} before"
+    elif policy.expected_gbps and rail.gbps.value < policy.expected_gbps and all(leg.is_up.value for leg in rail.legs):
+        rate = rail.gbps.value
+        compared = f"and the config expects {policy.expected_gbps:g}"
+    else:
+        return
+    yield warning(
+        rail,
+        f"the link runs at {rate:g} Gb/s, {compared}",
+        evidence=[rail.port.gbps],
+        fix=f"Reseat or replace the cable and optics, and check the speed set on {rail.far_end}.",
+    )

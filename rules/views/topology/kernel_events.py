@@ -1,11 +1,15 @@
 """The hardware events of this boot that no one has acknowledged."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.tools.dmesg import EventKind, KernelEvent
+from hostcheck.rules.finding import Named, Subject
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import view
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.roles import Roles
 
 
 class KernelEvents(NamedTuple):
@@ -21,6 +25,19 @@ class KernelEvents(NamedTuple):
             if event.kind in kinds:
                 found.setdefault(event.device, []).append(event)
         return found
+
+    def of_nics(
+        self, kind: EventKind, host: Host, devices: Devices, roles: Roles
+    ) -> Iterator[tuple[Subject, list[KernelEvent]]]:
+        """Of the NICs that may be rails, in an input that has no counters and no present state to go by."""
+        if host.has_rdma_sysfs:
+            return
+        listed = {nic.bdf: nic for nic in devices.nics}
+        for bdf, logged in self.of(kind).items():
+            if bdf not in listed:
+                yield Named(f"NIC {bdf}", (bdf,)), logged
+            elif roles.of(listed[bdf]) == "fabric":
+                yield listed[bdf], logged
 
 
 @view
