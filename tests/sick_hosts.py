@@ -15,9 +15,11 @@ def _guest_with_acs(server):
     server.memory_gib = [1024, 512]
 
 
-def _virtual_functions_with_acs(server):
+def _pass_through_with_acs(server):
     nic(server).port.acs = 0x1D
-    server.files[f"{nic(server).pci.folder}/sriov_numvfs"] = "4\n"
+    spare = server.add_nic(server.root_port())
+    spare.pci.driver = "vfio-pci"
+    server.nics.remove(spare)
 
 
 def _xid(server):
@@ -26,7 +28,7 @@ def _xid(server):
     )
 
 
-HEALTHY_TWINS = {"guest": _guest_with_acs, "sr-iov": _virtual_functions_with_acs}
+HEALTHY_TWINS = {"guest": _guest_with_acs, "pass-through": _pass_through_with_acs}
 FAULTS = {
     "gpu-errors": _xid,
     "nccl-hca-selection": lambda server: server.nccl_conf.update(NCCL_IB_HCA="=mlx5_0"),

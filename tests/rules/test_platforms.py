@@ -61,7 +61,7 @@ def test_pollara_is_fixed_with_nicctl_on_the_one_card():
 
 
 def test_pollaras_dscp_table_is_followed():
-    assert "NCCL_IB_TC=98" in only_finding(check(pollara_server({"dscp": 24}))).advice
+    assert "NCCL_IB_TC=98" in check(pollara_server({"dscp": 24})).finding("pfc-priority-mismatch").advice
     assert only_finding(check(pollara_server(dscp=24))).commands == (
         "nicctl update qos dscp-to-priority -p 4242-1 --dscp 26 --priority 3",
     )
@@ -77,7 +77,7 @@ def test_a_card_that_nicctl_does_not_list_is_unchecked():
 def test_broadcom_gets_ets_first_and_loses_pause_last(where):
     factory = {"pfc": [], "apps": []}
     server = broadcom_server(pause=True, **factory) if where == "one rail" else broadcom_server(factory, pause=True)
-    assert [command for command in only_finding(check(server)).commands if "rail1" in command] == [
+    assert [command for each in check(server).findings for command in each.commands if "rail1" in command] == [
         "dcb ets set dev rail1 tc-tsa all:strict 0:ets 1:ets tc-bw all:0 0:50 1:50 prio-tc all:0 3:1 7:2",
         "dcb pfc set dev rail1 prio-pfc all:off 3:on",
         "dcb app replace dev rail1 dgram-port-prio 4791:3",
@@ -193,8 +193,9 @@ def test_a_second_device_on_a_function_is_no_rail_and_shares_no_baseline():
 
 
 def test_data_direct_needs_one_iommu_group():
-    finding = only_finding(check(gb300_server(groups=(7, 8))))
-    assert (finding.rule, finding.commands) == ("pcie-acs-redirect", ("rdma_topo write-grub-acs",))
+    result = check(gb300_server(groups=(7, 8)))
+    assert result.alarms == {"pcie-acs-redirect"}
+    assert result.finding("pcie-acs-redirect").commands == ("rdma_topo write-grub-acs",)
 
 
 def test_data_direct_pairs_each_gpu_with_its_own_nic():
@@ -232,6 +233,13 @@ def test_a_storage_card_does_not_take_the_place_of_a_lost_rail():
     server.remove(server.nics[1])
     after = check(later(server), state=before.state)
     assert (before.alarms, after.alarms, fabric(after)) == (set(), {"device-missing"}, ["mlx5_0"])
+
+
+def test_a_rail_stays_one_while_its_gpu_is_gone():
+    server = gpu_server(3)
+    after = later(server)
+    after.remove(after.gpus[1])
+    assert fabric(check(after, since=server)) == ["mlx5_0", "mlx5_1", "mlx5_2"]
 
 
 @pytest.mark.parametrize(("up", "down", "is_alarm"), [(6, 2, True), (3, 1, True), (8, 2, False), (4, 4, False)])

@@ -92,11 +92,13 @@ def without_processes(text: str) -> str:
         start, _, tables = gpu.partition("<supported_clocks>")  # which are most of the text
         gpu = start + tables.partition("</supported_clocks>")[2] + "</gpu>" * len(rest)
         address = part[:40].split('"')[1]
-        gpus[address] = max(gpus.get(address, ""), gpu, key=len)
+        if len(gpu) > len(gpus.get(address, "")):
+            gpus.pop(address, None)  # its place gives a GPU its number
+            gpus[address] = gpu
     if attached := re.search(r"<attached_gpus>(\d{1,4})<", before):
         real = sorted(gpus.values(), key=len, reverse=True)[: int(attached[1])]
         gpus = {address: gpu for address, gpu in gpus.items() if gpu in real}
-    return before + "".join(gpus[address] for address in sorted(gpus)) + (closing + after if closing else "")
+    return before + "".join(gpus.values()) + (closing + after if closing else "")
 
 
 def parse_query(text: str) -> Query:

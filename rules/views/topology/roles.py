@@ -10,7 +10,7 @@ from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.rules.history import History, SeenDevice
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.topology.devices import Devices, Nic
+from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic
 from hostcheck.rules.views.topology.layout import Layout
 from hostcheck.rules.views.topology.paths import Paths
 
@@ -40,7 +40,8 @@ def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: H
     listed = parse_name_list(host.nccl.settings.map(lambda settings: settings.text("NCCL_IB_HCA")).or_none())
     nics, layout = _candidates(nics, listed), Layout(devices.gpus, paths)
     bare = [nic for nic in devices.bare_cards if not is_named_in(nic, policy.other_nics)]
-    nics = _without(nics, _far_from_rails(nics, bare, listed, layout, _rails_before_a_loss(history, devices)))
+    far = _far_from_rails(nics, bare, listed, layout, history, devices)
+    nics = _without(nics, far)
 
     # 1. The kind of cabled NIC that gives the GPUs the most bandwidth.
     core = _main_kind([nic for nic in nics if nic.is_cabled and not _is_management(nic, listed)], listed, layout)
@@ -69,7 +70,8 @@ def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: H
     if not shows_layout and not host.has_pci_sysfs:
         fabric += _missing_from_a_full_set(_without(nics, fabric), core)
     left_out = _without(nics, fabric)
-    doubtful = [] if shows_layout else [nic for nic in left_out if not core or _may_be_equal(nic.model, core[0].model)]
+    unsure = [] if shows_layout else left_out + far
+    doubtful = [nic for nic in unsure if not core or _may_be_equal(nic.model, core[0].model)]
     return Roles(tuple(_without(nics, left_out)), tuple(doubtful), () if fabric else tuple(dormant))
 
 
@@ -83,27 +85,34 @@ def _without(nics: list[Nic], others: list[Nic]) -> list[Nic]:
     return [nic for nic in nics if nic.name not in names]
 
 
-def _far_from_rails(nics: list[Nic], bare: list[Nic], listed: NameList, layout: Layout, before: set[str]) -> list[Nic]:
+def _far_from_rails(
+    nics: list[Nic], bare: list[Nic], listed: NameList, layout: Layout, history: History, devices: Devices
+) -> list[Nic]:
     """Where every GPU has a NIC on its own switch, the others serve storage, whatever their model."""
     near = [nic for nic in nics if layout.is_on_a_gpus_switch(nic) and not _is_management(nic, listed)]
     if not any(nic.is_cabled for nic in near):
         return []
     far = [nic for nic in nics if _is_known_to_be_far(nic, layout) and not listed.names(nic.name)]
+    rails_before = _remembered(history, "nic")
+    never_rails = [nic for nic in far if nic.bdf not in rails_before]
     if layout.gives_each_gpu_its_own(near + bare):
-        return far
+        # A rail stays one while its GPU is gone.
+        return never_rails if _has_lost_some(_remembered(history, "gpu"), devices.gpus) else far
     # Nor do they take the place of a rail that has gone.
-    return [nic for nic in far if before and nic.bdf not in before]
+    return never_rails if _has_lost_some(rails_before, devices.nics) else []
 
 
 def _is_known_to_be_far(nic: Nic, layout: Layout) -> bool:
     return layout.is_placed(nic) and not layout.is_on_a_gpus_switch(nic)
 
 
-def _rails_before_a_loss(history: History, devices: Devices) -> set[str]:
-    """The addresses of the rails that earlier runs saw, if some but not all of them are gone."""
-    before = {seen.bdf for seen in history.devices if seen.kind == "nic"}
-    present = before & {nic.bdf for nic in devices.nics}
-    return before if present and present != before else set()
+def _remembered(history: History, kind: str) -> set[str]:
+    return {seen.bdf for seen in history.devices if seen.kind == kind}
+
+
+def _has_lost_some(before: set[str], now: Iterable[Gpu | Nic]) -> bool:
+    """Where all are gone, they have only moved to other addresses."""
+    return 0 < len(before & {each.bdf for each in now}) < len(before)
 
 
 def _missing_from_a_full_set(nics: list[Nic], core: list[Nic]) -> list[Nic]:

@@ -124,6 +124,7 @@ def test_a_device_whose_config_space_cannot_be_read_is_unchecked():
 
 def test_a_far_rail_that_lost_its_rdma_device_is_remembered():
     server = gpu_server(2)
+    server.nccl_conf["NCCL_IB_HCA"] = "=mlx5_0,mlx5_1,mlx5_2"
     server.add_nic(server.root_port())
     after = with_files(later(server), {"/sys/class/infiniband/mlx5_2": None})
     assert check(after, since=server).finding(RULE).summary == "mlx5_2: is on the PCI bus, but has no RDMA device"
