@@ -1,8 +1,8 @@
 """The daemons that rules ask about. Anyone can give a process one of their names, so a name is not enough."""
 
-from hostcheck.collectors.fact import Fact, derive
+from hostcheck.collectors.fact import Fact
 from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup
-from hostcheck.collectors.job.process import CAP_SYS_ADMIN, has_capability, has_own_users, read_status
+from hostcheck.collectors.job.process import CAP_SYS_ADMIN, Status, has_capability, has_own_users, read_status
 from hostcheck.collectors.sources.base import Source
 
 LAUNCHERS = frozenset({"slurmd", "containerd", "dockerd", "crio", "pbs_mom"})
@@ -21,8 +21,8 @@ def read_daemon_name(source: Source, pid: int) -> Fact[str]:
 def is_daemon(source: Source, pid: int, name: str) -> Fact[bool]:
     """Whether a process with a daemon's name was started by the system or its administrator."""
 
-    def decide() -> bool:
-        status, cgroup = read_status(source, pid).value, read_cgroup(source, pid).assuming(Cgroup())
+    def decide(status: Status) -> bool:
+        cgroup = read_cgroup(source, pid).assuming(Cgroup())
         if name in _SERVICES and cgroup.nvidia_service == _SERVICES[name]:
             return True  # under whatever account the site has made for it
         if cgroup.slurm_job or any(int(uid) >= _FIRST_USER_UID for uid in status["Uid"]):
@@ -33,4 +33,5 @@ def is_daemon(source: Source, pid: int, name: str) -> Fact[bool]:
         # A set-user-ID program takes the name of the link that it was started by.
         return not cgroup.is_login or source.link_name(f"/proc/{pid}/exe").assuming(name).startswith(name[:3])
 
-    return derive(f"/proc/{pid}/status", decide)
+    is_one = read_status(source, pid).map(decide)
+    return is_one if source.live else is_one.if_absent(True)  # a capture may hold only the name

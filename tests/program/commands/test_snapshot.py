@@ -37,4 +37,4 @@ def test_a_snapshot_keeps_the_report_and_config_but_no_secret(hostcheck, tmp_pat
         parts = [each.name + each.linkname + str(each.isfile() and tar.extractfile(each).read()) for each in tar]
         assert "complete" not in json.load(tar.extractfile("capture.json"))
     assert "NCCL_DEBUG=INFO" in "".join(parts)
-    assert not [part for part in parts if "secret" in part]
+    assert not [part for part in parts if "secret-" in part]

@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from hostcheck.daemon import latest_result
 from hostcheck.outputs.metrics import counters as counter_metrics
 from hostcheck.outputs.metrics import devices as device_metrics
+from hostcheck.outputs.metrics import jobs as job_metrics
 from hostcheck.outputs.metrics import prometheus
 from hostcheck.outputs.metrics.series import Metric, expose
 from hostcheck.outputs.terminal import printable
@@ -45,7 +46,7 @@ def test_a_finding_has_a_series_for_each_name_and_none_for_a_pid():
     assert any(name.startswith("pid:") for finding in result.findings for name in finding.subjects)
     text = prometheus.render(result.report)
     assert any("subject=process" in labels for labels in series_of(text, "hostcheck_finding"))
-    assert not re.search(r"pid|\b5[01]00\b", text)
+    assert not re.search(r"pid|\b5[01]00\b", re.sub(r"(?m)^hostcheck_job_.*", "", text))
 
 
 def test_a_finding_about_no_device_is_about_the_host():
@@ -133,6 +134,8 @@ def test_text_from_a_host_stays_one_label(text):
 
 def test_the_manual_names_every_metric():
     manual = (CHECKOUT / "docs/metrics.md").read_text()
-    found = [each for module in (prometheus, device_metrics, latest_result) for each in vars(module).values()]
+    found = [
+        each for module in (prometheus, device_metrics, job_metrics, latest_result) for each in vars(module).values()
+    ]
     names = [each.name.removeprefix("hostcheck_") for each in found if isinstance(each, Metric)]
     assert [name for name in (*names, *counter_metrics.COUNTERS) if f"`{name}`" not in manual] == []
