@@ -20,6 +20,7 @@ _POWER_CYCLE = (
     "Look for its address in the kernel log, then power-cycle the host. If it stays away, reseat or replace it."
 )
 _COMPARE = "Compare with a sibling host to find the missing address, then power-cycle the host."
+_IF_MEANT = "If it was removed on purpose, run `hostcheck ack`."
 _BASEBOARD_SIZES = (4, 8, 16)
 
 
@@ -44,32 +45,35 @@ def gone(
     counts = {"gpu": len(devices.gpus), "nic": len(roles.fabric)}
     for kind, noun in (("gpu", "GPUs"), ("nic", "fabric NICs")):
         before = [seen for seen in history.devices if seen.kind == kind]
-        if counts[kind] < len(before) and sum(seen.bdf not in tree for seen in before) > len(before) - counts[kind]:
-            yield _short_after_renumbering(noun, counts[kind], before, placement)
-            history = history._replace(devices=tuple(seen for seen in history.devices if seen.kind != kind))
-    for seen in history.devices:
-        who = Named(f"{seen.name} ({seen.bdf})", (seen.bdf,) if seen.kind == "gpu" else (seen.name, seen.bdf))
-        is_short = counts[seen.kind] < sum(each.kind == seen.kind for each in history.devices)
-        if is_short and not devices.all_gpus_seen.known:
-            yield unchecked(who, devices.all_gpus_seen)
-        elif is_short and (seen.bdf not in tree or (seen.kind == "gpu" and not tree[seen.bdf].is_gpu)):
+        short_by = len(before) - counts[kind]
+        if short_by <= 0:
+            continue
+        if not devices.all_gpus_seen.known:
+            yield from (unchecked(_named(seen), devices.all_gpus_seen) for seen in before)
+            continue
+        away = [seen for seen in before if seen.bdf not in tree or (kind == "gpu" and not tree[seen.bdf].is_gpu)]
+        affected = _stranded(placement) if kind == "nic" else []
+        if len(away) > short_by:
             yield critical(
-                who,
+                _all(noun),
+                f"the host has {counts[kind]} {noun}, and had {len(before)}",
+                evidence=["the PCI buses were renumbered, so the addresses do not tell which is gone"],
+                fix=f"{_COMPARE} {_IF_MEANT}",
+                affects=affected,
+            )
+            return  # Without its GPU a NIC is no longer fabric, and no address tells that from a second loss.
+        for seen in away:
+            yield critical(
+                _named(seen),
                 "is gone from the PCI bus",
                 evidence=[f"{host.pci.origin} no longer lists it, as it did at an earlier reading"],
-                fix=f"{_POWER_CYCLE} If it was removed on purpose, run `hostcheck ack`.",
-                affects=_stranded(placement) if seen.kind == "nic" else (),
+                fix=f"{_POWER_CYCLE} {_IF_MEANT}",
+                affects=affected,
             )
 
 
-def _short_after_renumbering(noun: str, found: int, before: list[SeenDevice], placement: Placement) -> Finding:
-    return critical(
-        _all(noun),
-        f"the host has {found} {noun}, and had {len(before)}",
-        evidence=["the PCI buses were renumbered, so the addresses do not tell which is gone"],
-        fix=f"{_COMPARE} If it was removed on purpose, run `hostcheck ack`.",
-        affects=_stranded(placement) if before[0].kind == "nic" else (),
-    )
+def _named(seen: SeenDevice) -> Named:
+    return Named(f"{seen.name} ({seen.bdf})", (seen.bdf,) if seen.kind == "gpu" else (seen.name, seen.bdf))
 
 
 def _all(noun: str) -> Named:

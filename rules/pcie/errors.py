@@ -28,7 +28,7 @@ def rising(hop: PcieHop, growth: CounterGrowth, rails: Rails, policy: Policy) ->
     are left out. Where the firmware handles AER, the kernel may count nothing; ConnectX on Ethernet also counts
     how often errors made it retrain its own link.
 
-    On a first run, a total since boot that is ten times the other links' is a note. In a pasted kernel log, an
+    On a first run, a total since boot that is ten times the siblings' is a note. In a pasted kernel log, an
     uncorrected error is an alarm, as are ten corrected ones within an hour.
     """
     ends = [growth.of_pcie(device.bdf) for device in (hop.upper, hop.lower) if device]
@@ -66,11 +66,14 @@ def high_since_boot(host: Host, hops: PcieHops, history: History) -> Iterator[Fi
                 counts.append(Known(readings[kind].value - harmless, readings[kind].origin))
         return max(counts, key=lambda count: count.value) if counts else Unknown(hop.lower.bdf, "no AER counters")
 
-    totals = {kind: [total(hop, kind) for hop in hops.all] for kind in _MANY} if history.is_first_run else {}
-    for at, hop in enumerate(hops.all):
-        found = (stands_out(each[at], each[:at] + each[at + 1 :], _MANY[kind]) for kind, each in totals.items())
+    for hop in hops.all if history.is_first_run else ():
+        if not (high := [kind for kind, least in _MANY.items() if total(hop, kind).assuming(0) >= least]):
+            continue
+        others = [each for each in hops.all if each is not hop]
+        alike = [each for each in others if each.lower.class_id.or_none() == hop.lower.class_id.or_none()] or others
+        found = (stands_out(total(hop, kind), [total(each, kind) for each in alike], _MANY[kind]) for kind in high)
         if evidence := list(filter(None, found)):
-            what = "the PCIe link has logged far more errors than the others"
+            what = "the PCIe link has logged far more errors than its siblings"
             yield info(hop, what, evidence=evidence, fix=f"{_RESEAT} {UNDATED}")
     raise NotApplicable
 

@@ -231,3 +231,14 @@ def test_a_tool_that_was_killed_has_given_no_answer(status):
     files = {QUERY: query_xml({}, {}), NVLINKS: nvlink_status([18, 18])[:-200], f"{NVLINKS}.status": status}
     nvidia = read_nvidia(capture(files), NOT_GIVEN)
     assert (nvidia.failure.value, nvidia.nvlinks.why) == (None, "nvidia-smi was killed before it answered")
+
+
+@pytest.mark.parametrize(
+    ("flags", "held", "is_asked"), [("tdx_guest", 0, False), ("tdx_guest", 2, True), ("", 0, True)]
+)
+def test_a_confidential_guests_gpus_are_left_alone_unless_something_holds_them(flags, held, is_asked):
+    source = capture(LOADED | {QUERY: query_xml({}, {}), "/proc/cpuinfo": f"flags\t: hypervisor {flags}\n"}, Live)
+    for number in range(held):
+        source._tree.add_link(f"/proc/700/fd/{number}", f"/dev/nvidia{number}")
+    read_nvidia(source, Known(gpu_tree(), ""))
+    assert bool(source.ran) == is_asked

@@ -1,3 +1,4 @@
+import errno
 import json
 
 import pytest
@@ -65,3 +66,27 @@ def test_a_damaged_memory_costs_a_repeated_line(node, damage):
 def test_a_capture_is_not_taken_for_this_host(node, monkeypatch):
     monkeypatch.delenv("HOSTCHECK_STATE_DIR")
     assert node.tick("down").status == 3
+
+
+@pytest.mark.parametrize("can_overwrite", [True, False])
+def test_with_a_full_disk_no_older_good_is_left_standing(node, monkeypatch, can_overwrite):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    node.tick("healthy")
+    monkeypatch.setattr("hostcheck.files.write_atomically", fail)
+    if not can_overwrite:
+        monkeypatch.setattr("hostcheck.commands.timer.overwrite", lambda *_: False)
+    assert node.tick("down").status == 3
+    verdict = node.state / "verdict"
+    assert verdict.read_text().startswith("fault ") if can_overwrite else not verdict.exists()
+
+
+@pytest.mark.parametrize(
+    ("rules", "verdict"), [('["roce-mtu"]', "fault"), ('["roce-*"]', "fault"), ('["pfc-disabled"]', "good")]
+)
+def test_a_site_chooses_further_rules_that_drain(node, rules, verdict):
+    server = server_that_is("warning")
+    server.files["/etc/hostcheck/config.toml"] = f"[drain]\nrules = {rules}\n"
+    node.tick(server)
+    assert (node.state / "verdict").read_text().split()[0] == verdict

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 
 from hostcheck import maintenance
@@ -133,3 +135,15 @@ def test_a_pause_reads_nothing_drops_findings_and_hides_the_work_done_in_it(watc
     file.unlink()
     watched.cycle(2)
     assert watched.series("paused") == {"": 0} and not watched.alarms
+
+
+def test_a_tool_that_failed_is_asked_again_at_the_next_cycle_and_only_a_second_failure_counts():
+    server = gpu_server(2)
+    failure = {"/commands/nvidia-smi_-q_-x": "Failed to initialize NVML", "/commands/nvidia-smi_-q_-x.status": "255"}
+    server.files |= failure
+    once, twice = Watched(copy.deepcopy(server)), Watched(server)
+    assert not once.alarms
+    once.server.files.clear()
+    once.cycle()
+    twice.cycle()
+    assert (once.asked_nvidia_smi, once.alarms, twice.alarms) == (True, set(), {"gpu-driver-unresponsive"})

@@ -95,3 +95,23 @@ def test_switches_that_belong_to_a_guest_need_no_manager_here():
     assert check(server).alarms == {RULE}
     switch.pci.driver = "vfio-pci"
     assert not check(server).alarms
+
+
+def test_b200_has_no_switch_on_the_bus_and_needs_the_manager_too():
+    server = gpu_server(4)
+    for gpu in server.gpus:
+        gpu.pci.device = 0x2901
+    assert check(server).alarms == {RULE}
+    server.add_process(80, "nv-fabricmanage")
+    assert not check(server).alarms
+
+
+def test_in_shared_mode_gpus_wait_for_a_tenant():
+    server = gpu_server(2)
+    server.gpus.remove(switch := server.add_gpu(server.root_port(), class_id=0x0680, driver="nvidia-nvswitch"))
+    switch.pci.device = 0x22A3
+    server.add_process(80, "nv-fabricmanage")
+    server.files[QUERY] = server.tree().files[QUERY].decode().replace("Completed", "Not Started")
+    for mode, alarms in ((0, {RULE}), (1, set())):
+        server.files["/usr/share/nvidia/nvswitch/fabricmanager.cfg"] = f"LOG_LEVEL=4\nFABRIC_MODE={mode}\n"
+        assert check(server).alarms == alarms

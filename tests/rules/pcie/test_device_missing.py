@@ -135,3 +135,16 @@ def test_slurm_alone_moves_no_device_into_a_container():
     assert check(with_process(server, 900, "slurmd")).results[RULE] == "fail"
     server.nics[1].pci.driver = None
     assert check(with_process(server, 700, "kubelet")).results[RULE] == "fail"
+
+
+def test_a_loss_that_renumbers_the_buses_ends_with_its_repair():
+    whole, short = gpu_server(4), Server()
+    short.root_port()  # which moves every later bus
+    for number in range(4):
+        short.add_nic(switch := short.switch(node=number // 2))
+        if number != 1:
+            short.add_gpu(switch)
+    short.nccl_conf, short.boot_id = whole.nccl_conf, "boot-2"
+    broken = check(short, state=check(whole).state)
+    assert [each.summary for each in broken.findings if each.rule == RULE] == ["the host has 3 GPUs, and had 4"]
+    assert not check(changed(whole, boot_id="boot-3"), state=broken.state).alarms

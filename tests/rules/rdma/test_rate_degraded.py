@@ -1,7 +1,7 @@
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
-from tests.rules.servers import odd_rail
+from tests.rules.servers import bonded_server, odd_rail
 
 RULE = "rdma-rate-degraded"
 
@@ -55,3 +55,18 @@ def test_a_rail_whose_past_rate_is_not_known_passes():
     before = gpu_server(2)
     before.nics[1].state = "DOWN"
     assert check(gpu_server(2), state=check(before).state).results[RULE] == "pass"
+
+
+def test_rails_that_are_all_slow_take_the_config_to_tell():
+    expected = "[expect]\ngbps = 400"
+    assert not check(gpu_server(2, gbps=100)).alarms
+    assert not check(gpu_server(2), config=expected).alarms
+    slow = check(gpu_server(2, gbps=100), config=expected)
+    assert slow.finding(RULE).summary == "mlx5_0: the link runs at 100 Gb/s, and the config expects 400"
+
+
+def test_a_bond_is_expected_at_the_sum_of_its_members():
+    server = bonded_server()
+    server.files["/sys/class/net/bond0/bonding/mode"] = "802.3ad 4"
+    assert check(server, config="[expect]\ngbps = 800").results[RULE] == "pass"
+    assert RULE in check(server, config="[expect]\ngbps = 1600").alarms

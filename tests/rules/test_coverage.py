@@ -1,0 +1,69 @@
+import pytest
+
+from hostcheck.outputs.report.text import render
+from hostcheck.outputs.terminal import screen_for
+from tests.builder import Server, gpu_server
+from tests.checking import check
+from tests.gpu_texts import MATRIX, QUERY, topo_matrix
+from tests.rules.results import as_json, check_files
+from tests.rules.servers import changed, port_folder, with_files, with_job, with_process
+
+
+def text_of(result):
+    return " ".join(render(result.report, screen_for("a file")).split())
+
+
+@pytest.mark.parametrize(
+    "server",
+    [
+        gpu_server(2),
+        gpu_server(2, ecn=None, switch=None),
+        changed(gpu_server(2), is_guest=True),
+        with_process(gpu_server(2), 700, "kubelet"),
+        Server(),
+    ],
+    ids=["a first run", "no ECN and no switch", "a guest", "an idle Kubernetes node", "no devices"],
+)
+def test_what_a_healthy_host_cannot_show_does_not_cost_its_ok(server):
+    result = check(server)
+    assert as_json(result)["coverage"] == "full"
+    assert text_of(result).startswith("gpu-01: OK.")
+
+
+@pytest.mark.parametrize(
+    ("files_of", "unseen"),
+    [
+        (lambda server: {QUERY: None}, "the GPUs' health"),
+        (lambda server: {"/queries/kmsg.json": None}, "the GPUs' health"),
+        (lambda server: {f"{port_folder(server.nics[1])}/state": "?"}, "the ports"),
+    ],
+)
+def test_a_part_that_was_not_seen_is_named_in_the_place_of_ok(files_of, unseen):
+    result = check(with_files(server := gpu_server(2), files_of(server)))
+    assert (as_json(result)["coverage"], result.alarms) == ("partial", set())
+    assert text_of(result).startswith("gpu-01: PARTLY CHECKED.")
+    assert f"Not seen: {unseen}" in text_of(result)
+
+
+def test_a_paste_is_told_what_to_add():
+    text = text_of(check_files({MATRIX: topo_matrix(2, nics=["mlx5_0", "mlx5_1"])}))
+    assert "PARTLY CHECKED" in text
+    assert "To see that, add `nvidia-smi -q -x` and `dmesg`." in text
+
+
+def test_nagios_says_unknown_when_nothing_was_checked(hostcheck, tmp_path):
+    folder = with_files(gpu_server(2), {QUERY: None, "/queries/kmsg.json": None}).write(tmp_path)
+    ran = hostcheck("run", "--from", folder, "--only", "gpu-errors", "--format", "nagios")
+    assert (ran.status, ran.out.split(" - ")[0]) == (3, "HOSTCHECK UNKNOWN")
+
+
+def test_the_heading_never_promises_rdma_above_a_job_on_tcp():
+    assert "will use RDMA" in text_of(check(with_job(gpu_server(2))))
+    on_tcp = check(with_job(gpu_server(2), uses_rdma=False))
+    assert on_tcp.alarms == {"nccl-tcp-fallback-live"}
+    assert "will use RDMA" not in text_of(on_tcp)
+
+
+def test_a_run_in_a_container_points_to_nccl():
+    assert "`hostcheck nccl`" not in text_of(check(gpu_server(2)))
+    assert "This ran in a container" in text_of(check(with_files(gpu_server(2), {"/.dockerenv": ""})))

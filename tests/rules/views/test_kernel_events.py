@@ -1,0 +1,52 @@
+"""What the rules make of a kernel log that comes with no counters."""
+
+import pytest
+
+from tests.builder import gpu_server
+from tests.checking import check
+from tests.rules.results import check_files, severity
+
+NIC = "0000:18:00.0"
+CABLE = f"mlx5_core {NIC}: Port module event[error]: module 0, Cable error, High Temperature"
+CORRECTED = f"pcieport {NIC}: PCIe Bus Error: severity=Corrected, type=Physical Layer, (Receiver ID)"
+UP, DOWN = (f"mlx5_core {NIC} rail0: Link {state}" for state in ("up", "down"))
+
+
+def stamped(messages, apart=20):
+    return [f"[{30 + number * apart:12.6f}] {message}" for number, message in enumerate(messages)]
+
+
+def pasted(messages, **spacing):
+    return check_files({"/commands/dmesg": "\n".join(stamped(messages, **spacing))})
+
+
+@pytest.mark.parametrize(
+    ("rule", "messages", "expected"),
+    [
+        ("rdma-link-flapping", [DOWN, UP], None),
+        ("rdma-link-flapping", [DOWN, UP, DOWN, UP], "info"),
+        ("rdma-link-flapping", [UP, DOWN] * 3 + [UP], "warning"),
+        ("rdma-link-flapping", [UP, DOWN], "warning"),
+        ("rdma-link-errors", [CABLE], "warning"),
+        ("rdma-link-errors", [f"mlx5_core {NIC}: Port module event: module 0, Cable plugged"], None),
+        ("pcie-errors", [CORRECTED] * 2, "info"),
+        ("pcie-errors", [CORRECTED] * 10, "warning"),
+        ("pcie-errors", [CORRECTED.replace("Corrected", "Uncorrected (Non-Fatal)")], "warning"),
+        ("pcie-errors", [CORRECTED.replace("Corrected", "Uncorrectable (Fatal)")], "critical"),
+    ],
+)
+def test_events(rule, messages, expected):
+    result = pasted(messages)
+    assert severity(result, rule) == expected
+    assert result.subjects(rule) == ({NIC} if expected else set())
+
+
+def test_a_corrected_error_a_day_is_only_a_note():
+    assert severity(pasted([CORRECTED] * 15, apart=86400), "pcie-errors") == "info"
+
+
+def test_where_there_are_counters_they_decide():
+    server = gpu_server(2)
+    messages = [UP, DOWN] * 3 + [UP, CABLE] + [CORRECTED] * 10
+    server.kernel_log = stamped(each.replace(NIC, server.nics[0].pci.bdf) for each in messages)
+    assert not check(server).findings
