@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import date
 
 from hostcheck.collectors.names import matches
+from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
@@ -19,6 +20,9 @@ def idle_entries(views: Views, outcome: Outcome, hostname: str, today: date | No
             for pattern in patterns:
                 if not any(is_named_in(nic, [pattern]) for nic in nics):
                     yield f'"{pattern}" in [nics] {key} matches no NIC here'
+    for pattern in (*policy.drain_rules, *(silence.rule for silence in policy.silences)):
+        if not any(matches(rule, pattern) for rule in all_rules()):
+            yield f'"{pattern}" matches no rule'
     used = {silence for _, silence in outcome.silenced}
     failing = {finding.rule for finding in outcome.findings if finding.is_alarm}
     names = [name for gpu in devices.gpus for name in gpu.ids] + [name for nic in devices.nics for name in nic.ids]

@@ -14,6 +14,7 @@ SILENCE = '[[silence]]\nrule = "pfc-disabled"\nreason = "ticket 12"\n'
         ('[nics]\nfabric = ["mlx5_*", "ib*"]', '"ib*" in [nics] fabric matches no NIC here'),
         (SILENCE + "until = 2026-09-21", "the silence of pfc-disabled (ticket 12) ended on 2026-09-21"),
         (SILENCE + 'subject = "mlx_1"', 'the silence of pfc-disabled is for "mlx_1", which matches no device here'),
+        ('[drain]\nrules = ["ncl-*"]', '"ncl-*" matches no rule'),
         ('[nics]\nfabric = ["mlx5_[0-2]"]', None),
         (SILENCE, None),
         (SILENCE + 'host = "gpu-[09-12]"\nuntil = 2026-09-21', None),
