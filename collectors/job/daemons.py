@@ -1,6 +1,6 @@
 """The daemons that rules ask about. Anyone can give a process one of their names, so a name is not enough."""
 
-from hostcheck.collectors.fact import Fact
+from hostcheck.collectors.fact import Cause, Fact, Known
 from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup
 from hostcheck.collectors.job.process import CAP_SYS_ADMIN, Status, has_capability, has_own_users, read_status
 from hostcheck.collectors.sources.base import Source
@@ -34,4 +34,5 @@ def is_daemon(source: Source, pid: int, name: str) -> Fact[bool]:
         return not cgroup.is_login or source.link_name(f"/proc/{pid}/exe").assuming(name).startswith(name[:3])
 
     is_one = read_status(source, pid).map(decide)
-    return is_one if source.live else is_one.if_absent(True)  # a capture may hold only the name
+    has_only_name = not source.live and (is_one.absent or is_one.cause is Cause.NOT_CAPTURED)
+    return Known(True, is_one.origin) if has_only_name else is_one
