@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Unknown
@@ -49,17 +50,21 @@ def judge(
     held: Iterable[Finding] = (),
     suspected: Mapping[str, float] | None = None,
     extra: Iterable[object] = (),
+    last: Report | None = None,
 ) -> Report:
-    """`extra` are further inputs that the command's rules name by their types."""
+    """`extra` are further inputs that the command's rules name by their types.
+
+    What has not changed since the `last` report is not computed again.
+    """
     views, hostname, now = (
-        Views(host, policy, history, viewpoint, *extra),
+        Views(host, policy, history, viewpoint, *extra, earlier=last and last.views),
         host.system.hostname.assuming("unknown"),
         host.clock.now,
     )
     today = datetime.datetime.fromtimestamp(now, datetime.timezone.utc).date() if now else None
     chosen = rules_of(command) if rules is None else rules
     outcome = evaluate(chosen, command, views, hostname=hostname, today=today, held=held, suspected=suspected)
-    spots = views.attempt("the coverage", lambda: blind_spots(views, command)) or ()
+    spots = views.attempt("the coverage", lambda: views.once(blind_spots, partial(blind_spots, command=command))) or ()
     if host.failures or views.failures:
         spots += (BlindSpot("what a bug in hostcheck cost", "report it, with the output of HOSTCHECK_DEBUG=1"),)
     notes = views.attempt("the check of the config", lambda: tuple(idle_entries(views, outcome, hostname, today)))
@@ -76,6 +81,7 @@ def judge_with_state(
     rules: Sequence[Rule] | None = None,
     earlier: Host | None = None,
     is_sampled: bool = False,
+    last: Report | None = None,
 ) -> tuple[Report, State]:
     """Also gives the state for the next run. `earlier` is a reading to measure from, instead of the state's.
 
@@ -98,6 +104,7 @@ def judge_with_state(
         rules=rules,
         held=state.still_held(host.clock),
         suspected=state.suspected_for(host.clock, track),
+        last=last,
     )
     after = state.after(report.views, report.outcome, track)
     return report._replace(runs=after.runs[track]), after

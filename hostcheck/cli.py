@@ -48,7 +48,13 @@ def _top(
 
 
 def _build(arguments: list[str]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     app.callback()(_top)
     asked = [name for name in arguments[:1] if name in COMMANDS]
     for name in () if arguments == ["--version"] else asked or COMMANDS:

@@ -1,7 +1,8 @@
 """Runs rules: per subject, with unknown inputs unchecked, and one finding per cause."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 from hostcheck.collectors.fact import Unseen, bug_in
@@ -106,23 +107,28 @@ def _run_rule(rule: Rule, command: Command, views: Views) -> Iterator[Finding | 
     """Every finding and gap, and a None for each subject that was judged to the end."""
     for check, commands in rule.checks:
         if command in commands:
-            yield from _guarded(rule.id, HOST, _run_check(rule.id, check, views))
+            yield from views.once(check, partial(_answers, rule.id, check))
+
+
+def _answers(rule_id: str, check: Check, views: Views) -> list[Finding | Unchecked | None]:
+    return list(_guarded(rule_id, HOST, _run_check(rule_id, check, views)))
 
 
 def _run_check(rule_id: str, check: Check, views: Views) -> Iterator[Finding | Unchecked | None]:
     kinds = argument_types(check)
     if not is_subject(kinds[0]):
-        yield from _judge(check, [], kinds, views)
+        yield from _judge(check, [], lambda: [views[kind] for kind in kinds])
         return
+    others: Callable[[], list[Any]] = cache(lambda: [views[kind] for kind in kinds[1:]])
     for subject in views.each(kinds[0]):
         if isinstance(subject, Unchecked):
             yield subject
         else:
-            yield from _guarded(rule_id, subject, _judge(check, [subject], kinds[1:], views))
+            yield from _guarded(rule_id, subject, _judge(check, [subject], others))
 
 
-def _judge(check: Check, given: list[Any], kinds: list[type], views: Views) -> Iterator[Finding | Unchecked | None]:
-    yield from check(*given, *(views[kind] for kind in kinds))
+def _judge(check: Check, given: list[Any], others: Callable[[], list[Any]]) -> Iterator[Finding | Unchecked | None]:
+    yield from check(*given, *others())
     yield None
 
 

@@ -4,12 +4,18 @@ A module that defines views or rules must not postpone its annotations: they are
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, get_args
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast, get_args
 
 from hostcheck.collectors.fact import Unknown, Unseen, bug_in
+from hostcheck.collectors.host import Host
+from hostcheck.rules.history import History
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
+
+_READ_IN_PARTS = (Host, History)
 
 _views: dict[type, Callable[..., Any]] = {}
 _subject_lists: dict[type, Callable[..., Iterable[Any]]] = {}
@@ -40,20 +46,27 @@ def is_subject(kind: type) -> bool:
 
 
 class Views:
-    """One run's inputs, and what has been computed from them. `views[Topology]` is the topology."""
+    """One run's inputs, and what has been computed from them. `views[Topology]` is the topology.
 
-    def __init__(self, *given: object) -> None:
-        self._done: dict[object, Any] = {type(value): value for value in (*given, self)}
+    A result is taken over from the `earlier` run if all that it read there is the same here.
+    """
+
+    def __init__(self, *given: object, earlier: "Views | None" = None) -> None:
+        self._given = {type(value): value for value in given}
+        self._results: dict[object, _Result] = {}
+        self._earlier: dict[object, _Result] = {}
         self.failures: dict[str, Unknown] = {}  # by part, the bugs that `attempt` has met
+        if earlier:
+            self._earlier, earlier._earlier = earlier._results, {}
 
     def __getitem__(self, kind: type[T]) -> T:
         """Raises Unseen if the view needs a fact that is not known."""
-        found: T = self._once(kind, lambda: self._call(_views[kind]))
+        found: T = self if kind is Views else _known(self._look_up(kind))  # type: ignore[assignment]
         return found
 
     def each(self, kind: type[T]) -> list[Any]:
         """The subjects of a kind, with an Unchecked for each that cannot be told."""
-        found: list[Any] = self._once((kind,), lambda: list(self._call(_subject_lists[kind])))
+        found: list[Any] = _known(self._look_up(_Each(kind)))
         return found
 
     def known(self, kind: type[T]) -> list[T]:
@@ -73,15 +86,106 @@ class Views:
             self.failures[part] = bug_in(part, error)
             return None
 
-    def _call(self, function: Callable[..., Any]) -> Any:
-        return function(*(self[kind] for kind in argument_types(function)))
-
-    def _once(self, key: object, compute: Callable[[], Any]) -> Any:
-        if key not in self._done:
-            try:
-                self._done[key] = compute()
-            except Unseen as unseen:
-                self._done[key] = unseen
-        if isinstance(found := self._done[key], Unseen):
-            raise Unseen(found.origin, found.why)
+    def once(self, key: object, compute: Callable[["Views"], T]) -> T:
+        """A result that a later run may take over, so `compute` must read nothing but the views that it is handed."""
+        found: T = _known(self._computed(key, compute))
         return found
+
+    def _look_up(self, key: object) -> Any:
+        """An input, a part of one, a view or a list of subjects; or the exception that stands for it."""
+        if key in self._results:
+            return self._results[key].value
+        if isinstance(key, _Each):
+            return self._computed(key, lambda views: list(_call(_subject_lists[key.kind], views)))
+        if isinstance(key, _Part):
+            return self._input(key, getattr(self._given[key.kind], key.name))
+        assert isinstance(key, type)
+        if key in self._given:
+            return self._input(key, self._given[key])
+        return self._computed(key, partial(_call, _views[key]))
+
+    def _input(self, key: object, value: object) -> object:
+        """The earlier run's own object where that is equal, so that `is` tells whether an input has changed."""
+        with suppress(TypeError):  # from a fact that has taken a plain value's place
+            if key in self._earlier and self._earlier[key].value == value:
+                value = self._earlier[key].value
+        self._results[key] = _Result(value)
+        return value
+
+    def _computed(self, key: object, compute: Callable[["Views"], object]) -> object:
+        if key in self._results:
+            return self._results[key].value
+        result = self._earlier.get(key)
+        if not (result and result.reader and result.reader.move_to(self)):
+            reader = _Reader(self)
+            try:
+                result = _Result(compute(reader), reader)
+            except Unseen as unseen:
+                result = _Result(unseen.with_traceback(None), reader)
+            except Exception as bug:
+                result = _Result(bug)
+        self._results[key] = result
+        return result.value
+
+
+class _Each(NamedTuple):
+    kind: type
+
+
+class _Part(NamedTuple):
+    kind: type
+    name: str
+
+
+class _Result(NamedTuple):
+    value: Any
+    reader: "_Reader | None" = None  # without one, it is never taken over
+
+
+class _Reader(Views):
+    """The views as one computation has them. It notes what is read, also later, by a view that answers on demand."""
+
+    def __init__(self, views: Views) -> None:
+        self._views, self.failures = views, views.failures
+        self._read: dict[object, Any] = {}
+
+    def __getitem__(self, kind: type[T]) -> T:
+        return cast(T, _Parts(self, kind)) if kind in _READ_IN_PARTS else super().__getitem__(kind)
+
+    def once(self, key: object, compute: Callable[[Views], T]) -> T:
+        return compute(self)
+
+    def move_to(self, views: Views) -> bool:
+        """Go on in a later run, if nothing that was read has changed."""
+        if any(views._look_up(key) is not value for key, value in list(self._read.items())):
+            return False
+        self._views, self.failures = views, views.failures
+        return True
+
+    def _look_up(self, key: object) -> Any:
+        if key not in self._read:
+            self._read[key] = self._views._look_up(key)
+        return self._read[key]
+
+
+class _Parts:
+    """Stands in for an input of which some parts change in every run."""
+
+    def __init__(self, reader: _Reader, kind: type) -> None:
+        self._reader, self._kind = reader, kind
+
+    def __getattr__(self, name: str) -> Any:
+        vars(self)[name] = part = self._reader._look_up(_Part(self._kind, name))
+        return part
+
+
+def _call(function: Callable[..., Any], views: Views) -> Any:
+    return function(*(views[kind] for kind in argument_types(function)))
+
+
+def _known(found: Any) -> Any:
+    if isinstance(found, Unseen):
+        raise Unseen(found.origin, found.why)
+    if isinstance(found, Exception):
+        raise found
+    return found

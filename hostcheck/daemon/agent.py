@@ -75,10 +75,11 @@ class Agent:
 
     def _judge(self, now: float) -> Report:
         source, policy = self.source, self.config.policy
+        last = self.latest.result.report if self.latest.result else None
         source.renew()
         if self._reads_all_next:
             self.facts.forget()
-        report, after = judge_with_state(self.facts.read(source, now), policy, self.state.current(), SERVE)
+        report, after = judge_with_state(self.facts.read(source, now), policy, self.state.current(), SERVE, last=last)
         # Old facts beside new ones can look like a fault, as when a change of PFC has toggled a link.
         if not self.facts.is_all_fresh and not _alarms_of(report) <= self._alarms:
             report, after = judge_with_state(self.facts.read_all(source, now), policy, self.state.current(), SERVE)

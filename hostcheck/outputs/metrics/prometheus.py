@@ -59,7 +59,8 @@ def report_series(report: Report) -> Iterator[Series]:
 
 
 def _guarded(part: Callable[[Views], Iterator[Series]], views: Views) -> list[Series]:
-    return views.attempt(f"the metrics of {part.__name__.strip('_')}", lambda: list(part(views))) or []
+    name = f"the metrics of {part.__name__.strip('_')}"
+    return views.attempt(name, lambda: views.once(part, lambda read: list(part(read)))) or []
 
 
 def _nccl(views: Views) -> Iterator[Series]:

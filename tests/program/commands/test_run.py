@@ -164,3 +164,8 @@ def test_a_qos_text_alone_does_not_show_that_the_port_is_up(hostcheck, tmp_path)
     checks = json.loads(hostcheck("run", "--from", paste, "--format", "json").out)["checks"]
     assert [check["rule"] for check in checks if check["result"] == "pass"] == ["pfc-global-pause"]
     assert "--format json has 1 more reason." in " ".join(hostcheck("run", "--from", paste).out.split())
+
+
+def test_h_is_help(hostcheck):
+    assert hostcheck("run", "-h") == hostcheck("run", "--help")
+    assert hostcheck("-h").status == 0

@@ -1,0 +1,58 @@
+"""A cycle takes over what has not changed, and says the same as one that computes everything."""
+
+import pytest
+
+from hostcheck.checking import judge_with_state
+from hostcheck.collectors.host import collect
+from hostcheck.outputs.metrics import prometheus
+from hostcheck.outputs.report import json
+from hostcheck.rules.inputs import Views
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
+from hostcheck.rules.views.fabric.rails import Rails
+from hostcheck.state.memory import SERVE, State
+from tests.builder import gpu_server
+from tests.checking import later
+from tests.program.daemon.agents import Watched
+from tests.sick_hosts import FAULTS
+
+
+def test_each_fault_and_its_repair_are_reported_as_by_a_fresh_run():
+    healthy, state, last = gpu_server(2), State(), None
+    for step, fault in enumerate(step for each in FAULTS.values() for step in (each, None)):
+        server = later(healthy, 60 * step)
+        if fault:
+            fault(server)
+        host = collect(server.capture())
+        fresh, _ = judge_with_state(host, Policy(), state, SERVE)
+        last, state = judge_with_state(host, Policy(), state, SERVE, last=last)
+        assert (json.render(last), prometheus.render(last)) == (json.render(fresh), prometheus.render(fresh))
+
+
+def test_what_rests_on_no_counter_is_not_computed_again():
+    watched = Watched(gpu_server(2))
+    watched.cycle(2)
+    before = watched.latest.result.report.views
+    watched.cycle(5)
+    after = watched.latest.result.report.views
+    assert after[Rails] is before[Rails]
+    assert after[CounterGrowth] is not before[CounterGrowth]
+
+
+def test_what_is_read_on_demand_is_the_present_runs_and_counts_as_read():
+    def on_demand(views):
+        return lambda: views[str]
+
+    first = Views("first")
+    answer = first.once("key", on_demand)
+    second = Views("second", earlier=first)
+    assert second.once("key", on_demand) is answer
+    assert answer() == "second"
+    assert Views("third", earlier=second).once("key", on_demand)() == "third"
+
+
+def test_a_bug_is_not_remembered():
+    first = Views()
+    with pytest.raises(ZeroDivisionError):
+        first.once("key", lambda views: 1 / 0)
+    assert Views(earlier=first).once("key", lambda views: 1) == 1
