@@ -12,7 +12,7 @@ _NCCL_LIBRARIES = ("/libnccl.so", "/librccl.so", "/libtorch_")
 # NCCL makes a file in /dev/shm with its first connection.
 _POOL = "/dev/shm/nccl-"
 _MAPPED_NAME = re.compile(
-    r"/(?:lib(?:nccl|rccl|ibverbs\.so|fabric\.so|torch_cuda\.so|torch_hip\.so)|dev/shm/nccl-)[^\n]*"
+    r"/(?:lib(?:nccl|rccl|ibverbs\.so|fabric\.so|amdhip64\.so|torch_cuda\.so|torch_hip\.so)|dev/shm/nccl-)[^\n]*"
 )
 _KEPT_MARK = "mapped "
 _MAX_MAPS_BYTES = 16 << 20

@@ -9,6 +9,7 @@ from hostcheck.collectors.job.libraries import Loader
 from hostcheck.collectors.job.nccl_settings import CURRENT, Settings, Version, read_settings
 from hostcheck.collectors.job.process import Process
 from hostcheck.collectors.job.process_root import ProcessRoot
+from hostcheck.collectors.job.versions import LibraryVersions, collective_release, read_versions
 from hostcheck.collectors.machine.pci import AMD, NVIDIA, PciTree, gpu_vendors
 from hostcheck.collectors.nic.interfaces import Interface, read_interfaces
 from hostcheck.collectors.nic.queries.forbidden_nodes import FORBIDDEN_NODES
@@ -48,6 +49,7 @@ class NcclEnvironment(NamedTuple):
     topology_file: Fact[PciTree]
     in_container: bool
     has_own_network: bool
+    versions: LibraryVersions
 
     @property
     def version(self) -> Version:
@@ -85,7 +87,8 @@ def read_environment(
     loader = Loader(root, {**process.variables.assuming(process.inherited), **extra}, mapped)
     is_rccl = any("/librccl" in path for path in mapped) or (has_amd_gpus and not any("/libnccl" in p for p in mapped))
     library = _find_library(loader, is_rccl)
-    version = _version(root, library) if library and not is_rccl else None
+    release = collective_release(root, loader, library, is_rccl)
+    version = release.numbers if release else None
     settings = read_settings(root, process, extra, is_rccl, version or CURRENT)
     named = settings.assuming(Settings({}, "")).known_text
     own_verbs = named("NCCL_IBVERBS_LIB") if (version or CURRENT) >= (2, 30, 3) else None
@@ -109,6 +112,15 @@ def read_environment(
         # Under its systemd unit, hostcheck has a mount namespace of its own.
         in_container=own_mounts and namespace(source, pid, "mnt") != namespace(source, 1, "mnt"),
         has_own_network=own_network,
+        versions=read_versions(
+            root,
+            loader,
+            is_rccl=is_rccl,
+            library=library,
+            collective=release,
+            plugin=plugin.value.path if plugin.known else None,
+            verbs=verbs.or_none(),
+        ),
     )
 
 
@@ -119,15 +131,6 @@ def _find_library(loader: Loader, is_rccl: bool) -> str | None:
     in_python = None if loader.mapped else loader.find_in_python("nvidia/nccl/lib/libnccl.so.2")
     found = loader.find("libnccl.so.2")
     return in_python or (found.or_none() if not loader.mapped or found.or_none() in loader.mapped else None)
-
-
-def _version(root: ProcessRoot, library: str) -> Version | None:
-    name = root.real_path(library)
-    if "/nvidia/nccl/" in library:
-        packages = root.listing(library.partition("/nvidia/nccl/")[0], lambda entry: entry.startswith("nvidia_nccl"))
-        name = " ".join(packages.assuming([]))
-    match = re.search(r"(?:\.so\.|-)(2)\.(\d{1,4})\.(\d{1,4})(?:\.dist-info|\.post|$)", name)
-    return tuple(map(int, match.groups())) if match else None
 
 
 def _find_plugin(

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from hostcheck.collectors.fact import Fact, Known, Unknown
 from hostcheck.collectors.sources.base import Filter, Source, follow_links
+from hostcheck.collectors.sources.elf import Constant
 
 T = TypeVar("T")
 
@@ -24,6 +25,9 @@ class ProcessRoot:
         if path == "/dev/null":  # the usual way to name no file
             return Known("", path).map(keep)
         return self._outside(path, lambda place: self._source.whole_text(place, keep, limit))
+
+    def constant(self, library: str, constant: Constant) -> Fact[str]:
+        return self._outside(library, lambda place: self._source.constant(place, constant))
 
     def exists(self, path: str) -> Fact[bool]:
         return self._outside(path, self._source.exists)

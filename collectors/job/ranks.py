@@ -14,7 +14,7 @@ from hostcheck.collectors.sources.base import Source
 
 _MAX_RANKS, _MAX_ENVIRONMENTS, _MAX_ANCESTORS = 2048, 64, 16
 _FIRST_WITH_POOL = (2, 12)
-_SHAPING = ("NCCL_", "RCCL_", "FI_", "HOME", "LD_", "VIRTUAL_ENV", "CONDA_PREFIX")
+_SHAPING = ("NCCL_", "RCCL_", "FI_", "OFI_", "HSA_", "HOME", "LD_", "VIRTUAL_ENV", "CONDA_PREFIX")
 _NOTHING_MAPPED = Mapped((), Known(frozenset(), "the process's memory map"))
 
 

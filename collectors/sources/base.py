@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from hostcheck.collectors.fact import Absent, Cause, Fact, Known, Unknown, Unseen
+from hostcheck.collectors.sources.elf import Constant, search
 from hostcheck.collectors.sources.query import Query
 from hostcheck.collectors.sources.tool import Tool
 
@@ -17,6 +18,7 @@ Filter = Callable[[str], str]
 DEADLINE = 10.0  # seconds
 MAX_READ_BYTES = 32 << 20
 MAX_LINK_HOPS = 40
+_STORED_LIBRARY_BYTES = 16 << 20  # a library's constants come before its GPU code
 
 
 class Output(NamedTuple):
@@ -132,6 +134,10 @@ class Source(ABC):
             return keep(text)
 
         return self.text(path, keep_if_whole, limit)
+
+    def constant(self, path: str, constant: Constant) -> Fact[str]:
+        """A text that is built into a library; empty if it has none. A snapshot holds that text as the whole file."""
+        return self.read(path, _STORED_LIBRARY_BYTES).map(lambda data: search(data, constant))
 
     def query_part(self, query: Query, keep: Callable[[Any], Any], *arguments: str) -> Fact[Any]:
         """What `keep` leaves of a query's answer."""

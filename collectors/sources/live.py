@@ -17,6 +17,7 @@ from hostcheck.collectors.sources.base import (
     failure,
     read_link,
 )
+from hostcheck.collectors.sources.elf import Constant, read_constant
 from hostcheck.collectors.sources.programs import ProgramRunner
 from hostcheck.collectors.sources.query import Query
 from hostcheck.collectors.sources.trees import read_up_to
@@ -75,6 +76,12 @@ class LiveSource(Source):
             return read_up_to(os.open(self._root + path, os.O_RDONLY | os.O_NOCTTY), limit)
 
         return self._ask((limit, path), path, path.rpartition("/")[0], fetch)
+
+    def constant(self, path: str, constant: Constant) -> Fact[str]:
+        def fetch() -> str:
+            return read_constant(os.open(self._root + path, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK), constant)
+
+        return self._ask((constant, path), path, path.rpartition("/")[0], fetch)
 
     def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
         names = self._ask(("list", path), path, path, lambda: os.listdir(self._root + path))

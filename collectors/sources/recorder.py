@@ -19,6 +19,7 @@ from hostcheck.collectors.sources.base import (
     follow_links,
     query_file,
 )
+from hostcheck.collectors.sources.elf import Constant
 from hostcheck.collectors.sources.query import Query
 from hostcheck.collectors.sources.trees import MemoryTree
 
@@ -50,6 +51,10 @@ class Recorder(Source):
     def text(self, path: str, keep: Filter | None = None, limit: int = MAX_READ_BYTES) -> Fact[str]:
         text = self._source.text(path, keep, limit)
         return self._note(f"read {path}", text, lambda kept: self._store(path, kept.encode()))
+
+    def constant(self, path: str, constant: Constant) -> Fact[str]:
+        text = self._source.constant(path, constant)
+        return self._note(f"read {path}", text, lambda found: self._store(path, found.encode()))
 
     def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
         def store(names: list[str]) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from hostcheck.collectors.fact import Fact, Unknown
 from hostcheck.collectors.sources.base import MAX_READ_BYTES, Budget, Filter, Output, Source, User, read_link
+from hostcheck.collectors.sources.elf import Constant
 from hostcheck.collectors.sources.query import Query
 from hostcheck.collectors.sources.trees import read_up_to
 from hostcheck.collectors.sources.user_files import UserFiles, list_up_to
@@ -78,6 +79,11 @@ class Turn(Source):
         text = super().text(path, keep, limit)
         self._ledger.charge(self._owner, size=len(text.assuming("")))
         return text
+
+    def constant(self, path: str, constant: Constant) -> Fact[str]:
+        if files := self._files_for(path):
+            return self._ask(path, lambda: files.constant(path.removeprefix(self._prefix), constant))
+        return Unknown(path, "a job's library is read only with its permissions")
 
     def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
         if files := self._files_for(path):

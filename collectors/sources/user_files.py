@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterator
 
 from hostcheck.collectors.sources.base import User
+from hostcheck.collectors.sources.elf import Constant, read_constant
 from hostcheck.collectors.sources.trees import read_up_to
 
 _MAX_DEPTH = 64
@@ -42,14 +43,21 @@ class UserFiles:
         self._file_systems: dict[int, int] = {}  # their types, by device
 
     def read(self, path: str, limit: int) -> bytes:
+        descriptor = self._opened(path)
+        return b"" if descriptor is None else read_up_to(descriptor, limit)
+
+    def constant(self, path: str, constant: Constant) -> str:
+        descriptor = self._opened(path)
+        return "" if descriptor is None else read_constant(descriptor, constant)
+
+    def _opened(self, path: str) -> int | None:
+        """None for an empty file, which is not opened."""
         with self._found(path) as handle:
             status = os.fstat(handle)
             self._require(handle, os.R_OK)
             if not stat.S_ISREG(status.st_mode):
                 raise OSError(0, "not a regular file")
-            if not status.st_size:
-                return b""
-            return read_up_to(os.open(_reopened(handle), os.O_RDONLY | os.O_NONBLOCK), limit)
+            return os.open(_reopened(handle), os.O_RDONLY | os.O_NONBLOCK) if status.st_size else None
 
     def entries(self, path: str, limit: int) -> list[str]:
         with self._found(path, os.O_DIRECTORY) as handle:

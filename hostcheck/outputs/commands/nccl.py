@@ -38,8 +38,8 @@ def steps(report: Report) -> list[Step]:
 
 def _library(setup: NcclSetup) -> Step:
     environment = setup.environment
-    if environment.found_version:
-        return Step("library", True, f"NCCL {'.'.join(map(str, environment.version))}, at {environment.library}")
+    if release := environment.versions.releases.get(environment.name.lower()):
+        return Step("library", True, f"{environment.name} {release.text}, at {release.origin}")
     found = f"{environment.library} shows no version" if environment.library else "none found"
     return Step("library", True, f"{found}, so a current {environment.name} is assumed")
 

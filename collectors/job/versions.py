@@ -1,0 +1,145 @@
+"""The releases of the libraries that one process loads. They are read from the files, and none of them is run."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact, Known
+from hostcheck.collectors.job.libraries import Loader
+from hostcheck.collectors.job.nccl_settings import Version
+from hostcheck.collectors.job.process_root import ProcessRoot
+from hostcheck.collectors.sources.base import keep_lines
+from hostcheck.collectors.sources.elf import Constant
+
+_THREE = r"\d{1,4}\.\d{1,4}\.\d{1,4}"
+_NCCL = Constant(rb"NCCL version %s[\w.-]{0,40}\+cuda" % _THREE.encode())
+_RCCL = Constant(rb"RCCL version[ :]{1,3}%s" % _THREE.encode())
+_OFI_PLUGIN = Constant(rb"Initializing aws-ofi-[nr]ccl %s" % _THREE.encode())
+_NEW_EFA_SYMBOLS = Constant(rb"EFA_1\.4\b", b".dynstr")
+_DELETED = " (deleted)"  # how a memory map marks a library that was replaced after it was loaded
+_EFA_RECORD = "/opt/amazon/efa_installed_packages"
+_MAX_RECORD_BYTES = 64 << 10
+# From RCCL's changelog, for a library whose own text cannot be read.
+_RCCL_OF_ROCM = {"5.7": "2.17.1", "6.0": "2.18.3", "6.1": "2.18.6", "6.2": "2.20.5", "6.3": "2.21.5", "6.4": "2.22.3"}
+
+
+class Release(NamedTuple):
+    text: str  # as its maker writes it
+    origin: str
+
+    @property
+    def numbers(self) -> Version:
+        """Those that it begins with: (6, 8, 0) for `6.8.0-60-generic`."""
+        match = re.match(r"\d{1,9}(?:\.\d{1,9}){0,7}", self.text, re.ASCII)
+        return tuple(map(int, match[0].split("."))) if match else ()
+
+
+class LibraryVersions(NamedTuple):
+    releases: Mapping[str, Release]  # by component. One that is not there, or shows no release, is left out
+    needs_new_libefa: Fact[bool]  # its Libfabric calls functions that libefa has from rdma-core 59
+    has_stock_bnxt: bool  # the provider for Broadcom's NICs is where rdma-core puts its own, and nowhere else
+
+
+def collective_release(root: ProcessRoot, loader: Loader, library: str | None, is_rccl: bool) -> Release | None:
+    """NCCL's or RCCL's. The library's own text comes first, since a package's name outlives a replaced library."""
+    # Older PyTorch has NCCL linked in.
+    if not (library := library or next((path for path in loader.mapped if "/libtorch_cuda.so" in path), None)):
+        return None
+    if built_in := _built_in(root, library, _RCCL if is_rccl else _NCCL):
+        return built_in
+    if is_rccl:
+        rocm = _rocm_of_name(root, library) or _rocm_of_folder(root, library)
+        text = _RCCL_OF_ROCM.get(rocm.text.rpartition(".")[0]) if rocm else None
+        return Release(text, f"{library}, by its ROCm") if text else None
+    if "/nvidia/nccl/" in library and not library.endswith(_DELETED):
+        packages = root.listing(library.partition("/nvidia/nccl/")[0], lambda entry: entry.startswith("nvidia_nccl"))
+        texts = set(re.findall(rf"-({_THREE})\.(?:dist-info|post)", " ".join(packages.assuming([]))))
+        return Release(texts.pop(), f"{library}, by its wheel") if len(texts) == 1 else None
+    return _of_name(root, library, r"libnccl\.so\.(2\.\d{1,4}\.\d{1,4})")
+
+
+def read_versions(
+    root: ProcessRoot,
+    loader: Loader,
+    *,
+    is_rccl: bool,
+    library: str | None,
+    collective: Release | None,
+    plugin: str | None,
+    verbs: str | None,
+) -> LibraryVersions:
+    libfabric = loader.find("libfabric.so.1").or_none() if plugin else None
+    found = {
+        "rccl" if is_rccl else "nccl": collective,
+        "rocm": _rocm(root, loader, library) if is_rccl else None,
+        "aws-ofi-nccl": _built_in(root, plugin, _OFI_PLUGIN) if plugin else None,
+        "libfabric": _libfabric(root, libfabric) if libfabric else None,
+        "efa-installer": _efa_installer(root),
+        "rdma-core": _rdma_core(root, verbs) if verbs else None,
+    }
+    symbols = root.constant(libfabric, _NEW_EFA_SYMBOLS) if libfabric else Known("", "libfabric.so.1")
+    return LibraryVersions(
+        releases={component: release for component, release in found.items() if release},
+        needs_new_libefa=symbols.map(bool),
+        has_stock_bnxt=verbs is not None and _has_stock_bnxt(root, loader, verbs),
+    )
+
+
+def _built_in(root: ProcessRoot, library: str, constant: Constant) -> Release | None:
+    match = None if library.endswith(_DELETED) else re.search(_THREE, root.constant(library, constant).assuming(""))
+    return Release(match[0], library) if match else None
+
+
+def _of_name(root: ProcessRoot, library: str, pattern: str) -> Release | None:
+    """What a pattern's group finds in the name of the file that a library's links lead to."""
+    path = library.removesuffix(_DELETED) if library.endswith(_DELETED) else root.real_path(library)
+    match = re.fullmatch(pattern, posixpath.basename(path), re.ASCII)
+    return Release(match[1], path) if match else None
+
+
+def _rocm(root: ProcessRoot, loader: Loader, rccl: str | None) -> Release | None:
+    """By the runtime that is loaded: RCCL may have been built for another."""
+    if library := next((path for path in loader.mapped if "/libamdhip64.so" in path), rccl):
+        return _rocm_of_name(root, library) or _rocm_of_folder(root, library)
+    return _rocm_of_folder(root, "/opt/rocm/lib/librccl.so.1")
+
+
+def _rocm_of_name(root: ProcessRoot, library: str) -> Release | None:
+    """`librccl.so.1.0.60201` is of ROCm 6.2.1."""
+    if not (found := _of_name(root, library, r"lib\w+\.so\.\d+\.\d+\.(\d{5,6})")):
+        return None
+    number = int(found.text)
+    return found._replace(text=f"{number // 10000}.{number // 100 % 100}.{number % 100}")
+
+
+def _rocm_of_folder(root: ProcessRoot, library: str) -> Release | None:
+    record = f"{posixpath.dirname(posixpath.dirname(library))}/.info/version"
+    text = root.text(record, lambda text: "".join(re.findall(rf"\A{_THREE}", text)), _MAX_RECORD_BYTES).or_none()
+    return Release(text, record) if text else None
+
+
+def _libfabric(root: ProcessRoot, library: str) -> Release | None:
+    """The file's suffix counts interfaces: each release from 1.11 to 1.22, and from 2.0, adds one."""
+    if not (found := _of_name(root, library, r"libfabric\.so\.1\.(\d\d\.\d{1,2})")) or found.numbers < (14,):
+        return None
+    interface, patch = found.numbers
+    return found._replace(text=f"1.{interface - 3}.{patch}" if interface < 26 else f"2.{interface - 26}.{patch}")
+
+
+def _efa_installer(root: ProcessRoot) -> Release | None:
+    line = root.text(_EFA_RECORD, keep_lines("# EFA installer version:"), _MAX_RECORD_BYTES)
+    match = re.search(_THREE, line.assuming(""))
+    return Release(match[0], _EFA_RECORD) if match else None
+
+
+def _rdma_core(root: ProcessRoot, verbs: str) -> Release | None:
+    """`libibverbs.so.1.14.44.0` is of rdma-core 44.0, and so are its providers' libraries."""
+    pattern = r"lib\w+\.so\.1\.\d{1,3}\.(\d{2,3}\.\d{1,3})"
+    return _of_name(root, verbs, pattern) or _of_name(root, f"{posixpath.dirname(verbs)}/libefa.so.1", pattern)
+
+
+def _has_stock_bnxt(root: ProcessRoot, loader: Loader, verbs: str) -> bool:
+    names = root.listing(f"{posixpath.dirname(verbs)}/libibverbs", lambda name: "-rdmav" in name).assuming([])
+    stock = [name for name in names if re.fullmatch(r"libbnxt_re-rdmav\d+\.so", name)][:1]
+    return any(loader.find(name).absent for name in stock)
