@@ -126,3 +126,17 @@ def with_verbs(server, listed, warnings="", library=f"{LIBRARIES}/libibverbs.so.
     devices = {name: {"limits": limits, "ports": [port]} for name in listed}
     answer = {"listed": listed, "devices": devices, "library": library, "warnings": warnings}
     return with_files(server, {f"/queries/verbs_{'_'.join(nic.name for nic in server.nics)}.json": json.dumps(answer)})
+
+
+def with_many_functions(server, each):
+    """That many virtual functions on each card, with addresses. NCCL_IB_HCA takes them all."""
+    for number, card in enumerate(list(server.nics)):
+        for place in range(1, each + 1):
+            bdf, name = f"{card.pci.bdf[:8]}{place // 8:02x}.{place % 8}", f"vf{number}_{place}"
+            pci = dataclasses.replace(card.pci, bdf=bdf, folder=f"{card.port.folder}/{bdf}", device=0x101E)
+            server.devices.append(pci)
+            address = f"10.{number}.{place}.1/24"
+            server.nics.append(dataclasses.replace(card, pci=pci, name=name, netdev=f"eth_{name}", address=address))
+            server.links[f"{pci.folder}/physfn"] = card.pci.folder
+    server.nccl_conf["NCCL_IB_HCA"] = "vf"
+    return server

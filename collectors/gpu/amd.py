@@ -86,16 +86,15 @@ def _read_tools(
     def run(*tools: Tool[AmdReading]) -> dict[Tool[AmdReading], Output]:
         return {tool: output for tool in tools if (output := source.command(*tool.argv()).or_none())}
 
-    sections = (rocm_smi.BUS, rocm_smi.TOPOLOGY, rocm_smi.NUMA, rocm_smi.BANDWIDTH)
+    sections = (rocm_smi.BUS, rocm_smi.TOPOLOGY, rocm_smi.NUMA, rocm_smi.BANDWIDTH, rocm_smi.METRICS)
     whole = (rocm_smi.JSON, amd_smi.TOPOLOGY_JSON, amd_smi.TOPOLOGY, amd_smi.XGMI)
     if not source.live:
         ran = run(*sections, *whole)
-    elif has_xgmi:
-        ran = run(amd_smi.XGMI)
     else:
-        ran = run(amd_smi.TOPOLOGY_JSON, amd_smi.XGMI)
+        ran = run(amd_smi.XGMI) if has_xgmi else run(amd_smi.TOPOLOGY_JSON, amd_smi.XGMI)
+        # Where amd-smi hangs, so would rocm-smi.
         if not any(output.status in (0, None) for output in ran.values()):
-            ran |= run(rocm_smi.BUS, rocm_smi.TOPOLOGY)
+            ran |= run(rocm_smi.BUS, *[rocm_smi.TOPOLOGY] * (not has_xgmi), rocm_smi.METRICS)
     # rocm-smi exits with an error if one value is unsupported, so its text counts whatever its status.
     joined = Known("\n==\n".join(ran[tool].text for tool in sections if tool in ran), "rocm-smi")
     readings = [joined.map(rocm_smi.parse_rocm_smi)]

@@ -18,6 +18,7 @@ class XgmiPorts(NamedTuple):
     gbps: float | None = None  # of each link
     up: int | None = None
     down: int = 0
+    tool: str = "amd-smi xgmi"
 
 
 class AmdReading(NamedTuple):

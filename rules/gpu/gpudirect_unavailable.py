@@ -18,7 +18,7 @@ from hostcheck.rules.views.topology.roles import Roles
     "gpudirect-unavailable",
     scope="config",
     commands=("run", "nccl"),
-    explained_by=["gpu-nic-root-mismatch", "topology-hidden", "nccl-hca-selection", "rdma-port-down"],
+    explained_by=["gpu-nic-root-mismatch", "topology-hidden", "nccl-hca-selection", "rdma-port-down", "device-missing"],
 )
 def staged(
     setup: NcclSetup, choices: TransportChoices, directs: GpuDirects, host: Host, roles: Roles

@@ -10,7 +10,7 @@ from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import Devices, Nic
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import Placement
-from hostcheck.rules.views.topology.roles import Roles
+from hostcheck.rules.views.topology.roles import Roles, absent_names
 
 _LIST = "NCCL_IB_HCA"
 
@@ -95,12 +95,11 @@ def takes_in(
 
 def _correct(setup: NcclSetup, roles: Roles, devices: Devices) -> str:
     listed = parse_name_list(setup.settings.text(_LIST))
-    alone = {entry[0]: listed._replace(entries=(entry,)) for entry in listed.entries if not listed.excludes}
     # A shorter list would only hide a NIC that has vanished.
-    if absent := [name for name, entry in alone.items() if not any(entry.admits(nic.name) for nic in devices.nics)]:
+    if absent := absent_names(listed, devices):
         return (
             f"{_LIST} names {fold(absent)}, which this host does not have. If it was there before, it has dropped "
             f"off the bus; otherwise correct its name {setup.where(_LIST)}. The fabric NICs here are "
             f"{fold(map(str, roles.fabric))}."
         )
-    return f"Set {_LIST}=={','.join(nic.name for nic in roles.fabric)} {setup.where(_LIST)}."
+    return f"Set {_LIST}=={','.join(roles.names_for_nccl)} {setup.where(_LIST)}."

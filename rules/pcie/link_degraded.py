@@ -59,12 +59,7 @@ def slot_too_slow(rail: ActiveRail, hops: PcieHops, devices: Devices) -> Iterato
         raise NotApplicable
     hop = hops.above(rail.nic)[-1]
     # A bond's rate is one member's, which the slot must carry. A Socket Direct adapter has two slots for one port.
-    adapter = rail.device.adapter.or_none()
-    slots = {
-        nic.pci.card
-        for nic in devices.nics
-        if adapter and nic.pci and nic.rdma and nic.rdma.adapter.or_none() == adapter
-    }
+    slots = devices.slots.get(rail.device.adapter.assuming(""), ())
     rate = min([rail.port.gbps.value, *(each.gbps.value for each in rail.members if rail.is_bond and each.gbps.known)])
     rate, slot = rate / (2 if len(slots) > 1 and not rail.is_bond else 1), hop.expected.value
     if hop.upper and not hop.is_inside_nic and slot.gbps < rate * _LEAST_DATA_SHARE:

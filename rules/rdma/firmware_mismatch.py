@@ -13,10 +13,10 @@ def odd_firmware(rail: Rail, rails: Rails) -> Iterator[Finding | Unchecked]:
 
     That is usually a replaced card, which may also have lost the settings that are kept in firmware.
     """
-    if len(rails.all) < 2 or rail.nic.is_software:
+    if len(rails.siblings) < 2 or rail.nic.is_software:
         raise NotApplicable
     firmware, board = rail.device.firmware.value, rail.device.board.if_absent("").value
-    alike = [each for each in rails.all if each.device.board.assuming("") == board]
+    alike = [each for each in rails.siblings if each.device.board.assuming("") == board]
     versions = [each.device.firmware for each in alike if board or each.nic.model == rail.nic.model]
     common = usual(version.map(lambda text: (tuple(natural(text)), text)) for version in versions)
     if common and firmware != common[1]:

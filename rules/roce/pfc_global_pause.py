@@ -31,7 +31,7 @@ def pauses_everything(port: RocePort, ports: RocePorts, policy: Policy) -> Itera
         what = "global pause is on in place of the PFC that the other rails have"
         commands = port.protecting_commands(wanted, ports.with_pfc)
     else:
-        require(*(each.qos.pfc for each in ports.all))
+        require(*(each.qos.pfc for each in ports.siblings))
         return
     fix = "Turn it off, and remove it from the interface's boot settings:"
     yield warning(

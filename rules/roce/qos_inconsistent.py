@@ -20,7 +20,7 @@ def odd_rail(port: RocePort, ports: RocePorts) -> Iterator[Finding | Unchecked]:
     Rails are set up alike, so a difference is a step that was missed or lost. Trust, PFC, global pause, the forced
     traffic class, the priority that RoCE takes and the class of congestion notifications are compared.
     """
-    siblings = [each for each in ports.all if each.rail.device.driver == port.rail.device.driver]
+    siblings = [each for each in ports.siblings if each.rail.device.driver == port.rail.device.driver]
     if len(siblings) < 2:
         raise NotApplicable
     # A rail whose traffic is protected is not the odd one beside rails whose traffic is not.

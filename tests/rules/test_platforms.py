@@ -1,6 +1,7 @@
 """What docs/platforms.md says of each platform, with a healthy twin for each alarm."""
 
 import json
+import re
 
 import pytest
 
@@ -11,11 +12,13 @@ from hostcheck.rules.views.fabric.suggestion import suggest
 from hostcheck.rules.views.topology.roles import Roles
 from tests.builder import LIBRARIES, gpu_server
 from tests.checking import check, check_job_view, later
+from tests.gpu_texts import address, query_xml, topo_matrix
 from tests.platforms import (
     broadcom_server,
     gb300_server,
     pollara_server,
     spectrum_x_server,
+    with_many_functions,
     with_verbs,
     with_virtual_functions,
     xdr_server,
@@ -155,6 +158,25 @@ def test_errors_on_the_wire_reach_the_virtual_function(layer, counter):
     assert (finding.rule, finding.label) == ("rdma-link-errors", "vf1")
 
 
+def test_more_virtual_functions_than_nccl_takes_are_cut_to_one_a_card():
+    server = with_many_functions(gpu_server(2), 33)
+    assert only_finding(check(server)).advice.startswith("Set NCCL_IB_HCA==vf0_1,vf1_1 ")
+    assert suggested(server)["NCCL_IB_HCA"] == "=vf0_1,vf1_1"
+    assert not check(server, env={"NCCL_IB_HCA": "=vf0_1,vf1_1"}).alarms
+
+
+def test_a_card_with_more_virtual_functions_does_not_outvote_the_others():
+    server = gpu_server(3)
+    server.nics[0].firmware = "28.36.1010"
+    with_many_functions(server, 3)
+    for function in [nic for nic in server.nics if nic.name in ("vf1_2", "vf1_3", "vf2_2", "vf2_3")]:
+        server.remove(function)
+    result = check(server)
+    assert {each.label for each in result.findings if each.rule == "rdma-firmware-mismatch"} == {
+        f"vf0_{place}" for place in (1, 2, 3)
+    }
+
+
 def test_in_switchdev_the_virtual_functions_are_the_rails():
     result = check(spectrum_x_server())
     assert fabric(result) == as_json(result)["nccl"]["devices"] == ["vf0", "vf1"]
@@ -233,6 +255,40 @@ def test_a_storage_card_does_not_take_the_place_of_a_lost_rail():
     server.remove(server.nics[1])
     after = check(later(server), state=before.state)
     assert (before.alarms, after.alarms, fabric(after)) == (set(), {"device-missing"}, ["mlx5_0"])
+
+
+@pytest.mark.parametrize("build", [lambda: gpu_server(4), lambda: shared_switches((2, 2))])
+def test_a_named_rail_that_is_gone_is_neither_moved_nor_struck_from_the_list(build):
+    server = build()
+    server.nccl_conf["NCCL_IB_HCA"] = whole = "=mlx5_0,mlx5_1,mlx5_2,mlx5_3"
+    server.remove(server.nics[1])
+    result = check(server)
+    assert result.alarms == {"device-missing"} and "gpudirect-unavailable" not in result.notes
+    assert suggested(server)["NCCL_IB_HCA"] == whole
+
+
+def test_a_mistyped_name_is_struck_from_the_list():
+    assert suggested(gpu_server(2), NCCL_IB_HCA="=mlx5_0,mlx5_11")["NCCL_IB_HCA"] == "=mlx5_0,mlx5_1"
+
+
+def test_lspci_of_one_gpu_does_not_shrink_the_host_that_a_matrix_shows():
+    lspci = f"{address(1)} 3D controller [0302]: NVIDIA Corporation GH100 [H100 SXM5 80GB] [10de:2330] (rev a1)\n"
+    matrix = {"/commands/nvidia-smi_topo_-m": topo_matrix(2, nics=["mlx5_0", "mlx5_1"])}
+    assert placed(check_files(matrix | {"/commands/lspci_-vvv": lspci})) == [("mlx5_0", "PIX"), ("mlx5_1", "PIX")]
+
+
+def test_lspci_of_one_nic_does_not_shrink_it_either():
+    lspci = "0000:0c:00.0 Infiniband controller [0207]: Mellanox Technologies MT2910 Family [ConnectX-7] [15b3:1021]\n"
+    matrix = {"/commands/nvidia-smi_topo_-m": topo_matrix(2, nics=["mlx5_0", "mlx5_1"])}
+    assert placed(check_files(matrix | {"/commands/lspci_-vvv": lspci})) == [("mlx5_0", "PIX"), ("mlx5_1", "PIX")]
+
+
+@pytest.mark.parametrize(("attached", "result"), [(2, "fail"), (8, "skipped")])
+def test_gpus_that_the_tool_leaves_out_are_not_missing(attached, result):
+    text = re.sub("<attached_gpus>.*?</attached_gpus>", "", query_xml({}, {}))
+    text = text.replace("<nvidia_smi_log>", f"<nvidia_smi_log><attached_gpus>{attached}</attached_gpus>")
+    found = check_files({"/commands/nvidia-smi_-q_-x": text}, config="[expect]\ngpus = 8")
+    assert found.results["device-missing"] == result
 
 
 def test_a_rail_stays_one_while_its_gpu_is_gone():

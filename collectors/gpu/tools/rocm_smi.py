@@ -1,15 +1,17 @@
-"""`rocm-smi`: --showbus, --showtopo, --showtoponuma and --shownodesbw, alone, together or as JSON."""
+"""`rocm-smi`: --showbus, --showtopo, --showtoponuma, --shownodesbw and --showmetrics, alone, together or as JSON."""
 
 import json
 import re
 from collections.abc import Mapping
 
 from hostcheck.collectors.fact import Known
-from hostcheck.collectors.gpu.amd_records import AmdReading
+from hostcheck.collectors.gpu.amd_records import AmdReading, XgmiPorts
 from hostcheck.collectors.gpu.records import VendorGpu
 from hostcheck.collectors.gpu.tools.amd_tables import peers_from, table_cells
 from hostcheck.collectors.machine.pci import normal_address
 from hostcheck.collectors.sources.tool import InPaste, Tool
+
+_LINK_STATES = "xgmi_link_status (Up/Down)"
 
 
 def parse_rocm_smi(text: str) -> AmdReading:
@@ -19,7 +21,7 @@ def parse_rocm_smi(text: str) -> AmdReading:
     for number, name, value in re.findall(r"GPU\[([0-9]{1,4})\]\s*: ([^:\n]+): (.*)", text):
         fields.setdefault(int(number), {})[name] = value
     version = re.search(r"Driver version: (\S+)", text)
-    return AmdReading(_gpus(fields), peers_from(cells), driver_version=version and version[1])
+    return AmdReading(_gpus(fields), peers_from(cells), _ports(fields), version and version[1])
 
 
 def parse_rocm_smi_json(text: str) -> AmdReading:
@@ -37,7 +39,17 @@ def parse_rocm_smi_json(text: str) -> AmdReading:
         if (pair := re.search(r"between DRM devices ([0-9]{1,4}) and ([0-9]{1,4})", name))
     ]
     gpus = _gpus({number: {} for cell in cells for number in cell[:2]} | fields)
-    return AmdReading(gpus, peers_from(cells), driver_version=str(system.get("Driver version", "")) or None)
+    return AmdReading(gpus, peers_from(cells), _ports(fields), str(system.get("Driver version", "")) or None)
+
+
+def _ports(fields: Mapping[int, Mapping[str, object]]) -> dict[int, XgmiPorts]:
+    """From ROCm 6.4 on, as `['1', '0', 'N/A']`. The changelog says that 1 is up."""
+    ports = {}
+    for number, given in fields.items():
+        states = re.findall(r"\b[01]\b", str(given.get(_LINK_STATES, "")))
+        if states:
+            ports[number] = XgmiPorts(up=states.count("1"), down=states.count("0"), tool=METRICS.command)
+    return ports
 
 
 def _gpus(fields: Mapping[int, Mapping[str, object]]) -> tuple[VendorGpu, ...]:
@@ -82,5 +94,11 @@ NUMA = Tool(
 )
 BANDWIDTH = Tool(
     "rocm-smi --shownodesbw", parse_rocm_smi, mark=r"=+ *Bandwidth *=", paste=InPaste(once="=+ *Bandwidth")
+)
+METRICS = Tool(
+    "rocm-smi --showmetrics",
+    parse_rocm_smi,
+    mark=r"=+ *GPU Metrics|GPU\[\d+\]\s*: xgmi_link_status",
+    paste=InPaste(once="=+ *GPU Metrics", body=r"GPU\[\d+\]|=+$"),
 )
 JSON = Tool("rocm-smi --json", parse_rocm_smi_json, paste=InPaste(json_mark=r'"card\d+"\s*:'))

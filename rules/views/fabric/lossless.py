@@ -140,15 +140,20 @@ class RocePorts(NamedTuple):
     """The physical ports of all active RoCE rails."""
 
     all: tuple[RocePort, ...]
+    siblings: tuple[RocePort, ...]  # to compare a port with: each once, however many virtual functions it has
 
     @property
     def with_pfc(self) -> list[RocePort]:
-        return [port for port in self.all if port.qos.pfc.or_none()]
+        return [port for port in self.siblings if port.qos.pfc.or_none()]
 
 
 @view
 def roce_ports(host: Host, rails: Rails, setups: NcclSetups) -> RocePorts:
-    return RocePorts(tuple(port for rail in rails.roce for port in _ports_of(rail, host, setups)))
+    found = tuple(port for rail in rails.roce for port in _ports_of(rail, host, setups))
+    first: dict[str, RocePort] = {}
+    for port in found:
+        first.setdefault(port.netdev, port)
+    return RocePorts(found, tuple(first.values()))
 
 
 def _ports_of(rail: Rail, host: Host, setups: NcclSetups) -> Iterator[RocePort]:

@@ -80,19 +80,16 @@ class RoceRail(ActiveRail):
     """An active rail on Ethernet."""
 
 
-class Rails(NamedTuple):
+class Rails:
     """A host's rails."""
 
-    all: tuple[Rail, ...]
-    unseen: tuple[Unchecked, ...]  # NICs that may be rails too
-
-    @property
-    def active(self) -> list[Rail]:
-        return [rail for rail in self.all if rail.is_active]
-
-    @property
-    def roce(self) -> list[Rail]:
-        return [rail for rail in self.active if rail.port.link_layer.or_none() == ETHERNET and not rail.device.is_iwarp]
+    def __init__(self, found: Sequence[Rail], unseen: Sequence[Unchecked]) -> None:
+        self.all = tuple(found)
+        self.unseen = tuple(unseen)  # NICs that may be rails too
+        self.active = [rail for rail in found if rail.is_active]
+        on_ethernet = (rail for rail in self.active if rail.port.link_layer.or_none() == ETHERNET)
+        self.roce = [rail for rail in on_ethernet if not rail.device.is_iwarp]
+        self.siblings = _one_per_port(found)  # to compare a rail with: a card's virtual functions count as one
 
 
 @view
@@ -117,7 +114,16 @@ def rails(host: Host, roles: Roles, policy: Policy) -> Rails:
     ]
     if policy.fabric_nics and not roles.fabric and host.rdma.or_none():
         unseen.append(Unchecked((), ", ".join(policy.fabric_nics), "[nics] fabric in the config matches no NIC here"))
-    return Rails(tuple(found), tuple(unseen))
+    return Rails(found, unseen)
+
+
+def _one_per_port(rails: Sequence[Rail]) -> tuple[Rail, ...]:
+    chosen: dict[tuple[str, int], Rail] = {}
+    for rail in rails:
+        port = (rail.device.physical_function or rail.device.name, rail.port.number)
+        if port not in chosen or (rail.is_active and not chosen[port].is_active):
+            chosen[port] = rail
+    return tuple(chosen.values())
 
 
 def _has_link(port: RdmaPort) -> bool:

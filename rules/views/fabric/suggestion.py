@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hostcheck.collectors.job.name_lists import parse_name_list
+from hostcheck.collectors.names import fold, natural
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.siblings import usual
 from hostcheck.rules.views.fabric.lossless import RocePorts
@@ -13,7 +15,7 @@ from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.platform import GOOGLE
-from hostcheck.rules.views.topology.roles import Roles
+from hostcheck.rules.views.topology.roles import Roles, absent_names
 
 
 class Suggestion(NamedTuple):
@@ -51,7 +53,7 @@ def suggest(views: Views) -> Iterator[Suggestion]:
         for name, value in defaults.items()
         if settings.text(name) not in (None, value)
     )
-    yield Suggestion("NCCL_IB_HCA", "=" + ",".join(nic.name for nic in fabric), "exactly the fabric NICs")
+    yield _device_list(setup, views)
     yield from _gid(setup, views[Rails])
     ports = views[RocePorts].with_pfc
     wanted = usual(port.protecting_setting for port in ports)
@@ -63,6 +65,17 @@ def suggest(views: Views) -> Iterator[Suggestion]:
     if has_gpudirect and (level != "PXB" or LEVEL_SETTING in settings.values):
         doubt = "; measure whether it helps" * (level != "PXB" and not views[Devices].on_grace)
         yield Suggestion(LEVEL_SETTING, level, f"allows GPUDirect for every GPU{doubt}")
+
+
+def _device_list(setup: NcclSetup, views: Views) -> Suggestion:
+    """A rail that has dropped off the bus stays in the list, which may be the only record of it."""
+    names = views[Roles].names_for_nccl
+    listed = parse_name_list(setup.settings.text("NCCL_IB_HCA"))
+    gone = absent_names(listed, views[Devices])
+    if not gone or views[Placement].is_even or not any(map(listed.names, names)):
+        return Suggestion("NCCL_IB_HCA", "=" + ",".join(names), "exactly the fabric NICs")
+    kept = sorted({*names, *gone}, key=natural)
+    return Suggestion("NCCL_IB_HCA", "=" + ",".join(kept), f"the fabric NICs, and {fold(gone)}, which is missing")
 
 
 def _may_force_verbs(setup: NcclSetup, devices: Devices) -> bool:

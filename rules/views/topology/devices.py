@@ -1,7 +1,8 @@
 """The GPUs and NICs, from whichever sources show them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Known, Unknown, any_holds, require
@@ -67,6 +68,7 @@ class Nic(NamedTuple):
     rdma: RdmaDevice | None  # None where the input shows only a topology
     ports: tuple[RdmaPort, ...] = ()  # without representors
     has_stand_in: bool = False  # it can carry no traffic, and a device on its function or a virtual function can
+    shares_function: bool = False  # with another device that can be a rail, so its address does not name it
 
     @property
     def model(self) -> object:
@@ -128,6 +130,7 @@ class Devices(NamedTuple):
     is_guest: Fact[bool]
     passes_devices_through: Fact[bool]
     cloud: str | None
+    slots: Mapping[str, set[str]]  # by system image GUID, the PCI cards that an adapter shows as
 
     @property
     def is_rented(self) -> Fact[bool]:
@@ -174,7 +177,16 @@ def devices(host: Host) -> Devices:
         is_guest=platform.is_guest(host, vendor),
         passes_devices_through=any_holds(platform.signs_of_pass_through(tree), "the PCI tree"),
         cloud=platform.cloud_of(on_bus, tree),
+        slots=_slots(nics),
     )
+
+
+def _slots(nics: Sequence[Nic]) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for nic in nics:
+        if nic.pci and nic.rdma and (adapter := nic.rdma.adapter.or_none()):
+            found.setdefault(adapter, set()).add(card_of(nic.pci.physical_function or nic.pci.bdf))
+    return found
 
 
 def _all_identified(tree: PciTree) -> bool:
@@ -243,7 +255,11 @@ def _with_stand_ins(nics: list[Nic]) -> list[Nic]:
         able = [nic.rdma for nic in nics if nic.rdma and can_carry(nic)]
         served = {function for device in able for function in (device.bdf, device.physical_function) if function}
         passed_over |= {nic.name for nic in nics if nic.bdf in served and not can_carry(nic)}
-    return [nic._replace(has_stand_in=nic.name in passed_over) for nic in nics]
+    on_function = Counter(nic.bdf for nic in nics if nic.bdf and nic.name not in passed_over)
+    return [
+        nic._replace(has_stand_in=nic.name in passed_over, shares_function=on_function[nic.bdf or ""] > 1)
+        for nic in nics
+    ]
 
 
 def cards_without_device(host: Host, nics: Sequence[Nic]) -> list[PciDevice]:

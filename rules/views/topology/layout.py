@@ -1,9 +1,17 @@
 """How NICs stand to the GPUs, as far as their roles depend on it."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from hostcheck.rules.views.topology.devices import Gpu, Nic
 from hostcheck.rules.views.topology.paths import DISTANCE, Paths
+
+
+class _Home(NamedTuple):
+    """The GPUs that are closest to a NIC."""
+
+    distance: int
+    gpus: tuple[int, ...]  # by their places in the list
 
 
 class Layout:
@@ -12,10 +20,10 @@ class Layout:
     def __init__(self, gpus: Sequence[Gpu], paths: Paths) -> None:
         self._gpus = gpus
         self._paths = paths
-        self._homes: dict[str, tuple[int, list[Gpu]]] = {}
+        self._homes: dict[str, _Home] = {}
 
     def distance(self, nic: Nic) -> int:
-        return self._home(nic)[0]
+        return self._home(nic).distance
 
     def is_beside_a_gpu(self, nic: Nic) -> bool:
         """Under its PCIe root."""
@@ -40,19 +48,23 @@ class Layout:
         if not self._gpus:
             return nic.is_cabled and nic.model == core[0].model
         closest = min(map(self.distance, core))
-        shares = sorted(self._share(each, core) for each in core if self.distance(each) == closest)
+        if self.distance(nic) > closest:
+            return False
+        homes = [self._home(each) for each in core if self.distance(each) == closest]
+        share_of = {home: self._share(home, core) for home in set(homes)}
+        shares = sorted(share_of[home] for home in homes)
         # More than one NIC for each GPU is the design only if most have that many.
         best = max(min(shares[-1], 1), shares[(len(shares) - 1) // 2])
-        return self.distance(nic) <= closest and self._share(nic, fabric) < best
+        return self._share(self._home(nic), fabric) < best
 
-    def _home(self, nic: Nic) -> tuple[int, list[Gpu]]:
+    def _home(self, nic: Nic) -> _Home:
         if nic.name not in self._homes:
             distances = [self._paths.distance(gpu, nic) for gpu in self._gpus]
             least = min(distances, default=0)
-            self._homes[nic.name] = least, [gpu for gpu, far in zip(self._gpus, distances, strict=True) if far == least]
+            self._homes[nic.name] = _Home(least, tuple(place for place, far in enumerate(distances) if far == least))
         return self._homes[nic.name]
 
-    def _share(self, nic: Nic, fabric: list[Nic]) -> float:
-        """Fabric NICs for each of the GPUs that are closest to this one."""
-        distance, gpus = self._home(nic)
-        return sum(self._paths.distance(gpus[0], each) <= distance for each in fabric) / len(gpus)
+    def _share(self, home: _Home, fabric: list[Nic]) -> float:
+        """Fabric NICs for each of these GPUs."""
+        gpu = self._gpus[home.gpus[0]]
+        return sum(self._paths.distance(gpu, each) <= home.distance for each in fabric) / len(home.gpus)

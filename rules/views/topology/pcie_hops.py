@@ -1,6 +1,6 @@
 """The PCIe links between each GPU or fabric NIC and its root."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, derive
@@ -61,10 +61,11 @@ class PcieHops(NamedTuple):
     """Every PCIe link that a GPU's or a fabric NIC's traffic takes."""
 
     all: tuple[PcieHop, ...]
+    by_end: Mapping[str, list[PcieHop]]
 
     def above(self, device: Gpu | Nic) -> list[PcieHop]:
         """From the root down."""
-        return [hop for hop in self.all if any(end is device for end in hop.ends)]
+        return self.by_end.get(str(device), [])
 
 
 @view
@@ -78,7 +79,12 @@ def hops(host: Host, devices: Devices, roles: Roles) -> PcieHops:
         for upper, lower in _links(tree, end.pci):
             hop = found.get(lower.card, PcieHop(upper, lower, ()))
             found[lower.card] = hop._replace(ends=(*hop.ends, end))
-    return PcieHops(tuple(sorted(found.values(), key=lambda hop: (hop.lower.root, *hop.lower.bridges))))
+    ordered = sorted(found.values(), key=lambda hop: (hop.lower.root, *hop.lower.bridges))
+    by_end: dict[str, list[PcieHop]] = {}
+    for hop in ordered:
+        for end in hop.ends:
+            by_end.setdefault(str(end), []).append(hop)
+    return PcieHops(tuple(ordered), by_end)
 
 
 def _links(tree: PciTree, device: PciDevice) -> Iterator[tuple[PciDevice | None, PciDevice]]:

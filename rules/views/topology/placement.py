@@ -46,6 +46,13 @@ class Placement(NamedTuple):
                 found.setdefault(tuple(nic.name for nic in placed.near), []).append(placed)
         return found
 
+    @property
+    def is_even(self) -> bool:
+        """No GPU is farther from a NIC than others, or shares its NICs with more."""
+        distances = {DISTANCE[placed.path.assuming("SYS")] for placed in self.gpus}
+        loads = {max(1, len(gpus) / len(nics)) for nics, gpus in self.groups().items()}
+        return len(distances) <= 1 and len(loads) <= 1
+
 
 def closest_path(paths: Paths, gpu: Gpu, nics: Sequence[Nic]) -> Fact[str]:
     """Unknown if a NIC whose path is not known could be closer."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.job.name_lists import NameList, parse_name_list
+from hostcheck.collectors.job.name_lists import MAX_DEVICES, NameList, parse_name_list
 from hostcheck.collectors.names import matches
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.rules.history import History, SeenDevice
@@ -27,6 +27,16 @@ class Roles(NamedTuple):
 
     def of(self, nic: Nic) -> str:
         return "fabric" if any(nic.name == each.name for each in self.fabric) else "other"
+
+    @property
+    def names_for_nccl(self) -> list[str]:
+        """Where the fabric has more devices than NCCL takes, one virtual function of each card."""
+        if len(self.fabric) <= MAX_DEVICES:
+            return [nic.name for nic in self.fabric]
+        first: dict[str, str] = {}
+        for nic in sorted(self.fabric, key=lambda nic: not nic.is_cabled):
+            first.setdefault(_physical_function(nic) or nic.name, nic.name)
+        return list(first.values())
 
 
 @view
@@ -130,9 +140,11 @@ def _is_in_use(nic: Nic, listed: NameList, host: Host) -> bool:
 
 
 def seen_before(nic: Nic, remembered: Iterable[SeenDevice]) -> SeenDevice | None:
-    """By its function, since names change. Where a function had several RDMA devices, by its name as well."""
+    """By its function, since names change. Where a function has or had several RDMA devices, by name as well."""
     there = [seen for seen in remembered if seen.kind == "nic" and seen.bdf == nic.bdf]
-    return there[0] if len(there) == 1 else next((seen for seen in there if seen.name == nic.name), None)
+    if len(there) == 1 and not nic.shares_function:
+        return there[0]
+    return next((seen for seen in there if seen.name == nic.name), None)
 
 
 def _has_declined(nic: Nic, listed: NameList, history: History) -> bool:
@@ -193,6 +205,12 @@ def _is_listed(nics: list[Nic], listed: NameList) -> bool:
 def _has_address(nic: Nic, host: Host) -> bool:
     netdevs = {port.netdev for port in nic.ports}
     return any(each.name in netdevs and each.has_outside_address for each in host.nccl.interfaces.assuming(()))
+
+
+def absent_names(listed: NameList, devices: Devices) -> list[str]:
+    """The entries that ask for a NIC, and match none here."""
+    alone = {entry[0]: listed._replace(entries=(entry,)) for entry in listed.entries if not listed.excludes}
+    return [name for name, entry in alone.items() if not any(entry.admits(nic.name) for nic in devices.nics)]
 
 
 def is_named_in(nic: Nic, patterns: Sequence[str]) -> bool:

@@ -4,10 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hostcheck.collectors.fact import Known
 from hostcheck.collectors.gpu.amd import read_amd
 from hostcheck.collectors.gpu.amd_records import Peer, XgmiPorts
+from hostcheck.collectors.host import collect
 from hostcheck.collectors.machine.pci import NOT_GIVEN
+from hostcheck.collectors.sources.base import Output
 from tests.gpu_texts import KFD, address, amd_smi_xgmi, amd_table, capture, damaged, kfd_files, showbus, showtopo
+from tests.rules.servers import amd_server, with_files
 
 ADDRESSES = [address(number) for number in range(3)]
 ROCM_JSON = {f"card{number}": {"PCI Bus": bdf.upper()} for number, bdf in enumerate(ADDRESSES)} | {
@@ -99,3 +103,44 @@ def test_damaged_text_links_only_gpus_that_it_lists(path, data):
     files = {path: ALL_FILES[path]} if path in ALL_FILES else kfd_files([0, 1, 2])
     view = read(files | {path: data.draw(damaged(files[path]))}).view
     assert {number for pair in view.peer_links for number in pair} <= {gpu.number for gpu in view.gpus}
+
+
+def showmetrics(*rows):
+    lines = (f"GPU[{number}]\t\t: xgmi_link_status (Up/Down): {list(row)}\n" for number, row in enumerate(rows))
+    return "===== GPU Metrics =====\n" + "".join(lines)
+
+
+def test_rocm_smi_s_port_states_are_counted():
+    amd = read({"/commands/rocm-smi_--showmetrics": showmetrics(["1", "0", "N/A"], ["N/A"] * 3)})
+    assert amd.ports == {0: XgmiPorts(up=1, down=1, tool="rocm-smi --showmetrics")}
+
+
+AMD_SMI, ROCM_SMI = ["amd-smi topology --json", "amd-smi xgmi"], ["rocm-smi --showbus", "rocm-smi --showmetrics"]
+
+
+@pytest.mark.parametrize(
+    ("kfd", "amd_smi_status", "asked"),
+    [
+        (kfd_files([0, 1], lambda a, b: None), 0, []),
+        (kfd_files([0, 1]), 0, AMD_SMI[1:]),
+        (kfd_files([0, 1]), None, AMD_SMI[1:]),
+        (kfd_files([0, 1]), 2, AMD_SMI[1:] + ROCM_SMI),
+        ({}, 0, AMD_SMI),
+        ({}, 2, [*AMD_SMI, ROCM_SMI[0], "rocm-smi --showtopo", ROCM_SMI[1]]),
+    ],
+    ids=["no xGMI", "xGMI", "amd-smi hangs", "amd-smi fails", "no KFD", "no KFD and amd-smi fails"],
+)
+def test_live_the_tools_run_only_for_what_sysfs_lacks(kfd, amd_smi_status, asked, monkeypatch):
+    server = with_files(amd_server(), kfd or {"/sys/class/kfd": None})
+    source, ran = server.capture(), []
+    pci = collect(source).pci
+
+    def command(*argv):
+        ran.append(" ".join(argv))
+        return Known(Output("", "", amd_smi_status if argv[0] == "amd-smi" else 0), ran[-1])
+
+    monkeypatch.setattr(source, "live", True)
+    monkeypatch.setattr(source, "command", command)
+    monkeypatch.setattr(source, "stored_commands", list)
+    read_amd(source, pci)
+    assert ran == asked
