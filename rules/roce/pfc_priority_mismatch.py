@@ -1,8 +1,11 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import derive
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, shell, unchecked, warning
+from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.lossless import (
     NOT_SET_ON_HOST,
     SET_BY_SWITCH,
@@ -12,6 +15,8 @@ from hostcheck.rules.views.fabric.lossless import (
     pfc_line,
     spoken,
 )
+from hostcheck.rules.views.fabric.priority_in_use import bytes_outside
+from hostcheck.rules.views.fabric.rails import RoceRail
 
 
 @rule("pfc-priority-mismatch", scope="config", commands=("run", "qos"))
@@ -23,6 +28,9 @@ def unprotected(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Fi
     untagged traffic on priority 0, whatever its class. `hostcheck qos` shows the chain.
 
     Where the host sets no class, jobs may bring their own, so that is a note. A running job without one is flagged.
+
+    With an earlier reading, ConnectX's bytes per priority are held against its RDMA bytes. A rail that sent a fifth
+    of them, and at least 1 GB, on priorities without PFC is flagged whatever the settings say.
     """
     if policy.roce_mode == "lossy" or not port.qos.pfc.value:
         raise NotApplicable
@@ -37,6 +45,30 @@ def unprotected(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Fi
         elif flow.priority.known and flow.priority.value not in port.qos.pfc.value:
             finding = _mismatch(port, flow, ports)
             yield finding._replace(subjects=finding.subjects + flow.setup.ids)
+
+
+@unprotected.also()
+def seen_unprotected(rail: RoceRail, ports: RocePorts, views: Views, policy: Policy) -> Iterator[Finding | Unchecked]:
+    own = [port for port in ports.all if port.rail.port is rail.port]
+    protected = sorted({priority for port in own for priority in port.qos.pfc.assuming(())})
+    taken = {flow.priority.value for port in own for flow in port.flows if flow.priority.known}
+    is_judged_by_settings = not taken <= set(protected) or not all(port.qos.pfc.or_none() for port in own)
+    growth = derive("", lambda: views[CounterGrowth]).or_none()
+    # The settings have their own verdict, so bytes that cannot be seen leave no gap.
+    if policy.roce_mode == "lossy" or not protected or is_judged_by_settings or not growth:
+        raise NotApplicable
+    if not (stray := bytes_outside(protected, rail, growth)):
+        raise NotApplicable
+    is_forced = own[0].flows[0].is_forced
+    setting = "" if is_forced else derive("", lambda: f"The right one is {_right_setting(own[0])}. ").assuming("")
+    yield warning(
+        rail,
+        f"RoCE traffic was seen on {spoken(stray.priorities)}, but PFC protects {spoken(protected)}",
+        evidence=[f"{stray.share:.0%} of its RDMA bytes went out without PFC", *stray.counters, pfc_line(own[0])],
+        fix="A program sets a traffic class of its own, or the NIC does not apply the one that is set. "
+        f"{setting}This lists who uses the rail:",
+        commands=[shell("rdma", "resource", "show", "qp", "link", f"{rail.device.name}/{rail.port.number}")],
+    )
 
 
 def _right_setting(port: RocePort) -> str:

@@ -17,7 +17,7 @@ def job_series(views: Views) -> Iterator[Series]:
     for name, each in traffic.by_id.items():
         yield TRANSPORT(1, job_id=name, transport=each.route.value.transport if each.route.known else "unknown")
         yield TCP_BYTES(each.tcp_bytes.or_none(), job_id=name)
-        if each.rails.known and not any(traffic.others_on(each.rails.value, each.job)):
+        if each.rails.known and not any(map(traffic.is_shared, each.rails.value)):
             totals = [total_bytes(views[Host], rail, way) for rail in each.rails.value for way in WAYS]
             if all(total.known for total in totals):
                 yield RDMA_BYTES(sum(total.value for total in totals), job_id=name)

@@ -1,6 +1,7 @@
 """Which way each job's bytes go between hosts, by the evidence: its connections, queue pairs and rails."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, derive, require
@@ -17,6 +18,7 @@ from hostcheck.rules.views.nccl.jobs import BULK_BYTES, Job, Jobs
 from hostcheck.rules.views.topology.devices import Devices
 
 WAYS = ("sent_bytes", "received_bytes")
+IDLE_SHARE, BUSY_SHARE = 0.05, 0.1  # of the busiest rail, and of that one's line rate
 _FAR_MORE = 10
 _LEAST_BYTES_PER_SECOND = 1e6
 _UNITS = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
@@ -138,7 +140,7 @@ class JobTraffic:
         }
         if why := next((reason for reason, holds in reasons.items() if holds), self._why_pairs_may_be_hidden()):
             raise Unseen(str(job), why)
-        age = f"after {self._age() / 60:.0f} min"
+        age = f"after {self.age / 60:.0f} min"
         return Route("socket", (f"{pairs.origin}: none belongs to its {len(job.ranks)} ranks here, {age}",))
 
     def _why_pairs_may_be_hidden(self) -> str | None:
@@ -162,29 +164,35 @@ class JobTraffic:
         if is_in_rack or any("imex" in node for rank in self.job.ranks for node in rank.activity.devices):
             raise Unseen(str(self.job), "it may span hosts by NVLink")
 
-    def _age(self) -> float:
+    def shares_with_a_stranger(self, rail: Rail) -> bool:
+        """A program outside the job has a queue pair on the rail."""
+        pairs = self._host.processes.queue_pairs.assuming(())
+        return any(pair.device == rail.nic.name and pair.thread not in self._threads for pair in pairs)
+
+    @property
+    def age(self) -> float:
+        """In seconds, that of its youngest rank."""
         return self._host.clock.uptime.value - max(rank.activity.started for rank in self.job.ranks)
 
     def _is_young(self) -> bool:
-        return self._age() < self._views[Policy].thresholds.job_startup_seconds
+        return self.age < self._views[Policy].thresholds.job_startup_seconds
 
 
 class Traffic(NamedTuple):
     """The evidence about every job."""
 
     by_id: Mapping[str, JobTraffic]
+    holders: Mapping[str, int]  # by rail, how many jobs hold it
 
-    def others_on(self, rails: Sequence[Rail], job: Job) -> Iterator[Job]:
-        """The other jobs whose bytes these rails' counters hold too."""
-        names = set(map(str, rails))
-        for other in self.by_id.values():
-            if other.job.id != job.id and not names.isdisjoint(map(str, other.rails.assuming(()))):
-                yield other.job
+    def is_shared(self, rail: Rail) -> bool:
+        """Its counters hold the bytes of several jobs."""
+        return self.holders.get(str(rail), 0) > 1
 
 
 @view
 def traffic(jobs: Jobs, views: Views) -> Traffic:
-    return Traffic({job.id: JobTraffic(job, views) for job in jobs.all})
+    by_id = {job.id: JobTraffic(job, views) for job in jobs.all}
+    return Traffic(by_id, Counter(str(rail) for each in by_id.values() for rail in each.rails.assuming(())))
 
 
 def total_bytes(host: Host, rail: Rail, way: str) -> Fact[float]:

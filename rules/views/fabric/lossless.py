@@ -181,7 +181,7 @@ def _flow(setup: NcclSetup, rail: Rail, qos: Qos, congestion: Congestion, host: 
 
 
 def _setting(setup: NcclSetup, name: str) -> Fact[int]:
-    if name in setup.settings.values:
+    if setup.settings.text(name) is not None:
         return Known(setup.settings.integer(name, 0) & 0xFF, str(setup.settings.values[name]))
     if not setup.is_job:
         raise _LeftToJobs(name, NOT_SET_ON_HOST)

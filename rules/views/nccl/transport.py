@@ -8,6 +8,7 @@ from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import MAX_DEVICES, parse_name_list
 from hostcheck.collectors.job.nccl import Plugin
+from hostcheck.collectors.job.nccl_settings import parse_integer
 from hostcheck.collectors.names import fold
 from hostcheck.collectors.nic.rdma_records import ETHERNET, INFINIBAND, RdmaPort
 from hostcheck.rules.inputs import view
@@ -62,7 +63,7 @@ class TransportChoice:
         except Obstacle as obstacle:
             self.obstacle, self.ports = obstacle, []
             self.steps.append(Step(obstacle.step, False, "; ".join(obstacle.evidence)))
-            self.is_fatal = self.network != "Socket" and setup.settings.text("NCCL_NET") is not None
+            self.is_fatal = self.network != "Socket" and setup.settings.known_text("NCCL_NET") is not None
             self.transport = (
                 Unknown("NCCL_NET", "NCCL will not start") if self.is_fatal else Known("socket", obstacle.step)
             )
@@ -76,6 +77,8 @@ class TransportChoice:
 
     def _decide(self) -> None:
         setup = self._setup
+        if setup.settings.is_partial and "NCCL_NET" not in setup.settings.values:
+            self._seek_cause_without_variables()
         forced = setup.settings.text("NCCL_NET")
         if (forced or "").lower() in ("socket", "fastsocket"):
             self.network = "Socket"
@@ -90,6 +93,15 @@ class TransportChoice:
             raise self._switched_off("RDMA switch", "NCCL_IB_DISABLE", "RDMA is switched off")
         nics = self._openable(self._rdma_nics())
         self._select(nics, self._active_ports(nics))
+
+    def _seek_cause_without_variables(self) -> None:
+        """The process has blanked them. Those that it inherited may show a cause, and some causes no variable cures."""
+        plugin = self._environment.plugin
+        if any(nic.is_slingshot for nic in self._devices.nics) or not (plugin.absent or plugin.value.kind):
+            return
+        if plugin.absent and parse_integer(self._setup.settings.known_text("NCCL_IB_DISABLE") or "", 0):
+            raise self._switched_off("RDMA switch", "NCCL_IB_DISABLE", "RDMA is switched off")
+        self._with_device_nodes(self._rdma_nics())
 
     def _switched_off(self, step: str, name: str, what: str) -> Obstacle:
         return Obstacle(step, what, [self._setup.setting_line(name)], f"Remove {name} {self._setup.where(name)}.")

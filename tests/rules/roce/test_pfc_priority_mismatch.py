@@ -1,7 +1,10 @@
+import pytest
+
 from tests.builder import gpu_server
-from tests.checking import check
+from tests.checking import check, later
 from tests.golden import assert_messages
-from tests.rules.servers import changed, odd_rail, vlan_server, with_job
+from tests.job_hosts import retitle
+from tests.rules.servers import changed, odd_rail, vlan_server, with_answer, with_job, with_process
 
 RULE = "pfc-priority-mismatch"
 
@@ -22,6 +25,39 @@ def test_no_class_is_needed_where_pfc_protects_priority_0():
     assert not check(changed(gpu_server(1, pfc=(0,)), nccl_conf={})).findings
 
 
+def sent(rdma, server=None, config="", **by_priority):
+    """A minute in which mlx5_1 sent so many GB."""
+    counts = {f"tx_prio{p}_bytes": int(by_priority.get(f"on{p}", 0) * 1e9) for p in range(8)}
+    counts["tx_vport_rdma_unicast_bytes"] = int(rdma * 1e9)
+    before = with_answer(server or gpu_server(2), "ethtool_statistics_rail1", **dict.fromkeys(counts, 0))
+    return check(with_answer(later(before), "ethtool_statistics_rail1", **counts), since=before, config=config)
+
+
+@pytest.mark.parametrize(
+    ("rdma", "by_priority", "result"),
+    [
+        (900, {"on0": 910}, "fail"),
+        (900, {"on0": 180, "on3": 720}, "fail"),
+        (900, {"on0": 170, "on3": 730}, "pass"),
+        (900, {"on0": 5000, "on3": 910}, "pass"),  # TCP beside it
+        (900, {"on0": 0.1}, "pass"),  # from the NIC to itself
+        (0.9, {"on0": 0.9}, "pass"),
+    ],
+)
+def test_bytes_that_are_seen_without_pfc(rdma, by_priority, result):
+    assert sent(rdma, **by_priority).results[RULE] == result
+
+
+def test_bytes_add_no_finding_to_that_of_the_settings_or_on_a_lossy_fabric():
+    assert len([each for each in sent(900, odd_rail(pfc=(5,)), on3=900).findings if each.rule == RULE]) == 1
+    assert not sent(900, config='[roce]\nmode = "lossy"', on0=900).alarms
+
+
+def test_a_retitled_rank_is_not_said_to_have_no_class():
+    server = with_process(gpu_server(2), 3000, env={"SLURM_NNODES": 2}, uid=1000)
+    assert check(retitle(with_job(server, parent=3000), 5000, 5100)).results[RULE] == "skipped"
+
+
 def test_the_messages():
     def classless(**nic):
         return changed(gpu_server(1, **nic), nccl_conf={})
@@ -29,6 +65,7 @@ def test_the_messages():
     assert_messages(
         RULE,
         one_rail=check(odd_rail(pfc=(5,))),
+        seen_in_the_bytes=sent(900, on0=910),
         every_rail=check(gpu_server(1, pfc=(4, 5))),
         pcp_trusted=check(gpu_server(1, trust="pcp", pfc=(3, 4))),
         pcp_trusted_on_a_vlan=check(vlan_server(trust="pcp"), env={"NCCL_IB_SL": "1"}),

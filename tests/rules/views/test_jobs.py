@@ -225,3 +225,9 @@ def test_ranks_that_one_task_spawned_are_not_all_taken_to_use_its_gpu():
     for pid, cpus in ((4000, "0-7"), (4100, "8-15")):
         add_rank(server, pid, SRUN, opens=["/dev/nvidia0", "/dev/nvidia1"], cpus=cpus)
     assert check(server).results["process-numa-mismatch"] == "skipped"
+
+
+def test_no_variable_could_make_up_for_missing_device_nodes():
+    server = retitle(add_rank(gpu_server(2), 4000, sent=900), 4000)
+    assert not check_job_view(server, pid=4000).alarms
+    assert check_job_view(with_files(server, {"/dev/infiniband": None}), pid=4000).alarms == {"nccl-tcp-fallback"}

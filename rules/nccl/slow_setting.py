@@ -1,0 +1,131 @@
+import re
+from collections.abc import Iterator, Sequence
+
+from hostcheck.collectors.fact import Cause, Fact, derive, require
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.job.launch import SIZES, first_number
+from hostcheck.collectors.job.nccl_settings import Setting, Settings, parse_integer
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
+from hostcheck.rules.inputs import Views
+from hostcheck.rules.viewpoint import Viewpoint
+from hostcheck.rules.views.nccl.jobs import Job
+from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups, setups_of
+from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
+from hostcheck.rules.views.topology.gpu_links import GpuLinks
+from hostcheck.rules.views.topology.roles import Roles
+
+_FEW_CHANNELS = 2
+_BEFORE_NVLS = r"[AV]100|A800"
+
+
+@rule("nccl-slow-setting", scope="config", commands=("run", "nccl"))
+def on_the_host(setups: NcclSetups, host: Host, devices: Devices, views: Views) -> Iterator[Finding | Unchecked]:
+    """A setting keeps NCCL off hardware that the host has.
+
+    These are often left over from debugging. `NCCL_P2P_DISABLE=1` or `NCCL_P2P_LEVEL=LOC` sends what NVLink or xGMI
+    would carry through host memory. With `NCCL_SHM_DISABLE` as well, GPUs of one host talk through the network.
+    `NCCL_MAX_NCHANNELS`, `NCCL_MAX_NRINGS` or `NCCL_MAX_CTAS` at 1 or 2 cannot fill the GPUs' links, and leaves
+    all but as many NICs idle. A job on one host is judged too.
+
+    Only a note: peer-to-peer off between GPUs that have no links of their own, where it is a common way round
+    hangs; shared memory off on such GPUs; and `NCCL_NVLS_ENABLE=0` behind NVSwitch.
+    """
+    setup = setups.all[0]
+    if not setup.is_job:
+        yield from unseen_devices(devices.all_gpus_seen)
+    is_for_pods = not setup.is_job and host.processes.runs("kubelet", "k3s-agent", "k3s-server").or_none()
+    if not devices.gpus or is_for_pods:
+        raise NotApplicable
+    job = next(iter(views.known(Job)), None) if setup.process.pid else None
+    yield from _judge(setup, job.gpus if job and job.gpus else setup.gpus, views)
+
+
+@on_the_host.also()
+def in_a_job(job: Job, devices: Devices, viewpoint: Viewpoint, views: Views) -> Iterator[Finding | Unchecked]:
+    world = first_number(job.ranks[0].variables, [name for name, _ in SIZES]) or 1
+    if viewpoint.is_job or not (job.has_connected.assuming(True) or world > 1):
+        raise NotApplicable
+    for setup in setups_of(job, devices):
+        yield from _judge(setup, job.gpus or setup.gpus, views)
+
+
+def _judge(setup: NcclSetup, gpus: Sequence[Gpu], views: Views) -> Iterator[Finding | Unchecked]:
+    """`gpus` are those of the whole job on this host."""
+    links = derive("", lambda: _links_between(gpus, views[GpuLinks]))
+    nics = min(len(gpus), len(views[Roles].fabric)) if setup.needs_network else 0
+    for finding in (*_between_gpus(setup, gpus, links, views), *_of_channels(setup, links, nics)):
+        yield finding._replace(scope=setup.scope)
+    if setup.settings.is_partial:
+        yield Unchecked(setup.ids, str(setup), Cause.OVERWRITTEN.value)
+
+
+def _links_between(gpus: Sequence[Gpu], links: GpuLinks) -> str | None:
+    """The kind of link that joins two of them, if any does."""
+    numbers = {each.number for each in links.counted if each.active and each.gpu in gpus}
+    groups = [numbers] if links.is_switched or not links.groups else [numbers & group for group in links.groups]
+    if any(len(group) > 1 for group in groups):
+        return links.kind
+    require(*(why for gpu, why in links.unseen if gpu in gpus and len(gpus) > 1))
+    return None
+
+
+def _between_gpus(setup: NcclSetup, gpus: Sequence[Gpu], links: Fact[str | None], views: Views) -> Iterator[Finding]:
+    if len(gpus) < 2:
+        return
+    settings = setup.settings
+    no_peers = _peers_off(settings)
+    no_memory = settings.values["NCCL_SHM_DISABLE"] if _number(settings, "NCCL_SHM_DISABLE", 0) else None
+    if no_peers and no_memory:
+        what = f"{no_peers.name} and {no_memory.name} make the GPUs of this host talk through the network"
+        yield warning(setup, what, evidence=[no_peers, no_memory], fix=_remove(setup, no_peers, no_memory))
+    elif no_peers and links.value:
+        what = f"{no_peers.name} keeps {setup.environment.name} off {links.value}, so GPUs talk through host memory"
+        yield warning(setup, what, evidence=[no_peers], fix=_remove(setup, no_peers))
+    elif (off := no_peers or no_memory) and not links.value:
+        way = "host memory" if no_peers else "the network, where PCIe has no peer-to-peer"
+        fix = f"Nothing, if it is there to avoid a hang. {_remove(setup, off)[:-1]} to see whether it is still needed."
+        yield info(setup, f"{off.name} makes the GPUs talk through {way}", evidence=[off], fix=fix)
+    elif not _number(settings, "NCCL_NVLS_ENABLE", 1) and _has_nvls(gpus, views[GpuLinks]):
+        off = settings.values["NCCL_NVLS_ENABLE"]
+        fix = f"Nothing, if it is there to save GPU memory. {_remove(setup, off)[:-1]} for a faster all-reduce."
+        yield info(setup, f"{off.name} keeps NCCL from reducing in the NVSwitches", evidence=[off], fix=fix)
+
+
+def _peers_off(settings: Settings) -> Setting | None:
+    """As ncclGetLevel reads them: only 1 disables, and a level that begins with a digit is a number."""
+    if _number(settings, "NCCL_P2P_DISABLE", 0) == 1:
+        return settings.values["NCCL_P2P_DISABLE"]
+    level = settings.known_text("NCCL_P2P_LEVEL") or ""
+    is_local = level == "LOC" or (level[:1] == "0" and parse_integer(level, 0) == 0)
+    return settings.values["NCCL_P2P_LEVEL"] if is_local else None
+
+
+def _has_nvls(gpus: Sequence[Gpu], links: GpuLinks) -> bool:
+    return links.is_switched and all(gpu.model and not re.search(_BEFORE_NVLS, gpu.model) for gpu in gpus)
+
+
+def _of_channels(setup: NcclSetup, links: Fact[str | None], nics: int) -> Iterator[Finding]:
+    settings = setup.settings
+    newest = "NCCL_MAX_NCHANNELS" if settings.known_text("NCCL_MAX_NCHANNELS") else "NCCL_MAX_NRINGS"
+    caps = {name: count for name in (newest, "NCCL_MAX_CTAS") if (count := _number(settings, name, 0)) > 0}
+    if not (low := [settings.values[name] for name, count in caps.items() if count <= _FEW_CHANNELS]):
+        return
+    cap = min(caps.values())
+    # A minimum makes copies of the channels that the cap has left. Those fill a link, but reach no other NIC.
+    least = max(_number(settings, name, 0) for name in ("NCCL_MIN_NCHANNELS", "NCCL_MIN_NRINGS", "NCCL_MIN_CTAS"))
+    what = f"{low[0].name} holds {setup.environment.name} to {cap} channel{'s' * (cap > 1)}"
+    if nics > cap:
+        yield warning(setup, f"{what}, too few for {nics} NICs", evidence=low, fix=_remove(setup, *low))
+    elif least <= _FEW_CHANNELS and links.value:
+        yield warning(setup, f"{what}, too few to fill {links.value}", evidence=low, fix=_remove(setup, *low))
+    elif least <= _FEW_CHANNELS:
+        yield info(setup, what, evidence=low, fix="Nothing, if it is there to leave more of the GPU for compute.")
+
+
+def _number(settings: Settings, name: str, default: int) -> int:
+    return parse_integer(settings.known_text(name) or "", default)
+
+
+def _remove(setup: NcclSetup, *settings: Setting) -> str:
+    return "Remove " + ", and ".join(f"{each.name} {setup.where(each.name)}" for each in settings) + "."

@@ -1,0 +1,101 @@
+from collections.abc import Iterator, Mapping, Sequence
+
+from hostcheck.collectors.fact import Unseen, require
+from hostcheck.collectors.names import fold
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Finding, Unchecked, warning
+from hostcheck.rules.inputs import Views
+from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
+from hostcheck.rules.views.fabric.job_traffic import BUSY_SHARE, IDLE_SHARE, WAYS, Traffic, grown_bytes
+from hostcheck.rules.views.fabric.rails import Rail, Rails
+from hostcheck.rules.views.nccl.jobs import Job
+from hostcheck.rules.views.nccl.setups import setups_of
+from hostcheck.rules.views.topology.devices import Devices, Nic
+from hostcheck.rules.views.topology.placement import Placement
+
+_STEERING = ("NCCL_IB_HCA", "NCCL_MAX_NCHANNELS", "NCCL_MAX_NRINGS", "NCCL_MAX_CTAS", "NCCL_TOPO_FILE")
+
+
+@rule("gpu-nic-traffic-imbalance", scope="job", explained_by=["rdma-port-down", "nccl-hca-selection"])
+def idle_rails(job: Job, traffic: Traffic, views: Views) -> Iterator[Finding | Unchecked]:
+    """Rails of a job's own GPUs are idle, while another of its rails is busy.
+
+    The job's traffic between hosts then queues for a part of the bandwidth that it has. Between two readings, a
+    rail is idle below 5% of the job's busiest, when that one is above 10% of its line rate. Unattended, this must
+    hold over two intervals in a row, since a checkpoint may go through one rank.
+
+    Not flagged: the rails of GPUs that the job does not use, spare rails where its GPUs have more than one each,
+    and a job that is idle as a whole. A rail's counters are the whole host's, so one that is shared with another
+    job is not taken for this job's busiest.
+    """
+    own = traffic.by_id[job.id]
+    if not own.rails.value or (own.route.known and own.route.value.transport != "rdma"):
+        raise NotApplicable
+    growth = views[CounterGrowth]
+    if own.age < growth.seconds:
+        raise Unseen(str(job), "it started after the earlier reading")
+    if not (alone := [rail for rail in own.rails.value if not traffic.is_shared(rail)]):
+        raise Unseen(str(job), "other jobs use its rails too")
+    busiest = max(alone, key=lambda rail: _gbps(rail, growth))
+    most = _gbps(busiest, growth)
+    if most <= BUSY_SHARE * busiest.gbps.value:
+        return
+    rates = _rates_near(job, views, growth)
+    if not (idle := _wasted(job, views[Placement], rates, IDLE_SHARE * most)):
+        return
+    held = {rail.nic.name for rail in own.rails.value}
+    if own.shares_with_a_stranger(busiest) and held.issuperset(nic.name for nic in idle):
+        raise Unseen(str(job), "another program uses its busiest rail too")
+    names = fold(nic.name for nic in idle)
+    evidence = [
+        f"in the last {growth.seconds:.0f} s, {busiest} carried {most:.0f} Gb/s, "
+        f"and {names} at most {max(rates[nic.name] for nic in idle):.1f}",
+        f"the job uses {fold(map(str, job.gpus))}, and holds {fold(held)}",
+        *_steering(job, views[Devices]),
+    ]
+    finding = warning(
+        job,
+        f"{names}, beside its GPUs, stood idle while {busiest} was busy",
+        evidence=evidence,
+        fix="Let the job use the NIC beside each GPU. Look for a narrow NCCL_IB_HCA, a cap on NCCL's channels, a "
+        "wrong topology file, or a container that was given only some of the NICs:",
+        commands=[f"hostcheck nccl --pid {job.ranks[0].pid}"],
+        affects=idle,
+    )
+    yield finding._replace(confirm_after=growth.seconds)
+
+
+def _gbps(rail: Rail, growth: CounterGrowth) -> float:
+    """In its busier direction."""
+    return max(grown_bytes(growth, rail, way).value for way in WAYS) * 8e-9 / growth.seconds
+
+
+def _rates_near(job: Job, views: Views, growth: CounterGrowth) -> dict[str, float]:
+    """By name, for the NICs beside the job's GPUs. One that is down has its own finding."""
+    if not job.gpus:
+        raise Unseen(str(job), "which GPUs it uses is not known")
+    placed = [each for each in views[Placement].gpus if each.gpu in job.gpus]
+    require(*(each.path for each in placed))
+    near = {nic.name for each in placed for nic in each.near}
+    rates: dict[str, float] = {}
+    for rail in views[Rails].all:
+        if rail.nic.name in near and rail.port.state.value == "ACTIVE":
+            rates[rail.nic.name] = rates.get(rail.nic.name, 0) + _gbps(rail, growth)
+    return rates
+
+
+def _wasted(job: Job, placement: Placement, rates: Mapping[str, float], idle_below: float) -> list[Nic]:
+    """The idle NICs of each group in which fewer are at work than the job has GPUs."""
+    wasted: dict[str, Nic] = {}
+    for group in placement.groups().values():
+        nics = [nic for nic in group[0].near if nic.name in rates]
+        idle = [nic for nic in nics if rates[nic.name] < idle_below]
+        if len(nics) - len(idle) < sum(each.gpu in job.gpus for each in group):
+            wasted |= {nic.name: nic for nic in idle}
+    return list(wasted.values())
+
+
+def _steering(job: Job, devices: Devices) -> Sequence[object]:
+    """The job's settings that bear on which NICs it takes."""
+    settings = setups_of(job, devices)[0].environment.settings
+    return [settings.value.values[name] for name in _STEERING if settings.known and name in settings.value.values]
