@@ -1,5 +1,13 @@
-"""The one error that is the user's to fix."""
+"""The errors that are the user's to fix."""
 
 
 class InputError(Exception):
     """Bad usage or input. The message names the cause, and the program exits with status 3."""
+
+
+class IsAReport(InputError):
+    """A JSON report was given in a capture's place. It comes with its content, since a pipe can be read only once."""
+
+    def __init__(self, name: str, content: bytes) -> None:
+        super().__init__(f"{name} is a report, which only `run --from` and `compare` read, and `run` only by itself")
+        self.name, self.content = name, content

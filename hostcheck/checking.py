@@ -28,6 +28,7 @@ class Report(NamedTuple):
     views: Views
     runs: int = 1  # on its track, with this one
     config_notes: tuple[str, ...] = ()  # the entries that do nothing here
+    serials: Mapping[str, str] = {}  # of the server, and of its faulty NICs by PCI address
 
     @property
     def host(self) -> Host:

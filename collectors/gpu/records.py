@@ -25,6 +25,7 @@ class VendorGpu(NamedTuple):
     on_grace: bool = False  # joined to its CPU by NVLink-C2C
     in_guest: bool = False
     firmware: str | None = None  # its VBIOS
+    serial: str | None = None
 
 
 class Matrix(NamedTuple):

@@ -1,11 +1,12 @@
 """Turns the arguments of `--from` into a capture."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
-from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.errors import InputError, IsAReport
 from hostcheck.collectors.inputs import sos
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.streams import decompressed, is_tar
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from hostcheck.collectors.inputs.paste_capture import Paste
 
 CAPTURE_ENTRIES = frozenset({"capture.json", "commands", "proc", "sys", sos.FOLDER})
+_REPORT_START = rb'"schema":[^"]*"version"|"checks":[^"]*"(?:reason|result|rule)"'  # as written, or with sorted keys
+_MOST_REPORT_BYTES = 256 << 20
 
 
 def open_capture(paths: str | Sequence[str]) -> Capture:
@@ -55,6 +58,8 @@ def _load(stream: BinaryIO, name: str) -> "Capture | list[Paste]":
         from hostcheck.collectors.sources.archive import load_archive
 
         return _open_tree(load_archive(content, name, sos.is_bulk), name)
+    if re.search(_REPORT_START, head.replace(b"\0", b"")):
+        raise IsAReport(name, content.read(_MOST_REPORT_BYTES))
     from hostcheck.collectors.inputs.paste import read_paste
 
     return [read_paste(content, name)]

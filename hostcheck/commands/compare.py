@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum
 from typing import Annotated
 
@@ -14,9 +14,10 @@ from hostcheck.config import load_config
 from hostcheck.files import deliver
 from hostcheck.fleet.comparison import Comparison, absentees, compare_fleet
 from hostcheck.fleet.documents import find_inputs
-from hostcheck.fleet.hostlist import expand
+from hostcheck.fleet.hostlist import compress, expand, is_host_name
 from hostcheck.fleet.loading import Loader
-from hostcheck.outputs.fleet import html, json, text
+from hostcheck.fleet.verdicts import STATES
+from hostcheck.outputs.fleet import csv, html, json, text
 from hostcheck.outputs.progress import progress
 from hostcheck.outputs.report.json import report_fields
 from hostcheck.outputs.terminal import complain, screen_for
@@ -27,6 +28,7 @@ class Format(str, Enum):
     text = "text"
     json = "json"
     html = "html"
+    csv = "csv"
 
 
 def compare(
@@ -37,38 +39,83 @@ def compare(
     expect: Annotated[
         list[str] | None, typer.Option(metavar="HOSTLIST", help="Name those of gpu-[01-64] that sent nothing.")
     ] = None,
+    before: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Earlier reports: say what was fixed, remains and is new.")
+    ] = None,
+    states: Annotated[
+        list[str] | None,
+        typer.Option("--list", metavar="STATE", help="Print only the hosts in pass, warn, fail, partial or missing."),
+    ] = None,
     form: Annotated[Format, typer.Option("--format")] = Format.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
 ) -> None:
-    """Compare a fleet's hosts, and name the odd ones out."""
+    """Say which of a fleet's hosts pass, and what is wrong with the others."""
+    listed = _parse_states(states, form)
     policy, expected = load_config(config, LiveSource()).policy, expand(",".join(expect or ()))
     good = None if reference is None else _load_reference(reference, config)
-    loader = _load(find_inputs(paths), config)
-    reports = loader.reports()
-    # The text names them itself.
-    if form is not Format.text or output or not reports:
-        for file, reason in loader.unreadable:
-            complain(f"{file}: {reason}")
-    if not reports:
-        raise InputError("no report or capture to compare. Make reports with: hostcheck run --format json")
-    if loader.superseded:
-        complain(f"given more than once, so the newest counts: {host_list({each.name for each in loader.superseded})}")
-    comparison = compare_fleet(Fleet(reports, good, absentees(expected, reports), loader.unreadable), policy)
+    # The text names the unreadable files itself.
+    fleet = _load_fleet(paths, config, "", is_quiet=form is Format.text and not output and not listed)
+    comparison = compare_fleet(fleet._replace(reference=good, missing=absentees(expected, fleet.reports)), policy)
+    if before:
+        earlier = _load_fleet(before, config, "--before: ")._replace(reference=good)
+        comparison = comparison.since(compare_fleet(earlier, policy))
+    if listed:
+        deliver(_host_list(comparison, listed, expected), output)
+        return
+    if form is Format.csv and (unseen := comparison.hosts("partial") + comparison.hosts("missing")):
+        complain(f"partly checked or sent nothing, so they have no row: {host_list(unseen)}")
     deliver(_render(comparison, form, output), output)
     raise Finished(comparison.overall.status)
+
+
+def _parse_states(entries: Sequence[str] | None, form: Format) -> set[str]:
+    states = {state for entry in entries or () for state in entry.split(",")}
+    if unknown := sorted(states.difference(STATES)):
+        raise InputError(f'--list takes {", ".join(STATES)}, not "{unknown[0]}"')
+    if states and form is not Format.text:
+        raise InputError("--list prints a host list, and goes with no --format")
+    return states
+
+
+def _host_list(comparison: Comparison, states: Collection[str], expected: Sequence[str]) -> str:
+    """Hosts are spelled as in --expect, which is how the scheduler knows them. Of namesakes, the worst counts."""
+    spellings = {name.lower().partition(".")[0]: name for name in expected} | {name.lower(): name for name in expected}
+    worst: dict[str, str] = {}
+    for label, verdict in comparison.verdicts.items():
+        name = verdict.report.name if verdict.report else label
+        short = name.lower().partition(".")[0]
+        name = spellings.get(name.lower()) or (spellings[short] if spellings.get(short, "").lower() == short else name)
+        worst.setdefault(name, verdict.state)
+    names = [name for name, state in worst.items() if state in states]
+    for name in (name for name in names if not is_host_name(name)):
+        complain(f'"{name}" is left out of the list, since it is not safe as a host name')
+    listed = compress(filter(is_host_name, names))
+    return listed and f"{listed}\n"
 
 
 def _render(comparison: Comparison, form: Format, output: str | None) -> str:
     if form is Format.text:
         return text.render(comparison, screen_for(output))
-    return json.render(comparison) if form is Format.json else html.render(comparison)
+    return {Format.json: json.render, Format.html: html.render, Format.csv: csv.render}[form](comparison)
+
+
+def _load_fleet(paths: Sequence[str], config: str | None, lead: str, is_quiet: bool = False) -> Fleet:
+    loader = _load(find_inputs(paths), config)
+    reports = loader.reports()
+    for file, reason in () if is_quiet and reports else loader.unreadable:
+        complain(f"{lead}{file}: {reason}")
+    if not reports:
+        raise InputError(f"{lead}no report or capture to compare. Make reports with: hostcheck run --format json")
+    if twice := {each.name for each in loader.superseded}:
+        complain(f"{lead}given more than once, so the newest counts: {host_list(twice)}")
+    return Fleet(reports, unreadable=loader.unreadable)
 
 
 def _load(paths: Sequence[str], config: str | None) -> Loader:
     def check_capture(path: str) -> object:
         target = Target(path, config)
-        return report_fields(target.check(collect(target.source)))
+        return report_fields(target.with_serials(target.check(collect(target.source))))
 
     loader = Loader(check_capture)
     with progress(len(paths)) as show:

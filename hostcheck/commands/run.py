@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from hostcheck.checking import Report
-from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.errors import InputError, IsAReport
 from hostcheck.collectors.host import SECTIONS, Host, collect
 from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.commands import options
@@ -14,6 +14,7 @@ from hostcheck.commands.target import Target
 from hostcheck.files import deliver
 from hostcheck.outputs.terminal import complain, screen_for
 from hostcheck.rules.catalogue import all_rules, rules_of
+from hostcheck.rules.engine import Outcome
 from hostcheck.rules.history import MIN_BASELINE_AGE
 
 
@@ -56,7 +57,16 @@ def run(
         raise InputError(
             f"--sample takes {MIN_BASELINE_AGE:g} to 3600 seconds, and goes with neither --from nor --since"
         )
-    target, variables = Target(capture, config), options.parse_variables(env)
+    try:
+        target, variables = Target(capture, config), options.parse_variables(env)
+    except IsAReport as given:
+        if len(capture or ()) > 1 or since or env:
+            raise InputError(f"{given.name} is a report, so it goes with no other --from, --since or --env") from None
+        from hostcheck.commands.gathered import open_gathered
+
+        gathered = open_gathered(given.content, given.name, config, chosen if wanted or unwanted else None)
+        deliver(gathered.render(form.value, screen_for(output)), output)
+        raise Finished(_status(gathered.outcome, form, required, fail_on)) from None
     target.begin_trial(variables, has_own_config=config is not None)
     earlier = collect(open_capture(since)) if since else None
     host = collect(target.source, variables=variables)
@@ -68,10 +78,8 @@ def run(
         lasting = [name for name, section in SECTIONS.items() if section.max_age and name != "nvidia"]
         earlier, host = host, collect(target.source, previous=host, reuse=lasting)
     report = target.check(host, rules, earlier, is_recorded=not since)
-    deliver(_render(report, form, output), output)
-    if form is Format.nagios and report.outcome.coverage == "none":
-        raise Finished(BAD_INPUT)  # which is UNKNOWN to Nagios
-    raise Finished(_status(report, required, fail_on))
+    deliver(_render(target.with_serials(report) if form is Format.json else report, form, output), output)
+    raise Finished(_status(report.outcome, form, required, fail_on))
 
 
 def _refuse_another_host(earlier: Host, host: Host) -> None:
@@ -97,10 +105,12 @@ def _render(report: Report, form: Format, output: str | None) -> str:
     return render(report)
 
 
-def _status(report: Report, required: set[str], fail_on: FailOn) -> int:
-    checked = {check.rule for check in report.outcome.checks if not check.unchecked}
+def _status(outcome: Outcome, form: Format, required: set[str], fail_on: FailOn) -> int:
+    if form is Format.nagios and outcome.coverage == "none":
+        return BAD_INPUT  # which is UNKNOWN to Nagios
+    checked = {check.rule for check in outcome.checks if not check.unchecked}
     if missed := sorted((required & {rule.id for rule in rules_of("run")}) - checked):
         complain(f"required, but not checked: {', '.join(missed)}")
         return BAD_INPUT
     least = list(FailOn).index(fail_on) + 1
-    return report.outcome.status if report.outcome.status >= least else 0
+    return outcome.status if outcome.status >= least else 0

@@ -8,6 +8,7 @@ from hostcheck.checking import Report, judge, judge_with_state
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.host import Host, collect
 from hostcheck.collectors.inputs.opening import open_capture
+from hostcheck.collectors.machine.serials import read_serials
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.config import load_config
@@ -70,6 +71,12 @@ class Target:
             if self.store and is_recorded and after != state and not is_paused():
                 self.store.save(after)
         return report
+
+    def with_serials(self, report: Report) -> Report:
+        """Reading a card's serial takes long, so only the NICs that an alarm names are asked."""
+        blamed = {name for finding in report.outcome.findings if finding.is_alarm for name in finding.subjects}
+        cards = {device.bdf for device in report.host.rdma.assuming(()) if device.bdf in blamed}
+        return report._replace(serials=read_serials(self.source, sorted(filter(None, cards))))
 
     def look(self, command: Command, variables: Mapping[str, str] = {}, viewpoint: Viewpoint | None = None) -> Report:
         """Read the host and run a command's rules, leaving the state as it is."""

@@ -4,11 +4,15 @@ import datetime
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from hostcheck.fleet.progress import Change, changes_since
+from hostcheck.fleet.verdicts import HostVerdict, State, judge_hosts
 from hostcheck.rules.catalogue import all_rules, rules_of
 from hostcheck.rules.engine import CheckResult, Outcome, evaluate
-from hostcheck.rules.finding import SEVERITIES, Finding, Severity
+from hostcheck.rules.finding import SEVERITIES, BlindSpot, Finding, Severity
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy, Silence
+from hostcheck.rules.views.fleet.drift import FieldTallies
+from hostcheck.rules.views.fleet.expectations import shortfalls
 from hostcheck.rules.views.fleet.hosts import TOPIC, Fleet, HostReport, host_list
 
 NAME = "fleet"
@@ -30,6 +34,14 @@ class Comparison(NamedTuple):
     own_findings: list[RuleCount]  # the gravest first, then the commonest
     own_skipped: Mapping[str, list[str]]  # by rule, the hosts that could not check it in full
     time: float | None  # of the newest report
+    verdicts: Mapping[str, HostVerdict]  # by label, the worst first
+    changes: Sequence[Change] | None = None  # since the reports of --before
+
+    def hosts(self, state: State) -> list[str]:
+        return [label for label, verdict in self.verdicts.items() if verdict.state == state]
+
+    def since(self, before: "Comparison") -> "Comparison":
+        return self._replace(changes=changes_since(before.verdicts, self.verdicts, self.outcome))
 
     @property
     def overall(self) -> Outcome:
@@ -49,18 +61,10 @@ class Comparison(NamedTuple):
             if count.severity != "info"
         ]
         findings = sorted((*self.outcome.findings, *alarms), key=lambda each: -SEVERITIES.index(each.severity))
-        return self.outcome._replace(findings=tuple(findings))
-
-    def severities(self) -> dict[str, dict[str, Severity]]:
-        """By host and rule, the gravest finding: its own, or the fleet's about it."""
-        found: dict[str, dict[str, Severity]] = {report.label: {} for report in self.fleet.reports}
-        found |= {name: {} for name in self.fleet.missing}
-        marks = [(each.rule, each.severity, each.subjects) for each in self.outcome.findings]
-        marks += [(each.rule, each.severity, tuple(each.hosts)) for each in self.own_findings]
-        for rule, severity, hosts in sorted(marks, key=lambda mark: SEVERITIES.index(mark[1])):
-            for host in filter(found.__contains__, hosts):
-                found[host][rule] = severity
-        return found
+        partial = [report.label for report in self.fleet.reports if report.blind_spots]
+        unseen = [BlindSpot(f"parts of {host_list(partial)}", "gather their reports as root")] if partial else []
+        unseen += [BlindSpot("the files that were not read", "gather them again")] if self.fleet.unreadable else []
+        return self.outcome._replace(findings=tuple(findings), blind_spots=tuple(unseen))
 
 
 def absentees(expected: Iterable[str], reports: Sequence[HostReport]) -> list[str]:
@@ -76,15 +80,41 @@ def absentees(expected: Iterable[str], reports: Sequence[HostReport]) -> list[st
 
 def compare_fleet(fleet: Fleet, policy: Policy) -> Comparison:
     time = max((report.time for report in fleet.reports if report.time), default=None)
-    today = datetime.datetime.fromtimestamp(time, datetime.timezone.utc).date() if time else None
+    today = day_of(time)
     # A silence holds for a host, and one finding here is about many: so the engine is not told of them.
     views = Views(fleet, policy._replace(silences=()))
     outcome = _silence(evaluate(rules_of("compare"), "compare", views), fleet, policy, today)
+    own: dict[str, list[Finding]] = {}
     skipped: dict[str, list[str]] = {}
     for report in fleet.reports:
+        own[report.label] = [each for each, silence in judged_again(report, policy, today) if not silence]
         for rule in report.skipped:
             skipped.setdefault(rule, []).append(report.label)
-    return Comparison(fleet, outcome, views, _count(fleet, policy, today), skipped, time)
+    verdicts = judge_hosts(fleet, own, outcome.findings, views[FieldTallies])
+    outcome = outcome._replace(
+        findings=tuple(map(_without_topics, outcome.findings)),
+        silenced=tuple((_without_topics(finding), silence) for finding, silence in outcome.silenced),
+    )
+    return Comparison(fleet, outcome, views, _count(own), skipped, time, verdicts)
+
+
+def day_of(time: float | None) -> datetime.date | None:
+    return datetime.datetime.fromtimestamp(time, datetime.timezone.utc).date() if time else None
+
+
+def judged_again(
+    report: HostReport, policy: Policy, today: datetime.date | None
+) -> Iterator[tuple[Finding, Silence | None]]:
+    """A host's findings under this config: with its [expect], its severities and its silences."""
+    for finding in (*report.findings, *shortfalls(report, policy)):
+        if finding.is_alarm:
+            finding = finding._replace(severity=policy.severities.get(finding.rule, finding.severity))
+        yield finding, policy.silence_for(finding, report.name, today)
+
+
+def _without_topics(finding: Finding) -> Finding:
+    subjects = tuple(each for each in finding.subjects if not each.startswith(TOPIC))
+    return finding._replace(subjects=subjects, merged_labels=())
 
 
 def _silence(outcome: Outcome, fleet: Fleet, policy: Policy, today: datetime.date | None) -> Outcome:
@@ -99,7 +129,8 @@ def _silence(outcome: Outcome, fleet: Fleet, policy: Policy, today: datetime.dat
             groups.setdefault(silence, []).append(label)
         for silence, labels in groups.items():
             subjects = tuple(dict.fromkeys(each for label in labels for each in (names.get(label, label), label)))
-            yield finding._replace(label=host_list(labels), subjects=subjects), silence
+            subjects += tuple(TOPIC + topic for topic in topics)
+            yield finding._replace(label=host_list(labels), merged_labels=tuple(labels), subjects=subjects), silence
 
     parts = [part for finding in outcome.findings for part in split(finding)]
     standing = tuple(finding for finding, silence in parts if not silence)
@@ -113,14 +144,12 @@ def _silence(outcome: Outcome, fleet: Fleet, policy: Policy, today: datetime.dat
     return Outcome(standing, tuple(map(result, outcome.checks)), silenced)
 
 
-def _count(fleet: Fleet, policy: Policy, today: datetime.date | None) -> list[RuleCount]:
+def _count(own: Mapping[str, Sequence[Finding]]) -> list[RuleCount]:
     counts: dict[tuple[str, Severity], RuleCount] = {}
-    for report in fleet.reports:
-        for finding in report.findings:
-            if not policy.silence_for(finding, report.name, today):
-                severity = policy.severities.get(finding.rule, finding.severity) if finding.is_alarm else "info"
-                if (key := (finding.rule, severity)) not in counts:
-                    counts[key] = RuleCount(*key, [], f"{report.label}: {finding.summary}")
-                if counts[key].hosts[-1:] != [report.label]:
-                    counts[key].hosts.append(report.label)
+    for label, findings in own.items():
+        for finding in findings:
+            if (key := (finding.rule, finding.severity)) not in counts:
+                counts[key] = RuleCount(*key, [], f"{label}: {finding.summary}")
+            if counts[key].hosts[-1:] != [label]:
+                counts[key].hosts.append(label)
     return sorted(counts.values(), key=lambda count: (-SEVERITIES.index(count.severity), -len(count.hosts), count.rule))

@@ -62,6 +62,11 @@ def read_reports(path: str) -> Iterable[Any] | None:
         raise InputError(error.strerror) from None
     if len(data) > MAX_BYTES:
         raise InputError(f"it is larger than {MAX_BYTES >> 20} MiB; give each host a file of its own")
+    return documents_in(data)
+
+
+def documents_in(data: bytes) -> Iterable[Any]:
+    """With a ValueError for each damaged one."""
     try:
         whole = json.loads(data.replace(b"\xc2\xa0", b" "))  # A web page makes blanks unbreakable.
     except (ValueError, RecursionError):
@@ -82,13 +87,14 @@ def _by_label(text: str) -> list[str]:
 def _documents(text: str) -> Iterator[Any]:
     """Reports one after another, with prompts and messages between them."""
     decoder, text = json.JSONDecoder(), text.replace("\xa0", " ")
-    start = _START.search(text)
-    while start:
-        try:
-            document, end = decoder.raw_decode(text, start.start())
-        except (ValueError, RecursionError) as error:
-            yield ValueError(f"a report is cut short or damaged ({error})")
-            start = re.compile(r'\{\s*"schema"').search(text, start.end())
-        else:
+    # An error counts the lines before it, so each report is decoded from a text of its own.
+    for piece in re.split(r'(?=\{\s*"schema")', text):
+        start = _START.search(piece)
+        while start:
+            try:
+                document, end = decoder.raw_decode(piece, start.start())
+            except (ValueError, RecursionError) as error:
+                yield ValueError(f"a report is cut short or damaged ({error})")
+                break
             yield document
-            start = _START.search(text, end)
+            start = _START.search(piece, end)

@@ -3,8 +3,10 @@
 import itertools
 import math
 import re
+from collections.abc import Iterable
 
 from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.names import fold, natural
 
 MOST_HOSTS = 1_000_000
 _ENTRY = r"(?:[^\s,\[\]]|\[[^\[\]]*\])+"
@@ -37,3 +39,17 @@ def _numbers(ranges: str) -> list[str]:
 def _refuse_too_many(count: int) -> None:
     if count > MOST_HOSTS:
         raise InputError(f"a host list may name up to {MOST_HOSTS:,} hosts")
+
+
+def is_host_name(name: str) -> bool:
+    """A report's host can call itself anything, and ALL is every node to scontrol."""
+    return re.fullmatch(r"\w[\w.-]*", name, re.ASCII) is not None and name.upper() != "ALL"
+
+
+def compress(names: Iterable[str]) -> str:
+    """A list that Slurm, pdsh and clush all read as just these names. Only a number at a name's end is folded."""
+    groups: dict[tuple[str, int], list[str]] = {}
+    for name in sorted(set(names), key=natural):
+        stem = name.rstrip("0123456789")
+        groups.setdefault((stem, len(name) if stem != name else -1), []).append(name)
+    return ",".join(fold(group).replace(" ", "") for group in groups.values())

@@ -1,19 +1,14 @@
 """Loads a fleet's reports and captures, keeping only what a comparison needs."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.collectors.names import natural
 from hostcheck.fleet.documents import read_reports
-from hostcheck.rules.finding import SEVERITIES, Finding
+from hostcheck.fleet.stored_report import host_report
 from hostcheck.rules.views.fleet.hosts import HostReport
-
-SCHEMA = 1
-_TEXT_OR_NONE = {str, type(None)}
 
 
 class Loader:
@@ -37,7 +32,7 @@ class Loader:
 
     def add_report(self, document: Any, source: str) -> None:
         try:
-            self._reports.append(_host_report(document, source))
+            self._reports.append(host_report(document, source))
         except InputError as error:
             self.unreadable.append((source, str(error)))
 
@@ -66,53 +61,3 @@ class Loader:
             uses[host.source] += 1
             where = host.source + (f" #{uses[host.source]}" if uses[host.source] > 1 else "")
             yield host._replace(label=f"{host.name} ({where})") if len(kept) > 1 else host
-
-
-def _host_report(report: Any, source: str) -> HostReport:
-    if isinstance(report, ValueError):
-        raise InputError(str(report))
-    if not isinstance(report, dict) or not isinstance(report.get("schema"), int) or "hosts" in report:
-        raise InputError("it is not the report of a host")
-    if report["schema"] > SCHEMA:
-        raise InputError(f"it has schema {report['schema']}, and this hostcheck reads up to {SCHEMA}")
-    try:
-        return _parse(report, source)
-    except BAD_JSON as error:
-        raise InputError(f"the report is damaged ({type(error).__name__}: {error})") from None
-
-
-def _parse(report: dict[str, Any], source: str) -> HostReport:
-    inventory = report.get("inventory") or {}
-    facts, settings, devices = inventory.get("facts", {}), inventory.get("settings"), {}
-    if not _are_texts(facts.values()):
-        devices = {key: value for key, value in facts.items() if not isinstance(value, str)}
-        facts |= {key: tuple(sorted(value.keys())) for key, value in devices.items()}
-    cables = sorted(
-        ((place, name, switch, port) for place, name, switch, port in inventory.get("cables", ())),
-        key=lambda cable: (len(cable[0]), cable[0]),
-    )
-    name, time, machine = report["host"], report.get("time"), inventory.get("machine")
-    model = next((gpu.get("model") for gpu in report.get("gpus") or ()), None)
-    skipped = tuple(check["rule"] for check in report["checks"] if check["result"] == "skipped")
-    if not (
-        _are_texts((name, *skipped, *(() if settings is None else settings.values())))
-        and all(value and all(map(_are_texts, value.values())) for value in devices.values())
-        and all(type(cable[0]) is type(cable[1]) is str and type(cable[2]) in _TEXT_OR_NONE for cable in cables)
-        and type(model) in _TEXT_OR_NONE
-        and isinstance(machine, int | None)
-        and (time is None or 0 <= time < 1e11)
-    ):
-        raise TypeError("a field has the wrong type")
-    if name in ("", "unknown"):  # as in a tool's output, which names no host
-        name = os.path.basename(source.rstrip("/")).partition(".")[0] or source
-    findings = tuple(map(_finding, report["findings"]))
-    return HostReport(name, name, source, time, model, facts, devices, settings, cables, machine, findings, skipped)
-
-
-def _are_texts(values: Iterable[object]) -> bool:
-    return set(map(type, values)) <= {str}
-
-
-def _finding(fields: dict[str, Any]) -> Finding:
-    severity, subjects = SEVERITIES[SEVERITIES.index(fields["severity"])], tuple(map(str, fields["subjects"]))
-    return Finding(severity, "", str(fields["summary"]), subjects, (), "", rule=str(fields["rule"]))

@@ -34,7 +34,8 @@ def drift(fleet: Fleet, tallies: FieldTallies) -> Iterator[Finding | Unchecked]:
                 yield info(hosts_about(["hardware"], everyone), what, evidence=[kind], fix=fix)
             continue
         yield from (_finding(tally, kind) for tally in found if tally.odd)
-        for tally in (tally for tally in found if tally.unknown):
+        # Every setting has the same list of hosts that show none.
+        for tally in {id(tally.unknown): tally for tally in found if tally.unknown}.values():
             labels = tuple(report.label for report in tally.unknown)
             yield Unchecked(labels, tally.title, "some hosts do not show a fact that others do")
 

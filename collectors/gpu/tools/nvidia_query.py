@@ -152,6 +152,7 @@ def _gpu(gpu: "Element", number: int, bdf: str) -> VendorGpu:
         on_grace=_field(gpu, "c2c_mode").or_none() == "Enabled",
         in_guest=_field(gpu, "gpu_virtualization_mode/virtualization_mode").or_none() in ("Pass-Through", "VGPU"),
         firmware=_field(gpu, "vbios_version").or_none(),
+        serial=_field(gpu, "serial").or_none(),
     )
 
 

@@ -1,53 +1,63 @@
-"""A fleet's page: a map of the hosts, the outliers, and hosts against rules. Hosts that are alike share a row."""
+"""A fleet's page: the failing rules, a map of the hosts, and each bad host's faults."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from hostcheck.collectors.names import natural
+from hostcheck.collectors.names import fold, natural
 from hostcheck.fleet.comparison import Comparison
+from hostcheck.fleet.progress import COURSES
+from hostcheck.fleet.verdicts import STATES, State
+from hostcheck.outputs.fleet.answer import WORDS, Fault, Trouble, by_fault, progress_line, tally, troubles
 from hostcheck.outputs.fleet.text import overview, skipped_line
 from hostcheck.outputs.html.markup import Content, Html, folded, join, section, table, tag
-from hostcheck.outputs.html.page import SIGNS, badge, closing_sections, finding_cards, page
+from hostcheck.outputs.html.page import SIGNS, badge, closing_sections, finding_cards, page, with_code
 from hostcheck.outputs.report.text import counted
 from hostcheck.rules.finding import SEVERITIES, Severity
 from hostcheck.rules.views.fleet.cabling import Pods
 from hostcheck.rules.views.fleet.drift import FieldTallies, spelled
 from hostcheck.rules.views.fleet.hosts import host_list
 
-Marks = Mapping[str, Mapping[str, Severity]]
-_MOST_ROWS, _MOST_NAMED_TILES, _MANY_TILES = 40, 64, 2000
-_LEGEND = {
-    "critical": "critical",
-    "warning": "warning",
-    "info": "notes only",
-    "ok": "no finding",
-    "missing": "no report",
+Anchors = Mapping[str, str]  # by host, the id of its card
+_MOST_ROWS, _MOST_CARDS, _MOST_LINKS, _MOST_NAMED_TILES, _MANY_TILES = 40, 20, 12, 64, 2000
+_TONES: dict[State, str] = {
+    "fail": "critical",
+    "warn": "warning",
+    "partial": "partial",
+    "missing": "missing",
+    "pass": "ok",
 }
 
 
 def render(comparison: Comparison) -> str:
-    fleet, marks = comparison.fleet, comparison.severities()
-    own = [
-        (tag("code", count.rule), badge(count.severity), _hosts(count.hosts), count.example)
+    found = troubles(comparison)
+    anchors = {host: f"hosts-{number}" for number, each in enumerate(found, 1) for host in each.hosts}
+    cards = [_card(trouble, anchors) for trouble in found]
+    rest = cards[_MOST_CARDS:]
+    notes = [
+        (tag("code", count.rule), _hosts(count.hosts), count.example)
         for count in comparison.own_findings
+        if count.severity == "info"
     ]
     skipped = skipped_line(comparison)
     return page(
-        counted(len(fleet.reports), "host"),
+        counted(len(comparison.verdicts), "host"),
         comparison.overall,
-        overview(comparison),
+        filter(None, [progress_line(comparison)]),
         comparison.time,
-        section("Hosts", _map(marks, set(fleet.missing))),
-        section("Hosts against rules", _matrix(marks)),
-        section("Outliers", finding_cards(comparison.outcome.findings)),
+        section("Failing rules", _failing_rules(comparison, anchors)),
+        section("Hosts", _map(comparison, anchors)),
+        section("Not read", _long_table(("File", "Why"), comparison.fleet.unreadable)),
+        section("Since before", _progress(comparison, anchors)),
+        section("Faults by host", cards[:_MOST_CARDS], folded(f"{len(rest)} more", rest) if rest else None),
         section(
-            "The hosts' own findings",
-            _long_table(("Rule", "Severity", "Hosts", "For example"), own) or tag("p", "None."),
-            tag("p", f"Not checked: {skipped}", css="quiet") if skipped else None,
+            "Notes",
+            finding_cards([finding for finding in comparison.outcome.findings if not finding.is_alarm]),
+            _long_table(("Rule", "Hosts", "For example"), notes),
+            tag("p", f"Not checked by the hosts: {skipped}", css="quiet") if skipped else None,
         ),
-        section("Not read", _long_table(("File", "Why"), fleet.unreadable)),
-        section("What is usual", _usual(comparison)),
+        section("What is usual", [tag("p", line) for line in overview(comparison)], _usual(comparison)),
         closing_sections(comparison.outcome),
+        counts=tally(comparison),
     )
 
 
@@ -66,42 +76,89 @@ def _hosts(names: Sequence[str]) -> Content:
     return folded(summary, tag("p", ", ".join(names), css="names"))
 
 
-def _gravest(rules: Mapping[str, Severity]) -> int:
-    return max(map(SEVERITIES.index, rules.values()), default=-1)
+def _links(names: Sequence[str], anchors: Anchors) -> Content:
+    def link(name: str) -> Content:
+        return [tag("a", name, href=f"#{anchors[name]}") if name in anchors else tag("span", name), " "]
+
+    links = tag("p", map(link, sorted(names, key=natural)), css="names")
+    return links if len(names) <= _MOST_LINKS else folded(counted(len(names), "host"), links)
 
 
-def _map(marks: Marks, missing: set[str]) -> Html:
-    states = {host: "missing" if host in missing else (*SEVERITIES, "ok")[_gravest(marks[host])] for host in marks}
-    is_named, counts = len(states) <= _MOST_NAMED_TILES, Counter(states.values())
-    tiles = (
-        tag(
-            "span",
-            f"{SIGNS.get(states[host], '?')} {host}" if is_named else None,
-            css=states[host],
-            title=" ".join([host, *marks[host]]),
-        )
-        for host in sorted(states, key=natural)
-    )
-    legend = ([tag("span", css=state), f"{counts[state]} {word} "] for state, word in _LEGEND.items() if counts[state])
-    size = "named" if is_named else "small" if len(states) > _MANY_TILES else ""
-    return join([tag("div", tiles, css=f"tiles {size}".strip()), tag("p", legend, css="legend")])
-
-
-def _matrix(marks: Marks) -> Html:
-    alike: dict[tuple[tuple[str, Severity], ...], list[str]] = {}
-    for host, found in marks.items():
-        alike.setdefault(tuple(sorted(found.items())), []).append(host)
-    if not (rules := sorted({rule for pattern in alike for rule, _ in pattern})):
-        return Html()
-
-    def cell(severity: Severity | None) -> Html:
-        return tag("span", SIGNS[severity], css=f"mark {severity}", title=severity) if severity else Html("&middot;")
-
+def _failing_rules(comparison: Comparison, anchors: Anchors) -> Html:
+    hosts: dict[tuple[Severity, str], dict[str, None]] = {}
+    for host, verdict in comparison.verdicts.items():
+        for fault in verdict.faults:
+            hosts.setdefault((fault.severity, fault.rule), {})[host] = None
     rows = [
-        [_hosts(alike[pattern]), *map(cell, map(dict(pattern).get, rules))]
-        for pattern in sorted(alike, key=lambda pattern: (-_gravest(dict(pattern)), -len(alike[pattern])))
+        (tag("code", rule), badge(severity), _links(list(hosts[severity, rule]), anchors))
+        for severity, rule in sorted(hosts, key=lambda key: (-SEVERITIES.index(key[0]), -len(hosts[key]), key[1]))
     ]
-    return _long_table(["Hosts", *(tag("code", rule) for rule in rules)], rows, "matrix")
+    return _long_table(("Rule", "Severity", "Hosts"), rows, "rules")
+
+
+def _map(comparison: Comparison, anchors: Anchors) -> Html:
+    verdicts = comparison.verdicts
+    is_named, counts = len(verdicts) <= _MOST_NAMED_TILES, Counter(verdict.state for verdict in verdicts.values())
+
+    def tile(host: str) -> Html:
+        state = verdicts[host].state
+        return tag(
+            "a" if host in anchors else "span",
+            f"{SIGNS.get(_TONES[state], '?')} {host}" if is_named else None,
+            css=_TONES[state],
+            title=" ".join([host, *dict.fromkeys(fault.rule for fault in verdicts[host].faults)]),
+            href=f"#{anchors[host]}" if host in anchors else "",
+        )
+
+    size = "named" if is_named else "small" if len(verdicts) > _MANY_TILES else ""
+    lists = (
+        folded([tag("span", css=_TONES[state]), f"{counts[state]} {WORDS[state]}"], _names(comparison.hosts(state)))
+        for state in STATES
+        if counts[state]
+    )
+    tiles = tag("div", map(tile, sorted(verdicts, key=natural)), css=f"tiles {size}".strip())
+    return join([tiles, tag("div", lists, css="legend")])
+
+
+def _names(hosts: Sequence[str]) -> Html:
+    return tag("p", tag("code", fold(hosts)), css="names")
+
+
+def _progress(comparison: Comparison, anchors: Anchors) -> Html:
+    rows = [
+        (COURSES[course], _links(hosts, anchors), line)
+        for course in ("new", "unchecked", "fixed")
+        for line, hosts in by_fault(comparison, course)
+    ]
+    return _long_table(("Course", "Hosts", "Fault"), rows)
+
+
+def _card(trouble: Trouble, anchors: Anchors) -> Html:
+    tone, is_crowd = _TONES[trouble.state], len(trouble.hosts) > _MOST_LINKS
+    state = tag("span", f"{SIGNS.get(tone, '?')} {WORDS[trouble.state]}", css=f"badge {tone}")
+    return tag(
+        "article",
+        tag("h3", state, " ", counted(len(trouble.hosts), "host") if is_crowd else ", ".join(trouble.hosts)),
+        folded("Which", tag("p", ", ".join(trouble.hosts), css="names")) if is_crowd else None,
+        map(_fault, trouble.faults),
+        (tag("p", with_code(remark), css="remark") for remark in trouble.remarks),
+        css=tone,
+        id=anchors[trouble.hosts[0]],
+    )
+
+
+def _fault(fault: Fault) -> Html:
+    finding = fault.finding
+    commands = Html("\n".join(map(join, finding.commands)))
+    evidence = [*finding.evidence, *(f"against the fleet: {each}" for each in fault.repeats)]
+    rule = tag("code", SIGNS[finding.severity], " ", finding.rule, css=f"rule {finding.severity}")
+    return folded(
+        [rule, " ", tag("b", "New: ") if fault.is_new else None, finding.summary],
+        tag("ul", (tag("li", line) for line in evidence), css="evidence") if evidence else None,
+        tag("p", tag("b", "Fix: "), with_code(finding.advice)),
+        tag("pre", commands) if commands else None,
+        is_open=True,
+    )
 
 
 def _usual(comparison: Comparison) -> list[Html]:

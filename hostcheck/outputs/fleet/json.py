@@ -1,15 +1,21 @@
 """A fleet's comparison as JSON. docs/fleet.md lists the fields."""
 
 from hostcheck.fleet.comparison import NAME, Comparison
+from hostcheck.fleet.progress import COURSES
+from hostcheck.fleet.verdicts import HostVerdict
 from hostcheck.outputs.report.json import dump, outcome_fields
+from hostcheck.rules.finding import Finding
 from hostcheck.rules.views.fleet.cabling import Pods
 from hostcheck.rules.views.fleet.drift import FieldTallies
 
 
 def render(comparison: Comparison) -> str:
-    fleet, views = comparison.fleet, comparison.views
-    fields = {
+    fleet, views, overall = comparison.fleet, comparison.views, comparison.overall
+    fields: dict[str, object] = {
         "time": comparison.time,
+        "coverage": "partial" if overall.blind_spots else "full",
+        "by_host": {label: verdict.state for label, verdict in comparison.verdicts.items()},
+        "faults": {label: _faults(verdict) for label, verdict in comparison.verdicts.items() if verdict.faults},
         "hosts": [report.label for report in fleet.reports],
         "reference": fleet.reference and fleet.reference.label,
         "missing": fleet.missing,
@@ -30,4 +36,20 @@ def render(comparison: Comparison) -> str:
         "host_findings": [count._asdict() for count in comparison.own_findings],
         "host_skipped": {rule: len(hosts) for rule, hosts in comparison.own_skipped.items()},
     }
-    return dump(outcome_fields(NAME, comparison.overall) | fields)
+    if (changes := comparison.changes) is not None:
+        fields["since_before"] = {
+            course: [{"host": each.host} | _brief(each.fault) for each in changes if each.course == course]
+            for course in COURSES
+        }
+    return dump(outcome_fields(NAME, overall) | fields)
+
+
+def _faults(verdict: HostVerdict) -> list[dict[str, object]]:
+    return [
+        _brief(fault) | {"drift": [drift.what for rule, drift in verdict.repeats if rule == fault.rule]}
+        for fault in verdict.faults
+    ]
+
+
+def _brief(fault: Finding) -> dict[str, object]:
+    return {"rule": fault.rule, "severity": fault.severity, "subjects": fault.subjects, "summary": fault.summary}

@@ -1,26 +1,70 @@
-"""A fleet's comparison for a terminal: the odd ones out, then what the hosts found themselves."""
+"""A fleet's comparison for a terminal: who is in which state, each bad host with its faults, then the rest."""
 
+from hostcheck.collectors.names import fold
 from hostcheck.fleet.comparison import Comparison
-from hostcheck.outputs.report.text import counted, headline, join_blocks, outcome_blocks
+from hostcheck.fleet.progress import COURSES
+from hostcheck.fleet.verdicts import STATES, State
+from hostcheck.outputs.fleet.answer import WORDS, Trouble, by_fault, progress_line, tally, troubles
+from hostcheck.outputs.report.text import counted, join_blocks, outcome_blocks, state_of
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.views.fleet.cabling import Pods
 from hostcheck.rules.views.fleet.hosts import HardwareGroups, host_list
 
 _DAY = 86400
+_MOST_COMMANDS = 4
+_STYLES: dict[State, str] = {"fail": "critical", "warn": "warning", "partial": "bold", "missing": "bold", "pass": "ok"}
 
 
 def render(comparison: Comparison, screen: Screen) -> str:
-    fleet = comparison.fleet
-    title = headline(counted(len(fleet.reports), "host"), comparison.overall, screen)
-    unreadable = [screen.wrap(f"{file}: {reason}", "Not read: ") for file, reason in fleet.unreadable]
+    notes = tuple(finding for finding in comparison.outcome.findings if not finding.is_alarm)
+    unreadable = [screen.wrap(f"{file}: {reason}", "Not read: ") for file, reason in comparison.fleet.unreadable]
     return join_blocks(
         [
-            "\n".join([title, *map(screen.wrap, overview(comparison))]),
-            *outcome_blocks(comparison.outcome, screen),
+            _answer(comparison, screen),
             "\n".join(unreadable),
-            _own_findings(comparison, screen),
+            _progress(comparison, screen),
+            *(_trouble(trouble, screen) for trouble in troubles(comparison)),
+            "\n".join(map(screen.wrap, overview(comparison))),
+            *outcome_blocks(comparison.outcome._replace(findings=notes), screen),
+            _own_notes(comparison, screen),
         ]
     )
+
+
+def _answer(comparison: Comparison, screen: Screen) -> str:
+    state = state_of(comparison.overall)
+    word = screen.paint(state.upper(), state if " " not in state else "bold")
+    lines = [f"{counted(len(comparison.verdicts), 'host')}: {word}. {tally(comparison)}"]
+    for each in STATES:
+        if hosts := comparison.hosts(each):
+            lead = f"  {WORDS[each]:<16}"
+            lines.append(screen.wrap(fold(hosts), lead).replace(lead, screen.paint(lead, _STYLES[each]), 1))
+    return "\n".join(lines)
+
+
+def _progress(comparison: Comparison, screen: Screen) -> str:
+    lines = [progress_line(comparison) or ""]
+    for course in ("fixed", "unchecked", "new"):
+        lead = f"  {COURSES[course].capitalize()}: "
+        lines += [screen.wrap(f"{host_list(hosts)}: {line}", lead) for line, hosts in by_fault(comparison, course)]
+    return "\n".join(lines)
+
+
+def _trouble(trouble: Trouble, screen: Screen) -> str:
+    word = WORDS[trouble.state].upper()
+    title = screen.wrap(fold(trouble.hosts), f"{word} ").replace(word, screen.paint(word, _STYLES[trouble.state]), 1)
+    lines = [title]
+    for finding, repeats, is_new in trouble.faults:
+        text = screen.wrap(f"{finding.severity} {finding.rule}{' (new)' * is_new}, {finding.summary}", "  ")
+        lines.append(
+            text.replace("\n", "\n  ").replace(finding.severity, screen.paint(finding.severity, finding.severity), 1)
+        )
+        lines += [screen.wrap("; ".join(repeats), "    Against the fleet: ")] if repeats else []
+        lines += [screen.wrap(finding.advice, "    Fix: ")] if finding.advice else []
+        lines += [f"         {printable(command)}" for command in finding.commands[:_MOST_COMMANDS]]
+        if more := len(finding.commands[_MOST_COMMANDS:]):
+            lines.append(f"         and {more} more, which `hostcheck fix` prints on the host")
+    return "\n".join([*lines, *(screen.wrap(remark, "  ") for remark in trouble.remarks)])
 
 
 def overview(comparison: Comparison) -> list[str]:
@@ -34,9 +78,6 @@ def overview(comparison: Comparison) -> list[str]:
         lines.append(f"{counted(hosts, 'host')} in {counted(len(railed), 'pod')} cabled by rails.")
     elif any(len(pod.reports) > 1 for pod in pods):
         lines.append("The network is not cabled by rails.")
-    for severity, what in (("critical", "critical findings"), ("warning", "warnings")):
-        if own := {host for count in comparison.own_findings if count.severity == severity for host in count.hosts}:
-            lines.append(f"Apart from the comparison, {counted(len(own), 'host')} reported {what}.")
     newest = comparison.time or 0
     if stale := [each.label for each in fleet.reports if each.time and newest - each.time > _DAY]:
         lines.append(f"Over a day older than the newest report: {host_list(stale)}.")
@@ -51,11 +92,12 @@ def skipped_line(comparison: Comparison) -> str:
     return " ".join(f"{', '.join(rules[count])} on {counted(count, 'host')}." for count in sorted(rules, reverse=True))
 
 
-def _own_findings(comparison: Comparison, screen: Screen) -> str:
-    lines = ["The hosts' own findings:" + ("" if comparison.own_findings else " none.")]
-    for count in comparison.own_findings:
-        word = screen.paint("NOTE" if count.severity == "info" else count.severity.upper(), count.severity)
-        lines.append(f"  {word} {printable(count.rule)}, on {counted(len(count.hosts), 'host')}")
-        lines += [screen.wrap(host_list(count.hosts), "    ")] if len(count.hosts) > 1 else []
-        lines.append(screen.wrap(count.example, "    as " if len(count.hosts) > 1 else "    "))
-    return "\n".join(filter(None, [*lines, screen.wrap(skipped_line(comparison), "  Not checked: ")]))
+def _own_notes(comparison: Comparison, screen: Screen) -> str:
+    notes = [count for count in comparison.own_findings if count.severity == "info"]
+    lines = [
+        screen.wrap(f"{count.rule} on {host_list(count.hosts)}, as {count.example}", "Note: ")
+        if len(count.hosts) > 1
+        else screen.wrap(f"{count.rule} on {count.example}", "Note: ")
+        for count in notes
+    ]
+    return "\n".join(filter(None, [*lines, screen.wrap(skipped_line(comparison), "Not checked by the hosts: ")]))

@@ -48,5 +48,5 @@ def section(title: str, *content: Content) -> Html:
     return tag("section", tag("h2", title), body) if body else body
 
 
-def folded(summary: Content, *content: Content) -> Html:
-    return tag("details", tag("summary", summary), content)
+def folded(summary: Content, *content: Content, is_open: bool = False) -> Html:
+    return tag("details", tag("summary", summary), content, open="open" if is_open else "")

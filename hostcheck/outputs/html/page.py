@@ -1,13 +1,12 @@
 """What the pages of a host and of a fleet share: the frame, the verdict, findings and checks."""
 
-import time
 from collections.abc import Iterable, Sequence
 
 from hostcheck import __version__
 from hostcheck.outputs.html.markup import Content, Html, folded, join, section, table, tag
 from hostcheck.outputs.html.style import STYLE
 from hostcheck.outputs.report.folding import unchecked_by_reason
-from hostcheck.outputs.report.text import blind_spot_lines, counted, state_of, tally, when
+from hostcheck.outputs.report.text import blind_spot_lines, counted, state_of, tally, utc, when
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
@@ -18,16 +17,19 @@ _RESULTS = {"pass": "passed", "fail": "failed", "skipped": "not checked", "not-a
 _MOST_OPEN, _LONGEST_LABEL = 20, 40
 
 
-def page(name: str, outcome: Outcome, lines: Iterable[str], moment: float | None, *sections: Content) -> str:
+def page(
+    name: str, outcome: Outcome, lines: Iterable[str], moment: float | None, *sections: Content, counts: str = ""
+) -> str:
+    """`counts` takes the place of the tally of findings."""
     status = state_of(outcome)
     tone = status if status in SIGNS else "unknown"
-    read = time.strftime("%F %H:%M UTC", time.gmtime(moment)) if moment else None
+    read = utc(moment) if moment else None
     header = tag(
         "header",
         tag("p", "hostcheck", read and f" \u00b7 {read}", css="quiet"),
         tag("h1", name, " ", badge(status) if status in SIGNS else tag("span", f"? {status}", css="badge unknown")),
-        tag("p", tally(outcome), css="tally"),
-        (tag("p", tag("b", "Not seen: "), line) for line in blind_spot_lines(outcome)),
+        tag("p", counts or tally(outcome), css="tally"),
+        (tag("p", tag("b", "Not seen: "), with_code(line)) for line in blind_spot_lines(outcome)),
         (tag("p", line) for line in lines),
         css=tone,
     )
@@ -45,6 +47,11 @@ def badge(state: str) -> Html:
     return tag("span", "note" if state == "info" else f"{SIGNS[state]} {state}", css=f"badge {state}")
 
 
+def with_code(text: str) -> Html:
+    """Shows what stands between backticks as code."""
+    return join(tag("code", part) if place % 2 else part for place, part in enumerate(text.split("`")))
+
+
 def finding_cards(findings: Sequence[Finding]) -> Html:
     cards = [_card(number, finding) for number, finding in enumerate(findings, 1)]
     rest = cards[_MOST_OPEN:]
@@ -54,14 +61,13 @@ def finding_cards(findings: Sequence[Finding]) -> Html:
 def _card(number: int, finding: Finding) -> Html:
     commands = Html("\n".join(map(join, finding.commands)))
     is_crowd = len(finding.label) > _LONGEST_LABEL
-    advice = (tag("code", part) if place % 2 else part for place, part in enumerate(finding.advice.split("`")))
     about = tag("span", f" \u00b7 {finding.scope}{when(finding)}", css="quiet")
     return tag(
         "article",
         tag("p", badge(finding.severity), " ", tag("code", finding.rule), about),
         [tag("h3", finding.what), tag("p", finding.label)] if is_crowd else tag("h3", finding.summary),
         tag("ul", (tag("li", line) for line in finding.evidence), css="evidence"),
-        tag("p", tag("b", "Fix: "), advice),
+        tag("p", tag("b", "Fix: "), with_code(finding.advice)),
         tag("pre", commands) if commands else None,
         css=finding.severity,
         id=f"finding-{number}",
@@ -75,8 +81,9 @@ def closing_sections(outcome: Outcome) -> Html:
         for finding, silence in outcome.silenced
     ]
     unchecked = [(why, ", ".join(rules)) for why, rules in unchecked_by_reason(outcome.checks).items()]
+    titles = {rule.id: rule.title for rule in all_rules().values()}  # A stored report may name others.
     checks = [
-        (tag("code", check.rule), tag("span", _RESULTS[check.result], css=check.result), all_rules()[check.rule].title)
+        (tag("code", check.rule), tag("span", _RESULTS[check.result], css=check.result), titles.get(check.rule))
         for check in outcome.checks
     ]
     return join(

@@ -20,6 +20,7 @@ STYLE = """
 .info { --tone: var(--info); --tint: var(--info-tint); }
 .warning, .skipped { --tone: var(--warning); --tint: var(--warning-tint); }
 .critical, .fail, .broken { --tone: var(--critical); --tint: var(--critical-tint); }
+.partial { --tone: var(--text); --tint: var(--line); }
 .missing, .unknown, .not-applicable { --tone: var(--quiet); --tint: transparent; }
 
 * { box-sizing: border-box; print-color-adjust: exact; }
@@ -97,25 +98,28 @@ dd { margin: 0; }
 .step.unknown { background: none; color: var(--quiet); outline: 1px dashed var(--wire); }
 
 /* A fleet */
+a { color: var(--info); }
+.rules :is(th, td) { padding-block: .2rem; }
+.rules td:last-child { width: 100%; }
+table .names { margin: 0; }
+.names a { margin-right: .4em; }
 .tiles { display: flex; flex-wrap: wrap; gap: 2px; --side: 14px; }
 .tiles.small { gap: 1px; --side: 5px; }
-.tiles span, .legend span { width: var(--side, .8em); height: var(--side, .8em); background: var(--tone); }
+.tiles > *, .legend span { width: var(--side, .8em); height: var(--side, .8em); background: var(--tone); }
 :is(.tiles, .legend) .ok { background: var(--calm); }
 :is(.tiles, .legend) .warning { background: var(--amber); }
+:is(.tiles, .legend) .partial { background: var(--wire); }
 :is(.tiles, .legend) .missing { background: none; box-shadow: inset 0 0 0 1px var(--tone); }
 .tiles.named { gap: .3rem; --side: auto; }
-.tiles.named span { padding: .2rem .6rem; border-radius: 5px; background: var(--tint); color: var(--tone); }
+.tiles.named > * { padding: .2rem .6rem; border-radius: 5px; background: var(--tint); color: var(--tone); }
 .tiles.named :is(.warning, .critical) { font-weight: 700; }
-.legend { color: var(--quiet); }
-.legend span { display: inline-block; margin: 0 .3em 0 .9em; }
-.legend span:first-child { margin-left: 0; }
-.matrix :is(td, th + th) { color: var(--quiet); text-align: center; }
-.matrix th:first-child { width: 35%; min-width: 9rem; }
-.matrix th code { white-space: normal; }
-.mark {
-  display: inline-block; width: 1.7em; border-radius: 4px;
-  background: var(--tone); color: var(--card); font-weight: 700;
-}
+.legend { display: flex; flex-wrap: wrap; gap: 0 1.2rem; margin-top: .4rem; color: var(--quiet); }
+.legend [open] { width: 100%; }
+.legend span { display: inline-block; margin-right: .3em; }
+article > details { margin: .4rem 0; }
+article > details > :not(summary) { margin-left: 1rem; }
+.rule { color: var(--tone); font-weight: 700; }
+.remark { margin-top: .5rem; font-weight: 600; }
 
 @media print {
   body { max-width: none; padding: 0; background: none; font-size: 9.5pt; }

@@ -9,6 +9,7 @@ from hostcheck.checking import Report
 from hostcheck.outputs.report.coverage import coverage_fields
 from hostcheck.outputs.report.input_account import input_fields
 from hostcheck.outputs.report.json_nics import nic_fields
+from hostcheck.outputs.report.json_parts import repair_fields
 from hostcheck.rules.engine import CheckResult, Outcome
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.inputs import Views
@@ -71,6 +72,7 @@ def report_fields(report: Report) -> dict[str, Any]:
     parts = {"gpus": _gpus, "nics": nic_fields, "nccl": _nccl, "jobs": _jobs, "inventory": _inventory}
     for name, part in parts.items():
         fields[name] = views.attempt(f"the report's {name}", partial(part, views))
+    fields |= repair_fields(report)
     if report.failures:
         fields["errors"] = [failure.origin for failure in report.failures.values()]
     return fields

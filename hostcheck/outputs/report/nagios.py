@@ -6,13 +6,17 @@ from hostcheck.checking import Report
 from hostcheck.outputs.report.folding import fold_findings, unchecked_by_reason
 from hostcheck.outputs.report.text import blind_spot_lines
 from hostcheck.outputs.terminal import printable
+from hostcheck.rules.engine import Outcome
 
 _WORDS = ("OK", "WARNING", "CRITICAL")
 _MOST_CHARACTERS_IN_HEADLINE = 200
 
 
 def render(report: Report) -> str:
-    outcome = report.outcome
+    return render_outcome(report.outcome)
+
+
+def render_outcome(outcome: Outcome) -> str:
     findings = fold_findings(outcome.findings)
     alarms = [finding for finding in findings if finding.is_alarm]
     counts = Counter[str](finding.severity for finding in alarms) + Counter(check.result for check in outcome.checks)

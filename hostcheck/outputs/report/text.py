@@ -12,6 +12,7 @@ from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import SEVERITIES, Finding
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Silence
+from hostcheck.rules.views.fabric.ceiling import Ceiling, ring_ceiling
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
 from hostcheck.rules.views.nccl.setups import NcclSetups
 from hostcheck.rules.views.nccl.transport import TransportChoices
@@ -79,9 +80,14 @@ def tally(outcome: Outcome) -> str:
 
 def overview(report: Report) -> list[str]:
     lines = report.views.attempt("the overview", lambda: _describe(report.views, report.outcome)) or []
+    lines += [str(ceiling)] if (ceiling := ceiling_of(report)) else []
     lines += input_lines(report)
     lines += [f"In the config, {note}." for note in report.config_notes]
     return lines + [f"A bug in hostcheck cost {failure.origin}." for failure in report.failures.values()]
+
+
+def ceiling_of(report: Report) -> Ceiling | None:
+    return report.views.attempt("the ceiling", lambda: ring_ceiling(report.views, report.outcome.findings))
 
 
 def _describe(views: Views, outcome: Outcome) -> list[str]:
@@ -143,4 +149,8 @@ def _finding(finding: Finding, screen: Screen) -> str:
 
 def when(finding: Finding) -> str:
     moments = {"first seen": finding.first_seen, "last seen": finding.last_seen}
-    return "".join(f", {word} {time.strftime('%F %H:%M UTC', time.gmtime(at))}" for word, at in moments.items() if at)
+    return "".join(f", {word} {utc(at)}" for word, at in moments.items() if at)
+
+
+def utc(moment: float) -> str:
+    return time.strftime("%F %H:%M UTC", time.gmtime(moment))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.rules.inputs import view
-from hostcheck.rules.views.fleet.drift_fields import FIELDS, NCCL_ADVICE, DriftField
+from hostcheck.rules.views.fleet.drift_fields import FIELDS, NCCL_ADVICE
 from hostcheck.rules.views.fleet.hosts import HardwareGroup, HardwareGroups, HostReport
 
 NOT_SET = "not set"
@@ -45,20 +45,19 @@ def _tally_kind(kind: HardwareGroup) -> Iterator[FieldTally]:
     for report in kind.reports:
         settings = None if report.settings is None else tuple(report.settings.items())
         groups.setdefault((tuple(report.facts), tuple(report.facts.values()), settings), []).append(report)
-    samples = [*(group[0] for group in groups.values()), *filter(None, [kind.reference])]
-    names = sorted({name for report in samples for name in report.settings or ()})
     differing: dict[str, set[str]] = {}
-    fields = {name: DriftField(name, NCCL_ADVICE, (), str) for name in names}
-    fields |= {key: field for key, field in FIELDS.items() if field.is_compared}
-    for key, field in fields.items():
+    for tally in _tally_settings(kind, list(groups.values())):
+        differing[tally.key] = {report.label for reports in tally.odd.values() for report in reports}
+        yield tally
+    for key, field in ((key, field) for key, field in FIELDS.items() if field.is_compared):
         explained = set().union(*(differing.get(cause, ()) for cause in field.explained_by))
         holders: dict[Value | None, list[HostReport]] = {}
         for group in groups.values():
             if group[0].label not in explained:
-                holders.setdefault(_value(group[0], key), []).extend(group)
+                holders.setdefault(group[0].facts.get(key), []).extend(group)
         unknown = holders.pop(None, [])
         known = {value: reports for value, reports in holders.items() if value is not None}
-        wanted = _value(kind.reference, key) if kind.reference else None
+        wanted = kind.reference.facts.get(key) if kind.reference else None
         if known or wanted is not None:
             usual, odd = _split(_levelled(known, wanted, field.tolerance) if field.tolerance else known, wanted)
             differing[key] = {report.label for reports in odd.values() for report in reports}
@@ -67,10 +66,25 @@ def _tally_kind(kind: HardwareGroup) -> Iterator[FieldTally]:
             )
 
 
-def _value(report: HostReport, key: str) -> Value | None:
-    if key in FIELDS:
-        return report.facts.get(key)
-    return None if report.settings is None else report.settings.get(key, NOT_SET)
+def _tally_settings(kind: HardwareGroup, groups: Sequence[list[HostReport]]) -> Iterator[FieldTally]:
+    """Most hosts lack a rare setting, so they are listed only where lacking it may be odd."""
+    unknown = [report for group in groups if group[0].settings is None for report in group]
+    wanted = kind.reference and kind.reference.settings
+    by_name: dict[str, dict[Value, list[HostReport]]] = {name: {} for name in wanted or ()}
+    for group in groups:
+        for name, value in (group[0].settings or {}).items():
+            by_name.setdefault(name, {}).setdefault(value, []).extend(group)
+    for name, known in sorted(by_name.items()):
+        lacking = len(kind.reports) - len(unknown) - sum(map(len, known.values()))
+        usual: Value | None = None if wanted is None else wanted.get(name, NOT_SET)
+        if usual is None and lacking > max(map(len, known.values())):
+            usual = NOT_SET
+        if lacking and usual != NOT_SET:
+            without = (group for group in groups if group[0].settings is not None and name not in group[0].settings)
+            known[NOT_SET] = [report for group in without for report in group]
+        usual, odd = _split(known, usual)
+        agreeing = len(kind.reports) - len(unknown) - sum(map(len, odd.values()))
+        yield FieldTally(name, name, NCCL_ADVICE, usual, agreeing, odd, unknown)
 
 
 def _split(

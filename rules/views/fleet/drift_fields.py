@@ -27,6 +27,7 @@ _LOST = "Look for the device in lspci and the kernel log; reseat or replace it."
 _SLOTS = "Fit the NICs in the same slots."
 _QOS = "Run `hostcheck qos` there and on another host, and make the setting last across boots."
 NCCL_ADVICE = "Run `hostcheck nccl` there and on another host, and align nccl.conf and the environment."
+_PFC_RULES = ("pfc-disabled", "pfc-global-pause", "pfc-priority-mismatch", "qos-inconsistent")
 _RDMA_SWITCHES = ("NCCL_IB_DISABLE", "NCCL_NET")
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -41,6 +42,7 @@ class DriftField(NamedTuple):
     read: Callable[..., object]
     tolerance: float = 0
     is_compared: bool = True
+    repeats: Sequence[str] = ()
 
 
 FIELDS: dict[str, DriftField] = {}  # by key
@@ -54,16 +56,18 @@ def drift_field(
     explained_by: Sequence[str] = (),
     tolerance: float = 0,
     is_compared: bool = True,
+    repeats: Sequence[str] = (),
 ) -> Callable[[F], F]:
     """The function's arguments are handed over as a rule's are. It gives None where the field does not apply.
 
     explained_by  earlier fields, or NCCL settings: a host that differs in one of them is not flagged for this too
     tolerance     the share by which whole numbers may differ and still count as the same
     is_compared   false for a field that only sorts hosts into groups
+    repeats       the rules whose alarm on a host says the same, so that `compare` folds the drift into it
     """
 
     def declare(read: F) -> F:
-        FIELDS[key] = DriftField(title, advice, explained_by, read, tolerance, is_compared)
+        FIELDS[key] = DriftField(title, advice, explained_by, read, tolerance, is_compared, repeats)
         return read
 
     return declare
@@ -95,12 +99,18 @@ def cpus(host: Host) -> int | None:
 
 
 # Firmware and the kernel keep a little back, and not the same on each host. One module of 32 is 3 %.
-@drift_field("memory_gib", "memory in GiB", "Look for a failed memory module in the BMC's log.", tolerance=0.015)
+@drift_field(
+    "memory_gib",
+    "memory in GiB",
+    "Look for a failed memory module in the BMC's log.",
+    tolerance=0.015,
+    repeats=["numa-memory-imbalance"],
+)
 def memory_gib(host: Host) -> int | None:
     return sum(node.memory_bytes.value for node in _cpu_nodes(host)) >> 30 or None
 
 
-@drift_field("gpus", "GPU count", _LOST)
+@drift_field("gpus", "GPU count", _LOST, repeats=["device-missing"])
 def gpus(devices: Devices) -> int:
     require(devices.all_gpus_seen)
     return len(devices.gpus)
@@ -123,7 +133,13 @@ def gpu_firmware(gpu: Gpu) -> str | None:
     return gpu.details and gpu.details.firmware
 
 
-@drift_field("gpu_pcie", "GPU PCIe link", f"{_BIOS} If they agree, reseat the GPU.", explained_by=["gpus"])
+@drift_field(
+    "gpu_pcie",
+    "GPU PCIe link",
+    f"{_BIOS} If they agree, reseat the GPU.",
+    explained_by=["gpus"],
+    repeats=["pcie-link-degraded"],
+)
 def gpu_pcie(gpu: Gpu, hops: PcieHops) -> Link | None:
     return _narrowest_link(gpu, hops)
 
@@ -133,7 +149,13 @@ def gpu_numa(devices: Devices, paths: Paths) -> str | None:
     return _spread(map(paths.numa_node, devices.gpus))
 
 
-@drift_field("iommu", "IOMMU mode", "Compare the kernel's command line, and the BIOS settings.", explained_by=["gpus"])
+@drift_field(
+    "iommu",
+    "IOMMU mode",
+    "Compare the kernel's command line, and the BIOS settings.",
+    explained_by=["gpus"],
+    repeats=["iommu-translation"],
+)
 def iommu(gpu: Gpu) -> str:
     return pci_of(gpu).value.iommu_type.if_absent("off").value
 
@@ -143,12 +165,13 @@ def iommu(gpu: Gpu) -> str:
     "peer-memory module",
     "Load it at boot on all hosts, or on none.",
     explained_by=["gpus", "gpu_driver"],
+    repeats=["gpudirect-unavailable"],
 )
 def peer_memory(host: Host) -> str:
     return "loaded" if host.peer_memory.has_module.value else "not loaded"
 
 
-@drift_field("nics", "fabric NIC count", _LOST)
+@drift_field("nics", "fabric NIC count", _LOST, repeats=["device-missing"])
 def nics(devices: Devices, roles: Roles) -> int:
     require(devices.all_nics_seen)
     return len(roles.fabric)
@@ -159,7 +182,7 @@ def nic_id(nic: Nic) -> str:
     return _pci_id(nic)
 
 
-@drift_field("nic_firmware", "NIC firmware", _FIRMWARE, explained_by=["nic_id"])
+@drift_field("nic_firmware", "NIC firmware", _FIRMWARE, explained_by=["nic_id"], repeats=["rdma-firmware-mismatch"])
 def nic_firmware(rail: Rail) -> str:
     return rail.device.firmware.value
 
@@ -169,17 +192,35 @@ def nic_driver(rail: Rail, host: Host) -> str:
     return _release(rail.device.driver_version, host)
 
 
-@drift_field("nic_pcie", "NIC PCIe link", f"{_BIOS} If they agree, reseat the NIC.", explained_by=["nic_id"])
+@drift_field(
+    "nic_pcie",
+    "NIC PCIe link",
+    f"{_BIOS} If they agree, reseat the NIC.",
+    explained_by=["nic_id"],
+    repeats=["pcie-link-degraded"],
+)
 def nic_pcie(nic: Nic, hops: PcieHops) -> Link | None:
     return _narrowest_link(nic, hops)
 
 
-@drift_field("nic_numa", "NICs per NUMA node", _SLOTS, explained_by=["nics", "numa_nodes"])
+@drift_field(
+    "nic_numa",
+    "NICs per NUMA node",
+    _SLOTS,
+    explained_by=["nics", "numa_nodes"],
+    repeats=["gpu-nic-root-mismatch", "gpu-nic-imbalance", "numa-unknown"],
+)
 def nic_numa(roles: Roles, paths: Paths) -> str | None:
     return _spread(map(paths.numa_node, roles.fabric))
 
 
-@drift_field("gpu_paths", "GPU to NIC path", _SLOTS, explained_by=["gpus", "nics", "nic_numa", "numa_nodes"])
+@drift_field(
+    "gpu_paths",
+    "GPU to NIC path",
+    _SLOTS,
+    explained_by=["gpus", "nics", "nic_numa", "numa_nodes"],
+    repeats=["gpu-nic-root-mismatch", "gpu-nic-imbalance"],
+)
 def gpu_paths(placed: PlacedGpu) -> str:
     return placed.path.value
 
@@ -194,19 +235,30 @@ def link_layer(rail: Rail) -> str:
     "active rail count",
     "Check the cable and the switch port of the rail that is down.",
     explained_by=["nics"],
+    repeats=["rdma-port-down", "device-missing"],
 )
 def rails_up(host: Host, rails: Rails) -> int:
     require(host.rdma)
     return sum(rail.port.state.value == "ACTIVE" for rail in rails.all)
 
 
-@drift_field("rate", "link rate", "Check the cables, and the speed of the switch ports.", explained_by=["nic_id"])
+@drift_field(
+    "rate",
+    "link rate",
+    "Check the cables, and the speed of the switch ports.",
+    explained_by=["nic_id"],
+    repeats=["rdma-rate-degraded"],
+)
 def rate(rail: ActiveRail) -> str:
     return f"{rail.port.gbps.value:g} Gb/s"
 
 
 @drift_field(
-    "mtu", "MTU", "Set the same MTU on every rail, and make that last across boots.", explained_by=["link_layer"]
+    "mtu",
+    "MTU",
+    "Set the same MTU on every rail, and make that last across boots.",
+    explained_by=["link_layer"],
+    repeats=["roce-mtu"],
 )
 def mtu(rail: ActiveRail) -> int | None:
     if rail.port.link_layer.value == ETHERNET:
@@ -214,12 +266,12 @@ def mtu(rail: ActiveRail) -> int | None:
     return rail.mtu.value
 
 
-@drift_field("trust", "QoS trust", _QOS)
+@drift_field("trust", "QoS trust", _QOS, repeats=_PFC_RULES)
 def trust(port: RocePort) -> str:
     return port.qos.trust.value
 
 
-@drift_field("dscp_table", "DSCP mapping", _QOS, explained_by=["trust"])
+@drift_field("dscp_table", "DSCP mapping", _QOS, explained_by=["trust"], repeats=_PFC_RULES)
 def dscp_table(port: RocePort) -> str | None:
     if port.qos.trust.value != "dscp":
         return None
@@ -227,23 +279,23 @@ def dscp_table(port: RocePort) -> str | None:
     return ", ".join(moved) or "the default"
 
 
-@drift_field("pause", "global pause", _QOS)
+@drift_field("pause", "global pause", _QOS, repeats=_PFC_RULES)
 def pause(port: RocePort) -> str:
     return str(port.qos.pause.value)
 
 
-@drift_field("pfc", "PFC on", _QOS, explained_by=["pause"])
+@drift_field("pfc", "PFC on", _QOS, explained_by=["pause"], repeats=_PFC_RULES)
 def pfc(port: RocePort) -> str:
     return spoken(port.qos.pfc.value)
 
 
-@drift_field("forced_class", "forced traffic class", _QOS)
+@drift_field("forced_class", "forced traffic class", _QOS, repeats=_PFC_RULES)
 def forced_class(port: RocePort) -> int | str:
     forced = port.congestion.forced_class.value
     return "none" if forced is None else forced
 
 
-@drift_field("ecn", "ECN", _QOS)
+@drift_field("ecn", "ECN", _QOS, repeats=["ecn-disabled"])
 def ecn(port: RocePort) -> str:
     sides = (port.congestion.reacts, port.congestion.notifies)
     states = [side[priority].value for side in sides for priority in port.priorities or range(8)]
@@ -252,12 +304,12 @@ def ecn(port: RocePort) -> str:
     return "partly off" if any(states) else "off"
 
 
-@drift_field("cnp_dscp", "CNP DSCP", _QOS)
+@drift_field("cnp_dscp", "CNP DSCP", _QOS, repeats=["qos-inconsistent"])
 def cnp_dscp(port: RocePort) -> int:
     return port.congestion.cnp_dscp.value
 
 
-@drift_field("cnp_priority", "CNP priority", _QOS)
+@drift_field("cnp_priority", "CNP priority", _QOS, repeats=["qos-inconsistent"])
 def cnp_priority(port: RocePort) -> int:
     return port.congestion.cnp_priority.value
 
@@ -267,13 +319,23 @@ def nccl_version(setups: NcclSetups) -> str | None:
     return ".".join(map(str, setups.all[0].environment.found_version or ())) or None
 
 
-@drift_field("nccl_transport", "NCCL transport", NCCL_ADVICE, explained_by=["nics", "rails_up", *_RDMA_SWITCHES])
+@drift_field(
+    "nccl_transport",
+    "NCCL transport",
+    NCCL_ADVICE,
+    explained_by=["nics", "rails_up", *_RDMA_SWITCHES],
+    repeats=["nccl-tcp-fallback"],
+)
 def nccl_transport(setups: NcclSetups, choices: TransportChoices) -> str:
     return choices.of(setups.all[0]).transport.value
 
 
 @drift_field(
-    "nccl_nics", "NCCL's NIC count", NCCL_ADVICE, explained_by=["nics", "rails_up", "nccl_transport", *_RDMA_SWITCHES]
+    "nccl_nics",
+    "NCCL's NIC count",
+    NCCL_ADVICE,
+    explained_by=["nics", "rails_up", "nccl_transport", *_RDMA_SWITCHES],
+    repeats=["nccl-hca-selection", "nccl-tcp-fallback"],
 )
 def nccl_nics(setups: NcclSetups, choices: TransportChoices) -> int:
     choice = choices.of(setups.all[0])
@@ -281,7 +343,13 @@ def nccl_nics(setups: NcclSetups, choices: TransportChoices) -> int:
     return len(choice.nics)
 
 
-@drift_field("nccl_bootstrap", "NCCL's bootstrap interface", NCCL_ADVICE, explained_by=["nics"])
+@drift_field(
+    "nccl_bootstrap",
+    "NCCL's bootstrap interface",
+    NCCL_ADVICE,
+    explained_by=["nics"],
+    repeats=["nccl-socket-interface"],
+)
 def nccl_bootstrap(setups: NcclSetups, rails: Rails, host: Host) -> str:
     if (interface := chosen_interface(setups.all[0])) is None or not reaches_other_hosts(interface):
         return "none that reaches other hosts"

@@ -1,12 +1,14 @@
 """The hosts that `compare` is given, grouped into kinds of hardware."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.collectors.names import fold
-from hostcheck.rules.finding import Finding, Named
+from hostcheck.rules.finding import BlindSpot, Finding, Named
 from hostcheck.rules.inputs import view
+from hostcheck.rules.views.fabric.ceiling import Ceiling
+from hostcheck.rules.views.fleet.parts import Part
 
 TOPIC = "topic:"  # marks the subject that says what a finding is about, for silences. No report shows it
 _LONGEST_LIST = 240
@@ -32,6 +34,18 @@ class HostReport(NamedTuple):
     machine: int | None
     findings: tuple[Finding, ...]
     skipped: tuple[str, ...]  # rules
+    unjudged: Mapping[str, tuple[str, ...]]  # by rule, the subjects that it says nothing of; empty for all
+    rules: Collection[str]  # those that were run
+    blind_spots: tuple[BlindSpot, ...]
+    ceiling: Ceiling | None
+    serial: str | None
+    rail_gbps: Mapping[str, float]
+    stored_parts: Sequence[Mapping[str, object]]  # few hosts' are ever needed
+
+    @property
+    def parts(self) -> list[Part]:
+        texts = ({name: str(each[name]) for name in Part._fields if each.get(name)} for each in self.stored_parts)
+        return [Part(**fields) for fields in texts if "name" in fields]
 
 
 class Fleet(NamedTuple):
@@ -74,13 +88,18 @@ def kinds(fleet: Fleet) -> HardwareGroups:
         if report.facts:
             alike.setdefault(_shape_key(report), []).append(report)
     found = [HardwareGroup([], _shape(_shape_key(fleet.reference)), fleet.reference)] if fleet.reference else []
+    # The places in `found` of each product's groups, so that a fleet of many products takes linear time.
+    by_product = {kind.shape.get("product"): [0] for kind in found}
     # A host that shows less, or has less, can join a kind but must not define one that others would fit.
     shapes = [(_shape(key), reports) for key, reports in alike.items()]
     shapes.sort(key=lambda each: (-len(each[0]), -len(each[1]), [-_count(each[0], key) for key in _COUNTS]))
     for shape, reports in shapes:
-        if kind := next((kind for kind in found if _belongs(shape, len(reports), kind)), None):
+        product = shape.get("product")
+        places = sorted(by_product.get(product, []) + by_product.get(None, [])) if product else range(len(found))
+        if kind := next((found[place] for place in places if _belongs(shape, len(reports), found[place])), None):
             kind.reports.extend(reports)
         else:
+            by_product.setdefault(product, []).append(len(found))
             found.append(HardwareGroup(list(reports), shape))
     found = [kind._replace(shape=_usual_shape(kind.reports)) for kind in found if kind.reports]
     return HardwareGroups(sorted(found, key=lambda kind: (not kind.reference, -len(kind.reports))))

@@ -66,5 +66,5 @@ def test_text_from_a_host_stays_text(tmp_path, hostcheck):
 def test_a_large_fleet_has_few_rows_and_every_name(tmp_path, hostcheck):
     (tmp_path / "all.json").write_text(json.dumps(list(large_fleet(400))))
     markup = hostcheck("compare", tmp_path, "--format", "html").out
-    assert re.search('(?s)<table class="matrix">.*?</table>', markup)[0].count("<tr>") < 10
-    assert len(set(re.findall(r"gpu-\d{5}", Page(markup).text))) == 400
+    assert markup.count("<article") < 10
+    assert len({title.split()[0] for title in Page(markup).values("title")}) == 400

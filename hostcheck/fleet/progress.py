@@ -1,0 +1,57 @@
+"""What was fixed, what remains and what is new since an earlier gathering of reports."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from hostcheck.fleet.verdicts import HostVerdict
+from hostcheck.rules.engine import Outcome
+from hostcheck.rules.finding import JOB_SUBJECTS, Finding
+
+Course = Literal["new", "remains", "unchecked", "fixed"]
+COURSES: Mapping[Course, str] = {"new": "new", "remains": "remains", "unchecked": "not checked again", "fixed": "fixed"}
+
+
+class Change(NamedTuple):
+    course: Course
+    host: str
+    fault: Finding
+
+
+def changes_since(before: Mapping[str, HostVerdict], now: Mapping[str, HostVerdict], compared: Outcome) -> list[Change]:
+    """A fault is fixed only if it was looked for again. `compared` is what the fleet's rules say now."""
+    unjudged: dict[str, set[str]] = {}
+    for check in compared.checks:
+        unjudged[check.rule] = {host for gap in check.unchecked for host in gap.subjects}
+    for finding, _ in compared.silenced:
+        unjudged[finding.rule] |= set(finding.subjects)
+    changes = []
+    for host in {**now, **before}:
+        earlier, later = (each.get(host, HostVerdict("missing")) for each in (before, now))
+        for fault in later.faults:
+            changes.append(Change("remains" if _has(earlier, fault) else "new", host, fault))
+        for fault in (each for each in earlier.faults if not _has(later, each)):
+            is_judged = host not in unjudged[fault.rule] if fault.rule in unjudged else _was_judged(later, fault)
+            changes.append(Change("fixed" if later.report and is_judged else "unchecked", host, fault))
+    return changes
+
+
+def _devices(fault: Finding) -> set[str]:
+    """Another job may show the same fault."""
+    return {name for name in fault.subjects if not name.startswith(JOB_SUBJECTS)}
+
+
+def _has(verdict: HostVerdict, fault: Finding) -> bool:
+    for other in (*verdict.faults, *(drift for _, drift in verdict.repeats)):
+        is_same_subject = not _devices(other).isdisjoint(_devices(fault)) or _devices(other) == _devices(fault)
+        if other.rule == fault.rule and is_same_subject:
+            return True
+    return False
+
+
+def _was_judged(verdict: HostVerdict, fault: Finding) -> bool:
+    report = verdict.report
+    if report is None or fault.rule not in report.rules:
+        return False
+    if (unjudged := report.unjudged.get(fault.rule)) is None:
+        return True
+    return bool(unjudged and _devices(fault)) and _devices(fault).isdisjoint(unjudged)

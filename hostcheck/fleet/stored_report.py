@@ -1,0 +1,213 @@
+"""Reads a host's JSON report, of this release or an earlier one."""
+
+import datetime
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, get_args
+
+from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.fact import BAD_JSON
+from hostcheck.rules.engine import CheckResult, Outcome
+from hostcheck.rules.finding import SEVERITIES, BlindSpot, Finding, Scope, Unchecked
+from hostcheck.rules.policy import Silence
+from hostcheck.rules.views.fabric.ceiling import Ceiling
+from hostcheck.rules.views.fleet.hosts import HostReport
+from hostcheck.rules.views.fleet.parts import Part
+
+SCHEMA = 1
+EXPLAINED = "explained by "
+_TEXT_OR_NONE = {str, type(None)}
+_RESULTS = ("fail", "skipped", "pass", "not-applicable")
+# A report that has no `coverage`, or that --only has cut, shows by these rules what was not seen.
+_WITNESSES = {
+    "gpu-errors": "the GPUs' health",
+    "gpu-nic-root-mismatch": "the GPUs' placement",
+    "rdma-port-down": "the ports",
+    "nccl-tcp-fallback": "NCCL's transport",
+}
+_RUN_AGAIN = "run `hostcheck run` as root on the host itself, outside any job and with all rules"
+
+
+def host_report(report: Any, source: str) -> HostReport:
+    """`report` is a document, or the ValueError that stands for a damaged one."""
+    if isinstance(report, ValueError):
+        raise InputError(str(report))
+    if not isinstance(report, dict) or not isinstance(report.get("schema"), int) or "hosts" in report:
+        raise InputError("it is not the report of a host")
+    if report["schema"] > SCHEMA:
+        raise InputError(f"it has schema {report['schema']}, and this hostcheck reads up to {SCHEMA}")
+    try:
+        return _parse(report, source)
+    except BAD_JSON as error:
+        raise _damaged(error) from None
+
+
+def outcome_of(report: dict[str, Any]) -> Outcome:
+    """Of a document that `host_report` has accepted."""
+    try:
+        checks = tuple(map(_check, report["checks"]))
+        return Outcome(
+            tuple(map(_finding, report["findings"])),
+            checks,
+            tuple((_finding(each), _silence(each)) for each in report.get("silenced", ())),
+            blind_spots=tuple(_blind_spots(report, {check.rule: check.result for check in checks})),
+        )
+    except BAD_JSON as error:
+        raise _damaged(error) from None
+
+
+def _damaged(error: Exception) -> InputError:
+    return InputError(f"the report is damaged ({type(error).__name__}: {error})")
+
+
+def _parse(report: dict[str, Any], source: str) -> HostReport:
+    inventory = report.get("inventory") or {}
+    facts, settings, devices = inventory.get("facts", {}), inventory.get("settings"), {}
+    if not _are_texts(facts.values()):
+        devices = {key: value for key, value in facts.items() if not isinstance(value, str)}
+        facts = facts | {key: tuple(sorted(value.keys())) for key, value in devices.items()}
+    cables = sorted(
+        ((place, name, switch, port) for place, name, switch, port in inventory.get("cables", ())),
+        key=lambda cable: (len(cable[0]), cable[0]),
+    )
+    name, time, machine = report["host"], report.get("time"), inventory.get("machine")
+    model = next((gpu.get("model") for gpu in report.get("gpus") or ()), None)
+    results = {check["rule"]: check["result"] for check in report["checks"]}
+    if not (
+        _are_texts((name, *results, *(() if settings is None else settings.values())))
+        and all(value and all(map(_are_texts, value.values())) for value in devices.values())
+        and all(type(cable[0]) is type(cable[1]) is str and type(cable[2]) in _TEXT_OR_NONE for cable in cables)
+        and {type(model), type(report.get("serial"))} <= _TEXT_OR_NONE
+        and isinstance(machine, int | None)
+        and (time is None or 0 <= time < 1e11)
+    ):
+        raise TypeError("a field has the wrong type")
+    if name in ("", "unknown"):  # as in a tool's output, which names no host
+        name = os.path.basename(source.rstrip("/")).partition(".")[0] or source
+    return HostReport(
+        label=name,
+        name=name,
+        source=source,
+        time=time,
+        gpu_model=model,
+        facts=facts,
+        devices=devices,
+        settings=settings,
+        cables=cables,
+        machine=machine,
+        findings=tuple(map(_finding, report["findings"])),
+        skipped=tuple(rule for rule, result in results.items() if result == "skipped"),
+        unjudged=_unjudged(report),
+        rules=results.keys(),
+        blind_spots=tuple(_blind_spots(report, results)),
+        ceiling=_ceiling(report["ceiling"]) if report.get("ceiling") else None,
+        serial=report.get("serial"),
+        rail_gbps=_rates(report),
+        stored_parts=list(map(dict.copy, report.get("parts") or _older_parts(report, cables))),
+    )
+
+
+def _are_texts(values: Iterable[object]) -> bool:
+    return set(map(type, values)) <= {str}
+
+
+def _texts(values: Iterable[object]) -> tuple[str, ...]:
+    return tuple(map(str, values))
+
+
+def _finding(fields: dict[str, Any]) -> Finding:
+    subjects, commands = _texts(fields["subjects"]), _texts(fields.get("commands", ()))
+    label, colon, what = str(fields["summary"]).partition(": ")
+    # A sentence about the whole host may have a colon too.
+    if not colon or not subjects or not re.search(r"\d|^\S+$", label) or subjects[0] in ("gpus", "fabric-nics"):
+        label, what = "", str(fields["summary"])
+    advice = str(fields.get("fix", "")).removesuffix("\n".join(commands)).rstrip("\n")
+    first_seen, last_seen = (_time(fields.get(name)) for name in ("first_seen", "last_seen"))
+    return Finding(
+        SEVERITIES[SEVERITIES.index(fields["severity"])],
+        label,
+        what,
+        subjects,
+        _texts(fields.get("evidence", ())),
+        advice,
+        commands,
+        scope=fields.get("scope") if fields.get("scope") in get_args(Scope) else None,
+        rule=str(fields["rule"]),
+        first_seen=first_seen,
+        last_seen=last_seen,
+        merged_labels=tuple(label.split(", ")) if ", " in label and "(" not in label else (),
+    )
+
+
+def _time(value: Any) -> float | None:
+    if value is not None and not 0 <= value < 1e11:
+        raise ValueError(f"{value} is no time")
+    return None if value is None else float(value)
+
+
+def _silence(fields: dict[str, Any]) -> Silence:
+    until = datetime.date.fromisoformat(fields["until"]) if fields.get("until") else None
+    return Silence(str(fields["rule"]), str(fields["reason"]), until=until)
+
+
+def _check(fields: dict[str, Any]) -> CheckResult:
+    rule, reason = str(fields["rule"]), str(fields.get("reason", ""))
+    if fields["result"] not in _RESULTS:
+        raise ValueError(f"{rule} has the result {fields['result']}")
+    if "unchecked" not in fields:
+        return CheckResult(rule, fields["result"], explained_by=reason.removeprefix(EXPLAINED) or None)
+    # "origin: why; origin: why", where a why may have a semicolon of its own.
+    reasons = (each.partition(": ") for each in re.split(r"; (?=[^;]*?: )", reason))
+    gaps = (Unchecked(_texts(fields["unchecked"]), origin, why) for origin, _, why in reasons)
+    return CheckResult(rule, fields["result"], tuple(gaps))
+
+
+def _unjudged(report: dict[str, Any]) -> dict[str, tuple[str, ...]]:
+    unjudged = {each["rule"]: _texts(each.get("unchecked", ())) for each in report["checks"] if "reason" in each}
+    for each in report.get("silenced", ()):
+        if unjudged.get(each["rule"]) != ():
+            unjudged[each["rule"]] = unjudged.get(each["rule"], ()) + _texts(each["subjects"])
+    return unjudged
+
+
+def _blind_spots(report: dict[str, Any], results: Mapping[str, str]) -> Iterator[BlindSpot]:
+    yield from (stated := [BlindSpot(str(each["what"]), str(each["remedy"])) for each in report.get("not_seen", ())])
+    if stated:
+        return
+    is_stated = "coverage" in report
+    unseen = [what for rule, what in _WITNESSES.items() if rule not in results]
+    if not is_stated:
+        # A guest cannot show where its GPUs are.
+        is_hidden = any(each["rule"] == "topology-hidden" for each in report["findings"])
+        skipped = [rule for rule in _WITNESSES if results.get(rule) == "skipped"]
+        unseen += [_WITNESSES[rule] for rule in skipped if not (is_hidden and rule == "gpu-nic-root-mismatch")]
+        unseen += ["the GPUs"] if report.get("gpus") is None else []
+        unseen += ["what a bug in hostcheck cost"] if report.get("errors") else []
+    elif report["coverage"] != "full":
+        unseen = unseen or ["the host"]
+    yield from (BlindSpot(what, _RUN_AGAIN) for what in unseen)
+
+
+def _ceiling(fields: dict[str, Any]) -> Ceiling:
+    now, full = (float(fields[name]) for name in Ceiling._fields[:2])
+    return Ceiling(now, full, _texts(fields["set_by"]))
+
+
+def _rates(report: dict[str, Any]) -> dict[str, float]:
+    if (rates := report.get("rail_gbps")) is None:
+        # A bond's port shows the rate of one member.
+        fabric = (nic for nic in report.get("nics") or () if nic["role"] == "fabric" and "bond" not in nic["name"])
+        rates = {str(nic["name"]): nic["gbps"] for nic in fabric if nic["gbps"]}
+    if not set(map(type, rates.values())) <= {int, float}:
+        raise TypeError("a rate is no number")
+    return dict(rates)
+
+
+def _older_parts(report: dict[str, Any], cables: Iterable[tuple[str, str, str | None, str | None]]) -> list[Any]:
+    ends = {name: f"{switch} port {port}" if port else switch for _, name, switch, port in cables}
+    gpus = [Part(f"GPU{each['index']}", "gpu", each["bdf"], each["model"]) for each in report.get("gpus") or ()]
+    nics = [
+        Part(each["name"], "nic", each["bdf"], switch_port=ends.get(each["name"])) for each in report.get("nics") or ()
+    ]
+    return [part._asdict() for part in gpus + nics]

@@ -1,0 +1,81 @@
+"""Each host's verdict, and the faults behind it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from hostcheck.collectors.names import fold
+from hostcheck.rules.finding import SEVERITIES, Finding
+from hostcheck.rules.views.fleet.drift import FieldTallies, FieldTally, Value, parts, spelled
+from hostcheck.rules.views.fleet.drift_fields import FIELDS
+from hostcheck.rules.views.fleet.hosts import TOPIC, Fleet, HostReport
+
+State = Literal["fail", "warn", "partial", "missing", "pass"]
+STATES: tuple[State, ...] = ("fail", "warn", "partial", "missing", "pass")  # in the order that they are shown
+
+
+class HostVerdict(NamedTuple):
+    state: State
+    faults: Sequence[Finding] = ()  # its own alarms and the fleet's about it, the gravest first
+    repeats: Sequence[tuple[str, Finding]] = ()  # drift that only repeats one of them, with that one's rule
+    report: HostReport | None = None
+
+
+def judge_hosts(
+    fleet: Fleet, own: Mapping[str, Sequence[Finding]], compared: Iterable[Finding], tallies: FieldTallies
+) -> dict[str, HostVerdict]:
+    """By label, the worst first. `own` are the hosts' findings, and `compared` the fleet's, with their topics."""
+    odd = {
+        (report.label, tally.key): (tally, value, report)
+        for _, found in tallies.by_kind
+        for tally in found
+        for value, reports in tally.odd.items()
+        for report in reports
+    }
+    about: dict[str, list[Finding]] = {}
+    for finding in (each for each in compared if each.is_alarm):
+        topics = tuple(each.removeprefix(TOPIC) for each in finding.subjects if each.startswith(TOPIC))
+        for label in finding.merged_labels:
+            fault = finding._replace(label="", merged_labels=(), subjects=topics)
+            if drift := odd.get((label, topics[0] if topics else "")):
+                fault = _drift_of_host(fault, *drift)
+            about.setdefault(label, []).append(fault)
+    verdicts = {each.label: _verdict(each, own[each.label], about.get(each.label, ())) for each in fleet.reports}
+    verdicts |= dict.fromkeys(fleet.missing, HostVerdict("missing"))
+    return dict(sorted(verdicts.items(), key=lambda item: _rank(item[1])))
+
+
+def _rank(verdict: HostVerdict) -> tuple[int, ...]:
+    critical = sum(fault.severity == "critical" for fault in verdict.faults)
+    return STATES.index(verdict.state), -critical, -len(verdict.faults)
+
+
+def _drift_of_host(finding: Finding, tally: FieldTally, value: Value, report: HostReport) -> Finding:
+    """Where only some of its devices differ, it names them."""
+    odd = sorted(parts(value) - parts(tally.usual or ()))
+    names = tuple(name for each in odd for name in report.devices.get(tally.key, {}).get(each, ()))
+    others = "the hosts have no majority" if tally.usual is None else f"the usual is {spelled(tally.usual)}"
+    what = f"{tally.title} {' and '.join(odd)}, where {others}"
+    return finding._replace(label=fold(names), merged_labels=names, what=what, evidence=())
+
+
+def _verdict(report: HostReport, own: Sequence[Finding], compared: Sequence[Finding]) -> HostVerdict:
+    alarms = [finding for finding in own if finding.is_alarm]
+    faults, repeats = list(alarms), []
+    for finding in compared:
+        if cause := next((each for each in alarms if _says_the_same(each, finding)), None):
+            repeats.append((cause.rule, finding))
+        else:
+            faults.append(finding)
+    faults.sort(key=lambda fault: -SEVERITIES.index(fault.severity))
+    if faults:
+        return HostVerdict("fail" if faults[0].severity == "critical" else "warn", faults, repeats, report)
+    return HostVerdict("partial" if report.blind_spots else "pass", report=report)
+
+
+def _says_the_same(own: Finding, drift: Finding) -> bool:
+    if drift.rule != "fleet-drift" or SEVERITIES.index(drift.severity) > SEVERITIES.index(own.severity):
+        return False
+    topic = drift.subjects[0] if drift.subjects else ""
+    if topic in FIELDS:
+        return own.rule in FIELDS[topic].repeats
+    return topic.isupper() and any(f"{topic}=" in line for line in (own.what, *own.evidence))  # one of NCCL's settings

@@ -1,0 +1,93 @@
+"""What every form of a comparison says first: who is in which state, and why."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from hostcheck.fleet.comparison import Comparison
+from hostcheck.fleet.progress import COURSES, Course
+from hostcheck.fleet.verdicts import STATES, HostVerdict, State
+from hostcheck.outputs.report.folding import fold_findings
+from hostcheck.outputs.report.text import blind_spot_lines
+from hostcheck.rules.engine import Outcome
+from hostcheck.rules.finding import Finding
+
+WORDS: dict[State, str] = {
+    "fail": "fail",
+    "warn": "warn",
+    "partial": "partly checked",
+    "missing": "sent nothing",
+    "pass": "pass",
+}
+
+
+class Fault(NamedTuple):
+    finding: Finding
+    repeats: tuple[str, ...]  # how the comparison shows the same thing
+    is_new: bool
+
+
+class Trouble(NamedTuple):
+    """What is wrong with some hosts, which are alike in that."""
+
+    hosts: list[str]
+    state: State
+    faults: Sequence[Fault]
+    remarks: Sequence[str]
+
+
+def tally(comparison: Comparison) -> str:
+    counts = Counter(verdict.state for verdict in comparison.verdicts.values())
+    return ", ".join(f"{counts[state]} {WORDS[state]}" for state in STATES if counts[state]) + "."
+
+
+def troubles(comparison: Comparison) -> list[Trouble]:
+    """The worst first."""
+    new = {(each.host, each.fault.rule, each.fault.what) for each in comparison.changes or () if each.course == "new"}
+    alike: dict[object, Trouble] = {}
+    for host, verdict in comparison.verdicts.items():
+        if verdict.state in ("pass", "missing"):
+            continue
+        faults, repeats = [], list(verdict.repeats)
+        for finding in fold_findings(verdict.faults):
+            own = tuple(drift.what for rule, drift in repeats if rule == finding.rule)
+            repeats = [each for each in repeats if each[0] != finding.rule]
+            faults.append(Fault(finding, own, (host, finding.rule, finding.what) in new))
+        remarks = _remarks(verdict)
+        wording = (
+            (each.finding.severity, each.finding.rule, each.finding.summary, each.finding.fix) for each in faults
+        )
+        key = (*wording, *(each[1:] for each in faults), *remarks)
+        alike.setdefault(key, Trouble([], verdict.state, faults, remarks)).hosts.append(host)
+    return list(alike.values())
+
+
+def _remarks(verdict: HostVerdict) -> list[str]:
+    if verdict.report is None:
+        return []
+    ceiling = [str(verdict.report.ceiling)] if verdict.report.ceiling and verdict.faults else []
+    unseen = blind_spot_lines(Outcome((), (), blind_spots=verdict.report.blind_spots))
+    return ceiling + [f"Not seen: {line}" for line in unseen]
+
+
+def progress_line(comparison: Comparison) -> str | None:
+    if comparison.changes is None:
+        return None
+    counts = {course: sum(len(hosts) for _, hosts in by_fault(comparison, course)) for course in COURSES}
+    unchecked = f", {counts['unchecked']} not checked again" if counts["unchecked"] else ""
+    return (
+        f"Faults since before: {counts['fixed']} fixed, {counts['remains']} remaining, {counts['new']} new{unchecked}."
+    )
+
+
+def by_fault(comparison: Comparison, course: Course) -> Iterable[tuple[str, list[str]]]:
+    """Each fault that took this course, in a line, with its hosts."""
+    of_host: dict[str, list[Finding]] = {}
+    for change in comparison.changes or ():
+        if change.course == course:
+            of_host.setdefault(change.host, []).append(change.fault)
+    lines: dict[str, list[str]] = {}
+    for host, faults in of_host.items():
+        for fault in fold_findings(faults):
+            lines.setdefault(f"{fault.rule}, {fault.summary}", []).append(host)
+    return lines.items()
