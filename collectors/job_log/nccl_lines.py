@@ -71,7 +71,7 @@ def _add_note(host: HostNotes, process: set[Note], note: Note, block: Block, at:
 
 def _add_stage(host: HostNotes, process: set[Note], block: Block, match: re.Match[bytes]) -> None:
     """A line on the start-up or the end of a communicator."""
-    rank, size, identity, stage = match.group("rank", "size", "identity", "stage")
+    rank, size, stage = match.group("rank", "size", "stage")
     ranks = int(size)
     if (note := meaning(b"ranks " + size)) not in process:
         _add_note(host, process, note, block, match.start())
@@ -84,7 +84,7 @@ def _add_stage(host: HostNotes, process: set[Note], block: Block, match: re.Matc
         process.remove(_GPU_CALL)
         if not any(_GPU_CALL in each for each in host.processes.values()):
             del host.lines[_GPU_CALL]
-    key = (identity or size).decode()
+    key = (stage.partition(b"commId ")[2].partition(b" ")[0] or size).decode()
     known = host.start_ups.get(key)
     is_news = (is_finished and not known.is_finished) if known else len(host.start_ups) < _MOST_START_UPS
     if is_news:

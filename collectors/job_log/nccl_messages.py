@@ -7,7 +7,7 @@ from hostcheck.collectors.job_log.log import Note
 
 # Run on whole blocks, so every choice starts with a literal, which `re` rejects at a glance. A choice's group, or else
 # its whole match, leaves out what varies from line to line: equal messages are then understood only once.
-_WANTED = rb"""NCCL(?:[ ](?:INFO[ ](?:
+_WANTED = rb"""NCCL(?:[ ]INFO[ ](?:
     C(?: hannel[ ]%(link)s | onnected[ ]all[ ]rings,[ ]use[ ]ring[ ]PXN[ ]\d[ ]GDR[ ]\d
        | ou\w+[ ]not[ ]open[ ]libibverbs )
   | R(?: ing[ ]%(link)s | CCL[ ]version[ :]+[\d.]+ )
@@ -17,18 +17,14 @@ _WANTED = rb"""NCCL(?:[ ](?:INFO[ ](?:
        | CCL(?: [ ]version[ ][\d.]+
               | _(?:IB_DISABLE|IB_HCA|NET|NET_GDR_LEVEL|NET_GDR_READ|SHM_DISABLE)[ ]set[ ][^\n\["]{0,200} ) )
   | comm[ ]\w+[ ]rank[ ]\d+[ ]nRanks[ ](?: \d+[ ](nNodes[ ]\d+)(?![ \w]{0,40}MNNVL[ ]1) | [ \w]{0,60}(MNNVL[ ]1) )
-  | (?:ncclCommInit\w+[ ]c|c)omm[ ]\w+[ ]rank[ ](?P<rank>\d{1,7})[ ]nranks[ ](?P<size>\d{1,7})
-        (?: [ ]cudaDev[ ]\d+(?:[ ]nvmlDev[ ]\d+)?(?:[ ]busId[ ]\w+)?(?:[ ]commId[ ](?P<identity>\w{1,20}))?
-            (?:[ ]localSize[ ]\d+[ ]used[ ]\d+[ ]bytes(?:[ ]on[ ]core[ ]\d+)?)?
-            [ ]-[ ](?P<stage>Init[ ]START|Init[ ]COMPLETE|Destroy[ ]COMPLETE) )?
+  | [nc](?:cclCommInit\w+[ ]c)?omm[ ]\w+[ ]rank[ ](?P<rank>\d{1,7})[ ]nranks[ ](?P<size>\d{1,7})
+        (?P<stage>[ ]cudaDev[ \w]{1,150}-[ ](?:Init[ ]START|Init[ ]COMPLETE|Destroy[ ]COMPLETE))?
   | Bootstrap[ ]?:[ ]Using[ ]\S{1,100}
   | Using[ ](?:internal[ ]N|n)etwork[ ][\w -]{1,30} | Assigned[ ]NET[ ]plugin[ ][\w -]{1,30}
   | Failed[ ]to[ ]open[ ]libibverbs | GPU[ ]Direct[ ]RDMA[ ]Disabled[ ]for[ ]GPU
   | group%(trace)s | enqueue%(trace)s | /\S{1,300}/(?:group|enqueue)%(trace)s
   %(others)s )
-| WARN[ ][^\n\[]{0,300}
-| version[ ]2[\d.]+
-| error%(error)s | Error%(error)s | failure%(error)s )
+| [ ](?: WARN[ ][^\n\[]{0,300} | version[ ]2[\d.]+ | error%(error)s | Error%(error)s | failure%(error)s )
 | \.(?P<pytorch>cpp) )"""
 _PARTS = {
     # Most channels are P2P or SHM, so those are turned away first. The group reaches back to "[send]".
