@@ -62,7 +62,7 @@ class _Run:
         self.rows: dict[int, Measured] = {}
         self.peak: Measured | None = None
         self.ratio: float | None = None  # of bus bandwidth to algorithm bandwidth
-        self.has_root = False
+        self.has_root_column = self.has_root = False
         self.checks_in_place: bool | None = None
         self.footers = 0
         self.wrong: list[Line] = []
@@ -142,7 +142,7 @@ class BenchmarkReader:
 
     def _is_wanted(self, block: Block) -> bool:
         if block.is_excerpt:
-            return block.has(b"busbw") or block.has(b"nThread") or block.has(b" device ")
+            return any(map(block.has, (b"busbw", b"nThread", b" device ", b"Out of bounds values")))
         if self._run and (not self._run.footers or block.has(b"Avg bus")):
             return bool(self._row) or any(map(block.has, _SIGNS))
         return b"#" in block.data and (block.has(b"nThread") or block.has(b"Collective test starting"))
@@ -178,14 +178,16 @@ class BenchmarkReader:
         elif "algbw" in text and "busbw" in text:
             run = self._begin_run(quoted()) if run is None or run.footers else run
             run.halves, run.counts_wrong = min(text.count("busbw"), 2), "#wrong" in text
+            run.has_root_column = " root " in text
             run.columns_per_half = 8 if "i_min" in text else 4
-        elif run is None:
-            return
         elif footer := re.search(r"Out of bounds values *: (\d+) (OK|FAILED)", text):
+            run = run or self._begin_run(quoted(footer.start()))
             self._end_row()
             run.footers += 1
             if footer[2] == "FAILED":
                 run.wrong = [*run.wrong[:_MOST_WRONG_LINES], quoted(footer.start())]
+        elif run is None:
+            return
         elif average := re.search(r"Avg bus bandwidth *: \S+ FAILED", text):
             run.below_minimum = quoted(average.start())
         elif failure := re.search(r"(?<![\w.-])[\w.-]+: Test (?:(?:NCCL|CUDA|HIP) failure|timeout)", text):
@@ -212,7 +214,7 @@ class BenchmarkReader:
         self._is_row_torn = self._is_row_torn or bool(debug)
         found = _FIGURES.search(re.sub(r'[",\r]', " ", text))
         figures = [float(word) for word in found[0].split()] if found else []
-        if row and len(figures) % 4 == 1:
+        if row and figures and (run.has_root_column or len(figures) % 4 == 1):
             run.has_root = figures.pop(0) >= 0
         if len(figures) % 4 == 0:
             self._figures += figures
@@ -227,7 +229,8 @@ class BenchmarkReader:
         size, line = row
         halves = [figures[start : start + 4] for start in range(0, len(figures), run.columns_per_half)][: run.halves]
         # No collective's bus bandwidth is over twice its algorithm's, so such figures are another program's.
-        if not (halves := [half for half in halves if 0 <= half[2] <= 2.1 * half[1] + 0.02]):
+        halves = [half for half in halves if half[0] >= 0 and 0 <= half[2] <= 2.1 * half[1] + 0.02]
+        if not (halves := [half for half in halves if half[3].is_integer() or not run.counts_wrong]):
             return
         run.add_row(size, halves, line._replace(text=f"{size} bytes at {max(half[2] for half in halves):g} GB/s"))
         wrong = sum(half[3] for half in halves if half[3] > 0)

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from hostcheck.collectors.job_log.log import Line
 from hostcheck.collectors.job_log.nccl_messages import COLOUR, with_level
+from hostcheck.collectors.job_log.wrapping import unwrapped
 from hostcheck.collectors.sources.streams import decompressed
 from hostcheck.collectors.sources.untidy import tidy_text
 
@@ -93,4 +94,4 @@ def _tidied(data: bytes) -> bytes:
         text = data.decode("latin-1")
     # A progress bar's returns start no line, as `grep -n` and editors count them.
     lines = tidy_text(text if "\n" in text else text.replace("\r", "\n")).split("\n")
-    return "\n".join(with_level(re.sub(r"[ \t]+", " ", line)) for line in lines).encode(errors="replace")
+    return "\n".join(with_level(re.sub(r"[ \t]+", " ", line)) for line in unwrapped(lines)).encode(errors="replace")

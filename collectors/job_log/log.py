@@ -1,7 +1,7 @@
 """What a job's logs say. Every command loads these records; the readers load only when a log is read."""
 
 from collections.abc import Iterator, Mapping
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 DEFAULT_GROUP = "0"  # PyTorch's process group of all ranks
 # The kinds of note that a job does not survive.
@@ -94,6 +94,7 @@ class Exit(NamedTuple):
     """An entry of torchrun's closing summary."""
 
     host: str
+    local_rank: int
     code: int
     is_first: bool  # on its host
     is_after_timeout: bool  # in its file
@@ -101,19 +102,29 @@ class Exit(NamedTuple):
     line: Line
 
 
+class Sign(NamedTuple):
+    """A line that shows a timeout, but not the call."""
+
+    # damaged: a timeout's line that is cut or torn. signalled: another rank's timeout. start-up: a wait for the others
+    kind: Literal["damaged", "signalled", "start-up"]
+    rank: int | None
+
+
 class Attempt(NamedTuple):
     """What PyTorch and torchrun said between two restarts of a job. Ranks are those of the whole job."""
 
     timeouts: dict[tuple[int | None, int], Timeout]  # the first, by rank and rank in the group
     progress: dict[tuple[int, str], Progress]  # the first, by rank and group
-    crashes: dict[int, Crash]
+    crashes: dict[int, list[Crash]]  # the last few
     exits: dict[int, Exit]
     stuck: dict[int | None, Line]  # processes whose watchdog itself stopped
     lagging: dict[int, Line]  # by rank in the group, as TORCH_NCCL_DESYNC_DEBUG reports them
+    signs: dict[Sign, Line]
+    labels: dict[int, str]  # by rank, what a launcher such as pdsh put before its lines
 
     @property
     def has_hung(self) -> bool:
-        return bool(self.timeouts or self.stuck)
+        return bool(self.timeouts or self.stuck or self.signs)
 
     @property
     def first_timeout(self) -> Timeout | None:
@@ -121,7 +132,8 @@ class Attempt(NamedTuple):
 
     @property
     def entries(self) -> int:
-        return len(self.timeouts) + len(self.progress) + len(self.crashes) + len(self.exits) + len(self.lagging)
+        reports = len(self.timeouts) + len(self.progress) + len(self.lagging) + len(self.signs)
+        return reports + len(self.crashes) + len(self.exits)
 
 
 class Measured(NamedTuple):

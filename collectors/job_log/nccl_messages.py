@@ -89,7 +89,7 @@ _MEANINGS = (
     ("setting", r"(NCCL_\w+) set (?:by environment )?to (\S*?)\.?(?:\s|$)"),
 )
 
-_POINT_AT_A_PEER = ("retries", "connect", "closed")
+_POINT_AT_A_PEER = ("retries", "length", "completion", "connect", "closed")
 _PEER = r"(?:peer|[Cc]onnect to) (?:::ffff:)?([\w.:%-]{1,255})<"
 
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|([/\"nrt]))")

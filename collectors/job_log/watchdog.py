@@ -12,13 +12,14 @@ from functools import cache
 from typing import NamedTuple
 
 from hostcheck.collectors.job_log.blocks import LONGEST_QUOTE, Block
-from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Exit, Line, Log, Progress, Timeout
+from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Exit, Line, Log, Progress, Sign, Timeout
 from hostcheck.collectors.job_log.nccl_messages import unescaped
 
 _LONGEST_PREFIX = 420
 _LONGEST_SUMMARY_ENTRY = 600
 _MOST_ENTRIES = 200_000  # of one attempt
 _MOST_ATTEMPTS = 20  # the latest are kept
+_MOST_CRASHES = 4  # of one rank
 _DAYS_BEFORE_MONTH = (0, *itertools.accumulate((0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30)))
 
 # The last "[rank5]:" is the rank in the job. One before it is torchrun's, and counts within the host.
@@ -27,6 +28,8 @@ _PREFIX = (
     r"ProcessGroupNCCL\.cpp:\d+\]"
 )
 _GROUP = r"\[PG (?:ID \d+ PG GUID )?(\w{1,64})[^\[\]]{0,120}?Rank (\d{1,7})\]"
+_ECHO = r"exception: |what\(\)|Error: "  # a timeout's text comes again as the process ends, often without the rank
+_END_OF_QUOTE = r'[\r\n]|"[,}]| without making| before timing| and we will try'
 _LAUNCHER_CLOCK = r"[EW](\d\d)(\d\d) (\d\d):(\d\d):(\d\d)\.|\d{4}-(\d\d)-(\d\d)[ _](\d\d):(\d\d):(\d\d)"
 
 
@@ -35,6 +38,7 @@ class _Writer(NamedTuple):
     clock: int | None
     group: str | None
     start: str  # of the message, up to the match
+    label: str | None
 
 
 class WatchdogReader:
@@ -81,7 +85,7 @@ class WatchdogReader:
         if self._restarts not in attempts:
             if len(attempts) >= _MOST_ATTEMPTS:
                 del attempts[min(attempts, key=lambda number: (attempts[number].has_hung, number))]
-            attempts[self._restarts] = Attempt({}, {}, {}, {}, {}, {})
+            attempts[self._restarts] = Attempt({}, {}, {}, {}, {}, {}, {}, {})
         return attempts[self._restarts]
 
     def _begin_attempt(self) -> Attempt:
@@ -91,7 +95,13 @@ class WatchdogReader:
 
     def _timeout(self, block: Block, match: re.Match[bytes]) -> None:
         writer = _writer(block, match)
-        if not (in_group := re.search(r"\[Rank (\d{1,7})\] (?:Watchdog c|C)\Z", writer.start)):
+        in_group = re.search(r"\[Rank (\d{1,7})\] (?:Watchdog c|C)\Z", writer.start)
+        is_echo = bool(re.search(_ECHO, writer.start))
+        if not in_group or not match[1]:
+            rank = int(in_group[1]) if in_group and writer.rank is None else writer.rank
+            if not (is_echo and self._has_ever_timed_out):
+                line = _quote(block, match, in_group[0] if in_group else "c")
+                self._add_sign(Sign("damaged", rank), writer, line)
             return
         sizes = re.search(rb"NumelIn=(\d{1,20}),\s+NumelOut=(\d{1,20})", match[3])
         timeout = Timeout(
@@ -105,8 +115,6 @@ class WatchdogReader:
             line=_quote(block, match, in_group[0]),
             group=writer.group,
         )
-        # The text comes again as the process ends, often without the rank.
-        is_echo = bool(re.search(r"exception: |what\(\)|Error: ", writer.start))
         attempt = self._attempt_at(timeout.clock) or self._attempt_lacking(timeout)
         if attempt is None:
             attempt = self._begin_attempt() if not is_echo and self._is_after_restart(timeout) else self._attempt
@@ -114,6 +122,25 @@ class WatchdogReader:
         self._has_timed_out = self._has_timed_out or attempt is self._log.attempts.get(self._restarts)
         self._has_ever_timed_out = True
         self._last_timed_out = attempt
+        _add_label(attempt, writer)
+
+    def _add_sign(self, sign: Sign, writer: _Writer, line: Line) -> None:
+        self._attempt_of(writer).signs.setdefault(sign, line)
+        self._has_ever_timed_out = True
+
+    def _signalled(self, block: Block, match: re.Match[bytes]) -> None:
+        writer = _writer(block, match)
+        self._add_sign(Sign("signalled", writer.rank), writer, _quote(block, match))
+
+    def _start_up_timeout(self, block: Block, match: re.Match[bytes]) -> None:
+        ranks = re.findall(r"\[rank(\d{1,7})\]: ", _before(block, match))
+        line = block.line(match.start(), unescaped(match[0]))
+        self._attempt.signs.setdefault(Sign("start-up", int(ranks[-1]) if ranks else None), line)
+        self._has_ever_timed_out = True
+
+    def _attempt_of(self, writer: _Writer) -> Attempt:
+        """Of a line that follows a timeout."""
+        return self._attempt_at(writer.clock) or (writer.clock is None and self._last_timed_out) or self._attempt
 
     def _attempt_at(self, clock: int | None) -> Attempt | None:
         """One host's lines can come after another's restart. Two attempts time out at least a timeout apart."""
@@ -151,7 +178,8 @@ class WatchdogReader:
         if completed > enqueued:  # 2.3 prints uninitialised memory until the first call completes
             completed = -1
         line = block.line(match.start(), f"[rank{writer.rank}] l{match[0].decode(errors='replace')}")
-        attempt = self._attempt_at(writer.clock) or (writer.clock is None and self._last_timed_out) or self._attempt
+        attempt = self._attempt_of(writer)
+        _add_label(attempt, writer)
         attempt.progress.setdefault((writer.rank, writer.group), Progress(enqueued, completed, line))
         in_group = re.search(_GROUP, writer.start)
         key = writer.rank, int(in_group[2]) if in_group else writer.rank
@@ -177,7 +205,12 @@ class WatchdogReader:
                 self._attempt.lagging.setdefault(int(rank), line)
 
     def _crash(self, block: Block, match: re.Match[bytes]) -> None:
-        self._attempt.crashes.setdefault(int(match[1]), Crash(_quote(block, match), self._has_timed_out))
+        attempt, rank = self._attempt, int(match[1])
+        crashes = attempt.crashes.setdefault(rank, [])
+        if not (crashes and crashes[-1].is_after_timeout):
+            crashes[:] = [*crashes[1 - _MOST_CRASHES :], Crash(_quote(block, match), self._has_timed_out)]
+        if label := _label(_before(block, match)):
+            attempt.labels[rank] = label
 
     def _exit(self, block: Block, match: re.Match[bytes]) -> None:
         before = unescaped(block.data[max(0, match.start() - _LONGEST_SUMMARY_ENTRY) : match.start()])
@@ -191,6 +224,7 @@ class WatchdogReader:
             line = block.line(match.start(), f"rank {rank[1]} on {hosts[0]} ended with exit code {code[1]}")
             self._attempt.exits[int(rank[1])] = Exit(
                 host=hosts[0],
+                local_rank=int(match[1]),
                 code=int(code[1]),
                 is_first="Root Cause" in entry,
                 is_after_timeout=self._has_timed_out,
@@ -202,6 +236,11 @@ class WatchdogReader:
         self._has_ended = True
         if time := re.search(_LAUNCHER_CLOCK, _before(block, match)):
             self._ended_at = _clock(*filter(None, time.groups()))
+
+    def _success(self, block: Block, match: re.Match[bytes]) -> None:
+        """A scheduler has started the job again, and this time it finished."""
+        if self._has_ended:
+            self._begin_attempt()
 
     def _restart(self, block: Block, match: re.Match[bytes]) -> None:
         """Each host's torchrun says it, with the same count."""
@@ -217,10 +256,27 @@ def _messages() -> list[tuple[bytes, re.Pattern[bytes], Callable[[WatchdogReader
     reader = WatchdogReader
     messages = (
         (
-            b"WorkNCCL(",
-            rb"aught collective operation timeout:\s+WorkNCCL\(SeqNum=(\d{1,20}),\s+OpType=(\w{1,40}),"
-            rb"([^()]{0,300}?)Timeout\(ms\)=(\d{1,15})\)",
+            b"aught",
+            rb"aught(?:(?<=Watchdog caught)|\s+collective\s+op)(?:(?:\s+collective\s+op)?eration\s+timeout:\s+"
+            rb"WorkNCCL\(SeqNum=(\d{1,20}),\s+OpType=(\w{1,40}),([^()]{0,300}?)Timeout\(ms\)=(\d{1,15})\))?",
             reader._timeout,
+        ),
+        (
+            b"dump signal",
+            rb"Received a (?:global dump signal from|dump signal due to a collective timeout)",
+            reader._signalled,
+        ),
+        (b"Timeout at NCCL", rb"Timeout at NCCL work: ", reader._signalled),
+        (
+            b"ncclUniqueId",
+            rb"retrieving ncclUniqueId from [^\n]{1,400}?(?:wait timeout|Socket Timeout)",
+            reader._start_up_timeout,
+        ),
+        (
+            b"Timed out ",
+            rb"Timed out (?:after \d+ seconds waiting for clients\. \d+/\d+ clients joined"
+            rb"|initializing process group in store based barrier)",
+            reader._start_up_timeout,
         ),
         (
             b"enqueued ",
@@ -231,8 +287,9 @@ def _messages() -> list[tuple[bytes, re.Pattern[bytes], Callable[[WatchdogReader
         (b"lagging", rb"\] are the lagging ranks", reader._lagging),
         (b"t join collective", rb"\] finished collective #\d+, but didn", reader._lagging),
         (b"]: ", rb"\[rank(\d{1,7})\]: [\w.]{0,120}(?:Error|Exception|Interrupt)(?=:|\r?\n|\\n)", reader._crash),
-        (b"(local_rank: ", rb"\(local_rank: \d+\)", reader._exit),
+        (b"(local_rank: ", rb"\(local_rank: (\d{1,4})\)", reader._exit),
         (b"(exitcode: ", rb"failed \(exitcode: ", reader._end),
+        (b"successfully finished", rb"worker group successfully finished", reader._success),
         (b"will restart", rb" attempts left; will restart worker group", reader._restart),
     )
     return [(sign, re.compile(pattern), take) for sign, pattern, take in messages]
@@ -245,6 +302,7 @@ def _before(block: Block, match: re.Match[bytes]) -> str:
 
 def _writer(block: Block, match: re.Match[bytes]) -> _Writer:
     start, rank, clock = _before(block, match), None, None
+    label = _label(start)
     if prefixes := list(re.finditer(_PREFIX, start)):  # a line may begin in the middle of another
         prefix = prefixes[-1]
         start = start[prefix.end() :]
@@ -253,7 +311,18 @@ def _writer(block: Block, match: re.Match[bytes]) -> _Writer:
     group = re.search(_GROUP, start)
     if rank is None and group and group[1] == DEFAULT_GROUP:
         rank = int(group[2])
-    return _Writer(rank, clock, group[1] if group else None, start)
+    return _Writer(rank, clock, group[1] if group else None, start, label)
+
+
+def _label(line: str) -> str | None:
+    """pdsh, and so DeepSpeed, start each line with its host's name."""
+    label = re.match(r"([A-Za-z][\w.-]{0,252}|\d+(?:\.\d+){3}): (?:\[|\Z)", line)
+    return label[1] if label else None
+
+
+def _add_label(attempt: Attempt, writer: _Writer) -> None:
+    if writer.label and writer.rank is not None:
+        attempt.labels[writer.rank] = writer.label
 
 
 def _clock(*fields: str) -> int | None:
@@ -263,4 +332,7 @@ def _clock(*fields: str) -> int | None:
 
 def _quote(block: Block, match: re.Match[bytes], start: str = "") -> Line:
     text = unescaped(block.data[match.start() : match.start() + LONGEST_QUOTE])
-    return block.line(match.start(), start + re.split(r'[\r\n]|"[,}]| without making| before timing', text)[0].strip())
+    return block.line(
+        match.start(),
+        start + re.split(_END_OF_QUOTE, text)[0].strip(),
+    )

@@ -42,7 +42,10 @@ def below_like_runs(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
     from hostcheck.rules.views.nccl.sweep import comparisons, islands, slow_hosts  # every command loads this module
 
     compared = list(comparisons(log.runs))
-    if not compared and reference.rail_gbps is None:
+    if unread := next((run for run in log.runs if run.is_finished and not run.peak), None):
+        why = "the table of a run of nccl-tests was not understood: give it uncut and unwrapped"
+        yield Unchecked((), f"{unread.line.file}:{unread.line.number}", why)
+    elif not compared and reference.rail_gbps is None:
         yield Unchecked((), log.runs[0].line.file, "give like runs on other hosts, or one of the hosts with --from")
     by_host: dict[str, list[str]] = {}
     unexplained: list[tuple[Comparison, Hosts]] = []

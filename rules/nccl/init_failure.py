@@ -176,11 +176,12 @@ def _of_one_peer(kind: str, job: LoggedJob) -> Finding | None:
     if count < LEAST_SHARE_FOR_A_PEER * len(set().union(*reporters.values()) - {peer}):
         return None
     failure = _EXPLANATIONS.get(kind)
+    why = failure.what if failure and kind in ("length", "completion") else "it died, or cannot be reached"
     return critical(
         Named(peer, (peer,)),
-        f"the errors of {count} other hosts point at this peer: it died, or cannot be reached",
+        f"the errors of {count} other hosts point at this peer: {why}",
         evidence=[f"reported by {fold(reporters[peer])}", *list(reporters[peer].values())[:_MOST_QUOTED]],
-        fix="Look for an earlier error in its log. If there is none, check its ports, routes and firewall. There:",
+        fix="Look for an earlier error in its log. Else check its ports, MTU, routes and firewall. There:",
         commands=["hostcheck run"],
         scope=failure.scope if failure else None,
     )

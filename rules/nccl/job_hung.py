@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from hostcheck.collectors.job_log.log import Log
+from hostcheck.collectors.job_log.log import Attempt, Log
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical, info, warning
@@ -18,7 +18,7 @@ _RECORD = (
 _WORDS = {
     "failed": (
         "failed earlier, and the others then timed out in {call}",
-        "Fix that error: the timeouts follow from it. Exit code -9 is usually the kernel's out-of-memory killer.",
+        "Fix that error: the timeouts follow from it.",
     ),
     "behind": (
         "had not reached {call} when it timed out",
@@ -44,6 +44,11 @@ _WORDS = {
         "PyTorch's watchdog itself got stuck, and the log cannot say which rank is the cause",
         f"A call to CUDA or NCCL did not return. Check the GPUs with `hostcheck run`. {_RECORD}",
     ),
+    "start-up": (
+        "ranks timed out at start-up while they waited for others, and the log cannot say for which",
+        "Look for a rank that never started, failed or was busy, and check that all hosts reach MASTER_ADDR.",
+    ),
+    "unnamed": ("a collective timed out, and the log cannot say which, or which rank is the cause", _RECORD),
     "unknown": ("{call} timed out, and the log cannot say which rank is the cause", _RECORD),
 }
 _BEGUN = ("network", "devices", "address")  # the kinds of line that a host prints on its way
@@ -64,23 +69,30 @@ def hung(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
     from hostcheck.rules.views.nccl.hang import Hang  # every command loads this module
 
     attempts = [log.attempts[number] for number in sorted(log.attempts)]
-    if not any(attempt.has_hung for attempt in attempts):
+    has_failed = any(host.has_failed for host in (*job.hosts, *job.strays))
+    if not any(_has_hung(attempt, has_failed) for attempt in attempts):
         start_ups = [start_up for host in job.hosts for start_up in host.start_ups.values()]
         if not start_ups:
             raise NotApplicable
-        if not any(start_up.is_finished for start_up in start_ups) and not any(host.has_failed for host in job.hosts):
+        if not any(start_up.is_finished for start_up in start_ups) and not has_failed:
             yield Unchecked((), start_ups[0].line.file, "the log ends before any host has finished NCCL's start-up")
         return
     last = attempts[-1]
     has_recovered = not (last.has_hung or last.crashes or last.exits)
     for number, attempt in enumerate(attempts, 1):
-        if attempt.has_hung:
+        if _has_hung(attempt, has_failed):
             finding = _finding(Hang(attempt, job.hosts, log.omits_repeats))
             if len(attempts) > 1:
                 outcome = ", and the last shows no failure" if has_recovered else ""
                 place = f"this was attempt {number} of the {len(attempts)} in the log{outcome}"
                 finding = finding._replace(evidence=(*finding.evidence, place))
             yield finding._replace(severity="info") if has_recovered else finding
+
+
+def _has_hung(attempt: Attempt, has_nccl_failed: bool) -> bool:
+    """An error of NCCL's also makes a rank signal the others, or keeps them waiting at start-up."""
+    has_timed_out = attempt.timeouts or attempt.stuck or any(sign.kind == "damaged" for sign in attempt.signs)
+    return bool(has_timed_out or (attempt.signs and not has_nccl_failed))
 
 
 def _finding(hang: "Hang") -> Finding:

@@ -6,12 +6,13 @@ A rank that times out is one that waited, so it is never a suspect for that alon
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
 from typing import Literal, NamedTuple
 
-from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Line, Timeout
+from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Line, Timeout
 from hostcheck.rules.views.nccl.logged import LoggedHost
 
-Cause = Literal["failed", "behind", "differs", "silent", "network", "stuck", "unknown"]
+Cause = Literal["failed", "behind", "differs", "silent", "network", "stuck", "start-up", "unnamed", "unknown"]
 
 MOST_SILENT_SHARE = 0.25  # more than that are likelier to have been killed or filtered than to be at fault
 _MOST_QUOTED = 3
@@ -24,6 +25,7 @@ _COUNTED_APART = ("SEND", "RECV", "RECVANYSOURCE", "COALESCED")
 _FOLLOWS_ANOTHER = (
     r"Dist(?:Backend|Network|Store)Error|NCCL|[Gg]loo|Connection (?:closed|reset)|Broken pipe|SignalException|Interrupt"
 )
+_DAMAGED = "the watchdog's lines are cut, torn or in a form that is not known: give the log as the job wrote it"
 
 
 class Verdict(NamedTuple):
@@ -43,39 +45,72 @@ class Hang:
         self.timeouts = _distinct(attempt.timeouts.values(), self.size)
         self.waiting = {each.rank for each in self.timeouts if each.rank is not None}
         self._shown |= self.waiting
+        # A line that lost its prefix or its end still shows that its rank waited.
+        self._innocent = {each.group_rank if each.rank is None else each.rank for each in self.timeouts} | {
+            sign.rank for sign in attempt.signs if sign.kind != "signalled" and sign.rank is not None
+        }
         calls = Counter((each.group, each.sequence, each.operation) for each in self.timeouts)
         # The call that most ranks waited in, or else the first to time out.
         self.call = max(self.timeouts, key=lambda each: calls[each.group, each.sequence, each.operation], default=None)
 
     def host_of(self, rank: int) -> str | None:
-        if ended := self._attempt.exits.get(rank):
-            short = ended.host.partition(".")[0]  # as NCCL writes it
-            return short if short in self._host_names else ended.host
-        return self._nccl_hosts.get(rank)
+        # torchrun numbers a host's ranks in a row, so an entry also places those below it.
+        exits = self._attempt.exits
+        hosts = {ended.host for other, ended in exits.items() if other - ended.local_rank <= rank <= other}
+        host = exits[rank].host if rank in exits else min(hosts) if len(hosts) == 1 else None
+        if host:
+            short = host.partition(".")[0]  # as NCCL writes it
+            return short if short in self._host_names else host
+        return self._nccl_hosts.get(rank) or self._label_of(rank)
+
+    def _label_of(self, rank: int) -> str | None:
+        """Labels are hosts' names if they divide the ranks into rows of two or more."""
+        labels = self._attempt.labels
+        rows = [(label, list(ranks)) for label, ranks in groupby(sorted(labels), labels.get)]
+        if not 1 < len(rows) == len(set(labels.values())) < len(labels):
+            return None
+        return next((label for label, ranks in rows if ranks[0] <= rank <= ranks[-1]), None)
 
     def verdict(self) -> Verdict:
         if self.call is None:
-            return Verdict("stuck", evidence=list(self._attempt.stuck.values())[:_MOST_QUOTED])
+            return self._without_a_call()
         return (
-            self._failed_earlier(self.call)
+            self._failed_earlier(self.call.clock)
             or self._behind()
             or self._called_something_else(self.call)
             or self._silent_or_network(self.call)
         )
 
-    def _failed_earlier(self, call: Timeout) -> Verdict | None:
+    def _without_a_call(self) -> Verdict:
+        if self._attempt.stuck:
+            return Verdict("stuck", evidence=list(self._attempt.stuck.values())[:_MOST_QUOTED])
+        kinds = {sign.kind for sign in self._attempt.signs}
+        lines = list(self._attempt.signs.values())[:_MOST_QUOTED]
+        if kinds == {"start-up"}:
+            return Verdict("start-up", evidence=lines)
+        why = _DAMAGED if "damaged" in kinds else "the line of the rank that timed out is not in this log"
+        return Verdict("unnamed", evidence=[why, *lines])
+
+    def _failed_earlier(self, timed_out_at: int | None) -> Verdict | None:
         lines: dict[int, Line] = {}
         for rank, ended in self._attempt.exits.items():
-            is_before = ended.clock < call.clock if ended.clock and call.clock else not ended.is_after_timeout
-            if ended.is_first and (ended.code in _KILLED or (ended.code > 0 and is_before)):
-                lines[rank] = ended.line
-        for rank, crash in self._attempt.crashes.items():
-            if re.search(_FOLLOWS_ANOTHER, crash.line.text):
+            is_before = ended.clock < timed_out_at if ended.clock and timed_out_at else not ended.is_after_timeout
+            if ended.is_first and is_before and (ended.code in _KILLED or ended.code > 0):
+                hint = ", which is usually the kernel's out-of-memory killer" * (ended.code == -9)
+                lines[rank] = ended.line._replace(text=ended.line.text + hint)
+        crashes = self._attempt.crashes
+        # An error that a rank survived, to wait in the call, has stopped no other.
+        survived = {
+            _error(each) for rank in self.waiting for each in crashes.get(rank, ()) if not each.is_after_timeout
+        }
+        for rank, own in crashes.items():
+            crash = next((each for each in own if _error(each) not in survived), None)
+            if crash and re.search(_FOLLOWS_ANOTHER, crash.line.text):
                 lines.pop(rank, None)
-            elif not crash.is_after_timeout or "out of memory" in crash.line.text:
+            elif crash and (not crash.is_after_timeout or "out of memory" in crash.line.text):
                 lines[rank] = crash.line
         in_a_call = {rank for (rank, _), at in self._attempt.progress.items() if at.enqueued > at.completed}
-        ranks = sorted(lines.keys() - self.waiting - in_a_call)
+        ranks = sorted(lines.keys() - self._innocent - in_a_call)
         return Verdict("failed", ranks, [lines[rank] for rank in ranks[:_MOST_QUOTED]]) if ranks else None
 
     def _behind(self) -> Verdict | None:
@@ -103,7 +138,7 @@ class Hang:
             return None
         by_call: dict[str, list[Timeout]] = {}
         for each in peers:
-            sizes = f" of {each.elements[0]} elements" if each.elements and each.operation in _SAME_SIZES else ""
+            sizes = f" of size {each.elements[0]}" if each.elements and each.operation in _SAME_SIZES else ""
             by_call.setdefault(each.operation + sizes, []).append(each)
         if len(by_call) < 2:
             return None
@@ -132,9 +167,12 @@ class Hang:
         silent = (
             everyone - entered - {rank for rank, _ in self._attempt.progress} - (aborted - self._attempt.stuck.keys())
         )
-        rest_waited = everyone - silent <= entered | aborted
+        if silent and any(sign.kind == "damaged" and sign.rank is None for sign in self._attempt.signs):
+            return Verdict("unknown", evidence=[_DAMAGED])
+        silent -= self._innocent
+        rest_waited = everyone - silent <= entered | aborted | self._innocent
         if silent and rest_waited and re.search(_HOLDS_ALL, call.operation) and self._stand_out(silent, len(everyone)):
-            crashes = [self._attempt.crashes[rank].line for rank in sorted(silent & self._attempt.crashes.keys())]
+            crashes = [self._attempt.crashes[rank][-1].line for rank in sorted(silent & self._attempt.crashes.keys())]
             stuck = [line for rank, line in self._attempt.stuck.items() if rank in silent]
             return Verdict("silent", sorted(silent), [*crashes, *stuck][:_MOST_QUOTED])
         why = "a launcher may have hidden or killed them, or their log is not here"
@@ -172,6 +210,10 @@ class Hang:
             for (group, sequence, operation), side in sorted(by_call.items())
         ]
         return lines[: 2 * _MOST_QUOTED]
+
+
+def _error(crash: Crash) -> str:
+    return crash.line.text.partition(" ")[2]
 
 
 def _all_entered(count: int, is_size_known: bool) -> Verdict:

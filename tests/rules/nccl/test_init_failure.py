@@ -87,3 +87,10 @@ def test_the_messages():
         one_peer=check_log(PEER, [warn(host, RETRIES) for host in ("gpu-01", "gpu-02")]),
         an_unknown_warning=logged("group.cc:64 -> 2 [Async thread]", "Something new went wrong"),
     )
+
+
+@pytest.mark.parametrize("status", [1, 10])
+def test_other_failed_transfers_with_one_peer_name_it(status):
+    message = f"NET/IB: Got completion from peer 192.0.2.7<4711> with status={status} opcode=0"
+    (finding,) = check_log([warn(host, message) for host in "abc"]).findings
+    assert finding.subjects == ("192.0.2.7",) and "died" not in finding.summary

@@ -10,6 +10,10 @@ from tests.rules.results import check_log
 RULE = "nccl-job-hung"
 RESTART = ["I1201 04:13:20.0 9 api.py:889] [default] Worker group FAILED. 3/3 attempts left; will restart worker group"]
 STUCK = "[PG 0 Rank 5] ProcessGroupNCCL's watchdog got stuck for 480 seconds without making progress"
+NO_ID = (
+    "torch.distributed.DistBackendError: [3] is setting up NCCL communicator and retrieving ncclUniqueId from [0] via "
+    "c10d key-value store by key '0', but store->get('0') got error: wait timeout after 600000ms"
+)
 RELEASES = ("2.2", "2.3", "2.4", "2.6")
 
 
@@ -48,6 +52,9 @@ CASES = {
     "one_hosts_file": ([waiting(range(8, 16))], []),
     "a_smaller_group": ([timed_out(21, group=14, in_group=2)], []),
     "a_stuck_watchdog": ([[torch_line(5, STUCK)]], []),
+    "only_another_ranks_signal": ([signalled(8, 7, 6)], []),
+    "lines_that_are_cut": ([started(1), [line[:130] for line in waiting(but(3))]], []),
+    "a_store_that_times_out": ([crashed(3, NO_ID)], []),
     "a_start_up_that_stalls": ([unfinished(started(3), "gpu-02")], ["gpu-02"]),
 }
 
@@ -83,6 +90,11 @@ def test_a_healthy_job_with_routine_warnings_and_errors_passes():
         [waiting(range(6), release="2.2"), timed_out(8, elements=1, in_group=0, release="2.2")],
         [waiting(but(3), release="1.13")],
         [waiting(but(3), group=2)],
+        [waiting(but(3), release="2.2"), [timed_out(3, release="2.2")[0][:120]]],
+        [waiting(but(3)), [timed_out(3)[0].partition("629] ")[2]]],
+        [waiting(but(3)), [timed_out(3)[0].partition("Rank 3]")[2]]],
+        [waiting([0]), torchrun_summary("a", {1: -11, 0: -6})],
+        [*(crashed(rank, "ImportError: no wandb") for rank in range(8)), waiting(but(3), 7, "BROADCAST")],
     ],
     ids=[
         "ahead in a broadcast",
@@ -96,6 +108,11 @@ def test_a_healthy_job_with_routine_warnings_and_errors_passes():
         "two groups with one number",
         "no rank in the job",
         "a group of unknown members",
+        "its line lost its end",
+        "its line lost its prefix",
+        "a line that lost its rank",
+        "a signal after the timeout",
+        "an error that the others survived",
     ],
 )
 def test_the_innocent_are_not_named(groups):
@@ -167,3 +184,36 @@ def test_the_silent_rank_is_found_in_any_release_order_wrapping_and_block(releas
 @given(st.sets(st.integers(0, 15), min_size=1), st.sampled_from(RELEASES))
 def test_a_rank_that_waited_is_never_named(ranks, release):
     assert not {f"rank:{rank}" for rank in ranks} & set(blamed(waiting(ranks, release=release)))
+
+
+def test_the_error_that_stopped_a_rank_is_told_from_one_that_all_survived():
+    (finding,) = hangs(*(crashed(rank, "ImportError: no wandb") for rank in range(8)), crashed(3), waiting(but(3)))
+    assert finding.subjects == ("rank:3",) and "out of memory" in finding.evidence[0]
+
+
+def test_without_nccls_lines_the_launcher_gives_the_host():
+    summaries = [torchrun_summary("a", {7: -6}), torchrun_summary("b", {14: -6})]
+    assert blamed(waiting(but(11, of=16)), *summaries) == ["rank:11", "b"]
+
+    def labelled(label):
+        return [f"{label(rank)}: {line}" for rank in but(11, of=16) for line in timed_out(rank)]
+
+    assert blamed(labelled(lambda rank: f"gpu-{rank // 8}")) == ["rank:11", "gpu-1"]
+    assert blamed(labelled(lambda rank: "stderr")) == blamed(labelled("task{}".format)) == ["rank:11"]
+
+
+def test_a_signal_after_an_error_of_nccls_is_no_hang():
+    assert not hangs([warn("a", "NET/IB: Got completion from peer 192.0.2.7<1> with status=12")], signalled(2, 7, 6))
+
+
+def test_a_hang_is_history_once_the_job_has_finished():
+    finished = ["I1201 06:00:00.0 9 api.py:879] [default] worker group successfully finished."]
+    assert [each.severity for each in hangs(waiting(but(3)), torchrun_summary("a", {0: -6}), finished)] == ["info"]
+    assert [each.severity for each in hangs(waiting(but(3)), finished)] == ["critical"]
+
+
+@given(st.integers(60, 160))
+def test_a_log_that_a_terminal_wrapped_names_the_same_rank_or_none(width):
+    lines = [*started(1), *waiting(but(3))]
+    wrapped = [line[at : at + width] for line in lines for at in range(0, len(line), width)]
+    assert blamed(wrapped) == ["rank:3", "gpu-01"] or (width not in (80, 120) and blamed(wrapped) == [])
