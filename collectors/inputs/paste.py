@@ -12,6 +12,7 @@ from hostcheck.collectors.inputs.paste_documents import take_documents
 from hostcheck.collectors.inputs.paste_leftovers import not_understood
 from hostcheck.collectors.inputs.paste_runs import Run, refuse_several_hosts, split_runs, without_host_labels
 from hostcheck.collectors.inputs.tools import all_tools
+from hostcheck.collectors.machine.tools.dmesg import DMESG, EARLIER_BOOTS, parse_log, start_of_last_boot
 from hostcheck.collectors.sources.base import MAX_READ_BYTES
 from hostcheck.collectors.sources.decoding import decode_text
 from hostcheck.collectors.sources.trees import Tree
@@ -85,7 +86,7 @@ def _read_outputs(text: str, name: str) -> Paste:
     refuse_several_hosts(prompts)
     paste = Paste(
         name,
-        [Run(tool, [document]) for tool, document in documents] + runs,
+        [Run(tool, [document]) for tool, document in documents] + [part for run in runs for part in _by_boot(run)],
         not_understood(name, runs, strays),
         hosts={"label": labels, "prompt": prompts, "kernel": _logging_hosts(runs)},
     )
@@ -96,6 +97,13 @@ def _read_outputs(text: str, name: str) -> Paste:
     return paste._replace(
         refusal=f"is not a capture or an output that --from recognises: {hint}" if text.strip() else "is empty"
     )
+
+
+def _by_boot(run: Run) -> list[Run]:
+    start = start_of_last_boot(run.lines) if run.tool is DMESG else 0
+    if not start or not parse_log("\n".join(run.lines[:start])):
+        return [run]
+    return [run._replace(tool=EARLIER_BOOTS, lines=run.lines[:start]), run._replace(lines=run.lines[start:])]
 
 
 def _logging_hosts(runs: list[Run]) -> set[str]:

@@ -86,7 +86,7 @@ def _unread(paste: Paste) -> Sequence[Unread]:
 def _title(tool: Tool[Any], file: str) -> str:
     if tool.paste.error_of:
         return f"an error of {tool.title}"
-    return " ".join(tool.argv(**(tool.arguments_of(file) or {"netdev": "DEV"})))
+    return tool.paste.known_as or " ".join(tool.argv(**(tool.arguments_of(file) or {"netdev": "DEV"})))
 
 
 def _outputs(pastes: Sequence[Paste]) -> dict[str, _Output]:
@@ -158,9 +158,10 @@ def one_output(tool: Tool[Any], texts: list[str]) -> str:
 def _parse(tool: Tool[Any], text: str) -> object:
     if tool.paste.tolerates_damage:
         return text
+    what = f"the {tool.paste.known_as}" if tool.paste.known_as else f"the output of `{tool.title}`"
     try:
         return tool.parse(text)
     except ValueError as error:
-        raise ValueError(f"cannot use the output of `{tool.title}`: {error}") from None
+        raise ValueError(f"cannot use {what}: {error}") from None
     except (Unseen, *BAD_INPUT):
-        raise ValueError(f"cannot use the output of `{tool.title}`: it is cut short or damaged") from None
+        raise ValueError(f"cannot use {what}: it is cut short or damaged") from None

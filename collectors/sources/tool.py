@@ -29,6 +29,7 @@ class InPaste(NamedTuple):
     refuse_if_cut: Callable[[str], None] | None = None  # raises ValueError, where the parser cannot tell
     refuse_if_alone: Callable[[str], None] | None = None  # raises ValueError, if it is of use only beside another
     omissions: Callable[[str], list[str]] | None = None  # what a text that can be read leaves out, in sentences
+    known_as: str = ""  # in reports, where other programs than the command write this text too
     xml_roots: tuple[str, ...] = ()
     json_mark: str = ""
     hints: Mapping[str, str] = {}  # by a sign of a form that cannot be read, what to give instead

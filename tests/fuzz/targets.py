@@ -12,6 +12,7 @@ from hostcheck.collectors.gpu.tools.nvidia_query_text import QUERY_TEXT
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.inputs.paste import load_paste
 from hostcheck.collectors.machine.pci_config import parse_config
+from hostcheck.collectors.machine.tools.dmesg import DMESG
 from hostcheck.collectors.machine.tools.lspci_tree import LSPCI_TREE
 from hostcheck.collectors.nic.queries import dcb, ethtool, queue_pairs
 from hostcheck.collectors.nic.tools.rdma_tools import IBSTATUS, RDMA_LINK_JSON
@@ -25,6 +26,7 @@ from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
 from tests.builder import Device
 from tests.collectors import tool_texts
+from tests.fuzz.job_logs import LOG_SEEDS, job_log
 
 
 def pasted_text(data):
@@ -39,10 +41,15 @@ def pasted_text(data):
     assert text.render(report, Screen()).replace("\n", "").isprintable()
 
 
+def bug_report(data):
+    """With its own seed, since a mix with other texts seldom keeps its sections."""
+    pasted_text(b"Start of NVIDIA bug report log file\n" + data.removeprefix(b"Start of NVIDIA bug report log file"))
+
+
 def parsers(data):
     """Each with no paste around it, as a capture's file is read. They may only reject a text."""
     text = data.decode(errors="replace")
-    for tool in (LSPCI_TREE, MATRIX, IBSTATUS, RDMA_LINK_JSON):
+    for tool in (LSPCI_TREE, MATRIX, IBSTATUS, RDMA_LINK_JSON, DMESG):
         with contextlib.suppress(ValueError):
             tool.parse(text)
     try:
@@ -75,6 +82,7 @@ def _nest(kind, *attributes):
 
 
 _TEXTS = [value.encode() for name, value in vars(tool_texts).items() if name.isupper() and isinstance(value, str)]
+_SYSLOG = "Jan  5 10:00:00 gpu-01 kernel: [  812.000001] NVRM: Xid (PCI:0000:13:00): 62, halted"
 _DCB = (
     bytes(4)
     + _nest(13, _nest(2, bytes(136)), _nest(3, _nest(1, b"\5\3\x1a\0")), _nest(10, bytes(44)))
@@ -84,6 +92,8 @@ _QUEUE_PAIRS = _nest(2, b"rxe0\0") + _nest(19, _nest(20, _nest(26, b"\2"), _nest
 SEEDS = {
     pasted_text: [*_TEXTS, b"\n".join(_TEXTS[:4])],
     parsers: _TEXTS,
+    bug_report: [tool_texts.BUG_REPORT.replace("SYSLOG", _SYSLOG).encode()],
+    job_log: LOG_SEEDS,
     config_space: [Device("", "", 0x0604, 0x1000, 1, 0, acs=0x1D).config()],
     netlink_messages: [_DCB, _QUEUE_PAIRS, struct.pack("=IHHII", 16 + len(_DCB), 78, 0, 1, 0) + _DCB],
 }

@@ -19,14 +19,16 @@ EventKind = Literal["xid", "sxid", "no-start", "off-bus", "aer", "link", "cable"
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _PREFIXES = (
     r"/?[\w./-]*(?:log|messages|dmesg)[\w.-]*:",  # grep's file name
-    r"<\d{1,3}>",
+    r"\d{1,9}[:-](?=[\[A-Z]|\d{4}-)",  # and its line number
+    r"<\d{1,3}>(?:1 \S+ \S+ kernel - - -)?",  # the priority, and RFC 5424's header
     r"\d{1,3},\d+,\d+,[^; ]*;",  # /dev/kmsg
     r"[a-z]+ *:[a-z]+ *: ",  # dmesg -x
-    r"\[[ \w.:+<>-]{1,40}\]",  # seconds, a date, a difference or the caller
-    rf"(?:\w{{3}} )?\d{{4}}-\d\d-\d\d[T ]{_TIME}(?:Z|[+-][\d:]+| [A-Z]{{3,4}}(?= \S+ kernel:))?",
-    rf"\w{{3,4}}\.? +\d\d? {_TIME}",
+    r"(?:[\w.-]+: )?kern: +[a-z]+: \[[\w:.-]{20,40}\]:",  # talosctl dmesg
+    r"\[[ \w.,:+<>-]{1,40}\]",  # seconds, a date, a difference or the caller
+    rf"(?:\w{{2,3}} )?\d{{4}}[-/]\d\d[-/]\d\d[T ]{_TIME}(?:Z|[+-][\d:]+| (?:[A-Z]{{3,5}}|[+-]\d+)(?= \S+ kernel:))?",
+    rf"\w{{2,5}}\.? +\d\d? (?:\d{{4}} )?{_TIME}",  # a month in any language
     r"\d{9,10}\.\d+",
-    r"(?:[\w.-]+ )?kernel(?:\[\d*\])?:",
+    r"(?:[\w.-]+ )?(?:kern\.[a-z]+ )?kernel(?:\[\d*\])?:",
 )
 _PREFIX = rf"(?:(?:{'|'.join(_PREFIXES)})\s*){{0,6}}"
 _PCI = r"(?P<device>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?)"
@@ -50,6 +52,7 @@ _MESSAGES: tuple[tuple[EventKind, str, str], ...] = (
 )
 WORDS = tuple(dict.fromkeys(word for _, word, _ in _MESSAGES))
 _CRASH = r"\[\d+\]:? (?:segfault|general protection|trap )"
+_EVENT_SIGN = r"NVRM: Xid|SXid \(PCI:[^)]*\):(?: \d+,)?(?: *$| (?:Non-f|F)atal)|PCIe Bus Error:|Cable error"
 _KEPT_OF_EACH = 20
 
 
@@ -121,10 +124,17 @@ def _candidates(log: str) -> Iterator[str]:
             continue
         in_a_crash = "]" in line and re.search(_CRASH, line) is not None and split_line(line)[1] != line.strip()
         if "The NVIDIA GPU" in line:  # a message of three lines
-            more = (split_line(each)[1] for each in lines[number + 1 : number + 3])
+            more = (split_line(each)[1] for each in lines[number + 1 : number + 5])
             line = " ".join([line, *(each for each in more if re.match(r"NVRM: (\(PCI ID|fallen)", each))])
         if any(word in line for word in WORDS):
             yield line
+
+
+def _unread_events(log: str) -> list[str]:
+    """An event behind a prefix that is not known, or one that was wrapped or edited, must not pass for a quiet log."""
+    lines = [line[:1000] for line in _candidates(log) if re.search(_EVENT_SIGN, line[:1000])]
+    count = sum(not _event(line) and not re.search(_CRASH, line) for line in lines)
+    return [f"{count} line{'s' * (count > 1)} with a hardware event in a form that is not known"] if count else []
 
 
 def _event(line: str) -> KernelEvent | None:
@@ -138,20 +148,38 @@ def _event(line: str) -> KernelEvent | None:
     return None
 
 
-_HOST_NAME = r"(?m)^.{0,40}?[\d\]A-Z] ([\w.-]+) kernel:"
+def start_of_last_boot(lines: list[str]) -> int:
+    """In the journal or syslog, which run on across boots. Newest first, a boot's first line is its last."""
+    for number in reversed(range(len(lines) - 1)):
+        line = lines[number]
+        is_first = "kernel: " in line and "Linux version " in line and split_line(line)[1].startswith("Linux version ")
+        if is_first and "kernel: " in lines[number + 1]:
+            return number
+    return 0
+
+
+_HOST_NAME = r"(?m)^.{0,40}?[\d\]A-Z] ([\w.-]+) (?:kern\.[a-z]+ )?kernel:"
 DMESG = Tool(
     "dmesg",
     parse_log,
-    mark=r"(?:<\d>)?\[ *\d{1,8}\.\d{6}\] |\[\w{3} \w{3} +\d+ [\d:]{8} \d{4}\] |.{0,80}?\bkernel: "
+    mark=r"(?:<\d>)?\[<? *\d{1,8}\.\d{6}>?\][ \[]|\[[\w.]{1,5} [\w.]{2,6} +\d+ [\d:]{8} \d{4}\] |.{0,80}?\bkernel: "
+    r"|(?:\S+ )?kern: +[a-z]+: \[|-- (?:Boot [0-9a-f]{32} --|Reboot --|(?:Logs begin|Journal begins) at )"
     r"|[a-z]+ *:[a-z]+ *: \[|\d{1,3},\d+,\d+,[^; ]*;|\[ *\+\d+\.\d{6}\] |\[\w{3} ?\d\d? \d\d:\d\d\] "
     r"|\[ *\d{1,8}\.\d{6} <"
     r"|(?:[a-z]+ *:[a-z]+ *: )?\d{4}-\d\d-\d\dT[\d:]{8},\d{6}[+-]"
     r"|.{0,120}?\b(?:NVRM: |SXid \(PCI|PCIe Bus Error: |Port module event|mlx5_core \S+ \S+ Link )",
-    paste=InPaste(adds_up=True),
+    paste=InPaste(adds_up=True, omissions=_unread_events),
     keep=event_lines,
     names={"host": _HOST_NAME},
     is_prose=True,
     sos=("kernel/dmesg",),
     is_log=True,
 )
-EARLIER_BOOTS = Tool("journalctl -k -b -1", parse_log, keep=event_lines, names={"host": _HOST_NAME}, is_prose=True)
+EARLIER_BOOTS = Tool(
+    "journalctl -k -b -1",
+    parse_log,
+    paste=InPaste(adds_up=True),
+    keep=event_lines,
+    names={"host": _HOST_NAME},
+    is_prose=True,
+)

@@ -30,7 +30,7 @@ _CLASSES = {
     "InfiniBand": 0x0C06,
     "Processing accelerators": 0x1200,
 }
-_VENDORS = {
+VENDORS = {
     "NVIDIA Corporation": NVIDIA,
     "Advanced Micro Devices, Inc. [AMD/ATI]": AMD,
     "Advanced Micro Devices, Inc. [AMD]": 0x1022,
@@ -192,8 +192,8 @@ def _class_id(kind: str) -> int:
 def identify(title: str) -> tuple[int | None, int | None, str | None]:
     """Vendor, device and model."""
     title = title.partition(" (rev ")[0].partition(" (prog-if ")[0].strip()
-    maker = next((name for name in _VENDORS if title.startswith(name)), "")
-    vendor, device = _VENDORS.get(maker), None
+    maker = next((name for name in VENDORS if title.startswith(name)), "")
+    vendor, device = VENDORS.get(maker), None
     model = title.removeprefix(maker)
     if ids := re.search(r"\[?\b(?:([0-9a-f]{4}):|Device )([0-9a-f]{4})\]?$", model):
         vendor, device = int(ids[1], 16) if ids[1] else vendor, int(ids[2], 16)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.fact import Known
 from hostcheck.collectors.machine.pci import AMD, MELLANOX, NOT_GIVEN, NVIDIA, PciDevice, PciTree, normal_address
-from hostcheck.collectors.machine.tools.lspci import OTHER_CLASS, PCI_BRIDGE, identify
+from hostcheck.collectors.machine.tools.lspci import OTHER_CLASS, PCI_BRIDGE, VENDORS, identify
 from hostcheck.collectors.sources.tool import InPaste, Tool
 
 _ORIGIN = "lspci -tv"
@@ -125,10 +125,24 @@ def _refuse_without_names(text: str) -> None:
         raise ValueError("`lspci -t` names no device. Give the output of `lspci -tv`")
 
 
+def _refuse_cut_names(text: str) -> None:
+    """Only its name tells what a device is, so a GPU with half a name would be lost."""
+    titles = [title.strip() for title in re.findall(rf"(?m)-{_FUNCTION}( .*|)$", text)]
+    for title in titles if any(titles) else ():
+        if any(maker.startswith(title) and maker != title for maker in VENDORS):
+            raise ValueError("the lines of `lspci -tv` are wrapped or cut within the devices' names. Save it to a file")
+
+
 LSPCI_TREE = Tool(
     "lspci -tv",
     parse_lspci_tree,
     mark=_MARK,
-    paste=InPaste(once=r"-\+-\[", only_marked=True, is_drawing=True, refuse_if_alone=_refuse_without_names),
+    paste=InPaste(
+        once=r"-\+-\[",
+        only_marked=True,
+        is_drawing=True,
+        refuse_if_cut=_refuse_cut_names,
+        refuse_if_alone=_refuse_without_names,
+    ),
     sos=("pci/lspci_-tv",),
 )

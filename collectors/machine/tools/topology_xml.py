@@ -125,7 +125,7 @@ def _hwloc_device(pci: "Element", root: str, bridges: tuple[str, ...], node: Fac
 LSTOPO = Tool(
     "lstopo --of xml",
     parse_topology_xml,
-    paste=InPaste(xml_roots=("system", "topology")),
+    paste=InPaste(known_as="topology XML", xml_roots=("system", "topology")),
     names={"host": r'"HostName" value="([^"]+)"'},
     sos=("lstopo/lstopo.xml",),
 )
