@@ -9,6 +9,7 @@ from hostcheck.collectors.gpu.amd import read_amd
 from hostcheck.collectors.gpu.nvidia import read_nvidia
 from hostcheck.collectors.gpu.peer_memory import read_peer_memory
 from hostcheck.collectors.gpu.xids import read_xids
+from hostcheck.collectors.job.installed import read_installed
 from hostcheck.collectors.job.nccl import Asked, read_own_environment
 from hostcheck.collectors.job.pinned_gids import read_rdma_for_jobs
 from hostcheck.collectors.job.process import read_own_process
@@ -48,6 +49,7 @@ class Host:
     numa = Section(read_nodes, max_age=300)
     xids = Section(read_xids, max_age=0)
     peer_memory = Section(read_peer_memory, max_age=300)
+    installed = Section(read_installed, max_age=300)
     qos = Section(read_qos, max_age=60)
     congestion = Section(read_congestion, max_age=60)
     sockets = Section(read_sockets, max_age=0)

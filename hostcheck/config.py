@@ -14,7 +14,9 @@ from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.decoding import decode_text
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.finding import SEVERITIES
+from hostcheck.rules.known_bad import Entry
 from hostcheck.rules.policy import Policy, RoceMode, Silence, Thresholds
+from hostcheck.site_entries import site_entries
 
 FOLDER = "/etc/hostcheck"
 _NAMES, _COUNT, _AMOUNT, _TEXT = "a list of names", "a whole number", "a number that is not negative", "a text"
@@ -55,6 +57,7 @@ def parse_config(files: Sequence[tuple[str, str]]) -> Config:
     """A later file overrides an earlier one key by key. Silences add up."""
     tables: dict[str, dict[str, Any]] = {name: {} for name in _schema()} if files else {}
     silences: list[Silence] = []
+    known_bad: list[Entry] = []
     for name, text in files:
         try:
             document = parse_toml(text)
@@ -62,7 +65,10 @@ def parse_config(files: Sequence[tuple[str, str]]) -> Config:
             if not isinstance(entries, list):
                 raise ValueError("a silence is written [[silence]], with two brackets")
             silences += map(_silence, entries)
-            _check_table(document, {**dict.fromkeys(_schema(), "a section"), "silence": "a list"}, "")
+            known_bad += site_entries(document.pop("known_bad", []), suggestion)
+            _check_table(
+                document, {**dict.fromkeys(_schema(), "a section"), "silence": "a list", "known_bad": "a list"}, ""
+            )
             for section, table in document.items():
                 tables[section] |= _check_table(table, _schema()[section], f"{section}.")
             for pattern in document.get("drain", {}).get("rules", ()):
@@ -82,6 +88,7 @@ def parse_config(files: Sequence[tuple[str, str]]) -> Config:
         thresholds=Thresholds(**tables["thresholds"]),
         severities=tables["severity"],
         silences=tuple(silences),
+        known_bad=tuple(known_bad),
     )
     return Config(policy, min(max(tables["run"].get("deadline", DEADLINE), 0.1), 3600), tuple(files))
 

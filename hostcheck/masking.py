@@ -48,7 +48,7 @@ def _results(tree: MemoryTree, manifest: Manifest) -> Iterator[tuple[str, str, t
 
 def _config_lines(document: dict[str, Any], hostname: str, mask: Mask) -> Iterator[str]:
     """Written anew, as comments, reasons and the silences of other hosts may name anything."""
-    tables = [(f"[{name}]", table) for name, table in document.items() if name != "silence"]
+    tables = [(f"[{name}]", table) for name, table in document.items() if name not in ("silence", "known_bad")]
     for silence in document.get("silence", ()):
         if matches(hostname, silence.pop("host", "*")) and not silence["rule"].startswith(("fleet-", "rail-")):
             tables.append(("[[silence]]", silence | {"reason": _LEFT_OUT}))
@@ -57,6 +57,22 @@ def _config_lines(document: dict[str, Any], hostname: str, mask: Mask) -> Iterat
         for key, value in table.items():
             text = json.dumps(_walk(value, mask), default=str, ensure_ascii=False).replace("Infinity", "inf")
             yield f"{key} = {text}\n"
+    for entry in document.get("known_bad", ()):
+        yield from _known_bad_lines(entry, mask)
+
+
+def _known_bad_lines(entry: dict[str, Any], mask: Mask) -> Iterator[str]:
+    """A release may look like an address, and stays as it is."""
+    yield "[[known_bad]]\n"
+    for key, value in entry.items():
+        if key in ("symptom", "source", "assumes", "workaround"):
+            value = _LEFT_OUT
+        elif key in ("id", "set", "unless"):
+            value = _walk(value, mask)
+        pairs = (
+            {f"{key}.{json.dumps(name)}": each for name, each in value.items()} if type(value) is dict else {key: value}
+        )
+        yield from (f"{name} = {json.dumps(each, ensure_ascii=False)}\n" for name, each in pairs.items())
 
 
 def _state(state: Mapping[str, Any], mask: Mask) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from hostcheck.collectors.names import matches
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.inputs import Views
+from hostcheck.rules.known_bad import all_entries
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import is_named_in
@@ -26,6 +27,7 @@ def idle_entries(views: Views, outcome: Outcome, hostname: str, today: date | No
     used = {silence for _, silence in outcome.silenced}
     failing = {finding.rule for finding in outcome.findings if finding.is_alarm}
     names = [name for gpu in devices.gpus for name in gpu.ids] + [name for nic in devices.nics for name in nic.ids]
+    names += [entry.id for entry in all_entries(policy.known_bad)] if policy.silences else []
     for silence in policy.silences:
         if silence in used:
             continue

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from hostcheck.collectors.names import matches
 from hostcheck.rules.finding import Finding, Severity
+from hostcheck.rules.known_bad import Entry
 
 RoceMode = Literal["auto", "lossless", "lossy", "pfc-only"]
 
@@ -54,6 +55,7 @@ class Policy(NamedTuple):
     thresholds: Thresholds = Thresholds()
     severities: Mapping[str, Severity] = {}
     silences: tuple[Silence, ...] = ()
+    known_bad: tuple[Entry, ...] = ()  # the site's own
 
     def drains_for(self, finding: Finding) -> bool:
         is_chosen = finding.is_alarm and any(matches(finding.rule, pattern) for pattern in self.drain_rules)

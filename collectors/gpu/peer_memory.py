@@ -21,6 +21,7 @@ _NO_GPU = Unknown("GPUDirect support", "no GPU of a known make")
 class PeerMemory(NamedTuple):
     has_module: Fact[bool] = _NO_GPU
     allows_dmabuf: Fact[bool] = _NO_GPU  # NVIDIA: the open kernel module. AMD: the kernel's build options
+    is_at_old_place: Fact[bool] = _NO_GPU  # the module shows under /sys/kernel/mm, which Linux 6.6 ended
 
 
 def read_peer_memory(source: Source, pci: Fact[PciTree], system: System) -> PeerMemory:
@@ -35,19 +36,20 @@ def _read_nvidia(source: Source) -> PeerMemory:
     return PeerMemory(
         _any_exists(source, _NVIDIA_PEERMEM),
         version.map(lambda text: "Open Kernel Module" in text.split("NVRM version")[1]),
+        _any_exists(source, _NVIDIA_PEERMEM[1:]),
     )
 
 
 def _read_amd(source: Source, kernel: Fact[str]) -> PeerMemory:
-    module = _any_exists(source, _AMD_PEERMEM)
-    if module.or_none():
-        return PeerMemory(module, Unknown("/boot/config", "not needed"))
-    symbols = source.text("/proc/kallsyms", lambda text: _AMD_SYMBOL if _AMD_SYMBOL in text else "").if_absent("")
+    module, is_at_old_place = _any_exists(source, _AMD_PEERMEM), source.exists(_AMD_PEERMEM[0])
+    if is_at_old_place.or_none():
+        return PeerMemory(module, Unknown("/boot/config", "not needed"), is_at_old_place)
+    if not module.or_none():
+        symbols = source.text("/proc/kallsyms", lambda text: _AMD_SYMBOL if _AMD_SYMBOL in text else "").if_absent("")
+        module = module if symbols.or_none() == "" else symbols.map(bool)
     config = source.text(f"/boot/config-{kernel.assuming('')}", keep_lines(*_AMD_DMABUF_OPTIONS)).if_absent("")
-    return PeerMemory(
-        module if symbols.or_none() == "" else symbols.map(bool),
-        config.map(lambda text: all(option in text for option in _AMD_DMABUF_OPTIONS)),
-    )
+    allows_dmabuf = config.map(lambda text: all(option in text for option in _AMD_DMABUF_OPTIONS))
+    return PeerMemory(module, allows_dmabuf, is_at_old_place)
 
 
 def _any_exists(source: Source, paths: tuple[str, ...]) -> Fact[bool]:

@@ -28,7 +28,7 @@ _KEPT_ENTRY = re.compile(rf"\0((?:(?:{'|'.join(_KEPT_PREFIXES)})[^=\0]*|{'|'.joi
 MAX_VARIABLES = 256
 _MAX_ENVIRONMENT_BYTES = 2 << 20
 _MAX_ENTRY_LENGTH, _MAX_PATH_LIST_LENGTH = 4096, 64 << 10
-_CAP_DAC_OVERRIDE, _CAP_DAC_READ_SEARCH, _CAP_IPC_LOCK, CAP_SYS_ADMIN = 1, 2, 14, 21
+_CAP_DAC_OVERRIDE, _CAP_DAC_READ_SEARCH, _CAP_IPC_LOCK, CAP_SYS_ADMIN, _CAP_SYS_NICE = 1, 2, 14, 21, 23
 _FIRST_USER_NAMESPACE = "user:[4026531837]"  # the kernel fixes this number
 _MAX_STATUS_BYTES = 1 << 20
 _STATUS_LINE = re.compile(r"(?m)^(?:Uid|Gid|Groups|PPid|NSpid|Kthread|CapEff|Cpus_allowed_list):.*\n?")
@@ -47,6 +47,7 @@ class Process(NamedTuple):
     cpus: Fact[tuple[int, ...]]
     user: User = _NOBODY
     inherited: Mapping[str, str] = {}  # where it has blanked its variables, those of its nearest readable ancestor
+    has_sys_nice: bool = False  # it is known to have that capability
 
     @property
     def folder(self) -> str:
@@ -108,6 +109,7 @@ def read_process(source: Source, pid: int | None, with_variables: bool = True) -
         uid=status.map(lambda found: int(found["Uid"][0])),
         cpus=status.map(lambda found: parse_list(found["Cpus_allowed_list"][0])),
         user=status.map(lambda found: _user(found, is_rootless)).assuming(_NOBODY),
+        has_sys_nice=status.map(lambda found: has_capability(found, _CAP_SYS_NICE)).assuming(False),
     )
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known
+from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
 from hostcheck.collectors.job.libraries import Loader
 from hostcheck.collectors.job.nccl_settings import Version
 from hostcheck.collectors.job.process_root import ProcessRoot
@@ -37,6 +37,7 @@ class Release(NamedTuple):
 
 class LibraryVersions(NamedTuple):
     releases: Mapping[str, Release]  # by component. One that is not there, or shows no release, is left out
+    failure: Fact[str] | None  # why NCCL's or RCCL's file, which shows no release, could not be read
     needs_new_libefa: Fact[bool]  # its Libfabric calls functions that libefa has from rdma-core 59
     has_stock_bnxt: bool  # the provider for Broadcom's NICs is where rdma-core puts its own, and nowhere else
 
@@ -81,9 +82,17 @@ def read_versions(
     symbols = root.constant(libfabric, _NEW_EFA_SYMBOLS) if libfabric else Known("", "libfabric.so.1")
     return LibraryVersions(
         releases={component: release for component, release in found.items() if release},
+        failure=None if collective or not library else _failure(root, library, is_rccl),
         needs_new_libefa=symbols.map(bool),
         has_stock_bnxt=verbs is not None and _has_stock_bnxt(root, loader, verbs),
     )
+
+
+def _failure(root: ProcessRoot, library: str, is_rccl: bool) -> Fact[str] | None:
+    if library.endswith(_DELETED):
+        return Unknown(library, "the library was replaced after the job had loaded it")
+    text = root.constant(library, _RCCL if is_rccl else _NCCL)
+    return None if text.known or text.absent or text.cause is Cause.NOT_CAPTURED else text
 
 
 def _built_in(root: ProcessRoot, library: str, constant: Constant) -> Release | None:

@@ -36,6 +36,8 @@ def staged(
         raise NotApplicable
     direct = directs.of(setup)
     if direct.mechanism.assuming("") is None:
+        if host.peer_memory.has_module.or_none() and not all(gpu.lacks_gpudirect for gpu in setup.gpus):
+            raise NotApplicable  # this release overlooks the module, which known-bad-version reports
         yield setup.graded(_no_mechanism(setup, host))
         return
     if not direct.mechanism.known:

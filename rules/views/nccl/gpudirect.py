@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, derive
+from hostcheck.collectors.fact import Cause, Fact, Known, Unknown, Unseen, derive, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.nccl_settings import parse_integer
 from hostcheck.rules.inputs import view
@@ -68,7 +68,7 @@ def _judge(setup: NcclSetup, choice: TransportChoice, host: Host, devices: Devic
         # The kernel's part is the same for every library that a pod or a plugin may bring.
         is_efa = any(nic.is_efa for nic in devices.nics)
         unknown = Unknown(choice.transport.origin, choice.transport.why)
-        return GpuDirect(unknown if is_efa else _mechanism(setup, host), "PXB", (unknown,))
+        return GpuDirect(unknown if is_efa else _mechanism(setup, host, False), "PXB", (unknown,))
     if choice.network == "Libfabric":
         return GpuDirect(Unknown("GPUDirect on EFA", "only the Libfabric plugin knows"), "PXB", ())
     level = level_of(setup.settings.text(LEVEL_SETTING))
@@ -77,11 +77,13 @@ def _judge(setup: NcclSetup, choice: TransportChoice, host: Host, devices: Devic
         path = closest_path(paths, gpu, choice.nics).value
         # NCCL has one CPU per NUMA node, so it knows no NODE.
         needs = "PHB" if path == "NODE" else path
-        by_c2c = devices.on_grace and level is None and needs == "PHB" and setup.environment.version >= (2, 27, 3)
+        by_c2c = devices.on_grace and level is None and needs == "PHB" and _reaches_across_c2c(setup)
         return Reach(gpu, path, needs, by_c2c or LEVELS.index(needs) <= LEVELS.index(level or "PXB"))
 
     reaches = tuple(Known(gpu, str(gpu)).map(reach) for gpu in setup.gpus)
-    return GpuDirect(_mechanism(setup, host), level or "PXB", reaches)
+    return GpuDirect(
+        _mechanism(setup, host, choice.network == "IB" and _looks_only_at_old_place(setup)), level or "PXB", reaches
+    )
 
 
 def level_of(text: str | None) -> str | None:
@@ -95,17 +97,43 @@ def kernel_version(host: Host) -> Fact[tuple[int, ...]]:
     return host.system.kernel.map(lambda release: tuple(map(int, re.findall(r"\d+", release)[:2])))
 
 
-def _mechanism(setup: NcclSetup, host: Host) -> Fact[str | None]:
-    memory, environment = host.peer_memory, setup.environment
-    if memory.has_module.or_none():
-        return Known("peermem", memory.has_module.origin)
+def _reaches_across_c2c(setup: NcclSetup) -> bool:
+    version = setup.environment.version
+    return version >= (2, 26) and bool(setup.settings.integer("NCCL_NET_GDR_C2C", version >= (2, 27, 3)))
 
-    def dmabuf() -> str | None:
-        is_on = setup.settings.integer("NCCL_DMABUF_ENABLE", 1) and environment.version >= (2, 13, 4)
-        if is_on and memory.allows_dmabuf.value and kernel_version(host).value >= DMABUF_KERNEL:
-            if environment.is_rccl and setup.settings.text("NCCL_DMABUF_ENABLE") is None:
-                raise Unseen("NCCL_DMABUF_ENABLE", "its default differs between RCCL releases")
+
+def _looks_only_at_old_place(setup: NcclSetup) -> bool:
+    return setup.environment.version < ((2, 21, 5) if setup.environment.is_rccl else (2, 23, 4))
+
+
+def has_module_elsewhere(host: Host) -> bool:
+    """A peer-memory module is loaded, but not where older releases look. An older snapshot does not show that."""
+    memory = host.peer_memory
+    if memory.is_at_old_place.cause is Cause.NOT_CAPTURED:
+        return False
+    return memory.has_module.value and not memory.is_at_old_place.value
+
+
+def has_dmabuf(setup: NcclSetup, host: Host) -> bool:
+    environment = setup.environment
+    is_default = not (environment.is_rccl and _looks_only_at_old_place(setup))
+    is_on = setup.settings.integer("NCCL_DMABUF_ENABLE", is_default) and environment.version >= (2, 13, 4)
+    if not (is_on and host.peer_memory.allows_dmabuf.value and kernel_version(host).value >= DMABUF_KERNEL):
+        return False
+    if environment.is_rccl and setup.settings.text("NCCL_DMABUF_ENABLE") is None:
+        raise Unseen("NCCL_DMABUF_ENABLE", "its default differs between RCCL releases")
+    return True
+
+
+def _mechanism(setup: NcclSetup, host: Host, looks_only_at_old_place: bool) -> Fact[str | None]:
+    memory = host.peer_memory
+
+    def decide() -> str | None:
+        if memory.has_module.or_none() and not (looks_only_at_old_place and has_module_elsewhere(host)):
+            return "peermem"
+        if has_dmabuf(setup, host):
             return "DMA-BUF"
-        return "peermem" if memory.has_module.value else None
+        require(memory.has_module)
+        return None
 
-    return derive(memory.allows_dmabuf.origin, dmabuf)
+    return derive((memory.has_module if memory.has_module.or_none() else memory.allows_dmabuf).origin, decide)

@@ -1,0 +1,34 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.fact import Cause
+from hostcheck.collectors.host import Host
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import HOST, Finding, Unchecked, shell, warning
+from hostcheck.rules.views.topology.devices import Devices
+
+_BETWEEN_NODES, _MEMORY_TIERING = 1, 2  # the setting's bits
+
+
+@rule("numa-balancing", scope="config")
+def moves_pages(host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
+    """Automatic NUMA balancing is on, on a host with AMD GPUs and several NUMA nodes.
+
+    The kernel then keeps unmapping pages to learn who uses them, and amdgpu stops a process's queues whenever it has
+    mapped one of those. AMD asks for it to be off. Memory tiering alone, the value 2, is not flagged.
+    """
+    setting = host.installed.numa_balancing
+    has_amd_gpus = any(gpu.is_amd and not gpu.is_passed_through for gpu in devices.gpus)
+    # A kernel that is built without it has no such file, and neither has an older snapshot.
+    if not has_amd_gpus or not host.has_pci_sysfs or setting.absent or setting.cause is Cause.NOT_CAPTURED:
+        raise NotApplicable
+    if not setting.value & _BETWEEN_NODES:
+        return
+    if len(nodes := host.numa.value) < 2:
+        raise NotApplicable
+    yield warning(
+        HOST,
+        "automatic NUMA balancing is on, which stalls AMD GPUs",
+        evidence=[setting, f"{len(nodes)} NUMA nodes"],
+        fix="Switch it off, also in /etc/sysctl.d:",
+        commands=[shell("sysctl", "-w", f"kernel.numa_balancing={setting.value & _MEMORY_TIERING}")],
+    )
