@@ -44,6 +44,8 @@ def read_bug_report(pieces: Iterable[str], name: str) -> tuple[Paste, str]:
     around: list[str] = []
     sections = list(_sections(_report_lines(pieces, around)))
     unread = []
+    if sections and not sections[0].title.startswith(_START):
+        unread.append(Unread(name, "the start of the bug report, which is missing"))
     if sections and not sections[-1].title.startswith(_END):
         unread.append(
             Unread(name, "the rest of the bug report, which breaks off in the section", sections[-1].title[:60])

@@ -5,17 +5,18 @@ A rank that times out is one that waited, so it is never a suspect for that alon
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Line, Timeout
+from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Exit, Line, Timeout
 from hostcheck.rules.views.nccl.logged import LoggedHost
 
 Cause = Literal["failed", "behind", "differs", "silent", "network", "stuck", "start-up", "unnamed", "unknown"]
 
 MOST_SILENT_SHARE = 0.25  # more than that are likelier to have been killed or filtered than to be at fault
 _MOST_QUOTED = 3
+_MOST_RANKS, _MOST_RANKS_OF_A_HOST = 1 << 20, 64
 _ABORTED = -6  # by the watchdog, so it had waited
 _KILLED = (-4, -7, -8, -9, -11)  # by a fault of its own, or by the kernel for lack of memory
 # No rank finishes one of these before all have entered it. A broadcast, reduce or send lets some run ahead.
@@ -41,6 +42,7 @@ class Hang:
         self._attempt, self._omits_repeats = attempt, omits_repeats
         self._shown = _shown_ranks(attempt)
         self._nccl_hosts, self.size = _placement(hosts, max(self._shown, default=0))
+        self._launched_on, self._labelled = _launched_on(attempt.exits), _labelled(attempt.labels)
         self._host_names = {host.name for host in hosts}
         self.timeouts = _distinct(attempt.timeouts.values(), self.size)
         self.waiting = {each.rank for each in self.timeouts if each.rank is not None}
@@ -54,22 +56,10 @@ class Hang:
         self.call = max(self.timeouts, key=lambda each: calls[each.group, each.sequence, each.operation], default=None)
 
     def host_of(self, rank: int) -> str | None:
-        # torchrun numbers a host's ranks in a row, so an entry also places those below it.
-        exits = self._attempt.exits
-        hosts = {ended.host for other, ended in exits.items() if other - ended.local_rank <= rank <= other}
-        host = exits[rank].host if rank in exits else min(hosts) if len(hosts) == 1 else None
-        if host:
+        if host := self._launched_on.get(rank):
             short = host.partition(".")[0]  # as NCCL writes it
             return short if short in self._host_names else host
-        return self._nccl_hosts.get(rank) or self._label_of(rank)
-
-    def _label_of(self, rank: int) -> str | None:
-        """Labels are hosts' names if they divide the ranks into rows of two or more."""
-        labels = self._attempt.labels
-        rows = [(label, list(ranks)) for label, ranks in groupby(sorted(labels), labels.get)]
-        if not 1 < len(rows) == len(set(labels.values())) < len(labels):
-            return None
-        return next((label for label, ranks in rows if ranks[0] <= rank <= ranks[-1]), None)
+        return self._nccl_hosts.get(rank) or self._labelled.get(rank)
 
     def verdict(self) -> Verdict:
         if self.call is None:
@@ -160,7 +150,10 @@ class Hang:
             if group == DEFAULT_GROUP and at.completed < call.sequence <= at.enqueued
         }
         size = self.size or _gathered_from(call)
-        everyone = set(range(max(size or 0, max(self._shown) + 1)))
+        count = max(size or 0, max(self._shown) + 1)
+        if count > _MOST_RANKS:
+            return Verdict("unknown", evidence=[f"the log has ranks beyond {_MOST_RANKS:,}, which no job has"])
+        everyone = set(range(count))
         if entered == everyone:
             return _all_entered(len(everyone), is_size_known=size is not None)
         aborted = {rank for rank, ended in self._attempt.exits.items() if ended.code == _ABORTED}
@@ -241,6 +234,23 @@ def _placement(hosts: Sequence[LoggedHost], highest_rank: int) -> tuple[dict[int
     return (dict(claims), size) if len(dict(claims)) == len(claims) else ({}, None)
 
 
+def _launched_on(exits: Mapping[int, Exit]) -> dict[int, str]:
+    """torchrun numbers a host's ranks in a row, so an entry of its summary also places those below it."""
+    hosts: dict[int, str] = {}
+    for rank, ended in exits.items():
+        if ended.local_rank < _MOST_RANKS_OF_A_HOST:
+            hosts.update(dict.fromkeys(range(rank - ended.local_rank, rank), ended.host))
+    return hosts | {rank: ended.host for rank, ended in exits.items()}
+
+
+def _labelled(labels: Mapping[int, str]) -> dict[int, str]:
+    """A launcher's labels are hosts' names if they divide the ranks into rows."""
+    rows = [(label, list(ranks)) for label, ranks in groupby(sorted(labels), labels.__getitem__)]
+    if not 1 < len(rows) == len(set(labels.values())) < len(labels):
+        return {}
+    return {rank: label for label, ranks in rows for rank in range(ranks[0], ranks[-1] + 1)[:_MOST_RANKS_OF_A_HOST]}
+
+
 def _distinct(timeouts: Collection[Timeout], size: int | None) -> list[Timeout]:
     """Each rank once. Where no line has a rank in the job, one in a group of more than half the job is that too."""
     ranked: dict[int, Timeout] = {}
@@ -258,7 +268,7 @@ def _gathered_from(call: Timeout) -> int | None:
     if not call.elements or not min(call.elements) or call.operation not in ("_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE"):
         return None
     size, rest = divmod(max(call.elements), min(call.elements))
-    return size if not rest and 1 < size <= 1 << 20 else None
+    return size if not rest and 1 < size <= _MOST_RANKS else None
 
 
 def waiters_in_words(timeouts: Collection[Timeout]) -> str:

@@ -89,3 +89,10 @@ def test_a_report_may_be_larger_than_another_text_up_to_its_own_limit(monkeypatc
 def test_a_damaged_report_gives_an_account_or_an_input_error(text):
     with contextlib.suppress(InputError):
         assert read_account(opened(text)).read
+
+
+def test_a_report_without_its_start_says_so():
+    tail = BUG_REPORT[BUG_REPORT.index("*** /etc/issue") :]
+    assert [each.why for each in paste.read_paste(io.BytesIO(tail.encode()), "report").unread] == [
+        "the start of the bug report, which is missing"
+    ]

@@ -217,3 +217,7 @@ def test_a_log_that_a_terminal_wrapped_names_the_same_rank_or_none(width):
     lines = [*started(1), *waiting(but(3))]
     wrapped = [line[at : at + width] for line in lines for at in range(0, len(line), width)]
     assert blamed(wrapped) == ["rank:3", "gpu-01"] or (width not in (80, 120) and blamed(wrapped) == [])
+
+
+def test_a_rank_that_no_job_has_is_not_counted_up_to():
+    assert "beyond 1,048,576" in hangs(waiting([1, 9_999_999]))[0].evidence[0]
