@@ -13,7 +13,7 @@ from hostcheck.rules.history import MIN_BASELINE_AGE, History, Sample, SeenDevic
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.baseline import sample_of
 from hostcheck.rules.views.topology.devices import Devices
-from hostcheck.rules.views.topology.roles import Roles
+from hostcheck.rules.views.topology.roles import Roles, best_rate_before
 
 MANUAL, SERVE = "manual", "serve"
 HOLD_SECONDS = 3600
@@ -147,10 +147,9 @@ def remember_devices(before: tuple[SeenDevice, ...], views: Views) -> tuple[Seen
 def _devices(before: tuple[SeenDevice, ...], views: Views) -> tuple[SeenDevice, ...]:
     """The GPUs and fabric NICs that are here, and those that are lost."""
     devices = views[Devices]
-    rates = {seen.bdf: seen.gbps or 0 for seen in before}
     now = [SeenDevice("gpu", gpu.bdf, str(gpu)) for gpu in devices.gpus if gpu.bdf]
     now += [
-        SeenDevice("nic", nic.bdf, nic.name, max(nic.gbps or 0, rates.get(nic.bdf, 0)) or None)
+        SeenDevice("nic", nic.bdf, nic.name, max(nic.gbps or 0, best_rate_before(nic, before)) or None)
         for nic in views[Roles].fabric
         if nic.bdf
     ]

@@ -119,13 +119,13 @@ def xgmi_ports_down(devices: Devices, host: Host) -> Iterator[Finding]:
     states = [(gpu, each.up, each.down) for gpu, each in ports if each and each.up is not None]
     if not states:
         raise NotApplicable
-    best = max(up for _, up, _ in states)
+    best, tool = max(up for _, up, _ in states), next(each.tool for _, each in ports if each)
     if short := sorted(((gpu, up, down) for gpu, up, down in states if down and up < best), key=lambda each: each[1]):
         (worst, fewest, _), *ends = short
         yield warning(
             worst,
             f"has {fewest} xGMI ports up where its siblings have {best}",
-            evidence=[f"amd-smi xgmi: {gpu} has {up} ports up and {down} down" for gpu, up, down in short],
+            evidence=[f"{tool}: {gpu} has {up} ports up and {down} down" for gpu, up, down in short],
             fix=_ADVICE,
             commands=_commands(worst),
             affects=[gpu for gpu, _, _ in ends],

@@ -22,6 +22,7 @@ def far_nic(
 
     A NIC on the GPU's own socket is only a note where no GPU does better, as on a board without PCIe switches.
     Grace systems are judged by socket alone. In a guest or a cloud instance it is a note, as no card can be moved.
+    So it is on a Slingshot blade, where the two dies of an MI250X share a NIC.
     """
     path = placed.path.value
     if paths.is_hidden.value:
@@ -37,6 +38,11 @@ def far_nic(
         return
     better = [each for each in placement.gpus if DISTANCE[each.path.assuming("SYS")] <= DISTANCE["PHB"]]
     evidence = [f"{placed.path.origin}: the closest fabric NICs, {fold(map(str, placed.near))}, are {path} away"]
+    has_one_per_package = placed.gpu.is_half_a_package and len(better) * 2 == len(placement.gpus)
+    if has_one_per_package and all(nic.is_slingshot for nic in placed.near):
+        what = "its NIC hangs on the other die of its package"
+        yield info(placed, what, evidence=evidence, fix="Nothing: the blade is built so.")
+        return
     if is_on_socket and not better:
         is_even = all(each.path.or_none() == "NODE" or each.shares_socket.or_none() for each in placement.gpus)
         advice = [] if placed.gpu.lacks_gpudirect else [_ACROSS_ROOTS]

@@ -46,8 +46,8 @@ def slow(
     )
     if not far and measured.memory != "host":
         fix += " If `hostcheck probe --host-memory` passes, the fault is between the NIC and the GPU."
-    above = _hops_taken(measured, hops, devices, host)
-    links = [(hop.lower.link.value, hop) for hop in above if hop.lower.link.known]
+    # A link that is slower than what was measured is made up, as in a virtual machine.
+    links = [pair for pair in _links_taken(measured, hops, devices, host) if gbps <= pair[0].gbps]
     link, hop = min(links, key=lambda pair: pair[0].gbps, default=(None, None))
     if link and hop and 0 < (ceiling := link.gbps * _PCIE_PAYLOAD_SHARE) < enough:
         evidence.append(f"the PCIe link of {hop.lower.bdf} runs at {link}, which carries about {ceiling:.0f} Gb/s")
@@ -69,17 +69,24 @@ def slow(
     yield warning(measured, what, evidence=evidence, fix=fix, scope=scope)
 
 
-def _hops_taken(measured: Measurement, hops: PcieHops, devices: Devices, host: Host) -> list[PcieHop]:
+def _links_taken(measured: Measurement, hops: PcieHops, devices: Devices, host: Host) -> Iterator[tuple[Link, PcieHop]]:
     """Traffic to a GPU turns at the switch that it shares with the NIC. By data direct it takes none of the NIC's."""
     nic = measured.rail.nic
     gpu = next((gpu for gpu in devices.gpus if str(gpu) == measured.memory), None)
     if gpu and takes_data_direct(nic, gpu, host.pci.assuming({})):
-        return []
-    above = [hop for hop in hops.all if any(end.ids == nic.ids for end in hop.ends)]
-    return [hop for hop in above if not any(end is gpu for end in hop.ends)]
+        return
+    of_nic, of_gpu = hops.above(nic), hops.above(gpu) if gpu and not devices.on_grace else []
+    shared = {hop.lower.bdf for hop in of_nic} & {hop.lower.bdf for hop in of_gpu}
+    for hop in (*of_nic, *of_gpu):
+        if hop.lower.bdf in shared or not (link := hop.lower.link.or_none()):
+            continue
+        if not hop.gpu:
+            yield link, hop
+        elif hop.expected.known:  # the GPU was idle when its link was read, and had slowed it
+            yield Link(hop.expected.value.speed, link.width), hop
 
 
 def _is_in_a_slow_slot(hop: PcieHop, link: Link, devices: Devices) -> bool:
     """The NIC's own link, which it could run faster. Grace's NICs are on the board."""
-    is_own = hop.lower.class_id.or_none() != _BRIDGE
+    is_own = hop.lower.class_id.or_none() != _BRIDGE and not hop.gpu
     return is_own and not hop.is_inside_nic and not devices.on_grace and hop.lower.max_link.assuming(link) != link

@@ -6,6 +6,7 @@ from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.siblings import usual
 from hostcheck.rules.views.fabric.rails import ActiveRail, Rails
+from hostcheck.rules.views.topology.roles import best_rate_before
 
 
 @rule("rdma-rate-degraded", scope="node", explained_by=["rdma-port-down"])
@@ -17,14 +18,14 @@ def slow_port(rail: ActiveRail, rails: Rails, history: History, policy: Policy) 
     rate, layer = rail.port.gbps.value, rail.port.link_layer.value
     alike = [
         each
-        for each in rails.active
-        if (each.port.link_layer.or_none(), len(each.members) > 1) == (layer, len(rail.members) > 1)
+        for each in rails.siblings
+        if each.is_active and (each.port.link_layer.or_none(), len(each.members) > 1) == (layer, len(rail.members) > 1)
     ]
     # What one board reaches, its equals can, however many of them are slow.
     make = (rail.nic.model, rail.device.board.or_none())
     equals = [each for each in alike if rail.nic.model and (each.nic.model, each.device.board.or_none()) == make]
     siblings = max([usual(each.port.gbps for each in alike) or rate, *(each.port.gbps.assuming(0) for each in equals)])
-    before = next((seen.gbps or 0 for seen in history.devices if seen.bdf == rail.nic.bdf), 0)
+    before = best_rate_before(rail.nic, history.devices)
     if rate < siblings:
         compared = f"other rails at {siblings:g}"
     elif (rail.nic.gbps or rate) < before:

@@ -41,7 +41,7 @@ def losing_packets(
         "unresponsive_peers": ANY,
         "impaired_connections": _MOST_IMPAIRMENTS,
     }
-    own = [port.qos.pfc for port in ports.all if port.ids == rail.ids]
+    own = [port.qos.pfc for port in ports.all if port.rail.nic is rail.nic]
     if not own and rail.port.link_layer.assuming(ETHERNET) == ETHERNET:
         own = [Unknown(str(rail), "its QoS is not shown")]
     if any(pfc.assuming(True) for pfc in own):

@@ -1,5 +1,6 @@
 """What docs/platforms.md says of each platform, with a healthy twin for each alarm."""
 
+import dataclasses
 import json
 import re
 
@@ -7,10 +8,12 @@ import pytest
 
 from hostcheck.probe.perftest import Perftest
 from hostcheck.probe.plan import plans_for
+from hostcheck.rules.history import Sample, SeenDevice
 from hostcheck.rules.views.fabric.rails import Rails
 from hostcheck.rules.views.fabric.suggestion import suggest
 from hostcheck.rules.views.topology.roles import Roles
-from tests.builder import LIBRARIES, gpu_server
+from hostcheck.state.memory import MANUAL, State
+from tests.builder import LIBRARIES, Server, gpu_server
 from tests.checking import check, check_job_view, later
 from tests.gpu_texts import address, query_xml, topo_matrix
 from tests.platforms import (
@@ -214,6 +217,61 @@ def test_a_second_device_on_a_function_is_no_rail_and_shares_no_baseline():
     assert (finding.rule, finding.label) == ("rdma-link-flapping", "mlx5_1")
 
 
+def test_a_baseline_from_when_two_devices_had_one_key_is_not_measured_from():
+    """Its counts are those of whichever device came last, here the planes' manager."""
+    server = xdr_server()
+    server.nics[1].counters["link_downed"] = 5
+    counts = {
+        f"port {nic.pci.bdf}/1 net {number + 3} pfc ": {"link_downed": 0} for number, nic in enumerate(server.nics)
+    }
+    seen = tuple(
+        SeenDevice("nic", nic.pci.bdf, name, gbps)
+        for number, nic in enumerate(server.nics)
+        for name, gbps in ((nic.name, 800), (f"smi{number}", 200))
+    )
+    old = State({MANUAL: (Sample(server.boot_id, server.uptime, counts),)}, seen)
+    first = check(server := later(server), state=old)
+    assert (first.alarms, first.results["rdma-link-flapping"]) == (set(), "skipped")
+    remembered = [(each.name, each.gbps) for each in first.state.devices if each.kind == "nic"]
+    assert remembered == [("mlx5_0", 800), ("mlx5_1", 800)]
+    server = later(server)
+    server.nics[1].counters["link_downed"] = 6
+    assert check(server, state=first.state).alarms == {"rdma-link-flapping"}
+
+
+def test_a_device_alone_on_its_function_keeps_its_baselines_key():
+    server = gpu_server(1, link_layer="InfiniBand")
+    counts = {f"port {server.nics[0].pci.bdf}/1 net 3 pfc ": {"link_downed": 0}}
+    after = later(server)
+    changed(after.nics[0], name="renamed", counters={"link_downed": 1})
+    old = State({MANUAL: (Sample(server.boot_id, server.uptime, counts),)})
+    assert check(after, state=old).alarms == {"rdma-link-flapping"}
+
+
+def test_physical_functions_that_were_remembered_in_switchdev_give_way_to_the_virtual_ones():
+    server = spectrum_x_server()
+    old = State(devices=tuple(SeenDevice("nic", nic.pci.bdf, nic.name, 200) for nic in server.nics[:2]))
+    result = check(server, state=old)
+    assert (result.alarms, [each.name for each in result.state.devices if each.kind == "nic"]) == (
+        set(),
+        ["vf0", "vf1"],
+    )
+
+
+def test_two_rails_on_one_function_each_keep_their_own_rate():
+    config = '[nics]\nfabric = ["mlx5_*"]'
+    server = gpu_server(1)
+    state = check(server, config=config).state
+    second = dataclasses.replace(server.nics[0], name="mlx5_1", netdev="ib1", link_layer="InfiniBand", gbps=100)
+    server.nics.append(second)
+    state = check(server, config=config, state=state).state
+    assert "rdma-rate-degraded" not in check(server, config=config, state=state).alarms
+    second.gbps = 50
+    assert check(server, config=config, state=state).finding("rdma-rate-degraded").summary == (
+        "mlx5_1: the link runs at 50 Gb/s, and ran at 100 before"
+    )
+
+
 def test_data_direct_needs_one_iommu_group():
     result = check(gb300_server(groups=(7, 8)))
     assert result.alarms == {"pcie-acs-redirect"}
@@ -235,8 +293,23 @@ def test_probe_takes_the_data_direct_path():
 def test_probe_blames_no_slot_for_a_switchs_uplink():
     from_host = check_probe(xdr_server(), 400, memory="host").finding("rdma-bandwidth-low")
     assert from_host.severity == "info" and "built so" in from_host.advice
-    # To the GPU, traffic does not take the uplink.
-    assert only_finding(check_probe(xdr_server(), 400)).what == "it carries less than 90% of its line rate"
+
+
+def test_probe_to_a_gpu_is_held_to_the_gpus_link_and_not_to_the_uplink():
+    server = xdr_server()
+    gpu = server.gpus[0]
+    gpu.pci.link = (2.5, 16)
+    on_gen5 = check_probe(server, 400).finding("rdma-bandwidth-low")
+    assert (on_gen5.severity, on_gen5.advice) == ("info", "Nothing: the board is built so.")
+    gpu.pci.max_link = gpu.port.max_link = (64, 16)
+    assert only_finding(check_probe(server, 400)).what == "it carries less than 90% of its line rate"
+    assert not check_probe(server, 760).findings
+
+
+def test_probe_takes_no_made_up_link_for_a_ceiling():
+    guest = changed(gpu_server(1), is_guest=True)
+    guest.nics[0].pci.link = guest.nics[0].pci.max_link = (2.5, 1)
+    assert only_finding(check_probe(guest, 100)).what == "it carries less than 90% of its line rate"
 
 
 def test_a_hypervisor_is_healthy():
@@ -372,6 +445,17 @@ def test_slingshot_is_fabric_and_needs_its_plugin():
     assert suggested(server)["FI_PROVIDER"] == "cxi"
 
 
+@pytest.mark.parametrize(("nics", "graded"), [(2, "info"), (1, "warning")])
+def test_the_dies_of_an_mi250x_share_a_slingshot_nic(nics, graded):
+    server = with_files(Server(sockets=1), {"/sys/class/infiniband": None})
+    for number in range(4):
+        switch = server.switch()
+        server.add_gpu(switch, 0x1002, 0x0380, "amdgpu").pci.device = 0x7408
+        if number % 2 and len(server.nics) < nics:
+            changed(server.add_nic(switch).pci, vendor=0x17DB, device=0x0501, driver="cxi_ss1")
+    assert severity(check(server), "gpu-nic-root-mismatch") == graded
+
+
 @pytest.mark.parametrize("model", ["NVIDIA GeForce RTX 4090", "NVIDIA GB10"])
 def test_a_gpu_without_gpudirect_gets_no_advice_to_turn_it_on(model):
     server = switchless_server()
@@ -426,3 +510,10 @@ def test_a_port_that_most_equal_nics_use_is_a_rail():
 def test_a_broadcom_table_on_the_wrong_priority_is_remapped():
     server = with_answer(broadcom_server(), "dcb_rail1", apps=[[3, 5, 4791]])
     assert only_finding(check(server)).commands[0] == "dcb app replace dev rail1 dgram-port-prio 4791:3"
+
+
+def test_gres_lines_can_have_a_type(hostcheck, tmp_path):
+    command = ("affinity", "--from", gpu_server(2).write(tmp_path), "--format", "gres", "--gres-type")
+    lines = [line for line in hostcheck(*command, "h100").out.splitlines() if not line.startswith("#")]
+    assert len(lines) == 2 and all("Name=gpu Type=h100 File=/dev/nvidia" in line for line in lines)
+    assert "takes one word" in hostcheck(*command, "h100 Count=9").err

@@ -19,6 +19,7 @@ from hostcheck.rules.views.topology import platform
 
 DISPLAY_CLASS = 0x0300
 _GB10 = 0x2E12
+_MI250 = (0x7408, 0x740C)
 _MANAGEMENT_MODELS = (0x1015, 0x101F)  # ConnectX-4 Lx and ConnectX-6 Lx
 
 
@@ -46,6 +47,11 @@ class Gpu(NamedTuple):
         """GeForce and GB10 have no GPUDirect RDMA, under any module or setting."""
         words = set(re.findall(r"\w+", self.model or ""))
         return bool(words & {"GeForce", "TITAN", "GB10"} or (self.pci and self.pci.device.or_none() == _GB10))
+
+    @property
+    def is_half_a_package(self) -> bool:
+        """Each of an MI250's two dies shows as a GPU."""
+        return self.is_amd and self.pci is not None and self.pci.device.or_none() in _MI250
 
     @property
     def is_passed_through(self) -> bool:

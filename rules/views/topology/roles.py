@@ -147,6 +147,11 @@ def seen_before(nic: Nic, remembered: Iterable[SeenDevice]) -> SeenDevice | None
     return next((seen for seen in there if seen.name == nic.name), None)
 
 
+def best_rate_before(nic: Nic, remembered: Iterable[SeenDevice]) -> float:
+    seen = seen_before(nic, remembered)
+    return (seen.gbps or 0) if seen else 0
+
+
 def _has_declined(nic: Nic, listed: NameList, history: History) -> bool:
     """It was a rail, and is now down or slower."""
     seen = seen_before(nic, history.devices)
