@@ -2,30 +2,23 @@ groups:
   - name: hostcheck-findings
     rules:
       - alert: HostcheckCritical
-        expr: max by (instance, rule, scope, severity) (hostcheck_finding{severity="critical"})
+        expr: instance_device:hostcheck_finding:max{severity="critical"}
         for: 1m
         annotations:
-          summary: "{{ $labels.instance }}: {{ $labels.rule }}"
-          description: "`hostcheck run` on the host gives the devices, the evidence and the fix."
+          summary: "{{ $labels.instance }}: {{ $labels.rule }} on {{ $labels.device }}"
+          description: "On the host, `hostcheck run` gives the evidence and `hostcheck fix` the plan."
 
       - alert: HostcheckWarning
-        expr: max by (instance, rule, scope, severity) (hostcheck_finding{severity="warning"})
+        expr: instance_device:hostcheck_finding:max{severity="warning"}
         for: 5m
         annotations:
-          summary: "{{ $labels.instance }}: {{ $labels.rule }}"
-          description: "`hostcheck run` on the host gives the devices, the evidence and the fix."
+          summary: "{{ $labels.instance }}: {{ $labels.rule }} on {{ $labels.device }}"
+          description: "On the host, `hostcheck run` gives the evidence and `hostcheck fix` the plan."
 
   - name: hostcheck-agent
     rules:
-      # A host that was paused when last heard may be down for its maintenance.
       - alert: HostcheckSilent
-        expr: |
-          (
-            group by (instance) (up{job="hostcheck"} == 0)
-            or
-            group by (instance) (last_over_time(hostcheck_paused[1d]) unless hostcheck_paused)
-          )
-          unless on (instance) last_over_time(hostcheck_paused[1d]) == 1
+        expr: instance:hostcheck_silent:group
         for: 10m
         labels:
           severity: warning

@@ -7,6 +7,23 @@ groups:
       - record: status:hostcheck_hosts:count
         expr: count_values("status", instance:hostcheck_status:max)
 
+      # An agent of the first release names no device.
+      - record: instance_device:hostcheck_finding:max
+        expr: |
+          max by (instance, rule, scope, severity, device) (hostcheck_device_finding)
+          or on (instance, rule, scope, severity)
+          label_replace(max by (instance, rule, scope, severity) (hostcheck_finding), "device", "host", "", "")
+
+      # A host that was paused when last heard may be down for its maintenance.
+      - record: instance:hostcheck_silent:group
+        expr: |
+          (
+            group by (instance) (up{job="hostcheck"} == 0)
+            or
+            group by (instance) (last_over_time(hostcheck_paused[1d]) unless hostcheck_paused)
+          )
+          unless on (instance) last_over_time(hostcheck_paused[1d]) == 1
+
       - record: rule:hostcheck_failing_hosts:sum
         expr: sum by (rule) (max by (instance, rule) (hostcheck_rule_failed))
 

@@ -4,12 +4,16 @@ rule_files:
   - alerts.yml
 
 tests:
-  - name: one finding is one alert, whatever its subjects and routes; a note is none
+  - name: one finding is one alert that names its device, whatever its subjects and routes; a note is none
     interval: 1m
     input_series:
       - series: hostcheck_finding{instance="a", job="hostcheck", rule="rdma-port-down", severity="critical", scope="node", subject="mlx5_1"}
         values: 1x10
       - series: hostcheck_finding{instance="a", job="node", rule="rdma-port-down", severity="critical", scope="node", subject="0000:2a:00.0"}
+        values: 1x10
+      - series: hostcheck_device_finding{instance="a", job="hostcheck", rule="rdma-port-down", severity="critical", scope="node", device="mlx5_1"}
+        values: 1x10
+      - series: hostcheck_device_finding{instance="a", job="node", rule="rdma-port-down", severity="critical", scope="node", device="mlx5_1"}
         values: 1x10
       - series: hostcheck_finding{instance="b", rule="roce-mtu", severity="warning", scope="config", subject="mlx5_2"}
         values: 1x10
@@ -19,17 +23,17 @@ tests:
       - alertname: HostcheckCritical
         eval_time: 2m
         exp_alerts:
-          - exp_labels: {instance: a, rule: rdma-port-down, severity: critical, scope: node}
+          - exp_labels: {instance: a, rule: rdma-port-down, severity: critical, scope: node, device: mlx5_1}
             exp_annotations:
-              summary: "a: rdma-port-down"
-              description: &look "`hostcheck run` on the host gives the devices, the evidence and the fix."
+              summary: "a: rdma-port-down on mlx5_1"
+              description: &look "On the host, `hostcheck run` gives the evidence and `hostcheck fix` the plan."
       - alertname: HostcheckWarning
         eval_time: 2m
       - alertname: HostcheckWarning
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {instance: b, rule: roce-mtu, severity: warning, scope: config}
-            exp_annotations: {summary: "b: roce-mtu", description: *look}
+          - exp_labels: {instance: b, rule: roce-mtu, severity: warning, scope: config, device: host}
+            exp_annotations: {summary: "b: roce-mtu on host", description: *look}
 
   - name: an agent that is down or a textfile that is gone is silent, unless it was paused
     interval: 1m

@@ -12,8 +12,8 @@ from hostcheck.commands import options
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
 from hostcheck.outputs.commands import affinity as forms
-from hostcheck.outputs.terminal import screen_for
-from hostcheck.rules.views.topology.best_gpus import best_gpus
+from hostcheck.outputs.terminal import complain, screen_for
+from hostcheck.rules.views.topology.best_gpus import best_gpus, faults_of
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import Placement
@@ -33,7 +33,9 @@ def affinity(
     form: Annotated[Format, typer.Option("--format")] = Format.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
-    count: Annotated[int | None, typer.Option("--gpus", min=1, help="Only the best-connected this many.")] = None,
+    count: Annotated[
+        int | None, typer.Option("--gpus", min=1, help="Only the best this many, avoiding faults.")
+    ] = None,
     gres_type: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --format gres: the GPUs' type in slurm.conf, as h100.")
     ] = None,
@@ -49,8 +51,9 @@ def affinity(
         from hostcheck.collectors.sources.files_only import FilesOnly
 
         target.source = FilesOnly(target.config.deadline)
-    host = collect(target.source)
-    report = judge(host, target.config.policy, target.state().history(host.clock, MANUAL), rules=())
+    host, state = collect(target.source), target.state()
+    history, held = state.history(host.clock, MANUAL), state.still_held(host.clock)
+    report = judge(host, target.config.policy, history, rules=None if count else (), held=held)
     if not (gpus := report.views[Placement].gpus):
         raise InputError(f"{'the input' if capture else 'this host'} shows no GPU")
     if command and local_rank is not None:
@@ -59,7 +62,12 @@ def affinity(
         execute_pinned(gpu_of_rank(gpus, local_rank), command)
     if count and count > len(gpus):
         raise InputError(f"--gpus {count}, but there are only {len(gpus)}")
-    chosen = best_gpus(gpus, count, report.views[Devices], report.views[Paths]) if count else gpus
+    findings = report.outcome.findings
+    chosen = best_gpus(gpus, count, report.views[Devices], report.views[Paths], findings) if count else gpus
+    for placed in gpus:
+        if faults := faults_of(placed, findings):
+            choice = "is taken for want of a better one" if placed in chosen else "is passed over"
+            complain(f"{placed} {choice}: {faults[0].rule}, {faults[0].summary}")
     render = {
         Format.text: lambda: forms.as_table(chosen, screen_for(output)),
         Format.json: lambda: forms.as_json(report, chosen),

@@ -2,18 +2,23 @@ from typing import Annotated
 
 import typer
 
+from hostcheck.checking import Report
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import Unseen
+from hostcheck.collectors.job.nccl_settings import Settings
 from hostcheck.commands import options
 from hostcheck.commands.ending import Finished
 from hostcheck.commands.options import TextOrJson
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
 from hostcheck.outputs.commands import nccl as forms
+from hostcheck.outputs.commands.nccl_conf import merged_conf
 from hostcheck.outputs.report.json import dump
 from hostcheck.outputs.terminal import complain, screen_for
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.fabric.suggestion import suggest
+from hostcheck.rules.views.nccl.setups import NcclSetups
+from hostcheck.rules.views.nccl.transport import TransportChoices
 
 
 def nccl(
@@ -23,8 +28,8 @@ def nccl(
     logs: Annotated[
         list[str] | None, typer.Option("--log", metavar="FILE", help="Read a job's log, or a folder of them; - too.")
     ] = None,
-    wants_settings: Annotated[bool, typer.Option("--suggest", help="Print the right settings, for nccl.conf.")] = False,
-    for_shell: Annotated[bool, typer.Option("--export", help="Print them for a shell.")] = False,
+    wants_settings: Annotated[bool, typer.Option("--suggest", help="Print nccl.conf with the right settings.")] = False,
+    for_shell: Annotated[bool, typer.Option("--export", help="Print those settings for a shell.")] = False,
     form: options.FormatOption = TextOrJson.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
@@ -51,7 +56,31 @@ def nccl(
     except Unseen as unseen:
         raise InputError(f"cannot suggest settings: {unseen}") from None
     settings = {each.name: each.value for each in suggestions}
-    deliver(dump(settings) if form is TextOrJson.json else forms.as_settings(suggestions, for_shell), output)
-    for finding in target.look("nccl", variables | settings, viewpoint).outcome.findings:
+    after = target.look("nccl", variables | settings, viewpoint)
+    if form is TextOrJson.json or for_shell:
+        deliver(dump(settings) if form is TextOrJson.json else forms.as_exports(suggestions), output)
+    else:
+        own = report.views[NcclSetups].all[0].settings
+        # Forcing verbs stops every job for as long as something stands in RDMA's way, as an older line could.
+        if not (_uses_rdma(after) and (_uses_rdma(report) or "NCCL_NET" in own.values)):
+            suggestions = [each for each in suggestions if each.name != "NCCL_NET"]
+        deliver(merged_conf(_site_conf(target, own, pid), suggestions, own), output)
+    for finding in after.outcome.findings:
         if finding.is_alarm:
             complain(f"these settings do not cure {finding.rule}: {finding.summary}")
+
+
+def _uses_rdma(report: Report) -> bool:
+    return report.views[TransportChoices].of(report.views[NcclSetups].all[0]).transport.or_none() == "rdma"
+
+
+def _site_conf(target: Target, settings: Settings, pid: int | None) -> str:
+    if pid:  # A job's file is a stranger's, so only what was safely read of it is shown.
+        lines = (
+            each for each in (*settings.values.values(), *settings.overridden) if each.file == settings.system_file
+        )
+        return "".join(f"{each.name}={each.value}\n" for each in lines)
+    text = target.source.text(settings.system_file).if_absent("")
+    if not text.known and target.source.live:
+        raise InputError(f"cannot keep the site's settings: {text}")
+    return text.assuming("")

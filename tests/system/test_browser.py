@@ -41,6 +41,7 @@ function measure(frame) {
     contrast: Math.min(...written.map(contrast)),
     outside: page.querySelectorAll("[src], link, script, [href]:not([href^='#'])").length,
     fetched: view.performance.getEntriesByType("resource").length,
+    rules: page.querySelector(".rules")?.getBoundingClientRect(),
     marked: [...page.querySelectorAll(".box:has(.fault) > b")].map(node => node.innerText),
   });
 }
@@ -95,6 +96,7 @@ def test_thousands_of_hosts_take_a_few_screens(tmp_path, hostcheck):
     seen = look(tmp_path, hostcheck("compare", tmp_path / "all.json", "--format", "html").out, 1280)
     assert "5000 hosts" in seen["text"]
     assert seen["height"] < 6000
+    assert (seen["rules"]["bottom"] < 720, seen["rules"]["right"] <= 1280) == (True, True)
 
 
 def test_a_page_prints_on_a_few_sheets(pages, tmp_path):

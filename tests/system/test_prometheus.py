@@ -86,8 +86,8 @@ def test_both_routes_give_the_same_findings(query):
 
 def test_the_fault_fires_one_alert_for_each_host_and_nothing_else_does(query):
     wait_for(lambda: len(query("ALERTS{alertstate='firing'}")) >= 2)
-    alerts = sorted((row["instance"], row["alertname"], row.get("rule")) for row in query("ALERTS"))
-    assert alerts == [(host, "HostcheckCritical", "rdma-port-down") for host in ROUTES]
+    alerts = sorted((row["instance"], row["alertname"], row.get("rule"), row.get("device")) for row in query("ALERTS"))
+    assert alerts == [(host, "HostcheckCritical", "rdma-port-down", "mlx5_3") for host in ROUTES]
 
 
 @pytest.mark.parametrize("host", ROUTES)
@@ -96,7 +96,9 @@ def test_every_query_of_the_dashboard_has_data(query, host):
         return query(string.Template(template).substitute(instance=host, nic="mlx5_0", window="10m"))
 
     expressions = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
-    assert expressions and [expression for expression in expressions if not ask(expression)] == []
+    wait_for(lambda: len(ask("instance_device:hostcheck_finding:max")) == 2)
+    # No host here is silent: rules-test.yml has some.
+    assert [expression for expression in expressions if not ask(expression)] == ["instance:hostcheck_silent:group"]
     menus = [each["query"] for each in DASHBOARD["templating"]["list"] if each["type"] == "query"]
     for menu, choice in zip(menus, (host, "mlx5_0"), strict=True):
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", menu).groups()

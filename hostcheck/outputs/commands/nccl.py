@@ -8,7 +8,7 @@ from hostcheck.collectors.names import fold
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.outputs.report.json import dump, report_fields
 from hostcheck.outputs.report.text import headline, join_blocks, outcome_blocks
-from hostcheck.outputs.terminal import Screen, export_line, printable
+from hostcheck.outputs.terminal import Screen, export_line
 from hostcheck.rules.views.fabric.suggestion import Suggestion
 from hostcheck.rules.views.nccl import bootstrap
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
@@ -107,9 +107,5 @@ def as_text(report: Report, screen: Screen) -> str:
     return join_blocks(["\n".join(lines), "\n".join(chain), *outcome_blocks(report.outcome, screen)])
 
 
-def as_settings(suggestions: Iterable[Suggestion], for_shell: bool) -> str:
-    """A comment stands on its own line: in a conf file, it would otherwise be part of the value."""
-    lines = []
-    for name, value, reason in suggestions:
-        lines += [f"# {reason}", export_line(name, value) if for_shell else f"{name}={printable(value)}"]
-    return "".join(f"{line}\n" for line in lines)
+def as_exports(suggestions: Iterable[Suggestion]) -> str:
+    return "".join(f"# {reason}\n{export_line(name, value)}\n" for name, value, reason in suggestions)

@@ -9,6 +9,7 @@ from hostcheck.outputs.metrics.counters import counter_series
 from hostcheck.outputs.metrics.devices import DEVICE_SERIES
 from hostcheck.outputs.metrics.jobs import job_series
 from hostcheck.outputs.metrics.series import Metric, Series, expose
+from hostcheck.rules.finding import Finding
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
 from hostcheck.rules.views.nccl.setups import NcclSetups
@@ -23,6 +24,7 @@ COVERAGE = Metric("hostcheck_coverage", "How much of the host the last check saw
 FAILED = Metric("hostcheck_rule_failed", "Whether a rule has a warning or a critical finding.")
 SKIPPED = Metric("hostcheck_rule_skipped", "Whether a rule that did not fail left something unchecked.")
 FINDING = Metric("hostcheck_finding", "A finding, once for each name of what it is about.")
+FAULT = Metric("hostcheck_device_finding", "A finding, once, with the device that it is about.")
 SILENCED = Metric("hostcheck_silenced_findings", "Findings that the config silences.")
 BUGS = Metric("hostcheck_failed_parts", "Parts of the last check that a bug in hostcheck cost.")
 TRANSPORT = Metric("hostcheck_nccl_transport", "What NCCL would choose with the host's own settings.")
@@ -51,6 +53,8 @@ def report_series(report: Report) -> Iterator[Series]:
     for finding in outcome.findings:
         for subject in map(_stable, finding.subjects or ("host",)):
             yield FINDING(1, rule=finding.rule, severity=finding.severity, scope=finding.scope, subject=subject)
+        for device in _devices(finding):
+            yield FAULT(1, rule=finding.rule, severity=finding.severity, scope=finding.scope, device=device)
     for rule, count in Counter(finding.rule for finding, _ in outcome.silenced).items():
         yield SILENCED(count, rule=rule)
     for part in (_nccl, *DEVICE_SERIES, counter_series, job_series):
@@ -68,6 +72,11 @@ def _nccl(views: Views) -> Iterator[Series]:
     if transport := views[TransportChoices].of(setup).transport.or_none():
         yield TRANSPORT(1, transport=transport)
     yield GPUDIRECT(views[GpuDirects].of(setup).for_every_gpu)
+
+
+def _devices(finding: Finding) -> tuple[str, ...]:
+    is_about_job = bool(finding.subjects) and _stable(finding.subjects[0]) == "process"
+    return ("process",) if is_about_job else finding.labels or ("host",)
 
 
 def _stable(subject: str) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 
+from hostcheck.rules.finding import Finding
 from hostcheck.rules.views.topology.devices import Devices, Gpu
 from hostcheck.rules.views.topology.paths import DISTANCE, Paths
 from hostcheck.rules.views.topology.placement import PlacedGpu
@@ -17,8 +18,27 @@ def link_count(devices: Devices, one: Gpu, other: Gpu) -> int:
     return int(link[2:]) if link[2:].isdecimal() else int(bool(link))
 
 
-def best_gpus(gpus: Sequence[PlacedGpu], count: int, devices: Devices, paths: Paths) -> Sequence[PlacedGpu]:
-    """By the GPUs' own links, then by closeness to working NICs, by NICs of their own, and by PCIe distance."""
+def faults_of(placed: PlacedGpu, findings: Iterable[Finding]) -> list[Finding]:
+    """The alarms about a GPU or its NIC. A job's faults end with the job."""
+    names = {*placed.ids, *(placed.nic.ids if placed.nic else ())}
+    return [each for each in findings if each.is_alarm and each.scope != "job" and not names.isdisjoint(each.subjects)]
+
+
+def best_gpus(
+    gpus: Sequence[PlacedGpu], count: int, devices: Devices, paths: Paths, findings: Sequence[Finding] = ()
+) -> Sequence[PlacedGpu]:
+    """The fewest faults first. Then by the GPUs' own links, closeness to working NICs, own NICs, and PCIe distance."""
+    faults = {each.gpu.number: faults_of(each, findings) for each in gpus}
+
+    def harm(placed: PlacedGpu) -> tuple[bool, bool, int]:
+        """A GPU that is broken itself is worse than one whose NIC is."""
+        critical = [each for each in faults[placed.gpu.number] if each.severity == "critical"]
+        is_broken = any(each.subjects[0] in placed.ids or str(placed) in each.labels for each in critical)
+        return is_broken, bool(critical), len(faults[placed.gpu.number])
+
+    harms = {each.gpu.number: harm(each) for each in gpus}
+    most_harm = sorted(harms.values())[count - 1]
+    gpus = [each for each in gpus if harms[each.gpu.number] <= most_harm]
     pairs = {
         (a.gpu.number, b.gpu.number): (
             link_count(devices, a.gpu, b.gpu),
@@ -31,6 +51,7 @@ def best_gpus(gpus: Sequence[PlacedGpu], count: int, devices: Devices, paths: Pa
         within = [pairs[a.gpu.number, b.gpu.number] for a, b in combinations(group, 2)]
         working = [each for each in group if each.nic and each.nic.is_cabled]
         return (
+            sum(harms[each.gpu.number] < most_harm for each in group),
             sum(links for links, _ in within),
             len(working),
             -sum(DISTANCE[each.path.assuming("SYS")] for each in working),

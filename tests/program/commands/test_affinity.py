@@ -5,6 +5,7 @@ from hostcheck.pinning import gpu_of_rank
 from hostcheck.rules.views.topology.placement import Placement
 from tests.builder import gpu_server
 from tests.checking import check
+from tests.sick_hosts import FAULTS
 
 
 @pytest.mark.parametrize(
@@ -29,3 +30,19 @@ def test_the_best_gpus_share_a_socket_and_have_working_nics(hostcheck, tmp_path)
     server.nics[1].state = "DOWN"
     out = hostcheck("affinity", "--from", server.write(tmp_path), "--gpus", 4, "--format", "env").out
     assert "CUDA_VISIBLE_DEVICES='4,5,6,7'" in out
+
+
+@pytest.mark.parametrize("rule", ["gpu-errors", "pcie-link-degraded", "rdma-rate-degraded", "pfc-disabled"])
+def test_a_faulty_gpu_and_one_with_a_faulty_nic_are_passed_over(hostcheck, tmp_path, rule):
+    FAULTS[rule](server := gpu_server(4))
+    ran = hostcheck("affinity", "--from", server.write(tmp_path), "--gpus", 2, "--format", "env")
+    assert "CUDA_VISIBLE_DEVICES='2,3'" in ran.out
+    assert f"is passed over: {rule}" in ran.err
+
+
+def test_where_a_fault_cannot_be_avoided_the_least_is_taken_and_named(hostcheck, tmp_path):
+    FAULTS["gpu-errors"](server := gpu_server(2))
+    server.nics[1].state = "DOWN"
+    ran = hostcheck("affinity", "--from", server.write(tmp_path), "--gpus", 1, "--format", "env")
+    assert "CUDA_VISIBLE_DEVICES='1'" in ran.out
+    assert "GPU1 is taken for want of a better one: rdma-port-down" in ran.err

@@ -41,6 +41,10 @@ def test_golden_host(tmp_path, hostcheck):
 
 def test_golden_fleet(tmp_path, hostcheck):
     ran = hostcheck("compare", write_reports(troubled_rack(), tmp_path), "--expect", "gpu-07", "--format", "html")
+    assert re.findall("<h2>(.*?)</h2>", ran.out)[:3] == ["Failing rules", "Hosts", "Faults by host"]
+    card = re.search('href="#([^"]*)">gpu-05<', ran.out)[1]
+    assert "RDMA is switched off" in re.search(f'(?s)id="{card}">.*?</article>', ran.out)[0]
+    assert {link[1:] for link in Page(ran.out).values("href")} <= set(Page(ran.out).values("id"))
     assert_golden("compare-body.html", body(ran.out))
 
 

@@ -16,8 +16,7 @@ def best(hostcheck, tmp_path):
     return choose
 
 
-def test_links_between_the_gpus_come_before_all_else(best, server):
-    server.nics[3].state = "DOWN"
+def test_among_healthy_gpus_the_links_between_them_come_first(best, server):
     assert best(with_files(server, {MATRIX: topo_matrix(4, lambda a, b: 12 if (a, b) == (1, 3) else 4)}), 2) == [1, 3]
 
 

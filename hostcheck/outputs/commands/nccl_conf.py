@@ -1,0 +1,33 @@
+"""`nccl --suggest`: the site's conf file with the suggested lines merged in."""
+
+import re
+from collections.abc import Sequence
+
+from hostcheck.collectors.job.nccl_settings import Settings
+from hostcheck.outputs.terminal import printable
+from hostcheck.rules.views.fabric.suggestion import Suggestion
+
+_OWN = "# hostcheck: "  # marks the comments that the next merge replaces
+
+
+def merged_conf(site_text: str, suggestions: Sequence[Suggestion], settings: Settings) -> str:
+    """A comment stands on its own line: in a conf file, it would otherwise be part of the value."""
+    path, names = settings.system_file, {each.name for each in suggestions}
+    lines = [
+        f"{_OWN}this is all of {path}, with the site's other settings kept. Put it in that file's place.",
+        f"{_OWN}do not append it: the first line for a name counts, so old values would stay in force.",
+    ]
+    for name, value, reason in suggestions:
+        lines.append(f"{_OWN}{reason}")
+        earlier = settings.values.get(name)
+        if earlier and earlier.file != path and earlier.value != value:
+            lines.append(f"{_OWN}{earlier} comes before this file, so remove it there")
+        lines.append(f"{name}={value}")
+    wanted = {f"{each.name}={each.value}" for each in suggestions}
+    kept = [
+        f"# replaced above: {line}" if line.partition("=")[0] in names else line
+        for line in re.split(r"\r?\n", site_text.removeprefix("\ufeff"))
+        if not line.startswith(_OWN) and line not in wanted
+    ]
+    text = "\n".join("\t".join(map(printable, line.split("\t"))) for line in [*lines, "", *kept])
+    return re.sub(r"\n{3,}", "\n\n", text).rstrip("\n") + "\n"
