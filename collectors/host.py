@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from hostcheck.collectors.fact import Unknown, bug_in
 from hostcheck.collectors.gpu.amd import read_amd
@@ -10,8 +10,11 @@ from hostcheck.collectors.gpu.nvidia import read_nvidia
 from hostcheck.collectors.gpu.peer_memory import read_peer_memory
 from hostcheck.collectors.gpu.xids import read_xids
 from hostcheck.collectors.job.installed import read_installed
-from hostcheck.collectors.job.nccl import Asked, read_own_environment
+from hostcheck.collectors.job.moved_nics import with_moved_nics
+from hostcheck.collectors.job.nccl import Asked
+from hostcheck.collectors.job.node import read_own_environment
 from hostcheck.collectors.job.pinned_gids import read_rdma_for_jobs
+from hostcheck.collectors.job.pods import Pods, read_pods
 from hostcheck.collectors.job.process import read_own_process
 from hostcheck.collectors.job.processes import read_processes
 from hostcheck.collectors.job.sockets import read_sockets
@@ -40,8 +43,9 @@ class Host:
     nvidia = Section(read_nvidia, max_age=300, is_slow=True)
     amd = Section(read_amd, max_age=300, is_slow=True)
     own_process = Section(read_own_process, max_age=60)
-    nccl = Section(read_own_environment, max_age=60)
     processes = Section(read_processes, max_age=60)
+    nccl = Section(read_own_environment, max_age=60)
+    pods = Section(read_pods, max_age=60)
     rdma = Section(read_rdma_for_jobs, max_age=60)
     active_mtus = Section(read_active_mtus, max_age=300, is_slow=True)
     netdevs = Section(read_netdevs, max_age=60)
@@ -82,6 +86,7 @@ def collect(
     *,
     pid: int | None = None,
     variables: Mapping[str, str] = {},
+    is_job: bool = False,
     previous: Host | None = None,
     reuse: Collection[str] = (),
 ) -> Host:
@@ -92,6 +97,7 @@ def collect(
     readings: dict[str, object] = {}
     running: dict[str, Callable[[], object]] = {}
     failures: dict[str, Unknown] = {}
+    asked = Asked(pid, variables, is_job)
 
     def finished(name: str) -> object:
         if name in running:
@@ -100,7 +106,9 @@ def collect(
 
     def guarded(name: str, arguments: Mapping[str, object]) -> object:
         try:
-            return SECTIONS[name].read(source, **arguments)
+            is_of_nics = name == "rdma" or "rdma" in arguments
+            seen = with_moved_nics(source, cast(Pods, readings["pods"])) if is_of_nics else source
+            return SECTIONS[name].read(seen, **arguments)
         except Exception as error:
             failures[name] = bug_in(f"the {name} facts", error)
             return SECTIONS[name].unread(failures[name])
@@ -109,7 +117,7 @@ def collect(
         if previous and name in reuse and not previous.failures:
             readings[name] = getattr(previous, name)
             continue
-        arguments = {need: Asked(pid, variables) if need == "asked" else finished(need) for need in section.needs}
+        arguments = {need: asked if need == "asked" else finished(need) for need in section.needs}
         running[name] = source.start(partial(guarded, name, arguments))
         if not section.is_slow:
             finished(name)

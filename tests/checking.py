@@ -46,7 +46,7 @@ def check(server, *, since=None, config="", env=None, state=None, track=MANUAL):
 
 def check_job_view(server, *, pid=None, env=None):
     """As `hostcheck nccl`."""
-    host = collect(server.capture(), pid=pid, variables=env or {})
+    host = collect(server.capture(), pid=pid, variables=env or {}, is_job=True)
     return Result(judge(host, _policy(""), History(), command="nccl", viewpoint=Viewpoint(True, pid)))
 
 

@@ -27,6 +27,7 @@ class Asked(NamedTuple):
 
     pid: int | None = None  # None: hostcheck's own
     variables: Mapping[str, str] = {}
+    is_job: bool = False  # the question is what NCCL does in that process, not in the jobs to come
 
 
 class Plugin(NamedTuple):
@@ -50,6 +51,7 @@ class NcclEnvironment(NamedTuple):
     in_container: bool
     has_own_network: bool
     versions: LibraryVersions
+    no_prediction: Unknown | None = None  # why no job will find what is here
 
     @property
     def version(self) -> Version:
@@ -69,12 +71,6 @@ def has_only_amd_gpus(source: Source, pci: Fact[PciTree]) -> bool:
         return source.exists("/sys/class/kfd").assuming(False)
     vendors = gpu_vendors(pci)
     return AMD in vendors and NVIDIA not in vendors
-
-
-def read_own_environment(source: Source, pci: Fact[PciTree], own_process: Process, asked: Asked) -> NcclEnvironment:
-    return read_environment(
-        source, own_process, (), has_only_amd_gpus(source, pci), {} if asked.pid else asked.variables
-    )
 
 
 def read_environment(

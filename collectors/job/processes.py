@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from hostcheck.collectors.fact import Cause, Fact, Unknown
 from hostcheck.collectors.job.activity import Activity
 from hostcheck.collectors.job.census import Entry, read_entry, take_turns
-from hostcheck.collectors.job.daemons import LAUNCHERS, is_daemon, read_daemon_name
+from hostcheck.collectors.job.daemons import KUBELETS, LAUNCHERS, is_daemon, read_daemon_name
 from hostcheck.collectors.job.launch import outgrows_host
 from hostcheck.collectors.job.nccl import Asked, has_only_amd_gpus
 from hostcheck.collectors.job.process import Process, read_process
@@ -34,6 +34,11 @@ class Processes(NamedTuple):
 
     def runs(self, *names: str) -> Fact[bool]:
         return self.daemons.map(lambda daemons: any(daemon.name in names for daemon in daemons))
+
+    @property
+    def is_node(self) -> Fact[bool]:
+        """The host is a Kubernetes node."""
+        return self.runs(*KUBELETS)
 
 
 class _Census(NamedTuple):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
 from hostcheck.collectors.sources.account import InputAccount, read_account
 from hostcheck.collectors.sources.base import Source, keep_lines
+from hostcheck.collectors.sources.vantage import Vantage, read_vantage
 
 BOOTING = "the host has only just booted"
 _GUEST_MAKERS = ("QEMU", "KVM", "VMware", "Virtual Machine", "HVM domU", "OpenStack", "Google Compute Engine")
@@ -28,7 +29,8 @@ class System(NamedTuple):
     bios: Fact[str]
     has_mlnx_qos: bool
     input: InputAccount
-    in_container: bool = False  # hostcheck itself runs in one
+    in_container: bool = False  # hostcheck itself runs in one, and sees its files
+    vantage: Vantage = Vantage()
 
 
 class Clock(NamedTuple):
@@ -47,6 +49,7 @@ class Clock(NamedTuple):
 
 def read_system(source: Source) -> System:
     product = source.attribute("/sys/class/dmi/id/product_name")
+    vantage = read_vantage(source)
     return System(
         hostname=source.hostname(),
         kernel=source.attribute("/proc/sys/kernel/osrelease"),
@@ -57,7 +60,8 @@ def read_system(source: Source) -> System:
         has_mlnx_qos=any(name.startswith("mlnx_qos") for name in source.stored_commands())
         or any(source.exists(f"{folder}/mlnx_qos").assuming(False) for folder in ("/usr/bin", "/usr/sbin")),
         input=read_account(source),
-        in_container=_is_in_container(source),
+        in_container=not vantage.has_host_root and _is_in_container(source),
+        vantage=vantage,
     )
 
 

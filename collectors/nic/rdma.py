@@ -12,7 +12,7 @@ from hostcheck.collectors.nic.rdma_records import ETHERNET, NOT_GIVEN, Gid, Rdma
 from hostcheck.collectors.nic.shared_ports import with_shared_ports
 from hostcheck.collectors.sources.base import Source
 
-_VERBS_CLASS = "/sys/class/infiniband_verbs"
+VERBS_CLASS = "/sys/class/infiniband_verbs"
 # The kernel fills a GID table from the start, so a long gap after a usable entry is its end.
 _GID_GAP = 8
 
@@ -22,7 +22,7 @@ def read_rdma(source: Source, pinned_gids: Collection[int] = ()) -> Fact[RdmaDev
     names = source.listing(RDMA_CLASS).if_absent([])
     if not names.known:
         return names.map(lambda _: ()) if (texts := _from_texts(source)) is None else texts
-    verbs_nodes = _read_verbs_nodes(source)
+    verbs_nodes = read_verbs_nodes(source)
     devices = [_read_device(source, name, verbs_nodes, pinned_gids) for name in sorted(names.value, key=natural)]
     devices = with_shared_ports(source, devices)
     # Only some of a management card's functions carry the marker.
@@ -31,9 +31,9 @@ def read_rdma(source: Source, pinned_gids: Collection[int] = ()) -> Fact[RdmaDev
     return Known(tuple(marked), RDMA_CLASS)
 
 
-def _read_verbs_nodes(source: Source) -> Fact[Mapping[str, str]]:
-    nodes = source.listing(_VERBS_CLASS, lambda name: name.startswith("uverbs")).if_absent([])
-    return nodes.map(lambda names: {source.attribute(f"{_VERBS_CLASS}/{node}/ibdev").value: node for node in names})
+def read_verbs_nodes(source: Source) -> Fact[Mapping[str, str]]:
+    nodes = source.listing(VERBS_CLASS, lambda name: name.startswith("uverbs")).if_absent([])
+    return nodes.map(lambda names: {source.attribute(f"{VERBS_CLASS}/{node}/ibdev").value: node for node in names})
 
 
 def _read_device(
@@ -82,7 +82,7 @@ def _read_port(
     folder = f"{device}/ports/{number}"
     link_layer = source.attribute(f"{folder}/link_layer").map(_link_layer)
     state = source.attribute(f"{folder}/state").map(_after_number)
-    gids = _read_gids(
+    gids = read_gids(
         source, folder, pinned if link_layer.or_none() == ETHERNET and state.or_none() == "ACTIVE" else None
     )
     gids = gids.map(lambda table: {index: _without_foreign_name(source, gid, bdf) for index, gid in table.items()})
@@ -132,7 +132,7 @@ def _own_netdev(source: Source, device: str, port: int) -> str | None:
     return min(names, key=len, default=None)
 
 
-def _read_gids(source: Source, port: str, pinned: Collection[int] | None) -> Fact[Mapping[int, Gid]]:
+def read_gids(source: Source, port: str, pinned: Collection[int] | None) -> Fact[Mapping[int, Gid]]:
     """With `pinned` None, only the default entries."""
     table: dict[int, Gid] = {}
     last = 1 if pinned is None else 1 << 16

@@ -201,6 +201,10 @@ class Source(ABC):
         """In a turn: below `root` only regular files are read, through no link, and only if the user may read them."""
         return self
 
+    def in_sysfs_of(self, pid: int) -> "Source":
+        """In a turn: below /proc/PID/root only sysfs is read, as from that process's network namespace."""
+        return self
+
     def start(self, collect: Callable[[], T]) -> Callable[[], T]:
         """Begin a collector and return a function that waits for it. Live, no read that hangs can hold it up."""
         result = collect()

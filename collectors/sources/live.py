@@ -17,6 +17,7 @@ from hostcheck.collectors.sources.base import (
     failure,
     read_link,
 )
+from hostcheck.collectors.sources.driver_roots import Launch, locate
 from hostcheck.collectors.sources.elf import Constant, read_constant
 from hostcheck.collectors.sources.programs import ProgramRunner
 from hostcheck.collectors.sources.query import Query
@@ -60,7 +61,7 @@ class LiveSource(Source):
     def __init__(self, deadline: float = DEADLINE, lock_folder: str | None = None, root: str = "") -> None:
         self._deadline = deadline
         self._root = root
-        self._programs = ProgramRunner(deadline, lock_folder)
+        self._programs = ProgramRunner(deadline, lock_folder, self._locate)
         self._hung: dict[str, _Worker] = {}
         self.renew()
 
@@ -73,25 +74,25 @@ class LiveSource(Source):
 
     def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
         def fetch() -> bytes:
-            return read_up_to(os.open(self._root + path, os.O_RDONLY | os.O_NOCTTY), limit)
+            return read_up_to(os.open(self._place(path), os.O_RDONLY | os.O_NOCTTY), limit)
 
         return self._ask((limit, path), path, path.rpartition("/")[0], fetch)
 
     def constant(self, path: str, constant: Constant) -> Fact[str]:
         def fetch() -> str:
-            return read_constant(os.open(self._root + path, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK), constant)
+            return read_constant(os.open(self._place(path), os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK), constant)
 
         return self._ask((constant, path), path, path.rpartition("/")[0], fetch)
 
     def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
-        names = self._ask(("list", path), path, path, lambda: os.listdir(self._root + path))
+        names = self._ask(("list", path), path, path, lambda: os.listdir(self._place(path)))
         return names.map(lambda found: sorted(filter(keep, found)))
 
     def link(self, path: str) -> Fact[str]:
-        return self._ask(("link", path), path, path.rpartition("/")[0], lambda: read_link(self._root + path))
+        return self._ask(("link", path), path, path.rpartition("/")[0], lambda: read_link(self._place(path, False)))
 
     def exists(self, path: str) -> Fact[bool]:
-        found = self._ask(("stat", path), path, path.rpartition("/")[0], lambda: bool(os.stat(self._root + path)))
+        found = self._ask(("stat", path), path, path.rpartition("/")[0], lambda: bool(os.stat(self._place(path))))
         return found.if_absent(False)
 
     def command(self, *argv: str, keep: Filter | None = None) -> Fact[Output]:
@@ -109,7 +110,7 @@ class LiveSource(Source):
     def turn(self, budget: Budget, owner: str) -> Source:
         if budget not in self._ledgers:
             self._ledgers[budget] = Ledger(budget, self._deadline)
-        return Turn(self, self._attempt_in_turn, self._root, self._ledgers[budget], owner)
+        return Turn(self, self._attempt_in_turn, self._place, self._ledgers[budget], owner)
 
     def spent(self, budget: Budget, owner: str) -> float:
         return self._ledgers[budget].spent(owner) if budget in self._ledgers else 0
@@ -131,6 +132,13 @@ class LiveSource(Source):
             return result
 
         return wait
+
+    def _place(self, path: str, is_followed: bool = True) -> str:
+        """Where we find a path of the host's. Raises OSError."""
+        return self._root + path
+
+    def _locate(self, program: str) -> Launch:
+        return locate(program)
 
     def _patience(self) -> float:
         """A first hang may take half the deadline. Past the deadline, further ones are given up on quickly."""

@@ -5,17 +5,16 @@ import errno
 import fcntl
 import os
 import selectors
-import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
 from hostcheck.collectors.sources.base import MAX_READ_BYTES, Output, decode
+from hostcheck.collectors.sources.driver_roots import Launch, locate
 from hostcheck.collectors.sources.locks import take_lock
 
-_EXTRA_PATH = "/usr/sbin:/sbin:/opt/rocm/bin"
 _STILL_HANGS = Output("", "an earlier call has still not ended", None)
 
 _GRACE = 1.0  # seconds, for a call that has reached its deadline to be killed
@@ -29,16 +28,15 @@ class ProgramRunner:
     The file's time is that at which the call must have ended, which tells a hung call from a queue.
     """
 
-    def __init__(self, deadline: float, lock_folder: str | None) -> None:
+    def __init__(self, deadline: float, lock_folder: str | None, find: Callable[[str], Launch] = locate) -> None:
+        self._find = find
         self.deadline = deadline
         self._lock_folder = lock_folder
         self._unkilled: dict[str, subprocess.Popen[bytes]] = {}
 
     def run(self, argv: Sequence[str], name: str) -> Output:
         """Raises FileNotFoundError if the program is not installed, and OSError if other runs keep it busy."""
-        program = shutil.which(argv[0], path=f"{os.environ.get('PATH', os.defpath)}:{_EXTRA_PATH}")
-        if program is None:
-            raise FileNotFoundError(2, "not installed")
+        launch = self._find(argv[0])
         if name in self._unkilled and self._unkilled[name].poll() is None:
             return _STILL_HANGS
         self._unkilled.pop(name, None)
@@ -46,11 +44,11 @@ class ProgramRunner:
             if locks is None:
                 return _STILL_HANGS
             child = subprocess.Popen(
-                [program, *argv[1:]],
+                [*launch.argv, *argv[1:]],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env={**os.environ, "LC_ALL": "C"},
+                env={**os.environ, **launch.variables, "LC_ALL": "C"},
                 pass_fds=locks,
                 start_new_session=True,
             )

@@ -115,6 +115,9 @@ class Recorder(Source):
     def as_user(self, root: str, user: User) -> Source:
         return self._recording(self._source.as_user(root, user))
 
+    def in_sysfs_of(self, pid: int) -> Source:
+        return self._recording(self._source.in_sysfs_of(pid))
+
     def _recording(self, source: Source) -> Source:
         """Another view of the host, whose answers go into the same snapshot."""
         view = copy.copy(self)

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 from hostcheck.collectors.fact import Fact, Unknown
 from hostcheck.collectors.sources.base import MAX_READ_BYTES, Budget, Filter, Output, Source, User, read_link
 from hostcheck.collectors.sources.elf import Constant
+from hostcheck.collectors.sources.pod_sysfs import PodSysfs
 from hostcheck.collectors.sources.query import Query
 from hostcheck.collectors.sources.trees import read_up_to
 from hostcheck.collectors.sources.user_files import UserFiles, list_up_to
@@ -57,23 +58,29 @@ class Turn(Source):
 
     live = True
 
-    def __init__(self, host: Source, attempt: Attempt, root: str, ledger: Ledger, owner: str) -> None:
-        self._host, self._attempt, self._root = host, attempt, root
+    def __init__(self, host: Source, attempt: Attempt, place: Callable[[str], str], ledger: Ledger, owner: str) -> None:
+        self._host, self._attempt, self._place = host, attempt, place
         self._ledger, self._owner = ledger, owner
         self._began = time.monotonic()
         self._charged_until = [self._began]  # shared with its copies
-        self._files: UserFiles | None = None
+        self._files: UserFiles | PodSysfs | None = None
         self._prefix = ""
 
     def as_user(self, root: str, user: User) -> Source:
         view = copy.copy(self)
-        view._prefix, view._files = root, UserFiles(self._root + root, user)
+        view._prefix, view._files = root, UserFiles(self._place(root), user)
+        return view
+
+    def in_sysfs_of(self, pid: int) -> Source:
+        view = copy.copy(self)
+        view._prefix = f"/proc/{pid}/root"
+        view._files = PodSysfs(self._place(view._prefix), pid)
         return view
 
     def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
         if files := self._files_for(path):
             return self._ask(path, lambda: files.read(path.removeprefix(self._prefix), limit))
-        return self._ask(path, lambda: read_up_to(os.open(self._root + path, os.O_RDONLY | os.O_NOCTTY), limit))
+        return self._ask(path, lambda: read_up_to(os.open(self._place(path), os.O_RDONLY | os.O_NOCTTY), limit))
 
     def text(self, path: str, keep: Filter | None = None, limit: int = MAX_READ_BYTES) -> Fact[str]:
         text = super().text(path, keep, limit)
@@ -81,7 +88,7 @@ class Turn(Source):
         return text
 
     def constant(self, path: str, constant: Constant) -> Fact[str]:
-        if files := self._files_for(path):
+        if isinstance(files := self._files_for(path), UserFiles):
             return self._ask(path, lambda: files.constant(path.removeprefix(self._prefix), constant))
         return Unknown(path, "a job's library is read only with its permissions")
 
@@ -89,7 +96,7 @@ class Turn(Source):
         if files := self._files_for(path):
             names = self._ask(path, lambda: files.entries(path.removeprefix(self._prefix), _MAX_ENTRIES))
         else:
-            names = self._ask(path, lambda: list_up_to(self._root + path, _MAX_ENTRIES))
+            names = self._ask(path, lambda: list_up_to(self._place(path), _MAX_ENTRIES))
         kept = names.map(lambda found: sorted(filter(keep, found)))
         self._ledger.charge(self._owner, size=_BYTES_PER_ENTRY * len(kept.assuming(())))
         return kept
@@ -97,12 +104,12 @@ class Turn(Source):
     def link(self, path: str) -> Fact[str]:
         if files := self._files_for(path):
             return self._ask(path, lambda: files.readlink(path.removeprefix(self._prefix)))
-        return self._ask(path, lambda: read_link(self._root + path))
+        return self._ask(path, lambda: read_link(self._place(path)))
 
     def exists(self, path: str) -> Fact[bool]:
         if files := self._files_for(path):
             return self._ask(path, lambda: files.exists(path.removeprefix(self._prefix))).if_absent(False)
-        return self._ask(path, lambda: bool(os.stat(self._root + path))).if_absent(False)
+        return self._ask(path, lambda: bool(os.stat(self._place(path)))).if_absent(False)
 
     def command(self, *argv: str, keep: Filter | None = None) -> Fact[Output]:
         return Unknown(argv[0], "not run")
@@ -110,7 +117,7 @@ class Turn(Source):
     def query(self, query: Query, *arguments: str) -> Fact[Any]:
         return self._timed(query.name, lambda: self._host.query(query, *arguments))
 
-    def _files_for(self, path: str) -> UserFiles | None:
+    def _files_for(self, path: str) -> UserFiles | PodSysfs | None:
         return self._files if f"{path}/".startswith(f"{self._prefix}/") else None
 
     def _ask(self, path: str, fetch: Callable[[], T]) -> Fact[T]:

@@ -104,7 +104,7 @@ class UserFiles:
         if status.st_blocks or os.major(status.st_dev):
             return
         if status.st_dev not in self._file_systems:
-            self._file_systems[status.st_dev] = _file_system_type(handle)
+            self._file_systems[status.st_dev] = file_system_type(handle)
         if self._file_systems[status.st_dev] in _KERNEL_FILE_SYSTEMS:
             raise OSError(0, "the kernel's own files are not read for a job")
 
@@ -149,7 +149,7 @@ def _acl(handle: int) -> list[tuple[int, int, int]]:
         return []
 
 
-def _file_system_type(handle: int) -> int:
+def file_system_type(handle: int) -> int:
     import ctypes
 
     answer = (ctypes.c_ulong * 32)()  # room for a struct statfs, which begins with the type

@@ -61,7 +61,7 @@ def probe(
     own_address = None if listen is None else parse_address(listen, "--listen")
     end, load, perftest = Deadline(deadline), Load(seconds, queue_pairs, not host_memory), find_perftest()
     target = Target(capture, config)
-    host, policy = collect(target.source, variables=options.parse_variables(env)), target.config.policy
+    host, policy = collect(target.source, variables=options.parse_variables(env), is_job=True), target.config.policy
     history = target.state().history(host.clock, MANUAL)
     views = Views(host, policy, history, _JOB_VIEW)
     plans = plans_for(views, perftest, [name for entry in nics or () for name in entry.replace(",", " ").split()])

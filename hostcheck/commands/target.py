@@ -81,6 +81,6 @@ class Target:
     def look(self, command: Command, variables: Mapping[str, str] = {}, viewpoint: Viewpoint | None = None) -> Report:
         """Read the host and run a command's rules, leaving the state as it is."""
         viewpoint, state = viewpoint or Viewpoint(), self.state()
-        host = collect(self.source, pid=viewpoint.pid, variables=variables)
+        host = collect(self.source, pid=viewpoint.pid, variables=variables, is_job=viewpoint.is_job)
         history, held = state.history(host.clock, MANUAL), state.still_held(host.clock)
         return judge(host, self.config.policy, history, command=command, viewpoint=viewpoint, held=held)

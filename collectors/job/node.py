@@ -1,0 +1,35 @@
+"""What NCCL would find on the host itself, and where that says nothing of any job."""
+
+from hostcheck.collectors.fact import Fact, Unknown
+from hostcheck.collectors.job.nccl import Asked, NcclEnvironment, has_only_amd_gpus, read_environment
+from hostcheck.collectors.job.nccl_settings import Settings
+from hostcheck.collectors.job.process import Process
+from hostcheck.collectors.job.processes import Processes
+from hostcheck.collectors.machine.pci import PciTree
+from hostcheck.collectors.machine.system import System
+from hostcheck.collectors.sources.base import Source
+from hostcheck.collectors.sources.vantage import NO_NETWORK, NO_PROCESSES
+
+_ON_A_NODE = Unknown("kubelet", "pods bring their own libraries and settings (use nccl --pod)")
+_IN_A_POD = Unknown("this pod", "a pod's files are not the node's (use --host-root, or nccl for the pod itself)")
+
+
+def read_own_environment(
+    source: Source, system: System, pci: Fact[PciTree], own_process: Process, processes: Processes, asked: Asked
+) -> NcclEnvironment:
+    variables = {} if asked.pid else asked.variables
+    environment = read_environment(source, own_process, (), has_only_amd_gpus(source, pci), variables)
+    vantage = system.vantage
+    if asked.is_job and not asked.pid and not vantage.has_host_root:
+        return environment
+    if vantage.lacks_processes or processes.is_node.or_none():
+        why = Unknown("--host-root", NO_PROCESSES) if vantage.lacks_processes else _ON_A_NODE
+        return environment._replace(settings=environment.settings.map(_without_files), no_prediction=why)
+    if vantage.lacks_network:
+        return environment._replace(no_prediction=Unknown("--host-root", NO_NETWORK))
+    return environment._replace(no_prediction=_IN_A_POD if vantage.is_confined_to_pod else None)
+
+
+def _without_files(settings: Settings) -> Settings:
+    """No pod reads the node's nccl.conf."""
+    return Settings({name: each for name, each in settings.values.items() if not each.file}, "the pods' env")

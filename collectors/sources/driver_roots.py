@@ -1,0 +1,72 @@
+"""Where a vendor's tool is, and how to start it. Kubernetes installs NVIDIA's driver in a folder of its own."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from hostcheck.collectors.sources.base import follow_links
+
+DRIVER_ROOTS = ("/run/nvidia/driver", "/home/kubernetes/bin/nvidia")  # the GPU Operator's, and GKE's
+NVIDIA_SMI = "nvidia-smi"
+EXTRA_FOLDERS = ("/usr/sbin", "/sbin", "/opt/rocm/bin")
+PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/bin", "/bin", *EXTRA_FOLDERS, "/opt/bin")
+_NVML = "libnvidia-ml.so.1"
+_LIBRARY_FOLDERS = ("/usr/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/lib64", "/usr/lib")
+
+
+class Launch(NamedTuple):
+    argv: tuple[str, ...]  # what stands for the program's name
+    variables: Mapping[str, str] = {}
+
+
+def locate(program: str) -> Launch:
+    """Raises FileNotFoundError. A driver root comes first: a tool that the host has besides is another driver's."""
+    if program == NVIDIA_SMI and (launch := nvidia_smi_in(DRIVER_ROOTS)):
+        return launch
+    path = shutil.which(program, path=":".join((os.environ.get("PATH", os.defpath), *EXTRA_FOLDERS)))
+    if path is None:
+        raise FileNotFoundError(2, "not installed")
+    return Launch((path,))
+
+
+def nvidia_smi_in(roots: Iterable[str], top: str = "") -> Launch | None:
+    """With its own root's NVML, which the loader would not find. `top` is the host's root, as we see it."""
+    for root in roots:
+        place = _trusted(top, root)
+        if place is not None and (program := _first(place, PROGRAM_FOLDERS, NVIDIA_SMI)):
+            library = _first(place, _LIBRARY_FOLDERS, _NVML)
+            return Launch((program,), {"LD_PRELOAD": library} if library else {})
+    return None
+
+
+def resolve_below(top: str, path: str) -> str:
+    """As a process whose root is `top` would: an absolute link does not lead out of it. Raises OSError."""
+
+    def readlink(step: str) -> str | None:
+        try:
+            return os.readlink(top + step)
+        except OSError:
+            return None
+
+    return follow_links(path, readlink)
+
+
+def _first(top: str, folders: Iterable[str], name: str) -> str | None:
+    places = (_trusted(top, f"{folder}/{name}") for folder in folders)
+    return next((place for place in places if place and os.path.isfile(place)), None)
+
+
+def _trusted(top: str, path: str) -> str | None:
+    """Its real place, unless someone else could have put it there: any host may have a user called `kubernetes`."""
+    try:
+        step = real = resolve_below(top, path)
+        while step:
+            status = os.stat(top + step)
+            if status.st_uid not in (0, os.geteuid()) or status.st_mode & stat.S_IWOTH:
+                return None
+            step = step.rpartition("/")[0]
+    except OSError:
+        return None
+    return top + real
