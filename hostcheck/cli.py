@@ -18,6 +18,7 @@ COMMANDS = (
     "run",
     "nccl",
     "qos",
+    "watch",
     "topo",
     "affinity",
     "probe",

@@ -1,0 +1,36 @@
+"""Reads a host again and again for `watch`, and writes nothing."""
+
+import time
+
+from hostcheck.checking import Report, judge_with_state
+from hostcheck.collectors.nic.interface_bytes import read_interface_bytes
+from hostcheck.collectors.sources.base import Source
+from hostcheck.daemon.fact_cache import FactCache
+from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.rails import Rail
+from hostcheck.rules.views.fabric.rates import Interval, Reading
+from hostcheck.state.memory import SERVE, State
+
+_PROCESSES_MAX_AGE = 5.0
+
+
+class Watcher:
+    """It judges as `serve` does, on a copy of the state that it keeps in memory."""
+
+    def __init__(self, source: Source, policy: Policy, state: State, interval: float) -> None:
+        self._source, self._policy, self._state = source, policy, state
+        self._cache = FactCache(interval, is_told_of_xids=True)  # so that the kernel's log waits for a full reading
+        self._cache.max_ages["processes"] = max(interval, _PROCESSES_MAX_AGE)
+        self.report, self._reading = self._read()
+
+    def next_interval(self) -> Interval:
+        before = self._reading
+        self.report, self._reading = self._read()
+        return Interval(before, self._reading, self.report.views)
+
+    def _read(self) -> tuple[Report, Reading]:
+        self._source.renew()
+        host = self._cache.read(self._source, time.monotonic())
+        report, self._state = judge_with_state(host, self._policy, self._state, SERVE)
+        names = [rail.port.netdev for rail in report.views.known(Rail) if rail.nic.is_software and rail.port.netdev]
+        return report, Reading(host, read_interface_bytes(self._source, names), time.monotonic())
