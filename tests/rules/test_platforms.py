@@ -40,6 +40,7 @@ from tests.rules.servers import (
     with_files,
     with_job,
     with_plugin,
+    with_process,
 )
 
 REFUSAL = "libibverbs: Warning: Driver bnxt_re does not support the kernel ABI of 6 (supports 1 to 1)"
@@ -192,6 +193,16 @@ def test_in_switchdev_the_virtual_functions_are_the_rails():
 def test_switchdev_with_no_virtual_function_carries_nothing():
     finding = check(spectrum_x_server(has_functions=False)).finding("roce-gid-invalid")
     assert (finding.severity, finding.what) == ("critical", "has no GID table, so it cannot carry RoCE")
+
+
+@pytest.mark.parametrize("in_pods", [("vf1",), ("vf0", "vf1")])
+def test_switchdev_whose_virtual_functions_are_in_pods_is_healthy(in_pods):
+    server = with_process(spectrum_x_server(), 900, "kubelet")
+    server.files |= {f"{card.pci.folder}/sriov_numvfs": 1 for card in server.nics[:2]}
+    busy = later(server)
+    busy.nics = [nic for nic in busy.nics if nic.name not in in_pods]
+    during = check(busy, state=check(server).state)
+    assert (during.alarms, check(later(server, 120), state=during.state).alarms) == (set(), set())
 
 
 @pytest.mark.parametrize("sign", ["interface", "RDMA port"])
