@@ -375,6 +375,13 @@ def test_gpus_that_the_tool_leaves_out_are_not_missing(attached, result):
     assert found.results["device-missing"] == result
 
 
+@pytest.mark.parametrize(("gpus", "on_a_switch", "rails"), [(3, True, 4), (3, False, 3), (4, True, 4)])
+def test_a_nic_on_a_switch_like_the_gpus_is_a_rail_only_where_a_gpu_is_short(gpus, on_a_switch, rails):
+    server = gpu_server(gpus)
+    server.add_nic(server.switch() if on_a_switch else server.root_port())
+    assert len(fabric(check(server))) == rails
+
+
 def test_a_rail_stays_one_while_its_gpu_is_gone():
     server = gpu_server(3)
     after = later(server)

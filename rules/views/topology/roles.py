@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import MAX_DEVICES, NameList, parse_name_list
+from hostcheck.collectors.machine.pci import PciTree
 from hostcheck.collectors.names import matches
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.rules.history import History, SeenDevice
@@ -51,6 +52,7 @@ def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: H
     nics, layout = _candidates(nics, listed), Layout(devices.gpus, paths)
     bare = [nic for nic in devices.bare_cards if not is_named_in(nic, policy.other_nics)]
     far = _far_from_rails(nics, bare, listed, layout, history, devices)
+    far = _without(far, _left_by_their_gpus(far, devices.gpus, host.pci.assuming({})))
     nics = _without(nics, far)
 
     # 1. The kind of cabled NIC that gives the GPUs the most bandwidth.
@@ -110,6 +112,20 @@ def _far_from_rails(
         return never_rails if _has_lost_some(_remembered(history, "gpu"), devices.gpus) else far
     # Nor do they take the place of a rail that has gone.
     return never_rails if _has_lost_some(rails_before, devices.nics) else []
+
+
+def _left_by_their_gpus(far: list[Nic], gpus: Sequence[Gpu], tree: PciTree) -> list[Nic]:
+    """With seven GPUs, the one NIC on a switch like theirs is the rail of the eighth."""
+
+    def switch_model(device: Gpu | Nic) -> object:
+        switch = tree.get(device.pci.bridges[-1]) if device.pci and len(device.pci.bridges) > 1 else None
+        return switch and (switch.vendor.or_none(), switch.device.or_none())
+
+    models = set(map(switch_model, gpus)) - {None}
+    alike = [nic for nic in far if switch_model(nic) in models]
+    cards = {nic.pci.card for nic in alike if nic.pci}
+    is_short = len(gpus) not in (1, 2, *_FULL_SETS)
+    return alike if is_short and len(gpus) + len(cards) in _FULL_SETS else []
 
 
 def _is_known_to_be_far(nic: Nic, layout: Layout) -> bool:
