@@ -26,18 +26,18 @@ def slow_port(rail: ActiveRail, rails: Rails, history: History, policy: Policy) 
     equals = [each for each in alike if rail.nic.model and (each.nic.model, each.device.board.or_none()) == make]
     siblings = max([usual(each.port.gbps for each in alike) or rate, *(each.port.gbps.assuming(0) for each in equals)])
     before = best_rate_before(rail.nic, history.devices)
-    if rate < siblings:
-        compared = f"other rails at {siblings:g}"
-    elif (rail.nic.gbps or rate) < before:
-        compared = f"and ran at {before:g} before"
+    if rate < siblings or (rail.nic.gbps or rate) < before:
+        compared = f"other rails at {siblings:g}" if rate < siblings else f"and ran at {before:g} before"
+        yield warning(
+            rail,
+            f"the link runs at {rate:g} Gb/s, {compared}",
+            evidence=[rail.port.gbps],
+            fix=f"Reseat or replace the cable and optics, and check the speed set on {rail.far_end}.",
+        )
     elif policy.expected_gbps and rail.gbps.value < policy.expected_gbps and all(leg.is_up.value for leg in rail.legs):
-        rate = rail.gbps.value
-        compared = f"and the config expects {policy.expected_gbps:g}"
-    else:
-        return
-    yield warning(
-        rail,
-        f"the link runs at {rate:g} Gb/s, {compared}",
-        evidence=[rail.port.gbps],
-        fix=f"Reseat or replace the cable and optics, and check the speed set on {rail.far_end}.",
-    )
+        yield warning(
+            rail,
+            f"the link runs at {rail.gbps.value:g} Gb/s, and the config expects {policy.expected_gbps:g}",
+            evidence=[rail.gbps],
+            fix="No rail is faster, so check the speed set on the switch ports and NICs, and the cables' rating.",
+        )
