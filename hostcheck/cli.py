@@ -25,6 +25,7 @@ COMMANDS = (
     "compare",
     "serve",
     "systemd",
+    "kubernetes",
     "snapshot",
     "rules",
     "explain",

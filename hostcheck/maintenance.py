@@ -5,5 +5,5 @@ import os
 PAUSE_FILE = "/etc/hostcheck/pause"
 
 
-def is_paused() -> bool:
-    return os.path.exists(PAUSE_FILE)
+def is_paused(host_root: str | None = None) -> bool:
+    return any(os.path.exists(top + PAUSE_FILE) for top in {"", host_root or ""})

@@ -9,6 +9,8 @@ from hostcheck.collectors.errors import InputError
 
 SERVICE, TIMER, SERVE = UNITS = ("hostcheck.service", "hostcheck.timer", "hostcheck-serve.service")
 UNIT_FOLDER, STATE_FOLDER = "/etc/systemd/system", "/var/lib/hostcheck"
+PACKAGED_FOLDER, PACKAGED_PROGRAM = "/usr/lib/systemd/system", "/usr/bin/hostcheck"
+DROP_IN = "10-install.conf"  # before the override.conf of `systemctl edit`
 REPORT, STANDING, VERDICT, TEXTFILE = "report.json", "standing.json", "verdict", "hostcheck.prom"
 # Where Debian's package and node_exporter's own examples look.
 TEXTFILE_FOLDERS = ("/var/lib/prometheus/node-exporter", "/var/lib/node_exporter/textfile_collector")
@@ -36,6 +38,18 @@ def render_units(program: Sequence[str], textfile_folder: str, listen: str | Non
         writable = f"ReadWritePaths={_quote(f'-{textfile_folder}')}\n" if name == SERVICE else ""
         units[name] = f"{head}{' '.join(map(_quote, (program[0], *arguments)))}\n{writable}{tail}"
     return units
+
+
+def render_drop_ins(textfile_folder: str, listen: str | None) -> dict[str, str]:
+    """By their paths below the unit folder: only what differs from the packaged units, which upgrades replace."""
+    units, drop_ins = render_units([PACKAGED_PROGRAM], textfile_folder, listen), {}
+    for name, differs in ((SERVICE, textfile_folder != STATE_FOLDER), (SERVE, listen)):
+        if differs:
+            lines = [
+                line for line in units[name].splitlines(True) if line.startswith(("ExecStart=", "ReadWritePaths="))
+            ]
+            drop_ins[f"{name}.d/{DROP_IN}"] = "[Service]\nExecStart=\n" + "".join(lines)
+    return drop_ins
 
 
 def textfile_folder_of(service: str) -> str | None:

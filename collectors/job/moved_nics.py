@@ -33,15 +33,17 @@ class _WithMovedNics(Routed):
         self._netdevs: dict[str, Pod] = {}
         on_host = host.listing(RDMA_CLASS).assuming([])
         names = Counter(name for pod in pods.values() for found in pod.netdevs.values() for name in set(found))
+
+        def is_unique(netdev: str) -> bool:
+            return names[netdev] == 1 and not host.exists(f"{NET_CLASS}/{netdev}").assuming(True)
+
         for pod in pods.values():
             for device, node in pod.devices.assuming({}).items():
                 if device not in on_host:
                     self._moved |= {f"{RDMA_CLASS}/{device}": pod, **({f"{VERBS_CLASS}/{node}": pod} if node else {})}
                 # Interfaces go by their names, so one that has a namesake is left unseen.
                 own = pod.netdevs.get(device, ())
-                if own and all(
-                    names[name] == 1 and not host.exists(f"{NET_CLASS}/{name}").assuming(True) for name in own
-                ):
+                if own and all(map(is_unique, own)):
                     self._with_interface[f"{RDMA_CLASS}/{device}"] = pod
                     self._netdevs |= dict.fromkeys(own, pod)
         self._moved |= {f"{NET_CLASS}/{name}": pod for name, pod in self._netdevs.items()}

@@ -51,14 +51,14 @@ class HostRoot(LiveSource):
             if _OF_READERS_NETWORK.fullmatch(path) or (not self._sys and _OF_MOUNTS_NETWORK.fullmatch(path)):
                 raise OSError(0, NO_NETWORK)
             path = "/etc/hostname" if path == "/proc/sys/kernel/hostname" else path
-        folder, _, name = path.rpartition("/")
         # The kernel's own links are relative, or are not followed by their text.
         for kind, top in (("/proc/", self._proc), ("/sys/", self._sys)):
             if f"{path}/".startswith(kind):
                 return top + path
-        return self._root + (
-            resolve_below(self._root, path) if is_followed else f"{resolve_below(self._root, folder)}/{name}"
-        )
+        if is_followed:
+            return self._root + resolve_below(self._root, path)
+        folder, _, name = path.rpartition("/")
+        return f"{self._root}{resolve_below(self._root, folder)}/{name}"
 
     def _locate(self, program: str) -> Launch:
         """A tool that is refused its device fails as it would on a sick host, so it is not run."""
@@ -128,7 +128,3 @@ def _has_entries(folder: str) -> bool:
 
 def _interfaces(top: str) -> set[str]:
     return set(glob.glob("*", root_dir=f"{top}/sys/class/net"))
-
-
-def open_live(host_root: str | None, deadline: float = DEADLINE, lock_folder: str | None = None) -> LiveSource:
-    return LiveSource(deadline, lock_folder) if host_root is None else HostRoot(host_root, deadline, lock_folder)

@@ -4,9 +4,9 @@ import typer
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.machine.system import read_clock
-from hostcheck.collectors.sources.live import LiveSource
-from hostcheck.commands.options import parse_rule_names
+from hostcheck.commands.options import HostRootOption, parse_rule_names
 from hostcheck.files import deliver
+from hostcheck.live_host import chosen_root, open_live
 from hostcheck.outputs.terminal import complain, printable
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.state.store import own_store
@@ -14,10 +14,12 @@ from hostcheck.state.store import own_store
 
 def ack(
     rules: Annotated[list[str] | None, typer.Argument(help="Rule ids or families; all by default.")] = None,
+    host_root: HostRootOption = None,
 ) -> None:
     """Clear held findings, and accept the devices as they are now."""
     chosen = parse_rule_names(rules) or set(all_rules())
-    store, clock = own_store(LiveSource(), complain), read_clock(LiveSource())
+    source = open_live(chosen_root(host_root))
+    store, clock = own_store(source, complain), read_clock(source)
     states = [each.load() for each in (store, *store.trials())]
     if not store.change_all(lambda state: state.acknowledge(clock, chosen)):
         raise InputError("nothing was cleared")

@@ -33,6 +33,7 @@ def affinity(
     form: Annotated[Format, typer.Option("--format")] = Format.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
+    host_root: options.HostRootOption = None,
     count: Annotated[
         int | None, typer.Option("--gpus", min=1, help="Only the best this many, avoiding faults.")
     ] = None,
@@ -42,11 +43,13 @@ def affinity(
     local_rank: Annotated[int | None, typer.Option(min=0, help="Run COMMAND pinned for this rank's GPU.")] = None,
 ) -> None:
     """Give each GPU's NIC, NUMA node and CPUs, or run a rank on them."""
-    if bool(command) != (local_rank is not None) or (command and (capture or count)):
-        raise InputError("to run a rank: hostcheck affinity --local-rank R -- COMMAND, without --from or --gpus")
+    if bool(command) != (local_rank is not None) or (command and (capture or count or host_root)):
+        raise InputError(
+            "to run a rank: hostcheck affinity --local-rank R -- COMMAND, with no --from, --gpus or --host-root"
+        )
     if gres_type is not None and (form is not Format.gres or not re.fullmatch(r"[\w.+-]+", gres_type, re.ASCII)):
         raise InputError("--gres-type goes with --format gres, and takes one word, as the h100 of Gres=gpu:h100:8")
-    target = Target(capture, config)
+    target = Target(capture, config, host_root)
     if command:
         from hostcheck.collectors.sources.files_only import FilesOnly
 

@@ -5,7 +5,9 @@ import typer
 from hostcheck.checking import Report
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import Unseen
+from hostcheck.collectors.host import collect
 from hostcheck.collectors.job.nccl_settings import Settings
+from hostcheck.collectors.job.pod_process import find_pod_process
 from hostcheck.commands import options
 from hostcheck.commands.ending import Finished
 from hostcheck.commands.options import TextOrJson
@@ -25,6 +27,7 @@ def nccl(
     more_logs: Annotated[list[str] | None, typer.Argument(metavar="[FILE...]", help="More logs, after --log.")] = None,
     capture: options.FromOption = None,
     pid: Annotated[int | None, typer.Option(min=1, help="Look through this process's eyes.")] = None,
+    pod: Annotated[str | None, typer.Option(metavar="NAMESPACE/NAME", help="Or through this pod's.")] = None,
     logs: Annotated[
         list[str] | None, typer.Option("--log", metavar="FILE", help="Read a job's log, or a folder of them; - too.")
     ] = None,
@@ -33,18 +36,24 @@ def nccl(
     form: options.FormatOption = TextOrJson.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
+    host_root: options.HostRootOption = None,
     env: options.EnvOption = None,
 ) -> None:
     """Say what NCCL will choose here and why, or what it chose in a log."""
     if more_logs and not logs:
         raise InputError(f"to read {more_logs[0]} as a log, put --log before it")
     if logs:
-        if pid or env or wants_settings or for_shell:
-            raise InputError("--log goes with none of --pid, --env and --suggest")
+        if pid or pod or env or wants_settings or for_shell:
+            raise InputError("--log goes with none of --pid, --pod, --env and --suggest")
         from hostcheck.commands.nccl_log import report_on_logs
 
         raise Finished(report_on_logs([*logs, *(more_logs or ())], form, output, config, capture))
-    target, variables, viewpoint = Target(capture, config), options.parse_variables(env), Viewpoint(True, pid)
+    target, variables = Target(capture, config, host_root), options.parse_variables(env)
+    if pod is not None:
+        if pid:
+            raise InputError("give --pid or --pod, not both")
+        pid = find_pod_process(target.source, collect(target.source).processes, pod.removeprefix("pod:"))
+    viewpoint = Viewpoint(True, pid)
     if pid and not (environment := target.source.read(f"/proc/{pid}/environ", 1)).known:
         raise InputError(f"there is no process {pid}" if environment.absent else f"cannot read {environment}")
     report = target.look("nccl", variables, viewpoint)

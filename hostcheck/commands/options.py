@@ -24,6 +24,12 @@ FromOption = Annotated[
         help="Read a capture, a sos or bug report, or tools' output: a file or folder, repeatable; - is stdin.",
     ),
 ]
+HostRootOption = Annotated[
+    str | None,
+    typer.Option(
+        "--host-root", metavar="DIR", help="In a container: where the host's / is. By default $HOSTCHECK_HOST_ROOT."
+    ),
+]
 ConfigOption = Annotated[
     str | None, typer.Option("--config", metavar="FILE", help="Use this instead of /etc/hostcheck.")
 ]

@@ -50,6 +50,7 @@ def probe(
     form: options.FormatOption = options.TextOrJson.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
+    host_root: options.HostRootOption = None,
     env: options.EnvOption = None,
 ) -> None:
     """Measure each rail's RDMA bandwidth against its line rate. This sends traffic."""
@@ -60,7 +61,7 @@ def probe(
     peer_address = None if peer is None else parse_address(peer, "--peer")
     own_address = None if listen is None else parse_address(listen, "--listen")
     end, load, perftest = Deadline(deadline), Load(seconds, queue_pairs, not host_memory), find_perftest()
-    target = Target(capture, config)
+    target = Target(capture, config, host_root)
     host, policy = collect(target.source, variables=options.parse_variables(env), is_job=True), target.config.policy
     history = target.state().history(host.clock, MANUAL)
     views = Views(host, policy, history, _JOB_VIEW)

@@ -12,9 +12,10 @@ def qos(
     form: options.FormatOption = TextOrJson.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
+    host_root: options.HostRootOption = None,
     env: options.EnvOption = None,
 ) -> None:
     """Follow RoCE traffic from its class to PFC and ECN, on each NIC."""
-    report = Target(capture, config).look("qos", options.parse_variables(env))
+    report = Target(capture, config, host_root).look("qos", options.parse_variables(env))
     deliver(as_json(report) if form is TextOrJson.json else as_text(report, screen_for(output)), output)
     raise Finished(report.outcome.status)

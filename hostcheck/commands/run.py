@@ -45,6 +45,7 @@ def run(
     require: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Exit 3 if one is unchecked.")] = None,
     fail_on: Annotated[FailOn, typer.Option(help="The least severity that sets the exit status.")] = FailOn.warning,
     config: options.ConfigOption = None,
+    host_root: options.HostRootOption = None,
     env: options.EnvOption = None,
 ) -> None:
     """Check this host, and say what is wrong and how to fix it."""
@@ -58,7 +59,7 @@ def run(
             f"--sample takes {MIN_BASELINE_AGE:g} to 3600 seconds, and goes with neither --from nor --since"
         )
     try:
-        target, variables = Target(capture, config), options.parse_variables(env)
+        target, variables = Target(capture, config, host_root), options.parse_variables(env)
     except IsAReport as given:
         if len(capture or ()) > 1 or since or env:
             raise InputError(f"{given.name} is a report, so it goes with no other --from, --since or --env") from None

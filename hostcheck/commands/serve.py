@@ -1,3 +1,4 @@
+import contextlib
 import threading
 from typing import Annotated
 
@@ -22,16 +23,26 @@ def serve(
     interval: Annotated[float, typer.Option(metavar="SECONDS", help="The time between checks.")] = 15,
     capture: options.FromOption = None,
     config: options.ConfigOption = None,
+    host_root: options.HostRootOption = None,
+    kubernetes_node: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In a pod: set this Node's condition, and post events.")
+    ] = None,
 ) -> None:
     """Check this host continually, and serve /metrics, /healthz and /report."""
     if not 0.001 <= interval <= 3600:
         raise InputError(f"--interval takes 0.001 to 3600 seconds, not {interval:g}")
-    target = Target(capture, config)
+    target = Target(capture, config, host_root)
     state = SharedState(target.store, target.state())
-    with Server(listen) as server, until_stopped() as signals:
+    with Server(listen) as server, contextlib.ExitStack() as stack, until_stopped() as signals:
         watches = _watches() if target.source.live else []
         is_told_of_xids = any(isinstance(watch, XidWatch) for watch in watches)
-        agent = Agent(target.source, target.config, state, interval, is_told_of_xids)
+        agent = Agent(target.source, target.config, state, interval, is_told_of_xids, host_root=target.host_root)
+        if kubernetes_node is not None:
+            from hostcheck.kubernetes.reporter import reporter_for_own_pod
+
+            reporter = reporter_for_own_pod(kubernetes_node, agent.latest.lapse)
+            agent.listeners.append(reporter.take)
+            stack.enter_context(reporter.running())
         server.routes = {
             "/metrics": agent.latest.metrics,
             "/healthz": agent.latest.health,
@@ -44,7 +55,7 @@ def serve(
 
         threading.Thread(target=answer, daemon=True).start()
         complain(f"serving {server.url}/metrics")
-        run_cycles(agent, interval, signals, watches, lambda: _reload(agent, config))
+        run_cycles(agent, interval, signals, watches, lambda: _reload(agent, target, config))
     state.save()
 
 
@@ -58,12 +69,12 @@ def _watches() -> list[Watch]:
     return watches
 
 
-def _reload(agent: Agent, path: str | None) -> None:
+def _reload(agent: Agent, target: Target, path: str | None) -> None:
     try:
         agent.source.renew()
-        config = load_config(path, agent.source)
+        config = target.read_config(path) if agent.source.live else load_config(path, agent.source)
         if agent.source.live and config.deadline != agent.config.deadline:
-            agent.source = Target(None, path).source
+            agent.source = Target(None, path, target.host_root).source
     except InputError as error:
         agent.latest.is_config_good = False
         complain(f"the old config stays in force: {error}")

@@ -21,6 +21,7 @@ def snapshot(
     file: Annotated[str, typer.Argument(help="The archive to write: .tar.gz, .tar.xz or .tar; - is standard output.")],
     capture: options.FromOption = None,
     config: options.ConfigOption = None,
+    host_root: options.HostRootOption = None,
     pid: Annotated[int | None, typer.Option(min=1, help="Also record this process, for `nccl --pid`.")] = None,
     mask: Annotated[bool, typer.Option("--mask", help="Replace names, addresses and serials.")] = False,
     mask_key: Annotated[
@@ -30,7 +31,7 @@ def snapshot(
     """Record what hostcheck reads of this host, for `--from` to read anywhere."""
     if mask_key == "":
         raise InputError("--mask-key is empty, and anyone could undo that mask")
-    target = Target(capture, config)
+    target = Target(capture, config, host_root)
     recorder = Recorder(target.source)
     host = collect(recorder, pid=pid)
     recorder.start(lambda: read_cores(recorder, host.numa.assuming({}).values()))()

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 from collections.abc import Sequence
@@ -12,7 +13,17 @@ from hostcheck.commands import options
 from hostcheck.files import deliver
 from hostcheck.outputs.terminal import complain
 from hostcheck.state.store import default_folder
-from hostcheck.unit_files import SERVE, SERVICE, STATE_FOLDER, TEXTFILE, TIMER, UNIT_FOLDER, UNITS
+from hostcheck.unit_files import (
+    DROP_IN,
+    PACKAGED_FOLDER,
+    SERVE,
+    SERVICE,
+    STATE_FOLDER,
+    TEXTFILE,
+    TIMER,
+    UNIT_FOLDER,
+    UNITS,
+)
 
 systemd = typer.Typer(help="Run unattended: install the timer, or the unit for `serve`.", no_args_is_help=True)
 
@@ -41,12 +52,21 @@ def install(
     top, program = _top(root), unit_files.own_program()
     usual = (folder for folder in unit_files.TEXTFILE_FOLDERS if os.path.isdir(top + folder))
     textfile_folder = os.path.abspath(textfile_dir) if textfile_dir else next(usual, STATE_FOLDER)
-    units = unit_files.render_units(program, textfile_folder, listen)
-    _try_program(program)
+    if is_packaged := _is_packaged(top):
+        files = unit_files.render_drop_ins(textfile_folder, listen)
+    else:
+        files = unit_files.render_units(program, textfile_folder, listen)
+        _try_program(program)
     earlier_folder = _installed_textfile_folder(top)
     for folder in (UNIT_FOLDER, textfile_folder):
         _make_folder(top + folder)
-    for name, text in units.items():
+    if is_packaged and (shadows := _own_units(top)):
+        _systemctl(top, "disable", "--no-reload", *shadows)
+        for name in shadows:
+            _remove(f"{top}{UNIT_FOLDER}/{name}")
+    _remove_drop_ins(top)
+    for name, text in files.items():
+        _make_folder(os.path.dirname(f"{top}{UNIT_FOLDER}/{name}"))
         deliver(text, f"{top}{UNIT_FOLDER}/{name}")
     others = [name for name in (TIMER, SERVE) if name not in chosen]
     if others:
@@ -57,7 +77,8 @@ def install(
         _systemctl(top, "restart", *chosen)
     if earlier_folder and (earlier_folder != textfile_folder or not timer):
         _remove(f"{top}{earlier_folder}/{TEXTFILE}")
-    lines = [f"{'Enabled' if top else 'Started'} {' and '.join(chosen)}, in {top}{UNIT_FOLDER}."]
+    folder = top + (PACKAGED_FOLDER if is_packaged else UNIT_FOLDER)
+    lines = [f"{'Enabled' if top else 'Started'} {' and '.join(chosen)}, in {folder}."]
     lines += [f"Within a minute, see {STATE_FOLDER}/report.json and {textfile_folder}/{TEXTFILE}."] * (
         timer and not top
     )
@@ -66,9 +87,12 @@ def install(
 
 @systemd.command()
 def uninstall(root: RootOption = None) -> None:
-    """Stop and remove the units, and the results that would go stale. The config and the state stay."""
+    """Stop and remove the units, and the results that would go stale. The config and the state stay.
+
+    A package's units are only stopped and disabled.
+    """
     top = _top(root)
-    present = [name for name in UNITS if os.path.exists(f"{top}{UNIT_FOLDER}/{name}")]
+    present = UNITS if _is_packaged(top) else _own_units(top)
     if not present:
         deliver("No unit of hostcheck is installed.\n")
         return
@@ -77,16 +101,20 @@ def uninstall(root: RootOption = None) -> None:
         _systemctl(top, "stop", *present)
     _systemctl(top, "disable", "--no-reload", *present)
     results = [f"{STATE_FOLDER}/{name}" for name in (unit_files.REPORT, unit_files.VERDICT, unit_files.STANDING)]
-    for path in (*(f"{UNIT_FOLDER}/{name}" for name in present), *results, f"{textfile_folder}/{TEXTFILE}"):
+    for path in (*(f"{UNIT_FOLDER}/{name}" for name in _own_units(top)), *results, f"{textfile_folder}/{TEXTFILE}"):
         _remove(top + path)
+    _remove_drop_ins(top)
     if not top:
         _systemctl(top, "daemon-reload")
-    deliver(f"Removed {', '.join(present)}.\n")
+    deliver(f"{'Disabled' if _is_packaged(top) else 'Removed'} {', '.join(present)}.\n")
 
 
 @systemd.command()
 def check(
-    textfile_dir: TextfileOption = None, capture: options.FromOption = None, config: options.ConfigOption = None
+    textfile_dir: TextfileOption = None,
+    capture: options.FromOption = None,
+    config: options.ConfigOption = None,
+    host_root: options.HostRootOption = None,
 ) -> None:
     """What the timer runs: write the report and the metrics, and print the findings that appeared or cleared.
 
@@ -96,7 +124,7 @@ def check(
 
     if capture is not None and not os.environ.get("HOSTCHECK_STATE_DIR"):
         raise InputError("with --from, set HOSTCHECK_STATE_DIR: the schedulers would take the result for this host's")
-    check_once(capture, config, default_folder(), textfile_dir or default_folder())
+    check_once(capture, config, default_folder(), textfile_dir or default_folder(), host_root)
 
 
 def _top(root: str | None) -> str:
@@ -118,11 +146,27 @@ def _try_program(program: Sequence[str]) -> None:
         complain("root will run this installation, which another user owns and can change")
 
 
+def _is_packaged(top: str) -> bool:
+    return all(os.path.isfile(f"{top}{PACKAGED_FOLDER}/{name}") for name in UNITS)
+
+
+def _own_units(top: str) -> list[str]:
+    """Those that `install` wrote. A masked one is a link to /dev/null."""
+    return [name for name in UNITS if os.path.isfile(f"{top}{UNIT_FOLDER}/{name}")]
+
+
+def _remove_drop_ins(top: str) -> None:
+    for name in UNITS:
+        _remove(f"{top}{UNIT_FOLDER}/{name}.d/{DROP_IN}")
+        with contextlib.suppress(OSError):
+            os.rmdir(f"{top}{UNIT_FOLDER}/{name}.d")
+
+
 def _installed_textfile_folder(top: str) -> str | None:
-    try:
-        return unit_files.textfile_folder_of(Path(f"{top}{UNIT_FOLDER}/{SERVICE}").read_text("utf-8", "replace"))
-    except OSError:
-        return None
+    for name in (f"{SERVICE}.d/{DROP_IN}", SERVICE):
+        with contextlib.suppress(OSError):
+            return unit_files.textfile_folder_of(Path(f"{top}{UNIT_FOLDER}/{name}").read_text("utf-8", "replace"))
+    return STATE_FOLDER if _is_packaged(top) else None
 
 
 def _systemctl(top: str, *arguments: str) -> None:

@@ -11,7 +11,8 @@ from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.collectors.machine.serials import read_serials
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.capture import Capture
-from hostcheck.config import load_config
+from hostcheck.config import Config, load_config
+from hostcheck.live_host import chosen_root, open_live
 from hostcheck.maintenance import is_paused
 from hostcheck.outputs.terminal import complain
 from hostcheck.rules.catalogue import Command, Rule
@@ -24,20 +25,28 @@ from hostcheck.state.store import Store, own_store
 class Target:
     """With a capture, nothing of this machine is read or written: the config and state are the capture's."""
 
-    def __init__(self, capture: str | Sequence[str] | None, config: str | None = None) -> None:
+    def __init__(
+        self, capture: str | Sequence[str] | None, config: str | None = None, host_root: str | None = None
+    ) -> None:
         self.source: Source
         self.store: Store | None = None
+        self.host_root = chosen_root(host_root) if capture is None else None
         if capture is not None:
+            if host_root is not None:
+                raise InputError("--host-root is for a live host, and does not go with --from")
             self.source = open_capture(capture)
             self.config = load_config(config, self.source)
             return
-        from hostcheck.collectors.sources.live import LiveSource
-
-        self.config = load_config(config, LiveSource())
-        self.store = own_store(LiveSource(), complain)
+        self.config = self.read_config(config)
+        self.store = own_store(open_live(self.host_root), complain)
         with contextlib.suppress(OSError):
             os.makedirs(self.store.folder, exist_ok=True)
-        self.source = LiveSource(self.config.deadline, self.store.folder)
+        self.source = open_live(self.host_root, self.config.deadline, self.store.folder)
+
+    def read_config(self, path: str | None) -> Config:
+        """A container's own, as the chart gives it, comes before the host's."""
+        own = load_config(path, open_live(None))
+        return own if own.files or self.host_root is None else load_config(None, open_live(self.host_root))
 
     def state(self) -> State:
         if self.store:
@@ -68,7 +77,7 @@ class Target:
             report, after = judge_with_state(
                 host, self.config.policy, state, track, rules=rules, earlier=earlier, is_sampled=is_recorded
             )
-            if self.store and is_recorded and after != state and not is_paused():
+            if self.store and is_recorded and after != state and not is_paused(self.host_root):
                 self.store.save(after)
         return report
 

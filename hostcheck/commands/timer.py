@@ -10,9 +10,9 @@ from hostcheck.collectors.bugs import tell_of_bug
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.collectors.host import collect
-from hostcheck.collectors.sources.live import LiveSource
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver, overwrite
+from hostcheck.live_host import chosen_root, open_live
 from hostcheck.maintenance import is_paused
 from hostcheck.outputs.metrics import prometheus
 from hostcheck.outputs.report import json as json_report
@@ -26,16 +26,22 @@ from hostcheck.state.store import own_store
 from hostcheck.unit_files import REPORT, STANDING, TEXTFILE, VERDICT
 
 
-def check_once(capture: str | Sequence[str] | None, config: str | None, folder: str, textfile_folder: str) -> None:
+def check_once(
+    capture: str | Sequence[str] | None,
+    config: str | None,
+    folder: str,
+    textfile_folder: str,
+    host_root: str | None = None,
+) -> None:
     with contextlib.suppress(OSError):
         os.makedirs(folder, exist_ok=True)
-    if is_paused():
+    if is_paused(chosen_root(host_root)):
         _withdraw(f"{folder}/{VERDICT}")  # It would not be true of the host after its repair.
-        own_store(LiveSource(), complain).change_all(State.paused)
+        own_store(open_live(chosen_root(host_root)), complain).change_all(State.paused)
         deliver(prometheus.render_paused(), f"{textfile_folder}/{TEXTFILE}")
         return
     try:
-        target = Target(capture, config)
+        target = Target(capture, config, host_root)
         report = target.check(collect(target.source), track="timer")
     except Exception:
         _withdraw(f"{folder}/{VERDICT}")

@@ -11,7 +11,8 @@ def topo(
     form: options.FormatOption = TextOrJson.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
+    host_root: options.HostRootOption = None,
 ) -> None:
     """Draw the PCIe tree, with faults marked, and the GPU-NIC matrix."""
-    report = Target(capture, config).look("run")
+    report = Target(capture, config, host_root).look("run")
     deliver(as_json(report) if form is TextOrJson.json else as_text(report, screen_for(output)), output)

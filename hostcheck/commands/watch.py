@@ -25,13 +25,14 @@ def watch(
         str | None, typer.Option("--from", metavar="DIR", help="Watch a capture folder that is being rewritten.")
     ] = None,
     config: options.ConfigOption = None,
+    host_root: options.HostRootOption = None,
 ) -> None:
     """Show what each rail and each job is doing right now. q quits."""
     if not 0.05 <= interval <= 3600:
         raise InputError(f"--interval takes 0.05 to 3600 seconds, not {interval:g}")
     if count is not None and count < 1:
         raise InputError(f"--count takes 1 or more, not {count}")
-    target = Target(capture, config)
+    target = Target(capture, config, host_root)
     with contextlib.suppress(KeyboardInterrupt):
         watcher = Watcher(target.source, target.config.policy, target.state(), interval)
         if form is options.TextOrJson.text and sys.stdout.isatty() and os.environ.get("TERM", "dumb") != "dumb":

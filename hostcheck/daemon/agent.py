@@ -26,11 +26,14 @@ class Agent:
         interval: float,
         is_told_of_xids: bool = False,
         clock: Callable[[], float] = time.monotonic,
+        host_root: str | None = None,
     ) -> None:
         self.source, self.config, self.state = source, config, state
         self.facts = FactCache(interval, is_told_of_xids)
         self.latest = LatestResult(self.facts.max_ages, clock)
         self.has_cycled = threading.Event()
+        self.listeners: list[Callable[[Report], None]] = []  # each is given every report, and must not wait
+        self._host_root = host_root
         self._interval = interval
         self._clock = clock
         self._logged: Outcome | None = None
@@ -44,7 +47,7 @@ class Agent:
         # A sick host may use up a deadline in its tools, in its reads, and in confirming an alarm.
         self.latest.stale_at = began + 2 * self._interval + 3 * self.config.deadline
         try:
-            if maintenance.is_paused():
+            if maintenance.is_paused(self._host_root):
                 self._rest(began)
             else:
                 self._check(began)
@@ -68,6 +71,8 @@ class Agent:
         if self.latest.is_paused:
             complain("no longer paused")
         report = self._judge(now)
+        for listen in self.listeners:
+            listen(report)
         self.latest.publish(CycleResult(report, self.facts.read_at, time.time(), self._clock() - now))
         for line in changes(self._logged, report.outcome):
             complain(line)

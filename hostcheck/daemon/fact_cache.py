@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from hostcheck.collectors.host import SECTIONS, Host, collect
+from hostcheck.collectors.job.moved_nics import with_moved_nics
 from hostcheck.collectors.nic.port_states import PortStates, read_port_states
 from hostcheck.collectors.sources.base import Source
 
@@ -50,7 +51,10 @@ class FactCache:
 
 
 def _port_states_of(source: Source, host: Host) -> PortStates:
-    return source.start(lambda: read_port_states(source, host.rdma.assuming(()), host.netdevs))()
+    def read() -> PortStates:
+        return read_port_states(with_moved_nics(source, host.pods), host.rdma.assuming(()), host.netdevs)
+
+    return source.start(read)()
 
 
 def _events(host: Host) -> set[object]:

@@ -74,6 +74,14 @@ class LatestResult:
             return Answer(HTTPStatus.SERVICE_UNAVAILABLE, f"{self._why_no_result}\n".encode())
         return Answer(HTTPStatus.OK, result.json, "application/json")
 
+    def lapse(self) -> tuple[str, str] | None:
+        """While the last report no longer holds: why, in a word and in full."""
+        if self._clock() > self.stale_at:
+            return "Stale", "a check is overdue"
+        if self.is_paused:
+            return "Paused", "hostcheck is paused"
+        return ("CheckFailed", self._why_no_result) if self._errors and not self.result else None
+
     def _trouble(self, result: CycleResult | None) -> str | None:
         if self._clock() > self.stale_at:
             return "stale: a check is overdue"

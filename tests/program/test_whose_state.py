@@ -42,8 +42,7 @@ def on(hostcheck, tmp_path, monkeypatch):
     monkeypatch.setattr("hostcheck.maintenance.PAUSE_FILE", str(tmp_path / "pause"))
 
     def run(server, *arguments):
-        for module in (live.__name__, "hostcheck.commands.timer"):
-            monkeypatch.setattr(f"{module}.LiveSource", lambda *_, **__: server.capture())
+        monkeypatch.setattr(live, "LiveSource", lambda *_, **__: server.capture())
         return hostcheck(*arguments)
 
     return run

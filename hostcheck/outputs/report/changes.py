@@ -1,6 +1,7 @@
 """What is new since the last run, for a log that stays quiet while nothing changes."""
 
 import re
+from collections.abc import Iterator
 
 from hostcheck.outputs.terminal import printable
 from hostcheck.rules.engine import Outcome
@@ -12,18 +13,20 @@ def changes(before: Outcome | None, after: Outcome) -> list[str]:
 
     Keep `standing(before, after)` as the next `before`, so that a finding outlasts a run that could not check it.
     """
+    return [_line(change, finding) for change, finding in changed_findings(before, after)]
+
+
+def changed_findings(before: Outcome | None, after: Outcome) -> Iterator[tuple[str, Finding]]:
     old, new = _by_identity(before), _by_identity(standing(before, after))
     silenced = {_identity(finding) for finding, _ in after.silenced}
-    lines = []
     for key, finding in new.items():
         if key not in old:
-            lines.append(_line("appeared", finding))
+            yield "appeared", finding
         elif old[key].severity != finding.severity:
-            lines.append(_line("changed", finding))
+            yield "changed", finding
     for key, finding in old.items():
         if key not in new:
-            lines.append(_line("silenced" if key in silenced else "cleared", finding))
-    return lines
+            yield "silenced" if key in silenced else "cleared", finding
 
 
 def standing(before: Outcome | None, after: Outcome) -> Outcome:

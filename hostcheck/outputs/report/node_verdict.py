@@ -6,6 +6,7 @@ the rules that were checked in full
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from hostcheck.collectors.machine.system import Clock
 from hostcheck.outputs.report.folding import fold_findings
@@ -15,7 +16,14 @@ from hostcheck.rules.finding import Finding
 from hostcheck.rules.policy import Policy
 
 
-def render(outcome: Outcome, standing: Iterable[Finding], clock: Clock, policy: Policy) -> str:
+class Verdict(NamedTuple):
+    state: str  # good, fault or unknown
+    why: str
+    rule: str | None  # that of the fault, if one is or was seen
+    checked: tuple[str, ...]  # the rules that were checked in full
+
+
+def decide(outcome: Outcome, standing: Iterable[Finding], policy: Policy) -> Verdict:
     """`standing` has the earlier findings too that this run could not judge."""
     skipped = sum(bool(check.unchecked) for check in outcome.checks)
     checked = [check for check in outcome.checks if not check.unchecked and not check.explained_by]
@@ -29,11 +37,12 @@ def render(outcome: Outcome, standing: Iterable[Finding], clock: Clock, policy: 
         state, why = "unknown", "no rule could be checked"
     else:
         state, why = "good", "no critical fault of the node" + (f"; rules not checked: {skipped}" if skipped else "")
-    lines = (
-        f"{state} {clock.now or 0:.0f} {clock.boot_id.assuming('unknown')}",
-        why,
-        " ".join(check.rule for check in checked),
-    )
+    return Verdict(state, why, faults[0].rule if faults else None, tuple(check.rule for check in checked))
+
+
+def render(outcome: Outcome, standing: Iterable[Finding], clock: Clock, policy: Policy) -> str:
+    state, why, _, checked = decide(outcome, standing, policy)
+    lines = (f"{state} {clock.now or 0:.0f} {clock.boot_id.assuming('unknown')}", why, " ".join(checked))
     return "".join(f"{printable(line)}\n" for line in lines).encode("ascii", "replace").decode()
 
 

@@ -7,6 +7,7 @@ from hostcheck.checking import Report
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.report.folding import fold_findings, unchecked_by_reason
 from hostcheck.outputs.report.input_account import input_lines
+from hostcheck.outputs.report.vantage import where_it_ran
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import SEVERITIES, Finding
@@ -23,7 +24,6 @@ from hostcheck.rules.views.topology.roles import Roles
 _WORDS = {"info": "note", "warning": "warning", "critical": "critical finding"}
 _AGAINST_RDMA = ("nccl-tcp-fallback", "nccl-tcp-fallback-live", "nccl-socket-interface", "roce-gid-invalid")
 _NOTHING_HERE = "No GPU and no RDMA NIC, so nothing to check."
-_IN_A_CONTAINER = "This ran in a container. `hostcheck nccl` says what NCCL will do with its devices and variables."
 _MOST_NAMED_RULES, _MOST_REASONS = 7, 4
 
 
@@ -31,7 +31,7 @@ def render(report: Report, screen: Screen) -> str:
     is_empty = report.views.attempt("the list of devices", lambda: _has_no_devices(report.views[Devices]))
     if is_empty and not report.outcome.findings and report.outcome.coverage == "full" and not report.config_notes:
         return f"{printable(report.hostname)}: {screen.paint('OK', 'ok')}. {_NOTHING_HERE}\n"
-    lines = overview(report) + [_IN_A_CONTAINER] * report.host.system.in_container
+    lines = overview(report) + where_it_ran(report.host.system)
     heading = "\n".join([headline(report.hostname, report.outcome, screen), *map(screen.wrap, lines)])
     return join_blocks([heading, *outcome_blocks(report.outcome, screen)])
 

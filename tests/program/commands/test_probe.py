@@ -28,7 +28,7 @@ import signal, sys
 from hostcheck.cli import execute
 from hostcheck.commands import probe, target
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in the background ignores it
-probe.Target = lambda _, config: target.Target(sys.argv[1], config)
+probe.Target = lambda _, config, root: target.Target(sys.argv[1], config)
 sys.exit(execute(["probe", *sys.argv[2:]]))
 """
 
@@ -51,7 +51,7 @@ class Bench:
 
     def probe(self, *arguments):
         path = self.server.write(self.folder / f"host-{time.monotonic_ns()}")
-        self.monkeypatch.setattr(command, "Target", lambda _, config: Target(path, config))
+        self.monkeypatch.setattr(command, "Target", lambda _, config, root: Target(path, config))
         return self.hostcheck("probe", *arguments)
 
     def report(self, *arguments):

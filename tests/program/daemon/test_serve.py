@@ -103,7 +103,7 @@ def test_a_hung_cycle_stalls_neither_a_scrape_nor_sigterm(tmp_path):
     (config := tmp_path / "config.toml").write_text("[run]\ndeadline = 0.1")
     hang = (
         "import os, time, hostcheck.maintenance\n"
-        f"hostcheck.maintenance.is_paused = lambda: os.path.exists({str(tmp_path / 'hang')!r}) and time.sleep(600)"
+        f"hostcheck.maintenance.is_paused = lambda _: os.path.exists({str(tmp_path / 'hang')!r}) and time.sleep(600)"
     )
     options = ("--from", gpu_server(2).write(tmp_path / "host"), "--interval=0.05", "--config", config)
     with serving(*options, prelude=hang) as served:
