@@ -23,6 +23,7 @@ from hostcheck.collectors.machine.pci_sysfs import read_pci
 from hostcheck.collectors.machine.system import Clock, read_system
 from hostcheck.collectors.nic.congestion import read_congestion
 from hostcheck.collectors.nic.counters import read_counters
+from hostcheck.collectors.nic.links import read_links
 from hostcheck.collectors.nic.lldp import read_neighbours
 from hostcheck.collectors.nic.netdev import read_netdevs
 from hostcheck.collectors.nic.qos import read_qos
@@ -50,6 +51,7 @@ class Host:
     active_mtus = Section(read_active_mtus, max_age=300, is_slow=True)
     netdevs = Section(read_netdevs, max_age=60)
     neighbours = Section(read_neighbours, max_age=300, is_slow=True)
+    links = Section(read_links, max_age=300, is_slow=True)
     numa = Section(read_nodes, max_age=300)
     xids = Section(read_xids, max_age=0)
     peer_memory = Section(read_peer_memory, max_age=300)

@@ -20,6 +20,7 @@ class Thresholds(NamedTuple):
     symbol_errors_per_second: float = 10
     crc_errors_per_minute: float = 2
     link_recoveries_per_minute: float = 5
+    fec_error_ratio: float = 1e-5
     ack_timeouts_per_second: float = 1
     slow_restarts_per_second: float = 10
     sequence_error_share: float = 1e-5

@@ -3,6 +3,7 @@
 import sys
 
 from tests.builder import gpu_server
+from tests.links import with_modules, with_switches
 
 
 def faulty_server():
@@ -11,7 +12,7 @@ def faulty_server():
     server.nics[2].pfc = ()
     server.nics[3].pci.link = (32, 8)
     server.nccl_conf["NCCL_IB_DISABLE"] = 1
-    return server
+    return with_modules(with_switches(server))
 
 
 if __name__ == "__main__":

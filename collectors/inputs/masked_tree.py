@@ -1,19 +1,23 @@
 """Masks a snapshot's files, links and listings."""
 
 import ipaddress
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from hostcheck.collectors.fact import Known
 from hostcheck.collectors.inputs.launch_hosts import hosts_in_variables
 from hostcheck.collectors.inputs.masking import Mask
 from hostcheck.collectors.inputs.tools import all_tools, tool_of_file
 from hostcheck.collectors.machine.pci_config import extended_capabilities
+from hostcheck.collectors.nic.tools.lldpctl import LLDPCTL
 from hostcheck.collectors.sources.manifest import Manifest
 from hostcheck.collectors.sources.tool import Tool
 from hostcheck.collectors.sources.trees import MemoryTree
 
 _SERIAL_NUMBER_CAPABILITY = 0x0003
+_HEARD = "/queries/lldp_"  # lldpctl's text, as a JSON string
 _VERSION_FILES = ("/fw_ver", "/osrelease", "/bios_version", "/vbios_version", "/board_id")
 _PROSE_FILES = ("/environ", "/maps", "/comm", "/stat", "/hostname", ".err", "/kmsg.json", "/nvidia/version")
 _SYSTEM_PATH = re.compile(r"/(?:sys|dev|commands|queries|proc(?!/\w+/root/))(?:/|$)")
@@ -33,6 +37,7 @@ _USERS = (
 def mask_snapshot(tree: MemoryTree, manifest: Manifest, mask: Mask) -> tuple[MemoryTree, Manifest]:
     """Teaches `mask` the snapshot's names. The manifest's config and state are left to the caller."""
     texts = {path: _text(content) for path, content in tree.files.items() if not _is_config_space(path)}
+    texts |= {path: _heard_text(text) for path, text in texts.items() if path.startswith(_HEARD)}
     paths = [*tree.files, *tree.links, *tree.links.values(), *manifest.misses, *(manifest.listings or ())]
     mask.set_names(dict(_names(texts, "\n".join(paths), manifest.hostname)))
 
@@ -102,8 +107,14 @@ def _tools_names(kind: str) -> list[str]:
     return [tool.names[kind] for tool in all_tools() if kind in tool.names]
 
 
+def _heard_text(answer: str) -> str:
+    return Known(answer, "").map_json(lambda text: str(json.loads(text))).assuming("")
+
+
 def _masked_text(path: str, text: str, mask: Mask) -> bytes:
-    if path.startswith("/commands/") and (tool := tool_of_file(path.removeprefix("/commands/"))):
+    if path.startswith(_HEARD):
+        text = json.dumps(_masked_output(LLDPCTL, text, mask))
+    elif path.startswith("/commands/") and (tool := tool_of_file(path.removeprefix("/commands/"))):
         text = _masked_output(tool, text, mask)
     elif not path.endswith(_VERSION_FILES) and not (path.startswith("/sys/module/") and path.endswith("/version")):
         text = mask.text(text, path.endswith(_PROSE_FILES) or not _SYSTEM_PATH.match(path))

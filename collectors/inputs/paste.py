@@ -10,7 +10,13 @@ from hostcheck.collectors.inputs import bug_report
 from hostcheck.collectors.inputs.paste_capture import Paste, capture_of
 from hostcheck.collectors.inputs.paste_documents import take_documents
 from hostcheck.collectors.inputs.paste_leftovers import not_understood
-from hostcheck.collectors.inputs.paste_runs import Run, refuse_several_hosts, split_runs, without_host_labels
+from hostcheck.collectors.inputs.paste_runs import (
+    Run,
+    interfaces_named,
+    refuse_several_hosts,
+    split_runs,
+    without_host_labels,
+)
 from hostcheck.collectors.inputs.tools import all_tools
 from hostcheck.collectors.machine.tools.dmesg import DMESG, EARLIER_BOOTS, parse_log, start_of_last_boot
 from hostcheck.collectors.sources.base import MAX_READ_BYTES
@@ -86,7 +92,8 @@ def _read_outputs(text: str, name: str) -> Paste:
     refuse_several_hosts(prompts)
     paste = Paste(
         name,
-        [Run(tool, [document]) for tool, document in documents] + [part for run in runs for part in _by_boot(run)],
+        [Run(tool, [document], interfaces_named(above).get(tool)) for tool, document, above in documents]
+        + [part for run in runs for part in _by_boot(run)],
         not_understood(name, runs, strays),
         hosts={"label": labels, "prompt": prompts, "kernel": _logging_hosts(runs)},
     )

@@ -13,7 +13,7 @@ from hostcheck.collectors.sources.account import InputAccount, Read, Unread
 from hostcheck.collectors.sources.tool import Tool
 from hostcheck.collectors.sources.trees import MemoryTree
 
-_UNNAMED_INTERFACE = "nic"
+_UNNAMED_INTERFACE, _UNNAMED_DEVICE = "nic", "hca"
 
 
 class Paste(NamedTuple):
@@ -92,13 +92,15 @@ def _title(tool: Tool[Any], file: str) -> str:
 def _outputs(pastes: Sequence[Paste]) -> dict[str, _Output]:
     """By their names in commands/."""
     runs = [run for paste in pastes for run in paste.runs]
-    named = set(filter(None, map(_interface, runs))) or set(_rail_interfaces(runs))
+    of_interfaces = [run for run in runs if not run.tool.paste.names_rdma_device]
+    named = set(filter(None, map(_interface, of_interfaces))) or set(_rail_interfaces(runs))
     only_interface = min(named) if len(named) == 1 else _UNNAMED_INTERFACE
     texts: dict[tuple[Tool[Any], str], dict[str, str]] = {}
     given_in: dict[str, dict[str, None]] = {}
     for paste in pastes:
         for run in paste.runs:
-            file, text = run.tool.file(netdev=_interface(run) or only_interface), "\n".join(run.lines).strip("\n")
+            unnamed = _UNNAMED_DEVICE if run.tool.paste.names_rdma_device else only_interface
+            file, text = run.tool.file(netdev=_interface(run) or unnamed), "\n".join(run.lines).strip("\n")
             # The same run may stand twice, as in a reply that quotes it.
             texts.setdefault((run.tool, file), {}).setdefault(" ".join(text.split()), text + "\n")
             given_in.setdefault(file, {})[paste.name] = None

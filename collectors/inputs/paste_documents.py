@@ -14,7 +14,7 @@ _JSON_TOOLS = {tool.paste.json_mark: tool for tool in all_tools() if tool.paste.
 # A line that gives a document away, though a host's label stands before it.
 DOCUMENT_LINE = re.compile(rf"\s*(?:</(?:{'|'.join(_XML_TOOLS)})>|\{{?(?:{'|'.join(_JSON_TOOLS)}))")
 
-Documents = list[tuple[Tool[Any], str]]
+Documents = list[tuple[Tool[Any], str, str]]  # each with the line above it, which may be its command line
 
 
 def take_documents(text: str) -> tuple[Documents, str]:
@@ -30,7 +30,7 @@ def _take_xml(text: str) -> tuple[Documents, str]:
         end = re.compile(rf"</{start[2]}\s*>").search(text, start.end())
         if not end:
             raise ValueError(f"its XML is cut short: <{start[2]}> is never closed")
-        documents.append((_XML_TOOLS[start[2]], text[start.start(1) : end.end()]))
+        documents.append((_XML_TOOLS[start[2]], text[start.start(1) : end.end()], ""))
         around.append(text[position : start.start()])
         position = end.end()
     rest = "\n".join([*around, text[position:]])
@@ -49,7 +49,7 @@ def _take_json(text: str) -> tuple[Documents, str]:
         document = text[start.start(1) : end]
         around.append(text[position : start.start()])
         if tool := _json_tool(document):
-            documents.append((tool, document))
+            documents.append((tool, document, around[-1].rstrip().rpartition("\n")[2]))
         else:  # After a prompt, which ends any run, one line stands for it among those not understood.
             around.append(f"$ \nJSON {' '.join(document[:200].split())[:40]!a}")
         position = end

@@ -19,7 +19,8 @@ _HOST_BANNER = re.compile(r"^-{15,16} *\n([\w.,\[\]-]+)(?: \(\d+\))? *\n-{15,16}
 _MARKED = [tool for tool in all_tools() if tool.mark]
 _MARKS = re.compile("|".join(f"({tool.mark})" for tool in _MARKED))
 _TYPED = [tool for tool in all_tools() if tool.paste.command_line]
-_COMMAND_LINES = re.compile(rf"\b(?:{'|'.join(f'({tool.paste.command_line})' for tool in _TYPED)})(\w[\w.-]*(?<!\.))")
+_DEVICE = r"(?:[0-9a-f]{4}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]|\w[\w.-]*(?<!\.)"  # a PCI address or a name
+_COMMAND_LINES = re.compile(rf"\b(?:{'|'.join(f'({tool.paste.command_line})' for tool in _TYPED)})({_DEVICE})")
 _DRAWINGS = re.compile("|".join(tool.mark for tool in _MARKED if tool.paste.is_drawing))
 _HOSTS_SHOWN = 4
 _LONGEST_HEADING = 8  # lines, when it is wrapped
@@ -87,7 +88,7 @@ class _Splitter:
         self._unmarked_count = 0
 
     def take(self, raw: str) -> None:
-        prompt, named = _PROMPT.match(raw), _interfaces_named(raw)
+        prompt, named = _PROMPT.match(raw), interfaces_named(raw)
         if prompt or named:
             self._begin_command(raw, prompt, named)
             return
@@ -106,7 +107,7 @@ class _Splitter:
             self._command_line = ""
 
     def _begin_command(self, raw: str, prompt: re.Match[str] | None, named: dict[Tool[Any], str]) -> None:
-        for silent, interface in _interfaces_named(self._command_line).items():
+        for silent, interface in interfaces_named(self._command_line).items():
             if prompt and silent.paste.may_be_empty:
                 self.runs.append(Run(silent, [], interface, self._host))
         self._current, self._asked, self._command_line, self._unmarked_count = None, named, raw, 0
@@ -143,7 +144,7 @@ def tool_of(line: str) -> Tool[Any] | None:
     return _MARKED[match.lastindex - 1] if match and match.lastindex else None
 
 
-def _interfaces_named(line: str) -> dict[Tool[Any], str]:
+def interfaces_named(line: str) -> dict[Tool[Any], str]:
     """The interface that a command line asks each tool about."""
     named: dict[Tool[Any], str] = {}
     for *commands, interface in _COMMAND_LINES.findall(line[:500]):

@@ -9,6 +9,7 @@ class Meaning(NamedTuple):
     scale: float = 1  # from the raw value to that unit
     ceiling: int | None = None  # where it sticks, instead of wrapping
     priority: int | None = None
+    lane: int | None = None  # from 1
 
 
 def _table(rows: Mapping[str, str | Meaning]) -> dict[str, Meaning]:
@@ -117,6 +118,9 @@ _ETHTOOL_BY_DRIVER: Mapping[str, Mapping[str, str | Meaning]] = {
         "rx_prio{p}_discards": "discards",
         "rx_crc_errors_phy": "crc_errors",
         "rx_pcs_symbol_err_phy": "pcs_errors",
+        "rx_corrected_bits_phy": "fec_corrected_bits",
+        "rx_bits_phy": "wire_bits",
+        **{f"rx_err_lane_{lane}_phy": Meaning("fec_lane_errors", lane=lane + 1) for lane in range(8)},
         "link_down_events_phy": "link_downs",
         "rx_pci_signal_integrity": "pcie_recoveries",
         "outbound_pci_stalled_rd_events": "pcie_read_stall_seconds",
@@ -131,6 +135,7 @@ _ETHTOOL_BY_DRIVER: Mapping[str, Mapping[str, str | Meaning]] = {
         "tx_pause_frames": "pause_frames_sent",
         "rx_fcs_err_frames": "crc_errors",
         "rx_pcs_symbol_err": "pcs_errors",
+        "rx_corrected_bits": "fec_corrected_bits",
         "link_down_events": "link_downs",
     },
     "ice": {

@@ -1,13 +1,23 @@
-"""The switch and port at the other end of each cable."""
+"""The switch and port at the other end of each cable, as lldpd or hostcheck's own listener heard them."""
 
 from collections.abc import Mapping
 
-from hostcheck.collectors.fact import NOT_NEEDED, Fact
+from hostcheck.collectors.fact import NOT_NEEDED, Fact, Known
 from hostcheck.collectors.nic.netdev import Netdevs, ethernet_ports
+from hostcheck.collectors.nic.queries.heard import HEARD
 from hostcheck.collectors.nic.rdma_records import RdmaDevices
-from hostcheck.collectors.nic.tools.lldpctl import LLDPCTL, Neighbour
+from hostcheck.collectors.nic.tools.lldpctl import LLDPCTL, Neighbour, parse_lldp
 from hostcheck.collectors.sources.base import Source
 
 
 def read_neighbours(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Fact[Mapping[str, Neighbour]]:
-    return source.tool(LLDPCTL) if any(ethernet_ports(rdma, netdevs)) else NOT_NEEDED
+    ports = dict.fromkeys(netdev.name for _, _, netdev in ethernet_ports(rdma, netdevs))
+    if not ports:
+        return NOT_NEEDED
+    by_lldpd = source.tool(LLDPCTL)
+    found = dict(by_lldpd.assuming({}))
+    for name in ports:
+        own = source.query(HEARD, name).map_json(parse_lldp).assuming({}).get(name)
+        if own and (name not in found or own.standing > found[name].standing):
+            found[name] = own
+    return Known(found, "LLDP") if found else by_lldpd

@@ -1,6 +1,6 @@
 """Trust, PFC, buffers and global pause of a physical Ethernet port."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from hostcheck.collectors.fact import Cause, Fact, Unknown, first_known
@@ -17,6 +17,7 @@ from hostcheck.collectors.nic.tools.mlnx_qos import MLNX_QOS
 from hostcheck.collectors.sources.base import Source
 
 T = TypeVar("T")
+Apps = Sequence[Sequence[int]]  # selector, priority and number
 
 
 class Pause(NamedTuple):
@@ -40,6 +41,8 @@ class Qos(NamedTuple):
     buffers: Fact[tuple[int, ...]]  # bytes, by priority
     is_firmware_managed: Fact[bool]
     pause: Fact[Pause]
+    peer_pfc: Fact[tuple[int, ...]]  # the switch's, where the NIC runs DCBX and its driver passes that on
+    peer_apps: Fact[Apps]
     tool_ports: tuple[str, ...] = ()  # the port, as the vendor's tool names it
 
 
@@ -67,15 +70,17 @@ def _read_port(source: Source, port: Netdev, driver: Driver) -> Qos:
             return Unknown(answers[0].origin, "the NIC offers no DCB")
         return Unknown(answers[0].origin, answers[0].why or "the driver does not report it")
 
-    stated, dscp_priorities = pick("trust", str), pick("apps", _dscp_priorities)
+    stated, dscp_priorities = pick("trust", str), pick("apps", dscp_priorities_in)
     return Qos(
         trust=stated if stated.known else _trust(dscp_priorities, driver),
         dscp_priorities=dscp_priorities,
-        roce_priority=pick("apps", _roce_priority),
+        roce_priority=pick("apps", roce_priority_in),
         pfc=pick("pfc", lambda priorities: tuple(map(int, priorities))),
         buffers=pick("buffers", lambda sizes: tuple(int(sizes[priority]) for priority in range(8))),
         is_firmware_managed=pick("firmware_managed", bool),
         pause=_read_pause(source, netdev, driver),
+        peer_pfc=pick("peer_pfc", lambda priorities: tuple(map(int, priorities))),
+        peer_apps=pick("peer_apps", lambda apps: [(int(kind), range(8)[prio], int(what)) for kind, prio, what in apps]),
         tool_ports=pick("tool_ports", tuple).assuming(()),
     )
 
@@ -95,7 +100,7 @@ def _read_pause(source: Source, netdev: str, driver: Driver) -> Fact[Pause]:
     return pause
 
 
-def _dscp_priorities(apps: list[list[int]]) -> Mapping[int, int]:
+def dscp_priorities_in(apps: Apps) -> Mapping[int, int]:
     """A DSCP that is listed with two priorities is left out: which one holds is up to the driver."""
     listed: dict[int, set[int]] = {}
     for selector, priority, dscp in apps:
@@ -104,7 +109,7 @@ def _dscp_priorities(apps: list[list[int]]) -> Mapping[int, int]:
     return {dscp: min(priorities) for dscp, priorities in listed.items() if len(priorities) == 1}
 
 
-def _roce_priority(apps: list[list[int]]) -> int | None:
+def roce_priority_in(apps: Apps) -> int | None:
     by_port = (SELECTOR_UDP, SELECTOR_TCP_OR_UDP)
     return next(
         (range(8)[prio] for selector, prio, port in apps if selector in by_port and port == ROCE_UDP_PORT), None

@@ -15,6 +15,7 @@ class QosChange(NamedTuple):
     pfc: tuple[int, ...] = ()  # the priorities to protect; empty leaves PFC as it is
     dscp: tuple[int, int] | None = None  # a DSCP to trust, and its priority
     ends_pause: bool = False
+    ends_pfc: bool = False
     pfc_before: tuple[int, ...] = ()
     trusts_dscp: bool = False
     has_mlnx_qos: bool = False
@@ -38,7 +39,7 @@ def by_mlnx_qos(change: QosChange) -> Commands:
         yield *tool, "--dscp2prio", "set,{},{}".format(*change.dscp)
     elif change.dscp:
         yield *tool, "--trust", "dscp"
-    if change.pfc:
+    if change.pfc or change.ends_pfc:
         yield *tool, "--pfc", ",".join(str(int(priority in change.pfc)) for priority in range(8))
 
 
@@ -51,6 +52,8 @@ def by_dcb_with_ets(change: QosChange) -> Commands:
             *("tc-tsa", "all:strict", "0:ets", "1:ets", "tc-bw", "all:0", "0:50", "1:50"),
             *("prio-tc", "all:0", *(f"{priority}:{classes[priority]}" for priority in sorted(classes))),
         )
+        yield from _dcb_pfc(change)
+    elif change.ends_pfc:
         yield from _dcb_pfc(change)
     if change.dscp:
         yield "dcb", "app", "replace", "dev", change.netdev, "dgram-port-prio", f"{ROCE_UDP_PORT}:{change.dscp[1]}"
@@ -69,7 +72,7 @@ def by_nicctl(change: QosChange) -> Commands:
             yield *qos, *port, "--classification-type", "dscp"
         if change.dscp:
             yield *qos, "dscp-to-priority", *port, "--dscp", change.dscp[0], "--priority", change.dscp[1]
-        for priority in sorted({*change.pfc} ^ {*change.pfc_before}) if change.pfc else ():
+        for priority in sorted({*change.pfc} ^ {*change.pfc_before}) if change.pfc or change.ends_pfc else ():
             state = "enable" if priority in change.pfc else "disable"
             yield *qos, "pfc", *port, "--priority", priority, "--no-drop", state
 
@@ -85,5 +88,5 @@ def _dcb_dscp(change: QosChange) -> Commands:
 
 
 def _dcb_pfc(change: QosChange) -> Commands:
-    if change.pfc:
+    if change.pfc or change.ends_pfc:
         yield "dcb", "pfc", "set", "dev", change.netdev, "prio-pfc", "all:off", *(f"{p}:on" for p in change.pfc)

@@ -143,6 +143,14 @@ class Source(ABC):
         """What `keep` leaves of a query's answer."""
         return self.query(query, *arguments).map_json(keep)
 
+    def predates(self, query: Query, *arguments: str) -> bool:
+        """It is a snapshot by a release that did not yet ask this."""
+        return False
+
+    def answer_age(self, query: Query, *arguments: str) -> float:
+        """The seconds since a query with a pace was last answered."""
+        return 0
+
     def attribute(self, path: str) -> Fact[str]:
         """A one-value file, stripped. An empty one is unknown."""
         data = self.read(path, 4096)

@@ -93,6 +93,11 @@ class Capture(Source):
         except (ValueError, RecursionError):
             return Unknown(origin, Cause.MALFORMED)
 
+    def predates(self, query: Query, *arguments: str) -> bool:
+        path = query_file(query.name, arguments)
+        is_snapshot = self.manifest.listings is not None
+        return is_snapshot and f"ask {path}" not in self.manifest.misses and not self._tree.exists(path)
+
     def renew(self) -> None:
         self._real_folders = {"": ""}
         self._readlink = functools.cache(self._tree.readlink)

@@ -21,6 +21,7 @@ from hostcheck.collectors.sources.driver_roots import Launch, locate
 from hostcheck.collectors.sources.elf import Constant, read_constant
 from hostcheck.collectors.sources.programs import ProgramRunner
 from hostcheck.collectors.sources.query import Query
+from hostcheck.collectors.sources.shelf import Shelf
 from hostcheck.collectors.sources.trees import read_up_to
 from hostcheck.collectors.sources.turns import TURN_SHARE, Ledger, Turn
 
@@ -63,6 +64,7 @@ class LiveSource(Source):
         self._root = root
         self._programs = ProgramRunner(deadline, lock_folder, self._locate)
         self._hung: dict[str, _Worker] = {}
+        self.shelf = Shelf(lock_folder, lambda: self.attribute("/proc/sys/kernel/random/boot_id").assuming(""))
         self.renew()
 
     def renew(self) -> None:
@@ -70,6 +72,7 @@ class LiveSource(Source):
         self._answers: dict[object, Fact[Any]] = {}
         self._ledgers: dict[Budget, Ledger] = {}
         self._silent_tools: dict[str, Output] = {}
+        self.shelf.renew()
         self._hung = {resource: worker for resource, worker in self._hung.items() if worker.is_alive()}
 
     def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
@@ -103,9 +106,19 @@ class LiveSource(Source):
 
     def query(self, query: Query, *arguments: str) -> Fact[Any]:
         origin = " ".join((query.name, *arguments))
-        if query.runs_in_child:
-            return self._ask(origin, origin, None, lambda: query.ask(self._programs, *arguments))
-        return self._ask(origin, origin, origin, lambda: query.ask(*arguments))
+        first = [self._programs] if query.runs_in_child else [self.shelf] if query.takes_shelf else []
+
+        def ask() -> Fact[Any]:
+            return self._ask(origin, origin, None if first else origin, lambda: query.ask(*first, *arguments))
+
+        return self.shelf.answer(origin, query.pace, self._stamp(query, arguments), ask) if query.pace else ask()
+
+    def answer_age(self, query: Query, *arguments: str) -> float:
+        return self.shelf.age(" ".join((query.name, *arguments)), self._stamp(query, arguments))
+
+    def _stamp(self, query: Query, arguments: tuple[str, ...]) -> str:
+        files = query.pace.stamp_files if query.pace else ()
+        return " ".join(self.attribute(file.format(*arguments)).assuming("") for file in files)
 
     def turn(self, budget: Budget, owner: str) -> Source:
         if budget not in self._ledgers:

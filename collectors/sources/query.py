@@ -4,6 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
+class Pace(NamedTuple):
+    """How rarely a slow question is asked. In between, its last answer is given."""
+
+    seconds: float
+    stamp_files: tuple[str, ...]  # with {} for the argument; an answer is void once one of them has changed
+
+
 class Query(NamedTuple):
     """`ask` takes texts, gives JSON so that a snapshot can hold it, and raises OSError.
 
@@ -13,3 +20,5 @@ class Query(NamedTuple):
     name: str  # in a capture's queries/
     ask: Callable[..., Any]
     runs_in_child: bool = False  # `ask` then takes the program runner first
+    takes_shelf: bool = False  # or the answers that are kept between runs
+    pace: Pace | None = None

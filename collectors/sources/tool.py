@@ -21,6 +21,7 @@ class InPaste(NamedTuple):
     ends: "Tool[Any] | None" = None  # a tool whose output ends with this one's
     error_of: "Tool[Any] | None" = None  # these lines say that the other tool failed
     command_line: str = ""  # as typed, up to the name of the interface
+    names_rdma_device: bool = False  # and not an interface
     own_interface: str = ""  # its first lines name the interface, in this pattern's group
     rail_interfaces: str = ""  # its lines name RDMA ports' interfaces, in this pattern's group
     tolerates_damage: bool = False  # a text that cannot be parsed is an unknown fact, and not a refused paste

@@ -1,12 +1,13 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.fact import Unseen
+from hostcheck.collectors.fact import Fact, Unseen
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.system import BOOTING
 from hostcheck.collectors.nic.rdma_records import ETHERNET, INFINIBAND
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, info, shell, warning
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.margin import loose_cables, why_down
 from hostcheck.rules.views.fabric.rails import Leg, Rail, switch_of
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
@@ -18,7 +19,7 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
 
     NCCL passes over the port in silence, and its GPUs crowd onto other rails. An uncabled spare is no fault: a
     port counts as a rail if its siblings are rails, if it was one before, or if the config or `NCCL_IB_HCA`
-    names it. Links get a grace period after boot.
+    names it. Links get a grace period after boot. Where the driver or mlxlink knows why a link is down, that is said.
 
     Where every NIC beside the GPUs is down, the server may stand alone. That is a note, unless they were rails
     before, `NCCL_IB_HCA` takes them, or they have IP addresses.
@@ -34,10 +35,11 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
     if port.state.value == "ACTIVE":
         is_cut_off = len(idle) == len(rail.legs)
         for leg in idle:
+            why = _said(why_down(rail, host, leg.netdev)) if leg.netdev else []
             yield (critical if is_cut_off else warning)(
                 rail,
                 f"{leg.name} is down, so the rail has lost {'its link' if is_cut_off else 'part of its bandwidth'}",
-                evidence=[f"{leg.is_up.origin}: not up", port.state],
+                evidence=[f"{leg.is_up.origin}: not up", port.state, *why],
                 fix=_fix_of(leg, host),
                 commands=[shell("ip", "link", "set", leg.netdev, "up")] if leg.netdev else [],
                 affects=gpus if is_cut_off else (),
@@ -50,15 +52,20 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
         # An InfiniBand port's state comes from its firmware, whatever its interface does.
         names = [*(leg.netdev for leg in rail.legs if rail.physical and leg.is_up.or_none() is False), port.netdev]
         names = names if port.link_layer.or_none() == ETHERNET else []
+        cause = why_down(rail, host)
         yield critical(
             rail,
-            "the port is down",
-            evidence=evidence,
+            f"the port is down: {cause.value}" if cause.known else "the port is down",
+            evidence=[*evidence, *_said(cause)],
             fix=f"Check the cable, the optics and {rail.far_end}. "
             "If it is unused on purpose, list it under [nics] other in the config.",
             commands=[shell("ip", "link", "set", name, "up") for name in names if name],
             affects=gpus,
         )
+
+
+def _said(why: Fact[str]) -> list[Fact[str]]:
+    return [why] if why.known else []
 
 
 def _fix_of(leg: Leg, host: Host) -> str:
@@ -76,5 +83,18 @@ def never_cabled(roles: Roles) -> Iterator[Finding | Unchecked]:
                 "has no link, and nothing shows that it is meant to have one",
                 evidence=[port.state for port in nic.ports],
                 fix="Nothing, if it is not cabled on purpose. Else list it under [nics] fabric in the config.",
+            )
+    raise NotApplicable
+
+
+@down.also()
+def down_in_a_text(host: Host) -> Iterator[Finding | Unchecked]:
+    for cable in loose_cables(host):
+        if (reading := cable.reading.or_none()) and reading.is_up is False:
+            yield critical(
+                cable,
+                f"the port is down: {reading.why_down}" if reading.why_down else "the port is down",
+                evidence=[f"{cable.reading.origin}: its state is not Active"],
+                fix="Check the cable, the optics and its switch port.",
             )
     raise NotApplicable

@@ -1,18 +1,22 @@
 from collections.abc import Iterator
 
-from hostcheck.rules.catalogue import rule
+from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, shell, warning
-from hostcheck.rules.views.fabric.rails import RDMA_MTUS, Rails, RoceRail
+from hostcheck.rules.views.fabric.lossless import RocePorts
+from hostcheck.rules.views.fabric.rails import RDMA_MTUS, ROCE_HEADER_BYTES, Rails, RoceRail
 
 _JUMBO = 9000
 
 
 @rule("roce-mtu", scope="config", commands=("run", "qos"), explained_by=["rdma-port-down"])
-def small_mtu(rail: RoceRail, rails: Rails) -> Iterator[Finding | Unchecked]:
-    """A rail's RDMA MTU is below its siblings'.
+def small_mtu(rail: RoceRail, rails: Rails, ports: RocePorts) -> Iterator[Finding | Unchecked]:
+    """A rail's RDMA MTU is below its siblings', or its packets do not fit its switch port.
 
     Smaller packets cost bandwidth, and some NCCL releases fail when the two ends differ. The RDMA MTU follows
     from the interface's: 1500 gives 1024, and 4200 or more gives 4096. Rails that are all small get a note.
+
+    A switch tells its largest frame over LLDP. RDMA needs its own MTU and 96 bytes there, whatever the interface's
+    MTU. Where that does not fit, connections come up and then time out on their first large message.
     """
     mtu = rail.mtu.value
     best = max(rails.roce, key=lambda each: each.mtu.assuming(0))
@@ -21,11 +25,35 @@ def small_mtu(rail: RoceRail, rails: Rails) -> Iterator[Finding | Unchecked]:
         evidence.insert(0, rail.mtu)
     wanted = best.netdev.mtu.assuming(_JUMBO) if best.netdev and mtu < best.mtu.value else _JUMBO
     commands = [shell("ip", "link", "set", rail.port.netdev, "mtu", wanted)] if rail.port.netdev else []
+    switches = [port.switch for port in ports.all if port.rail.port is rail.port]
     if mtu < best.mtu.value:
+        first = "".join(f"First raise it on {each}. " for each in switches if not each.carries(best.mtu.value))
         what = f"the RDMA MTU is {mtu}, on the other rails {best.mtu.value}"
-        yield warning(
-            rail, what, evidence=evidence, fix="Raise it, and make that last across boots:", commands=commands
-        )
-    elif mtu < RDMA_MTUS[0]:
+        fix = f"{first}Raise it{' here' * bool(first)}, and make that last across boots:"
+        yield warning(rail, what, evidence=evidence, fix=fix, commands=commands)
+    elif mtu < RDMA_MTUS[0] and all(each.carries(RDMA_MTUS[0]) for each in switches):
         what = f"the RDMA MTU is {mtu}, where {RDMA_MTUS[0]} would be faster"
         yield info(rail, what, evidence=evidence, fix="If the switches and all peers allow it:", commands=commands)
+
+
+@small_mtu.also()
+def too_large_for_the_switch(rail: RoceRail, ports: RocePorts) -> Iterator[Finding | Unchecked]:
+    told = [port for port in ports.all if port.switch.frame_bytes]
+    own = [port for port in told if port.rail.port is rail.port]
+    if not own:
+        raise NotApplicable
+    mtu = rail.mtu.value
+    for port in (each for each in own if not each.switch.carries(mtu)):
+        room = max(each.switch.frame_bytes or 0 for each in told)
+        if room >= mtu + ROCE_HEADER_BYTES:
+            fix = f"On {port.switch}, raise the largest frame to {room}, as the other rails have it."
+        else:
+            where = port.switch if len(ports.siblings) == 1 else "the switch ports of this host's rails"
+            fix = f"On {where}, raise the largest frame to {mtu + ROCE_HEADER_BYTES} or more; 9216 is usual."
+        yield warning(
+            port,
+            f"RDMA packets of {mtu} bytes do not fit its switch port, which drops them",
+            evidence=[f"LLDP from {port.switch}: the largest frame is {port.switch.frame_bytes} bytes"],
+            fix=fix,
+            scope="network",
+        )

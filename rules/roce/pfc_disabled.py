@@ -6,6 +6,7 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.siblings import usual
+from hostcheck.rules.views.fabric.both_ends import other_ports, protect, right_priority, switch_line
 from hostcheck.rules.views.fabric.lossless import SET_BY_SWITCH, USUAL_PRIORITY, RocePort, RocePorts, pfc_line, spoken
 
 
@@ -15,7 +16,8 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding
 
     Congestion then drops packets, and each drop makes RDMA send a whole window again. With no `[roce] mode`
     set, a rail is flagged if its siblings have PFC, or if it still has its factory settings: PCP trusted and
-    global pause on. Rails that all trust DSCP are lossy, or use global pause, by design.
+    global pause on. Rails that all trust DSCP are lossy, or use global pause, by design. Where the switch tells
+    its PFC, the fix takes the priority from there.
     """
     if policy.roce_mode == "lossy":
         raise NotApplicable
@@ -24,6 +26,9 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding
         return
     evidence = [pfc_line(port)]
     wanted = usual(each.qos.pfc for each in ports.with_pfc)
+    # Beside a switch that has none, the rails with PFC are the odd ones.
+    if port.is_lossy_at_both_ends and not other_ports(port, ports).lossless:
+        wanted = None
     if wanted:
         what = "PFC is off, unlike on the other rails"
         evidence.append(f"{fold(map(str, ports.with_pfc))} have it on {spoken(wanted)}")
@@ -36,7 +41,8 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding
     else:
         if port.was_never_classified:
             fix = 'Nothing, if the fabric is lossy by design; [roce] mode = "lossy" says so.'
-            yield info(port, "PFC is off, and DSCP is not trusted", evidence=evidence, fix=fix)
+            if not port.switch.has_spoken:
+                yield info(port, "PFC is off, and DSCP is not trusted", evidence=evidence, fix=fix)
             require(qos.pause)
         return
     if port.is_set_by_switch:
@@ -44,13 +50,19 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding
         return
     if qos.is_firmware_managed.or_none():
         evidence.append("DCBX is controlled by the firmware, so the switch can overwrite what is set here")
+    evidence += [switch_line(port)] if port.switch.has_spoken else []
+    if (right := right_priority(port, ports)) is not None:
+        remedy = protect(port, right, ports)
+        yield warning(port, what, evidence=evidence, fix=remedy.advice, commands=remedy.commands)
+        return
+    where = "here and on the switch" if port.switch.has_spoken else "as the switch has it"
     known = [flow.traffic_class.value >> 5 for flow in port.flows if flow.traffic_class.or_none()]
     wanted = wanted or tuple(port.priorities if qos.trust.or_none() == "dscp" else known[:1]) or (USUAL_PRIORITY,)
     yield warning(
         port,
         what,
         evidence=evidence,
-        fix="Turn it on as the switch has it, and make that last across boots. The link drops for a moment:",
+        fix=f"Turn it on {where}, and make that last across boots. The link drops for a moment:",
         commands=port.protecting_commands(wanted, ports.with_pfc),
     )
 

@@ -5,6 +5,7 @@ from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.siblings import usual
+from hostcheck.rules.views.fabric.both_ends import protect, right_priority, switch_line
 from hostcheck.rules.views.fabric.lossless import SET_BY_SWITCH, RocePort, RocePorts, pfc_line
 
 
@@ -19,6 +20,8 @@ def pauses_everything(port: RocePort, ports: RocePorts, policy: Policy) -> Itera
     if not pause.value.is_on or (port.qos.pfc.or_none() and pause.value.is_negotiated):
         return
     wanted = usual(each.qos.pfc for each in ports.with_pfc)
+    evidence: list[object] = [pause, *([pfc_line(port)] if port.qos.pfc.known else [])]
+    fix = "Turn it off, and remove it from the interface's boot settings:"
     if policy.roce_mode == "lossy":
         what, commands = (
             "global pause is on, though the config declares the fabric lossy",
@@ -30,14 +33,17 @@ def pauses_everything(port: RocePort, ports: RocePorts, policy: Policy) -> Itera
     elif wanted:
         what = "global pause is on in place of the PFC that the other rails have"
         commands = port.protecting_commands(wanted, ports.with_pfc)
+        if commands and (right := right_priority(port, ports)) is not None:
+            remedy = protect(port, right, ports)
+            fix, commands = f"Turn it off. {remedy.advice}", list(remedy.commands)
+            evidence.append(switch_line(port))
     else:
         require(*(each.qos.pfc for each in ports.siblings))
         return
-    fix = "Turn it off, and remove it from the interface's boot settings:"
     yield warning(
         port,
         what,
-        evidence=[pause, *([pfc_line(port)] if port.qos.pfc.known else [])],
+        evidence=evidence,
         fix=fix if commands else SET_BY_SWITCH.format(port.rail.far_end) + " Only then turn global pause off.",
         commands=commands,
     )

@@ -1,10 +1,11 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hostcheck.collectors.fact import derive
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, shell, unchecked, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.both_ends import protect, right_priority, switch_line
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.lossless import (
     NOT_SET_ON_HOST,
@@ -87,8 +88,11 @@ def _mismatch(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> Finding:
     # Moving PFC would take it from any traffic that has it now.
     may_move = not is_jobs_own and not any(each.priority.or_none() in protected for each in port.flows)
     is_odd_one = may_move and any(priority in each.qos.pfc.value for each in ports.with_pfc)
-    commands: list[str] = []
-    if port.is_set_by_switch and (is_odd_one or flow.goes_by == "udp-port"):
+    commands: Sequence[str] = []
+    if (right := right_priority(port, ports)) is not None:
+        fix, commands = protect(port, right, ports, flow)
+        evidence.append(switch_line(port))
+    elif port.is_set_by_switch and (is_odd_one or flow.goes_by == "udp-port"):
         fix = SET_BY_SWITCH.format(port.rail.far_end)
     elif flow.goes_by == "no-tag":
         fix, commands = "Make the NIC trust DSCP:", port.commands(dscp=port.dscp_for(protected[0], ports.with_pfc))

@@ -12,7 +12,7 @@ from hostcheck.rules.views.fabric.lossless import RocePort, RocePorts, spoken
     "qos-inconsistent",
     scope="config",
     commands=("run", "qos"),
-    explained_by=["pfc-disabled", "pfc-priority-mismatch", "pfc-global-pause", "ecn-disabled"],
+    explained_by=["pfc-disabled", "pfc-priority-mismatch", "pfc-global-pause", "pfc-switch-mismatch", "ecn-disabled"],
 )
 def odd_rail(port: RocePort, ports: RocePorts) -> Iterator[Finding | Unchecked]:
     """One RoCE rail's QoS settings differ from its siblings'.
@@ -25,6 +25,7 @@ def odd_rail(port: RocePort, ports: RocePorts) -> Iterator[Finding | Unchecked]:
         raise NotApplicable
     # A rail whose traffic is protected is not the odd one beside rails whose traffic is not.
     protected = [each for each in siblings if each.flows[0].priority.or_none() in each.qos.pfc.assuming(())]
+    protected = [each for each in protected if not each.switch.lacks(each.flows[0].priority.value)]
     alike = list(map(_settings, protected or siblings))
     differences = {}
     for name, own in _settings(port).items():

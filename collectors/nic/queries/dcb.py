@@ -9,7 +9,7 @@ from hostcheck.collectors.sources.query import Query
 _NETLINK_ROUTE, _RTM_GETDCB, _CMD_IEEE_GET = 0, 78, 21
 SELECTOR_UDP, SELECTOR_TCP_OR_UDP, SELECTOR_DSCP = 3, 4, 5
 _ATTR_IFNAME, _ATTR_IEEE, _ATTR_DCBX = 1, 13, 14
-_IEEE_PFC, _IEEE_APP_TABLE, _IEEE_BUFFER = 2, 3, 10
+_IEEE_PFC, _IEEE_APP_TABLE, _IEEE_PEER_PFC, _IEEE_PEER_APP, _IEEE_BUFFER = 2, 3, 5, 6, 10
 _IEEE_APP, _DCBX_HOST = 1, 1
 _MESSAGE = struct.Struct("=BBH")
 
@@ -27,14 +27,21 @@ def decode(payload: bytes) -> dict[str, Any]:
     if _ATTR_DCBX in top:
         answer["firmware_managed"] = not top[_ATTR_DCBX][0] & _DCBX_HOST
     if _IEEE_PFC in ieee:
-        answer["pfc"] = [priority for priority in range(8) if ieee[_IEEE_PFC][1] >> priority & 1]
-    if _IEEE_APP_TABLE in ieee:
-        entries = netlink.attributes(ieee[_IEEE_APP_TABLE])
-        answer["apps"] = [list(struct.unpack_from("=BBH", entry)) for kind, entry in entries if kind == _IEEE_APP]
+        answer["pfc"] = _priorities(ieee[_IEEE_PFC])
+    if any(ieee.get(_IEEE_PEER_PFC, b"")[:2]):  # with no peer, a driver leaves even its capacity at zero
+        answer["peer_pfc"] = _priorities(ieee[_IEEE_PEER_PFC])
+    for key, table in (("apps", _IEEE_APP_TABLE), ("peer_apps", _IEEE_PEER_APP)):
+        if table in ieee:
+            entries = netlink.attributes(ieee[table])
+            answer[key] = [list(struct.unpack_from("=BBH", entry)) for kind, entry in entries if kind == _IEEE_APP]
     if _IEEE_BUFFER in ieee:
         fields = struct.unpack_from("=8B8I", ieee[_IEEE_BUFFER])
         answer["buffers"] = [fields[8 + buffer] if buffer < 8 else 0 for buffer in fields[:8]]
     return answer
+
+
+def _priorities(pfc: bytes) -> list[int]:
+    return [priority for priority in range(8) if pfc[1] >> priority & 1]
 
 
 DCB = Query("dcb", ask)

@@ -18,6 +18,8 @@ _HELP = {
     "crc_errors": "Frames received with a bad checksum.",
     "discards": "Received packets dropped for want of buffer.",
     "ecn_marked_packets": "RoCE packets received with a congestion mark.",
+    "fec_corrected_bits": "Received bits that FEC corrected.",
+    "fec_lane_errors": "Received bits that FEC corrected, by lane.",
     "impaired_connections": "Times that an EFA connection was impaired, and its rate cut.",
     "integrity_errors": "Times that physical errors passed the link's threshold.",
     "link_downs": "Times that the link went down.",
@@ -49,6 +51,7 @@ _HELP = {
     "symbol_errors": "Minor errors on the link's lanes.",
     "transmit_discards": "Packets not sent because the port was down or congested.",
     "unresponsive_peers": "Times that an EFA peer stopped answering.",
+    "wire_bits": "Bits received on the wire, idle ones too.",
 }
 _NOT_EXPORTED = {"rdma_sent_bytes"}  # sent_bytes has the same
 COUNTERS = {
@@ -67,17 +70,17 @@ def counter_series(views: Views) -> Iterator[Series]:
         own = _amounts(counters.ports.get((nic, port), {}))
         own = {key: amount for key, amount in own.items() if not any(key in each for each in members.values())}
         for netdev, amounts in ((None, own), *members.items()):
-            for (signal, priority), amount in amounts.items():
-                yield COUNTERS[signal](amount, nic=nic, port=port, netdev=netdev, priority=priority)
+            for (signal, priority, lane), amount in amounts.items():
+                yield COUNTERS[signal](amount, nic=nic, port=port, netdev=netdev, priority=priority, lane=lane)
 
 
-def _amounts(readings: Readings) -> dict[tuple[str, int | None], float | None]:
+def _amounts(readings: Readings) -> dict[tuple[str, int | None, int | None], float | None]:
     """No other counter stands in for one that is unreadable: the step between the two would look like a burst."""
-    amounts: dict[tuple[str, int | None], float | None] = {}
+    amounts: dict[tuple[str, int | None, int | None], float | None] = {}
     for name in sorted(readings, key=_RANKS.__getitem__):
         meaning, count = MEANINGS[name], readings[name].or_none()
         # A saturated counter would show a rate of zero.
         amount = None if count is None or count == meaning.ceiling else round(count * meaning.scale, 6)
         if meaning.signal in COUNTERS:
-            amounts.setdefault((meaning.signal, meaning.priority), amount)
+            amounts.setdefault((meaning.signal, meaning.priority, meaning.lane), amount)
     return amounts

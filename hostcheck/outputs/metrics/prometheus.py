@@ -8,6 +8,7 @@ from hostcheck.checking import Report
 from hostcheck.outputs.metrics.counters import counter_series
 from hostcheck.outputs.metrics.devices import DEVICE_SERIES
 from hostcheck.outputs.metrics.jobs import job_series
+from hostcheck.outputs.metrics.links import link_series
 from hostcheck.outputs.metrics.series import Metric, Series, expose
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.inputs import Views
@@ -57,7 +58,7 @@ def report_series(report: Report) -> Iterator[Series]:
             yield FAULT(1, rule=finding.rule, severity=finding.severity, scope=finding.scope, device=device)
     for rule, count in Counter(finding.rule for finding, _ in outcome.silenced).items():
         yield SILENCED(count, rule=rule)
-    for part in (_nccl, *DEVICE_SERIES, counter_series, job_series):
+    for part in (_nccl, *DEVICE_SERIES, counter_series, link_series, job_series):
         yield from _guarded(part, views)
     yield BUGS(len(report.failures) or None)
 

@@ -4,6 +4,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.ranks import Rank
 from hostcheck.rules.history import Sample
 from hostcheck.rules.views.fabric.counter_growth import all_readings
+from hostcheck.rules.views.fabric.margin import error_counts
 from hostcheck.rules.views.topology.gpu_health import clock_counts
 
 TCP_BYTES = "tcp_bytes"
@@ -23,6 +24,7 @@ def sample_of(host: Host) -> Sample | None:
         for owner, readings in all_readings(host)
     }
     counts |= clock_counts(host)
+    counts |= error_counts(host)
     for rank in host.processes.ranks:
         if (connections := host.sockets.connections.get(rank.pid)) is not None and connections.known:
             counts[owner_of(rank)] = {TCP_BYTES: sum(each.moved for each in connections.value)}

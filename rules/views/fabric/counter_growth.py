@@ -15,6 +15,9 @@ from hostcheck.rules.views.fabric.rails import Rail
 
 _OF_THE_WIRE = {name for name, meaning in PORT.items() if not meaning.signal.endswith(("_bytes", "_packets"))}
 
+# `mlxlink -pc` clears these apart from the others, so their fall is no sign that the device was reset.
+_OF_FEC = {name for name, meaning in MEANINGS.items() if meaning.signal.startswith(("fec_", "wire_"))}
+
 
 class Delta(NamedTuple):
     """How far one counter rose between two readings."""
@@ -106,6 +109,12 @@ class CounterGrowth:
                     found.setdefault(MEANINGS[name].signal, []).append(delta)
         return [delta for signal in signals for delta in self._by_rail[str(rail)].get(signal, ())]
 
+    def of_netdev(self, name: str, signal: str) -> list[Fact[Delta]]:
+        """As `of`, for one physical port."""
+        readings = self._host.counters.netdevs.get(name, {})
+        wanted = {raw: fact for raw, fact in readings.items() if MEANINGS[raw].signal == signal}
+        return list(self._deltas(_netdev_owner(self._host, name), wanted, MEANINGS).values())
+
     def of_pcie(self, bdf: str) -> Mapping[str, Fact[Delta]]:
         readings = self._host.counters.pcie.get(bdf, {})
         # An error that has not occurred is left out of a reading.
@@ -117,7 +126,8 @@ class CounterGrowth:
     ) -> dict[str, Fact[Delta]]:
         before = {**defaults, **self._before[owner]} if owner in self._before else {}
         # One counter may wrap. Several that fall together were reset, and the reset itself took the link down.
-        was_reset = sum(fact.assuming(1 << 64) < before.get(name, 0) for name, fact in readings.items()) > 1
+        fallen = {name for name, fact in readings.items() if fact.assuming(1 << 64) < before.get(name, 0)}
+        was_reset = len(fallen - _OF_FEC) > 1
 
         def delta(name: str, now: Fact[int]) -> Fact[Delta]:
             if not now.known:

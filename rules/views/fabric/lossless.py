@@ -12,6 +12,7 @@ from hostcheck.collectors.nic.qos_commands import QosChange
 from hostcheck.rules.finding import Unchecked, shell
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.views.fabric.rails import Rail, Rails, each_roce_rail, is_tagged
+from hostcheck.rules.views.fabric.switch_side import SwitchSide, switch_side
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 
@@ -40,6 +41,7 @@ class RocePort(NamedTuple):
     congestion: Congestion
     flows: tuple[TrafficFlow, ...]  # the host's own first
     has_mlnx_qos: bool
+    switch: SwitchSide
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -52,11 +54,43 @@ class RocePort(NamedTuple):
         return sorted(taken) or list(self.qos.pfc.assuming(()))
 
     @property
+    def protected_priority(self) -> int | None:
+        """The one on which the host's own RoCE traffic has PFC, or is meant to."""
+        own = self.qos.pfc.assuming(())
+        if (taken := self.flows[0].priority).known:
+            return taken.value if taken.value in own else None
+        return next((each for each in (self.switch_priority, USUAL_PRIORITY, *own) if each in own), None)
+
+    @property
+    def switch_priority(self) -> int | None:
+        """The one on which the switch protects RoCE, if it says so."""
+        theirs = self.switch.pfc.value if self.switch.has_spoken else ()
+        if self.switch.roce_priority is not None:
+            return self.switch.roce_priority if self.switch.roce_priority in theirs else None
+        flow = self.flows[0]
+        likely = (self.priority_at_switch(flow), flow.priority.or_none(), USUAL_PRIORITY, *self.qos.pfc.assuming(()))
+        return next((each for each in (*likely, *theirs) if each in theirs), None)
+
+    @property
+    def is_lossy_at_both_ends(self) -> bool:
+        return self.qos.pfc.or_none() == () and self.switch.has_spoken and self.switch_priority is None
+
+    def priority_at_switch(self, flow: TrafficFlow) -> int | None:
+        """By what the switch names for the flow's DSCP or for RoCE, and else by the DSCP's upper bits."""
+        traffic_class = flow.traffic_class.or_none()
+        if traffic_class is not None and traffic_class >> 2 in self.switch.dscp_priorities:
+            return self.switch.dscp_priorities[traffic_class >> 2]
+        if self.switch.roce_priority is not None or traffic_class is None:
+            return self.switch.roce_priority
+        return traffic_class >> 5
+
+    @property
     def protecting_setting(self) -> Fact[tuple[str, int]]:
         """The variable, and its value, that puts a job's traffic on a priority with PFC."""
 
         def setting(protected: tuple[int, ...]) -> tuple[str, int]:
-            priority = USUAL_PRIORITY if USUAL_PRIORITY in protected else protected[0]
+            liked = USUAL_PRIORITY if self.switch_priority is None else self.switch_priority
+            priority = next(each for each in (liked, USUAL_PRIORITY, protected[0]) if each in protected)
             if self.qos.trust.value == "pcp":
                 return "NCCL_IB_SL", priority
             if self.flows[0].priority.or_none() in protected and self.flows[0].traffic_class.or_none():
@@ -82,16 +116,22 @@ class RocePort(NamedTuple):
         return self.qos.roce_priority.value is None
 
     def commands(
-        self, *, pfc: Iterable[int] = (), dscp: tuple[int, int] | None = None, ends_pause: bool = False
+        self,
+        *,
+        pfc: Iterable[int] = (),
+        dscp: tuple[int, int] | None = None,
+        ends_pause: bool = False,
+        ends_pfc: bool = False,
     ) -> list[str]:
         """Those that make a change, in this NIC's vendor's way."""
-        if self.is_set_by_switch and (pfc or dscp):
+        if self.is_set_by_switch and (pfc or dscp or ends_pfc):
             return []
         change = QosChange(
             self.netdev,
             tuple(sorted(set(pfc))),
             dscp,
             ends_pause,
+            ends_pfc,
             pfc_before=self.qos.pfc.assuming(()),
             trusts_dscp=self.qos.trust.or_none() == "dscp",
             has_mlnx_qos=self.has_mlnx_qos,
@@ -161,7 +201,7 @@ def _ports_of(rail: Rail, host: Host, setups: NcclSetups) -> Iterator[RocePort]:
         qos, congestion = host.qos.get(name), host.congestion.get((rail.device.name, name))
         if qos and congestion:
             flows = tuple(_flow(setup, rail, qos, congestion, host) for setup in setups.all)
-            yield RocePort(rail, name, qos, congestion, flows, host.system.has_mlnx_qos)
+            yield RocePort(rail, name, qos, congestion, flows, host.system.has_mlnx_qos, switch_side(host, name, qos))
 
 
 class _LeftToJobs(Unseen):

@@ -101,7 +101,10 @@ def test_queue_pairs():
 
 
 def test_lldp_prefers_the_switch_among_neighbours():
-    assert parse_lldp(LLDP) == {"rail4.7": Neighbour("leaf-4", "swp12"), "mgmt": Neighbour("02:00:00:00:00:08", None)}
+    assert parse_lldp(LLDP) == {
+        "rail4.7": Neighbour("leaf-4", "swp12", is_switch=True),
+        "mgmt": Neighbour("02:00:00:00:00:08", None),
+    }
 
 
 def test_no_output_is_no_pairs_and_no_neighbours():

@@ -3,7 +3,8 @@ import pytest
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
-from tests.rules.servers import bonded_server, changed, odd_rail
+from tests.links import with_modules
+from tests.rules.servers import bonded_server, changed, odd_rail, with_files
 
 RULE = "rdma-port-down"
 
@@ -53,3 +54,25 @@ def test_the_messages():
         half_a_bond=check(bonded_server(state="DOWN")),
         never_cabled=check(gpu_server(2, state="DOWN", address=None)),
     )
+
+
+@pytest.mark.parametrize(
+    ("state", "what"),
+    [
+        ("[4]", ": no cable is plugged in"),
+        ("[0, 5]", ": the two ends have different FEC modes"),
+        ("[3, 9]", ": the signal is bad"),
+        ("[]", ""),
+        ("[99]", ""),
+    ],
+)
+def test_it_says_why_where_the_driver_knows(state, what):
+    server = with_files(odd_rail(state="DOWN"), {"/queries/link_state_rail1.json": state})
+    assert check(server).finding("rdma-port-down").what == f"the port is down{what}"
+
+
+def test_a_bonds_member_and_an_infiniband_port_say_why_too():
+    bond = with_files(bonded_server(state="DOWN"), {"/queries/link_state_rail1.json": "[9]"})
+    assert "link_state rail1: the module has overheated" in check(bond).finding("rdma-port-down").evidence
+    server = with_modules(odd_rail({"link_layer": "InfiniBand"}, state="DOWN"), {"down": "Cable is unplugged."})
+    assert check(server).finding("rdma-port-down").what == "the port is down: Cable is unplugged"

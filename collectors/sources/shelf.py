@@ -1,0 +1,94 @@
+"""Answers that outlast a run, because asking is slow or the host tells only now and then."""
+
+import contextlib
+import json
+import math
+import os
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+from hostcheck.collectors.fact import BAD_JSON, Cause, Fact, Known, Unknown
+from hostcheck.collectors.sources.base import stored_failure
+from hostcheck.collectors.sources.query import Pace
+
+NOT_READ_YET = "not read yet (use --sample 10, or run again)"
+Effort = Literal["none", "quick", "unattended", "all"]  # how many slow questions a reading of the host asks
+
+# Seconds spent on one kind of question, after which no other is begun.
+_ALLOWANCES: dict[Effort, float] = {"none": 0, "quick": 0.2, "unattended": 2, "all": 20}
+_LIFETIME_IN_PACES = 6
+
+
+def now() -> float:
+    """Seconds on a clock that all processes share, and that nobody can set."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Shelf:
+    """One small file per answer, good for this boot. With no folder to write to, they last as long as the process."""
+
+    def __init__(self, folder: str | None, boot_id: Callable[[], str]) -> None:
+        self.effort: Effort = "quick"
+        self._folder = folder and f"{folder}/kept"
+        self._boot_id = boot_id
+        self._unwritten: dict[str, Any] = {}
+        self.renew()
+
+    def renew(self) -> None:
+        self._spent: dict[Pace, float] = {}
+        self._fresh: dict[str, Fact[Any]] = {}
+
+    def recall(self, name: str) -> Any:
+        """None if nothing is kept. What comes from a file may have any shape."""
+        if name in self._unwritten or not self._folder:
+            return self._unwritten.get(name)
+        with contextlib.suppress(OSError, RecursionError, *BAD_JSON), open(self._path(name), "rb") as stream:
+            kept = json.load(stream)
+            return kept["value"] if kept["boot"] == self._boot_id() else None
+        return None
+
+    def keep(self, name: str, value: Any) -> None:
+        self._unwritten[name] = value
+        if not self._folder:
+            return
+        scratch = f"{self._path(name)}.{os.getpid()}"
+        try:
+            os.makedirs(self._folder, exist_ok=True)
+            with open(scratch, "w", encoding="ascii") as stream:
+                json.dump({"boot": self._boot_id(), "value": value}, stream)
+            os.replace(scratch, self._path(name))
+            del self._unwritten[name]
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(scratch)
+
+    def age(self, question: str, stamp: str) -> float:
+        return self._kept(question, stamp)[0]
+
+    def answer(self, question: str, pace: Pace, stamp: str, ask: Callable[[], Fact[Any]]) -> Fact[Any]:
+        """The kept answer, unless a new one is due and there is time. One with another stamp is void."""
+        if question in self._fresh:
+            return self._fresh[question]
+        age, kept = self._kept(question, stamp)
+        is_due = age >= pace.seconds or self.effort == "all"
+        if not is_due or self._spent.get(pace, 0) >= _ALLOWANCES[self.effort]:
+            return kept if age < pace.seconds * _LIFETIME_IN_PACES else Unknown(question, NOT_READ_YET)
+        began = now()
+        answer = self._fresh[question] = ask()
+        self._spent[pace] = self._spent.get(pace, 0) + now() - began
+        # These cost nothing to find out again.
+        if not answer.absent and answer.cause not in (Cause.NEEDS_ROOT, Cause.BUG):
+            self.keep(question, {"at": began, "stamp": stamp, "why": answer.why, "answer": answer.or_none()})
+        return answer
+
+    def _kept(self, question: str, stamp: str) -> tuple[float, Fact[Any]]:
+        with contextlib.suppress(*BAD_JSON):
+            kept = self.recall(question)
+            if kept["stamp"] == stamp and (age := now() - kept["at"]) >= 0:
+                origin = f"{question}, {age / 60:.0f} min ago" if age >= 60 else question
+                return age, stored_failure(question, str(kept["why"])) if kept["why"] else Known(kept["answer"], origin)
+        return math.inf, Unknown(question, NOT_READ_YET)
+
+    def _path(self, name: str) -> str:
+        return f"{self._folder}/{name.replace(' ', '_').replace('/', '.')}.json"
