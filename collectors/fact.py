@@ -88,12 +88,9 @@ class Fact(Generic[T_co]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Fact):
             raise TypeError("a fact cannot be compared with a plain value: use .value")
-        return (type(self), self.origin, self.why, self.or_none()) == (
-            type(other),
-            other.origin,
-            other.why,
-            other.or_none(),
-        )
+        if type(self) is not type(other) or self.origin != other.origin:
+            return False
+        return bool(self.value == other.value) if self.known else self.why == other.why
 
     def __hash__(self) -> int:
         return hash(self.origin)

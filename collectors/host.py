@@ -22,7 +22,7 @@ from hostcheck.collectors.machine.numa import read_nodes
 from hostcheck.collectors.machine.pci_sysfs import read_pci
 from hostcheck.collectors.machine.system import Clock, read_system
 from hostcheck.collectors.nic.congestion import read_congestion
-from hostcheck.collectors.nic.counters import read_counters
+from hostcheck.collectors.nic.counters import Readings, read_counters
 from hostcheck.collectors.nic.links import read_links
 from hostcheck.collectors.nic.lldp import read_neighbours
 from hostcheck.collectors.nic.netdev import read_netdevs
@@ -68,6 +68,11 @@ class Host:
     @property
     def clock(self) -> Clock:
         return self.counters.clock
+
+    @property
+    def pcie_errors(self) -> Mapping[str, Readings]:
+        """Unlike the other counters they seldom change, so what reads only these is seldom computed again."""
+        return self.counters.pcie
 
     @property
     def has_pci_sysfs(self) -> bool:

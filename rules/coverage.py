@@ -46,7 +46,7 @@ def blind_spots(views: Views, command: Command) -> tuple[BlindSpot, ...]:
     return tuple(spots)
 
 
-def _own_gpus(devices: Devices) -> list[Gpu]:
+def own_gpus(devices: Devices) -> list[Gpu]:
     """Those that are passed through are their guests' to judge."""
     return [gpu for gpu in devices.gpus if not gpu.pci or gpu.pci.driver.or_none() not in PASS_THROUGH_DRIVERS]
 
@@ -54,7 +54,7 @@ def _own_gpus(devices: Devices) -> list[Gpu]:
 def _gpu_health(views: Views) -> Doubts:
     host, devices = views[Host], views[Devices]
     yield devices.all_gpus_seen
-    for gpu in _own_gpus(devices):
+    for gpu in own_gpus(devices):
         if gpu.is_amd:
             blocks = host.amd.ras.get(gpu.bdf or "", Unknown("AMD RAS counts", "not in this kind of input"))
             facts: list[Fact[object]] = [blocks, *blocks.assuming(())]
@@ -89,7 +89,7 @@ def _transport(views: Views) -> Doubts:
     devices, setup = views[Devices], views[NcclSetups].all[0]
     if not setup.is_job:
         yield devices.all_gpus_seen
-        if not _own_gpus(devices) or views[Host].processes.runs("kubelet", "k3s-agent", "k3s-server").or_none():
+        if not own_gpus(devices) or views[Host].processes.runs("kubelet", "k3s-agent", "k3s-server").or_none():
             return
     if not (choice := views[TransportChoices].of(setup)).is_fatal:
         yield choice.transport

@@ -28,7 +28,7 @@ class Thresholds(NamedTuple):
     ignored_cnps_per_second: float = 1
     pcie_stall_share: float = 0.1
     pcie_correctable_per_minute: float = 60
-    oversubscription_info: float = 2
+    oversubscription_info: float = 5
     oversubscription_warning: float = 4
     numa_memory_share: float = 0.96
     memlock_bytes: float = 1 << 30

@@ -1,6 +1,7 @@
 """Counter readings of RDMA ports, their netdevs and PCIe links, under their raw names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Known, Unknown, first_known
@@ -12,7 +13,7 @@ from hostcheck.collectors.nic.netdev import Netdevs, ethernet_ports
 from hostcheck.collectors.nic.queries.ethtool import ETHTOOL
 from hostcheck.collectors.nic.rdma_records import PortKey, RdmaDevices, ports_in_use
 from hostcheck.collectors.nic.tools.ethtool import STATISTICS
-from hostcheck.collectors.sources.base import Source
+from hostcheck.collectors.sources.base import Source, decode
 
 Readings = Mapping[str, Fact[int]]  # a counter that the device lacks is left out
 AER_KINDS = ("correctable", "nonfatal", "fatal")
@@ -57,7 +58,7 @@ def _read_folder(source: Source, folder: str, wanted: Mapping[str, object]) -> R
         return dict.fromkeys(wanted, Unknown(folder, names.why))
     readings: dict[str, Fact[int]] = {}
     for name in names.value:
-        readings[name] = reading = source.number(f"{folder}/{name}").map(_count)
+        readings[name] = reading = source.read(f"{folder}/{name}", 4096).map(_count)
         # A restricted function refuses every counter, and logs each refusal.
         if reading.cause is Cause.REFUSED:
             return dict.fromkeys(names.value, reading)
@@ -65,9 +66,9 @@ def _read_folder(source: Source, folder: str, wanted: Mapping[str, object]) -> R
 
 
 def _count(value: Any) -> int:
-    if not 0 <= int(value) < _UNREADABLE:
+    if not 0 <= (count := int(value)) < _UNREADABLE:
         raise ValueError(value)
-    return int(value)
+    return count
 
 
 def _read_netdev(source: Source, name: str) -> Readings:
@@ -89,15 +90,19 @@ def _read_aer(source: Source, bdf: str) -> Readings:
     """Each kind's total under its name, and each error that has occurred as "<kind> <error>"."""
     readings: dict[str, Fact[int]] = {}
     for kind in AER_KINDS:
-        counts = source.text(f"{DEVICES}/{bdf}/aer_dev_{kind}").map(lambda text: _aer_counts(text.splitlines()))
+        counts = source.read(f"{DEVICES}/{bdf}/aer_dev_{kind}").map(_aer_counts)
         if counts.absent:
             break
-        # The total need not be the sum of the lines.
-        readings[kind] = counts.map(lambda found: max(found.pop("TOTAL"), sum(found.values())))
-        readings |= {f"{kind} {name}": Known(count, counts.origin) for name, count in counts.assuming({}).items()}
+        readings[kind] = counts.map(lambda found: found[0])
+        for name, count in counts.value[1] if counts.known else ():
+            readings[f"{kind} {name}"] = Known(count, counts.origin)
     return readings
 
 
-def _aer_counts(lines: Iterable[str]) -> dict[str, int]:
-    rows = (line.rpartition(" ") for line in lines if not line.endswith(" 0") or line.startswith("TOTAL"))
-    return {"TOTAL" if name.startswith("TOTAL") else name: _count(count) for name, _, count in rows}
+@lru_cache(maxsize=64)  # nearly all devices show the same zeros
+def _aer_counts(data: bytes) -> tuple[int, tuple[tuple[str, int], ...]]:
+    """The total, which the kernel need not have as the sum of the lines, and the errors that have occurred."""
+    rows = [line.rpartition(" ") for line in decode(data).splitlines()]
+    counts = {"TOTAL" if name.startswith("TOTAL") else name: _count(count) for name, _, count in rows}
+    total = counts.pop("TOTAL")
+    return max(total, sum(counts.values())), tuple((name, count) for name, count in counts.items() if count)

@@ -20,7 +20,9 @@ _LOGGED_IN_AN_HOUR = 10
 
 
 @rule("pcie-errors", scope="node", explained_by=["device-missing"], is_event=True)
-def rising(hop: PcieHop, growth: CounterGrowth, rails: Rails, policy: Policy) -> Iterator[Finding | Unchecked]:
+def rising(
+    hop: PcieHop, host: Host, growth: CounterGrowth, rails: Rails, policy: Policy
+) -> Iterator[Finding | Unchecked]:
     """A PCIe link of a GPU or fabric NIC is logging errors.
 
     Each corrected error is a retransmission, and an uncorrected one can end a job. Both ends of the link are
@@ -31,14 +33,16 @@ def rising(hop: PcieHop, growth: CounterGrowth, rails: Rails, policy: Policy) ->
     On a first run, a total since boot that is ten times the siblings' is a note. In a pasted kernel log, an
     uncorrected error is an alarm, as are ten corrected ones within an hour.
     """
-    ends = [growth.of_pcie(device.bdf) for device in (hop.upper, hop.lower) if device]
-    if not any(ends):
+    ends = [device.bdf for device in (hop.upper, hop.lower) if device]
+    if not any(map(host.counters.pcie.get, ends)):
         yield Unchecked(hop.ids, hop.lower.bdf, "the kernel shows no AER counters")
-    deltas = [delta for end in ends for delta in end.values()]
+    deltas = [delta for end in ends for delta in growth.of_pcie(end).values()]
     yield from (unchecked(hop, delta) for delta in deltas if not delta.known)
     on_link = (rail for rail in rails.active if rail.nic.bdf == hop.lower.bdf)
     deltas += [delta for rail in on_link for delta in growth.of(rail, "pcie_recoveries")[:1]]
     risen = [delta.value for delta in deltas if delta.known and delta.value.raw]
+    if not risen:
+        return
 
     def count(name: str) -> int:
         return sum(delta.raw for delta in risen if name in (delta.name, delta.meaning.signal))

@@ -13,16 +13,17 @@ def shared_uplink(hop: PcieHop, hops: PcieHops, devices: Devices, policy: Policy
     """The GPUs under a PCIe switch have far more bandwidth than its uplink.
 
     They wait for each other whenever they load data from host memory. The ratio is taken from what the links can
-    do, so a degraded uplink is not counted twice. From 2:1 it is a note, and above 4:1 a warning.
+    do, so a degraded uplink is not counted twice. Above 4:1 it is a warning. Up to that it is how
+    many servers are built, and is a note only from the ratio that `oversubscription_info` is set to.
     """
     gpus = [end for end in hop.ends if isinstance(end, Gpu)]
     if len(gpus) < 2 or hop.upper is None or devices.is_guest.assuming(False):
         raise NotApplicable
     own = [next(each for each in hops.above(gpu) if each.gpu or each is hops.above(gpu)[-1]) for gpu in gpus]
     ratio = round(sum(each.expected.value.gbps for each in own) / hop.expected.value.gbps, 1)
-    if ratio >= policy.thresholds.oversubscription_info:
+    is_alarm = ratio > policy.thresholds.oversubscription_warning
+    if is_alarm or ratio >= policy.thresholds.oversubscription_info:
         require(devices.is_guest)
-        is_alarm = ratio > policy.thresholds.oversubscription_warning
         yield (warning if is_alarm else info)(
             hop,
             f"{len(gpus)} GPUs share one {hop.expected.value} uplink, {ratio:g}:1",

@@ -41,13 +41,19 @@ def _gpus(views: Views) -> Iterator[Series]:
             yield PATH(1, gpu=gpu.number, nic=placed.nic.name if placed.nic else None, path=placed.path.value)
 
 
-def _links(views: Views) -> Iterator[Series]:
-    devices, errors = views[Devices], views[Host].counters.pcie
+def _link_errors(views: Views) -> Iterator[Series]:
+    errors = views[Host].pcie_errors
     for hop in views[PcieHops].all:
         served = fold(map(str, hop.ends))
         for end in filter(None, (hop.upper, hop.lower)):
             for kind in filter(errors.get(end.bdf, {}).__contains__, AER_KINDS):
                 yield PCIE_ERRORS(errors[end.bdf][kind].or_none(), bdf=end.bdf, devices=served, kind=kind)
+
+
+def _links(views: Views) -> Iterator[Series]:
+    devices = views[Devices]
+    for hop in views[PcieHops].all:
+        served = fold(map(str, hop.ends))
         # The figures of these links say nothing of the way that data takes.
         is_guest = devices.is_guest.assuming(False)
         if hop.upper is None or is_guest or (hop.gpu and devices.on_grace) or hop.lower.suspended:
@@ -89,4 +95,4 @@ def _lossless(views: Views) -> Iterator[Series]:
             yield from (ECN(on.or_none(), **labels, priority=priority, side=side) for priority, on in switches.items())
 
 
-DEVICE_SERIES = (_gpus, _links, _ports, _lossless)
+DEVICE_SERIES = (_gpus, _link_errors, _links, _ports, _lossless)

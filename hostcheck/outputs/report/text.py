@@ -9,6 +9,7 @@ from hostcheck.outputs.report.folding import fold_findings, unchecked_by_reason
 from hostcheck.outputs.report.input_account import input_lines
 from hostcheck.outputs.report.vantage import where_it_ran
 from hostcheck.outputs.terminal import Screen, printable
+from hostcheck.rules.coverage import own_gpus
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import SEVERITIES, Finding
 from hostcheck.rules.inputs import Views
@@ -106,9 +107,11 @@ def _describe(views: Views, outcome: Outcome) -> list[str]:
     transport = views[TransportChoices].of(setup).transport.or_none()
     # The prediction is for the host's own settings, so a job or a later step may have belied it.
     failed = {finding.rule for finding in outcome.findings if finding.is_alarm}
-    if transport == "socket" and devices.gpus:
+    if not own_gpus(devices):
+        transport = None
+    if transport == "socket":
         second.append(f"{setup.environment.name} will use TCP")
-    elif transport and devices.gpus and failed.isdisjoint(_AGAINST_RDMA):
+    elif transport and failed.isdisjoint(_AGAINST_RDMA):
         is_direct = views[GpuDirects].of(setup).for_every_gpu and "gpudirect-unavailable" not in failed
         how = " with GPUDirect" if is_direct else ""
         how = " without full GPUDirect" if views[GpuDirects].of(setup).for_every_gpu is False else how

@@ -17,6 +17,7 @@ _OF_THE_WIRE = {name for name, meaning in PORT.items() if not meaning.signal.end
 
 # `mlxlink -pc` clears these apart from the others, so their fall is no sign that the device was reset.
 _OF_FEC = {name for name, meaning in MEANINGS.items() if meaning.signal.startswith(("fec_", "wire_"))}
+_PCIE_ERRORS = Meaning("pcie_errors")
 
 
 class Delta(NamedTuple):
@@ -116,10 +117,12 @@ class CounterGrowth:
         return list(self._deltas(_netdev_owner(self._host, name), wanted, MEANINGS).values())
 
     def of_pcie(self, bdf: str) -> Mapping[str, Fact[Delta]]:
-        readings = self._host.counters.pcie.get(bdf, {})
+        """Those that have risen, or cannot be told."""
+        readings, before = self._host.counters.pcie.get(bdf, {}), self._before.get(f"pci {bdf}", {})
+        readings = {name: now for name, now in readings.items() if not now.known or now.value != before.get(name)}
         # An error that has not occurred is left out of a reading.
         unseen = dict.fromkeys((name for name in readings if " " in name), 0)
-        return self._deltas(f"pci {bdf}", readings, dict.fromkeys(readings, Meaning("pcie_errors")), unseen)
+        return self._deltas(f"pci {bdf}", readings, dict.fromkeys(readings, _PCIE_ERRORS), unseen) if readings else {}
 
     def _deltas(
         self, owner: str, readings: Readings, meanings: Mapping[str, Meaning], defaults: Mapping[str, int] = {}
@@ -128,19 +131,19 @@ class CounterGrowth:
         # One counter may wrap. Several that fall together were reset, and the reset itself took the link down.
         fallen = {name for name, fact in readings.items() if fact.assuming(1 << 64) < before.get(name, 0)}
         was_reset = len(fallen - _OF_FEC) > 1
-
-        def delta(name: str, now: Fact[int]) -> Fact[Delta]:
+        deltas: dict[str, Fact[Delta]] = {}
+        for name, now in readings.items():
             if not now.known:
-                return Unknown(now.origin, now.why)
-            if name not in before:
-                return Unknown(now.origin, "the earlier reading lacks this counter")
-            if was_reset or now.value < before[name]:
-                return Unknown(now.origin, "the counter has restarted")
-            if before[name] == now.value == meanings[name].ceiling:
-                return Unknown(now.origin, "the counter is saturated")
-            return Known(Delta(name, now.origin, now.value - before[name], meanings[name], self.seconds), now.origin)
-
-        return {name: delta(name, now) for name, now in readings.items()}
+                deltas[name] = Unknown(now.origin, now.why)
+            elif name not in before:
+                deltas[name] = Unknown(now.origin, "the earlier reading lacks this counter")
+            elif (rise := now.value - before[name]) < 0 or was_reset:
+                deltas[name] = Unknown(now.origin, "the counter has restarted")
+            elif not rise and before[name] == meanings[name].ceiling:
+                deltas[name] = Unknown(now.origin, "the counter is saturated")
+            else:
+                deltas[name] = Known(Delta(name, now.origin, rise, meanings[name], self.seconds), now.origin)
+        return deltas
 
 
 @view
