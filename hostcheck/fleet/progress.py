@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from hostcheck.fleet.verdicts import HostVerdict
+from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import JOB_SUBJECTS, Finding
 
 Course = Literal["new", "remains", "unchecked", "fixed"]
 COURSES: Mapping[Course, str] = {"new": "new", "remains": "remains", "unchecked": "not checked again", "fixed": "fixed"}
+_OUT_OF_SIGHT = ("rdma-port-down", "device-missing")  # Most rules pass over such a device.
 
 
 class Change(NamedTuple):
@@ -51,6 +53,10 @@ def _has(verdict: HostVerdict, fault: Finding) -> bool:
 def _was_judged(verdict: HostVerdict, fault: Finding) -> bool:
     report = verdict.report
     if report is None or fault.rule not in report.rules:
+        return False
+    rule = all_rules().get(fault.rule)
+    hiding = {*_OUT_OF_SIGHT, *(rule.explained_by if rule else ())}
+    if any(each.rule in hiding and not _devices(fault).isdisjoint(each.subjects) for each in verdict.faults):
         return False
     if (unjudged := report.unjudged.get(fault.rule)) is None:
         return True
