@@ -10,6 +10,7 @@ from hostcheck.rules.catalogue import Check, Command, NotApplicable, Rule
 from hostcheck.rules.finding import HOST, JOB_SUBJECTS, SEVERITIES, BlindSpot, Finding, Subject, Unchecked, unchecked
 from hostcheck.rules.inputs import Views, argument_types, is_subject
 from hostcheck.rules.policy import Policy, Silence
+from hostcheck.rules.steps import Step
 
 _ONCE = "seen once, and an alarm only if the next check agrees"
 
@@ -156,6 +157,7 @@ def _merge_equal(findings: list[Finding]) -> list[Finding]:
                 label=", ".join(labels),
                 merged_labels=labels,
                 subjects=tuple(dict.fromkeys(first.subjects + finding.subjects)),
+                steps=tuple(dict.fromkeys(first.steps + finding.steps)),
                 severity=max(first.severity, finding.severity, key=SEVERITIES.index),
             )
     return list(merged.values())
@@ -183,8 +185,18 @@ def _drop_explained(findings: list[Finding], rules: dict[str, Rule]) -> tuple[li
             cause = kept.get(at)
             if cause and (not cause.subjects or not devices.isdisjoint(cause.subjects)):
                 if finding.is_alarm:
-                    kept[at] = cause._replace(evidence=(*cause.evidence, f"as a result, {finding.summary}"))
+                    kept[at] = cause._replace(
+                        evidence=(*cause.evidence, f"as a result, {finding.summary}"),
+                        steps=_with_the_rest(cause, finding),
+                    )
                     explained[finding.rule] = cause.rule
                 del kept[position]
                 break
     return list(kept.values()), explained
+
+
+def _with_the_rest(cause: Finding, consequence: Finding) -> tuple[Step, ...]:
+    """Where commands end the cause, they are joined by the consequence's for what they leave untouched."""
+    covered = {(step.stage, step.device) for step in cause.steps if step.is_applied}
+    rest = (step for step in consequence.steps if step.is_applied and (step.stage, step.device) not in covered)
+    return (*cause.steps, *rest) if covered else cause.steps

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from hostcheck.collectors.fact import Fact, Unseen
+from hostcheck.rules.steps import Step
 
 Severity = Literal["info", "warning", "critical"]
 Scope = Literal["node", "config", "job", "network"]
@@ -48,6 +49,7 @@ class Finding(NamedTuple):
     # Unattended, it is an alarm only once a check that is this many seconds later has found it too.
     confirm_after: float | None = None
     merged_labels: tuple[str, ...] = ()  # those that `label` joins, where equal findings were merged
+    steps: tuple[Step, ...] = ()  # for `hostcheck fix`; with none, the advice is a step for hands
 
     @property
     def key(self) -> str:
@@ -100,13 +102,20 @@ class _Maker(NamedTuple):
         *,
         evidence: Iterable[object],
         fix: str,
-        commands: Iterable[str] = (),
+        commands: Iterable[str | Step] = (),
+        steps: Iterable[Step] = (),
         affects: Sequence[Subject] = (),
         scope: Scope | None = None,
     ) -> Finding:
+        """Of `commands`, a text is only shown, and a step is planned too. `steps` are planned, and not shown."""
+        commands = list(commands)
+        shown = tuple(filter(None, (each if isinstance(each, str) else each.command for each in commands)))
+        planned = (*steps, *(each for each in commands if isinstance(each, Step)))
         subjects = dict.fromkeys(name for each in (subject, *affects) for name in each.ids)
         lines = dict.fromkeys(map(str, evidence))
-        return Finding(self.severity, str(subject), what, tuple(subjects), tuple(lines), fix, tuple(commands), scope)
+        return Finding(
+            self.severity, str(subject), what, tuple(subjects), tuple(lines), fix, shown, scope, steps=planned
+        )
 
 
 info, warning, critical = map(_Maker, SEVERITIES)

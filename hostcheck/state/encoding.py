@@ -21,7 +21,7 @@ def encode(state: State) -> dict[str, Any]:
         "format": FORMAT,
         "samples": {track: [sample._asdict() for sample in samples] for track, samples in state.samples.items()},
         "devices": [seen._asdict() for seen in state.devices],
-        "held": [finding._asdict() for finding in state.held],
+        "held": [_without_steps(finding) for finding in state.held],
         "acknowledged": state.acknowledged,
         "runs": state.runs,
         "logged": {boot: [event._asdict() for event in events] for boot, events in state.logged.items()},
@@ -57,6 +57,10 @@ def _device(fields: Mapping[str, Any]) -> SeenDevice:
     if (kind := fields["kind"]) not in ("gpu", "nic"):
         raise ValueError(kind)
     return SeenDevice(kind, str(fields["bdf"]), str(fields["name"]), float(fields["gbps"]) if fields["gbps"] else None)
+
+
+def _without_steps(finding: Finding) -> dict[str, Any]:
+    return {name: value for name, value in finding._asdict().items() if name != "steps"}
 
 
 def _finding(fields: Mapping[str, Any]) -> Finding:

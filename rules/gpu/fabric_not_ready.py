@@ -5,12 +5,15 @@ from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, critical, info, unchecked, warning
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.steps import (
+    restart_service,
+)
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
 from hostcheck.rules.views.topology.gpu_health import has_switched_baseboard, health_of
 
 _FABRIC = Named("NVLink fabric")
 _NOT_RUNNING = "no nv-fabricmanager process is running"
-_RESTART = ("journalctl -b -u nvidia-fabricmanager", "systemctl restart nvidia-fabricmanager")
+_RESTART = ("journalctl -b -u nvidia-fabricmanager", restart_service("nvidia-fabricmanager"))
 _ON_THE_HOST = "Fabric Manager must run, in the same version as the driver. Its log says what went wrong."
 _ON_THE_SWITCHES = "Check the NVLink partition and Fabric Manager on the switch trays, then reset these GPUs."
 _BAD_HEALTH = {

@@ -5,6 +5,9 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, info, unchecked, warning
+from hostcheck.rules.steps import (
+    load_module,
+)
 from hostcheck.rules.views.nccl.gpudirect import DMABUF_KERNEL, LEVEL_SETTING, LEVELS, GpuDirects, kernel_version
 from hostcheck.rules.views.nccl.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
 from hostcheck.rules.views.nccl.setups import NcclSetup
@@ -55,6 +58,8 @@ def staged(
                 f"the closest NIC that {setup.environment.name} uses is {farthest} away",
             ],
             fix=f"Set {LEVEL_SETTING}={needs} {setup.where(LEVEL_SETTING)}, and measure whether it helps.",
+            # Beyond PXB it may be slower, which takes someone to measure.
+            steps=setup.set_steps(LEVEL_SETTING, "PXB") if LEVELS.index(needs) <= LEVELS.index("PXB") else (),
             affects=[] if is_cut_off else [reach.gpu for reach in beyond],
         )
         yield setup.graded(finding, LEVEL_SETTING)
@@ -73,7 +78,7 @@ def _no_mechanism(setup: NcclSetup, host: Host) -> Finding:
     if all(gpu.pci and gpu.pci.class_id.or_none() == DISPLAY_CLASS for gpu in setup.gpus):
         return info(setup, what, evidence=evidence, fix="GeForce GPUs cannot do it. On others, load nvidia_peermem.")
     fix = f"{remedy}, or load the peer-memory module, which needs OFED or DOCA:"
-    return warning(setup, what, evidence=evidence, fix=fix, commands=["modprobe nvidia_peermem"])
+    return warning(setup, what, evidence=evidence, fix=fix, commands=[load_module("nvidia_peermem")])
 
 
 def _dmabuf_obstacle(setup: NcclSetup, host: Host) -> tuple[str, str]:

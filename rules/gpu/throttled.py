@@ -6,6 +6,10 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, shell, unchecked, warning
 from hostcheck.rules.history import MIN_BASELINE_AGE, History
 from hostcheck.rules.siblings import usual
+from hostcheck.rules.steps import (
+    Stage,
+    change,
+)
 from hostcheck.rules.views.topology.devices import PASS_THROUGH_DRIVERS, Devices, Gpu
 from hostcheck.rules.views.topology.gpu_health import health_of
 
@@ -65,12 +69,13 @@ def low_power_limit(gpu: Gpu, host: Host, devices: Devices) -> Iterator[Finding 
     default = clocks.default_power_limit.or_none()
     wanted = usual(each.power_limit for each in alike if each.default_power_limit.or_none() == default) or 0
     if clocks.power_limit.value < wanted * _SAME_LIMIT_SHARE:
+        command = ("nvidia-smi", "-i", gpu.bdf, "--power-limit", f"{wanted:g}")
         yield warning(
             gpu,
             f"may draw {clocks.power_limit.value:g} W, where its siblings may draw {wanted:g} W",
             evidence=[f"{clocks.power_limit} W"],
             fix="Raise its limit, and find what lowered it:",
-            commands=[shell("nvidia-smi", "-i", gpu.bdf, "--power-limit", f"{wanted:g}")],
+            commands=[change(Stage.PCI, *command, device=gpu.ids[0], is_lost_at_boot=False)],
         )
 
 

@@ -5,6 +5,7 @@ from hostcheck.collectors.job.name_lists import parse_name_list
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
+from hostcheck.rules.views.fabric.suggestion import exact_list_steps
 from hostcheck.rules.views.nccl.setups import NcclSetup
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import Devices, Nic
@@ -51,6 +52,7 @@ def leaves_out(
             fix=_correct(setup, roles, devices)
             if steps == {_LIST}
             else "Give the job each NIC's provider and device node.",
+            steps=exact_list_steps(setup, roles, devices) if steps == {_LIST} else (),
             affects=[*missed.values(), *(each for each in placement.gpus if str(each.nic) in missed)],
         )
         yield setup.graded(finding)
@@ -88,6 +90,7 @@ def takes_in(
             *(f"{nic}: {nic.link_layer}, {nic.gbps or 0:g} Gb/s" for nic in strangers),
         ],
         fix=_correct(setup, roles, devices),
+        steps=exact_list_steps(setup, roles, devices),
         affects=strangers,
     )
     yield setup.graded(finding, _LIST)

@@ -8,6 +8,7 @@ from hostcheck.collectors.job.nccl_settings import Setting, Settings, parse_inte
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.inputs import Views
+from hostcheck.rules.steps import by_hand
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.nccl.jobs import Job
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups, setups_of
@@ -78,10 +79,10 @@ def _between_gpus(setup: NcclSetup, gpus: Sequence[Gpu], links: Fact[str | None]
     no_memory = settings.values["NCCL_SHM_DISABLE"] if _number(settings, "NCCL_SHM_DISABLE", 0) else None
     if no_peers and no_memory:
         what = f"{no_peers.name} and {no_memory.name} make the GPUs of this host talk through the network"
-        yield warning(setup, what, evidence=[no_peers, no_memory], fix=_remove(setup, no_peers, no_memory))
+        yield _to_remove(setup, what, no_peers, no_memory)
     elif no_peers and links.value:
         what = f"{no_peers.name} keeps {setup.environment.name} off {links.value}, so GPUs talk through host memory"
-        yield warning(setup, what, evidence=[no_peers], fix=_remove(setup, no_peers))
+        yield _to_remove(setup, what, no_peers)
     elif (off := no_peers or no_memory) and not links.value:
         way = "host memory" if no_peers else "the network, where PCIe has no peer-to-peer"
         fix = f"Nothing, if it is there to avoid a hang. {_remove(setup, off)[:-1]} to see whether it is still needed."
@@ -116,15 +117,21 @@ def _of_channels(setup: NcclSetup, links: Fact[str | None], nics: int) -> Iterat
     least = max(_number(settings, name, 0) for name in ("NCCL_MIN_NCHANNELS", "NCCL_MIN_NRINGS", "NCCL_MIN_CTAS"))
     what = f"{low[0].name} holds {setup.environment.name} to {cap} channel{'s' * (cap > 1)}"
     if nics > cap:
-        yield warning(setup, f"{what}, too few for {nics} NICs", evidence=low, fix=_remove(setup, *low))
+        yield _to_remove(setup, f"{what}, too few for {nics} NICs", *low)
     elif least <= _FEW_CHANNELS and links.value:
-        yield warning(setup, f"{what}, too few to fill {links.value}", evidence=low, fix=_remove(setup, *low))
+        yield _to_remove(setup, f"{what}, too few to fill {links.value}", *low)
     elif least <= _FEW_CHANNELS:
         yield info(setup, what, evidence=low, fix="Nothing, if it is there to leave more of the GPU for compute.")
 
 
 def _number(settings: Settings, name: str, default: int) -> int:
     return parse_integer(settings.known_text(name) or "", default)
+
+
+def _to_remove(setup: NcclSetup, what: str, *settings: Setting) -> Finding:
+    removals = [setup.set_steps(each.name) for each in settings]
+    steps = [step for removal in removals for step in removal or [by_hand()]]
+    return warning(setup, what, evidence=settings, fix=_remove(setup, *settings), steps=steps)
 
 
 def _remove(setup: NcclSetup, *settings: Setting) -> str:

@@ -27,5 +27,6 @@ def unreachable(setup: NcclSetup) -> Iterator[Finding | Unchecked]:
         fix=f"Set {SETTING}=={best.name} {setup.where(SETTING)}."
         if best
         else "Give the job an interface that reaches the other hosts, such as the host's own network.",
+        steps=setup.set_steps(SETTING, f"={best.name}") if best else (),
     )
     yield setup.graded(finding, SETTING)

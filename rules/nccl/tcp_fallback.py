@@ -6,6 +6,7 @@ from hostcheck.collectors.machine.system import BOOTING
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, info
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.views.fabric.suggestion import exact_list_steps
 from hostcheck.rules.views.nccl.setups import NcclSetup
 from hostcheck.rules.views.nccl.transport import Lack, TransportChoices
 from hostcheck.rules.views.topology.devices import Devices
@@ -51,6 +52,7 @@ def will_fall_back(
         evidence=obstacle.evidence,
         fix=obstacle.fix,
         commands=obstacle.commands,
+        steps=exact_list_steps(setup, roles, devices) if obstacle.step == "NCCL_IB_HCA" else (),
         affects=roles.fabric if obstacle.lack is Lack.ACTIVE_PORT else (),
     )
     yield setup.graded(finding)

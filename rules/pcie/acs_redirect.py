@@ -4,7 +4,11 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine import pci_config
 from hostcheck.collectors.machine.pci import PciDevice
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Named, Unchecked, info, shell, unchecked, warning
+from hostcheck.rules.finding import Finding, Named, Unchecked, info, unchecked, warning
+from hostcheck.rules.steps import (
+    Stage,
+    change,
+)
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
 from hostcheck.rules.views.topology.paths import shared_bridges
 from hostcheck.rules.views.topology.pcie_hops import is_in_gpu_package
@@ -54,7 +58,7 @@ def redirected(gpu: Gpu, host: Host, devices: Devices, roles: Roles) -> Iterator
                 yield info(who, what, evidence=evidence, fix=fix, affects=[gpu, *affected])
             else:
                 fix = "Turn ACS off in the BIOS. Until the next boot:"
-                commands = [shell("setpci", "-s", bdf, "ECAP_ACS+0x6.w=0000")]
+                commands = [change(Stage.PCI, "setpci", "-s", bdf, "ECAP_ACS+0x6.w=0000", device=bdf)]
                 yield warning(who, what, evidence=evidence, fix=fix, commands=commands, affects=[gpu, *affected])
 
 

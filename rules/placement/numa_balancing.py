@@ -3,7 +3,10 @@ from collections.abc import Iterator
 from hostcheck.collectors.fact import Cause
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import HOST, Finding, Unchecked, shell, warning
+from hostcheck.rules.finding import HOST, Finding, Unchecked, warning
+from hostcheck.rules.steps import (
+    set_sysctl,
+)
 from hostcheck.rules.views.topology.devices import Devices
 
 _BETWEEN_NODES, _MEMORY_TIERING = 1, 2  # the setting's bits
@@ -30,5 +33,5 @@ def moves_pages(host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
         "automatic NUMA balancing is on, which stalls AMD GPUs",
         evidence=[setting, f"{len(nodes)} NUMA nodes"],
         fix="Switch it off, also in /etc/sysctl.d:",
-        commands=[shell("sysctl", "-w", f"kernel.numa_balancing={setting.value & _MEMORY_TIERING}")],
+        commands=[set_sysctl(f"kernel.numa_balancing={setting.value & _MEMORY_TIERING}")],
     )

@@ -7,10 +7,18 @@ from hostcheck.collectors.job.processes import LAUNCHERS
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, info, warning
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.steps import (
+    RELOAD_UNITS,
+    Step,
+    by_hand,
+    restart_service,
+    write_file,
+)
 from hostcheck.rules.views.nccl.setups import NcclSetup
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles
 
+_UNLIMITED = "[Service]\nLimitMEMLOCK=infinity\n"
 _UNITS = {"dockerd": "docker", "pbs_mom": "pbs"}
 
 
@@ -55,7 +63,16 @@ def in_launcher(host: Host, devices: Devices, roles: Roles, policy: Policy) -> I
                 evidence=[f"{launcher.memlock.origin}: max locked memory {_size(launcher)}"],
                 fix="Set LimitMEMLOCK=infinity under [Service], and restart it:",
                 commands=[f"systemctl edit {unit}", f"systemctl restart {unit}"],
+                steps=_lifting_steps(unit),
             )
+
+
+def _lifting_steps(unit: str) -> list[Step]:
+    drop_in = write_file(f"/etc/systemd/system/{unit}.service.d/hostcheck-memlock.conf", _UNLIMITED)
+    # Jobs outlive a restart of slurmd. What the others run may not.
+    restart = restart_service(unit, is_enabled=True)
+    later = by_hand(f"At a time when what it runs may stop: systemctl restart {unit}")
+    return [drop_in, RELOAD_UNITS, restart if unit == "slurmd" else later]
 
 
 def _size(process: Process) -> str:

@@ -3,7 +3,11 @@ from collections.abc import Iterator
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, shell, warning
+from hostcheck.rules.finding import Finding, Unchecked, warning
+from hostcheck.rules.steps import (
+    by_hand,
+    set_sysctl,
+)
 from hostcheck.rules.views.fabric.rails import Rails, RoceRail
 from hostcheck.rules.views.fabric.subnets import RailSubnets
 
@@ -27,5 +31,6 @@ def wrong_rail_answers(rail: RoceRail, rails: Rails, subnets: RailSubnets, host:
                 "answers ARP for the other rails in its subnet",
                 evidence=[f"{sharing} share a subnet", f"{answers.origin} and arp_filter are 0"],
                 fix="Make it answer only for its own address, also in /etc/sysctl.d, and route each rail by source:",
-                commands=[shell("sysctl", "-w", f"{conf}/arp_ignore=1", f"{conf}/arp_announce=2")],
+                commands=[set_sysctl(f"{conf}/arp_ignore=1", f"{conf}/arp_announce=2", device=name)],
+                steps=[by_hand("Unless that is done, route each rail by its source address, in the network settings.")],
             )

@@ -6,9 +6,13 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, shell, warning
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.steps import (
+    Stage,
+)
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.counter_limits import measure
 from hostcheck.rules.views.fabric.lossless import RocePort
+from hostcheck.rules.views.fabric.qos_steps import write_setting
 
 
 @rule("ecn-disabled", scope="config", commands=("run", "qos"))
@@ -50,6 +54,7 @@ def switched_off(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked
         evidence=[f"{fact.origin}: off" for fact in off[:2]],
         fix="Turn it on, and make that last across boots" + (":" if files else ", with the vendor's tool."),
         commands=[f"echo 1 | {shell('tee', *files)}"] if files else [],
+        steps=[write_setting(port, Stage.CONGESTION, file, 1) for file in files],
     )
 
 

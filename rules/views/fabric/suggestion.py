@@ -7,6 +7,7 @@ from hostcheck.collectors.job.name_lists import parse_name_list
 from hostcheck.collectors.names import fold, natural
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.siblings import usual
+from hostcheck.rules.steps import Step
 from hostcheck.rules.views.fabric.lossless import RocePorts
 from hostcheck.rules.views.fabric.rails import Rails
 from hostcheck.rules.views.nccl import bootstrap
@@ -76,6 +77,14 @@ def _device_list(setup: NcclSetup, views: Views) -> Suggestion:
         return Suggestion("NCCL_IB_HCA", "=" + ",".join(names), "exactly the fabric NICs")
     kept = sorted({*names, *gone}, key=natural)
     return Suggestion("NCCL_IB_HCA", "=" + ",".join(kept), f"the fabric NICs, and {fold(gone)}, which is missing")
+
+
+def exact_list_steps(setup: NcclSetup, roles: Roles, devices: Devices) -> list[Step]:
+    """None where the list has some NICs right and names others that are absent: a shorter one would hide their loss."""
+    listed = parse_name_list(setup.settings.text("NCCL_IB_HCA"))
+    if not roles.fabric or 0 < len(absent_names(listed, devices)) < len(listed.entries):
+        return []
+    return setup.set_steps("NCCL_IB_HCA", "=" + ",".join(roles.names_for_nccl))
 
 
 def _may_force_verbs(setup: NcclSetup, devices: Devices) -> bool:

@@ -11,6 +11,10 @@ from hostcheck.collectors.job.process import Process
 from hostcheck.collectors.job.processes import Rank
 from hostcheck.rules.finding import Finding, Scope, Unchecked
 from hostcheck.rules.inputs import subjects, view
+from hostcheck.rules.steps import (
+    Step,
+    set_line,
+)
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.nccl.jobs import Job, Jobs
 from hostcheck.rules.views.nccl.rank_gpus import gpus_of, visible_gpus
@@ -46,6 +50,19 @@ class NcclSetup(NamedTuple):
         if setting:
             return f"in {setting.origin}" if setting.file else "in the job's environment"
         return "in the job's environment" if self.process.pid else f"in {self.settings.system_file}"
+
+    def set_steps(self, name: str, value: object = None) -> list[Step]:
+        """Those that set a setting in its conf file, or with no value remove it.
+
+        There are none for a variable, nor for a job, whose files are a stranger's.
+        """
+        setting = self.settings.values.get(name)
+        if self.process.pid or (setting and not setting.file) or (not setting and value is None):
+            return []
+        if value is not None:
+            return [set_line((setting and setting.file) or self.settings.system_file, name, f"{name}={value}")]
+        files = (each.file for each in (setting, *self.settings.overridden) if each and each.name == name)
+        return [set_line(file, name, "") for file in dict.fromkeys(files) if file]
 
     def graded(self, finding: Finding, *settings: str) -> Finding:
         """A finding as it weighs here. It is only a note if it hangs on settings that a job may still bring."""

@@ -11,7 +11,9 @@ from hostcheck.collectors.job.nccl import Plugin
 from hostcheck.collectors.job.nccl_settings import parse_integer
 from hostcheck.collectors.names import fold
 from hostcheck.collectors.nic.rdma_records import ETHERNET, INFINIBAND, RdmaPort
+from hostcheck.rules import steps
 from hostcheck.rules.inputs import view
+from hostcheck.rules.steps import load_module
 from hostcheck.rules.views.nccl.providers import providers_for
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.topology.devices import Devices, Nic
@@ -39,7 +41,7 @@ class Obstacle(Exception):
     """What keeps NCCL from RDMA."""
 
     def __init__(
-        self, step: str, what: str, evidence: list[str], fix: str, *commands: str, lack: Lack | None = None
+        self, step: str, what: str, evidence: list[str], fix: str, *commands: str | steps.Step, lack: Lack | None = None
     ) -> None:
         self.lack = lack
         self.step, self.what, self.evidence, self.fix, self.commands = step, what, evidence, fix, commands
@@ -104,7 +106,11 @@ class TransportChoice:
         self._with_device_nodes(self._rdma_nics())
 
     def _switched_off(self, step: str, name: str, what: str) -> Obstacle:
-        return Obstacle(step, what, [self._setup.setting_line(name)], f"Remove {name} {self._setup.where(name)}.")
+        setup = self._setup
+        removals = setup.set_steps(name)
+        if name == "NCCL_NET" and parse_integer(setup.settings.known_text("NCCL_IB_DISABLE") or "", 0):
+            removals += setup.set_steps("NCCL_IB_DISABLE") if removals else []  # It would be the next obstacle.
+        return Obstacle(step, what, [setup.setting_line(name)], f"Remove {name} {setup.where(name)}.", *removals)
 
     def _plugin(self, forced: str | None) -> Plugin | None:
         plugin = self._environment.plugin
@@ -215,7 +221,9 @@ class TransportChoice:
                 "no RDMA device node can be opened",
                 [f"/dev/infiniband: {'access is denied' if environment.forbidden_nodes else 'no uverbs node'}"],
                 in_container,
-                "modprobe ib_uverbs",
+                load_module("ib_uverbs")
+                if not (self._setup.is_job or environment.forbidden_nodes)
+                else "modprobe ib_uverbs",
             ),
             f"/dev/infiniband/{fold(nodes)}",
         )

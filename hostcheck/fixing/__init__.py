@@ -1,0 +1,1 @@
+"""From a host's findings to one plan that ends them."""

@@ -1,0 +1,56 @@
+"""Remembers the plans that were printed since the host booted.
+
+Once a plan has been applied its findings are gone, and `--persist` would have nothing left to make last.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+
+from hostcheck.collectors.fact import BAD_JSON
+from hostcheck.files import write_atomically
+from hostcheck.fixing.plan import Planned
+from hostcheck.rules.engine import Outcome
+from hostcheck.rules.steps import Stage, Step
+
+_FILE = "printed-plans.json"
+
+
+def remember(folder: str, boot_id: str, plan: Sequence[Planned]) -> None:
+    """Raises OSError. A new plan takes the place of what earlier ones had for the same rule and device."""
+    if steps := [each for each in plan if each.step.at_boot]:
+        renewed = {(each.rule, each.subjects) for each in steps}
+        earlier = [each for each in recall(folder, boot_id) if (each.rule, each.subjects) not in renewed]
+        stored = [each._asdict() | {"step": each.step._asdict()} for each in earlier + steps]
+        write_atomically(os.path.join(folder, _FILE), json.dumps({"boot_id": boot_id, "steps": stored}).encode())
+
+
+def recall(folder: str, boot_id: str) -> list[Planned]:
+    try:
+        with open(os.path.join(folder, _FILE), "rb") as stream:
+            stored = json.load(stream)
+        return [
+            Planned(
+                Step(**each["step"] | {"argv": tuple(each["step"]["argv"]), "stage": Stage(each["step"]["stage"])}),
+                each["rule"],
+                tuple(each["subjects"]),
+                each["label"],
+                each["what"],
+            )
+            for each in (stored["steps"] if stored["boot_id"] == boot_id else ())
+        ]
+    except (OSError, *BAD_JSON):
+        return []
+
+
+def seen_to_work(printed: Sequence[Planned], outcome: Outcome) -> list[Planned]:
+    """Those whose finding has been looked for again, and is gone."""
+    open_ends = [each for each in outcome.findings if each.is_alarm] + [each for each, _ in outcome.silenced]
+    judged = {check.rule for check in outcome.checks}
+
+    def is_cured(step: Planned) -> bool:
+        others = [each.subjects for each in open_ends if each.rule == step.rule]
+        others += [gap.subjects for check in outcome.checks if check.rule == step.rule for gap in check.unchecked]
+        return step.rule in judged and all(each and set(each).isdisjoint(step.subjects) for each in others)
+
+    return list(filter(is_cured, printed))

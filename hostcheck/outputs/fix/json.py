@@ -1,0 +1,40 @@
+"""The plan as JSON, beside the findings that it ends. docs/fixing.md lists the fields."""
+
+from collections.abc import Sequence
+
+from hostcheck.checking import Report
+from hostcheck.fixing.plan import Planned
+from hostcheck.outputs.report.coverage import coverage_fields
+from hostcheck.outputs.report.json import dump, outcome_fields
+
+
+def render(report: Report, plan: Sequence[Planned]) -> str:
+    steps = {"steps": list(map(_step_fields, plan))}
+    return dump(outcome_fields(report.hostname, report.outcome) | coverage_fields(report) | steps)
+
+
+def _step_fields(planned: Planned) -> dict[str, object]:
+    step = planned.step
+    fields: dict[str, object] = {"kind": step.kind, "rule": planned.rule, "subjects": planned.subjects}
+    fields["text"] = _text(planned)
+    if not planned.is_applied:
+        return fields | {"parts": [part._asdict() for part in planned.parts], "commands": planned.commands}
+    if step.kind == "change":
+        fields["argv"] = step.argv
+    else:
+        fields |= {"path": step.path, "writes": step.writes, "content": step.content}
+        fields |= {"name": step.name} if step.writes == "line" else {}
+    return fields | {"drops_link": step.drops_link, "lost_at_boot": step.at_boot is not None}
+
+
+def _text(planned: Planned) -> str:
+    step = planned.step
+    if not planned.is_applied:
+        summary = f"{planned.label}: {planned.what}" if planned.label else planned.what
+        where = "".join(f" It is {part}." for part in planned.parts)
+        return "\n".join([f"{summary}.{where} {step.text}", *planned.commands])
+    if step.kind == "change":
+        return f"Run {step.command}" + (". The link drops for a moment." if step.drops_link else "")
+    if step.writes == "line":
+        return f"Set {step.content} in {step.path}" if step.content else f"Remove {step.name} from {step.path}"
+    return f"Write {step.path}" if step.writes == "file" else f"Write {step.content} to {step.path}"

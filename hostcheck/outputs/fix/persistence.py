@@ -1,0 +1,103 @@
+"""What makes a plan last: files that are read at boot, and a unit that repeats the rest once the NICs are there."""
+
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+
+from hostcheck.checking import Report
+from hostcheck.fixing.plan import Planned, in_order
+from hostcheck.outputs.fix.script import ROOT, script
+from hostcheck.outputs.fix.shell import FUNCTIONS, Writer, comment
+from hostcheck.rules.steps import RELOAD_UNITS, Stage, Step, change, set_line, write_file
+
+UNIT, SCRIPTS = "hostcheck-boot-settings.service", "/etc/hostcheck/boot.d"
+_SYSCTLS = "/etc/sysctl.d/99-zz-hostcheck.conf"  # after 99-sysctl.conf, which is /etc/sysctl.conf
+_MODULES = "/etc/modules-load.d/hostcheck.conf"
+_UNIT_TEXT = f"""\
+[Unit]
+Description=Settings of NICs and PCIe switches that are lost at boot
+# A network manager would undo what is set before it has finished.
+Wants=network-online.target
+After=network-online.target openibd.service
+Before=slurmd.service kubelet.service hostcheck.service hostcheck-serve.service
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/bin/sh -c 'failed=0; for script in {SCRIPTS}/*.sh; do sh "$$script" || failed=1; done; exit $$failed'
+TimeoutStartSec=10min
+
+[Install]
+WantedBy=multi-user.target
+"""
+_WAIT_FOR = """\
+waited=0
+wait_for() {
+    until [ -e "$ROOT$1" ]; do
+        [ "$waited" -lt "$WAIT_SECONDS" ] || { printf '%s has not appeared\\n' "$1" >&2; return 1; }
+        sleep 1
+        waited=$((waited + 1))
+    done
+}"""
+_WRITE = """\
+write() {
+    case $1 in /sys/kernel/config/*) mkdir -p "$ROOT${1%/*}" || return ;; esac
+    printf '+ write %s to %s\\n' "$2" "$1"
+    printf '%s\\n' "$2" >"$ROOT$1"
+}"""
+
+
+def lasting_plan(report: Report, plan: Sequence[Planned]) -> list[Planned]:
+    """Its steps change nothing until the next boot, or the next start of a job."""
+    plan = in_order(plan)
+    steps = [each._replace(step=step) for each in plan for step in _lasting(each.step)]
+    if repeated := [each for each in plan if each.step.at_boot == "script"]:
+        text = _boot_script(repeated)
+        # Each plan has a file of its own, and those of later boots run later.
+        booted = time.strftime("%Y%m%d-%H%M%S", time.gmtime(report.host.clock.boot_time.assuming(0)))
+        enable = change(Stage.SERVICES, "systemctl", "enable", UNIT, is_lost_at_boot=False)
+        rules = ", ".join(dict.fromkeys(each.rule for each in repeated))
+        subjects = tuple(dict.fromkeys(name for each in repeated for name in each.subjects))
+        steps += [
+            Planned(step, repeated[0].rule, subjects, what=f"at each boot, repeat the steps of {rules}")
+            for step in (
+                write_file(f"{SCRIPTS}/{booted}-{zlib.crc32(text.encode()):08x}.sh", text),
+                write_file(f"/etc/systemd/system/{UNIT}", _UNIT_TEXT),
+                RELOAD_UNITS,
+                enable,
+            )
+        ]
+    return in_order(steps)
+
+
+def render(report: Report, steps: Sequence[Planned]) -> str:
+    note = "It only writes files and enables units. To change the running host too, run what `hostcheck fix` prints."
+    closing = "These settings now last across boots." if steps else ""
+    return script(report, "The lasting settings", steps, [note], closing)
+
+
+def _lasting(step: Step) -> Iterator[Step]:
+    if step.at_boot == "sysctl.d":
+        yield from (set_line(_SYSCTLS, each.partition("=")[0], each) for each in step.argv[2:])
+    elif step.at_boot == "modules-load.d":
+        yield set_line(_MODULES, step.argv[-1], step.argv[-1])
+    elif step.at_boot == "enable":
+        yield change(Stage.SERVICES, "systemctl", "enable", step.argv[-1], is_lost_at_boot=False)
+    elif step.writes in ("file", "line") or step == RELOAD_UNITS:
+        yield step
+
+
+def _boot_script(steps: Sequence[Planned]) -> str:
+    writer = Writer()
+    blocks = list(writer.blocks(steps))
+    waits = any(block.waits_for for block in blocks)
+    heading = f"#!/bin/sh\n# Run at boot by {UNIT}. A device that fails or stays away costs only its own steps."
+    variables = [*writer.assignments, *(["WAIT_SECONDS=120", ROOT] if waits else []), "failed=0"]
+    functions = [_WRITE if name == "write" else FUNCTIONS[name] for name in writer.functions] + [_WAIT_FOR] * waits
+    paragraphs = [heading, "\n".join(variables), "\n".join(functions)]
+    for block in blocks:
+        first, *others = [*(f"wait_for {path}" for path in block.waits_for), *block.commands]
+        chain = [first, *(f"    {command}" for command in others)]
+        lines = [*(f"{line} &&" for line in chain[:-1]), f"{chain[-1]} || failed=1"]
+        paragraphs.append("\n".join([*comment(block.title), *block.looped(lines)]))
+    return "\n\n".join([*paragraphs, 'exit "$failed"\n'])

@@ -1,0 +1,96 @@
+"""The plan as a script that someone reads, and then runs."""
+
+from collections.abc import Iterator, Sequence
+
+from hostcheck.checking import Report
+from hostcheck.collectors.names import fold
+from hostcheck.fixing.plan import Planned
+from hostcheck.outputs.fix.shell import FUNCTIONS, Writer, comment, here_document, word
+from hostcheck.outputs.report.text import blind_spot_lines, utc
+from hostcheck.outputs.terminal import printable
+from hostcheck.rules.views.fabric.rails import Rails
+
+ROOT = "ROOT=${HOSTCHECK_ROOT:-} # a folder that stands for /, as of an image"
+_GUARDS = """\
+stop() { printf 'Stopped: %s.\\n' "$*" >&2; exit 1; }
+case ${1:-} in "" | --force) ;; *) stop "the only option is --force" ;; esac
+[ "$(uname -n)" = "$HOST" ] || stop "this plan is for $HOST, and this is $(uname -n)\""""
+_JOB_GUARD = """\
+# Only a program's queue pairs have a pid. Where rdma cannot tell, any open RDMA device counts.
+is_in_use() {
+    if pairs=$(rdma resource show qp 2>/dev/null); then
+        printf '%s\\n' "$pairs" | RAILS=" $RAILS " awk '
+            { split($2, link, "/") }
+            / pid [0-9]/ && index(ENVIRON["RAILS"], " " link[1] " ") { found = 1 }
+            END { exit !found }'
+    else
+        [ -n "$(find "$ROOT"/proc/[0-9]*/fd -lname '/dev/infiniband/uverbs*' 2>/dev/null)" ]
+    fi
+}
+if [ "${1:-}" != --force ] && is_in_use; then
+    stop "a job uses the NICs. Drain the host, or give --force"
+fi"""
+
+
+def render(report: Report, plan: Sequence[Planned]) -> str:
+    applied = [each for each in plan if each.is_applied]
+    dropped = fold(each.step.device for each in applied if each.step.drops_link)
+    notes = [f"WARNING: the links of {dropped} will drop for a moment."] if dropped else []
+    if any(each.step.at_boot for each in applied):
+        notes.append("Some of this is lost at the next boot. `hostcheck fix --persist` prints what makes it last.")
+    return script(report, "The plan", applied, notes, _left_to_do(plan), minds_jobs=True)
+
+
+def script(
+    report: Report, title: str, steps: Sequence[Planned], notes: Sequence[str], closing: str, minds_jobs: bool = False
+) -> str:
+    """`steps` are changes and edits. `closing` is printed at the end."""
+    now = report.host.clock.now
+    heading = [f"{title} of hostcheck for {report.hostname}{f', as it was at {utc(now)}' if now else ''}."]
+    if steps:
+        heading += ["Read it, then run it there as root. It stops at the first error, and may be run twice.", *notes]
+    else:
+        heading += ["No finding is ended by a command." if closing else "There is nothing to do."]
+    heading += [f"Not seen, and so not planned for: {line}" for line in blind_spot_lines(report.outcome)]
+    paragraphs = ["\n".join(["#!/bin/sh", *(line for text in heading for line in comment(text))])]
+    paragraphs += _body(report, steps, minds_jobs) if steps else ()
+    paragraphs += [here_document("cat", closing)] if closing else []
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _body(report: Report, steps: Sequence[Planned], minds_jobs: bool) -> Iterator[str]:
+    writer = Writer()
+    blocks = list(writer.blocks(steps))
+    rails = report.views.attempt("the rails", lambda: [rail.nic.name for rail in report.views[Rails].all])
+    rails = list(dict.fromkeys(rails or ())) if minds_jobs else []
+    variables = [f"HOST={word(report.hostname)}", *([f"RAILS={word(' '.join(rails))}"] if rails else [])]
+    needs_root = rails or writer.functions != ["run"]
+    yield "\n".join([*variables, *writer.assignments, *([ROOT] if needs_root else [])])
+    yield "set -eu\numask 022"
+    tools = dict.fromkeys(word(each.step.argv[0]) for each in steps if each.step.argv)
+    checks = [f'command -v {tool} >/dev/null || stop "{tool} is not installed"' for tool in tools]
+    yield "\n".join([_GUARDS, *checks])
+    yield from [_JOB_GUARD] if rails else []
+    yield "\n".join(FUNCTIONS[name] for name in writer.functions)
+    for block in blocks:
+        warning = f"WARNING: the link of {fold(block.devices)} drops for a moment"
+        lines = [f"printf '%s\\n' {word(warning)} >&2"] if block.drops_link else []
+        yield "\n".join([*comment(block.title), *lines, *block.looped(block.commands)])
+
+
+def _left_to_do(plan: Sequence[Planned]) -> str:
+    lines = []
+    for kind, heading in (("hands", "This needs hands:"), ("reboot", "This needs a reboot:")):
+        alike: dict[tuple[str, str, str], list[Planned]] = {}
+        for each in (each for each in plan if each.step.kind == kind):
+            alike.setdefault((each.rule, each.what, each.step.text), []).append(each)
+        lines += ["", heading] if alike else []
+        for (rule, what, text), group in alike.items():
+            labels = fold(each.label for each in group if each.label)
+            lines += comment(f"{rule}, {labels}: {what}" if labels else f"{rule}: {what}", "- ", "  ")
+            lines += [f"  Where: {printable(str(part))}" for each in group for part in each.parts]
+            lines += comment(text, "  ", "  ")
+            lines += dict.fromkeys(f"      {printable(command)}" for each in group for command in each.commands)
+    if any(each.is_applied for each in plan):
+        lines += ["", "The commands have run. `hostcheck run` shows whether they have worked."]
+    return "\n".join(lines).strip("\n")
