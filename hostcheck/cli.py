@@ -16,6 +16,7 @@ from hostcheck.outputs.terminal import complain
 # Each is a module in commands/ that has a function or a typer.Typer of the same name.
 COMMANDS = (
     "run",
+    "fix",
     "nccl",
     "qos",
     "watch",

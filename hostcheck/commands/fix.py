@@ -8,8 +8,7 @@ from hostcheck.collectors.host import collect
 from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.commands import options
 from hostcheck.commands.ending import Finished
-from hostcheck.commands.run import refuse_another_host
-from hostcheck.commands.target import Target
+from hostcheck.commands.target import Target, refuse_another_host
 from hostcheck.files import deliver
 from hostcheck.fixing import printed
 from hostcheck.fixing.plan import plan_for
@@ -34,12 +33,13 @@ def fix(
     skip: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Not these.")] = None,
     since: Annotated[str | None, typer.Option(metavar="PATH", help="An earlier capture, to take rates from.")] = None,
     config: options.ConfigOption = None,
+    host_root: options.HostRootOption = None,
 ) -> None:
     """Print one plan that ends this host's findings. It is never applied."""
     chosen = (options.parse_rule_names(only) or set(all_rules())) - options.parse_rule_names(skip)
     if not chosen:
         raise InputError("--only and --skip leave no rule")
-    target = Target(capture, config)
+    target = Target(capture, config, host_root)
     target.begin_trial({}, has_own_config=config is not None)
     host, earlier = collect(target.source), collect(open_capture(since)) if since else None
     if earlier:

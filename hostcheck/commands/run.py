@@ -6,11 +6,11 @@ import typer
 
 from hostcheck.checking import Report
 from hostcheck.collectors.errors import InputError, IsAReport
-from hostcheck.collectors.host import SECTIONS, Host, collect
+from hostcheck.collectors.host import SECTIONS, collect
 from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.commands import options
 from hostcheck.commands.ending import BAD_INPUT, Finished
-from hostcheck.commands.target import Target
+from hostcheck.commands.target import Target, refuse_another_host
 from hostcheck.files import deliver
 from hostcheck.outputs.terminal import complain, screen_for
 from hostcheck.rules.catalogue import all_rules, rules_of
@@ -72,7 +72,7 @@ def run(
     earlier = collect(open_capture(since)) if since else None
     host = collect(target.source, variables=variables)
     if earlier:
-        _refuse_another_host(earlier, host)
+        refuse_another_host(earlier, host)
     if sample:
         time.sleep(sample + 0.02)  # uptime counts in hundredths
         target.source.renew()
@@ -81,12 +81,6 @@ def run(
     report = target.check(host, rules, earlier, is_recorded=not since)
     deliver(_render(target.with_serials(report) if form is Format.json else report, form, output), output)
     raise Finished(_status(report.outcome, form, required, fail_on))
-
-
-def _refuse_another_host(earlier: Host, host: Host) -> None:
-    names = {each.system.hostname.value for each in (earlier, host) if each.system.hostname.known}
-    if len(names) > 1 and earlier.clock.boot_id.or_none() != host.clock.boot_id.or_none():
-        raise InputError(f"--since is a capture of {earlier.system.hostname.value}, not {host.system.hostname.value}")
 
 
 def _render(report: Report, form: Format, output: str | None) -> str:

@@ -93,3 +93,9 @@ class Target:
         host = collect(self.source, pid=viewpoint.pid, variables=variables, is_job=viewpoint.is_job)
         history, held = state.history(host.clock, MANUAL), state.still_held(host.clock)
         return judge(host, self.config.policy, history, command=command, viewpoint=viewpoint, held=held)
+
+
+def refuse_another_host(earlier: Host, host: Host) -> None:
+    names = {each.system.hostname.value for each in (earlier, host) if each.system.hostname.known}
+    if len(names) > 1 and earlier.clock.boot_id.or_none() != host.clock.boot_id.or_none():
+        raise InputError(f"--since is a capture of {earlier.system.hostname.value}, not {host.system.hostname.value}")

@@ -53,7 +53,7 @@ def fell_back(job: Job, traffic: Traffic, host: Host, devices: Devices, roles: R
     if obstacle := next((choice.obstacle for choice in choices if choice.obstacle), None):
         fix, commands = (
             f"The cause is that {obstacle.what}, and the job needs a restart once that is put right. {obstacle.fix}",
-            [*obstacle.commands],
+            [each for each in obstacle.commands if isinstance(each, str)],  # A job's setup has no steps.
         )
         evidence += obstacle.evidence
     elif not any(nic.is_efa for nic in roles.fabric):
