@@ -9,6 +9,7 @@ from hostcheck.collectors.gpu.amd import read_amd
 from hostcheck.collectors.gpu.nvidia import read_nvidia
 from hostcheck.collectors.gpu.peer_memory import read_peer_memory
 from hostcheck.collectors.gpu.xids import read_xids
+from hostcheck.collectors.job.firewall import read_firewall_for_jobs
 from hostcheck.collectors.job.installed import read_installed
 from hostcheck.collectors.job.moved_nics import with_moved_nics
 from hostcheck.collectors.job.nccl import Asked
@@ -27,6 +28,7 @@ from hostcheck.collectors.nic.links import read_links
 from hostcheck.collectors.nic.lldp import read_neighbours
 from hostcheck.collectors.nic.netdev import read_netdevs
 from hostcheck.collectors.nic.qos import read_qos
+from hostcheck.collectors.nic.routes import read_routes
 from hostcheck.collectors.nic.verbs import read_active_mtus
 from hostcheck.collectors.section import Section
 from hostcheck.collectors.sources.base import Source
@@ -52,6 +54,8 @@ class Host:
     netdevs = Section(read_netdevs, max_age=60)
     neighbours = Section(read_neighbours, max_age=300, is_slow=True)
     links = Section(read_links, max_age=300, is_slow=True)
+    firewall = Section(read_firewall_for_jobs, max_age=300, is_slow=True)
+    routes = Section(read_routes, max_age=60)
     numa = Section(read_nodes, max_age=300)
     xids = Section(read_xids, max_age=0)
     peer_memory = Section(read_peer_memory, max_age=300)

@@ -5,7 +5,8 @@ from hostcheck.collectors.job.name_lists import parse_name_list
 from hostcheck.collectors.nic.rdma_records import Gid
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, shell, warning
-from hostcheck.rules.views.fabric.rails import RoceRail
+from hostcheck.rules.views.fabric.gid_addresses import ip_of, is_self_assigned
+from hostcheck.rules.views.fabric.rails import Rail, Rails, RoceRail
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 
@@ -13,10 +14,11 @@ _INDEX, _FAMILY = "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY"
 
 
 @rule("roce-gid-invalid", scope="config", commands=("run", "nccl"), explained_by=["rdma-port-down"])
-def unusable(rail: RoceRail, setups: NcclSetups, host: Host) -> Iterator[Finding | Unchecked]:
+def unusable(rail: RoceRail, rails: Rails, setups: NcclSetups, host: Host) -> Iterator[Finding | Unchecked]:
     """The GID that NCCL will use on a RoCE rail is empty, link-local or RoCE v1.
 
-    Connections then fail, or cannot cross a router and carry no DSCP. A rail with no IP address has no good GID.
+    Connections then fail, or cannot cross a router and carry no DSCP. A rail with no IP address has no good GID,
+    and neither has one that gave itself a 169.254 address while its siblings have others.
     An index moves when addresses change, so pinning `NCCL_IB_GID_INDEX` is fragile: NCCL 2.21.5 and later find it.
     """
     if rail.port.lacks_gid_table:
@@ -38,6 +40,37 @@ def unusable(rail: RoceRail, setups: NcclSetups, host: Host) -> Iterator[Finding
             yield Unchecked(rail.ids, rail.port.gids.origin, "the GID's type cannot be read")
         elif not gid or not gid.is_routable_v2:
             yield _finding(rail, setup, index, gid)
+        elif is_self_assigned(gid) and (sibling := _addressed_sibling(rails)):
+            yield _self_assigned(rail, setup, index, sibling)
+
+
+def _given_addresses(rail: Rail) -> dict[int, Gid]:
+    table = rail.port.gids.assuming({})
+    return {index: gid for index, gid in table.items() if gid.is_routable_v2 and not is_self_assigned(gid)}
+
+
+def _addressed_sibling(rails: Rails) -> str | None:
+    """Where every rail has a self-assigned address, as on two hosts that are cabled to each other, that works."""
+    for other in rails.roce:
+        given = _given_addresses(other)
+        if given and not any(is_self_assigned(gid) for gid in other.port.gids.value.values()):
+            return f"{other} has {ip_of(next(iter(given.values())))}"
+    return None
+
+
+def _self_assigned(rail: RoceRail, setup: NcclSetup, index: int, sibling: str) -> Finding:
+    given, gid = _given_addresses(rail), rail.port.gids.value[index]
+    evidence = [f"{rail.port.gids.origin}/{index}: {gid}", sibling]
+    command = shell("ip", "address", "show", "dev", gid.netdev or rail.port.netdev or "")
+    if not given:
+        what = "has only a self-assigned address, unlike the other rails"
+        fix = "Find out why DHCP or the network settings gave it none. This shows what it has now:"
+        return setup.graded(warning(rail, what, evidence=evidence, fix=fix, commands=[command]))
+    what = f"{setup.environment.name} will use GID {index}, which is a self-assigned address"
+    evidence += [setup.setting_line(_INDEX), *(f"usable: index {at}, {each}" for at, each in given.items())]
+    fix = "Switch off link-local IPv4 for its interface in the host's network settings. This shows what it has now:"
+    finding = warning(rail, what, evidence=evidence, fix=fix, commands=[command])
+    return setup.graded(finding, _INDEX, _FAMILY, "NCCL_IB_ADDR_RANGE")
 
 
 def _no_table(rail: RoceRail, host: Host) -> Finding | Unchecked:

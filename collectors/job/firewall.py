@@ -1,0 +1,21 @@
+"""The host's firewall, where a job would meet it."""
+
+from hostcheck.collectors.fact import Fact
+from hostcheck.collectors.job.processes import Processes
+from hostcheck.collectors.machine.pci import PciTree, gpu_vendors
+from hostcheck.collectors.nic.firewall.reading import Firewall, read_firewall
+from hostcheck.collectors.nic.rdma_records import RdmaDevices
+from hostcheck.collectors.sources.base import Source
+
+
+def read_firewall_for_jobs(
+    source: Source, pci: Fact[PciTree], rdma: Fact[RdmaDevices], processes: Processes
+) -> Firewall:
+    """A Kubernetes node's ruleset can take seconds to list, and only a pod on the host's network meets it."""
+    has_fabric = rdma.or_none() or any(device.is_slingshot for device in pci.assuming({}).values())
+    if not has_fabric or not gpu_vendors(pci):
+        return Firewall()
+    has_only_pods = all(rank.environment.has_own_network for rank in processes.ranks)
+    if has_only_pods and processes.runs("kubelet", "k3s-agent", "k3s-server").or_none():
+        return Firewall()
+    return read_firewall(source, processes.runs("firewalld"))

@@ -1,0 +1,14 @@
+"""The IP addresses that RoCE GIDs stand for."""
+
+from hostcheck.collectors.nic.rdma_records import Gid
+
+
+def ip_of(gid: Gid) -> str:
+    import ipaddress
+
+    return str(ipaddress.ip_address(gid.address[12:] if gid.is_ipv4 else gid.address))
+
+
+def is_self_assigned(gid: Gid) -> bool:
+    """In 169.254.0.0/16, from which an interface picks an address when it is given none."""
+    return gid.is_ipv4 and gid.address[12:14] == bytes((169, 254))
