@@ -66,6 +66,7 @@ class Guest:
 
     def start_rank(self, *options, variables="", prefix=""):
         """Starts one rank of a job on two hosts, and gives its pid. inside/rank.py has the options."""
+        self.stage("[ -e /dev/nvidia0 ] || mknod -m 666 /dev/nvidia0 c 1 3", "rm -f /dev/nvidia0")
         log = self.run("mktemp").out.strip()
         ranks = f"RANK=0 LOCAL_RANK=0 WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 MASTER_ADDR={log} {variables}"
         pid = self.start(f"exec {prefix} env {ranks} python3 /mnt/inside/rank.py {' '.join(options)}", log)

@@ -1,34 +1,89 @@
 import json
+import re
 
-from tests.lab.guest import RAIL0, RESTORE_RAILS, check_of, findings
+import pytest
+
+from tests.lab.guest import RAIL0, RAIL1, RESTORE_RAILS, check_of, findings
 
 LIVE = "nccl-tcp-fallback-live"
+POD_NETWORK = """ip netns add pod; ip link add host0 up mtu 65000 type veth peer pod0 mtu 65000 netns pod
+ip address add 203.0.113.1/28 dev host0; ip -n pod address add 203.0.113.2/28 dev pod0; ip -n pod link set pod0 up"""
+# Lets each rail take packets from the other, though both addresses are the guest's own.
+ACROSS_THE_HUB = "sysctl -q net.ipv4.conf.all.accept_local={}"
 
 
 def step(report, name):
     return next(each for each in report["nccl"]["steps"] if each["name"] == name)
 
 
-def test_a_rank_with_queue_pairs_is_told_from_one_with_only_tcp(guest):
-    guest.add_gpu()
-    guest.configure("thresholds.job_startup_seconds = 0")
-    on_rdma, on_tcp = guest.start_rank("tcp", "rdma"), guest.start_rank("tcp")
+def ranks_of(report):
+    return {pid: job["transport"] for job in report["jobs"] for pid in job["pids"]}
+
+
+def start_sink(guest, address, port, prefix=""):
+    """At one end of a link to the network namespace `pod`. Gives a rank's option to send to it."""
+    guest.stage(POD_NETWORK, "ip link delete host0; ip netns delete pod")
+    log = guest.run("mktemp").out.strip()
+    guest.start(f"exec {prefix} python3 /mnt/inside/sink.py {address} {port}", log)
+    guest.wait_for(f"[ -s {log} ]")
+    return f"send={address}:{int(guest.run(f'cat {log}').out)}"
+
+
+def test_queue_pairs_are_listed_by_the_thread_that_made_them(guest):
+    pid = guest.start_rank("tcp", "rdma")
     theirs = [row for row in json.loads(guest.run("rdma -j resource show qp").out) if row["type"] == "RC"]
     (thread,) = {row["pid"] for row in theirs}
-    assert thread != on_rdma
-    ours = guest.facts("processes")["processes"]["queue_pairs"]
-    assert ours == [{"device": RAIL0.name, "thread": thread}] * len(theirs)
-    assert [finding["subjects"] for finding in findings(guest.report(), LIVE)] == [[f"pid:{on_tcp}"]]
+    assert thread != pid
+    assert guest.facts("processes")["processes"]["queue_pairs"] == [{"device": RAIL0.name, "thread": thread}]
 
 
-def test_a_blanked_environment_matters_only_in_a_process_with_nccl(guest):
+def test_a_retitled_rank_on_tcp_in_its_own_network_is_caught_with_the_figure_of_ss(guest):
     guest.add_gpu()
-    guest.start("exec perl -e '$0 = q(a daemon); sleep'")
-    guest.wait_for("pgrep -f '^a daemon'")
-    assert check_of(guest.report(), LIVE)["result"] == "not-applicable"
-    guest.start_rank("tcp", "retitled")
-    check = check_of(guest.report(), LIVE)
-    assert check["result"] == "skipped" and "overwritten" in check["reason"]
+    guest.start("exec perl -e '$0 = q(a daemon); sleep'")  # with no NCCL, its blanked variables do not matter
+    pid = guest.start_rank("retitled", start_sink(guest, "203.0.113.1", 0), prefix="ip netns exec pod")
+    guest.wait_for("ip netns exec pod ss -Htn | grep -qE '^ESTAB +0 +0 '")
+    shown = guest.run("ip netns exec pod ss -Htine").out
+    moved = sum(map(int, re.findall(r"bytes_(?:acked|received):(\d+)", shown)))
+    report = guest.report()
+    assert report["jobs"] == [{"id": f"pid:{pid}", "pids": [pid], "transport": "socket", "tcp_bytes": moved}]
+    (finding,) = findings(report, LIVE)
+    assert "moved 1.2 GB over TCP on pod0" in finding["summary"] and "reason" not in check_of(report, LIVE)
+
+
+def test_a_rank_on_soft_roce_beside_bulk_tcp_to_a_fixed_port_is_not_caught(guest):
+    guest.add_gpu()
+    # Soft-RoCE works only in the first network namespace, so the object store is the one in the pod's.
+    to_the_store = start_sink(guest, "203.0.113.2", 9000, prefix="ip netns exec pod")
+    write = f"ib_write_bw -d {RAIL0.name} -x 1 -F -p 19000 -D 600 -t 1"
+    guest.start(f"exec {write}")
+    guest.wait_for("ss -ltn | grep :19000")
+    packets = f"cat /sys/class/infiniband/{RAIL0.name}/ports/1/hw_counters/sent_pkts"
+    before = int(guest.run(packets).out)
+    pid = guest.start_rank(to_the_store, f"run={write.replace(' ', ',')},127.0.0.1")
+    guest.wait_for(f"[ $({packets}) -gt {before + 1000} ]")
+    assert int(re.search(r"bytes_acked:(\d+)", guest.run("ss -Hti dport 9000").out)[1]) > 1 << 30
+    report = guest.report()
+    assert ranks_of(report) == {pid: "rdma"} and check_of(report, LIVE)["result"] == "pass"
+
+
+def test_watch_agrees_with_ib_write_bw_and_needs_no_root(guest):
+    guest.configure('[nics]\nfabric = ["rxe*"]\n')
+    guest.stage(ACROSS_THE_HUB.format(1), ACROSS_THE_HUB.format(0))
+    plain = "setpriv --reuid plain --regid plain --init-groups env HOME=/home/plain"
+    guest.start(f"exec {plain} hostcheck watch --interval 2 --format json", log := guest.run("mktemp").out.strip())
+    write = "ib_write_bw -x 1 -F -p 19000 -n 300 -t 2 --report_gbits"
+    guest.start(f"exec {write} -d {RAIL1.name}")
+    guest.wait_for(f"[ -s {log} ] && ss -ltn | grep :19000")
+    printed = guest.run(f"{write} -d {RAIL0.name} 127.0.0.1").out
+    guest.run(f"lines=$(wc -l <{log}); until [ $(wc -l <{log}) -gt $((lines + 1)) ]; do sleep 0.3; done")
+    lines = [json.loads(line) for line in guest.run(f"cat {log}").out.split("\n")[:-1]]
+    size, count, _, gbps, _ = next(row for row in map(str.split, printed.splitlines()) if row[:1] == ["65536"])
+    print(f"Gb/s by ib_write_bw {gbps}, by watch {[line['rails'][0]['sent_gbps'] for line in lines]}")
+    # Emulation spoils perftest's clock, so its bytes are held against watch's rates times their intervals.
+    for rail, way in enumerate(("sent_gbps", "received_gbps")):
+        seen = sum(line["rails"][rail][way] * line["seconds"] for line in lines) * 1e9 / 8
+        print(f"{way}: {seen / (int(size) * int(count)):.3f} of ib_write_bw's bytes")
+        assert seen == pytest.approx(int(size) * int(count), rel=0.15)
 
 
 def test_pid_sees_a_mount_namespace_that_hides_the_verbs_nodes(guest):

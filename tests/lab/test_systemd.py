@@ -9,13 +9,9 @@ from tests.lab.guest import RAIL1, check_of, findings
 STATE = "/var/lib/hostcheck"
 TEXTFILE = "/var/lib/prometheus/node-exporter/hostcheck.prom"
 # As a container runtime would start it, with a home that only its owner may enter.
-JOB = """
-install -d -m 700 -o plain /home/plain/job
-echo NCCL_IB_HCA=mlx5_9 >/home/plain/job/nccl.conf
-cp /usr/lib/x86_64-linux-gnu/libz.so.1 /tmp/libnccl.so.2
-exec unshare --net --mount setpriv --reuid plain --regid plain --init-groups env LD_PRELOAD=/tmp/libnccl.so.2 \
-    NCCL_CONF_FILE=/home/plain/job/nccl.conf RANK=0 LOCAL_RANK=0 WORLD_SIZE=16 LOCAL_WORLD_SIZE=8 sleep 900
-"""
+JOB_FILES = "install -d -m 700 -o plain /home/plain/job; echo NCCL_IB_HCA=mlx5_9 >/home/plain/job/nccl.conf"
+IN_A_CONTAINER = """unshare --net --mount sh -ec 'ip link set lo up; for each in 192.0.2.1 198.51.100.1; do
+ip address add $each dev lo; done; exec setpriv --reuid plain --regid plain --init-groups "$@"' -"""
 # Every fact but those that are about the reader itself or that move with time.
 DUMP_FACTS = """
 import json
@@ -71,9 +67,8 @@ def test_the_timer_fires_and_sees_what_root_sees(settled_guest):
     guest.stage(
         "echo 'NVRM: Xid (PCI:0000:43:00): 92, pid=1, High single-bit ECC error rate' >/dev/kmsg", "dmesg --clear"
     )
-    guest.defer("rm -rf /home/plain/job /tmp/libnccl.so.2")
-    job = guest.start(JOB)
-    guest.wait_for(f"grep -q libnccl /proc/{job}/maps")
+    guest.stage(JOB_FILES, "rm -rf /home/plain/job")
+    job = guest.start_rank("tcp", variables="NCCL_CONF_FILE=/home/plain/job/nccl.conf", prefix=IN_A_CONTAINER)
     override(guest, "hostcheck.timer", "[Timer]\nRandomizedDelaySec=1s\n")
     install(guest)
     guest.wait_for(f"[ -e {TEXTFILE} ]")
@@ -101,7 +96,8 @@ def test_the_timer_fires_and_sees_what_root_sees(settled_guest):
     assert confined == json.loads(guest.run(dump).out)
     (rank,) = confined["processes"]["ranks"]
     assert "mlx5_9" in str(rank["environment"]["settings"])
-    assert rank["environment"]["interfaces"] == []
+    assert "198.51.100.1/32" in str(rank["environment"]["interfaces"])
+    assert isinstance(confined["sockets"]["connections"][str(job)], list)  # and not why they are not known
     assert "92" in str(confined["xids"])
     assert confined["active_mtus"]
 
