@@ -1,5 +1,6 @@
 """Running ranks, grouped into jobs."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from hostcheck.rules.views.nccl.rank_gpus import visible_gpus as visible_gpus
 from hostcheck.rules.views.topology.devices import Devices, Gpu
 
 BULK_BYTES = 1 << 30  # NCCL's bootstrap and RAS carry kilobytes
+_MAX_JOBS = 256  # of one user. Each costs every rule some time, and Prometheus some series
 _NODE_COUNTS = ("SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES")
 
 
@@ -55,6 +57,7 @@ class Jobs(NamedTuple):
     """The jobs that run here, by id."""
 
     all: tuple[Job, ...]
+    are_too_many: bool = False  # so some are left out
 
 
 @view
@@ -63,13 +66,17 @@ def jobs(host: Host, devices: Devices, viewpoint: Viewpoint) -> Jobs:
     for family in families(host.processes):
         grouped.setdefault(_job_key(family.rank), []).append(family)
     found: dict[str, Job] = {}
+    by_owner: Counter[str] = Counter()
     # Anyone can set SLURM_JOB_ID, so a name goes first to the job whose cgroup has it.
     for group in sorted(map(_without_drivers, grouped.values()), key=lambda group: not group[0].rank.job_id):
+        by_owner[owner := group[0].rank.owner] += 1
+        if by_owner[owner] > _MAX_JOBS and not viewpoint.is_job:
+            continue
         name = _name(group[0].rank)
         name = name if name and name not in found else f"pid:{group[0].rank.pid}"
         found[name] = _job(name, group, host, devices.gpus)
     in_view = [job for _, job in sorted(found.items()) if not viewpoint.is_job or viewpoint.pid in job.members]
-    return Jobs(tuple(in_view))
+    return Jobs(tuple(in_view), by_owner.total() > len(found))
 
 
 def _name(rank: Rank) -> str | None:
@@ -135,4 +142,6 @@ def _spans_hosts(ranks: Sequence[Rank], connections: Sequence[Connection], gpus:
 def each_job(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> Iterator[Job | Unchecked]:
     if (missed := host.processes.missed) is not None and devices.gpus and not viewpoint.is_job:
         yield Unchecked((), missed.origin, missed.why)
+    if jobs.are_too_many:
+        yield Unchecked((), "other processes", f"one user has over {_MAX_JOBS} jobs")
     yield from jobs.all

@@ -231,3 +231,12 @@ def test_no_variable_could_make_up_for_missing_device_nodes():
     server = retitle(add_rank(gpu_server(2), 4000, sent=900), 4000)
     assert not check_job_view(server, pid=4000).alarms
     assert check_job_view(with_files(server, {"/dev/infiniband": None}), pid=4000).alarms == {"nccl-tcp-fallback"}
+
+
+def test_one_users_many_jobs_leave_out_only_that_users(monkeypatch):
+    monkeypatch.setattr("hostcheck.rules.views.nccl.jobs._MAX_JOBS", 2)
+    server = gpu_server(2)
+    for number, uid in enumerate((1000, 1000, 1000, 1001)):
+        add_rank(server, 4000 + number, {"MASTER_PORT": number}, uid=uid)
+    assert [job[0] for job in listed(server)] == ["pid:4000", "pid:4001", "pid:4003"]
+    assert "one user has over 2 jobs" in check(server).why_unchecked(LIVE)
