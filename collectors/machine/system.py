@@ -1,6 +1,7 @@
 """What kind of machine this is, and its time."""
 
 import re
+import zlib
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
@@ -86,10 +87,22 @@ def _is_in_container(source: Source) -> bool:
         return True
     # enroot leaves no file, and shares all but the mounts.
     own, first = (source.link(f"/proc/{pid}/ns/mnt").or_none() for pid in ("self", "1"))
-    if own and first and own != first:
+    if own and first and own != first and not _has_the_hosts_root(source):
         return True
     has_own_pids = source.link("/proc/self/ns/pid").or_none() not in (None, _HOST_PID_NAMESPACE)
     return has_own_pids and source.attribute("/proc/1/comm").or_none() not in (None, "systemd", "init")
+
+
+def _has_the_hosts_root(source: Source) -> bool:
+    """A confined systemd service has mounts of its own too, but on the same root."""
+
+    def checksum_of_root(mounts: str) -> str:
+        """A snapshot holds no more, since a container's folder may name its user."""
+        roots = re.findall(r"(?m)^\d+ \d+ (\d+:\d+ \S+) / ", mounts)
+        return mounts if mounts.isdecimal() else str(zlib.crc32(roots[-1].encode()))
+
+    own, first = (source.text(f"/proc/{pid}/mountinfo", checksum_of_root).or_none() for pid in ("self", "1"))
+    return own is not None and own == first
 
 
 def _is_guest(source: Source, product: Fact[str]) -> Fact[bool]:

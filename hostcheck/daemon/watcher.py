@@ -7,7 +7,6 @@ from hostcheck.collectors.nic.interface_bytes import read_interface_bytes
 from hostcheck.collectors.sources.base import Source
 from hostcheck.daemon.fact_cache import FactCache
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.rails import Rail
 from hostcheck.rules.views.fabric.rates import Interval, Reading
 from hostcheck.state.memory import SERVE, State
 
@@ -31,6 +30,8 @@ class Watcher:
     def _read(self) -> tuple[Report, Reading]:
         self._source.renew()
         host = self._cache.read(self._source, time.monotonic())
+        software = [device for device in host.rdma.assuming(()) if device.driver in ("rxe", "siw")]
+        names = [port.netdev for device in software for port in device.ports if port.netdev]
+        reading = Reading(host, read_interface_bytes(self._source, names), time.monotonic())
         report, self._state = judge_with_state(host, self._policy, self._state, SERVE)
-        names = [rail.port.netdev for rail in report.views.known(Rail) if rail.nic.is_software and rail.port.netdev]
-        return report, Reading(host, read_interface_bytes(self._source, names), time.monotonic())
+        return report, reading

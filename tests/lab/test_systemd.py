@@ -93,7 +93,9 @@ def test_the_timer_fires_and_sees_what_root_sees(settled_guest):
         guest, "hostcheck.service", f"[Service]\nExecStart=\nExecStart={dump}\nStandardOutput=file:{STATE}/facts\n"
     )
     confined = json.loads(guest.run(f"systemctl daemon-reload; systemctl start hostcheck; cat {STATE}/facts").out)
-    assert confined == json.loads(guest.run(dump).out)
+    free = json.loads(guest.run(dump).out)
+    for section in confined.keys() | free.keys():
+        assert confined[section] == free[section], section
     (rank,) = confined["processes"]["ranks"]
     assert "mlx5_9" in str(rank["environment"]["settings"])
     assert "198.51.100.1/32" in str(rank["environment"]["interfaces"])
