@@ -20,11 +20,12 @@ class Stage(IntEnum):
     QOS = 5
     DSCP_TABLE = 6
     CLASS = 7
-    CONGESTION = 8
-    KERNEL = 9
-    FILES = 10
-    SERVICES = 11
-    BY_HAND = 12
+    ECN = 8
+    NOTIFICATIONS = 9
+    KERNEL = 10
+    FILES = 11
+    SERVICES = 12
+    BY_HAND = 13
 
 
 class Step(NamedTuple):

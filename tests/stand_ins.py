@@ -9,6 +9,7 @@ import re
 import shutil
 import struct
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -220,7 +221,7 @@ class Machine:
         return self.cards[number]
 
     def nicctl(self, *words):
-        options = {word: value for word, value in zip(words, words[1:], strict=False) if word.startswith("-")}
+        options = {word: value for word, value in pairwise(words) if word.startswith("-")}
         expect(words[0] == "update" and re.fullmatch(r"4242-\d", options.get("-p", "")), "no such port")
         card = self._card(int(options["-p"][-1]))
         if "--classification-type" in options:

@@ -35,10 +35,11 @@ def by_mlnx_qos(change: QosChange) -> Commands:
         return
     tool = ("mlnx_qos", "-i", change.netdev)
     yield from _end_pause(change)
-    if change.dscp and change.trusts_dscp:
-        yield *tool, "--dscp2prio", "set,{},{}".format(*change.dscp)
-    elif change.dscp:
+    if change.dscp and not change.trusts_dscp:
         yield *tool, "--trust", "dscp"
+    # Trusting DSCP starts from the default table.
+    if change.dscp and (change.trusts_dscp or change.dscp[0] >> 3 != change.dscp[1]):
+        yield *tool, "--dscp2prio", "set,{},{}".format(*change.dscp)
     if change.pfc or change.ends_pfc:
         yield *tool, "--pfc", ",".join(str(int(priority in change.pfc)) for priority in range(8))
 

@@ -5,8 +5,9 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.system import BOOTING
 from hostcheck.collectors.nic.rdma_records import ETHERNET, INFINIBAND
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, critical, info, shell, warning
+from hostcheck.rules.finding import Finding, Unchecked, critical, info, warning
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.steps import Stage, Step, by_hand, change_link
 from hostcheck.rules.views.fabric.margin import loose_cables, why_down
 from hostcheck.rules.views.fabric.rails import Leg, Rail, switch_of
 from hostcheck.rules.views.topology.placement import Placement
@@ -41,7 +42,8 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
                 f"{leg.name} is down, so the rail has lost {'its link' if is_cut_off else 'part of its bandwidth'}",
                 evidence=[f"{leg.is_up.origin}: not up", port.state, *why],
                 fix=_fix_of(leg, host),
-                commands=[shell("ip", "link", "set", leg.netdev, "up")] if leg.netdev else [],
+                commands=[_bring_up(leg.netdev)] if leg.netdev else [],
+                steps=[by_hand()],
                 affects=gpus if is_cut_off else (),
             )
     elif port.physical_state.or_none() == "LinkUp" and port.link_layer.or_none() == INFINIBAND:
@@ -59,9 +61,14 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
             evidence=[*evidence, *_said(cause)],
             fix=f"Check the cable, the optics and {rail.far_end}. "
             "If it is unused on purpose, list it under [nics] other in the config.",
-            commands=[shell("ip", "link", "set", name, "up") for name in names if name],
+            commands=[_bring_up(name) for name in names if name],
+            steps=[by_hand()],
             affects=gpus,
         )
+
+
+def _bring_up(netdev: str) -> Step:
+    return change_link(Stage.LINKS, netdev, "ip", "link", "set", netdev, "up", drops_link=False)
 
 
 def _said(why: Fact[str]) -> list[Fact[str]]:

@@ -11,7 +11,7 @@ from hostcheck.rules.steps import (
 )
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.counter_limits import measure
-from hostcheck.rules.views.fabric.lossless import RocePort
+from hostcheck.rules.views.fabric.lossless import USUAL_PRIORITY, RocePort
 from hostcheck.rules.views.fabric.qos_steps import write_setting
 
 
@@ -54,8 +54,23 @@ def switched_off(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked
         evidence=[f"{fact.origin}: off" for fact in off[:2]],
         fix="Turn it on, and make that last across boots" + (":" if files else ", with the vendor's tool."),
         commands=[f"echo 1 | {shell('tee', *files)}"] if files else [],
-        steps=[write_setting(port, Stage.CONGESTION, file, 1) for file in files],
+        steps=[write_setting(port, Stage.ECN, file, 1) for file in dict.fromkeys([*_soon_needed(port), *files])],
     )
+
+
+def _soon_needed(port: RocePort) -> Iterator[str]:
+    """The switches of the priorities that RoCE may take once the same plan has protected it."""
+    if port.protected_priority is not None or not (port.qos.pfc.or_none() or port.qos.trust.or_none() == "pcp"):
+        return
+    by_class = port.flows[0].traffic_class.assuming(0) >> 5 or USUAL_PRIORITY
+    congestion = port.congestion
+    for priority in {by_class, port.switch_priority or by_class, *port.qos.pfc.assuming(())}:
+        for states, files in (
+            (congestion.reacts, congestion.reacts_files),
+            (congestion.notifies, congestion.notifies_files),
+        ):
+            if states[priority].or_none() is False and priority in files:
+                yield files[priority]
 
 
 @switched_off.also()

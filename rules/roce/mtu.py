@@ -1,7 +1,10 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.host import Host
+from hostcheck.collectors.nic.netdev import stack_below
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, info, shell, warning
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
+from hostcheck.rules.steps import Stage, change_link
 from hostcheck.rules.views.fabric.lossless import RocePorts
 from hostcheck.rules.views.fabric.rails import RDMA_MTUS, ROCE_HEADER_BYTES, Rails, RoceRail
 
@@ -9,7 +12,7 @@ _JUMBO = 9000
 
 
 @rule("roce-mtu", scope="config", commands=("run", "qos"), explained_by=["rdma-port-down"])
-def small_mtu(rail: RoceRail, rails: Rails, ports: RocePorts) -> Iterator[Finding | Unchecked]:
+def small_mtu(rail: RoceRail, rails: Rails, ports: RocePorts, host: Host) -> Iterator[Finding | Unchecked]:
     """A rail's RDMA MTU is below its siblings', or its packets do not fit its switch port.
 
     Smaller packets cost bandwidth, and some NCCL releases fail when the two ends differ. The RDMA MTU follows
@@ -24,16 +27,32 @@ def small_mtu(rail: RoceRail, rails: Rails, ports: RocePorts) -> Iterator[Findin
     if not rail.is_mtu_derived:
         evidence.insert(0, rail.mtu)
     wanted = best.netdev.mtu.assuming(_JUMBO) if best.netdev and mtu < best.mtu.value else _JUMBO
-    commands = [shell("ip", "link", "set", rail.port.netdev, "mtu", wanted)] if rail.port.netdev else []
+    commands = [
+        change_link(Stage.MTU, name, "ip", "link", "set", name, "mtu", wanted) for name in _to_raise(rail, host, wanted)
+    ]
     switches = [port.switch for port in ports.all if port.rail.port is rail.port]
     if mtu < best.mtu.value:
         first = "".join(f"First raise it on {each}. " for each in switches if not each.carries(best.mtu.value))
         what = f"the RDMA MTU is {mtu}, on the other rails {best.mtu.value}"
         fix = f"{first}Raise it{' here' * bool(first)}, and make that last across boots:"
-        yield warning(rail, what, evidence=evidence, fix=fix, commands=commands)
+        finding = warning(rail, what, evidence=evidence, fix=fix, commands=commands)
+        # Raised before the switch's, it would turn a slow rail into one that drops packets.
+        yield finding._replace(steps=()) if first else finding
     elif mtu < RDMA_MTUS[0] and all(each.carries(RDMA_MTUS[0]) for each in switches):
         what = f"the RDMA MTU is {mtu}, where {RDMA_MTUS[0]} would be faster"
         yield info(rail, what, evidence=evidence, fix="If the switches and all peers allow it:", commands=commands)
+
+
+def _to_raise(rail: RoceRail, host: Host, wanted: int) -> list[str]:
+    """From the bottom up, since a VLAN's MTU cannot pass its parent's. A bond raises its members itself."""
+    own = rail.port.netdev
+    if own is None or own not in host.netdevs:
+        return [own] if own else []
+    stack = stack_below(host.netdevs, own)
+    members = {name for each in stack if each.kind == "bond" for name in each.lowers}
+    physical = [each for each in rail.members if each not in stack]  # below a virtual function
+    below = [each for each in (*physical, *reversed(stack[1:])) if each.name not in members]
+    return [*(each.name for each in below if each.mtu.assuming(wanted) < wanted), own]
 
 
 @small_mtu.also()

@@ -6,8 +6,10 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.siblings import usual
+from hostcheck.rules.steps import by_hand
 from hostcheck.rules.views.fabric.both_ends import other_ports, protect, right_priority, switch_line
 from hostcheck.rules.views.fabric.lossless import SET_BY_SWITCH, USUAL_PRIORITY, RocePort, RocePorts, pfc_line, spoken
+from hostcheck.rules.views.fabric.qos_steps import class_steps
 
 
 @rule("pfc-disabled", scope="config", commands=("run", "qos"), explained_by=["pfc-global-pause"])
@@ -53,17 +55,19 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding
     evidence += [switch_line(port)] if port.switch.has_spoken else []
     if (right := right_priority(port, ports)) is not None:
         remedy = protect(port, right, ports)
-        yield warning(port, what, evidence=evidence, fix=remedy.advice, commands=remedy.commands)
+        yield warning(port, what, evidence=evidence, fix=remedy.advice, commands=remedy.commands, steps=remedy.steps)
         return
     where = "here and on the switch" if port.switch.has_spoken else "as the switch has it"
     known = [flow.traffic_class.value >> 5 for flow in port.flows if flow.traffic_class.or_none()]
     wanted = wanted or tuple(port.priorities if qos.trust.or_none() == "dscp" else known[:1]) or (USUAL_PRIORITY,)
+    switch_steps = [by_hand(f"On {port.switch}, turn PFC on for {spoken(wanted)}.")] if port.switch.has_spoken else []
     yield warning(
         port,
         what,
         evidence=evidence,
         fix=f"Turn it on {where}, and make that last across boots. The link drops for a moment:",
         commands=port.protecting_commands(wanted, ports.with_pfc),
+        steps=[*([] if ports.with_pfc else class_steps(port, wanted[0])), *switch_steps],
     )
 
 

@@ -1,10 +1,11 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hostcheck.collectors.fact import require
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.siblings import usual
+from hostcheck.rules.steps import Step
 from hostcheck.rules.views.fabric.both_ends import protect, right_priority, switch_line
 from hostcheck.rules.views.fabric.lossless import SET_BY_SWITCH, RocePort, RocePorts, pfc_line
 
@@ -22,6 +23,7 @@ def pauses_everything(port: RocePort, ports: RocePorts, policy: Policy) -> Itera
     wanted = usual(each.qos.pfc for each in ports.with_pfc)
     evidence: list[object] = [pause, *([pfc_line(port)] if port.qos.pfc.known else [])]
     fix = "Turn it off, and remove it from the interface's boot settings:"
+    steps: Sequence[Step] = ()
     if policy.roce_mode == "lossy":
         what, commands = (
             "global pause is on, though the config declares the fabric lossy",
@@ -35,7 +37,7 @@ def pauses_everything(port: RocePort, ports: RocePorts, policy: Policy) -> Itera
         commands = port.protecting_commands(wanted, ports.with_pfc)
         if commands and (right := right_priority(port, ports)) is not None:
             remedy = protect(port, right, ports)
-            fix, commands = f"Turn it off. {remedy.advice}", list(remedy.commands)
+            fix, commands, steps = f"Turn it off. {remedy.advice}", list(remedy.commands), remedy.steps
             evidence.append(switch_line(port))
     else:
         require(*(each.qos.pfc for each in ports.siblings))
@@ -46,4 +48,5 @@ def pauses_everything(port: RocePort, ports: RocePorts, policy: Policy) -> Itera
         evidence=evidence,
         fix=fix if commands else SET_BY_SWITCH.format(port.rail.far_end) + " Only then turn global pause off.",
         commands=commands,
+        steps=steps,
     )

@@ -5,6 +5,7 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, shell, unchecked, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.steps import Step, by_hand
 from hostcheck.rules.views.fabric.both_ends import protect, right_priority, switch_line
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.lossless import (
@@ -17,6 +18,7 @@ from hostcheck.rules.views.fabric.lossless import (
     spoken,
 )
 from hostcheck.rules.views.fabric.priority_in_use import bytes_outside
+from hostcheck.rules.views.fabric.qos_steps import correct_class
 from hostcheck.rules.views.fabric.rails import RoceRail
 
 
@@ -88,9 +90,10 @@ def _mismatch(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> Finding:
     # Moving PFC would take it from any traffic that has it now.
     may_move = not is_jobs_own and not any(each.priority.or_none() in protected for each in port.flows)
     is_odd_one = may_move and any(priority in each.qos.pfc.value for each in ports.with_pfc)
-    commands: Sequence[str] = []
+    commands: Sequence[str | Step] = []
+    steps: Sequence[Step] = []
     if (right := right_priority(port, ports)) is not None:
-        fix, commands = protect(port, right, ports, flow)
+        fix, commands, steps = protect(port, right, ports, flow)
         evidence.append(switch_line(port))
     elif port.is_set_by_switch and (is_odd_one or flow.goes_by == "udp-port"):
         fix = SET_BY_SWITCH.format(port.rail.far_end)
@@ -102,14 +105,19 @@ def _mismatch(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> Finding:
         fix = "Map RoCE to the priority that PFC protects:"
         commands = port.commands(dscp=port.dscp_for(protected[0], ports.with_pfc))
     elif flow.is_forced:
-        fix = "The NIC forces this class on every job. Force the right one:"
-        commands = [f"echo {port.protecting_setting.value[1]} | {shell('tee', port.congestion.class_file)}"]
+        fix = "The NIC forces this class on every job. Correct that:"
+        commands = correct_class(port, ports, port.protecting_setting.value[1])
     else:
         where = setup.where(port.protecting_setting.value[0])
         fix = f"If the switches protect {spoken(protected)}, set {_right_setting(port)} {where}."
-        commands = port.commands(pfc=[priority]) if priority and may_move else []
+        # A plan can take only one of the two ways, and takes the one that drops no link.
+        commands = [shell(*step.argv) for step in port.commands(pfc=[priority]) if priority and may_move]
+        if steps := setup.set_steps(*port.protecting_setting.value):
+            steps = [*steps, by_hand(f"Check that the switches protect {spoken(protected)}.")]
         fix += f" If they protect priority {priority}, move PFC there:" if commands else ""
-    return warning(port, what, evidence=evidence, fix=fix, commands=commands, scope="job" if is_jobs_own else None)
+    return warning(
+        port, what, evidence=evidence, fix=fix, commands=commands, steps=steps, scope="job" if is_jobs_own else None
+    )
 
 
 def _has_odd_table(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> bool:

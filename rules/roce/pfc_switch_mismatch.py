@@ -51,6 +51,7 @@ def ends_disagree(port: RocePort, ports: RocePorts, host: Host, policy: Policy) 
         evidence=evidence,
         fix=f"Change the {'switch' if is_the_switchs else 'host'}. {remedy.advice}",
         commands=remedy.commands,
+        steps=remedy.steps,
         scope="network" if is_the_switchs else "config",
     )
 

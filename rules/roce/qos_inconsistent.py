@@ -6,6 +6,7 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, unchecked, warning
 from hostcheck.rules.siblings import usual
 from hostcheck.rules.views.fabric.lossless import RocePort, RocePorts, spoken
+from hostcheck.rules.views.fabric.qos_steps import steps_to_match
 
 
 @rule(
@@ -41,7 +42,15 @@ def odd_rail(port: RocePort, ports: RocePorts) -> Iterator[Finding | Unchecked]:
             evidence=differences.values(),
             fix="Apply the settings of the other rails, and make them last across boots. This shows them side by side:",
             commands=["hostcheck qos"],
+            steps=steps_to_match(port, _most_usual(protected or siblings, alike)),
         )
+
+
+def _most_usual(ports: list[RocePort], settings: list[dict[str, Fact[Any]]]) -> RocePort:
+    """The port that has the most of its settings as the others have them."""
+    common = {name: usual(each[name] for each in settings) for name in settings[0]}
+    scores = [sum(fact.or_none() == common[name] for name, fact in each.items()) for each in settings]
+    return ports[scores.index(max(scores))]
 
 
 def _settings(port: RocePort) -> dict[str, Fact[Any]]:

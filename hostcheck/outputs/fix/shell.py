@@ -54,7 +54,7 @@ class Block(NamedTuple):
 def word(text: str) -> str:
     """One word to the shell, whatever the host put in it."""
     pieces = [re.sub(r"""(["\\$`])""", r"\\\1", printable(piece)) for piece in text.split(_DEVICE)]
-    return text if re.fullmatch(r"[\w@%+=:,./-]+", text, re.ASCII) else f'"{"$device".join(pieces)}"'
+    return text if re.fullmatch(r"[\w@%+:,./-][\w@%+=:,./-]*", text, re.ASCII) else f'"{"$device".join(pieces)}"'
 
 
 def comment(text: str, lead: str = "# ", indent: str = "# ") -> list[str]:

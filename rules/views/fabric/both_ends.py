@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hostcheck.rules.finding import shell
+from hostcheck.rules.steps import Step, by_hand
 from hostcheck.rules.views.fabric.lossless import SET_BY_SWITCH, RocePort, RocePorts, TrafficFlow, class_for, spoken
+from hostcheck.rules.views.fabric.qos_steps import correct_class
 
 
 class Remedy(NamedTuple):
     advice: str
-    commands: Sequence[str] = ()
+    commands: Sequence[Step] = ()
+    steps: Sequence[Step] = ()  # for what the advice says in words
 
 
 class OtherPorts(NamedTuple):
@@ -63,15 +65,18 @@ def protect(port: RocePort, priority: int, ports: RocePorts, flow: TrafficFlow |
     )
     whose = "the other rails have" if port.switch.lacks(priority) else "the switch has"
     sentences = [f"Put RoCE on priority {priority} with PFC, as {whose} it."]
+    steps = []
     if port.switch.lacks(priority):
         sentences.append(f"On {port.switch}, turn PFC on for priority {priority}.")
+        steps.append(by_hand(sentences[-1]))
     if setting and flow.is_forced and setting[0] == "NCCL_IB_TC":
-        commands.append(f"echo {setting[1]} | {shell('tee', port.congestion.class_file)}")
+        commands += correct_class(port, ports, setting[1])
     elif setting:
         sentences.append(f"Set {setting[0]}={setting[1]} {flow.setup.where(setting[0])}.")
+        steps += flow.setup.set_steps(*setting) or [by_hand(sentences[-1])]
     if commands:
         sentences.append("Make this last across boots; the link may drop for a moment:")
-    return Remedy(" ".join(sentences), commands)
+    return Remedy(" ".join(sentences), commands, steps)
 
 
 def _route(

@@ -9,8 +9,9 @@ from hostcheck.collectors.nic.congestion import Congestion
 from hostcheck.collectors.nic.drivers import driver_of
 from hostcheck.collectors.nic.qos import Qos
 from hostcheck.collectors.nic.qos_commands import QosChange
-from hostcheck.rules.finding import Unchecked, shell
+from hostcheck.rules.finding import Unchecked
 from hostcheck.rules.inputs import subjects, view
+from hostcheck.rules.steps import Stage, Step, change_link
 from hostcheck.rules.views.fabric.rails import Rail, Rails, each_roce_rail, is_tagged
 from hostcheck.rules.views.fabric.switch_side import SwitchSide, switch_side
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
@@ -122,7 +123,7 @@ class RocePort(NamedTuple):
         dscp: tuple[int, int] | None = None,
         ends_pause: bool = False,
         ends_pfc: bool = False,
-    ) -> list[str]:
+    ) -> list[Step]:
         """Those that make a change, in this NIC's vendor's way."""
         if self.is_set_by_switch and (pfc or dscp or ends_pfc):
             return []
@@ -137,7 +138,8 @@ class RocePort(NamedTuple):
             has_mlnx_qos=self.has_mlnx_qos,
             tool_ports=self.qos.tool_ports,
         )
-        return [shell(*argv) for argv in driver_of(self.rail.device.driver).set_qos(change)]
+        commands = driver_of(self.rail.device.driver).set_qos(change)
+        return [change_link(Stage.QOS, self.netdev, *argv) for argv in commands]
 
     def dscp_for(self, priority: int, siblings: Iterable["RocePort"] = ()) -> tuple[int, int]:
         """The table entry that puts RoCE on a priority: by the host's class, or else as the siblings have it."""
@@ -148,7 +150,7 @@ class RocePort(NamedTuple):
         default = class_for(priority) >> 2
         return (default if default in theirs or not theirs else theirs[0]), priority
 
-    def protecting_commands(self, priorities: Sequence[int], siblings: Iterable["RocePort"]) -> list[str]:
+    def protecting_commands(self, priorities: Sequence[int], siblings: Iterable["RocePort"]) -> list[Step]:
         """All that it takes to carry RoCE on PFC, in place of global pause."""
         table = self.qos.dscp_priorities
         is_unmapped = self.qos.trust.or_none() == "pcp" or (table.known and priorities[0] not in table.value.values())

@@ -56,8 +56,10 @@ class NcclSetup(NamedTuple):
 
         There are none for a variable, nor for a job, whose files are a stranger's.
         """
+        if self.process.pid or not self.environment.settings.known:
+            return []
         setting = self.settings.values.get(name)
-        if self.process.pid or (setting and not setting.file) or (not setting and value is None):
+        if (setting and not setting.file) or (not setting and value is None):
             return []
         if value is not None:
             return [set_line((setting and setting.file) or self.settings.system_file, name, f"{name}={value}")]

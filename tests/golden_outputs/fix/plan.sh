@@ -1,0 +1,122 @@
+#!/bin/sh
+# The plan of hostcheck for gpu-01, as it was at 2026-09-22 14:13 UTC.
+# Read it, then run it there as root. It stops at the first error, and may be run twice.
+# WARNING: the links of rail[2-3] will drop for a moment.
+# Some of this is lost at the next boot. `hostcheck fix --persist` prints what makes it last.
+
+HOST=gpu-01
+RAILS="mlx5_0 mlx5_1 mlx5_2 mlx5_3"
+MTU=9000
+PFC=0,0,0,1,0,0,0,0
+SOCKET_IFNAME="=eno1"
+ROOT=${HOSTCHECK_ROOT:-} # a folder that stands for /, as of an image
+
+set -eu
+umask 022
+
+stop() { printf 'Stopped: %s.\n' "$*" >&2; exit 1; }
+case ${1:-} in "" | --force) ;; *) stop "the only option is --force" ;; esac
+[ "$(uname -n)" = "$HOST" ] || stop "this plan is for $HOST, and this is $(uname -n)"
+command -v modprobe >/dev/null || stop "modprobe is not installed"
+command -v setpci >/dev/null || stop "setpci is not installed"
+command -v ip >/dev/null || stop "ip is not installed"
+command -v ethtool >/dev/null || stop "ethtool is not installed"
+command -v mlnx_qos >/dev/null || stop "mlnx_qos is not installed"
+command -v sysctl >/dev/null || stop "sysctl is not installed"
+command -v systemctl >/dev/null || stop "systemctl is not installed"
+
+# Only a program's queue pairs have a pid. Where rdma cannot tell, any open RDMA device counts.
+is_in_use() {
+    if pairs=$(rdma resource show qp 2>/dev/null); then
+        printf '%s\n' "$pairs" | RAILS=" $RAILS " awk '
+            { split($2, link, "/") }
+            / pid [0-9]/ && index(ENVIRON["RAILS"], " " link[1] " ") { found = 1 }
+            END { exit !found }'
+    else
+        [ -n "$(find "$ROOT"/proc/[0-9]*/fd -lname '/dev/infiniband/uverbs*' 2>/dev/null)" ]
+    fi
+}
+if [ "${1:-}" != --force ] && is_in_use; then
+    stop "a job uses the NICs. Drain the host, or give --force"
+fi
+
+run() { printf '+ %s\n' "$*"; "$@"; }
+write() { printf '+ write %s to %s\n' "$2" "$1"; printf '%s\n' "$2" >"$ROOT$1"; }
+put() { printf '+ write %s\n' "$1"; mkdir -p "$ROOT${1%/*}"; cat >"$ROOT$1"; }
+back_up() {
+    [ ! -e "$ROOT$1" ] || [ -e "$ROOT$1.before-hostcheck" ] || cp -p "$ROOT$1" "$ROOT$1.before-hostcheck"
+}
+# In file $1, puts line $3 in the place of those that set $2. With no $3, removes them.
+set_line() {
+    printf '+ in %s, %s\n' "$1" "${3:-remove $2}"
+    mkdir -p "$ROOT${1%/*}"
+    : >>"$ROOT$1"
+    others=$(NAME=$2 awk -F= '$1 != ENVIRON["NAME"]' "$ROOT$1")
+    printf '%s\n' ${others:+"$others"} ${3:+"$3"} >"$ROOT$1"
+}
+
+# gpudirect-unavailable: GPUDirect RDMA has no kernel support, so messages go through host memory
+run modprobe nvidia_peermem
+
+# pcie-acs-redirect, switch port 0000:[11,17]:00.0: ACS redirects peer traffic through the CPU
+for device in 0000:11:00.0 0000:17:00.0; do
+    run setpci -s "$device" ECAP_ACS+0x6.w=0000
+done
+
+# roce-mtu, mlx5_[2-3]: the RDMA MTU is 1024, on the other rails 4096
+printf '%s\n' "WARNING: the link of rail[2-3] drops for a moment" >&2
+for device in rail2 rail3; do
+    run ip link set "$device" mtu "$MTU"
+done
+
+# pfc-global-pause, mlx5_[2-3]: global pause is on in place of the PFC that the other rails have
+printf '%s\n' "WARNING: the link of rail[2-3] drops for a moment" >&2
+for device in rail2 rail3; do
+    run ethtool -A "$device" rx off tx off
+    run mlnx_qos -i "$device" --trust dscp
+    run mlnx_qos -i "$device" --pfc "$PFC"
+done
+
+# ecn-disabled, mlx5_[2-3]: ECN is off
+for device in rail2 rail3; do
+    write "/sys/class/net/$device/ecn/roce_rp/enable/3" 1
+    write "/sys/class/net/$device/ecn/roce_np/enable/3" 1
+    write "/sys/class/net/$device/ecn/roce_rp/enable/0" 1
+    write "/sys/class/net/$device/ecn/roce_np/enable/0" 1
+done
+
+# roce-arp-flux, mlx5_[0-1]: answers ARP for the other rails in its subnet
+for device in rail0 rail1; do
+    run sysctl -w "net/ipv4/conf/$device/arp_ignore=1" "net/ipv4/conf/$device/arp_announce=2"
+done
+
+# nccl-socket-interface: NCCL will fail to start: it finds no IP interface
+back_up /etc/nccl.conf
+set_line /etc/nccl.conf NCCL_SOCKET_IFNAME "NCCL_SOCKET_IFNAME=$SOCKET_IFNAME"
+
+# rdma-memlock-low, slurmd: hands its jobs a limit of 64 KiB of locked memory, too little for RDMA
+put /etc/systemd/system/slurmd.service.d/hostcheck-memlock.conf <<'HOSTCHECK_END'
+[Service]
+LimitMEMLOCK=infinity
+HOSTCHECK_END
+
+# rdma-memlock-low, slurmd: hands its jobs a limit of 64 KiB of locked memory, too little for RDMA
+run systemctl daemon-reload
+run systemctl restart slurmd
+
+cat <<'HOSTCHECK_END'
+This needs hands:
+- rdma-rate-degraded, mlx5_1: the link runs at 200 Gb/s, other rails at 400
+  Where: mlx5_1, 0000:0c:00.0, slot 4, serial MT2309X0, cabled to leaf-1 port swp1
+  Reseat or replace the cable and optics, and check the speed set on leaf-1 port swp1.
+- roce-arp-flux, mlx5_[0-1]: answers ARP for the other rails in its subnet
+  Where: mlx5_0, 0000:06:00.0, id 0000:5eff:fe00:0000, cabled to leaf-0 port swp1
+  Where: mlx5_1, 0000:0c:00.0, slot 4, serial MT2309X0, cabled to leaf-1 port swp1
+  Unless that is done, route each rail by its source address, in the network settings.
+
+This needs a reboot:
+- iommu-translation: the IOMMU translates the DMA of 1 GPUs and NICs
+  Add iommu=pt to the kernel's command line (iommu.passthrough=1 on Arm), and reboot.
+
+The commands have run. `hostcheck run` shows whether they have worked.
+HOSTCHECK_END
