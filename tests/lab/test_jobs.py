@@ -70,6 +70,7 @@ def test_watch_agrees_with_ib_write_bw_and_needs_no_root(guest):
     guest.configure('[nics]\nfabric = ["rxe*"]\n')
     guest.stage(ACROSS_THE_HUB.format(1), ACROSS_THE_HUB.format(0))
     plain = "setpriv --reuid plain --regid plain --init-groups env HOME=/home/plain"
+    own_rank = guest.start_rank("tcp", prefix=plain)
     guest.start(f"exec {plain} hostcheck watch --interval 2 --format json", log := guest.run("mktemp").out.strip())
     write = "ib_write_bw -x 1 -F -p 19000 -n 300 -t 2 --report_gbits"
     guest.start(f"exec {write} -d {RAIL1.name}")
@@ -77,6 +78,7 @@ def test_watch_agrees_with_ib_write_bw_and_needs_no_root(guest):
     printed = guest.run(f"{write} -d {RAIL0.name} 127.0.0.1").out
     guest.run(f"lines=$(wc -l <{log}); until [ $(wc -l <{log}) -gt $((lines + 1)) ]; do sleep 0.3; done")
     lines = [json.loads(line) for line in guest.run(f"cat {log}").out.split("\n")[:-1]]
+    assert [(job["id"], job["tcp_gbps"]) for job in lines[-1]["jobs"]] == [(f"pid:{own_rank}", 0)]
     size, count, _, gbps, _ = next(row for row in map(str.split, printed.splitlines()) if row[:1] == ["65536"])
     print(f"Gb/s by ib_write_bw {gbps}, by watch {[line['rails'][0]['sent_gbps'] for line in lines]}")
     # Emulation spoils perftest's clock, so its bytes are held against watch's rates times their intervals.
