@@ -110,6 +110,10 @@ class Guest:
         for name, value in {"vendor": "0x10de", "device": "0x2330", "class": "0x030200"}.items():
             self.cover(f"/sys/bus/pci/devices/{bdf}/{name}", value)
 
+    def reboot(self):
+        """Files stay, and all else that was staged is gone."""
+        self._machine.reboot()
+
     def tidy(self):
         failed = [ran for each in reversed(self._undoings) if (ran := self.run(each, check=False)).status]
         self.run(RESET_HOSTCHECK)

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from tests.lab.guest import RESET_HOSTCHECK, RESTORE_RAILS, START_WARM
@@ -16,7 +17,7 @@ _BOOT_PATIENCE = 600
 # The NICs share a hub and nothing else, so the guest has no outside network.
 _QEMU = """
 qemu-system-x86_64 -accel tcg -M q35 -cpu qemu64 -m 2G -smp 2,sockets=2
--nodefaults -nic none -display none -serial file:console.log -no-reboot -kernel kernel -initrd initrd
+-nodefaults -nic none -display none -serial file:console.log -kernel kernel -initrd initrd
 -object memory-backend-ram,id=m0,size=1G -numa node,nodeid=0,cpus=0,memdev=m0
 -object memory-backend-ram,id=m1,size=1G -numa node,nodeid=1,cpus=1,memdev=m1
 -device intel-iommu
@@ -38,7 +39,7 @@ qemu-system-x86_64 -accel tcg -M q35 -cpu qemu64 -m 2G -smp 2,sockets=2
 -device virtio-serial-pci,bus=pcie.0 -device virtserialport,chardev=agent,name=lab
 """
 _KERNEL_OPTIONS = (
-    "console=ttyS0 quiet panic=-1 intel_iommu=on iommu=pt systemd.wants=lab.service "
+    "console=ttyS0 quiet intel_iommu=on iommu=pt systemd.wants=lab.service "
     "no_timer_check tsc=reliable systemd.default_device_timeout_sec=600 "  # for a busy machine
     "mitigations=off norandmaps init_on_alloc=0"  # for speed: QEMU translates code anew at each address
 )
@@ -60,6 +61,16 @@ class Machine:
         except (OSError, ValueError) as error:
             console = self._console.read_text(errors="replace")[-3000:] if self._console.exists() else ""
             raise RuntimeError(f"the guest gave no answer to {command!r}. Its console:\n{console}") from error
+
+    def reboot(self):
+        """The rails are then as the guest's own units leave them."""
+        (listening := self.share / "listening").unlink()
+        self._channel.sendall(json.dumps(["sync; systemctl reboot --force --force", 60]).encode() + b"\n")
+        deadline = time.monotonic() + _BOOT_PATIENCE
+        while not listening.exists():
+            assert time.monotonic() < deadline, self._console.read_text(errors="replace")[-3000:]
+            time.sleep(0.2)
+        assert self.ask(START_WARM, _BOOT_PATIENCE)[0] == 0
 
 
 @contextlib.contextmanager

@@ -28,6 +28,7 @@ def run(command, timeout):
 while not os.path.exists(PORT):
     time.sleep(0.1)
 port = os.open(PORT, os.O_RDWR)
+open("/mnt/listening", "w").close()  # A request that is sent before a reboot has ended would be lost.
 with open(port, "rb") as requests, open(port, "w", closefd=False) as replies:
     for request in requests:
         print(json.dumps(run(*json.loads(request))), file=replies, flush=True)
