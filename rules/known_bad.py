@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     set: Mapping[str, str] = {}  # variables, and a regular expression for each one's value
     unless: Mapping[str, str] = {}
     assumes: str = ""  # what no host shows
-    note_if_unsure: bool = False  # where a condition cannot be seen, it is a note and not unchecked
+    note_if_unsure: bool = False  # where a condition cannot be seen, it is still told, as a note
     fixed: str = ""
     workaround: str = ""
 

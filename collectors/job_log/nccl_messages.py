@@ -9,13 +9,14 @@ from hostcheck.collectors.job_log.log import Note
 # its whole match, leaves out what varies from line to line: equal messages are then understood only once.
 _WANTED = rb"""NCCL(?:[ ]INFO[ ](?:
     C(?: hannel[ ]%(link)s | onnected[ ]all[ ]rings,[ ]use[ ]ring[ ]PXN[ ]\d[ ]GDR[ ]\d
-       | ou\w+[ ]not[ ]open[ ]libibverbs )
+       | ou\w+[ ]not[ ](?:open[ ]libibverbs|find[ ]a[ ]path[ ]for[ ]pattern) )
   | R(?: ing[ ]%(link)s | CCL[ ]version[ :]+[\d.]+ )
   | N(?: ET\\?/(?: IB[ ]?:[ ](?: Using[ ][^\n;:]*(?::\d\\?/[^\n;:]*)* | \[\d+\][ ]\S+ | No[ ]device[ ]found
                                | GPU[ ]Direct[ ]RDMA[ ]\w+[ ]for[ ](?:HCA|GPU) )
-                 | Socket[ ]?:[ ]Using | OFI[ ](?:Selected|No[ ]eligible|Need[ ]to[ ]force)[^\n\[(]{0,80} )
+                 | Socket[ ]?:[ ]Using | OFI[ ](?:Selected|No[ ]eligible|Need[ ]to[ ]force)[^\n\[(]{0,80}
+                 | OFI[ ](?:Initializing[ ]aws-ofi-nccl|Using[ ]Libfabric[ ]version)[ ][\d.]+ )
        | CCL(?: [ ]version[ ][\d.]+
-              | _(?:IB_DISABLE|IB_HCA|NET|NET_GDR_LEVEL|NET_GDR_READ|SHM_DISABLE)[ ]set[ ][^\n\["]{0,200} ) )
+              | _(?!COMM_ID|HOSTID)[A-Z0-9_]{1,40}[ ]set[ ][^\n\["]{0,200} ) )
   | comm[ ]\w+[ ]rank[ ]\d+[ ]nRanks[ ](?: \d+[ ](nNodes[ ]\d+)(?![ \w]{0,40}MNNVL[ ]1) | [ \w]{0,60}(MNNVL[ ]1) )
   | [nc](?:cclCommInit\w+[ ]c)?omm[ ]\w+[ ]rank[ ](?P<rank>\d{1,7})[ ]nranks[ ](?P<size>\d{1,7})
         (?P<stage>[ ]cudaDev[ \w]{1,150}-[ ](?:Init[ ]START|Init[ ]COMPLETE|Destroy[ ]COMPLETE))?
@@ -86,6 +87,8 @@ _MEANINGS = (
     ("nvlink-domain", r"^MNNVL 1"),
     ("ranks", r"^ranks (\d{1,9})"),
     ("version", r"([NR]CCL) version[ :]+(\d+\.\d+\.\d+)"),
+    ("release", r"(?:Initializing|Using) (aws-ofi-nccl|Libfabric) (?:version )?(\d+(?:\.\d+)+)"),
+    ("no-path", r"not find a path for pattern"),
     ("setting", r"(NCCL_\w+) set (?:by environment )?to (\S*?)\.?(?:\s|$)"),
 )
 

@@ -103,9 +103,16 @@ def _parse(report: dict[str, Any], source: str) -> HostReport:
         blind_spots=tuple(_blind_spots(report, results)),
         ceiling=_ceiling(report["ceiling"]) if report.get("ceiling") else None,
         serial=report.get("serial"),
+        jobs=[_job(each) for each in inventory.get("jobs", ())],
         rail_gbps=_rates(report),
         stored_parts=list(map(dict.copy, report.get("parts") or _older_parts(report, cables))),
     )
+
+
+def _job(fields: dict[str, Any]) -> dict[str, str]:
+    if not _are_texts((fields["id"], fields["key"], *fields.values())):
+        raise TypeError("a job's field is no text")
+    return fields
 
 
 def _are_texts(values: Iterable[object]) -> bool:

@@ -1,12 +1,22 @@
 from collections.abc import Iterator
 
 from hostcheck.collectors.names import fold
-from hostcheck.rules.catalogue import rule
+from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.views.fleet.drift import FieldTallies, FieldTally, Value, parts, spelled
-from hostcheck.rules.views.fleet.hosts import Fleet, HardwareGroup, HostReport, host_list, hosts_about
+from hostcheck.rules.views.fleet.hosts import TOPIC, Fleet, HardwareGroup, HostReport, host_list, hosts_about
+from hostcheck.rules.views.fleet.shared_jobs import SharedJob, SharedJobs
+from hostcheck.rules.views.nccl.software import NO_PLUGIN, PLUGIN, TITLES
 
 _MOST_VALUES, _MOST_LINES = 3, 10
+# What a job's hosts must agree in, each with the field that holds the same of a host's own libraries.
+_OF_A_JOB = {
+    "nccl": "nccl_version",
+    "rccl": "nccl_version",
+    PLUGIN: "nccl_plugin",
+    "aws-ofi-nccl": "aws_ofi_nccl",
+    "libfabric": "libfabric",
+}
 
 
 @rule("fleet-drift", scope="config", commands=("compare",))
@@ -17,6 +27,7 @@ def drift(fleet: Fleet, tallies: FieldTallies) -> Iterator[Finding | Unchecked]:
     host. Hosts are grouped by product, GPU model and fabric; one that has lost devices stays with its kind. The
     commonest value counts as right, or that of `--reference`; in a tie, all sides are shown. Names, addresses,
     serials, and a fact that a host does not show are not flagged. A host of `--expect` that sent nothing is.
+    So is one on which a running job has another NCCL or network plugin than on its other hosts.
     """
     for kind, found in tallies.by_kind:
         everyone = [report.label for report in kind.reports]
@@ -54,6 +65,39 @@ def absent(fleet: Fleet) -> Iterator[Finding | Unchecked]:
         yield Unchecked(bare, host_list(bare), "some reports hold no facts to compare")
     if fleet.unreadable:
         yield Unchecked((), host_list(file for file, _ in fleet.unreadable), "some files could not be read")
+
+
+@drift.also()
+def within_a_job(jobs: SharedJobs, tallies: FieldTallies) -> Iterator[Finding | Unchecked]:
+    if not jobs.all:
+        raise NotApplicable
+    odd = (tally for _, found in tallies.by_kind for tally in found if tally.odd)
+    flagged = {(tally.key, report.label) for tally in odd for reports in tally.odd.values() for report in reports}
+    for job in jobs.all:
+        for component, key in _OF_A_JOB.items():
+            if len(hosts := job.hosts_by_value(component)) > 1:
+                finding = _job_finding(job, component, key, hosts)
+                if not all((key, label) in flagged for label in finding.subjects if not label.startswith(TOPIC)):
+                    yield finding
+
+
+def _job_finding(job: SharedJob, component: str, key: str, hosts: dict[str, list[str]]) -> Finding:
+    usual, second, *_ = hosts
+    if len(hosts[usual]) == len(hosts[second]) and NO_PLUGIN in (usual, second):
+        usual = second if usual == NO_PLUGIN else usual
+    elif len(hosts[usual]) == len(hosts[second]):
+        usual = ""
+    title, unusual = TITLES.get(component, "the network plugin"), [value for value in hosts if value != usual]
+    has = f"no network plugin, elsewhere {usual}" if unusual == [NO_PLUGIN] else f"{title} {_either(unusual)}"
+    rest = "" if unusual == [NO_PLUGIN] else f", elsewhere {usual}" if usual else ", with no majority"
+    return warning(
+        hosts_about([key], [label for value in unusual for label in hosts[value]]),
+        f"{job} has {has}{rest}",
+        evidence=[f"{host_list(labels)}: {value}" for value, labels in hosts.items()][:_MOST_LINES],
+        fix="Give the job the same image or environment on every host: ranks that differ in this hang, or fail to "
+        "connect. `hostcheck nccl --pid` on a rank shows which file it loaded.",
+        scope="job",
+    )
 
 
 def _finding(tally: FieldTally, kind: HardwareGroup) -> Finding:

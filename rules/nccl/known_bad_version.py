@@ -7,16 +7,18 @@ from hostcheck.collectors.names import matches
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Subject, Unchecked, info, unchecked, warning
 from hostcheck.rules.inputs import Views
-from hostcheck.rules.known_bad import ANY, Entry, all_entries
+from hostcheck.rules.known_bad import ANY, Entry, all_entries, is_among
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.nccl.conditions import OnHost
+from hostcheck.rules.views.fleet.hosts import hosts_about
+from hostcheck.rules.views.fleet.shared_jobs import SharedJobs
+from hostcheck.rules.views.nccl.conditions import CONDITIONS, OnHost
 from hostcheck.rules.views.nccl.known_bad import Hit, hit_in_log, hit_on_host, logged_releases
 from hostcheck.rules.views.nccl.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
 from hostcheck.rules.views.nccl.software import OF_THE_HOST, TITLES, Software, Stack
 from hostcheck.rules.views.topology.devices import Devices
 
 _BROUGHT_BY_JOBS = {"nccl", "rccl", "rocm"}
-_ID = "known-bad-version"
+_ID, _MIXED = "known-bad-version", "mixed-hosts"
 
 
 @rule(_ID, scope="config", commands=("run", "nccl"))
@@ -86,16 +88,33 @@ def logged(job: LoggedJob, log: Log, policy: Policy) -> Iterator[Finding | Unche
         yield from _answers(together(members), hits, policy)
 
 
+@in_use.also("compare")
+def across_hosts(jobs: SharedJobs, policy: Policy) -> Iterator[Finding | Unchecked]:
+    """The one condition that no host can see alone."""
+    if not jobs.all:
+        raise NotApplicable
+    entries = [entry for entry in _entries(policy) if list(entry.when) == [_MIXED]]
+    for job in jobs.all:
+        kinds = ({report.facts.get(key) for report, _ in job.parts} - {None} for key in ("cpu_model", "gpu_id"))
+        if all(len(values) < 2 for values in kinds):
+            continue
+        for entry in entries:
+            for text, labels in job.hosts_by_value(entry.component).items():
+                release = Release(text, str(job))
+                if is_among(release.numbers, entry.releases):
+                    hosts, hit = hosts_about([entry.id], labels), Hit(entry, release, (CONDITIONS[_MIXED].phrase,))
+                    finding = _alarm(hosts, hit) if entry.level == "alarm" else _note(hosts, [hit])
+                    yield finding._replace(subjects=hosts.ids, scope="job")
+
+
 def _answers(subject: Subject, hits: Iterable[Hit], policy: Policy) -> Iterator[Finding | Unchecked]:
     notes: dict[object, list[Hit]] = {}
     for hit in hits:
         entry = hit.entry
-        if hit.doubts and not entry.note_if_unsure:
-            if entry.level == "alarm":
-                yield unchecked(subject, hit.doubts[0][1])
-        elif entry.level == "alarm" and not hit.doubts:
-            yield _alarm(subject, hit)
-        else:
+        if entry.level == "alarm":
+            yield unchecked(subject, hit.doubts[0][1]) if hit.doubts else _alarm(subject, hit)
+        is_note = entry.note_if_unsure if hit.doubts else entry.level == "note"
+        if is_note:
             # A silence takes a whole finding, so an entry that one names stands alone.
             apart = entry.id if _is_named_by_silence(entry, policy) else None
             notes.setdefault((entry.component, hit.release.text, apart), []).append(hit)

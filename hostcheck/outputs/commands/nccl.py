@@ -14,6 +14,7 @@ from hostcheck.rules.views.nccl import bootstrap
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, GpuDirect, GpuDirects
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
+from hostcheck.rules.views.nccl.software import Software, record, spelled_record
 from hostcheck.rules.views.nccl.transport import Step, TransportChoice, TransportChoices
 
 _AGAINST_RDMA = ("nccl-tcp-fallback-live", "nccl-socket-interface", "roce-gid-invalid")
@@ -104,8 +105,15 @@ def as_text(report: Report, screen: Screen) -> str:
         mark, style = _MARKS[step.passed]
         line = screen.wrap(step.reason, f"  {mark:4}{step.name:15}")
         chain.append(line.replace(mark, screen.paint(mark, style), 1))
-    return join_blocks(["\n".join(lines), "\n".join(chain), *outcome_blocks(report.outcome, screen)])
+    return join_blocks(
+        ["\n".join(lines), "\n".join(chain), _versions(report, screen), *outcome_blocks(report.outcome, screen)]
+    )
 
 
 def as_exports(suggestions: Iterable[Suggestion]) -> str:
     return "".join(f"# {reason}\n{export_line(name, value)}\n" for name, value, reason in suggestions)
+
+
+def _versions(report: Report, screen: Screen) -> str:
+    versions = spelled_record(record(report.views[Software].stacks[:1]))
+    return screen.wrap(f"{versions}.", "Versions: ") if versions else ""

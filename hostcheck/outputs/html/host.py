@@ -13,7 +13,10 @@ from hostcheck.rules.finding import Finding
 from hostcheck.rules.views.fleet.drift_fields import FIELDS
 from hostcheck.rules.views.fleet.inventory import Inventory
 
-_SYSTEM = ("product", "bios", "kernel", "gpu_driver", "nic_firmware", "nccl_version", "iommu", "mtu")
+_SYSTEM = (
+    *("product", "bios", "kernel", "gpu_driver", "nic_firmware", "nccl_version", "iommu", "mtu"),
+    *("rocm", "rdma_core", "efa_installer", "aws_ofi_nccl", "libfabric"),
+)
 
 
 def render(report: Report) -> str:

@@ -17,6 +17,7 @@ from hostcheck.rules.views.fabric.job_traffic import Traffic
 from hostcheck.rules.views.fleet.inventory import Inventory
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
 from hostcheck.rules.views.nccl.setups import NcclSetups
+from hostcheck.rules.views.nccl.software import Software, record
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.placement import Placement
 
@@ -70,6 +71,7 @@ def report_fields(report: Report) -> dict[str, Any]:
     fields = outcome_fields(report.hostname, report.outcome) | {"time": now and round(now)}
     fields |= coverage_fields(report) | input_fields(report)
     parts = {"gpus": _gpus, "nics": nic_fields, "nccl": _nccl, "jobs": _jobs, "inventory": _inventory}
+    parts["versions"] = lambda views: record(views[Software].stacks[:1])
     for name, part in parts.items():
         fields[name] = views.attempt(f"the report's {name}", partial(part, views))
     fields |= repair_fields(report)
@@ -109,6 +111,7 @@ def _jobs(views: Views) -> object:
             "pids": [rank.pid for rank in each.job.ranks],
             "transport": each.route.value.transport if each.route.known else "unknown",
             "tcp_bytes": each.tcp_bytes.or_none(),
+            "versions": record(views[Software].of(each.job)),
         }
         for each in views[Traffic].by_id.values()
     ]

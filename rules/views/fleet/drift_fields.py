@@ -13,6 +13,7 @@ from hostcheck.rules.views.fabric.lossless import RocePort, spoken
 from hostcheck.rules.views.fabric.rails import ActiveRail, Rail, Rails
 from hostcheck.rules.views.nccl.bootstrap import chosen_interface, reaches_other_hosts
 from hostcheck.rules.views.nccl.setups import NcclSetups
+from hostcheck.rules.views.nccl.software import NO_PLUGIN, Software
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of
 from hostcheck.rules.views.topology.paths import Paths
@@ -76,6 +77,11 @@ def drift_field(
 @drift_field("product", "product", "", is_compared=False)
 def product(host: Host) -> str:
     return host.system.product.value
+
+
+@drift_field("cpu_model", "CPU model", "", is_compared=False)
+def cpu_model(host: Host) -> str:
+    return host.installed.cpu_model.value.strip().removeprefix("cpu:type:")
 
 
 @drift_field("bios", "BIOS", "Flash the same BIOS everywhere, and restore its settings.")
@@ -319,11 +325,50 @@ def nccl_version(setups: NcclSetups) -> str | None:
     return ".".join(map(str, setups.all[0].environment.found_version or ())) or None
 
 
+@drift_field("rocm", "ROCm", _SOFTWARE)
+def rocm(software: Software) -> str | None:
+    return _library(software, "rocm")
+
+
+@drift_field("efa_installer", "EFA installer", _SOFTWARE)
+def efa_installer(software: Software) -> str | None:
+    return _library(software, "efa-installer")
+
+
+@drift_field("rdma_core", "rdma-core", _SOFTWARE, explained_by=["efa_installer"])
+def rdma_core(software: Software) -> str | None:
+    return _library(software, "rdma-core")
+
+
+@drift_field(
+    "nccl_plugin",
+    "network plugin",
+    "Install the same plugin everywhere, on the loader's path.",
+    explained_by=["NCCL_NET_PLUGIN"],
+    repeats=["nccl-tcp-fallback"],
+)
+def nccl_plugin(software: Software, devices: Devices) -> str | None:
+    plugin = software.stacks[0].plugin
+    # The EFA installer leaves it to a login shell to put the plugin on the path.
+    is_installed = any(nic.rdma.plugin.known for nic in devices.nics if nic.rdma)
+    return "Libfabric" if plugin == NO_PLUGIN and is_installed else plugin
+
+
+@drift_field("aws_ofi_nccl", "aws-ofi-nccl", _SOFTWARE, explained_by=["efa_installer", "nccl_plugin"])
+def aws_ofi_nccl(software: Software) -> str | None:
+    return _library(software, "aws-ofi-nccl")
+
+
+@drift_field("libfabric", "Libfabric", _SOFTWARE, explained_by=["efa_installer", "nccl_plugin"])
+def libfabric(software: Software) -> str | None:
+    return _library(software, "libfabric")
+
+
 @drift_field(
     "nccl_transport",
     "NCCL transport",
     NCCL_ADVICE,
-    explained_by=["nics", "rails_up", *_RDMA_SWITCHES],
+    explained_by=["nics", "rails_up", "nccl_plugin", *_RDMA_SWITCHES],
     repeats=["nccl-tcp-fallback"],
 )
 def nccl_transport(setups: NcclSetups, choices: TransportChoices) -> str:
@@ -334,7 +379,7 @@ def nccl_transport(setups: NcclSetups, choices: TransportChoices) -> str:
     "nccl_nics",
     "NCCL's NIC count",
     NCCL_ADVICE,
-    explained_by=["nics", "rails_up", "nccl_transport", *_RDMA_SWITCHES],
+    explained_by=["nics", "rails_up", "nccl_plugin", "nccl_transport", *_RDMA_SWITCHES],
     repeats=["nccl-hca-selection", "nccl-tcp-fallback"],
 )
 def nccl_nics(setups: NcclSetups, choices: TransportChoices) -> int:
@@ -356,6 +401,10 @@ def nccl_bootstrap(setups: NcclSetups, rails: Rails, host: Host) -> str:
     if any(rail.port.netdev == interface.name for rail in rails.all):
         return "on a rail"
     return "on another RDMA NIC" if interface.name in host.netdevs else "on a plain NIC"
+
+
+def _library(software: Software, component: str) -> str | None:
+    return next((release.text for release in software.stacks[0].releases.get(component, ())), None)
 
 
 def _cpu_nodes(host: Host) -> list[NumaNode]:

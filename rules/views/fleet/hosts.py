@@ -41,6 +41,7 @@ class HostReport(NamedTuple):
     serial: str | None
     rail_gbps: Mapping[str, float]
     stored_parts: Sequence[Mapping[str, object]]  # few hosts' are ever needed
+    jobs: Sequence[Mapping[str, str]] = ()
 
     @property
     def parts(self) -> list[Part]:

@@ -9,7 +9,10 @@ from hostcheck.collectors.host import Host
 from hostcheck.rules.inputs import Views, argument_types, is_subject, view
 from hostcheck.rules.views.fabric.rails import Rail, Rails
 from hostcheck.rules.views.fleet.drift_fields import FIELDS, DriftField
+from hostcheck.rules.views.fleet.job_parts import job_parts
+from hostcheck.rules.views.nccl.jobs import Jobs
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
+from hostcheck.rules.views.nccl.software import Software
 from hostcheck.rules.views.topology.devices import Devices
 
 Value = str | Mapping[str, Sequence[str]]  # where a host's devices differ, their names by value
@@ -25,6 +28,7 @@ class Inventory(NamedTuple):
     settings: Mapping[str, str] | None
     cables: Sequence[tuple[str, str, str | None, str | None]]  # per rail: its place, its name, switch, switch port
     machine: int | None  # tells two reports of one machine from two machines of one name
+    jobs: Sequence[Mapping[str, str]] = ()  # of those that span hosts: `id`, `key`, and their libraries' releases
 
 
 @view
@@ -39,6 +43,7 @@ def inventory(views: Views, host: Host, devices: Devices, rails: Rails, setups: 
         settings=views.attempt("the inventory's settings", lambda: _settings(setups.all[0], hostname)),
         cables=[_cable(rail, host) for rail in rails.all],
         machine=_machine(devices, rails),
+        jobs=views.attempt("the inventory's jobs", lambda: list(job_parts(views[Jobs], views[Software]))) or (),
     )
 
 

@@ -14,8 +14,6 @@ from hostcheck.rules.views.nccl.logged import LoggedHost
 from hostcheck.rules.views.nccl.software import TITLES, Releases, nic_releases
 from hostcheck.rules.views.topology.devices import Nic
 
-NOT_IN_A_LOG = "a log does not show all that it depends on; run `hostcheck nccl` in the job's environment"
-
 Test = tuple[str, Callable[[], bool]]  # what it asks for, in words; and whether that holds, which may raise Unseen
 
 
@@ -56,7 +54,7 @@ def hit_in_log(entry: Entry, host: LoggedHost, gpu_model: str | None) -> Hit | N
 
     def shown(answer: bool | None) -> bool:
         if answer is None:
-            raise Unseen(entry.id, NOT_IN_A_LOG)
+            raise _not_in_a_log(entry)
         return answer
 
     def holds(name: str) -> bool:
@@ -81,6 +79,10 @@ def hit_in_log(entry: Entry, host: LoggedHost, gpu_model: str | None) -> Hit | N
     return _hit(entry, logged_releases(host), tests(), shows_all=False)
 
 
+def _not_in_a_log(entry: Entry) -> Unseen:
+    return Unseen(entry.id, f"a log does not show whether {entry.id} applies, and `hostcheck nccl` in the job does")
+
+
 def logged_releases(host: LoggedHost) -> Releases:
     found: dict[str, tuple[Release, ...]] = {}
     for note, line in host.lines.items():
@@ -103,7 +105,7 @@ def _hit(entry: Entry, releases: Releases, tests: Iterator[Test], shows_all: boo
         elif component in releases or shows_all:
             return None
         else:
-            doubts.append((f"{TITLES[component]} {wanted}", Unseen(entry.id, NOT_IN_A_LOG)))
+            doubts.append((f"{TITLES[component]} {wanted}", _not_in_a_log(entry)))
     for phrase, test in tests:
         try:
             if not test():

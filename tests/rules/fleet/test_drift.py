@@ -97,7 +97,7 @@ def test_an_unknown_fact_is_unchecked(others):
     odd.files["/sys/class/dmi"] = None
     outcome = compare([*others, odd])
     assert (outcome.findings, result(outcome, "fleet-drift")) == ((), "skipped")
-    assert {gap.subjects for gap in outcome.checks[0].unchecked} == {("odd",)}
+    assert {gap.subjects for check in outcome.checks for gap in check.unchecked} == {("odd",)}
 
 
 def test_a_host_that_lost_half_its_devices_stays_with_its_kind(others):
