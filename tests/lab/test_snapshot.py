@@ -14,7 +14,7 @@ def timeless(report):
 @pytest.mark.parametrize("user", [None, "plain"], ids=["root", "plain user"])
 def test_a_snapshot_gives_the_same_report_outside(guest, hostcheck, user):
     guest.add_gpu()
-    guest.configure("thresholds.boot_grace_seconds = 0")
+    guest.configure('thresholds.boot_grace_seconds = 0\nnics.fabric = ["rxe*"]')
     guest.stage(f"ip link set {RAIL1.netdev} mtu 1500")
     guest.start_rank("tcp", "rdma", variables="NCCL_IB_GID_INDEX=0 API_TOKEN=hunter2")
     guest.run(f"hostcheck snapshot {user}.tar", user=user)
