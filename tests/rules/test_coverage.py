@@ -67,3 +67,9 @@ def test_the_heading_never_promises_rdma_above_a_job_on_tcp():
 def test_a_run_in_a_container_points_to_nccl():
     assert "`hostcheck nccl`" not in text_of(check(gpu_server(2)))
     assert "This ran in a container" in text_of(check(with_files(gpu_server(2), {"/.dockerenv": ""})))
+
+
+def test_a_healthy_host_has_one_line_for_what_was_not_checked():
+    lines = render(check(gpu_server(2, ecn=None, switch=None)).report, screen_for("a file")).splitlines()
+    assert len(lines) == 5
+    assert lines[-1].startswith("Not checked: ") and "no earlier reading" in lines[-1]

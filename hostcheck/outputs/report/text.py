@@ -128,12 +128,14 @@ def outcome_blocks(outcome: Outcome, screen: Screen) -> list[str]:
 def _not_checked(outcome: Outcome) -> str:
     """The reasons that cost the most rules. A paste of one tool's output has a dozen more."""
     reasons = sorted(unchecked_by_reason(outcome.checks).items(), key=lambda reason: -len(reason[1]))
+    # Where nothing is hidden that a healthy host could show, one line is enough.
+    most_rules, most_reasons = (1, 1) if outcome.coverage == "full" else (_MOST_NAMED_RULES, _MOST_REASONS)
     sentences = [
-        f"{', '.join(rules) if len(rules) <= _MOST_NAMED_RULES else counted(len(rules), 'rule')}: {why}."
-        for why, rules in reasons[:_MOST_REASONS]
+        f"{', '.join(rules) if len(rules) <= most_rules else counted(len(rules), 'rule')}: {why}."
+        for why, rules in reasons[:most_reasons]
     ]
-    if more := len(reasons[_MOST_REASONS:]):
-        sentences.append(f"--format json has {counted(more, 'more reason')}.")
+    if reasons[most_reasons:]:
+        sentences.append("--format json has more.")
     return " ".join(sentences)
 
 
