@@ -40,6 +40,7 @@ class Step(NamedTuple):
     device: str = ""  # the word in `argv` or `path` that a loop over equal devices replaces
     waits_for: str = ""  # at boot, the path that shows that the device is there
     drops_link: bool = False
+    needs_idle_gpus: bool = False
     # What brings it back after a boot. None if it lasts, or is not wanted then.
     at_boot: Literal["script", "sysctl.d", "modules-load.d", "enable"] | None = None
     text: str = ""  # for hands and reboots; empty for the finding's own advice

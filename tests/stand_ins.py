@@ -116,7 +116,7 @@ class Machine:
                 Path(f"{self.root}{shown}").parent.mkdir(parents=True, exist_ok=True)
                 Path(f"{self.root}{shown}").write_bytes(content)
         for path, target in tree.links.items():
-            if "/fd/" in path and "uverbs" in target:
+            if "/fd/" in path and target.startswith("/dev/"):
                 Path(f"{self.root}{path}").parent.mkdir(parents=True, exist_ok=True)
                 Path(f"{self.root}{path}").symlink_to(target)
 

@@ -58,7 +58,14 @@ def _steps_of(finding: Finding, parts: Sequence[Part]) -> Iterator[Planned]:
         if not planned.is_applied:
             planned = planned._replace(
                 step=step._replace(text=step.text or finding.advice),
-                parts=tuple(part for part in parts_at_fault(finding, parts) if part.kind),
+                parts=tuple(_parts_to_find(finding, parts)),
                 commands=() if step.text else tuple(each for each in finding.commands if each not in applied),
             )
         yield planned
+
+
+def _parts_to_find(finding: Finding, parts: Sequence[Part]) -> list[Part]:
+    """A fault of a switch port or riser is found by the cards behind it."""
+    at_fault = [part for part in parts_at_fault(finding, parts) if part.kind]
+    is_between = not at_fault and finding.scope == "node" and finding.label.startswith("switch ")
+    return [part for part in parts if part.bdf in finding.subjects] if is_between else at_fault

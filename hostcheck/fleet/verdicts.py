@@ -36,7 +36,7 @@ def judge_hosts(
         topics = tuple(each.removeprefix(TOPIC) for each in finding.subjects if each.startswith(TOPIC))
         for label in finding.merged_labels:
             fault = finding._replace(label="", merged_labels=(), subjects=topics)
-            if drift := odd.get((label, topics[0] if topics else "")):
+            if finding.scope != "job" and (drift := odd.get((label, topics[0] if topics else ""))):
                 fault = _drift_of_host(fault, *drift)
             about.setdefault(label, []).append(fault)
     verdicts = {each.label: _verdict(each, own[each.label], about.get(each.label, ())) for each in fleet.reports}

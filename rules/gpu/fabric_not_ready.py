@@ -13,7 +13,10 @@ from hostcheck.rules.views.topology.gpu_health import has_switched_baseboard, he
 
 _FABRIC = Named("NVLink fabric")
 _NOT_RUNNING = "no nv-fabricmanager process is running"
-_RESTART = ("journalctl -b -u nvidia-fabricmanager", restart_service("nvidia-fabricmanager"))
+_RESTART = (
+    "journalctl -b -u nvidia-fabricmanager",
+    restart_service("nvidia-fabricmanager")._replace(needs_idle_gpus=True),
+)
 _ON_THE_HOST = "Fabric Manager must run, in the same version as the driver. Its log says what went wrong."
 _ON_THE_SWITCHES = "Check the NVLink partition and Fabric Manager on the switch trays, then reset these GPUs."
 _BAD_HEALTH = {

@@ -30,6 +30,10 @@ is_in_use() {
 if [ "${1:-}" != --force ] && is_in_use; then
     stop "a job uses the NICs. Drain the host, or give --force"
 fi"""
+_GPU_GUARD = """\
+if [ "${1:-}" != --force ] && [ -n "$(find "$ROOT"/proc/[0-9]*/fd -lname /dev/nvidia-uvm 2>/dev/null)" ]; then
+    stop "a program uses the GPUs. Drain the host, or give --force"
+fi"""
 
 
 def render(report: Report, plan: Sequence[Planned]) -> str:
@@ -64,13 +68,15 @@ def _body(report: Report, steps: Sequence[Planned], minds_jobs: bool) -> Iterato
     rails = report.views.attempt("the rails", lambda: [rail.nic.name for rail in report.views[Rails].all])
     rails = list(dict.fromkeys(rails or ())) if minds_jobs else []
     variables = [f"HOST={word(report.hostname)}", *([f"RAILS={word(' '.join(rails))}"] if rails else [])]
-    needs_root = rails or writer.functions != ["run"]
+    minds_gpus = any(each.step.needs_idle_gpus for each in steps)
+    needs_root = rails or minds_gpus or writer.functions != ["run"]
     yield "\n".join([*variables, *writer.assignments, *([ROOT] if needs_root else [])])
     yield "set -eu\numask 022"
     tools = dict.fromkeys(word(each.step.argv[0]) for each in steps if each.step.argv)
     checks = [f'command -v {tool} >/dev/null || stop "{tool} is not installed"' for tool in tools]
     yield "\n".join([_GUARDS, *checks])
     yield from [_JOB_GUARD] if rails else []
+    yield from [_GPU_GUARD] if minds_gpus else []
     yield "\n".join(FUNCTIONS[name] for name in writer.functions)
     for block in blocks:
         warning = f"WARNING: the link of {fold(block.devices)} drops for a moment"
@@ -88,7 +94,7 @@ def _left_to_do(plan: Sequence[Planned]) -> str:
         for (rule, what, text), group in alike.items():
             labels = fold(each.label for each in group if each.label)
             lines += comment(f"{rule}, {labels}: {what}" if labels else f"{rule}: {what}", "- ", "  ")
-            lines += [f"  Where: {printable(str(part))}" for each in group for part in each.parts]
+            lines += dict.fromkeys(f"  Where: {printable(str(part))}" for each in group for part in each.parts)
             lines += comment(text, "  ", "  ")
             lines += dict.fromkeys(f"      {printable(command)}" for each in group for command in each.commands)
     if any(each.is_applied for each in plan):

@@ -268,6 +268,20 @@ def test_it_stops_while_a_job_uses_the_nics_unless_forced(apply, without):
     assert apply(server, text, "--force").changes == ["ip link set rail1 mtu 9000"]
 
 
+def test_fabric_manager_is_not_restarted_under_a_job_on_one_host(apply):
+    text = script_for(server := stopped_fabric_manager())
+    server.add_process(5000, opens=["/dev/nvidia-uvm"])
+    ran = apply(server, text)
+    assert (ran.status, ran.changes, "a program uses the GPUs" in ran.output) == (1, [], True)
+
+
+def test_a_riser_is_found_by_the_cards_behind_it(hostcheck, tmp_path):
+    server = gpu_server(2)
+    server.devices[1].link = (8, 16)
+    (step,) = json.loads(hostcheck("fix", "--from", server.write(tmp_path), "--format=json").out)["steps"]
+    assert [part["name"] for part in step["parts"]] == ["GPU0", "mlx5_0"]
+
+
 def test_a_storage_client_on_another_nic_is_no_job(apply):
     text = script_for(server := sick("roce-mtu"))
     server.queue_pairs.append({"ifname": "mlx5_10", "type": "RC", "state": "RTS", "pid": 700})
