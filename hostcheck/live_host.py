@@ -1,8 +1,12 @@
 """The live host: this machine, or the one whose root a container was given."""
 
 import os
+from typing import TYPE_CHECKING
 
-from hostcheck.collectors.sources.base import DEADLINE, Source
+from hostcheck.collectors.sources.base import DEADLINE
+
+if TYPE_CHECKING:
+    from hostcheck.collectors.sources.live import LiveSource
 
 HOST_ROOT_VARIABLE = "HOSTCHECK_HOST_ROOT"
 
@@ -11,7 +15,7 @@ def chosen_root(option: str | None) -> str | None:
     return option if option is not None else os.environ.get(HOST_ROOT_VARIABLE) or None
 
 
-def open_live(host_root: str | None, deadline: float = DEADLINE, lock_folder: str | None = None) -> Source:
+def open_live(host_root: str | None, deadline: float = DEADLINE, lock_folder: str | None = None) -> "LiveSource":
     if host_root is None:
         from hostcheck.collectors.sources.live import LiveSource
 

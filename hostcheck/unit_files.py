@@ -16,6 +16,7 @@ REPORT, STANDING, VERDICT, TEXTFILE = "report.json", "standing.json", "verdict",
 TEXTFILE_FOLDERS = ("/var/lib/prometheus/node-exporter", "/var/lib/node_exporter/textfile_collector")
 
 _SHIPPED_PROGRAM = "/usr/local/bin/hostcheck"
+_FOR_LLDP = "CapabilityBoundingSet=CAP_NET_RAW\nRestrictAddressFamilies=AF_PACKET\n"  # these add to the unit's own
 _PACKAGE = os.path.dirname(__file__)
 
 
@@ -24,8 +25,11 @@ def own_program() -> list[str]:
     return [sys.executable, *(["-I"] if sys.flags.isolated else []), "-m", "hostcheck"]
 
 
-def render_units(program: Sequence[str], textfile_folder: str, listen: str | None) -> dict[str, str]:
+def render_units(
+    program: Sequence[str], textfile_folder: str, listen: str | None, lldp: float | None = None
+) -> dict[str, str]:
     options = {SERVICE: ["--textfile-dir", textfile_folder], SERVE: ["--listen", listen] if listen else []}
+    options[SERVICE] += ["--lldp", f"{lldp:g}"] if lldp else []
     units = {}
     for name in UNITS:
         with open(f"{_PACKAGE}/units/{name}", encoding="utf-8") as stream:
@@ -36,18 +40,20 @@ def render_units(program: Sequence[str], textfile_folder: str, listen: str | Non
         # Variables are expanded in the arguments, but not in the program's path.
         arguments = (word.replace("$", "$$") for word in (*program[1:], *command.split(), *words))
         writable = f"ReadWritePaths={_quote(f'-{textfile_folder}')}\n" if name == SERVICE else ""
-        units[name] = f"{head}{' '.join(map(_quote, (program[0], *arguments)))}\n{writable}{tail}"
+        listening = _FOR_LLDP if name == SERVICE and lldp else ""
+        units[name] = f"{head}{' '.join(map(_quote, (program[0], *arguments)))}\n{writable}{listening}{tail}"
     return units
 
 
-def render_drop_ins(textfile_folder: str, listen: str | None) -> dict[str, str]:
+def render_drop_ins(textfile_folder: str, listen: str | None, lldp: float | None = None) -> dict[str, str]:
     """By their paths below the unit folder: only what differs from the packaged units, which upgrades replace."""
-    units, drop_ins = render_units([PACKAGED_PROGRAM], textfile_folder, listen), {}
-    for name, differs in ((SERVICE, textfile_folder != STATE_FOLDER), (SERVE, listen)):
+    units, drop_ins = render_units([PACKAGED_PROGRAM], textfile_folder, listen, lldp), {}
+    for name, differs in ((SERVICE, textfile_folder != STATE_FOLDER or lldp), (SERVE, listen)):
         if differs:
             lines = [
                 line for line in units[name].splitlines(True) if line.startswith(("ExecStart=", "ReadWritePaths="))
             ]
+            lines += [_FOR_LLDP] if name == SERVICE and lldp else []
             drop_ins[f"{name}.d/{DROP_IN}"] = "[Service]\nExecStart=\n" + "".join(lines)
     return drop_ins
 

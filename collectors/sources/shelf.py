@@ -29,7 +29,7 @@ class Shelf:
     """One small file per answer, good for this boot. With no folder to write to, they last as long as the process."""
 
     def __init__(self, folder: str | None, boot_id: Callable[[], str]) -> None:
-        self.effort: Effort = "quick"
+        self.effort: Effort = "none"
         self._folder = folder and f"{folder}/kept"
         self._boot_id = boot_id
         self._unwritten: dict[str, Any] = {}

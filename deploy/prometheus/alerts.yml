@@ -15,6 +15,18 @@ groups:
           summary: "{{ $labels.instance }}: {{ $labels.rule }} on {{ $labels.device }}"
           description: "On the host, `hostcheck run` gives the evidence and `hostcheck fix` the plan."
 
+      # Healthy links wander by more than tenfold far below 1e-8.
+      - alert: HostcheckErrorRatioGrowing
+        expr: |
+          instance_nic:hostcheck_port_fec_errors:ratio2h > 1e-8
+          and
+          instance_nic:hostcheck_port_fec_errors:ratio2h >= 10 * instance_nic:hostcheck_port_fec_errors:ratio2h offset 1d
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }}: the error ratio before FEC on {{ $labels.nic }} has grown tenfold in a day"
+
   - name: hostcheck-agent
     rules:
       - alert: HostcheckSilent

@@ -37,6 +37,16 @@ groups:
       - record: instance_nic:hostcheck_port_pause_received_seconds:rate10m
         expr: max by (instance, nic) (rate(hostcheck_port_pause_received_seconds_total[10m]))
 
+      # Two hours hold several of mlxlink's readings. A driver that does not count the wire has its line rate instead.
+      - record: instance_nic:hostcheck_port_fec_errors:ratio2h
+        expr: |
+          max by (instance, nic) (
+            rate(hostcheck_port_fec_corrected_errors_total[2h]) / (8 * rate(hostcheck_port_wire_bytes_total[2h]) > 0)
+            or
+            rate(hostcheck_port_fec_corrected_errors_total[2h])
+              / on (instance, job, nic, port) group_left () (8 * hostcheck_port_rate_bytes_per_second)
+          )
+
       # This carries itself forward for a week, which costs far less than looking back over one.
       - record: instance_rule:hostcheck_rule_last_checked:timestamp
         expr: |

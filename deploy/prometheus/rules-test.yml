@@ -128,3 +128,25 @@ tests:
       - expr: round(100 * instance_nic:hostcheck_port_pause_received_seconds:rate10m)
         eval_time: 10m
         exp_samples: [{labels: '{instance="a", nic="mlx5_0"}', value: 25}]
+
+  - name: an error ratio that has grown tenfold in a day alerts; a steady one and a tiny one do not
+    interval: 5m
+    input_series:
+      - {series: 'hostcheck_port_fec_corrected_errors_total{instance="a", nic="grown", port="1"}', values: 0+1e6x300 3e8+1e8x60}
+      - {series: 'hostcheck_port_wire_bytes_total{instance="a", nic="grown", port="1"}', values: 0+1.5e13x361}
+      - {series: 'hostcheck_port_fec_corrected_errors_total{instance="a", nic="by_rate", port="1"}', values: 0+0x300 0+1e8x60}
+      - {series: 'hostcheck_port_rate_bytes_per_second{instance="a", nic="by_rate", port="1", role="fabric"}', values: 5e10x361}
+      - {series: 'hostcheck_port_fec_corrected_errors_total{instance="a", nic="steady", port="1"}', values: 0+1e8x361}
+      - {series: 'hostcheck_port_wire_bytes_total{instance="a", nic="steady", port="1"}', values: 0+1.5e13x361}
+      - {series: 'hostcheck_port_fec_corrected_errors_total{instance="a", nic="tiny", port="1"}', values: 0+1e3x300 3e5+1e5x60}
+      - {series: 'hostcheck_port_wire_bytes_total{instance="a", nic="tiny", port="1"}', values: 0+1.5e13x361}
+    alert_rule_test:
+      - alertname: HostcheckErrorRatioGrowing
+        eval_time: 25h
+      - alertname: HostcheckErrorRatioGrowing
+        eval_time: 28h
+        exp_alerts:
+          - exp_labels: {instance: a, nic: grown, severity: warning}
+            exp_annotations: {summary: "a: the error ratio before FEC on grown has grown tenfold in a day"}
+          - exp_labels: {instance: a, nic: by_rate, severity: warning}
+            exp_annotations: {summary: "a: the error ratio before FEC on by_rate has grown tenfold in a day"}

@@ -41,6 +41,7 @@ def fix(
         raise InputError("--only and --skip leave no rule")
     target = Target(capture, config, host_root)
     target.begin_trial({}, has_own_config=config is not None)
+    target.allow("quick")
     host, earlier = collect(target.source), collect(open_capture(since)) if since else None
     if earlier:
         refuse_another_host(earlier, host)

@@ -10,6 +10,8 @@ from hostcheck.collectors.errors import InputError
 from hostcheck.config import suggestion
 from hostcheck.rules.catalogue import FAMILIES, all_rules
 
+_LONGEST_LLDP = 180  # seconds, which leaves the timer's unit time for its check
+
 
 class TextOrJson(str, Enum):
     text = "text"
@@ -39,7 +41,16 @@ OutputOption = Annotated[
 EnvOption = Annotated[
     list[str] | None, typer.Option("--env", metavar="NAME=VALUE", help="Judge as if this were in the environment.")
 ]
+LldpOption = Annotated[
+    float | None,
+    typer.Option("--lldp", metavar="SECONDS", help="Listen for the switches, at most so long; 35 is usually enough."),
+]
 FormatOption = Annotated[TextOrJson, typer.Option("--format")]
+
+
+def check_lldp(seconds: float | None, capture: object = None) -> None:
+    if seconds is not None and (capture is not None or not 0 < seconds <= _LONGEST_LLDP):
+        raise InputError(f"--lldp takes more than 0 and up to {_LONGEST_LLDP} seconds, and does not go with --from")
 
 
 def parse_variables(entries: Iterable[str] | None) -> dict[str, str]:

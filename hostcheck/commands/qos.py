@@ -14,8 +14,10 @@ def qos(
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
     env: options.EnvOption = None,
+    lldp: options.LldpOption = None,
 ) -> None:
-    """Follow RoCE traffic from its class to PFC and ECN, on each NIC."""
-    report = Target(capture, config, host_root).look("qos", options.parse_variables(env))
+    """Follow RoCE traffic from its class to PFC and ECN, on each NIC and its switch port."""
+    options.check_lldp(lldp, capture)
+    report = Target(capture, config, host_root).look("qos", options.parse_variables(env), lldp=lldp)
     deliver(as_json(report) if form is TextOrJson.json else as_text(report, screen_for(output)), output)
     raise Finished(report.outcome.status)

@@ -38,6 +38,7 @@ def run(
     sample: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Read counters twice, this far apart.")
     ] = None,
+    lldp: options.LldpOption = None,
     form: Annotated[Format, typer.Option("--format")] = Format.text,
     output: options.OutputOption = None,
     only: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Only these rules or families.")] = None,
@@ -54,6 +55,7 @@ def run(
     rules = [rule for rule in rules_of("run") if rule.id in chosen]
     if not rules:
         raise InputError("--only and --skip leave no rule that `run` runs")
+    options.check_lldp(lldp, capture)
     if sample is not None and (capture or since or not MIN_BASELINE_AGE <= sample <= 3600):
         raise InputError(
             f"--sample takes {MIN_BASELINE_AGE:g} to 3600 seconds, and goes with neither --from nor --since"
@@ -70,7 +72,8 @@ def run(
         raise Finished(_status(gathered.outcome, form, required, fail_on)) from None
     target.begin_trial(variables, has_own_config=config is not None)
     earlier = collect(open_capture(since)) if since else None
-    host = collect(target.source, variables=variables)
+    target.allow("all" if sample else "quick")
+    host = target.with_switches(collect(target.source, variables=variables), lldp)
     if earlier:
         refuse_another_host(earlier, host)
     if sample:

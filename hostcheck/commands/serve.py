@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.nic.lldp_listener import Listener
 from hostcheck.commands import options
 from hostcheck.commands.target import Target
 from hostcheck.config import load_config
@@ -32,11 +33,13 @@ def serve(
     if not 0.001 <= interval <= 3600:
         raise InputError(f"--interval takes 0.001 to 3600 seconds, not {interval:g}")
     target = Target(capture, config, host_root)
+    target.allow("unattended")
     state = SharedState(target.store, target.state())
     with Server(listen) as server, contextlib.ExitStack() as stack, until_stopped() as signals:
         watches = _watches() if target.source.live else []
         is_told_of_xids = any(isinstance(watch, XidWatch) for watch in watches)
         agent = Agent(target.source, target.config, state, interval, is_told_of_xids, host_root=target.host_root)
+        agent.switches = Listener(target.shelf, complain) if target.shelf else None
         if kubernetes_node is not None:
             from hostcheck.kubernetes.reporter import reporter_for_own_pod
 
@@ -74,7 +77,9 @@ def _reload(agent: Agent, target: Target, path: str | None) -> None:
         agent.source.renew()
         config = target.read_config(path) if agent.source.live else load_config(path, agent.source)
         if agent.source.live and config.deadline != agent.config.deadline:
-            agent.source = Target(None, path, target.host_root).source
+            renewed = Target(None, path, target.host_root)
+            renewed.allow("unattended")
+            agent.source = renewed.source
     except InputError as error:
         agent.latest.is_config_good = False
         complain(f"the old config stays in force: {error}")

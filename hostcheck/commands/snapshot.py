@@ -32,6 +32,7 @@ def snapshot(
     if mask_key == "":
         raise InputError("--mask-key is empty, and anyone could undo that mask")
     target = Target(capture, config, host_root)
+    target.allow("all")
     recorder = Recorder(target.source)
     host = collect(recorder, pid=pid)
     recorder.start(lambda: read_cores(recorder, host.numa.assuming({}).values()))()

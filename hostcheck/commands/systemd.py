@@ -38,6 +38,7 @@ def install(
     timer: Annotated[bool, typer.Option(help="Check every few minutes, and write the result to files.")] = True,
     serve: Annotated[bool, typer.Option(help="Run `hostcheck serve`.")] = False,
     listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The address for --serve.")] = None,
+    lldp: options.LldpOption = None,
     textfile_dir: TextfileOption = None,
     root: RootOption = None,
 ) -> None:
@@ -45,6 +46,9 @@ def install(
     chosen = [name for name, is_chosen in ((TIMER, timer), (SERVE, serve)) if is_chosen]
     if not chosen or (listen and not serve):
         raise InputError("--no-timer and --listen each need --serve")
+    options.check_lldp(lldp)
+    if lldp and not timer:
+        raise InputError("--lldp is for the timer: `serve` listens all the time")
     if listen:
         from hostcheck.daemon.server import parse_address
 
@@ -53,9 +57,9 @@ def install(
     usual = (folder for folder in unit_files.TEXTFILE_FOLDERS if os.path.isdir(top + folder))
     textfile_folder = os.path.abspath(textfile_dir) if textfile_dir else next(usual, STATE_FOLDER)
     if is_packaged := _is_packaged(top):
-        files = unit_files.render_drop_ins(textfile_folder, listen)
+        files = unit_files.render_drop_ins(textfile_folder, listen, lldp)
     else:
-        files = unit_files.render_units(program, textfile_folder, listen)
+        files = unit_files.render_units(program, textfile_folder, listen, lldp)
         _try_program(program)
     earlier_folder = _installed_textfile_folder(top)
     for folder in (UNIT_FOLDER, textfile_folder):
@@ -115,6 +119,7 @@ def check(
     capture: options.FromOption = None,
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
+    lldp: options.LldpOption = None,
 ) -> None:
     """What the timer runs: write the report and the metrics, and print the findings that appeared or cleared.
 
@@ -124,7 +129,8 @@ def check(
 
     if capture is not None and not os.environ.get("HOSTCHECK_STATE_DIR"):
         raise InputError("with --from, set HOSTCHECK_STATE_DIR: the schedulers would take the result for this host's")
-    check_once(capture, config, default_folder(), textfile_dir or default_folder(), host_root)
+    options.check_lldp(lldp, capture)
+    check_once(capture, config, default_folder(), textfile_dir or default_folder(), host_root, lldp)
 
 
 def _top(root: str | None) -> str:

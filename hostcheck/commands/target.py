@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from hostcheck.checking import Report, judge, judge_with_state
 from hostcheck.collectors.errors import InputError
-from hostcheck.collectors.host import Host, collect
+from hostcheck.collectors.host import SECTIONS, Host, collect
 from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.collectors.machine.serials import read_serials
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.capture import Capture
+from hostcheck.collectors.sources.shelf import Effort, Shelf
 from hostcheck.config import Config, load_config
 from hostcheck.live_host import chosen_root, open_live
 from hostcheck.maintenance import is_paused
@@ -30,6 +31,7 @@ class Target:
     ) -> None:
         self.source: Source
         self.store: Store | None = None
+        self.shelf: Shelf | None = None
         self.host_root = chosen_root(host_root) if capture is None else None
         if capture is not None:
             if host_root is not None:
@@ -41,12 +43,32 @@ class Target:
         self.store = own_store(open_live(self.host_root), complain)
         with contextlib.suppress(OSError):
             os.makedirs(self.store.folder, exist_ok=True)
-        self.source = open_live(self.host_root, self.config.deadline, self.store.folder)
+        self.source = live = open_live(self.host_root, self.config.deadline, self.store.folder)
+        self.shelf = live.shelf
 
     def read_config(self, path: str | None) -> Config:
         """A container's own, as the chart gives it, comes before the host's."""
         own = load_config(path, open_live(None))
         return own if own.files or self.host_root is None else load_config(None, open_live(self.host_root))
+
+    def allow(self, effort: Effort) -> None:
+        """Let readings ask modules and mlxlink, where otherwise they only take the kept answers."""
+        if self.shelf:
+            self.shelf.effort = effort
+
+    def with_switches(self, host: Host, seconds: float | None) -> Host:
+        """After listening for LLDP on its Ethernet ports, if that is asked for."""
+        if not seconds or not self.shelf or not host.qos:
+            return host
+        from hostcheck.collectors.nic.lldp_listener import Listener
+
+        listener = Listener(self.shelf, complain)
+        listener.follow(host.qos)
+        listener.wait(seconds)
+        listener.follow(())
+        self.source.renew()
+        lasting = [name for name, section in SECTIONS.items() if section.max_age and name != "neighbours"]
+        return collect(self.source, previous=host, reuse=lasting)
 
     def state(self) -> State:
         if self.store:
@@ -87,10 +109,17 @@ class Target:
         cards = {device.bdf for device in report.host.rdma.assuming(()) if device.bdf in blamed}
         return report._replace(serials=read_serials(self.source, sorted(filter(None, cards))))
 
-    def look(self, command: Command, variables: Mapping[str, str] = {}, viewpoint: Viewpoint | None = None) -> Report:
+    def look(
+        self,
+        command: Command,
+        variables: Mapping[str, str] = {},
+        viewpoint: Viewpoint | None = None,
+        lldp: float | None = None,
+    ) -> Report:
         """Read the host and run a command's rules, leaving the state as it is."""
         viewpoint, state = viewpoint or Viewpoint(), self.state()
         host = collect(self.source, pid=viewpoint.pid, variables=variables, is_job=viewpoint.is_job)
+        host = self.with_switches(host, lldp)
         history, held = state.history(host.clock, MANUAL), state.still_held(host.clock)
         return judge(host, self.config.policy, history, command=command, viewpoint=viewpoint, held=held)
 

@@ -32,6 +32,7 @@ def check_once(
     folder: str,
     textfile_folder: str,
     host_root: str | None = None,
+    lldp: float | None = None,
 ) -> None:
     with contextlib.suppress(OSError):
         os.makedirs(folder, exist_ok=True)
@@ -42,7 +43,8 @@ def check_once(
         return
     try:
         target = Target(capture, config, host_root)
-        report = target.check(collect(target.source), track="timer")
+        target.allow("unattended")
+        report = target.check(target.with_switches(collect(target.source), lldp), track="timer")
     except Exception:
         _withdraw(f"{folder}/{VERDICT}")
         raise

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from hostcheck import maintenance
 from hostcheck.checking import Report, judge_with_state
+from hostcheck.collectors.nic.lldp_listener import Listener
 from hostcheck.collectors.sources.base import Source
 from hostcheck.config import Config
 from hostcheck.daemon.fact_cache import FactCache
@@ -33,6 +34,7 @@ class Agent:
         self.latest = LatestResult(self.facts.max_ages, clock)
         self.has_cycled = threading.Event()
         self.listeners: list[Callable[[Report], None]] = []  # each is given every report, and must not wait
+        self.switches: Listener | None = None
         self._host_root = host_root
         self._interval = interval
         self._clock = clock
@@ -47,6 +49,8 @@ class Agent:
         # A sick host may use up a deadline in its tools, in its reads, and in confirming an alarm.
         self.latest.stale_at = began + 2 * self._interval + 3 * self.config.deadline
         try:
+            if self.switches and self.switches.has_news():
+                self.facts.outdate("neighbours")
             if maintenance.is_paused(self._host_root):
                 self._rest(began)
             else:
@@ -71,6 +75,8 @@ class Agent:
         if self.latest.is_paused:
             complain("no longer paused")
         report = self._judge(now)
+        if self.switches:
+            self.switches.follow(report.host.qos)
         for listen in self.listeners:
             listen(report)
         self.latest.publish(CycleResult(report, self.facts.read_at, time.time(), self._clock() - now))

@@ -23,10 +23,15 @@ class FactCache:
         self._interval = interval
         self._host: Host | None = None
         self._port_states: PortStates = {}
+        self._outdated: set[str] = set()
 
     def forget(self) -> None:
         """The next reading is of everything."""
         self._host, self.read_at = None, {}
+
+    def outdate(self, section: str) -> None:
+        """The next reading includes it, whatever its age."""
+        self._outdated.add(section)
 
     def read(self, source: Source, now: float) -> Host:
         """Read what would pass its age before the next cycle, or everything if the host shows a change."""
@@ -34,6 +39,7 @@ class FactCache:
             return self.read_all(source, now)
         next_cycle = now + self._interval
         young = [name for name, age in self.max_ages.items() if next_cycle - self.read_at[name] <= age]
+        young = [name for name in young if name not in self._outdated]
         host = self._collect(source, now, [name for name in young if self.max_ages[name] > self._interval])
         has_new_xid = not _events(host) <= _events(before)
         return self.read_all(source, now) if has_new_xid and not self.is_all_fresh else host
@@ -46,7 +52,7 @@ class FactCache:
     def _collect(self, source: Source, now: float, reuse: Collection[str]) -> Host:
         self._host = collect(source, previous=self._host, reuse=reuse)
         self.read_at = {name: self.read_at[name] if name in reuse else now for name in self.max_ages}
-        self.is_all_fresh = not reuse
+        self.is_all_fresh, self._outdated = not reuse, set()
         return self._host
 
 

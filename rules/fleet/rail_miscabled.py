@@ -12,12 +12,14 @@ def miscabled(fleet: Fleet, pods: Pods) -> Iterator[Finding | Unchecked]:
     """A NIC is cabled to another leaf switch than the same NIC of the other hosts in its pod.
 
     In a rail-optimised network, NIC number i of every host in a pod goes to one leaf. Traffic of a stray cable
-    crosses the spines, or finds no route. Pods and leaves are inferred from LLDP, so the hosts need lldpd. Not
-    flagged: a network that is not cabled by rails, and several hosts that have one rail on a leaf of its own.
+    crosses the spines, or finds no route. Pods and leaves are inferred from LLDP, by lldpd or hostcheck's own listener.
+    Not flagged: a network that is not cabled by rails, and several hosts that have one rail on a leaf of its own.
     """
     unseen = [*pods.unseen, *(report for report in fleet.reports if not report.facts)]
     if labels := tuple(report.label for report in unseen):
-        yield Unchecked(labels, host_list(labels), "some rails show no switch (that takes Ethernet and lldpd)")
+        yield Unchecked(
+            labels, host_list(labels), "some rails show no switch (that takes Ethernet, and lldpd, `serve` or --lldp)"
+        )
     if alone := tuple(pod.reports[0].label for pod in pods.all if len(pod.reports) == 1):
         yield Unchecked(alone, host_list(alone), "no other host of the same hardware is on the same switches")
     railed = [pod for pod in pods.all if pod.is_by_rails]

@@ -73,7 +73,7 @@ def little_margin(cable: Cable, host: Host, views: Views, policy: Policy) -> Ite
 
 def _counts_fec(cable: Cable, host: Host) -> bool:
     readings = host.counters.netdevs.get(cable.name, {}) if cable.is_ethernet else {}
-    counters = (fact for name, fact in readings.items() if MEANINGS[name].signal == "fec_corrected_bits")
+    counters = (fact for name, fact in readings.items() if MEANINGS[name].signal == "fec_corrected_errors")
     return any(fact.known or not cable.reading.known or fact.why != Cause.NOT_CAPTURED.value for fact in counters)
 
 

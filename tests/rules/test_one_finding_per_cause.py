@@ -2,12 +2,14 @@ import pytest
 
 from tests.builder import gpu_server
 from tests.checking import check, later
+from tests.links import with_modules, with_switches
 from tests.rules.results import as_json, grown, only_finding, placed
 from tests.rules.servers import changed, odd_rail, with_job
 
 
 def test_a_healthy_server_has_no_finding_and_passes_its_rules():
-    result = check(later(gpu_server()), since=gpu_server())
+    server = with_modules(with_switches(gpu_server()))
+    result = check(later(server), since=server)
     assert not result.findings
     assert set(result.results.values()) == {"pass", "not-applicable"}
     assert placed(result) == [(f"mlx5_{number}", "PIX") for number in range(8)]
@@ -63,7 +65,7 @@ def test_a_busy_healthy_rail_raises_nothing(server, counters):
         (
             {"forced_class": 160},
             "pfc-priority-mismatch",
-            "echo 106 | tee /sys/class/infiniband/mlx5_1/tc/1/traffic_class",
+            "echo -1 | tee /sys/class/infiniband/mlx5_1/tc/1/traffic_class",
         ),
     ],
 )

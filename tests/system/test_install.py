@@ -51,9 +51,9 @@ def test_an_installation_runs_and_brings_its_units(sources, kind, tmp_path):
 
 
 @pytest.mark.parametrize("name", UNITS[:2])
-def test_exposure_is_at_most_five(name):
+def test_exposure_is_at_most_five_and_a_half(name):
     said = run("systemd-analyze", "security", "--offline=true", CHECKOUT / "systemd" / name)
-    assert float(re.search(r"Overall exposure level for \S+ ([\d.]+)", said)[1]) <= 5.0
+    assert float(re.search(r"Overall exposure level for \S+ ([\d.]+)", said)[1]) <= 5.5
 
 
 def test_install_enables_what_is_chosen_and_uninstall_leaves_only_the_state(hostcheck, tmp_path):

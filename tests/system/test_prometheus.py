@@ -11,7 +11,9 @@ import pytest
 
 from hostcheck.cli import execute
 from tests.builder import gpu_server
+from tests.links import with_modules, with_switches
 from tests.places import CHECKOUT
+from tests.rules.servers import with_answer
 from tests.serving import node_exporter, running, serving, wait_for
 
 DEPLOY = CHECKOUT / "deploy"
@@ -30,6 +32,9 @@ def exporters(tmp_path_factory):
     """A host with a port down, by both routes."""
     server, folder = gpu_server(), tmp_path_factory.mktemp("exporters")
     server.nics[3].state = "DOWN"
+    with_answer(
+        with_modules(with_switches(server)), "ethtool_statistics_rail0", rx_corrected_bits_phy=9, rx_bits_phy=99
+    )
     server.files["/proc/stat"] = f"btime {time.time() - server.uptime:.0f}\n"
     host = server.write(folder / "host")
     assert execute(["run", "--from", host, "--format=prometheus", f"--output={folder}/hostcheck.prom"]) == 2

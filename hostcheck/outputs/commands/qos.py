@@ -4,9 +4,11 @@ from hostcheck.checking import Report
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.report.json import dump, outcome_fields
 from hostcheck.outputs.report.lossless_chain import LINKS, ChainLink, ChainRow, chain_rows
+from hostcheck.outputs.report.switch_ports import COLUMNS, switch_rows
 from hostcheck.outputs.report.text import headline, join_blocks, outcome_blocks
 from hostcheck.outputs.tables import Cell, draw_table
 from hostcheck.outputs.terminal import Screen, printable
+from hostcheck.rules.views.fabric.lossless import RocePort, RocePorts
 
 
 def as_json(report: Report) -> str:
@@ -19,7 +21,21 @@ def as_json(report: Report) -> str:
         }
         for row in chain_rows(report)
     ]
-    return dump(outcome_fields(report.hostname, report.outcome) | {"chains": chains})
+    switches = list(map(_switch_fields, report.views[RocePorts].all))
+    return dump(outcome_fields(report.hostname, report.outcome) | {"chains": chains, "switches": switches})
+
+
+def _switch_fields(port: RocePort) -> dict[str, object]:
+    switch = port.switch
+    return {
+        "nic": str(port.rail),
+        "netdev": port.netdev,
+        "switch": switch.name,
+        "pfc": switch.pfc.or_none(),
+        "willing": switch.is_willing,
+        "roce_priority": switch.roce_priority,
+        "frame_bytes": switch.frame_bytes,
+    }
 
 
 def _link_fields(link: ChainLink) -> dict[str, str | None]:
@@ -34,7 +50,13 @@ def as_text(report: Report, screen: Screen) -> str:
     table = draw_table(
         ("NIC", "interface", *LINKS), ([_who(row), row.netdev, *map(_cell, row.links)] for row in rows), screen
     )
-    return join_blocks([headline(report.hostname, report.outcome, screen), table, _legend(rows, screen), *blocks])
+    heading = headline(report.hostname, report.outcome, screen)
+    return join_blocks([heading, table, _legend(rows, screen), _switch_table(report, screen), *blocks])
+
+
+def _switch_table(report: Report, screen: Screen) -> str:
+    rows = [[row.port.netdev, row.port.switch.name or "?", *map(_cell, row.cells)] for row in switch_rows(report)]
+    return draw_table(("interface", "switch", *COLUMNS), rows, screen) if rows else ""
 
 
 def _who(row: ChainRow) -> str:

@@ -7,6 +7,7 @@ from hostcheck.outputs.html.markup import Html, join, section, table, tag
 from hostcheck.outputs.html.page import SIGNS, closing_sections, finding_cards, page
 from hostcheck.outputs.report.folding import fold_findings
 from hostcheck.outputs.report.lossless_chain import LINKS, ChainLink, chain_rows
+from hostcheck.outputs.report.switch_ports import COLUMNS, switch_rows
 from hostcheck.outputs.report.text import overview
 from hostcheck.outputs.report.topology_tree import Node, topology_tree
 from hostcheck.rules.finding import Finding
@@ -32,6 +33,7 @@ def render(report: Report) -> str:
         section("Findings", finding_cards(findings)),
         section("Topology", topology),
         section("Lossless chain", chain),
+        section("Switch ports", attempt("the switch ports", lambda: _switch_ports(report))),
         section("System", system),
         closing_sections(report.outcome),
     )
@@ -64,17 +66,26 @@ def _faults(node: Node, findings: Sequence[Finding]) -> list[Html]:
     return list(map(link, node.faults))
 
 
-def _chain(report: Report) -> Html | None:
-    def step(link: ChainLink) -> Html:
-        sign = f"{SIGNS['critical']} " if link.state == "broken" else ""
-        return tag("span", sign, link.text, css=f"step {link.state}", title=link.note)
+def _step(link: ChainLink) -> Html:
+    sign = f"{SIGNS['critical']} " if link.state == "broken" else ""
+    return tag("span", sign, link.text, css=f"step {link.state}", title=link.note)
 
+
+def _switch_ports(report: Report) -> Html | None:
+    cells = [
+        [[str(port.rail), " ", tag("span", port.netdev, css="quiet")], port.switch.name or "?", *map(_step, told)]
+        for port, told in switch_rows(report)
+    ]
+    return table(("Port", "switch", *COLUMNS), cells, "chain") if cells else None
+
+
+def _chain(report: Report) -> Html | None:
     if not (rows := chain_rows(report)):
         return None
     cells = [
         [
             [row.nic, " ", tag("span", row.netdev, f", {row.traffic}" if row.pid else "", css="quiet")],
-            *map(step, row.links),
+            *map(_step, row.links),
         ]
         for row in rows
     ]

@@ -18,7 +18,7 @@ _HELP = {
     "crc_errors": "Frames received with a bad checksum.",
     "discards": "Received packets dropped for want of buffer.",
     "ecn_marked_packets": "RoCE packets received with a congestion mark.",
-    "fec_corrected_bits": "Received bits that FEC corrected.",
+    "fec_corrected_errors": "Received bits that FEC corrected.",
     "fec_lane_errors": "Received bits that FEC corrected, by lane.",
     "impaired_connections": "Times that an EFA connection was impaired, and its rate cut.",
     "integrity_errors": "Times that physical errors passed the link's threshold.",
@@ -51,7 +51,7 @@ _HELP = {
     "symbol_errors": "Minor errors on the link's lanes.",
     "transmit_discards": "Packets not sent because the port was down or congested.",
     "unresponsive_peers": "Times that an EFA peer stopped answering.",
-    "wire_bits": "Bits received on the wire, idle ones too.",
+    "wire_bytes": "All that came in on the wire, idle symbols too.",
 }
 _NOT_EXPORTED = {"rdma_sent_bytes"}  # sent_bytes has the same
 COUNTERS = {

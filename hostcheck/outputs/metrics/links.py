@@ -52,7 +52,7 @@ def _module(reading: LinkReading, labels: Labels) -> Iterator[Series]:
 def _errors(reading: LinkReading, gbps: float | None, labels: Labels) -> Iterator[Series]:
     """Under the names of Ethernet's counters, so that one query serves both."""
     if reading.lane_errors and reading.counted_seconds is not None and gbps:
-        yield COUNTERS["fec_corrected_bits"](sum(reading.lane_errors), **labels)
-        yield COUNTERS["wire_bits"](reading.counted_seconds * gbps * 1e9, **labels)
+        yield COUNTERS["fec_corrected_errors"](sum(reading.lane_errors), **labels)
+        yield COUNTERS["wire_bytes"](reading.counted_seconds * gbps * 1e9 / 8, **labels)
     for lane, count in enumerate(reading.lane_errors, 1):
         yield COUNTERS["fec_lane_errors"](count, **labels, lane=lane)

@@ -132,8 +132,8 @@ def each_cable(host: Host, rails: Rails) -> Iterator[Cable | Unchecked]:
 def ratio_by_counters(cable: Cable, growth: CounterGrowth) -> ErrorRatio:
     """Of an Ethernet port that counts corrected bits. Raises Unseen."""
     assert cable.rail
-    corrected = growth.of_netdev(cable.name, "fec_corrected_bits")[0].value
-    counted = [each.value for each in growth.of_netdev(cable.name, "wire_bits") if each.known and each.value.raw]
+    corrected = growth.of_netdev(cable.name, "fec_corrected_errors")[0].value
+    counted = [each.value for each in growth.of_netdev(cable.name, "wire_bytes") if each.known and each.value.raw]
     lanes = [each.value for each in growth.of_netdev(cable.name, "fec_lane_errors") if each.known]
     if counted:
         bits, of = float(counted[0].raw), str(counted[0])

@@ -10,7 +10,7 @@ from hostcheck.collectors.machine.numa import NumaNode
 from hostcheck.collectors.machine.pci import Link
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.rules.views.fabric.lossless import RocePort, spoken
-from hostcheck.rules.views.fabric.rails import ActiveRail, Rail, Rails
+from hostcheck.rules.views.fabric.rails import RDMA_MTUS, ActiveRail, Rail, Rails
 from hostcheck.rules.views.nccl.bootstrap import chosen_interface, reaches_other_hosts
 from hostcheck.rules.views.nccl.setups import NcclSetups
 from hostcheck.rules.views.nccl.software import NO_PLUGIN, Software
@@ -27,6 +27,7 @@ _BIOS = "Compare the BIOS settings with those of a host of the same kind."
 _LOST = "Look for the device in lspci and the kernel log; reseat or replace it."
 _SLOTS = "Fit the NICs in the same slots."
 _QOS = "Run `hostcheck qos` there and on another host, and make the setting last across boots."
+_SWITCH = "Set the switch ports as those of the other hosts. `hostcheck qos` on the host names them."
 NCCL_ADVICE = "Run `hostcheck nccl` there and on another host, and align nccl.conf and the environment."
 _PFC_RULES = ("pfc-disabled", "pfc-global-pause", "pfc-priority-mismatch", "qos-inconsistent")
 _RDMA_SWITCHES = ("NCCL_IB_DISABLE", "NCCL_NET")
@@ -293,6 +294,20 @@ def pause(port: RocePort) -> str:
 @drift_field("pfc", "PFC on", _QOS, explained_by=["pause"], repeats=_PFC_RULES)
 def pfc(port: RocePort) -> str:
     return spoken(port.qos.pfc.value)
+
+
+@drift_field("switch_pfc", "the switch's PFC for RoCE on", _SWITCH, explained_by=["pfc"])
+def switch_pfc(port: RocePort) -> str | None:
+    """Other priorities that it protects are no concern of RoCE's."""
+    if not port.switch.has_spoken:
+        return None
+    return spoken([] if port.switch_priority is None else [port.switch_priority])
+
+
+@drift_field("switch_mtu", "the largest RDMA MTU that fits the switch", _SWITCH, explained_by=["mtu"])
+def switch_mtu(port: RocePort) -> int | None:
+    """Not the frame's size, which vendors count differently."""
+    return next(filter(port.switch.carries, RDMA_MTUS), None) if port.switch.frame_bytes else None
 
 
 @drift_field("forced_class", "forced traffic class", _QOS, repeats=_PFC_RULES)

@@ -79,7 +79,9 @@ def test_every_port_gets_its_turn_and_no_serial_is_kept(tmp_path, monkeypatch, p
     devices = Known(tuple(RdmaDevice(f"mlx5_{number}", (port,), driver="mlx5") for number in range(3)), "")
     for hours in range(4):
         monkeypatch.setattr(shelf, "now", lambda hours=hours: real_now() + hours * 3600)
-        links = read_links(LiveSource(lock_folder=str(tmp_path), root=str(tmp_path)), devices, {})
+        source = LiveSource(lock_folder=str(tmp_path), root=str(tmp_path))
+        source.shelf.effort = "quick"
+        links = read_links(source, devices, {})
     assert (tmp_path / "calls").read_text() == "".join(f"-d mlx5_{n} -m -c --json\n" for n in (0, 1, 2, 0))
     assert [each.value.error_ratio for each in links.readings.values()] == [5e-10] * 3
     assert not any("2301X0042" in path.read_text() for path in (tmp_path / "kept").iterdir())
