@@ -89,7 +89,11 @@ def _transport(views: Views) -> Doubts:
     devices, setup = views[Devices], views[NcclSetups].all[0]
     if not setup.is_job:
         yield devices.all_gpus_seen
-        if not own_gpus(devices) or views[Host].processes.runs("kubelet", "k3s-agent", "k3s-server").or_none():
+        if not own_gpus(devices) or _is_seen_node(views[Host]):
             return
     if not (choice := views[TransportChoices].of(setup)).is_fatal:
         yield choice.transport
+
+
+def _is_seen_node(host: Host) -> bool:
+    return bool(host.processes.is_node.or_none()) and not host.system.vantage.lacks_network

@@ -22,7 +22,8 @@ _IN_A_POD = "its interface is in a pod's network namespace"
 
 
 def with_moved_nics(source: Source, pods: Pods) -> Source:
-    return _WithMovedNics(source, pods) if any(pod.devices.or_none() for pod in pods.values()) else source
+    has_moved = any(pod.moved or any(pod.netdevs.values()) for pod in pods.values())
+    return _WithMovedNics(source, pods) if has_moved else source
 
 
 class _WithMovedNics(Routed):
@@ -31,7 +32,6 @@ class _WithMovedNics(Routed):
         self._moved: dict[str, Pod] = {}  # by entry in /sys/class
         self._with_interface: dict[str, Pod] = {}
         self._netdevs: dict[str, Pod] = {}
-        on_host = host.listing(RDMA_CLASS).assuming([])
         names = Counter(name for pod in pods.values() for found in pod.netdevs.values() for name in set(found))
 
         def is_unique(netdev: str) -> bool:
@@ -39,7 +39,7 @@ class _WithMovedNics(Routed):
 
         for pod in pods.values():
             for device, node in pod.devices.assuming({}).items():
-                if device not in on_host:
+                if device in pod.moved:
                     self._moved |= {f"{RDMA_CLASS}/{device}": pod, **({f"{VERBS_CLASS}/{node}": pod} if node else {})}
                 # Interfaces go by their names, so one that has a namesake is left unseen.
                 own = pod.netdevs.get(device, ())

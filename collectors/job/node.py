@@ -24,7 +24,8 @@ def read_own_environment(
         return environment
     if vantage.lacks_processes or processes.is_node.or_none():
         why = Unknown("--host-root", NO_PROCESSES) if vantage.lacks_processes else _ON_A_NODE
-        return environment._replace(settings=environment.settings.map(_without_files), no_prediction=why)
+        settings = environment.settings.map(_without_files)
+        return environment._replace(settings=settings, found_version=None, no_prediction=why)
     if vantage.lacks_network:
         return environment._replace(no_prediction=Unknown("--host-root", NO_NETWORK))
     return environment._replace(no_prediction=_IN_A_POD if vantage.is_confined_to_pod else None)

@@ -24,6 +24,7 @@ class Pod(NamedTuple):
     uid: str
     pid: int  # one of its ranks
     devices: Fact[Mapping[str, str]] = NOT_NEEDED  # the RDMA devices in its own network, with their verbs nodes
+    moved: frozenset[str] = frozenset()  # those of them that the host has given up
     netdevs: Mapping[str, tuple[str, ...]] = {}  # by RDMA device, the card's own interfaces that are in there
     gids: Mapping[PortKey, Fact[Mapping[int, Gid]]] = {}  # its own, on the active RoCE ports that it may open
 
@@ -83,7 +84,8 @@ def _read_pod(source: Source, name: str, ranks: Sequence[Rank]) -> Pod:
         for number, folder in _active_roce_ports(own, device)
     }
     netdevs = {device: tuple(own.listing(f"{RDMA_CLASS}/{device}/device/net").assuming(())) for device in devices.value}
-    return pod._replace(devices=devices, netdevs=netdevs, gids=gids)
+    moved = frozenset(devices.value).difference(source.listing(RDMA_CLASS).if_absent([]).assuming(devices.value))
+    return pod._replace(devices=devices, moved=moved, netdevs=netdevs, gids=gids)
 
 
 def _read_devices(own: Source, rank: Rank) -> Mapping[str, str]:

@@ -10,7 +10,7 @@ from hostcheck.rules.steps import (
 )
 from hostcheck.rules.views.nccl.gpudirect import DMABUF_KERNEL, LEVEL_SETTING, LEVELS, GpuDirects, kernel_version
 from hostcheck.rules.views.nccl.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
-from hostcheck.rules.views.nccl.setups import NcclSetup
+from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import DISPLAY_CLASS
 from hostcheck.rules.views.topology.paths import CLASSES
@@ -63,6 +63,17 @@ def staged(
             affects=[] if is_cut_off else [reach.gpu for reach in beyond],
         )
         yield setup.graded(finding, LEVEL_SETTING)
+
+
+@staged.also("run")
+def on_a_node(setups: NcclSetups, directs: GpuDirects, host: Host, roles: Roles) -> Iterator[Finding | Unchecked]:
+    """The kernel's part is the same for every pod."""
+    setup = setups.all[0]
+    if setup.environment.no_prediction is None or host.system.vantage.is_confined_to_pod:
+        raise NotApplicable
+    if not setup.gpus or not roles.fabric or directs.of(setup).mechanism.assuming("") is not None:
+        raise NotApplicable
+    yield setup.graded(_no_mechanism(setup, host))
 
 
 def _no_mechanism(setup: NcclSetup, host: Host) -> Finding:

@@ -6,6 +6,7 @@ from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.views.fabric.suggestion import exact_list_steps
+from hostcheck.rules.views.nccl.pods import ASK_FOR_NICS
 from hostcheck.rules.views.nccl.setups import NcclSetup
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import Devices, Nic
@@ -51,6 +52,8 @@ def leaves_out(
             ],
             fix=_correct(setup, roles, devices)
             if steps == {_LIST}
+            else ASK_FOR_NICS
+            if setup.is_in_pod and "provider" not in steps
             else "Give the job each NIC's provider and device node.",
             steps=exact_list_steps(setup, roles, devices) if steps == {_LIST} else (),
             affects=[*missed.values(), *(each for each in placement.gpus if str(each.nic) in missed)],

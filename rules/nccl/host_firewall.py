@@ -26,8 +26,7 @@ def drops_connections(setup: NcclSetup, roles: Roles, jobs: Jobs, host: Host) ->
     nftables are read, and no packet is sent. Where the answer hangs on a rule that is not understood, or only some
     addresses of the subnet are admitted, the host is unchecked. A job that has connected is not judged.
     """
-    runs_pods = not setup.is_job and host.processes.runs("kubelet", "k3s-agent", "k3s-server").or_none()
-    if not host.firewall.filters or not roles.fabric or runs_pods or setup.environment.has_own_network:
+    if not host.firewall.filters or not roles.fabric or setup.environment.has_own_network:
         raise NotApplicable
     has_connected = any(setup.process.pid in job.members and job.has_connected.or_none() for job in jobs.all)
     chosen = None if has_connected or not setup.needs_network else chosen_interface(setup)

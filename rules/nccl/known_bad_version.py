@@ -39,9 +39,8 @@ def in_use(
     of_host = [entry for entry in entries if _is_of_the_host(entry)]
     hits = [hit for entry in of_host if (hit := hit_on_host(entry, OnHost(first, views)))]
     yield from _answers(Named(""), hits, policy)
-    runs_pods = host.processes.runs("kubelet", "k3s-agent", "k3s-server").or_none()
     for stack in software.stacks:
-        if stack.setup.is_job or not runs_pods:
+        if stack.setup.environment.no_prediction is None:
             yield from _of_stack(stack, [entry for entry in entries if not _is_of_the_host(entry)], policy, views)
 
 

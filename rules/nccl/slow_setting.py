@@ -2,7 +2,6 @@ import re
 from collections.abc import Iterator, Sequence
 
 from hostcheck.collectors.fact import Cause, Fact, derive, require
-from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.launch import SIZES, first_number
 from hostcheck.collectors.job.nccl_settings import Setting, Settings, parse_integer
 from hostcheck.rules.catalogue import NotApplicable, rule
@@ -21,7 +20,7 @@ _BEFORE_NVLS = r"[AV]100|A800"
 
 
 @rule("nccl-slow-setting", scope="config", commands=("run", "nccl"))
-def on_the_host(setups: NcclSetups, host: Host, devices: Devices, views: Views) -> Iterator[Finding | Unchecked]:
+def on_the_host(setups: NcclSetups, devices: Devices, views: Views) -> Iterator[Finding | Unchecked]:
     """A setting keeps NCCL off hardware that the host has.
 
     These are often left over from debugging. `NCCL_P2P_DISABLE=1` or `NCCL_P2P_LEVEL=LOC` sends what NVLink or xGMI
@@ -35,8 +34,7 @@ def on_the_host(setups: NcclSetups, host: Host, devices: Devices, views: Views) 
     setup = setups.all[0]
     if not setup.is_job:
         yield from unseen_devices(devices.all_gpus_seen)
-    is_for_pods = not setup.is_job and host.processes.runs("kubelet", "k3s-agent", "k3s-server").or_none()
-    if not devices.gpus or is_for_pods:
+    if not devices.gpus or setup.environment.no_prediction is not None:
         raise NotApplicable
     job = next(iter(views.known(Job)), None) if setup.process.pid else None
     yield from _judge(setup, job.gpus if job and job.gpus else setup.gpus, views)

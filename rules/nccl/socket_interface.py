@@ -4,6 +4,7 @@ from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, warning
 from hostcheck.rules.views.nccl.bootstrap import SETTING, best_interface, chosen_interface, reaches_other_hosts
+from hostcheck.rules.views.nccl.pods import ASK_FOR_NETWORKS
 from hostcheck.rules.views.nccl.setups import NcclSetup
 
 
@@ -26,6 +27,8 @@ def unreachable(setup: NcclSetup) -> Iterator[Finding | Unchecked]:
         evidence=[setup.setting_line(SETTING), f"interfaces with an address: {present}"],
         fix=f"Set {SETTING}=={best.name} {setup.where(SETTING)}."
         if best
+        else ASK_FOR_NETWORKS
+        if setup.is_in_pod
         else "Give the job an interface that reaches the other hosts, such as the host's own network.",
         steps=setup.set_steps(SETTING, f"={best.name}") if best else (),
     )

@@ -4,13 +4,16 @@ from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Finding, Unchecked, info, warning
+from hostcheck.rules.views.nccl.setups import NcclSetups
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.roles import Roles
 
 
 @rule("topology-hidden", scope="config")
-def flat_guest(host: Host, devices: Devices, paths: Paths, roles: Roles) -> Iterator[Finding | Unchecked]:
+def flat_guest(
+    host: Host, devices: Devices, paths: Paths, roles: Roles, setups: NcclSetups
+) -> Iterator[Finding | Unchecked]:
     """A virtual machine hides which NIC belongs to which GPU, and no topology file tells NCCL.
 
     NCCL then pairs GPUs and NICs blindly, and turns GPUDirect off. Cloud providers ship a topology file for
@@ -25,11 +28,14 @@ def flat_guest(host: Host, devices: Devices, paths: Paths, roles: Roles) -> Iter
     if paths.is_hidden.value:
         require(paths.topology_file.if_absent({}), host.nccl.settings)
         found = "does not describe these GPUs" if paths.topology_file.known else "is not there"
-        yield (warning if len(devices.gpus) > 1 else info)(
+        # On a node, a pod may bring a file of its own.
+        lacking = [each for each in setups.all if each.pod and each.environment.topology_file.absent]
+        is_sure = host.nccl.no_prediction is None or lacking
+        yield (warning if len(devices.gpus) > 1 and is_sure else info)(
             HOST,
             "this virtual machine shows a flat PCI tree, and NCCL has no topology file",
             evidence=["no GPU is under a PCIe switch", f"the topology file {paths.topology_file.origin} {found}"],
             fix="Install the provider's topology file for this machine type, and name it in NCCL_TOPO_FILE "
-            "in /etc/nccl.conf.",
-            affects=devices.gpus,
+            f"in {'/etc/nccl.conf' if host.nccl.no_prediction is None else setups.all[0].settings.system_file}.",
+            affects=[*devices.gpus, *lacking],
         )

@@ -1,7 +1,8 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.fact import require
+from hostcheck.collectors.fact import Unseen, require
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.job.daemons import KUBELETS
 from hostcheck.collectors.job.process import Process
 from hostcheck.collectors.job.processes import LAUNCHERS
 from hostcheck.rules.catalogue import NotApplicable, rule
@@ -28,6 +29,7 @@ def in_job(setup: NcclSetup, devices: Devices, roles: Roles, policy: Policy) -> 
 
     NCCL then fails to register its buffers. `CAP_IPC_LOCK` lifts the limit for a job, but a launcher's
     capabilities do not reach its jobs. hostcheck's own limit counts only in `hostcheck nccl`.
+    On a Kubernetes node the container runtime's limit is a note, and each running pod is judged.
     """
     if setup.is_job:
         require(devices.all_nics_seen)
@@ -39,7 +41,10 @@ def in_job(setup: NcclSetup, devices: Devices, roles: Roles, policy: Policy) -> 
             setup,
             f"only {_size(process)} of memory may be locked, too little for RDMA",
             evidence=[f"{process.memlock.origin}: max locked memory {_size(process)}, and no CAP_IPC_LOCK"],
-            fix="Lift the limit where the job starts: `--ulimit memlock=-1` for a container, LimitMEMLOCK=infinity "
+            fix="Add IPC_LOCK to the container's securityContext.capabilities.add. That holds only for root: for "
+            "another user, set LimitMEMLOCK=infinity for the node's container runtime."
+            if setup.is_in_pod
+            else "Lift the limit where the job starts: `--ulimit memlock=-1` for a container, LimitMEMLOCK=infinity "
             "for a service, or memlock in /etc/security/limits.conf for a login.",
         )
         yield setup.graded(finding)
@@ -49,13 +54,15 @@ def in_job(setup: NcclSetup, devices: Devices, roles: Roles, policy: Policy) -> 
 def in_launcher(host: Host, devices: Devices, roles: Roles, policy: Policy) -> Iterator[Finding | Unchecked]:
     devices.require_gpus()
     require(devices.all_nics_seen)
+    if host.system.vantage.is_confined_to_pod and not host.processes.is_node.or_none():
+        raise Unseen("this pod", "the node's daemons cannot be seen from a pod")
     launchers = [daemon for daemon in host.processes.daemons.value if daemon.name in LAUNCHERS]
     if not roles.fabric or not launchers:
         raise NotApplicable
     for launcher in launchers:
         if launcher.memlock.value < policy.thresholds.memlock_bytes:
-            # Beside Slurm, a container runtime is there for services.
-            starts_jobs = launcher.name == "slurmd" or not host.processes.runs("slurmd").value
+            # Beside Slurm, a container runtime is there for services. Pods ask for IPC_LOCK, and are judged themselves.
+            starts_jobs = launcher.name == "slurmd" or not host.processes.runs("slurmd", *KUBELETS).value
             unit = _UNITS.get(launcher.name, launcher.name)
             yield (warning if starts_jobs else info)(
                 Named(launcher.name, (f"pid:{launcher.pid}",)),

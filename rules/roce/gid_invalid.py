@@ -1,13 +1,16 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 
+from hostcheck.collectors.fact import Unseen, derive, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import parse_name_list
 from hostcheck.collectors.nic.rdma_records import Gid
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, critical, shell, warning
+from hostcheck.rules.finding import Finding, Unchecked, critical, info, shell, unchecked, warning
 from hostcheck.rules.views.fabric.gid_addresses import ip_of, is_self_assigned
 from hostcheck.rules.views.fabric.rails import Rail, Rails, RoceRail
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
+from hostcheck.rules.views.nccl.pods import ASK_FOR_NETWORKS, gids_of, may_open
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 
 _INDEX, _FAMILY = "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY"
@@ -20,28 +23,65 @@ def unusable(rail: RoceRail, rails: Rails, setups: NcclSetups, host: Host) -> It
     Connections then fail, or cannot cross a router and carry no DSCP. A rail with no IP address has no good GID,
     and neither has one that gave itself a 169.254 address while its siblings have others.
     An index moves when addresses change, so pinning `NCCL_IB_GID_INDEX` is fragile: NCCL 2.21.5 and later find it.
+
+    A pod is judged by the GIDs of its own network namespace: one that has RoCE devices and no address on them has none.
+    On a Kubernetes node, the host's own addresses are not judged.
     """
     if rail.port.lacks_gid_table:
         yield _no_table(rail, host)
         return
-    if rail.netdev is None and host.has_rdma_sysfs:
-        yield Unchecked(rail.ids, str(rail), "its interface is in another network namespace")
-        return
-    users = [each for each in setups.all if parse_name_list(each.settings.text("NCCL_IB_HCA")).admits(rail.nic.name)]
-    if not users:
+    if not (users := [each for each in setups.all if _may_take(rail, each, host)]):
         raise NotApplicable
     for setup in users:
-        table = rail.port.gids.value
-        index = choose_gid(table, "Ethernet", setup.settings, setup.environment.version)
-        gid = table.get(index)
-        if setup.environment.has_own_network:
-            yield Unchecked(rail.ids, str(setup), "the GIDs of another network namespace cannot be seen")
-        elif any(each.type is None for each in table.values() if each.is_routable):
-            yield Unchecked(rail.ids, rail.port.gids.origin, "the GID's type cannot be read")
-        elif not gid or not gid.is_routable_v2:
-            yield _finding(rail, setup, index, gid)
-        elif is_self_assigned(gid) and (sibling := _addressed_sibling(rails)):
+        try:
+            yield from _judge(rail, setup, host, rails)
+        except Unseen as unseen:
+            yield unchecked(rail, unseen)
+
+
+def _may_take(rail: RoceRail, setup: NcclSetup, host: Host) -> bool:
+    is_listed = parse_name_list(setup.settings.text("NCCL_IB_HCA")).admits(rail.nic.name)
+    return is_listed and may_open(rail.nic, setup, host)
+
+
+def _judge(rail: RoceRail, setup: NcclSetup, host: Host, rails: Rails) -> Iterator[Finding]:
+    if setup.environment.no_prediction is not None:
+        require(setup.environment.no_prediction)
+    is_elsewhere = rail.netdev is None and host.has_rdma_sysfs and not setup.environment.has_own_network
+    if is_elsewhere and not setup.is_in_pod and not (setup.is_job and not rail.port.gids.value):
+        raise Unseen(str(rail), "its interface is in another network namespace")
+    table = gids_of(rail.nic, rail.port, setup, host)
+    if any(each.type is None for each in table.values() if each.is_routable):
+        raise Unseen(rail.port.gids.origin, "the GID's type cannot be read")
+    index = choose_gid(table, "Ethernet", setup.settings, setup.environment.version)
+    if (gid := table.get(index)) and gid.is_routable_v2:
+        if is_self_assigned(gid) and not setup.is_in_pod and (sibling := _addressed_sibling(rails)):
             yield _self_assigned(rail, setup, index, sibling)
+        return
+    if (setup.is_in_pod or is_elsewhere) and not any(each.is_routable_v2 for each in table.values()):
+        yield _no_gid_in_pod(rail, setup, host, rails)
+    else:
+        yield _finding(rail, setup, table, index)
+
+
+def _no_gid_in_pod(rail: RoceRail, setup: NcclSetup, host: Host, rails: Rails) -> Finding:
+    """A privileged pod sees every virtual function, and has addresses on its own."""
+    others = (each for each in map(RoceRail._make, rails.roce) if _may_take(each, setup, host))
+    tables = {each.nic.name: derive("", partial(gids_of, each.nic, each.port, setup, host)) for each in others}
+    usable = [name for name, table in tables.items() if any(gid.is_routable_v2 for gid in table.assuming({}).values())]
+    evidence = ["no routable RoCE v2 GID belongs to an interface in its network namespace"]
+    what = f"{setup or 'this environment'} has its RoCE device, but no address on it, so no GID"
+    if not usable:
+        return setup.graded(critical(rail, what, evidence=evidence, fix=ASK_FOR_NETWORKS))
+    fix = f"Keep NCCL to the NICs that have one: set NCCL_IB_HCA=={','.join(usable)} {setup.where('NCCL_IB_HCA')}."
+    # A job that has connected over the others never came to use this one.
+    has_connected = any(
+        pair.device in usable and pair.thread in rank.activity.threads.assuming(())
+        for rank in host.processes.ranks
+        if f"pid:{rank.pid}" in setup.ids
+        for pair in host.processes.queue_pairs.assuming(())
+    )
+    return setup.graded((info if has_connected else warning)(rail, what, evidence=evidence, fix=fix))
 
 
 def _given_addresses(rail: Rail) -> dict[int, Gid]:
@@ -74,7 +114,7 @@ def _self_assigned(rail: RoceRail, setup: NcclSetup, index: int, sibling: str) -
 
 
 def _no_table(rail: RoceRail, host: Host) -> Finding | Unchecked:
-    if rail.nic.pci and rail.nic.pci.has_virtual_functions.value and host.processes.runs("kubelet").assuming(True):
+    if rail.nic.pci and rail.nic.pci.has_virtual_functions.value and host.processes.is_node.assuming(True):
         return Unchecked(rail.ids, str(rail), "its virtual functions may be in pods' namespaces")
     is_switchdev = any(port.is_representor for port in rail.device.ports)
     return critical(
@@ -87,8 +127,8 @@ def _no_table(rail: RoceRail, host: Host) -> Finding | Unchecked:
     )
 
 
-def _finding(rail: RoceRail, setup: NcclSetup, index: int, gid: Gid | None) -> Finding:
-    good = {at: each for at, each in rail.port.gids.value.items() if each.is_routable_v2}
+def _finding(rail: RoceRail, setup: NcclSetup, table: Mapping[int, Gid], index: int) -> Finding:
+    gid, good = table.get(index), {at: each for at, each in table.items() if each.is_routable_v2}
     evidence = [setup.setting_line(_INDEX), f"{rail.port.gids.origin}/{index}: {gid or 'empty'}"]
     evidence += [f"usable: index {at}, {each}" for at, each in good.items()]
     make = warning if gid else critical
@@ -97,7 +137,13 @@ def _finding(rail: RoceRail, setup: NcclSetup, index: int, gid: Gid | None) -> F
         what = "has no IP address, so no routable RoCE v2 GID"
         fix = "Give its interface an address in the host's network settings. This shows what it has now:"
         return setup.graded(make(rail, what, evidence=evidence, fix=fix, commands=[command]))
-    kind = "empty" if not gid else "link-local" if not gid.is_routable else "RoCE v1"
+    kind = (
+        ("empty or not the pod's" if setup.is_in_pod else "empty")
+        if not gid
+        else "link-local"
+        if not gid.is_routable
+        else "RoCE v1"
+    )
     what = f"{setup.environment.name} will use GID {index}, which is {kind}"
     if setup.environment.version < (2, 21, 5):
         fix = f"Set {_INDEX}={min(good)} {setup.where(_INDEX)}, or use NCCL 2.21.5 or later."

@@ -26,8 +26,7 @@ def unrouted(setup: NcclSetup, rails: Rails, choices: TransportChoices, host: Ho
     interface, in any table. `NCCL_CROSS_NIC=0` ends it, and so does `NCCL_IB_SUBNET_AWARE_ROUTING=1` from NCCL 2.30.7.
     """
     routes = host.routes
-    runs_pods = not setup.is_job and host.processes.runs("kubelet", "k3s-agent", "k3s-server").or_none()
-    if len(rails.roce) < 2 or routes.absent or routes.cause is Cause.NOT_CAPTURED or runs_pods:
+    if len(rails.roce) < 2 or routes.absent or routes.cause is Cause.NOT_CAPTURED:
         raise NotApplicable
     if setup.environment.has_own_network or choices.of(setup).transport.or_none() == "socket":
         raise NotApplicable

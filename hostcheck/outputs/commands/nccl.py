@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from hostcheck.checking import Report
 from hostcheck.collectors.fact import Unseen
+from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.outputs.report.json import dump, report_fields
@@ -13,6 +14,7 @@ from hostcheck.rules.views.fabric.suggestion import Suggestion
 from hostcheck.rules.views.nccl import bootstrap
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, GpuDirect, GpuDirects
+from hostcheck.rules.views.nccl.pods import gids_of
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.nccl.software import Software, record, spelled_record
 from hostcheck.rules.views.nccl.transport import Step, TransportChoice, TransportChoices
@@ -24,9 +26,11 @@ _MARKS = {True: ("ok", "ok"), False: ("NO", "critical"), None: ("?", "dim")}
 def steps(report: Report) -> list[Step]:
     setup = report.views[NcclSetups].all[0]
     choice = report.views[TransportChoices].of(setup)
+    if setup.environment.no_prediction is not None:
+        return choice.steps
     found = [_library(setup), *choice.steps]
     for name, more in (
-        ("GID", _gids(setup, choice)),
+        ("GID", _gids(setup, choice, report.host)),
         ("bootstrap", _bootstrap(setup)),
         ("GPUDirect", _gpudirect(setup, report.views[GpuDirects].of(setup)) if choice.ports else ()),
     ):
@@ -45,13 +49,12 @@ def _library(setup: NcclSetup) -> Step:
     return Step("library", True, f"{found}, so a current {environment.name} is assumed")
 
 
-def _gids(setup: NcclSetup, choice: TransportChoice) -> Iterator[tuple[bool, str]]:
+def _gids(setup: NcclSetup, choice: TransportChoice, host: Host) -> Iterator[tuple[bool, str]]:
     groups: dict[tuple[bool, str], list[str]] = {}
     for nic, port in (pair for pair in choice.ports if pair[1].link_layer.or_none() == ETHERNET):
-        if setup.environment.has_own_network:
-            raise Unseen(str(setup), "the GIDs of another network namespace cannot be seen")
-        index = choose_gid(port.gids.value, ETHERNET, setup.settings, setup.environment.version)
-        gid = port.gids.value.get(index)
+        table = gids_of(nic, port, setup, host)
+        index = choose_gid(table, ETHERNET, setup.settings, setup.environment.version)
+        gid = table.get(index)
         kind = (
             f"{gid.type}, {'IPv4' if gid.is_ipv4 else 'IPv6' if gid.is_routable else 'link-local'}" if gid else "empty"
         )

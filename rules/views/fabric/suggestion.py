@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hostcheck.collectors.fact import require
+from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import parse_name_list
 from hostcheck.collectors.names import fold, natural
 from hostcheck.rules.inputs import Views
@@ -12,6 +14,7 @@ from hostcheck.rules.views.fabric.lossless import RocePorts
 from hostcheck.rules.views.fabric.rails import Rails
 from hostcheck.rules.views.nccl import bootstrap
 from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, LEVELS
+from hostcheck.rules.views.nccl.pods import may_open
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.placement import Placement
@@ -30,6 +33,8 @@ class Suggestion(NamedTuple):
 def suggest(views: Views) -> Iterator[Suggestion]:
     """A default is named only where a setting in force departs from it. Raises Unseen without the settings."""
     setup, fabric = views[NcclSetups].all[0], views[Roles].fabric
+    if setup.environment.no_prediction is not None:
+        require(setup.environment.no_prediction)
     settings = setup.settings
     if setup.environment.interfaces.known and (interface := bootstrap.best_interface(setup)):
         yield Suggestion(bootstrap.SETTING, f"={interface.name}", "reaches other hosts")
@@ -71,6 +76,9 @@ def suggest(views: Views) -> Iterator[Suggestion]:
 def _device_list(setup: NcclSetup, views: Views) -> Suggestion:
     """A rail that has dropped off the bus stays in the list, which may be the only record of it."""
     names = views[Roles].names_for_nccl
+    if setup.is_in_pod:
+        own = {nic.name for nic in views[Roles].fabric if may_open(nic, setup, views[Host])}
+        names = [name for name in names if name.partition(":")[0] in own] or names
     listed = parse_name_list(setup.settings.text("NCCL_IB_HCA"))
     gone = absent_names(listed, views[Devices])
     if not gone or views[Placement].is_even or not any(map(listed.names, names)):

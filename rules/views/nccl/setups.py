@@ -31,6 +31,8 @@ class NcclSetup(NamedTuple):
     gpus: tuple[Gpu, ...]  # those that it uses
     is_job: bool  # a variable that is not set here will not be set later
     needs_network: bool
+    pod: str | None = None  # its id
+    is_in_pod: bool = False  # in that one, or in hostcheck's own
 
     @property
     def settings(self) -> Settings:
@@ -47,16 +49,19 @@ class NcclSetup(NamedTuple):
     def where(self, name: str) -> str:
         """Where to change a setting."""
         setting = self.settings.values.get(name)
-        if setting:
-            return f"in {setting.origin}" if setting.file else "in the job's environment"
-        return "in the job's environment" if self.process.pid else f"in {self.settings.system_file}"
+        if setting and setting.file:
+            return f"in {setting.origin}" + " of the pod" * self.is_in_pod
+        if self.is_in_pod:
+            return "in the pod's env"
+        return "in the job's environment" if setting or self.process.pid else f"in {self.settings.system_file}"
 
     def set_steps(self, name: str, value: object = None) -> list[Step]:
         """Those that set a setting in its conf file, or with no value remove it.
 
         There are none for a variable, nor for a job, whose files are a stranger's.
         """
-        if self.process.pid or not self.environment.settings.known:
+        is_elsewhere = self.is_in_pod or self.environment.no_prediction is not None
+        if self.process.pid or is_elsewhere or not self.environment.settings.known:
             return []
         setting = self.settings.values.get(name)
         if (setting and not setting.file) or (not setting and value is None):
@@ -96,9 +101,9 @@ def _setup_of(ranks: list[Rank], job: Job | None, devices: Devices) -> NcclSetup
     used = {gpu.number: gpu for rank in ranks if (gpu := by_pid.get(rank.pid))}
     gpus = tuple(used.values() or visible_gpus(devices.gpus, first.variables))
     ids = job.ids_of(ranks) if job else (f"pid:{first.pid}",)
-    return NcclSetup(
-        str(job), ids, first.process, first.environment, gpus, True, not job or job.spans_hosts is not False
-    )
+    needs_network = not job or job.spans_hosts is not False
+    pod = first.job_id if (first.job_id or "").startswith("pod:") else None
+    return NcclSetup(str(job), ids, first.process, first.environment, gpus, True, needs_network, pod, bool(pod))
 
 
 @view
@@ -108,11 +113,16 @@ def setups(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> Nc
             missed = host.processes.missed
             raise Unseen(f"pid {viewpoint.pid}", "it has ended" if missed is None else missed.why)
         setup = _setup_of(asked, next(iter(jobs.all), None), devices)
-        return NcclSetups((setup._replace(label=f"pid {viewpoint.pid}"),))
-    settings = host.nccl.settings.or_none() if viewpoint.is_job else None
+        label = str(host.pods[setup.pod]) if setup.pod and setup.pod in host.pods else f"pid {viewpoint.pid}"
+        ids = tuple(dict.fromkeys((*filter(None, [setup.pod]), *setup.ids)))
+        return NcclSetups((setup._replace(label=label, ids=ids),))
+    # By --host-root, our own process is in the container and the files are the host's: no job is like that.
+    is_job = viewpoint.is_job and not host.system.vantage.has_host_root
+    settings = host.nccl.settings.or_none() if is_job else None
     variables = {name: setting.value for name, setting in settings.values.items()} if settings else {}
     gpus = {gpu.number: gpu for gpu in visible_gpus(devices.gpus, variables) or devices.gpus}
-    found = [NcclSetup("", (), host.own_process, host.nccl, tuple(gpus.values()), viewpoint.is_job, True)]
+    is_in_pod = is_job and host.system.vantage.is_confined_to_pod
+    found = [NcclSetup("", (), host.own_process, host.nccl, tuple(gpus.values()), is_job, True, None, is_in_pod)]
     found += [setup for job in jobs.all if _is_judged(job) for setup in setups_of(job, devices)]
     return NcclSetups(tuple(found))
 
@@ -127,4 +137,6 @@ def _is_judged(job: Job) -> bool:
 def each_setup(devices: Devices, setups: NcclSetups) -> Iterator[NcclSetup | Unchecked]:
     if not setups.all[0].is_job:
         yield from unseen_devices(devices.all_gpus_seen)
-    yield from (setup for setup in setups.all if setup.is_job or devices.gpus)
+    for setup in (setup for setup in setups.all if setup.is_job or devices.gpus):
+        why = setup.environment.no_prediction
+        yield setup if why is None else Unchecked((), why.origin, why.why)

@@ -12,8 +12,10 @@ from hostcheck.collectors.job.nccl_settings import parse_integer
 from hostcheck.collectors.names import fold
 from hostcheck.collectors.nic.rdma_records import ETHERNET, INFINIBAND, RdmaPort
 from hostcheck.rules import steps
+from hostcheck.rules.finding import shell
 from hostcheck.rules.inputs import view
 from hostcheck.rules.steps import load_module
+from hostcheck.rules.views.nccl.pods import ASK_FOR_NETWORKS, ASK_FOR_NICS, is_in_reach
 from hostcheck.rules.views.nccl.providers import providers_for
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.topology.devices import Devices, Nic
@@ -79,6 +81,8 @@ class TransportChoice:
 
     def _decide(self) -> None:
         setup = self._setup
+        if self._environment.no_prediction is not None:
+            require(self._environment.no_prediction)
         if setup.settings.is_partial and "NCCL_NET" not in setup.settings.values:
             self._seek_cause_without_variables()
         forced = setup.settings.text("NCCL_NET")
@@ -178,7 +182,14 @@ class TransportChoice:
             raise Obstacle(
                 "devices", "the host has no RDMA NIC", ["/sys/class/infiniband lists no device"], "", lack=Lack.HARDWARE
             )
-        self._refuse_under_kubelet()
+        if self._setup.is_in_pod and not self._setup.process.pid:  # The node may well keep them in its own namespace.
+            raise Obstacle(
+                "devices",
+                "the pod has no RDMA device",
+                ["/sys/class/infiniband lists none"],
+                ASK_FOR_NETWORKS,
+                lack=Lack.RDMA_DEVICE,
+            )
         raise Obstacle(
             "devices",
             "the NICs have no RDMA device",
@@ -187,14 +198,9 @@ class TransportChoice:
             lack=Lack.RDMA_DEVICE,
         )
 
-    def _refuse_under_kubelet(self) -> None:
-        if not self._setup.is_job and self._host.processes.runs("kubelet", "k3s-agent", "k3s-server").or_none():
-            raise Unseen("kubelet", "pods bring their own libraries (use nccl --pid)")
-
     def _openable(self, nics: list[Nic]) -> list[Nic]:
-        self._refuse_under_kubelet()
         environment = self._environment
-        place = "in the job's image" if environment.in_container else "on this host"
+        place = "in the job's image" if environment.in_container or self._setup.is_in_pod else "on this host"
         install = "(Debian, Ubuntu: libibverbs1 and ibverbs-providers; RHEL: libibverbs)"
         if environment.verbs_library.absent:
             evidence = [f"no libibverbs.so.1 on the loader's path {place}"]
@@ -212,20 +218,25 @@ class TransportChoice:
     def _with_device_nodes(self, nics: list[Nic]) -> list[Nic]:
         environment = self._environment
         nodes = set(environment.verbs_nodes.value) - set(environment.forbidden_nodes)
-        in_container = "Give a container --device /dev/infiniband or an RDMA device plugin. On the host:"
-        return self._keep(
+        is_of_host = not (self._setup.is_job or environment.forbidden_nodes)
+        advice = "Give a container --device /dev/infiniband or an RDMA device plugin. On the host:"
+        commands = [load_module("ib_uverbs") if is_of_host else "modprobe ib_uverbs"]
+        evidence = [f"/dev/infiniband: {'access is denied' if environment.forbidden_nodes else 'no uverbs node'}"]
+        if self._setup.is_in_pod and any(nic.rdma and nic.rdma.verbs_node.value for nic in nics):
+            advice, commands = ASK_FOR_NICS, []
+        nics = self._keep(
             nics,
             {nic.name for nic in nics if nic.rdma and nic.rdma.verbs_node.value not in nodes},
-            Obstacle(
-                "device nodes",
-                "no RDMA device node can be opened",
-                [f"/dev/infiniband: {'access is denied' if environment.forbidden_nodes else 'no uverbs node'}"],
-                in_container,
-                load_module("ib_uverbs")
-                if not (self._setup.is_job or environment.forbidden_nodes)
-                else "modprobe ib_uverbs",
-            ),
+            Obstacle("device nodes", "no RDMA device node can be opened", evidence, advice, *commands),
             f"/dev/infiniband/{fold(nodes)}",
+        )
+        if not (elsewhere := {nic.name for nic in nics if not is_in_reach(nic, self._setup, self._host)}):
+            return nics
+        evidence = [f"in another network namespace: {fold(elsewhere)}"]
+        advice = ASK_FOR_NETWORKS if self._setup.is_in_pod else "Pods hold them: run the job in a pod."
+        obstacle = Obstacle("namespace", "no RDMA device is in its network namespace", evidence, advice)
+        return self._keep(
+            nics, elsewhere, obstacle, f"has {fold(nic.name for nic in nics if nic.name not in elsewhere)}"
         )
 
     def _keep(self, nics: list[Nic], lost: set[str], obstacle: Obstacle, reason: str) -> list[Nic]:
@@ -262,9 +273,9 @@ class TransportChoice:
             if any(port.netdev and listed.admits(port.netdev) != listed.excludes for _, port in ports):
                 evidence.append("the list names network interfaces, not RDMA devices")
             fix = f"Correct NCCL_IB_HCA {setup.where('NCCL_IB_HCA')}. This prints the value for this host:"
-            raise Obstacle(
-                "NCCL_IB_HCA", "NCCL_IB_HCA selects no active port", evidence, fix, "hostcheck nccl --suggest"
-            )
+            of_pod = ["--pod", setup.pod.removeprefix("pod:")] if setup.pod else []
+            command = shell("hostcheck", "nccl", "--suggest", *of_pod)
+            raise Obstacle("NCCL_IB_HCA", "NCCL_IB_HCA selects no active port", evidence, fix, command)
         self.steps.append(Step("NCCL_IB_HCA", True, f"takes {fold(nic.name for nic in self.nics)}: {line}"))
 
 
