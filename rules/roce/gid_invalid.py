@@ -145,13 +145,15 @@ def _finding(rail: RoceRail, setup: NcclSetup, table: Mapping[int, Gid], index: 
         else "RoCE v1"
     )
     what = f"{setup.environment.name} will use GID {index}, which is {kind}"
+    steps = []  # Only a removal is right for every rail.
     if setup.environment.version < (2, 21, 5):
         fix = f"Set {_INDEX}={min(good)} {setup.where(_INDEX)}, or use NCCL 2.21.5 or later."
     elif setup.settings.integer(_INDEX, -1) >= 0:
         fix = f"Remove {_INDEX} {setup.where(_INDEX)}: NCCL 2.21.5 and later find the GID of each port."
+        steps = setup.set_steps(_INDEX)
     elif not any(each.is_ipv4 for each in good.values()):
         fix = f"The rail has only IPv6: set {_FAMILY}=AF_INET6 {setup.where(_FAMILY)}."
     else:
         fix = f"Correct or remove {_FAMILY}, NCCL_IB_ADDR_RANGE and NCCL_IB_ROCE_VERSION_NUM."
-    finding = make(rail, what, evidence=evidence, fix=fix)
+    finding = make(rail, what, evidence=evidence, fix=fix, steps=steps)
     return setup.graded(finding, _INDEX, _FAMILY, "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
