@@ -57,7 +57,7 @@ soak: .venv/.installed-dev
 FUZZ_SECONDS ?= 180
 fuzz: .venv/.installed-dev
 	$(BIN)/pip install --quiet --editable '.[fuzz]'
-	for target in pasted_text parsers bug_report job_log config_space netlink_messages; do \
+	for target in pasted_text parsers bug_report job_log config_space netlink_messages lldp_frames modules; do \
 		$(BIN)/python -m tests.fuzz $$target $(FUZZ_SECONDS) || exit; done
 
 # UNDER keeps the sample to one file or folder.

@@ -77,7 +77,9 @@ def _read_netdev(source: Source, name: str) -> Readings:
         source.query(ETHTOOL, "statistics", name).map_json(lambda found: {n: found[n] for n in found.keys() & wanted}),
         lambda: source.stored(STATISTICS, netdev=name),
     )
-    readings: dict[str, Fact[int]] = dict.fromkeys(wanted, Unknown(statistics.origin, statistics.why))
+    readings: dict[str, Fact[int]] = dict.fromkeys(
+        wanted, Unknown(statistics.origin, statistics.cause or statistics.why)
+    )
     if statistics.known:
         found = statistics.value
         readings = {key: Known(found[key], f"ethtool -S {name}: {key}").map_json(_count) for key in sorted(found)}

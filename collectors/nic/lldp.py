@@ -11,12 +11,12 @@ from hostcheck.collectors.sources.base import Source
 
 
 def read_neighbours(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Fact[Mapping[str, Neighbour]]:
-    ports = dict.fromkeys(netdev.name for _, _, netdev in ethernet_ports(rdma, netdevs))
-    if not ports:
+    if not any(ethernet_ports(rdma, netdevs)):
         return NOT_NEEDED
     by_lldpd = source.tool(LLDPCTL)
     found = dict(by_lldpd.assuming({}))
-    for name in ports:
+    # Also of a port that has just gone down, since its finding then names the switch.
+    for name in (netdev.name for netdev in netdevs.values() if not netdev.lowers and not netdev.is_representor):
         own = source.query(HEARD, name).map_json(parse_lldp).assuming({}).get(name)
         if own and (name not in found or own.standing > found[name].standing):
             found[name] = own

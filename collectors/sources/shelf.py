@@ -71,7 +71,8 @@ class Shelf:
         if question in self._fresh:
             return self._fresh[question]
         age, kept = self._kept(question, stamp)
-        is_due = age >= pace.seconds or self.effort == "all"
+        # Someone is waiting for a quick reading, so it leaves to the timer or `serve` what they will soon ask.
+        is_due = self.effort == "all" or age >= pace.seconds * (2 if self.effort == "quick" else 1)
         if not is_due or self._spent.get(pace, 0) >= _ALLOWANCES[self.effort]:
             return kept if age < pace.seconds * _LIFETIME_IN_PACES else Unknown(question, NOT_READ_YET)
         began = now()

@@ -65,16 +65,16 @@ def little_margin(cable: Cable, host: Host, views: Views, policy: Policy) -> Ite
         yield unchecked(cable, cable.reading)
     elif not ratio and not signs and not (cable.reading.known and _has_limits(cable.reading.value)):
         raise NotApplicable
-    if ratio and ratio.value and ratio.value >= policy.thresholds.fec_error_ratio:
-        signs.append(_ratio_sign(ratio, policy))
+    is_high = ratio is not None and ratio.value > 0 and ratio.value >= policy.thresholds.fec_error_ratio
+    signs += [_ratio_sign(ratio, policy)] if ratio and is_high else []
     if signs:
-        yield _finding(cable, signs)
+        yield _finding(cable, signs, needs_clearing=is_high and not _counts_fec(cable, host))
 
 
 def _counts_fec(cable: Cable, host: Host) -> bool:
     readings = host.counters.netdevs.get(cable.name, {}) if cable.is_ethernet else {}
     counters = (fact for name, fact in readings.items() if MEANINGS[name].signal == "fec_corrected_errors")
-    return any(fact.known or not cable.reading.known or fact.why != Cause.NOT_CAPTURED.value for fact in counters)
+    return any(fact.cause not in _CANNOT_BE_READ for fact in counters)
 
 
 def _error_ratio(cable: Cable, host: Host, views: Views) -> ErrorRatio | None:
@@ -141,11 +141,11 @@ def _lanes(numbers: list[int], verb: str) -> str:
     return f"lanes {', '.join(map(str, numbers))} {verb.removesuffix('s')}"
 
 
-def _finding(cable: Cable, signs: list[_Sign]) -> Finding:
+def _finding(cable: Cable, signs: list[_Sign], needs_clearing: bool) -> Finding:
     part = cable.reading.value.part if cable.reading.known else None
     named = f"the cable{f' ({part})' if part else ''} to {cable.switch or 'its switch port'}"
     steps = [step.format(cable=named) for step in dict.fromkeys(sign.step for sign in signs)]
-    if cable.reading.known and cable.reading.value.error_ratio is not None:
+    if needs_clearing:
         steps.append(f"Then clear its counters, with `{shell('mlxlink', '-d', cable.name, '-pc')}`.")
     return warning(
         cable,

@@ -14,7 +14,13 @@ from hostcheck.collectors.inputs.paste import load_paste
 from hostcheck.collectors.machine.pci_config import parse_config
 from hostcheck.collectors.machine.tools.dmesg import DMESG
 from hostcheck.collectors.machine.tools.lspci_tree import LSPCI_TREE
+from hostcheck.collectors.nic.link_records import reading_of
+from hostcheck.collectors.nic.lldp_frame import parse_frame
+from hostcheck.collectors.nic.module_memory import decode_module
 from hostcheck.collectors.nic.queries import dcb, ethtool, queue_pairs
+from hostcheck.collectors.nic.tools.ethtool_module import parse_module
+from hostcheck.collectors.nic.tools.lldpctl import LLDPCTL, parse_lldp
+from hostcheck.collectors.nic.tools.mlxlink import parse_mlxlink
 from hostcheck.collectors.nic.tools.rdma_tools import IBSTATUS, RDMA_LINK_JSON
 from hostcheck.collectors.sources import netlink
 from hostcheck.collectors.sources.capture import Capture
@@ -24,6 +30,7 @@ from hostcheck.outputs.report import json, text
 from hostcheck.outputs.terminal import Screen
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
+from tests import links
 from tests.builder import Device
 from tests.collectors import tool_texts
 from tests.fuzz.job_logs import LOG_SEEDS, job_log
@@ -77,6 +84,26 @@ def netlink_messages(data):
             Known(data, "netlink").map(decode)
 
 
+def lldp_frames(data):
+    try:
+        text = parse_frame(data, "rail0").text
+    except ValueError:
+        return
+    assert all(line.startswith("lldp.rail0.") and line.isprintable() for line in text.splitlines())
+    assert parse_lldp(text) == parse_lldp(LLDPCTL.keep(text)) and parse_lldp(text).keys() <= {"rail0"}
+
+
+def modules(data):
+    """As a module's memory, of which every page is the same, and as ethtool's and mlxlink's text."""
+    page, text = data.ljust(256, b"\0"), data.decode(errors="replace")
+    with contextlib.suppress(OSError):
+        reading_of(decode_module(lambda _, offset, length: page[offset : offset + length]))
+    for parse in (parse_module, parse_mlxlink):
+        with contextlib.suppress(ValueError):
+            reading = reading_of(parse(text))
+            assert all(gauge.limits[0] < gauge.limits[1] for gauge in reading[1:4] if gauge.limits)
+
+
 def _nest(kind, *attributes):
     return netlink.pack_attribute(kind, b"".join(attributes))
 
@@ -89,8 +116,11 @@ _DCB = (
     + _nest(14, b"\1")
 )
 _QUEUE_PAIRS = _nest(2, b"rxe0\0") + _nest(19, _nest(20, _nest(26, b"\2"), _nest(28, b"\7\0\0\0")))
+_MODULES = [each.encode() for each in (links.module_text(), links.mlxlink_text(), links.mlxlink_json())]
 SEEDS = {
-    pasted_text: [*_TEXTS, b"\n".join(_TEXTS[:4])],
+    lldp_frames: [links.frame(apps=links.ROCE_ON_3), links.frame(more=links.tlv(4, b"uplink"))],
+    modules: [*_MODULES, *(bytes(links.module_memory(channels=count)[0]) for count in (4, 8))],
+    pasted_text: [*_TEXTS, *_MODULES, b"\n".join(_TEXTS[:4])],
     parsers: _TEXTS,
     bug_report: [tool_texts.BUG_REPORT.replace("SYSLOG", _SYSLOG).encode()],
     job_log: LOG_SEEDS,

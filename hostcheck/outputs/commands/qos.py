@@ -51,12 +51,21 @@ def as_text(report: Report, screen: Screen) -> str:
         ("NIC", "interface", *LINKS), ([_who(row), row.netdev, *map(_cell, row.links)] for row in rows), screen
     )
     heading = headline(report.hostname, report.outcome, screen)
-    return join_blocks([heading, table, _legend(rows, screen), _switch_table(report, screen), *blocks])
+    return join_blocks(
+        [heading, table, _legend(rows, screen), _switch_table(report, screen) or _silence(report, blocks), *blocks]
+    )
 
 
 def _switch_table(report: Report, screen: Screen) -> str:
     rows = [[row.port.netdev, row.port.switch.name or "?", *map(_cell, row.cells)] for row in switch_rows(report)]
     return draw_table(("interface", "switch", *COLUMNS), rows, screen) if rows else ""
+
+
+def _silence(report: Report, blocks: list[str]) -> str:
+    """Why there is no table of switches, unless the end of the report says so."""
+    gaps = [gap for check in report.outcome.checks if check.rule == "pfc-switch-mismatch" for gap in check.unchecked]
+    is_said = not gaps or gaps[0].why in " ".join(" ".join(blocks).split())
+    return "" if is_said else f"Other end: {printable(gaps[0].why)}."
 
 
 def _who(row: ChainRow) -> str:

@@ -134,7 +134,8 @@ def ratio_by_counters(cable: Cable, growth: CounterGrowth) -> ErrorRatio:
     assert cable.rail
     corrected = growth.of_netdev(cable.name, "fec_corrected_errors")[0].value
     counted = [each.value for each in growth.of_netdev(cable.name, "wire_bytes") if each.known and each.value.raw]
-    lanes = [each.value for each in growth.of_netdev(cable.name, "fec_lane_errors") if each.known]
+    by_lane = growth.of_netdev(cable.name, "fec_lane_errors")
+    lanes = [each.value for each in by_lane] if all(each.known for each in by_lane) else []
     if counted:
         bits, of = float(counted[0].raw), str(counted[0])
     else:  # A link carries bits at its full rate, whether or not there is traffic.

@@ -12,6 +12,7 @@ from hostcheck.collectors.nic.tools.lldpctl import LLDPCTL, Neighbour, parse_lld
 from hostcheck.collectors.sources.netlink import pack_attribute
 from hostcheck.collectors.sources.shelf import Shelf
 from tests.builder import gpu_server
+from tests.checking import check
 from tests.links import ROCE_ON_3, frame, lldp_text, tlv
 
 LEAF = Neighbour("leaf-0", "swp1", True, 9216, (3,), False, ROCE_ON_3)
@@ -129,3 +130,10 @@ def test_dcbs_peer_counts_only_if_the_driver_has_filled_it_in(pfc, expected):
     apps = pack_attribute(6, pack_attribute(1, b"\3\3\xb7\x12"))
     answer = dcb.decode(bytes(4) + pack_attribute(13, pack_attribute(5, pfc + bytes(134)) + apps))
     assert (answer.get("peer_pfc"), answer["peer_apps"]) == (expected, [[3, 3, 4791]])
+
+
+def test_a_port_that_has_just_gone_down_still_has_its_switchs_name():
+    server = gpu_server(3, switch=None)
+    server.nics[1].state = "DOWN"
+    server.files["/queries/lldp_rail1.json"] = json.dumps(lldp_text("rail1", "heard-1"))
+    assert "heard-1 port swp1" in check(server).finding("rdma-port-down").advice

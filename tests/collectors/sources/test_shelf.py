@@ -40,9 +40,17 @@ def bench(tmp_path, monkeypatch):
 def test_each_run_asks_one_more_and_then_none_until_they_are_due(bench):
     assert [bench.run() for _ in range(3)] == [[1, shelf.NOT_READ_YET], [1, 2], [1, 2]]
     bench.time += 100
+    assert bench.run() == [1, 2]
+    bench.time += 100
     assert (bench.run(effort="none"), bench.run(), bench.run(effort="all")) == ([1, 2], [3, 2], [4, 5])
     bench.time += 600
     assert bench.run(effort="none") == [shelf.NOT_READ_YET] * 2
+
+
+def test_an_unattended_run_asks_sooner_and_more(bench):
+    bench.run("abc", effort="all")
+    bench.time += 100
+    assert bench.run("abc", effort="unattended") == [4, 5, 3]
 
 
 def test_an_answer_from_before_the_link_went_down_is_void(bench):
@@ -78,7 +86,7 @@ def test_every_port_gets_its_turn_and_no_serial_is_kept(tmp_path, monkeypatch, p
     real_now, port = shelf.now, RdmaPort(1, link_layer=Known("InfiniBand", ""))
     devices = Known(tuple(RdmaDevice(f"mlx5_{number}", (port,), driver="mlx5") for number in range(3)), "")
     for hours in range(4):
-        monkeypatch.setattr(shelf, "now", lambda hours=hours: real_now() + hours * 3600)
+        monkeypatch.setattr(shelf, "now", lambda hours=hours: real_now() + hours * 3000)
         source = LiveSource(lock_folder=str(tmp_path), root=str(tmp_path))
         source.shelf.effort = "quick"
         links = read_links(source, devices, {})
