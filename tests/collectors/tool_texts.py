@@ -246,3 +246,18 @@ def damaged(draw, text):
         rubbish = st.text(max_size=4) | st.sampled_from(["\n", " ", "0", "-1", "9" * 30, "nan", text[start:end] * 2])
         text = text[:start] + draw(rubbish) + text[end:]
     return text
+
+
+NFT_RULESET = """\
+table ip nat { # handle 1
+\tchain POSTROUTING { # handle 1
+\t\ttype nat hook postrouting priority srcnat; policy accept;
+\t}
+}
+table inet filter { # handle 2
+\tchain input { # handle 1
+\t\ttype filter hook input priority filter; policy drop;
+\t\ttcp dport 22 counter packets 4 bytes 240 accept comment "for the admins" # handle 2
+\t}
+}
+"""

@@ -110,7 +110,7 @@ def _is_blackwell(place: OnHost) -> bool:
 def _has_older_gpus_with_a_nic_each(place: OnHost) -> bool:
     numbers = _nvidia_ids(place)
     are_older = all(number < _FIRST_ADA_ID and number not in _HOPPER_IDS for number in numbers)
-    return are_older and 1 < len(numbers) == len(place.nics)
+    return are_older and bool(numbers) and 1 < len(place.views[Devices].gpus) == len(place.nics)
 
 
 def _has_peer_memory_elsewhere(place: OnHost) -> bool:
