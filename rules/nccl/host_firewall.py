@@ -41,7 +41,7 @@ def drops_connections(setup: NcclSetup, roles: Roles, jobs: Jobs, host: Host) ->
     for each in (each for fact in host.firewall.filters for each in fact.assuming(())):
         answer = through(each, chosen)
         if answer.is_open is None and each.is_in_force:
-            yield Unchecked(setup.ids, each.origin, f"the firewall cannot be judged: {answer.why}")
+            yield Unchecked(setup.ids, each.origin, f"the firewall cannot be judged, as {answer.why}")
         elif answer.is_open is False:
             others = filter(reaches_other_hosts, setup.environment.interfaces.value)
             admitted = [other.name for other in others if through(each, other).is_open]

@@ -19,6 +19,7 @@ def moves_pages(host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
     The kernel then keeps unmapping pages to learn who uses them, and amdgpu stops a process's queues whenever it has
     mapped one of those. AMD asks for it to be off. Memory tiering alone, the value 2, is not flagged.
     """
+    devices.require_gpus()
     setting = host.installed.numa_balancing
     has_amd_gpus = any(gpu.is_amd and not gpu.is_passed_through for gpu in devices.gpus)
     # A kernel that is built without it has no such file, and neither has an older snapshot.

@@ -10,6 +10,7 @@ import pytest
 
 from tests.builder import gpu_server
 from tests.places import CHECKOUT
+from tests.rules.servers import with_nccl
 
 GLIBC = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1")
 PLACE = "opt/some place"
@@ -52,10 +53,12 @@ def inside(root, *argv):
 def test_it_checks_a_capture_and_the_live_host(root):
     server = gpu_server(2)
     server.nics[1].state = "DOWN"
+    with_nccl(server, "2.4.2")
     server.write(root / "capture")
     run("tar", "--create", "--xz", "--file", root / "capture.tar.xz", "--directory", root, "capture")
     check = [f"/{PLACE}/hostcheck", "run", "--fail-on", "never"]
     assert "rdma-port-down" in inside(root, *check, "--from", "/capture.tar.xz")
+    assert "nccl-ll-hang" in inside(root, *check, "--from", "/capture")
     assert "\nhostcheck_status 2" in inside(root, *check, "--from", "/capture", "--format", "prometheus")
     assert json.loads(inside(root, *check, "--format", "json"))["checks"]
 
