@@ -82,6 +82,8 @@ def tally(outcome: Outcome) -> str:
 def overview(report: Report) -> list[str]:
     lines = report.views.attempt("the overview", lambda: _describe(report.views, report.outcome)) or []
     lines += [str(ceiling)] if (ceiling := ceiling_of(report)) else []
+    if any(step.is_applied for finding in report.outcome.findings if finding.is_alarm for step in finding.steps):
+        lines.append(_HAS_A_PLAN)
     lines += input_lines(report)
     lines += [f"In the config, {note}." for note in report.config_notes]
     return lines + [f"A bug in hostcheck cost {failure.origin}." for failure in report.failures.values()]
