@@ -30,7 +30,7 @@ def page(
         tag("h1", name, " ", badge(status) if status in SIGNS else tag("span", f"? {status}", css="badge unknown")),
         tag("p", counts or tally(outcome), css="tally"),
         (tag("p", tag("b", "Not seen: "), with_code(line)) for line in blind_spot_lines(outcome)),
-        (tag("p", line) for line in lines),
+        (tag("p", with_code(line)) for line in lines),
         css=tone,
     )
     return (

@@ -25,6 +25,7 @@ from hostcheck.rules.views.topology.roles import Roles
 _WORDS = {"info": "note", "warning": "warning", "critical": "critical finding"}
 _AGAINST_RDMA = ("nccl-tcp-fallback", "nccl-tcp-fallback-live", "nccl-socket-interface", "roce-gid-invalid")
 _NOTHING_HERE = "No GPU and no RDMA NIC, so nothing to check."
+_HAS_A_PLAN = "`hostcheck fix` prints one plan for all of this, and with --persist what makes it last across boots."
 _MOST_NAMED_RULES, _MOST_REASONS = 7, 4
 
 

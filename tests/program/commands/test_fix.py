@@ -9,6 +9,7 @@ import pytest
 from hostcheck.fixing import printed
 from hostcheck.fixing.plan import plan_for
 from hostcheck.outputs.fix import persistence, script
+from hostcheck.outputs.report.text import overview
 from hostcheck.rules.catalogue import all_rules
 from tests.builder import Server, gpu_server
 from tests.checking import check
@@ -313,6 +314,11 @@ def test_every_alarm_has_a_step_and_a_note_has_none(rule):
     alarms = {each.rule for each in report.outcome.findings if each.is_alarm}
     assert {each.rule for each in plan} == alarms
     assert all(each.step.is_applied or each.step.text for each in plan)
+
+
+def test_run_points_to_a_plan_only_where_it_has_commands():
+    pointed = ["hostcheck fix" in " ".join(overview(check(sick(rule)).report)) for rule in ("roce-mtu", "gpu-errors")]
+    assert pointed == [True, False]
 
 
 def test_a_healthy_host_has_nothing_to_do(hostcheck, tmp_path):
