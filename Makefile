@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test lint docs system lab bundle bench soak fuzz mutants
+.PHONY: run demo test lint docs system lab cluster bundle image packages bench soak fuzz mutants
 
 # The tools that only developers need are left out until a target asks for them.
 .venv/.installed: pyproject.toml
@@ -34,9 +34,23 @@ lint: .venv/.installed-dev
 docs: .venv/.installed
 	$(BIN)/hostcheck rules --format markdown > docs/rules.md
 
-bundle: .venv/.installed
+# Each of these files names what was built, so that the image, the packages and their tests share one bundle.
+BUNDLED := $(shell find README.md hostcheck collectors rules systemd deploy docs -type f ! -name '*.pyc')
+dist/.bundle: $(BUNDLED) packaging/bundle packaging/launcher packaging/completion.py .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[bundle]'
-	packaging/bundle
+	built=$$(packaging/bundle) && echo "$$built" | tail -n 1 >$@
+
+dist/.image: dist/.bundle Containerfile packaging/image packaging/debian-root
+	built=$$(packaging/image "$$(cat $<)") && echo "$$built" >$@
+
+dist/.packages: dist/.bundle packaging/packages $(wildcard packaging/package/*)
+	built=$$(packaging/packages "$$(cat $<)") && echo "$$built" >$@
+
+bundle image packages: %: dist/.%
+	@cat $<
+
+cluster: .venv/.installed-dev
+	$(BIN)/pytest --quiet tests/cluster
 
 system: .venv/.installed-dev
 	$(BIN)/pip install --quiet --editable '.[bundle]'

@@ -50,7 +50,7 @@ def _top(
     """
 
 
-def _build(arguments: list[str]) -> typer.Typer:
+def build_app(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -72,7 +72,7 @@ def _build(arguments: list[str]) -> typer.Typer:
 def execute(arguments: list[str]) -> int:
     """Run a command line and return its exit status."""
     try:
-        _build(arguments)(arguments, prog_name="hostcheck")
+        build_app(arguments)(arguments, prog_name="hostcheck")
     except Finished as finished:
         return finished.status
     except SystemExit as ended:
