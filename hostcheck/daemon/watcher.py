@@ -1,4 +1,4 @@
-"""Reads a host again and again for `watch`, and writes nothing."""
+"""Reads a host again and again for `watch`, and records nothing."""
 
 import time
 

@@ -15,7 +15,7 @@ def alarms(report):
 @pytest.fixture(autouse=True)
 def _healthy_first_run(guest):
     guest.add_gpu()
-    guest.configure("thresholds.boot_grace_seconds = 0")
+    guest.configure('thresholds.boot_grace_seconds = 0\nnics.fabric = ["rxe*"]')
     assert not alarms(guest.report())
 
 
