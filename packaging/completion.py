@@ -49,7 +49,9 @@ def render() -> str:
         words = "$rules" if name in _TAKE_RULES else " ".join(below)
         commands.append(f'    "{name}") options="{" ".join(flags)}" words="{words}" ;;')
     rules = " ".join((*all_rules(), *FAMILIES))
-    return _SCRIPT.format(rules=rules, groups=" | ".join(groups), commands="\n".join(commands), values="\n".join(values))
+    return _SCRIPT.format(
+        rules=rules, groups=" | ".join(groups), commands="\n".join(commands), values="\n".join(values)
+    )
 
 
 if __name__ == "__main__":

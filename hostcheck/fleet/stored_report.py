@@ -1,9 +1,11 @@
 """Reads a host's JSON report, of this release or an earlier one."""
 
 import datetime
+import marshal
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache, partial
 from typing import Any, get_args
 
 from hostcheck.collectors.errors import InputError
@@ -97,15 +99,15 @@ def _parse(report: dict[str, Any], source: str) -> HostReport:
         cables=cables,
         machine=machine,
         findings=tuple(map(_finding, report["findings"])),
-        skipped=tuple(rule for rule, result in results.items() if result == "skipped"),
+        skipped=_shared(tuple(rule for rule, result in results.items() if result == "skipped")),
         unjudged=_unjudged(report),
-        rules=results.keys(),
+        rules=_shared(tuple(results)),
         blind_spots=tuple(_blind_spots(report, results)),
         ceiling=_ceiling(report["ceiling"]) if report.get("ceiling") else None,
         serial=report.get("serial"),
         jobs=[_job(each) for each in inventory.get("jobs", ())],
         rail_gbps=_rates(report),
-        stored_parts=list(map(dict.copy, report.get("parts") or _older_parts(report, cables))),
+        unpack_parts=partial(_unpack_parts, marshal.dumps(list(report.get("parts") or _older_parts(report, cables)))),
     )
 
 
@@ -113,6 +115,18 @@ def _job(fields: dict[str, Any]) -> dict[str, str]:
     if not _are_texts((fields["id"], fields["key"], *fields.values())):
         raise TypeError("a job's field is no text")
     return fields
+
+
+@lru_cache(maxsize=256)
+def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Most hosts have the same, so one copy does for them all."""
+    return names
+
+
+def _unpack_parts(packed: bytes) -> list[Part]:
+    """Packed, they take a third of the memory."""
+    stored = (each for each in marshal.loads(packed) if isinstance(each, dict) and each.get("name"))
+    return [Part(**{name: str(each[name]) for name in Part._fields if each.get(name)}) for each in stored]
 
 
 def _are_texts(values: Iterable[object]) -> bool:
@@ -171,7 +185,8 @@ def _check(fields: dict[str, Any]) -> CheckResult:
 
 
 def _unjudged(report: dict[str, Any]) -> dict[str, tuple[str, ...]]:
-    unjudged = {each["rule"]: _texts(each.get("unchecked", ())) for each in report["checks"] if "reason" in each}
+    with_reason = (each for each in report["checks"] if "reason" in each)
+    unjudged = {each["rule"]: _shared(_texts(each.get("unchecked", ()))) for each in with_reason}
     for each in report.get("silenced", ()):
         if unjudged.get(each["rule"]) != ():
             unjudged[each["rule"]] = unjudged.get(each["rule"], ()) + _texts(each["subjects"])

@@ -1,7 +1,7 @@
 """The hosts that `compare` is given, grouped into kinds of hardware."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.collectors.names import fold
@@ -40,13 +40,12 @@ class HostReport(NamedTuple):
     ceiling: Ceiling | None
     serial: str | None
     rail_gbps: Mapping[str, float]
-    stored_parts: Sequence[Mapping[str, object]]  # few hosts' are ever needed
+    unpack_parts: Callable[[], list[Part]]  # few hosts' are ever needed
     jobs: Sequence[Mapping[str, str]] = ()
 
     @property
     def parts(self) -> list[Part]:
-        texts = ({name: str(each[name]) for name in Part._fields if each.get(name)} for each in self.stored_parts)
-        return [Part(**fields) for fields in texts if "name" in fields]
+        return self.unpack_parts()
 
 
 class Fleet(NamedTuple):
