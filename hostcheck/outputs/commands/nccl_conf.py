@@ -30,4 +30,6 @@ def merged_conf(site_text: str, suggestions: Sequence[Suggestion], settings: Set
         if not line.startswith(_OWN) and line not in wanted
     ]
     text = "\n".join("\t".join(map(printable, line.split("\t"))) for line in [*lines, "", *kept])
-    return re.sub(r"\n{3,}", "\n\n", text).rstrip("\n") + "\n"
+    # Appended all the same, it must not run on from a last line that has no end.
+    lead = "\n" if site_text and not site_text.endswith("\n") else ""
+    return lead + re.sub(r"\n{3,}", "\n\n", text).rstrip("\n") + "\n"

@@ -16,6 +16,7 @@ _MODULES = "/etc/modules-load.d/hostcheck.conf"
 _UNIT_TEXT = f"""\
 [Unit]
 Description=Settings of NICs and PCIe switches that are lost at boot
+ConditionPathExistsGlob={SCRIPTS}/*.sh
 # A network manager would undo what is set before it has finished.
 Wants=network-online.target
 After=network-online.target openibd.service

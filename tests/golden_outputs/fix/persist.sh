@@ -112,6 +112,7 @@ HOSTCHECK_END
 put /etc/systemd/system/hostcheck-boot-settings.service <<'HOSTCHECK_END'
 [Unit]
 Description=Settings of NICs and PCIe switches that are lost at boot
+ConditionPathExistsGlob=/etc/hostcheck/boot.d/*.sh
 # A network manager would undo what is set before it has finished.
 Wants=network-online.target
 After=network-online.target openibd.service

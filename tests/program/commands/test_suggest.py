@@ -26,7 +26,8 @@ def test_the_file_keeps_the_sites_other_lines_and_cures_the_host(suggested):
 
 def test_appended_all_the_same_it_does_not_stop_jobs_from_starting(suggested):
     server = gpu_server(2)
-    server.files[CONF] = f"{SITE}\n{suggested(server, SITE)}"
+    server.files[CONF] = SITE + suggested(server, SITE)
+    assert server.files[CONF].startswith(f"{SITE}\n")
     assert "will fall back to TCP" in check_job_view(server).finding("nccl-tcp-fallback").what
 
 
