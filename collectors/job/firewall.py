@@ -16,6 +16,6 @@ def read_firewall_for_jobs(
     if not has_fabric or not gpu_vendors(pci):
         return Firewall()
     has_only_pods = all(rank.environment.has_own_network for rank in processes.ranks)
-    if has_only_pods and processes.runs("kubelet", "k3s-agent", "k3s-server").or_none():
+    if has_only_pods and processes.is_node.or_none():
         return Firewall()
     return read_firewall(source, processes.runs("firewalld"))

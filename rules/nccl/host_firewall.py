@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from hostcheck.collectors.fact import Known
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.firewall.records import InputFilter
 from hostcheck.collectors.nic.interfaces import Interface
@@ -53,7 +54,8 @@ def drops_connections(setup: NcclSetup, roles: Roles, jobs: Jobs, host: Host) ->
 def _address(interface: Interface, setup: NcclSetup) -> "Address":
     import ipaddress
 
-    addresses = [ipaddress.ip_interface(each) for each in interface.addresses]
+    listed = Known(interface.addresses, f"the addresses of {interface.name}")
+    addresses = listed.map(lambda texts: [ipaddress.ip_interface(each) for each in texts]).value
     wanted = 6 if setup.settings.text("NCCL_SOCKET_FAMILY") == "AF_INET6" else 4
     return min(addresses, key=lambda each: (each.version != wanted, each.ip.is_link_local))
 

@@ -1,5 +1,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 
+from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.versions import Release
 from hostcheck.collectors.job_log.log import Log
@@ -35,6 +36,8 @@ def in_use(
     devices.require_gpus()
     if devices.is_hypervisor:
         raise NotApplicable
+    if not any(stack.releases for stack in software.stacks):
+        require(host.system.kernel)  # the input shows no release at all
     entries, first = _entries(policy), software.stacks[0]
     of_host = [entry for entry in entries if _is_of_the_host(entry)]
     hits = [hit for entry in of_host if (hit := hit_on_host(entry, OnHost(first, views)))]

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.fact import Cause, Unseen
+from hostcheck.collectors.fact import Cause, Unseen, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import parse_name_list
 from hostcheck.collectors.names import fold
@@ -25,6 +25,7 @@ def unrouted(setup: NcclSetup, rails: Rails, choices: TransportChoices, host: Ho
     a rail, and many such clusters work, so this is a note. A route counts only if it leaves by the rail's own
     interface, in any table. `NCCL_CROSS_NIC=0` ends it, and so does `NCCL_IB_SUBNET_AWARE_ROUTING=1` from NCCL 2.30.7.
     """
+    require(host.rdma)
     routes = host.routes
     if len(rails.roce) < 2 or routes.absent or routes.cause is Cause.NOT_CAPTURED:
         raise NotApplicable

@@ -1,5 +1,13 @@
-import pytest
+import gzip
+import ipaddress
 
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hostcheck.collectors.fact import Cause, Known
+from hostcheck.collectors.nic.tools.nft import parse_listing
+from hostcheck.rules.views.nccl.firewall import passage
 from tests.builder import gpu_server
 from tests.checking import check, check_job_view
 from tests.golden import assert_messages
@@ -68,6 +76,27 @@ def test_a_doubt_that_changes_nothing_is_none():
 
 def test_chains_that_go_round_end():
     assert result(server({LISTING: input_chain("jump a", "accept", more=other_block("chain a", "jump a"))})) != "fail"
+
+
+WORDS = sorted({word for text, _ in RULESETS.values() for word in text.split()})
+
+
+@given(st.lists(st.lists(st.sampled_from(WORDS), max_size=6).map(" ".join), max_size=3))
+def test_no_rule_breaks_the_reader(rules):
+    filters = Known(input_chain(*rules), "").map(parse_listing)
+    assert filters.cause is not Cause.BUG
+    for each in filters.assuming(()):
+        answer = passage(each, "eno1", ipaddress.ip_interface("192.0.2.10/24"), range(32768, 61000))
+        assert answer.is_open or answer.why
+
+
+def test_a_masked_snapshot_is_judged_the_same_and_holds_no_comment_or_address(hostcheck, tmp_path):
+    built = with_ufw(server({LISTING: RULESETS["the subnet"][0], "/proc/net/ip_tables_names": "filter"}))
+    made = hostcheck("snapshot", "--from", built.write(tmp_path / "host"), "--mask", tmp_path / "masked.tar.gz")
+    assert made.status == 0 and "masking changed" not in made.err
+    stored = gzip.decompress((tmp_path / "masked.tar.gz").read_bytes())
+    assert b"ip saddr" in stored and b"192.0.2." not in stored and b"a, b" not in stored
+    assert "ufw drops" in hostcheck("run", "--from", tmp_path / "masked.tar.gz").out
 
 
 def test_a_listing_that_is_cut_short_is_unchecked():
@@ -192,7 +221,7 @@ def test_it_is_not_judged_without_a_fabric_under_kubelet_or_in_a_job_that_has_co
     alone = with_ufw(server())
     alone.remove(alone.nics[0])
     assert result(alone) == "not-applicable"
-    assert result(with_process(with_ufw(server()), 800, "kubelet")) == "not-applicable"
+    assert result(with_process(with_ufw(server()), 800, "kubelet")) == "skipped"
     assert check_job_view(with_job(with_ufw(server())), pid=5000).results[RULE] == "not-applicable"
 
 

@@ -10,7 +10,7 @@ from tests.fleets import compare
 from tests.golden import assert_messages
 from tests.nccl_logs import info, rank_lines
 from tests.places import CHECKOUT
-from tests.rules.results import as_json, check_log, severity
+from tests.rules.results import as_json, check_files, check_log, severity
 from tests.rules.servers import changed, shared_switches, switchless_server, with_files, with_nccl, with_process
 from tests.software_hosts import (
     OLD_PLACE,
@@ -268,6 +268,12 @@ def test_a_healthy_host_and_a_recent_job_pass_in_silence():
     for server in (gpu_server(2), job("2.30.7"), aws_server()):
         result = check(server)
         assert (result.results[RULE], result.subjects(RULE)) == ("pass", set())
+
+
+def test_an_input_that_shows_no_release_is_no_pass():
+    matrix = "\tGPU0\tGPU1\tCPU Affinity\nGPU0\t X \tNV18\t0-7\nGPU1\tNV18\t X \t0-7\n"
+    result = check_files({"/commands/nvidia-smi_topo_-m": matrix})
+    assert (len(as_json(result)["gpus"]), result.results[RULE]) == (2, "skipped")
 
 
 def test_the_hosts_own_nccl_is_a_note_until_a_job_takes_it_and_nothing_under_kubelet():

@@ -67,9 +67,9 @@ def test_a_rail_with_no_good_address_is_left_out():
     assert unrouted(routed(server=odd_rail(address="169.254.7.7/16"))) == {"mlx5_0", "mlx5_2"}
 
 
-@pytest.mark.parametrize("server", [gpu_server(3), with_process(routed(), 800, "kubelet")])
-def test_an_older_capture_and_a_kubernetes_node_are_not_judged(server):
-    assert check(server).results[RULE] == "not-applicable"
+def test_an_older_capture_and_a_kubernetes_node_are_not_judged():
+    assert check(gpu_server(3)).results[RULE] == "not-applicable"
+    assert not unrouted(with_process(routed(), 800, "kubelet"))
 
 
 def test_a_sos_report_has_every_table():
