@@ -1,4 +1,4 @@
-"""`hostcheck nccl --log` on 500 MB, against `grep -c NCCL`: at most 4 times its time, within 150 MiB."""
+"""`hostcheck nccl --log` on 500 MB, less one start-up, against `grep -c NCCL`: at most 3.5 times, in 150 MiB."""
 
 import itertools
 import json
@@ -9,7 +9,7 @@ import tempfile
 
 from tests.nccl_logs import info, rank_lines, text_of, warn
 
-SIZE, MOST_TIMES, MOST_MIB, RUNS = 500_000_000, 4, 150, 10
+SIZE, MOST_TIMES, MOST_MIB, RUNS = 500_000_000, 3.5, 150, 10
 HOSTS = [f"gpu-{number:03}" for number in range(64)]
 RANKS = list(enumerate(itertools.product(HOSTS, range(8))))
 
@@ -66,14 +66,18 @@ def main():
     for name, (repeated, has_target) in MIXES.items():
         with tempfile.TemporaryDirectory() as folder:
             last = write(path := f"{folder}/job.log", repeated)
-            ours = (sys.executable, "-m", "hostcheck", "nccl", "--log", path, "--format", "json")
-            runs = [(measure(("grep", "-c", "NCCL", path), folder), measure(ours, folder)) for _ in range(RUNS)]
-        (grep, _, _), (seconds, mib, printed) = map(min, zip(*runs, strict=True))
+            with open(short := f"{folder}/short.log", "w") as log:
+                log.write(text_of(rank_lines(HOSTS[0], 0)))
+            ours = (sys.executable, "-m", "hostcheck", "nccl", "--format", "json", "--log")
+            commands = (("grep", "-c", "NCCL", path), (*ours, short), (*ours, path))
+            runs = [[measure(command, folder) for command in commands] for _ in range(RUNS)]
+        (grep, _, _), (start, _, _), (whole, mib, printed) = map(min, zip(*runs, strict=True))
+        seconds = whole - start
         report = json.loads(printed)
         assert len(report["hosts"]) == len(HOSTS) and f":{last}: " in report["findings"][0]["evidence"][0]
         is_met = mib <= MOST_MIB and (seconds <= MOST_TIMES * grep or not has_target)
         missed |= not is_met
-        figures = f"{seconds:.2f} s, {seconds / grep:.1f}x grep's {grep:.2f} s, {mib:.0f} MiB"
+        figures = f"{start:.2f} + {seconds:.2f} s, {seconds / grep:.1f}x grep's {grep:.2f} s, {mib:.0f} MiB"
         print(f"{name}: {figures}{'' if is_met else ', MISSED'}", flush=True)
     return int(missed)
 

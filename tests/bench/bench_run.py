@@ -48,9 +48,14 @@ def server(gpus=8, processes=0):
     return built
 
 
-def main(reference=None):
+def compile_source():
+    """As an installation does."""
     for folder in ("", "collectors", "rules"):
         compileall.compile_dir(Path(hostcheck.__file__).parent / folder, quiet=1)
+
+
+def main(reference=None):
+    compile_source()
     with tempfile.TemporaryDirectory() as scratch:
         hosts = {
             "usual": server(),

@@ -1,6 +1,7 @@
-"""`serve` against node_exporter on the same tree: python -m tests.bench.bench_serve [CAPTURE_FOLDER]"""
+"""`serve` and `watch` against node_exporter on the same tree: python -m tests.bench.bench_serve [CAPTURE_FOLDER]"""
 
 import statistics
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -13,11 +14,18 @@ from hostcheck.config import Config
 from hostcheck.daemon.agent import Agent
 from hostcheck.daemon.shared_state import SharedState
 from hostcheck.state.memory import State
+from tests.bench.bench_run import compile_source
 from tests.bench.served_host import USUAL_INTERVAL, served_host
 from tests.serving import node_exporter, series_of
 
 INTERVAL, WARM_UP, ROUNDS = 0.25, 20, 120
-ROWS = (("CPU for a cycle and a scrape", "ms", 8), ("scrape latency", "ms", 0.5), ("resident memory", "MiB", 2.25))
+ROWS = (
+    ("serve: CPU for a cycle and a scrape", "ms", 3),
+    ("serve: scrape latency", "ms", 0.2),
+    ("serve: resident memory", "MiB", 1.9),
+    ("watch: CPU for a refresh", "ms", 3),
+)
+REFRESHES = 30
 
 
 class Meter:
@@ -51,7 +59,22 @@ def compare(host):
                 time.sleep(max(start + number * INTERVAL - time.monotonic(), 0))
         cycles = ours.value("hostcheck_runs_total") - first
         assert ours.value("hostcheck_status") == 0, ours.log
-        return meters[0].figures(cycles), meters[1].figures(ROUNDS)
+        served, scraped = meters[0].figures(cycles), meters[1].figures(ROUNDS)
+    return (*served, refresh_cpu(host)), (*scraped, scraped[0])
+
+
+def refresh_cpu(host):
+    """In milliseconds, at the usual interval of a second, so that slower facts fall due as often as in use."""
+    host.set_age(0)
+    command = [sys.executable, "-m", "hostcheck", "watch", "--from", host.folder, "--format", "json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as watch:
+        used = []
+        for second in range(1, REFRESHES + 2):
+            host.set_age(second)
+            assert watch.stdout.readline()
+            used.append(sum(psutil.Process(watch.pid).cpu_times()[:2]))
+        watch.terminate()
+    return (used[-1] - used[0]) / REFRESHES * 1e3
 
 
 class Counting(Capture):
@@ -107,12 +130,17 @@ def count_questions(host):
 
 
 def main(capture=None):
-    with served_host(capture) as host:
-        holds = count_questions(host)
+    compile_source()
+    with served_host(capture) as host, served_host(has_job=True) as busy:
+        print("with a job of eight ranks:")
+        holds = count_questions(busy)
+        print("idle:")
+        holds &= count_questions(host)
         for (what, unit, most), ours, theirs in zip(ROWS, *compare(host), strict=True):
             ratio = ours / theirs
             holds &= ratio <= most
-            print(f"{what}: {ours:.1f} {unit}, node_exporter {theirs:.1f}: {ratio:.2f}x, at most {most:g}x")
+            missed = "  MISSED" * (ratio > most)
+            print(f"{what}: {ours:.1f} {unit}, node_exporter {theirs:.1f}: {ratio:.2f}x, at most {most:g}x{missed}")
     return 0 if holds else 1
 
 

@@ -42,7 +42,7 @@ class ServedHost:
             yield server, lambda: self.set_age((time.monotonic() - began) / scale)
 
 
-def _build(folder):
+def _build(folder, has_job):
     server = gpu_server()
     server.nccl_conf["NCCL_IB_HCA"] = "=" + ",".join(nic.name for nic in server.nics)
     for gbps in (25, 25, 200):
@@ -51,15 +51,17 @@ def _build(folder):
         paths = [f"infiniband/{nic.name}/ports/1/counters/{name}" for name in _PORT_FILES.split()]
         paths += [f"net/{nic.netdev}/{name}" for name in _NETDEV_FILES.split()]
         server.files |= {f"{nic.pci.folder}/{path}": "1\n" for path in paths}
+    if has_job:
+        server.add_job()
     server.write(folder)
 
 
 @contextlib.contextmanager
-def served_host(capture=None):
+def served_host(capture=None, has_job=False):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "host")
         if capture:
             shutil.copytree(capture, folder, symlinks=True)
         else:
-            _build(folder)
+            _build(folder, has_job)
         yield ServedHost(folder)
