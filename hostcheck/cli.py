@@ -88,8 +88,8 @@ def execute(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    # Start-up makes many objects and no garbage, so collecting at Python's usual pace only costs time.
-    gc.set_threshold(100_000 if sys.argv[1:2] != ["serve"] else gc.get_threshold()[0])
+    # A check makes many objects and little garbage, so collecting at Python's usual pace only costs time.
+    gc.set_threshold(20_000 if sys.argv[1:2] in (["serve"], ["watch"]) else 100_000)
     status = execute(sys.argv[1:])
     gc.freeze()  # nor need they be gone through on the way out
     sys.exit(status)

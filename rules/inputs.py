@@ -57,7 +57,8 @@ class Views:
         self._earlier: dict[object, _Result] = {}
         self.failures: dict[str, Unknown] = {}  # by part, the bugs that `attempt` has met
         if earlier:
-            self._earlier, earlier._earlier = earlier._results, {}
+            self._earlier = earlier._results
+            earlier._earlier.clear()  # which frees the run before that one at once, though its parts refer to it
 
     def __getitem__(self, kind: type[T]) -> T:
         """Raises Unseen if the view needs a fact that is not known."""

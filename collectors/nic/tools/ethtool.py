@@ -17,7 +17,7 @@ def parse_statistics(text: str) -> dict[str, str]:
     if ": " not in text:
         raise ValueError("no counter")
     # Nearly all lines are per queue, as rx12_bytes is, and the pattern passes over those.
-    rows = re.findall(r"\n[ \t]*(?![rt]x\d|ch\d)([\w.]+):(.*)", "\n" + text)
+    rows = re.findall(r"\n(?![ \t]*(?:[rt]x|ch)\d)[ \t]*([\w.]+):(.*)", "\n" + text)
     return {name: value for name, value in rows if name in counter_names.ETHTOOL}
 
 
