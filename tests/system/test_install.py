@@ -42,7 +42,8 @@ def test_an_installation_runs_and_brings_its_units(sources, kind, tmp_path):
     capture = gpu_server(2).write(tmp_path / "capture")
     assert "gpu-01: OK" in run(venv / "bin/hostcheck", "run", "--from", capture)
     (tmp_path / "job.log").write_text("n1:4100:4160 [0] NCCL INFO NCCL version 2.19.3+cuda12.3\n")
-    assert "nccl-before-blackwell" in run(venv / "bin/hostcheck", "nccl", "--log", tmp_path / "job.log")
+    report = run(venv / "bin/hostcheck", "nccl", "--log", tmp_path / "job.log", "--format", "json")
+    assert "nccl-before-blackwell" in report  # from the package's list of releases
     run(venv / "bin/hostcheck", "systemd", "install", "--root", root, "--textfile-dir", tmp_path)
     units = [root / "etc/systemd/system" / name for name in UNITS]
     assert run("systemd-analyze", "verify", *units) == ""
