@@ -92,7 +92,8 @@ class Reporter:
     def step(self) -> None:
         """Makes the requests that are due."""
         self._attempt("the condition", self._write_condition)
-        self._attempt("events", self._post_events)
+        if "the condition" not in self._errors:  # One request is enough to learn that the server is back.
+            self._attempt("events", self._post_events)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -137,6 +138,7 @@ class Reporter:
         if self._node_uid is None:
             self._note(self._api.request("GET", conditions.status_path(self._node)))
             self._fault = conditions.parse(self._on_node).fault if self._on_node else None
+            self._succeed("the condition")
         if (wanted := self._wanted()) is None:
             return
         self._fault = wanted.fault
@@ -185,7 +187,6 @@ class Reporter:
                 self._api.request("POST", *event.request(self._node, self._node_uid))
             except ApiError as error:
                 if error.may_pass:
-                    self._allowance.give_back()
                     raise
                 if error.status != HTTPStatus.CONFLICT:  # An earlier try got through.
                     complain(f"Kubernetes refused the event {event.reason}: {error}")

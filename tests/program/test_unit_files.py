@@ -1,7 +1,11 @@
+import os
+import shutil
+
 import pytest
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.unit_files import SERVE, SERVICE, STATE_FOLDER, render_drop_ins, render_units, textfile_folder_of
+from tests.places import CHECKOUT
 
 
 def settings(unit, name):
@@ -48,3 +52,24 @@ def test_the_timer_may_open_a_packet_socket_only_if_it_is_to_listen():
     assert may_listen(plain[SERVICE]) == [False, False]
     assert may_listen(plain[SERVE]) == may_listen(listening[SERVICE]) == may_listen(drop_in) == [True, True]
     assert all(settings(unit, "ExecStart")[-1].endswith(" --lldp 35") for unit in (listening[SERVICE], drop_in))
+
+
+def test_beside_a_packages_units_install_writes_only_drop_ins_and_removes_older_copies(hostcheck, tmp_path):
+    units, packaged = tmp_path / "etc/systemd/system", tmp_path / "usr/lib/systemd/system"
+    assert hostcheck("systemd", "install", "--root", tmp_path).status == 0
+    shutil.copytree(CHECKOUT / "systemd", packaged)
+
+    options = ["--serve", "--listen", ":9817", "--textfile-dir", "/srv/metrics"]
+    assert hostcheck("systemd", "install", "--root", tmp_path, *options).status == 0
+    assert not any((units / each.name).exists() for each in packaged.iterdir())
+    assert os.readlink(units / "timers.target.wants/hostcheck.timer").endswith("/lib/systemd/system/hostcheck.timer")
+    assert (units / "hostcheck.service.d/10-install.conf").read_text() == (
+        "[Service]\nExecStart=\nExecStart=/usr/bin/hostcheck systemd check --textfile-dir /srv/metrics\n"
+        "ReadWritePaths=-/srv/metrics\n"
+    )
+    assert "serve --listen :9817" in (units / "hostcheck-serve.service.d/10-install.conf").read_text()
+
+    (tmp_path / "srv/metrics/hostcheck.prom").touch()
+    assert hostcheck("systemd", "uninstall", "--root", tmp_path).out.startswith("Disabled")
+    assert not [*units.rglob("hostcheck*"), *(tmp_path / "srv/metrics").iterdir()]
+    assert len(list(packaged.iterdir())) == 3

@@ -3,31 +3,21 @@
 import json
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.artifacts import built, run
 from tests.builder import gpu_server
-from tests.places import CHECKOUT
 from tests.rules.servers import with_nccl
 
 GLIBC = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1")
 PLACE = "opt/some place"
 
 
-def run(*argv, **settings):
-    ran = subprocess.run(list(map(str, argv)), capture_output=True, text=True, **settings)
-    assert ran.returncode == 0, ran.stdout + ran.stderr
-    return ran.stdout
-
-
 @pytest.fixture(scope="module")
-def archive(tmp_path_factory):
-    dist = tmp_path_factory.mktemp("dist")
-    run(CHECKOUT / "packaging/bundle", dist)
-    (only,) = dist.iterdir()
-    return only
+def archive():
+    return built("bundle")[0]
 
 
 @pytest.fixture(scope="module")

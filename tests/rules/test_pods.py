@@ -1,0 +1,161 @@
+"""On a Kubernetes node, each pod is judged by what it has, and the host's own files predict nothing."""
+
+import pytest
+
+from hostcheck.checking import judge
+from hostcheck.collectors.host import collect
+from hostcheck.collectors.sources.capture import Capture
+from hostcheck.collectors.sources.recorder import Recorder
+from hostcheck.outputs.report.folding import fold_findings
+from hostcheck.rules.history import History
+from hostcheck.rules.policy import Policy
+from tests.builder import LIBRARIES, gpu_server
+from tests.checking import check, check_job_view, later
+from tests.golden import assert_golden
+from tests.pod_hosts import POD, add_pod, gpu_node
+
+GID = "roce-gid-invalid"
+BOTH = (0, 1)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["NCCL_IB_DISABLE=1", "NCCL_SOCKET_IFNAME=nowhere", "NCCL_IB_GID_INDEX=9", "NCCL_IB_TC=32", "NCCL_IB_HCA=mlx5_9"],
+)
+def test_the_hosts_nccl_conf_counts_only_where_no_kubelet_runs(line):
+    host, node = gpu_server(2), gpu_node()
+    host.nccl_conf = node.nccl_conf = dict([line.split("=")])
+    assert check(host).alarms and not check(node).alarms
+    assert check(node).report.outcome.coverage == "full"
+
+
+def test_a_rail_that_the_hosts_list_leaves_out_is_still_a_rail():
+    node = gpu_node()
+    node.nccl_conf, node.nics[1].state = {"NCCL_IB_HCA": "=mlx5_0"}, "DOWN"
+    assert check(node).alarms == {"rdma-port-down"}
+
+
+def test_a_node_needs_no_addresses_and_its_runtime_no_memlock():
+    node = gpu_node(address=None)
+    node.add_process(800, "containerd", memlock=8 << 20)
+    assert not check(node).alarms and "rdma-memlock-low" in check(node).notes
+
+
+@pytest.mark.parametrize(
+    "network", [{"attached": BOTH}, {"moved": BOTH}, {"moved": BOTH, "is_exclusive": True}], ids=str
+)
+def test_a_pod_with_its_own_addresses_is_healthy(network):
+    result = check(add_pod(gpu_node(address=None), devices=BOTH, **network))
+    assert not result.alarms and result.report.outcome.coverage == "full"
+    assert check_job_view(add_pod(gpu_node(), devices=BOTH, **network), pid=5000).results[GID] == "pass"
+
+
+@pytest.mark.parametrize("shows_all_gids", [False, True])
+def test_a_pod_with_roce_devices_and_no_gid_is_an_alarm(shows_all_gids):
+    result = check(add_pod(gpu_node(), devices=BOTH, shows_all_gids=shows_all_gids))
+    assert result.alarms == {GID} and {POD, "mlx5_0", "mlx5_1"} <= result.subjects(GID)
+    assert (result.finding(GID).severity, result.finding(GID).scope) == ("critical", "job")
+
+
+def test_infiniband_needs_no_address():
+    assert not check(add_pod(gpu_node(link_layer="InfiniBand"), devices=BOTH)).alarms
+
+
+def test_a_rail_without_a_gid_is_only_a_note_once_the_job_has_connected_over_others():
+    assert not check(add_pod(gpu_node(), devices=BOTH, attached=[0])).alarms
+    starting = add_pod(gpu_node(), devices=BOTH, attached=[0], uses_rdma=False)
+    assert check(starting).finding(GID).severity == "warning"
+
+
+def test_a_nic_that_the_pod_did_not_ask_for_is_left_out_and_needs_no_gid():
+    result = check(add_pod(gpu_node(), devices=[0], attached=[0]))
+    assert result.alarms == {"nccl-hca-selection"}
+    assert "resources.limits" in result.finding("nccl-hca-selection").fix
+
+
+def test_with_exclusive_namespaces_a_device_node_is_not_enough():
+    result = check(add_pod(gpu_node(), devices=BOTH, is_exclusive=True, uses_rdma=False))
+    assert result.alarms == {"nccl-tcp-fallback", "nccl-tcp-fallback-live"}
+    assert "no RDMA device is in its network namespace" in result.finding("nccl-tcp-fallback").summary
+
+
+@pytest.mark.parametrize("is_exclusive", [False, True])
+@pytest.mark.parametrize(
+    ("fault", "rule"), [({"state": "DOWN"}, "rdma-port-down"), ({"pfc": ()}, "pfc-disabled")], ids=str
+)
+def test_a_nic_is_followed_into_its_pod(is_exclusive, fault, rule):
+    node = gpu_node()
+    vars(node.nics[1]).update(fault)
+    result = check(add_pod(node, devices=BOTH, moved=BOTH, is_exclusive=is_exclusive))
+    assert rule in result.alarms and "mlx5_1" in result.subjects(rule) and "mlx5_0" not in result.subjects(rule)
+
+
+def test_the_counters_of_a_moved_nic_go_on_from_the_hosts():
+    before = gpu_node()
+    after = later(before)
+    after.nics[1].counters["link_downed"] = 5
+    add_pod(after, devices=BOTH, moved=BOTH, is_exclusive=True)
+    assert check(after, since=before).alarms == {"rdma-link-flapping"}
+
+
+def test_an_interface_with_a_namesake_on_the_host_is_not_taken_for_it():
+    node = gpu_node()
+    node.nics[0].netdev, node.nics[0].pfc = "net1", ()
+    result = check(add_pod(node, devices=[1], moved=[1], is_exclusive=True))
+    assert "mlx5_1" not in result.subjects("pfc-disabled")
+
+
+def test_a_pod_whose_sysfs_cannot_be_read_is_unchecked():
+    node = add_pod(gpu_node(), devices=BOTH)
+    node.files["/proc/5000/root/sys"] = None
+    result = check_job_view(node, pid=5000)
+    assert (result.alarms, result.results[GID]) == (set(), "skipped")
+
+
+def test_a_snapshot_keeps_what_was_read_in_the_pod():
+    node = gpu_node()
+    node.nics[1].state = "DOWN"
+    recorder = Recorder(add_pod(node, devices=BOTH, moved=BOTH, is_exclusive=True).capture())
+    hosts = collect(recorder), collect(Capture(recorder.tree(), "snapshot"))
+    first, again = (judge(host, Policy(), History()).outcome.findings for host in hosts)
+    assert first == again and first[0].rule == "rdma-port-down"
+
+
+def test_run_in_a_pod_does_not_take_its_image_for_the_host():
+    pod = gpu_server(2)
+    pod.files |= {f"{LIBRARIES}/libibverbs.so.1": None, "/etc/hosts": "# Kubernetes-managed hosts file.\n"}
+    result = check(pod)
+    assert (result.alarms, result.report.outcome.coverage) == (set(), "partial")
+    assert result.results["rdma-memlock-low"] == "skipped"
+    assert "in the job's image" in check_job_view(pod).finding("nccl-tcp-fallback").fix
+
+
+def test_nccl_takes_a_pod_by_its_name(hostcheck, tmp_path):
+    capture = add_pod(gpu_node(), uses_rdma=False).write(tmp_path)
+    ran = hostcheck("nccl", "--from", capture, "--pod", "ml/bert-0")
+    assert ran.status == 2 and "In pod ml/bert-0, NCCL will use TCP" in ran.out
+    for name, said in (("bert-0", "takes NAMESPACE/NAME"), ("ml/bert-1", "no running container on this node")):
+        ran = hostcheck("nccl", "--from", capture, "--pod", name)
+        assert ran.status == 3 and said in ran.err
+
+
+def test_the_messages():
+    moved = gpu_node()
+    moved.nics[1].pfc = ()
+    cases = {
+        "no GID": add_pod(gpu_node(), devices=BOTH),
+        "one rail without a GID": add_pod(gpu_node(), devices=BOTH, attached=[0], uses_rdma=False),
+        "a pinned GID": add_pod(gpu_node(), devices=BOTH, attached=BOTH, env={"NCCL_IB_GID_INDEX": 7}),
+        "no devices": add_pod(gpu_node(), uses_rdma=False),
+        "little locked memory": add_pod(gpu_node(), devices=BOTH, attached=BOTH, memlock=8 << 20),
+        "a moved NIC without PFC": add_pod(moved, devices=BOTH, moved=BOTH, is_exclusive=True),
+    }
+    lines = []
+    for name, node in cases.items():
+        alarms = fold_findings(finding for finding in check(node).findings if finding.is_alarm)
+        lines += [
+            f"# {name}",
+            *(f"{each.severity} {each.rule}: {each.summary}\n  Fix: {each.fix}" for each in alarms),
+            "",
+        ]
+    assert_golden("rules/pods.txt", "\n".join(lines))
