@@ -14,6 +14,7 @@ from hostcheck.rules.engine import Outcome, evaluate
 from hostcheck.rules.finding import BlindSpot, Finding
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import Views
+from hostcheck.rules.moved_nics import with_commands_for_pods
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.fabric.baseline import sample_of
@@ -65,6 +66,7 @@ def judge(
     today = datetime.datetime.fromtimestamp(now, datetime.timezone.utc).date() if now else None
     chosen = rules_of(command) if rules is None else rules
     outcome = evaluate(chosen, command, views, hostname=hostname, today=today, held=held, suspected=suspected)
+    outcome = outcome._replace(findings=tuple(with_commands_for_pods(each, host.pods) for each in outcome.findings))
     spots = views.attempt("the coverage", lambda: views.once(blind_spots, partial(blind_spots, command=command))) or ()
     if host.failures or views.failures:
         spots += (BlindSpot("what a bug in hostcheck cost", "report it, with the output of HOSTCHECK_DEBUG=1"),)

@@ -13,7 +13,9 @@ def with_commands_for_pods(finding: Finding, pods: Pods) -> Finding:
         if name := next((name for name in own if _names(finding.fix, name)), None):
             enter = shell("nsenter", "--target", pod.pid, "--net")
             # A path in /sys would still be the host's.
-            commands = (f"{enter} {each}" if _names(each, name) and "/sys/" not in each else each for each in finding.commands)
+            commands = (
+                f"{enter} {each}" if _names(each, name) and "/sys/" not in each else each for each in finding.commands
+            )
             advice = f"Its interface is {name} in {pod}, and has another name once that ends. {finding.advice}"
             return finding._replace(advice=advice, commands=tuple(commands), steps=())
     return finding

@@ -144,7 +144,7 @@ def _finding(rail: RoceRail, setup: NcclSetup, table: Mapping[int, Gid], index: 
         if not gid.is_routable
         else "RoCE v1"
     )
-    what = f"{setup.environment.name} will use GID {index}, which is {kind}"
+    what = f"in {setup}, " * bool(setup.pod) + f"{setup.environment.name} will use GID {index}, which is {kind}"
     steps = []  # Only a removal is right for every rail.
     if setup.environment.version < (2, 21, 5):
         fix = f"Set {_INDEX}={min(good)} {setup.where(_INDEX)}, or use NCCL 2.21.5 or later."

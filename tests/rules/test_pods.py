@@ -2,13 +2,7 @@
 
 import pytest
 
-from hostcheck.checking import judge
-from hostcheck.collectors.host import collect
-from hostcheck.collectors.sources.capture import Capture
-from hostcheck.collectors.sources.recorder import Recorder
 from hostcheck.outputs.report.folding import fold_findings
-from hostcheck.rules.history import History
-from hostcheck.rules.policy import Policy
 from tests.builder import LIBRARIES, gpu_server
 from tests.checking import check, check_job_view, later
 from tests.golden import assert_golden
@@ -112,13 +106,13 @@ def test_a_pod_whose_sysfs_cannot_be_read_is_unchecked():
     assert (result.alarms, result.results[GID]) == (set(), "skipped")
 
 
-def test_a_snapshot_keeps_what_was_read_in_the_pod():
+def test_a_snapshot_keeps_what_was_read_in_the_pod(hostcheck, tmp_path):
     node = gpu_node()
-    node.nics[1].state = "DOWN"
-    recorder = Recorder(add_pod(node, devices=BOTH, moved=BOTH, is_exclusive=True).capture())
-    hosts = collect(recorder), collect(Capture(recorder.tree(), "snapshot"))
-    first, again = (judge(host, Policy(), History()).outcome.findings for host in hosts)
-    assert first == again and first[0].rule == "rdma-port-down"
+    node.nics[1].pfc = ()
+    capture = add_pod(node, devices=BOTH, moved=BOTH, is_exclusive=True).write(tmp_path / "node")
+    hostcheck("snapshot", "--from", capture, tmp_path / "node.tar")
+    first, again = (hostcheck("run", "--from", each).out for each in (capture, tmp_path / "node.tar"))
+    assert first == again and "nsenter --target 5000 --net mlnx_qos -i net1" in first
 
 
 def test_run_in_a_pod_does_not_take_its_image_for_the_host():

@@ -100,7 +100,8 @@ def test_a_fault_and_its_repair_each_set_the_condition_and_post_one_event(cluste
 
 
 def test_only_what_would_drain_a_slurm_node_is_a_fault(cluster):
-    server = gpu_server(2, pfc=())
+    server = gpu_server(2)
+    server.nics[1].pfc = ()
     assert cluster.see(report_of(server)) == ("False", "NoFault") and cluster.reasons == ["PfcDisabled"]
     assert cluster.see(report_of(server, config='drain.rules = ["pfc-*"]')) == ("True", "PfcDisabled")
 
