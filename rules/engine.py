@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 from hostcheck.collectors.fact import Unseen, bug_in
+from hostcheck.collectors.job.node import ON_A_NODE
 from hostcheck.rules.catalogue import Check, Command, NotApplicable, Rule
 from hostcheck.rules.finding import HOST, JOB_SUBJECTS, SEVERITIES, BlindSpot, Finding, Subject, Unchecked, unchecked
 from hostcheck.rules.inputs import Views, argument_types, is_subject
@@ -20,6 +21,11 @@ class CheckResult(NamedTuple):
     result: Literal["fail", "skipped", "pass", "not-applicable"]
     unchecked: tuple[Unchecked, ...] = ()
     explained_by: str | None = None
+
+    @property
+    def blind(self) -> tuple[Unchecked, ...]:
+        """The gaps that could hide a finding. That a node's own files predict nothing is always so, and hides none."""
+        return tuple(gap for gap in self.unchecked if gap.why != ON_A_NODE.why)
 
 
 class Outcome(NamedTuple):

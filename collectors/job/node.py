@@ -10,7 +10,7 @@ from hostcheck.collectors.machine.system import System
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.vantage import NO_NETWORK, NO_PROCESSES
 
-_ON_A_NODE = Unknown("kubelet", "pods bring their own libraries and settings (use nccl --pod)")
+ON_A_NODE = Unknown("kubelet", "pods bring their own libraries and settings (use nccl --pod)")
 _IN_A_POD = Unknown("this pod", "a pod's files are not the node's (use --host-root, or nccl for the pod itself)")
 
 
@@ -23,7 +23,7 @@ def read_own_environment(
     if asked.is_job and not asked.pid and not vantage.has_host_root:
         return environment
     if vantage.lacks_processes or processes.is_node.or_none():
-        why = Unknown("--host-root", NO_PROCESSES) if vantage.lacks_processes else _ON_A_NODE
+        why = Unknown("--host-root", NO_PROCESSES) if vantage.lacks_processes else ON_A_NODE
         settings = environment.settings.map(_without_files)
         return environment._replace(settings=settings, found_version=None, no_prediction=why)
     if vantage.lacks_network:

@@ -62,7 +62,7 @@ def read_processes(source: Source, pci: Fact[PciTree], asked: Asked) -> Processe
     daemons = [pid for pid in census.daemons if pid not in ranks or pid == asked.pid]
     if source is not source.unrecorded():
         ancestors = [pid for finder in finders.values() for pid in finder.ancestors]
-        _record(source, {*daemons, *ranks, *helpers, *ancestors}, {1, *list(missed)[:1], *list(census.unnamed)[:1]})
+        _record(source, {*ranks, *helpers, *ancestors}, {1, *daemons, *list(missed)[:1], *list(census.unnamed)[:1]})
     unnamed = _first_reason(everyone, census.unnamed)
     processes = Processes(
         ranks=tuple(ranks[pid] for pid in sorted(ranks)),

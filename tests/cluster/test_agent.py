@@ -149,6 +149,17 @@ def test_the_agent_rides_out_an_api_server_that_is_away(installed):
     assert after["status"]["containerStatuses"][0]["restartCount"] == 0
 
 
+def test_the_manuals_controller_cordons_a_node_at_fault_and_gives_it_back(installed):
+    script = (
+        (CHECKOUT / "docs/kubernetes.md").read_text().partition("### Cordoning")[2].split("```")[1].removeprefix("sh")
+    )
+    for is_up, status, reason in ((False, "True", "RdmaPortDown"), (True, "False", "NoFault")):
+        installed.set_port("mlx5_0", is_up)
+        installed.await_condition(status, reason)
+        installed.run(script)
+        assert installed.get(f"node {NAME}")["spec"].get("unschedulable", False) != is_up
+
+
 def test_uninstalling_leaves_nothing_behind(installed):
     condition = json.dumps({"status": {"conditions": [{"type": CONDITION, "status": "True"}]}})
     installed.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "was-a-gpu-node"}})

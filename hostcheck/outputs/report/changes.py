@@ -43,7 +43,7 @@ def _is_hidden(finding: Finding, outcome: Outcome) -> bool:
     if check is None or check.explained_by:
         return True
     subjects = set(finding.subjects)
-    return any(not subjects or not gap.subjects or subjects.intersection(gap.subjects) for gap in check.unchecked)
+    return any(not subjects or not gap.subjects or subjects.intersection(gap.subjects) for gap in check.blind)
 
 
 def _by_identity(outcome: Outcome | None) -> dict[object, Finding]:

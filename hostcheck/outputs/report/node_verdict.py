@@ -25,8 +25,8 @@ class Verdict(NamedTuple):
 
 def decide(outcome: Outcome, standing: Iterable[Finding], policy: Policy) -> Verdict:
     """`standing` has the earlier findings too that this run could not judge."""
-    skipped = sum(bool(check.unchecked) for check in outcome.checks)
-    checked = [check for check in outcome.checks if not check.unchecked and not check.explained_by]
+    skipped = sum(bool(check.blind) for check in outcome.checks)
+    checked = [check for check in outcome.checks if not check.blind and not check.explained_by]
     if faults := _faults(outcome.findings, policy):
         state, why = "fault", f"{faults[0].rule}: {faults[0].summary}"
     elif faults := _faults(standing, policy):

@@ -187,6 +187,13 @@ def test_a_pod_on_tcp_gets_the_event_once_and_the_node_stays_good(cluster):
     assert all(event["involvedObject"] == about and "resources.limits" in event["message"] for event in on_pod)
 
 
+def test_a_pods_alarm_clears_when_the_pod_ends(cluster):
+    config = 'drain.rules = ["roce-gid-invalid"]'
+    assert cluster.see(report_of(add_pod(gpu_node(), devices=[0, 1]), config=config)) == ("True", "RoceGidInvalid")
+    assert cluster.see(report_of(gpu_node(), config=config)) == ("False", "NoFault")
+    assert cluster.reasons[-1] == "RoceGidInvalidCleared"
+
+
 def test_a_server_that_hangs_holds_up_neither_a_check_nor_the_end(cluster, good, down, monkeypatch):
     is_asked, may_answer = threading.Event(), threading.Event()
     monkeypatch.setattr("hostcheck.kubernetes.reporter._STEP_SECONDS", 0.001)
