@@ -42,7 +42,7 @@ class Root:
         return os.path.lexists(self.folder / path)
 
     def traces(self):
-        found = run("find", "etc", "opt", "usr", "var/lib", "-ipath", "*hostcheck*", cwd=self.folder)
+        found = run("find", "-ipath", "*hostcheck*", "-printf", "%P\n", cwd=self.folder)
         return sorted(path for path in found.splitlines() if not path.startswith("var/lib/dpkg"))
 
 
@@ -102,7 +102,7 @@ def test_the_rpm_asserts_no_licence_and_provides_only_itself():
     [
         ("sn", "snapshot"),
         ("systemd unin", "uninstall"),
-        ("systemd install --no", "--no-timer"),
+        ("systemd install --no-t", "--no-timer"),
         ("nccl --po", "--pod"),
         ("run --format na", "nagios"),
         ("explain roce-gid", "roce-gid-invalid"),
