@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test lint docs system lab cluster bundle image packages bench soak fuzz mutants
+.PHONY: run demo test lint docs system lab cluster bundle image packages deleted bench soak fuzz mutants
 
 # The tools that only developers need are left out until a target asks for them.
 .venv/.installed: pyproject.toml
@@ -35,15 +35,16 @@ docs: .venv/.installed
 	$(BIN)/hostcheck rules --format markdown > docs/rules.md
 
 # Each of these files names what was built, so that the image, the packages and their tests share one bundle.
+if-deleted = $(shell for file in $$(cat dist/.$1 2>/dev/null); do [ -e "$$file" ] || echo deleted; done)
 BUNDLED := $(shell find README.md hostcheck collectors rules systemd deploy docs -type f ! -name '*.pyc')
-dist/.bundle: $(BUNDLED) packaging/bundle packaging/launcher packaging/completion.py .venv/.installed
+dist/.bundle: $(BUNDLED) packaging/bundle packaging/launcher packaging/completion.py .venv/.installed $(call if-deleted,bundle)
 	$(BIN)/pip install --quiet --editable '.[bundle]'
 	built=$$(packaging/bundle) && echo "$$built" | tail -n 1 >$@
 
-dist/.image: dist/.bundle Containerfile packaging/image packaging/debian-root
+dist/.image: dist/.bundle Containerfile packaging/image packaging/debian-root $(call if-deleted,image)
 	built=$$(packaging/image "$$(cat $<)") && echo "$$built" >$@
 
-dist/.packages: dist/.bundle packaging/packages $(wildcard packaging/package/*)
+dist/.packages: dist/.bundle packaging/packages $(wildcard packaging/package/*) $(call if-deleted,packages)
 	built=$$(packaging/packages "$$(cat $<)") && echo "$$built" >$@
 
 bundle image packages: %: dist/.%

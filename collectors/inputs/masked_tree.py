@@ -20,7 +20,7 @@ _SERIAL_NUMBER_CAPABILITY = 0x0003
 _HEARD = "/queries/lldp_"  # lldpctl's text, as a JSON string
 _VERSION_FILES = ("/fw_ver", "/osrelease", "/bios_version", "/vbios_version", "/board_id")
 _PROSE_FILES = ("/environ", "/maps", "/comm", "/stat", "/hostname", ".err", "/kmsg.json", "/nvidia/version")
-_SYSTEM_PATH = re.compile(r"/(?:sys|dev|commands|queries|proc(?!/\w+/root/))(?:/|$)")
+_SYSTEM_PATH = re.compile(r"/(?:sys|dev|commands|queries|proc(?!/\w+/root/(?!sys/)))(?:/|$)")
 # They identify no one, and collectors look for them in paths.
 _PUBLIC_NAMES = {
     *("localhost", "localdomain", "root", "user", "home", "etc", "usr", "var", "run", "opt", "lib", "lib64", "boot"),

@@ -56,6 +56,12 @@ class Routed(Source):
     def query_part(self, query: Query, keep: Callable[[Any], Any], *arguments: str) -> Fact[Any]:
         return self._host.query_part(query, keep, *arguments)
 
+    def predates(self, query: Query, *arguments: str) -> bool:
+        return self._host.predates(query, *arguments)
+
+    def answer_age(self, query: Query, *arguments: str) -> float:
+        return self._host.answer_age(query, *arguments)
+
     def stored_commands(self) -> list[str]:
         return self._host.stored_commands()
 

@@ -72,7 +72,9 @@ def _no_gid_in_pod(rail: RoceRail, setup: NcclSetup, host: Host, rails: Rails) -
     evidence = ["no routable RoCE v2 GID belongs to an interface in its network namespace"]
     what = f"{setup or 'this environment'} has its RoCE device, but no address on it, so no GID"
     if not usable:
-        return setup.graded(critical(rail, what, evidence=evidence, fix=ASK_FOR_NETWORKS))
+        anywhere = "Give it the host's network, or an interface with an address on each rail. If this is a pod: "
+        fix = ASK_FOR_NETWORKS if setup.is_in_pod else anywhere + ASK_FOR_NETWORKS
+        return setup.graded(critical(rail, what, evidence=evidence, fix=fix))
     fix = f"Keep NCCL to the NICs that have one: set NCCL_IB_HCA=={','.join(usable)} {setup.where('NCCL_IB_HCA')}."
     # A job that has connected over the others never came to use this one.
     has_connected = any(

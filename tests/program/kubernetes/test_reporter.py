@@ -11,6 +11,7 @@ from hostcheck.kubernetes import pacing
 from hostcheck.kubernetes.api import ApiError, api_of_own_pod
 from hostcheck.kubernetes.cleaning import remove_conditions
 from hostcheck.kubernetes.reporter import MAX_WAITING_EVENTS, Reporter
+from hostcheck.rules.catalogue import all_rules
 from hostcheck.state.memory import SERVE
 from tests.builder import gpu_server
 from tests.checking import check
@@ -81,11 +82,16 @@ def down():
 
 
 @pytest.fixture(scope="module")
-def unseen():
+def unseen_server():
     server = gpu_server(2)
     for nic in server.nics:
         server.files[f"{nic.pci.folder}/infiniband/{nic.name}/ports/1/state"] = "?"
-    return report_of(server)
+    return server
+
+
+@pytest.fixture(scope="module")
+def unseen(unseen_server):
+    return report_of(unseen_server)
 
 
 def test_a_fault_and_its_repair_each_set_the_condition_and_post_one_event(cluster, good, down):
@@ -114,6 +120,14 @@ def test_a_fault_that_can_no_longer_be_checked_is_not_mended(cluster, good, down
     assert cluster.see(unseen) == ("Unknown", "NotChecked") and "rdma-port-down" in cluster.condition["message"]
     assert "RdmaPortDownCleared" not in cluster.reasons
     assert cluster.see(good) == ("False", "NoFault")
+
+
+def test_ack_drops_a_fault_that_cannot_be_checked(cluster, down, unseen_server):
+    cluster.see(down)
+    before = check(unseen_server, track=SERVE)
+    assert cluster.see(before.report)[0] == "Unknown"
+    acknowledged = before.state.acknowledge(before.report.host.clock, set(all_rules()))
+    assert cluster.see(report_of(unseen_server, state=acknowledged)) == ("False", "NoFault")
 
 
 def test_a_stale_or_stopped_agent_does_not_call_the_node_good(cluster, good, down):
