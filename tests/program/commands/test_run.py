@@ -36,13 +36,18 @@ def healthy(tmp_path_factory):
         ("topo.txt", ["topo"], 0),
         ("affinity.txt", ["affinity"], 0),
         ("affinity-gres.txt", ["affinity", "--format", "gres"], 0),
-        ("affinity-env.txt", ["affinity", "--format", "env", "--gpus", "2"], 0),
     ],
 )
 def test_outputs_for_the_example_server(hostcheck, faulty, name, arguments, status):
     ran = hostcheck(*arguments, "--from", faulty)
     assert (ran.status, ran.err) == (status, "")
     assert_golden(name, ran.out.replace(__version__, "VERSION"))
+
+
+def test_the_best_gpus_of_the_example_server_are_its_sound_ones(hostcheck, faulty):
+    ran = hostcheck("affinity", "--format", "env", "--gpus", "2", "--from", faulty)
+    assert (ran.status, ran.err.count("is passed over")) == (0, 2)
+    assert_golden("affinity-env.txt", ran.out)
 
 
 @pytest.mark.parametrize("command", ["nccl", "qos", "topo", "affinity"])
@@ -81,7 +86,7 @@ def test_a_host_with_nothing_says_so(hostcheck, tmp_path):
     ("arguments", "status"),
     [
         (["--only", "roce"], 1),
-        (["--only", "roce,pcie", "--skip", "pfc-disabled", "--skip", "qos-inconsistent pcie"], 0),
+        (["--only", "roce,pcie", "--skip", "pfc-disabled,pfc-switch-mismatch", "--skip", "qos-inconsistent pcie"], 0),
         (["--skip", "nccl", "--fail-on", "critical"], 0),
         (["--fail-on", "critical"], 2),
         (["--require", "pcie-link-degraded"], 2),
@@ -163,7 +168,7 @@ def test_a_qos_text_alone_does_not_show_that_the_port_is_up(hostcheck, tmp_path)
     (paste := tmp_path / "paste").write_text("Pause parameters for rail0:\nAutonegotiate: off\nRX: off\nTX: off\n")
     checks = json.loads(hostcheck("run", "--from", paste, "--format", "json").out)["checks"]
     assert [check["rule"] for check in checks if check["result"] == "pass"] == ["pfc-global-pause"]
-    assert "--format json has 3 more reasons." in " ".join(hostcheck("run", "--from", paste).out.split())
+    assert "--format json has more." in " ".join(hostcheck("run", "--from", paste).out.split())
 
 
 def test_h_is_help(hostcheck):

@@ -32,7 +32,7 @@ def test_each_fault_and_its_repair_are_reported_as_by_a_fresh_run():
 def test_what_rests_on_no_counter_is_not_computed_again():
     watched = Watched(gpu_server(2))
     watched.cycle(2)
-    before = watched.latest.result.report.views
+    before = {kind: watched.latest.result.report.views[kind] for kind in (Rails, CounterGrowth)}
     watched.cycle(5)
     after = watched.latest.result.report.views
     assert after[Rails] is before[Rails]
