@@ -16,6 +16,7 @@ def test_the_debs_timer_fires_and_install_does_not_shadow_its_units(guest):
         return guest.run(f"systemctl show -P {name} {unit}").out.strip()
 
     shutil.copy(package(".deb"), guest.share / "hostcheck.deb")
+    guest.report("qos")  # so that the warm process has loaded its code before that is covered
     guest.stage(SET_ASIDE, PUT_BACK)
     guest.write("/run/systemd/system/hostcheck.timer.d/test.conf", "[Timer]\nRandomizedDelaySec=1s\n")
     guest.run("dpkg --force-unsafe-io --install /mnt/hostcheck.deb", timeout=600)
