@@ -98,11 +98,14 @@ def _by_holder(connections: list[Connection], holders: Mapping[int, Rank]) -> di
         holder = holders[each.inode]
         clients.setdefault((holder.owner, each.there, each.far_port), set()).add(holder.pid)
         clients.setdefault((holder.pid, each.port), set()).add(each.there)
+        clients.setdefault((holder.owner, each.far_port), set()).add(each.there)
     found: dict[int, list[Connection]] = {}
     for each in connections:
         holder = holders[each.inode]
         is_service = (
-            len(clients[holder.owner, each.there, each.far_port]) > 1 or len(clients[holder.pid, each.port]) > 1
+            len(clients[holder.owner, each.there, each.far_port]) > 1
+            or len(clients[holder.pid, each.port]) > 1
+            or len(clients[holder.owner, each.far_port]) > 2  # on two hosts, the same port may be chance
         )
         is_local = each.here == each.there or each.there.startswith("127.")
         is_one_way = min(each.sent, each.received) * _ONE_WAY_RATIO <= each.moved

@@ -43,6 +43,7 @@ def fell_back(job: Job, traffic: Traffic, host: Host, devices: Devices, roles: R
         raise NotApplicable
     if route.transport == "rdma":
         return
+    job = route.step or job
     what, evidence = "it spans hosts, but holds no RDMA queue pair, so its traffic goes over TCP", []
     if connections := job.connections.or_none():
         sent, received = sum(each.sent for each in connections), sum(each.received for each in connections)

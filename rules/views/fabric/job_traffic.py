@@ -32,6 +32,7 @@ class Route(NamedTuple):
     transport: str  # "rdma", "socket", or "none" for a job that sends nothing to another host
     evidence: tuple[str, ...] = ()
     seconds: float | None = None  # the interval, if it rests on one
+    step: Job | None = None  # the launch that it is true of, in a job of several
 
 
 class JobTraffic:
@@ -74,7 +75,7 @@ class JobTraffic:
         if not self.tcp_bytes.known:
             return self._route_without_bytes()
         if self.tcp_bytes.value >= BULK_BYTES:
-            return self._route_of_bulk()
+            return self._route_of_steps() if job.steps else self._route_of_bulk()
         if self._pairs or self._drives_efa():
             return Route("rdma")
         if not job.connections.value and not job.spans_hosts:
@@ -85,6 +86,14 @@ class JobTraffic:
     def _drives_efa(self) -> bool:
         has_plugin = any("/libfabric" in path for rank in self.job.ranks for path in rank.activity.libraries)
         return has_plugin and any(rail.nic.is_efa for rail in self.rails.value)
+
+    def _route_of_steps(self) -> Route:
+        """Each launch chooses its own transport, so one's busy rails say nothing of another's."""
+        routes = [JobTraffic(step, self._views).route for step in self.job.steps]
+        for step, route in zip(self.job.steps, routes, strict=True):
+            if route.known and route.value.transport == "socket":
+                return route.value._replace(step=step)
+        return Route("rdma" if "rdma" in {route.value.transport for route in routes} else "none")
 
     def _route_of_bulk(self) -> Route:
         self._refuse_nvlink()
@@ -105,11 +114,15 @@ class JobTraffic:
         if not growth.known and total.known and total.value * _FAR_MORE < self.tcp_bytes.value:
             return Route("socket", (f"its rails have carried {size(total.value)} in all",))
         seconds, on_tcp = growth.value.seconds, self._tcp_growth()
-        on_rails = sum(grown_bytes(growth.value, rail, way).value for rail in rails for way in WAYS)
+        grown = [(rail, grown_bytes(growth.value, rail, way).value) for rail in rails for way in WAYS]
+        on_rails = sum(count for _, count in grown)
         least = _LEAST_BYTES_PER_SECOND * seconds
         if on_tcp >= max(least, on_rails * _FAR_MORE):
             line = f"in the last {seconds:.0f} s, TCP carried {size(on_tcp)} and its rails {size(on_rails)}"
             return Route("socket", (line,), seconds)
+        surely_own = sum(count for rail, count in grown if not self.shares_with_a_stranger(rail))
+        if on_tcp >= max(least, surely_own * _FAR_MORE):
+            raise Unseen(str(job), "it sends much over TCP, and the bytes on its rails may be another program's")
         if on_rails >= max(least, on_tcp / _FAR_MORE):
             return Route("rdma")
         raise Unseen(str(job), "it has sent too little since the earlier reading to tell which way its bytes go")

@@ -34,6 +34,7 @@ class Job(NamedTuple):
     gpus: tuple[Gpu, ...]  # those that it is known to use
     connections: Fact[tuple[Connection, ...]]  # by TCP to other hosts, of the kind that NCCL makes
     spans_hosts: bool | None
+    steps: tuple["Job", ...] = ()  # where it is several launches, as in one Slurm job or pod, each of them
 
     @property
     def has_connected(self) -> Fact[bool]:
@@ -74,7 +75,8 @@ def jobs(host: Host, devices: Devices, viewpoint: Viewpoint) -> Jobs:
             continue
         name = _name(group[0].rank)
         name = name if name and name not in found else f"pid:{group[0].rank.pid}"
-        found[name] = _job(name, group, host, devices.gpus)
+        steps = tuple(_job(name, step, host, devices.gpus) for step in _steps(group))
+        found[name] = _job(name, group, host, devices.gpus)._replace(steps=steps)
     in_view = [job for _, job in sorted(found.items()) if not viewpoint.is_job or viewpoint.pid in job.members]
     return Jobs(tuple(in_view), by_owner.total() > len(found))
 
@@ -89,6 +91,13 @@ def _job_key(rank: Rank) -> object:
         return rank.owner, name
     is_launched = not rank.variables.keys().isdisjoint((*RANK_VARIABLES, *JOB_VARIABLES))
     return rank.owner, *map(rank.variables.get, JOB_VARIABLES), None if is_launched else rank.activity.parent
+
+
+def _steps(group: list[Family]) -> list[list[Family]]:
+    launches: dict[object, list[Family]] = {}
+    for family in group:
+        launches.setdefault(tuple(map(family.rank.variables.get, JOB_VARIABLES)), []).append(family)
+    return list(launches.values()) if len(launches) > 1 else []
 
 
 def _without_drivers(group: list[Family]) -> list[Family]:

@@ -121,6 +121,28 @@ def test_beside_queue_pairs_the_rails_decide(on_tcp, on_rails, result):
     assert check(after).results[RULE] == "skipped"
 
 
+@pytest.mark.parametrize(("on_tcp", "result"), [(70 * GB, "skipped"), (0, "pass")])
+def test_a_neighbours_bytes_on_its_rail_pass_no_job(on_tcp, result):
+    before, after = beside_queue_pairs(on_tcp, 900 * GB)
+    assert check(hold_queue_pair(after, 7000), since=before).results[RULE] == result
+
+
+@pytest.mark.parametrize(("sent", "subjects"), [(60 * GB, {"slurm:7", "pid:4100"}), (900, set())])
+def test_one_step_on_tcp_is_not_hidden_by_another_on_rdma(server, sent, subjects):
+    hold_queue_pair(add_rank(server, 4000, SIZES | {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0}, sent=900), 4000)
+    carry(server.nics[0], 900 * GB)
+    add_rank(server, 4100, SIZES | {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 1}, sent=sent)
+    assert check(server).subjects(RULE) == subjects
+
+
+@pytest.mark.parametrize(("hosts", "alarms"), [(2, {RULE}), (3, set())])
+def test_a_port_that_several_hosts_listen_on_is_a_services(hosts, alarms):
+    server = one_rank(sent=900)
+    for number in range(hosts):
+        connect(server, 4000, received=60 * GB, there=f"192.0.2.{70 + number}", port=50051)
+    assert check(server).alarms == alarms
+
+
 def test_rails_that_never_carried_as_much_need_no_earlier_reading():
     assert check(hold_queue_pair(one_rank(), 4000)).results[RULE] == "fail"
 
