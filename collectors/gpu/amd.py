@@ -84,7 +84,8 @@ def _read_tools(
     from hostcheck.collectors.gpu.tools import amd_smi, rocm_smi
 
     def run(*tools: Tool[AmdReading]) -> dict[Tool[AmdReading], Output]:
-        return {tool: output for tool in tools if (output := source.command(*tool.argv()).or_none())}
+        outputs = {tool: source.command(*tool.argv()).or_none() for tool in tools}
+        return {tool: output for tool, output in outputs.items() if output and not output.was_killed}
 
     sections = (rocm_smi.BUS, rocm_smi.TOPOLOGY, rocm_smi.NUMA, rocm_smi.BANDWIDTH, rocm_smi.METRICS)
     whole = (rocm_smi.JSON, amd_smi.TOPOLOGY_JSON, amd_smi.TOPOLOGY, amd_smi.XGMI)

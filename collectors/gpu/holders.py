@@ -1,6 +1,7 @@
 """Who keeps NVIDIA GPUs started, by holding them open. It goes through every process, so it is rarely asked."""
 
 import re
+from collections.abc import Iterator
 
 from hostcheck.collectors.sources.base import Source, keep_lines
 
@@ -8,16 +9,15 @@ _FIRST_USER_ID = 1000
 _MOST_DESCRIPTORS = 200  # a GPU's are among the first
 
 
-def is_in_persistence_mode(source: Source) -> bool:
-    """Ubuntu starts the daemon with that mode off, and any user can give a process its name."""
+def find_persistence_holders(source: Source) -> Iterator[int]:
+    """By pid. Ubuntu starts the daemon with persistence mode off, and any user can give a process its name."""
     for pid in _pids(source):
         if source.unrecorded().attribute(f"/proc/{pid}/comm").or_none() == "nvidia-persiste":
             _record(source, pid)
             status = source.text(f"/proc/{pid}/status", keep_lines("Uid:", "CapEff:", "Cpus_allowed_list:"))
             uid = status.map(lambda text: int(text.partition("Uid:")[2].split()[0]))
             if uid.assuming(_FIRST_USER_ID) < _FIRST_USER_ID and _open_gpus(source, pid):
-                return True
-    return False
+                yield int(pid)
 
 
 def count_held_gpus(source: Source) -> int:

@@ -22,7 +22,6 @@ _DRIVER = "/proc/driver/nvidia"
 _MODULE = "/sys/module/nvidia"
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel fixes this number
 _FABRIC_CONFIG = "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
-_KILLED = (137, 143)  # as a shell reports SIGKILL and SIGTERM
 _NO_PERMISSION = 4  # nvidia-smi's exit status
 
 
@@ -33,7 +32,7 @@ class Nvidia(NamedTuple):
     nvlinks: Fact[Mapping[int, NvLinks]] = NOT_GIVEN  # by GPU number
     has_nvswitch: bool = False  # on the bus, or in a switch tray that the GPUs register with
     sees_fabric_manager: bool = False  # it would be among the processes that this one can see
-    is_persistent: bool = False  # in persistence mode; looked for only after a hang
+    persisted_by: tuple[int, ...] = ()  # what seems to be nvidia-persistenced, and holds a GPU; read only after a hang
     shares_switches: bool = False  # Fabric Manager activates a partition only for a tenant
     unstarted: tuple[str, ...] = ()  # the addresses of GPUs that the driver has, and nvidia-smi leaves out
     read_at: float | None = None  # seconds after boot
@@ -65,7 +64,7 @@ def read_nvidia(source: Source, pci: Fact[PciTree]) -> Nvidia:
     has_hung = (failed := nvidia.failure.or_none()) is not None and failed.status is None
     return nvidia._replace(
         sees_fabric_manager=nvidia.has_nvswitch and _sees_host_processes(source),
-        is_persistent=has_hung and holders.is_in_persistence_mode(source),
+        persisted_by=tuple(holders.find_persistence_holders(source)) if has_hung else (),
         shares_switches=nvidia.has_nvswitch and _shares_switches(source),
         unstarted=_unstarted(source, tree, query.value) if query.known and not failed else (),
         read_at=read_clock(source).uptime.or_none(),
@@ -78,10 +77,8 @@ def _not_asked(source: Source, why: str) -> Nvidia:
 
 
 def _run(source: Source, tool: Tool[T]) -> Fact[Output]:
-    """What a tool printed before someone killed it, as the kernel does for memory, is no answer and no fault."""
     ran = source.command(*tool.argv(), keep=tool.keep)
-    status = (ran.value.status or 0) if ran.known else 0
-    is_killed = status in _KILLED or -status in (1, 2, 9, 15)
+    is_killed = ran.known and ran.value.was_killed
     return Unknown(tool.command, "nvidia-smi was killed before it answered") if is_killed else ran
 
 

@@ -28,6 +28,11 @@ class Output(NamedTuple):
     error: str = ""
     status: int | None = 0
 
+    @property
+    def was_killed(self) -> bool:
+        """By someone else, as by the kernel for memory. That is no answer, and no fault of the tool."""
+        return self.status in (-1, -2, -9, -15, 137, 143)  # a shell adds 128 to the signal
+
 
 class User(NamedTuple):
     """Whose permissions hold for a read."""

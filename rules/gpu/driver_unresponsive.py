@@ -15,8 +15,8 @@ def tool_fails(devices: Devices, host: Host) -> Iterator[Finding | Unchecked]:
 
     Jobs reach the GPUs through the same driver, so they will hang or fail too. The usual causes are a driver
     upgraded without a reboot, a GPU that has left the bus, and stuck GPU firmware. What sysfs shows is still
-    checked. Under the timer and `serve` it takes two failures in a row. A hang is critical only while
-    nvidia-persistenced holds the GPUs: without that, the tool starts them anew at each call, and is slow.
+    checked. Under the timer and `serve` it takes two failures in a row. A hang is critical only while the GPUs
+    are kept started, as amdgpu always does and nvidia-persistenced may. Otherwise each call starts them, and is slow.
 
     Not flagged: a tool that is not installed, was killed or waits behind another run, a user who may not open the
     GPUs, and a job or container that was given none. nvidia-smi is not run while its driver is unloaded, which
@@ -26,7 +26,10 @@ def tool_fails(devices: Devices, host: Host) -> Iterator[Finding | Unchecked]:
     if failure and failure.finds_no_gpu and _may_be_confined(devices, host):
         yield Unchecked((), failure.command, "this job or container was given no GPU")
     elif failure:
-        yield from (finding._replace(confirm_after=0) for finding in _report(failure, devices, host))
+        for finding in _report(failure, devices, host):
+            yield finding._replace(confirm_after=0)
+            if finding.severity != "critical":  # so a node that was drained for a hang does not come back by it
+                yield Unchecked((), failure.command, "without persistence mode, a hang may be only a slow start")
     elif not host.nvidia.failure.known:
         yield from unseen_devices(devices.all_gpus_seen)
         if all(gpu.pci and gpu.pci.driver.or_none() in PASS_THROUGH_DRIVERS for gpu in devices.gpus):
@@ -40,6 +43,13 @@ def tool_fails(devices: Devices, host: Host) -> Iterator[Finding | Unchecked]:
 def _may_be_confined(devices: Devices, host: Host) -> bool:
     # A container runtime shows in /proc/driver/nvidia only the GPUs that it hands out.
     return "SLURM_JOB_ID" in host.own_process.variables.assuming({}) or (bool(devices.gpus) and not devices.vendor.gpus)
+
+
+def _is_in_persistence_mode(host: Host) -> bool:
+    """Anyone may be root in a container, and give a process there the daemon's name."""
+    holders = host.nvidia.persisted_by
+    daemons = host.processes.daemons
+    return any(daemon.pid in holders for daemon in daemons.value) if daemons.known else bool(holders)
 
 
 def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Finding]:
@@ -56,13 +66,14 @@ def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Find
             )
     elif failure.status is None:
         evidence = [f"{failure.command}: no answer before the deadline"]
-        if host.nvidia.is_persistent:
+        if tool != "nvidia-smi" or _is_in_persistence_mode(host):
             fix = "Look for the cause in the kernel log, then drain the node and reboot it."
             yield critical(HOST, f"{tool} hangs", evidence=evidence, fix=fix, commands=[_LOG])
         else:
-            remedy = "turn persistence mode on (nvidia-smi -pm 1)" if tool == "nvidia-smi" else "raise [run] deadline"
-            fix = f"It may only be slow: {remedy}. If the kernel log shows a fault, drain the node and reboot it."
-            yield warning(HOST, f"{tool} hangs", evidence=evidence, fix=fix, commands=[_LOG])
+            fix = "Turn persistence mode on (nvidia-smi -pm 1). If the kernel log shows a fault, drain and reboot."
+            yield warning(
+                HOST, f"{tool} hangs, or is slow to start the GPUs", evidence=evidence, fix=fix, commands=[_LOG]
+            )
     elif failure.has_version_mismatch:
         version = host.nvidia.view.driver_version
         yield critical(

@@ -1,5 +1,8 @@
 import pytest
 
+from hostcheck.outputs.report.changes import standing
+from hostcheck.outputs.report.node_verdict import decide
+from hostcheck.rules.policy import Policy
 from tests.builder import Server, gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
@@ -8,6 +11,7 @@ from tests.rules.gpu.verdicts import MI300X, NVIDIA_GPU, on_bus, outcome, result
 from tests.rules.servers import with_files
 
 RULE = "gpu-driver-unresponsive"
+SLOW = "nvidia-smi hangs, or is slow to start the GPUs"
 LOST = "Unable to determine the device handle for GPU0000:2A:00.0: Unknown Error"
 
 
@@ -18,8 +22,9 @@ def ends(text, status, command=QUERY):
 @pytest.mark.parametrize(
     ("files", "summary"),
     [
-        (ends("", "timeout"), "nvidia-smi hangs"),
-        ({QUERY: query_xml({})} | ends("", "timeout", NVLINKS), "nvidia-smi hangs"),
+        (ends("", "timeout"), SLOW),
+        (ends("", "timeout", "/commands/rocm-smi_--showbus"), "rocm-smi hangs"),
+        ({QUERY: query_xml({})} | ends("", "timeout", NVLINKS), SLOW),
         (ends("No devices were found", 6), "nvidia-smi fails"),
         (ends(LOST, 255) | on_bus(NVIDIA_GPU, [0, 1]), "GPU1: the driver has lost this GPU"),
         (ends("Driver not initialized", 1, "/commands/rocm-smi_--showbus"), "rocm-smi fails"),
@@ -30,7 +35,7 @@ def ends(text, status, command=QUERY):
     ],
 )
 def test_failures(files, summary):
-    assert said(files) == [f"{'warning' if 'hangs' in summary else 'critical'} {summary}"]
+    assert said(files) == [f"{'warning' if summary == SLOW else 'critical'} {summary}"]
 
 
 def test_xid_is_the_cause_of_a_lost_gpu():
@@ -43,6 +48,8 @@ def test_xid_is_the_cause_of_a_lost_gpu():
     ("files", "expected"),
     [
         (on_bus(NVIDIA_GPU, [0]), "skipped"),
+        (ends("", -9) | on_bus(NVIDIA_GPU, [0]), "skipped"),
+        (ends("", -9, "/commands/rocm-smi_--showbus") | on_bus(MI300X, [0]), "skipped"),
         (ends("Failed to initialize NVML: Insufficient Permissions", 4), "skipped"),
         (ends("No devices were found", 6) | {"/proc/self/environ": "SLURM_JOB_ID=7\0"}, "skipped"),
         (ends(query_xml({}) + "WARNING: infoROM is corrupted at gpu 0000:1A:00.0", 14), "pass"),
@@ -59,9 +66,19 @@ def test_a_slow_gpu_tool_drains_no_node_unless_the_driver_is_kept_loaded():
     assert check(server).finding("gpu-driver-unresponsive").severity == "warning"
     server.add_process(500, "nvidia-persiste")  # with persistence mode off
     server.add_process(550, "nvidia-persiste", opens=["/dev/nvidia0"], uid=1000)
+    server.add_process(560, "nvidia-persiste", opens=["/dev/nvidia0"])
+    server.files["/proc/560/cgroup"] = "0::/slurm/job_7\n"
     assert check(server).finding("gpu-driver-unresponsive").severity == "warning"
     server.add_process(600, "nvidia-persiste", opens=["/dev/nvidia0", "/dev/nvidia1"])
     assert check(server).finding("gpu-driver-unresponsive").severity == "critical"
+
+
+def test_a_hang_is_not_seen_to_be_gone_when_only_the_daemon_has_ended():
+    server = with_files(gpu_server(2), ends("", "timeout"))
+    unpersisted = outcome(ends("", "timeout"))
+    server.add_process(600, "nvidia-persiste", opens=["/dev/nvidia0"])
+    now = standing(check(server).report.outcome, unpersisted)
+    assert decide(unpersisted, now.findings, Policy()).state == "unknown"
 
 
 def test_a_host_without_gpus_has_no_tool_to_miss():
