@@ -11,6 +11,7 @@ from hostcheck.rules.history import History, SeenDevice
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
 from hostcheck.rules.views.topology.gpu_health import has_switched_baseboard
+from hostcheck.rules.views.topology.gpu_links import GpuLinks
 from hostcheck.rules.views.topology.paths import DISTANCE, Paths
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles, is_named_in
@@ -21,7 +22,7 @@ _POWER_CYCLE = (
 )
 _COMPARE = "Compare with a sibling host to find the missing address, then power-cycle the host."
 _IF_MEANT = "If it was removed on purpose, run `hostcheck ack`."
-_BASEBOARD_SIZES = (4, 8, 16)
+_BASEBOARD_SIZES = (8, 16)
 
 
 @rule("device-missing", scope="node")
@@ -35,9 +36,9 @@ def gone(
     A NIC whose RDMA device may have moved into a container's namespace is unchecked. Where no NIC beside the
     GPUs has ever had one, that may be meant, and is only a warning.
 
-    A first run also misses a GPU of an NVSwitch baseboard, which holds 4, 8 or 16, and a NIC that the config or
-    `NCCL_IB_HCA` names exactly. A list that a site shares may name NICs that this kind of host never had, so there
-    it is an alarm only if some GPUs are worse off for NICs than others.
+    A first run also misses a GPU of an NVSwitch or xGMI baseboard, which holds 8 or 16, and a NIC that the config or
+    `NCCL_IB_HCA` names exactly. `NCCL_IB_HCA`, or a range in the config, may name NICs that this kind of host never
+    had, so there it is an alarm only if some GPUs are worse off for NICs than others.
     """
     if not history.devices:
         raise NotApplicable
@@ -168,18 +169,22 @@ def short_of_count(devices: Devices, roles: Roles, policy: Policy) -> Iterator[F
 
 
 @gone.also()
-def short_baseboard(host: Host, devices: Devices, history: History, policy: Policy) -> Iterator[Finding]:
+def short_baseboard(
+    host: Host, devices: Devices, links: GpuLinks, history: History, policy: Policy
+) -> Iterator[Finding]:
     count = len(devices.gpus)
     is_told = policy.expected_gpus is not None or sum(seen.kind == "gpu" for seen in history.devices) > count
     # A guest is given a part of a baseboard.
     is_whole_machine = devices.is_guest.or_none() is False and devices.all_gpus_seen.known and host.pci.known
-    if is_told or not is_whole_machine or not has_switched_baseboard(host, devices):
+    # AMD's modules also come in fours.
+    is_xgmi = links.kind == "xGMI" and count > 4 and any(each.is_module for each in links.counted)
+    if is_told or not is_whole_machine or not (is_xgmi or has_switched_baseboard(host, devices)):
         raise NotApplicable
     if count > 2 and count not in _BASEBOARD_SIZES and count < _BASEBOARD_SIZES[-1]:
         full = next(size for size in _BASEBOARD_SIZES if size > count)
         yield critical(
             _all("GPUs"),
-            f"the NVSwitch baseboard holds {full} GPUs, and only {count} are on the PCI bus",
+            f"the {'xGMI' if is_xgmi else 'NVSwitch'} baseboard holds {full} GPUs, and only {count} are on the PCI bus",
             evidence=[f"found: {fold(gpu.bdf or str(gpu) for gpu in devices.gpus)}"],
             fix=f"{_COMPARE} If it stays away, the baseboard needs repair. To accept it, set [expect] gpus = {count}.",
         )
@@ -198,6 +203,7 @@ def named_and_absent(
     in_list = [name for name, _ in listed.entries if listed.names(name) and name[-1] in digits]
     in_list = [name for name in in_list if name.rstrip(digits) in stems and name not in host.netdevs]
     in_config = [name for pattern in policy.fabric_nics for name in unfold(pattern)]
+    spelled_out = {name for pattern in policy.fabric_nics if "[" not in pattern for name in unfold(pattern)}
     worse_off = _stranded(placement) or _crowded(placement)
     for where, names in (("[nics] fabric in the config", in_config), ("NCCL_IB_HCA", in_list)):
         absent = [name for name in dict.fromkeys(names) if not any(is_named_in(nic, [name]) for nic in devices.nics)]
@@ -206,7 +212,7 @@ def named_and_absent(
         if len(absent) == len(set(names)) or host.clock.is_booting(policy.thresholds.boot_grace_seconds):
             continue
         for name in absent:
-            yield (critical if worse_off or names is in_config else info)(
+            yield (critical if worse_off or name in spelled_out else info)(
                 Named(name, (name,)),
                 f"is named in {where}, and is not on this host",
                 evidence=[f"{host.rdma.origin} has {fold(nic.name for nic in devices.nics)}"],

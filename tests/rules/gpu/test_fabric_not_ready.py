@@ -98,7 +98,7 @@ def test_switches_that_belong_to_a_guest_need_no_manager_here():
 
 
 def test_b200_has_no_switch_on_the_bus_and_needs_the_manager_too():
-    server = gpu_server(4)
+    server = gpu_server(8)
     for gpu in server.gpus:
         gpu.pci.device = 0x2901
     assert check(server).alarms == {RULE}
