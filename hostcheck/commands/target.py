@@ -32,6 +32,7 @@ class Target:
         self.source: Source
         self.store: Store | None = None
         self.shelf: Shelf | None = None
+        self._outside_trial: State | None = None
         self.host_root = chosen_root(host_root) if capture is None else None
         if capture is not None:
             if host_root is not None:
@@ -84,6 +85,7 @@ class Target:
         """Other settings give other roles and findings, which the timer and `serve` must not inherit."""
         listed = os.environ.get("NCCL_IB_HCA")
         if self.store and (has_own_config or variables or listed):
+            self._outside_trial = self.store.load()
             self.store = self.store.for_trial((self.config.policy, sorted(variables.items()), listed))
 
     def check(
@@ -95,7 +97,11 @@ class Target:
         is_recorded: bool = True,
     ) -> Report:
         """Judge as `run` does, and record the run unless the host is paused for maintenance."""
+        if self.store and is_recorded and is_paused(self.host_root):
+            self.store.change_all(State.paused)  # The pause may be over before the timer sees it.
         with self.store.locked() if self.store else contextlib.nullcontext(self.state()) as state:
+            if self._outside_trial:
+                state = state.with_events_of(self._outside_trial)
             report, after = judge_with_state(
                 host, self.config.policy, state, track, rules=rules, earlier=earlier, is_sampled=is_recorded
             )

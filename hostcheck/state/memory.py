@@ -124,6 +124,11 @@ class State(NamedTuple):
         last = {event.identity: event for event in sorted(lasting, key=lambda event: event.uptime or 0)}
         return {boot: tuple(last.values())} if last else {}
 
+    def with_events_of(self, other: "State") -> "State":
+        """What the kernel has logged is true whatever the settings, though only one state's runs saw it."""
+        boots = self.logged.keys() | other.logged.keys()
+        return self._replace(logged={boot: self.logged.get(boot, ()) + other.logged.get(boot, ()) for boot in boots})
+
     def paused(self) -> "State":
         """Measured from before the pause, a cable that was reseated would be a flap."""
         return self._replace(samples={}, suspected={})

@@ -1,6 +1,7 @@
-"""The state file: locked, replaced whole, and never a reason for a run to fail."""
+"""The state file: locked, replaced whole while the disk has room, and never a reason for a run to fail."""
 
 import contextlib
+import errno
 import glob
 import json
 import os
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.locks import take_lock
-from hostcheck.files import write_atomically
+from hostcheck.files import overwrite, write_atomically
 from hostcheck.state.encoding import NewerFormat, decode, encode
 from hostcheck.state.machine import Identity, is_another_machine, read_identity
 from hostcheck.state.memory import State
@@ -110,10 +111,20 @@ class Store:
         if not self._may_write:
             return False
         try:
-            write_atomically(
-                self.path, json.dumps(encode(state) | {"machine": self._machine}, separators=(",", ":")).encode()
-            )
+            write_atomically(self.path, self._text(state).encode())
         except OSError as error:
             self._warn(f"cannot write {self.path}: {error.strerror}")
-            return False
+            return error.errno in (errno.ENOSPC, errno.EDQUOT) and self._save_in_place(state)
         return True
+
+    def _save_in_place(self, state: State) -> bool:
+        """On a full disk, a fault must still be remembered. The counters' samples make room for it."""
+        with contextlib.suppress(OSError):
+            room = os.path.getsize(self.path)
+            for text in map(self._text, (state, state._replace(samples={}))):
+                if len(text) <= room:
+                    return overwrite(self.path, text.ljust(room))
+        return False
+
+    def _text(self, state: State) -> str:
+        return json.dumps(encode(state) | {"machine": self._machine}, separators=(",", ":"))

@@ -78,8 +78,8 @@ def test_a_newer_releases_file_is_left_alone(tmp_path, flapped):
     assert (path.read_text(), "format 99" in warnings[0]) == ('{"format": 99}', True)
 
 
-@pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
-def test_a_full_disk_or_a_kill_leaves_the_last_state_whole(tmp_path, flapped, monkeypatch, failure):
+@pytest.mark.parametrize("failure", [OSError(5, "Input/output error"), KeyboardInterrupt()])
+def test_a_failed_write_or_a_kill_leaves_the_last_state_whole(tmp_path, flapped, monkeypatch, failure):
     def fail(descriptor):
         raise failure
 
@@ -91,6 +91,17 @@ def test_a_full_disk_or_a_kill_leaves_the_last_state_whole(tmp_path, flapped, mo
         except KeyboardInterrupt:
             warnings.append("killed")
     assert (store.load(), len(warnings), sorted(os.listdir(tmp_path))) == (flapped[1], 1, ["state.json", "state.lock"])
+
+
+def test_on_a_full_disk_the_samples_make_room_for_a_fault(tmp_path, flapped, monkeypatch):
+    def fail(descriptor):
+        raise OSError(28, "No space left on device")
+
+    with (store := Store(str(tmp_path), print)).locked():
+        store.save(flapped[1]._replace(held=()))
+        monkeypatch.setattr(os, "fsync", fail)
+        assert store.save(flapped[1])
+    assert store.load() == flapped[1]._replace(samples={})
 
 
 def test_runs_at_once_lose_nothing(tmp_path, flapped):

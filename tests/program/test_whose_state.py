@@ -42,7 +42,8 @@ def on(hostcheck, tmp_path, monkeypatch):
     monkeypatch.setattr("hostcheck.maintenance.PAUSE_FILE", str(tmp_path / "pause"))
 
     def run(server, *arguments):
-        monkeypatch.setattr(live, "LiveSource", lambda *_, **__: server.capture())
+        (source := server.capture()).shelf = None
+        monkeypatch.setattr(live, "LiveSource", lambda *_, **__: source)
         return hostcheck(*arguments)
 
     return run
@@ -74,11 +75,20 @@ def test_a_run_that_is_repeated_with_its_config_has_a_baseline(on, tmp_path):
     assert "WARNING rdma-link-flapping" in on(flapped(server), "run", "--config", config).out
 
 
-@pytest.mark.parametrize("is_paused", [True, False])
-def test_what_was_done_during_a_pause_is_no_flap(on, tmp_path, is_paused):
+def test_a_trial_knows_of_an_xid_that_only_the_timer_saw(on, tmp_path):
+    (config := tmp_path / "trial.toml").write_text("[expect]\ngpus = 2\n")
+    on(server := gpu_server(2), "run", "--config", config)
+    sick = later(server)
+    sick.kernel_log = [f"[100.0] NVRM: Xid (PCI:{sick.gpus[0].pci.bdf[:-2]}): 74, NVLink: fatal error"]
+    on(sick, "systemd", "check")
+    assert "CRITICAL gpu-errors" in on(later(server), "run", "--config", config).out
+
+
+@pytest.mark.parametrize(("is_paused", "meanwhile"), [(True, "systemd check"), (True, "run"), (False, "")])
+def test_what_was_done_during_a_pause_is_no_flap(on, tmp_path, is_paused, meanwhile):
     on(server := gpu_server(2), "systemd", "check")
     if is_paused:
         (tmp_path / "pause").touch()
-        on(server, "systemd", "check")
+        on(server, *meanwhile.split())
         (tmp_path / "pause").unlink()
     assert ("rdma-link-flapping" in on(flapped(server), "systemd", "check").out) != is_paused
