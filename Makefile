@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test lint docs system lab cluster bundle image packages deleted bench soak fuzz mutants
+.PHONY: run demo examples test lint docs system lab cluster bundle image packages deleted bench soak fuzz mutants
 
 # The tools that only developers need are left out until a target asks for them.
 .venv/.installed: pyproject.toml
@@ -22,8 +22,11 @@ demo: .venv/.installed
 	@server=$$(mktemp -d) && $(BIN)/python -m tests.demo $$server && \
 		$(BIN)/hostcheck run --from $$server --fail-on never; status=$$?; rm -rf $$server; exit $$status
 
+examples: .venv/.installed
+	$(BIN)/python -m tests.examples examples
+
 test: .venv/.installed-dev
-	$(BIN)/pytest --quiet
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
