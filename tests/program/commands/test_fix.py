@@ -60,7 +60,7 @@ def small_function():
 
 
 def stopped_fabric_manager():
-    server = gpu_server(4)
+    server = gpu_server(8)
     server._plug(server.root_port(), 0x0680, 0x10DE, 0x22A3, "nvidia-nvswitch")
     return server
 
