@@ -235,4 +235,4 @@ class BenchmarkReader:
         run.add_row(size, halves, line._replace(text=f"{size} bytes at {max(half[2] for half in halves):g} GB/s"))
         wrong = sum(half[3] for half in halves if half[3] > 0)
         if wrong and run.counts_wrong and not self._is_row_torn and len(run.wrong) < _MOST_WRONG_LINES:
-            run.wrong.append(line._replace(text=f"{wrong:g} wrong values at {size} bytes"))
+            run.wrong.append(line._replace(text=f"{wrong:.10g} wrong values at {size} bytes"))

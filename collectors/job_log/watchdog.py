@@ -205,12 +205,21 @@ class WatchdogReader:
                 self._attempt.lagging.setdefault(int(rank), line)
 
     def _crash(self, block: Block, match: re.Match[bytes]) -> None:
-        attempt, rank = self._attempt, int(match[1])
-        crashes = attempt.crashes.setdefault(rank, [])
-        if not (crashes and crashes[-1].is_after_timeout):
-            crashes[:] = [*crashes[1 - _MOST_CRASHES :], Crash(_quote(block, match), self._has_timed_out)]
+        self._add_crash(int(match[1]), _quote(block, match))
         if label := _label(_before(block, match)):
-            attempt.labels[rank] = label
+            self._attempt.labels[int(match[1])] = label
+
+    def _gpu_error(self, block: Block, match: re.Match[bytes]) -> None:
+        """The watchdog is often the first to meet a GPU's fault, and ends the process with no traceback."""
+        writer = _writer(block, match)
+        if writer.rank is not None:
+            self._add_crash(writer.rank, _quote(block, match, f"[rank{writer.rank}]: "))
+            _add_label(self._attempt, writer)
+
+    def _add_crash(self, rank: int, line: Line) -> None:
+        crashes = self._attempt.crashes.setdefault(rank, [])
+        if not (crashes and crashes[-1].is_after_timeout):
+            crashes[:] = [*crashes[1 - _MOST_CRASHES :], Crash(line, self._has_timed_out)]
 
     def _exit(self, block: Block, match: re.Match[bytes]) -> None:
         before = unescaped(block.data[max(0, match.start() - _LONGEST_SUMMARY_ENTRY) : match.start()])
@@ -287,6 +296,7 @@ def _messages() -> list[tuple[bytes, re.Pattern[bytes], Callable[[WatchdogReader
         (b"lagging", rb"\] are the lagging ranks", reader._lagging),
         (b"t join collective", rb"\] finished collective #\d+, but didn", reader._lagging),
         (b"]: ", rb"\[rank(\d{1,7})\]: [\w.]{0,120}(?:Error|Exception|Interrupt)(?=:|\r?\n|\\n)", reader._crash),
+        (b"thread terminated", rb"watchdog thread terminated with exception: (?:CUDA|HIP) error", reader._gpu_error),
         (b"(local_rank: ", rb"\(local_rank: (\d{1,4})\)", reader._exit),
         (b"(exitcode: ", rb"failed \(exitcode: ", reader._end),
         (b"successfully finished", rb"worker group successfully finished", reader._success),

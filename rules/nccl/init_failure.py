@@ -139,6 +139,13 @@ def failed(job: LoggedJob, log: Log) -> Iterator[Finding | Unchecked]:
     for kind in kinds or ["error"]:
         if hosts := [host for host in everyone if host.first(kind)]:
             yield _of_one_peer(kind, job) or _of_hosts(kind, hosts, job, log)
+        elif not _may_close_by_right(log) and (finding := _of_one_peer("closed", job)):
+            yield finding._replace(severity="warning")  # no line shows that the job failed
+
+
+def _may_close_by_right(log: Log) -> bool:
+    """The first host to finish, or to give up waiting, closes its connections."""
+    return any(run.is_finished for run in log.runs) or any(each.has_hung for each in log.attempts.values())
 
 
 def _of_hosts(kind: str, hosts: list[LoggedHost], job: LoggedJob, log: Log) -> Finding:

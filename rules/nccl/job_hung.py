@@ -124,6 +124,10 @@ def never_started(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
                 finishers.setdefault(key, []).append(host)
     if not finishers or log.omits_repeats:
         raise NotApplicable
+    # A job that got past its first call has started everywhere. A killed process loses its last lines.
+    has_run = any(each.sequence > 1 for attempt in log.attempts.values() for each in attempt.timeouts.values())
+    if has_run and len(finishers) == 1:
+        return
     stalled: dict[str, list[LoggedHost]] = {}
     for host in hosts:
         if key_of_stalled := _unfinished(host, finishers):

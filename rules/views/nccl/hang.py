@@ -175,13 +175,18 @@ class Hang:
 
     def _stand_out(self, silent: set[int], size: int) -> bool:
         """They are few, or they are all of one host, or one rank, whose other output is in the log."""
-        if self._omits_repeats:
+        if self._omits_repeats or self._lack_a_log(silent):
             return False
         if len(silent) <= MOST_SILENT_SHARE * size:
             return True
         hosts = {self._nccl_hosts.get(rank) for rank in silent}
         on_those = {rank for rank, host in self._nccl_hosts.items() if host in hosts}
         return None not in hosts and len(hosts) == 1 and (silent == on_those or len(silent) == 1)
+
+    def _lack_a_log(self, silent: set[int]) -> bool:
+        """NCCL's lines show every other rank, and nothing shows these, though they took part in its start-up."""
+        absent = set(range(self.size or 0)) - self._nccl_hosts.keys()
+        return len(silent) > 1 and silent == absent and silent.isdisjoint(self._shown)
 
     def _is_whole_job(self, timeouts: Collection[Timeout]) -> bool:
         """Whether they waited in the group of all ranks. Before 2.3 no line names the group."""

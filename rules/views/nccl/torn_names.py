@@ -14,11 +14,12 @@ def without_torn_names(hosts: Mapping[str, HostNotes]) -> dict[str, HostNotes]:
     by_pid: dict[str, list[str]] = {}
     for name in sorted(hosts, key=lambda name: -len(hosts[name].lines)):
         host = hosts[name]
-        endings = (name[cut:] for cut in range(1, len(name)))
-        with_pid = by_pid.get(next(iter(host.processes), ""), [])[:_MOST_CANDIDATES]
-        candidates = (each for each in (*endings, *with_pid) if each in whole and _could_be_piece(host, whole[each]))
-        if real := next((each for each in candidates if _is_made_from(name, each)), None):
-            whole[real] = _joined(whole[real], host)
+        # Names that end alike tear into the same piece, so each of its processes may be another host's.
+        owners = {pid: _owner(name, host, pid, whole, by_pid.get(pid, [])) for pid in host.processes}
+        if owners and all(owners.values()):
+            for real in filter(None, dict.fromkeys(owners.values())):
+                pids = [pid for pid in owners if owners[pid] == real]
+                whole[real] = _joined(whole[real], host if len(pids) == len(owners) else _part(host, pids))
             continue
         whole[name] = host
         for pid in host.processes:
@@ -26,9 +27,23 @@ def without_torn_names(hosts: Mapping[str, HostNotes]) -> dict[str, HostNotes]:
     return whole
 
 
-def _could_be_piece(piece: HostNotes, host: HostNotes) -> bool:
-    says_little = len(piece.lines) <= max(2, len(host.lines) // 2) and Note("tested") not in piece.lines
-    return says_little and piece.processes.keys() <= host.processes.keys()
+def _owner(name: str, piece: HostNotes, pid: str, whole: Mapping[str, HostNotes], with_pid: list[str]) -> str | None:
+    endings = (name[cut:] for cut in range(1, len(name)))
+    for each in (*endings, *with_pid[:_MOST_CANDIDATES]):
+        host = whole.get(each)
+        if host and pid in host.processes and _says_little(piece, host) and _is_made_from(name, each):
+            return each
+    return None
+
+
+def _says_little(piece: HostNotes, host: HostNotes) -> bool:
+    return len(piece.lines) <= max(2, len(host.lines) // 2) and Note("tested") not in piece.lines
+
+
+def _part(piece: HostNotes, pids: list[str]) -> HostNotes:
+    processes = {pid: piece.processes[pid] for pid in pids}
+    notes = set().union(*processes.values())
+    return HostNotes({note: line for note, line in piece.lines.items() if note in notes}, processes, {}, {})
 
 
 def _is_made_from(piece: str, name: str) -> bool:

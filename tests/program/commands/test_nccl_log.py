@@ -130,6 +130,12 @@ def test_a_piece_of_a_name_is_no_host(read, piece):
     assert [host["name"] for host in report["hosts"]] == ["gpu-01", "gpu-02"]
 
 
+def test_a_piece_that_two_hosts_end_in_is_no_host(read):
+    whole = [*rank_lines("rack1n0", 0), *rank_lines("rack2n0", 1, rank=9)]
+    report = read([*whole, info("n0", "Using network IB", 0), info("n0", "Using network IB", 1)])
+    assert [host["name"] for host in report["hosts"]] == ["rack1n0", "rack2n0"]
+
+
 def test_a_host_that_says_little_is_no_piece_of_another(read):
     assert len(read([*rank_lines("gpu-11"), info("gpu-1", "Using network IB")])["hosts"]) == 2
 

@@ -53,9 +53,11 @@ def test_errors_that_point_at_one_peer_name_it_alone():
         assert [each.subjects for each in check_log(known, errors, [its_own]).findings] == [(name,)]
 
 
-def test_a_peer_that_closes_is_named_only_if_the_job_fails():
+def test_a_peer_that_closes_on_several_hosts_is_named():
     closed = [warn(host, "socketProgress: Connection closed by remote peer gpu-09.example<47>") for host in "ab"]
-    assert not check_log(PEER, closed).findings
+    assert [(each.severity, each.subjects) for each in check_log(PEER, closed).findings] == [("warning", ("gpu-09",))]
+    assert not check_log(PEER, closed[:1]).findings
+    assert not check_log(PEER, closed, benchmark("ab")).findings
     assert check_log(PEER, closed, [info("a", "group.cc:64 -> 6")]).findings[0].subjects == ("gpu-09",)
 
 

@@ -221,3 +221,22 @@ def test_a_log_that_a_terminal_wrapped_names_the_same_rank_or_none(width):
 
 def test_a_rank_that_no_job_has_is_not_counted_up_to():
     assert "beyond 1,048,576" in hangs(waiting([1, 9_999_999]))[0].evidence[0]
+
+
+def test_a_host_whose_log_is_not_given_is_not_blamed():
+    others = but(*range(8, 16), of=32)
+    assert blamed(started(4), waiting(others))[-1] == "gpu-02"
+    assert blamed([line for line in started(4) if not line.startswith("gpu-02")], waiting(others)) == []
+
+
+def test_a_gpu_error_that_the_watchdog_meets_names_its_rank():
+    ended = "[PG 0 Rank 9] Process group watchdog thread terminated with exception: "
+    fault = torch_line(9, f"{ended}CUDA error: uncorrectable ECC error encountered", "04:02:09")
+    assert blamed(started(2), [fault], waiting(range(8))) == ["rank:9", "gpu-02"]
+    assert blamed(started(2), [torch_line(9, f"{ended}NCCL error: remote process exited")], waiting([0])) == []
+
+
+def test_a_job_that_made_calls_has_started_on_a_host_whose_last_lines_are_lost():
+    cut = unfinished(started(2), "gpu-02")
+    assert blamed(cut, waiting([0, 1], 3, "BROADCAST")) == []
+    assert ("gpu-02",) in [each.subjects for each in hangs(cut, waiting([0, 1], 1, "BROADCAST"))]
