@@ -13,6 +13,8 @@ _INTEGERS = ("NCCL_CROSS_NIC", "NCCL_IB_MERGE_NICS", "NCCL_IB_QPS_PER_CONNECTION
 _LIMITS = {"NCCL_IB_TC": 255, "NCCL_IB_FIFO_TC": 255, "NCCL_IB_SL": 15}
 _LISTS = ("NCCL_IB_HCA", "NCCL_SOCKET_IFNAME")
 _FAMILIES = ("NCCL_IB_ADDR_FAMILY", "NCCL_SOCKET_FAMILY")
+# Networks whose plugins are on the jobs' library path alone: Google's, and that of EFA and Slingshot.
+_BROUGHT_BY_JOBS = ("gib", "fastrak", "gpudirecttcpx", "aws libfabric", "libfabric", "ofi")
 # No real setting is one letter away from any of these.
 _OFTEN_MISSPELT = (*_LISTS, LEVEL_SETTING, "NCCL_IB_DISABLE", "NCCL_IB_GID_INDEX")
 _EXACT_TEXTS = (*_LISTS, *_FAMILIES, LEVEL_SETTING, "NCCL_NET", "NCCL_NET_PLUGIN", "NCCL_TOPO_FILE", "FI_PROVIDER")
@@ -88,6 +90,8 @@ def _text_problem(name: str, value: str, setup: NcclSetup) -> str | None:
     if name == "NCCL_IB_ADDR_RANGE" and value and not re.fullmatch(r"[0-9A-Fa-f.:]+/\d+", value):
         return f"{name}={value} is ignored, or crashes NCCL 2.21 and 2.22: it must be ADDRESS/LENGTH"
     if name == "NCCL_NET" and value.lower() not in ("ib", "socket") and environment.plugin.absent:
+        if not setup.is_job and value.lower().startswith(_BROUGHT_BY_JOBS):
+            return None
         return f"{name}={value} names no installed network, so {environment.name} will fail to start"
     if name == "NCCL_TOPO_FILE" and value and environment.topology_file.absent:
         return f"{name} names a file that is not there, and is ignored"

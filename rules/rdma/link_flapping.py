@@ -2,6 +2,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.machine.tools.dmesg import KernelEvent
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.history import History
@@ -17,7 +18,7 @@ from hostcheck.rules.views.topology.roles import Roles
 _MANY_DOWNS = 10
 _LOGGED_DOWNS = 3
 _STARTED_BY = 600  # seconds after boot
-_WENT_DOWN = ("up", "down")
+_UP = ("up", "active")
 
 
 @rule("rdma-link-flapping", scope="node", explained_by=["rdma-port-down"], is_event=True)
@@ -52,12 +53,12 @@ def flapped_in_the_log(host: Host, events: KernelEvents, roles: Roles, devices: 
     """For a pasted log. Where there are counters, they tell a link's fault from a driver's restart."""
     for nic, logged in events.of_nics("link", host, devices, roles):
         # A link that starts is logged as down first.
-        downs = [now for before, now in pairwise(logged) if (before.detail.lower(), now.detail.lower()) == _WENT_DOWN]
+        downs = [now for before, now in pairwise(logged) if _is_up(before) and not _is_up(now)]
         first = logged[0]
-        if first.detail.lower() == "down" and (first.uptime or 0) > _STARTED_BY and len(logged) > 1:
+        if not _is_up(first) and (first.uptime or 0) > _STARTED_BY and len(logged) > 1:
             downs.insert(0, first)
         if downs:
-            stays_down = logged[-1] is downs[-1]
+            stays_down = not _is_up(logged[-1])
             yield (warning if len(downs) >= _LOGGED_DOWNS or stays_down else info)(
                 nic,
                 f"the link went down {_times(len(downs))}" + ", and the log does not show it back" * stays_down,
@@ -65,6 +66,10 @@ def flapped_in_the_log(host: Host, events: KernelEvents, roles: Roles, devices: 
                 fix=_fix("its switch port"),
             )
     raise NotApplicable
+
+
+def _is_up(event: KernelEvent) -> bool:
+    return event.detail.lower() in _UP
 
 
 def _times(count: int) -> str:

@@ -38,7 +38,7 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding
         what = f"PFC is off, though the config declares the fabric {policy.roce_mode}"
     elif port.was_never_classified and qos.pause.known and qos.pause.value.is_on:
         what = "QoS was never set up: no PFC, DSCP not trusted and global pause on, as from the factory"
-        trust = "trust pcp" if qos.trust.known else "no entry for RoCE"
+        trust = "trust pcp" if qos.trust.known else "no DSCP entry"
         evidence += [f"{qos.trust.origin}: {trust}", str(qos.pause)]
     else:
         if port.was_never_classified:

@@ -535,3 +535,47 @@ def test_gres_lines_can_have_a_type(hostcheck, tmp_path):
     lines = [line for line in hostcheck(*command, "h100").out.splitlines() if not line.startswith("#")]
     assert len(lines) == 2 and all("Name=gpu Type=h100 File=/dev/nvidia" in line for line in lines)
     assert "takes one word" in hostcheck(*command, "h100 Count=9").err
+
+
+def test_storage_cards_do_not_stand_in_for_a_rail_that_was_gone_before_the_first_run():
+    server = gpu_server(4)
+    for _ in range(2):
+        server.add_nic(server.root_port(), pfc=(), mtu=1500)
+    rails = fabric(check(server))
+    server.remove(server.nics[1])
+    result = check(server)
+    assert len(rails) == 4 and len(fabric(result)) == 3 and result.alarms == {"gpu-nic-root-mismatch"}
+
+
+@pytest.mark.parametrize(
+    ("rates", "alarms"),
+    [
+        ([400] * 6 + [0, 0], {"rdma-port-down"}),
+        ([400] * 6 + [200, 0], {"rdma-port-down", "rdma-rate-degraded"}),
+        ([400] * 8 + [200, 200, 0, 0], set()),
+        ([400] * 3 + [0], set()),
+    ],
+)
+def test_in_ibstatus_a_set_of_eight_is_the_rails(rates, alarms):
+    text = "".join(
+        f"Infiniband device 'mlx5_{number}' port 1 status:\n\tstate:\t{'4: ACTIVE' if rate else '1: DOWN'}\n"
+        f"\trate:\t{rate or 10} Gb/sec (4X NDR)\n\tlink_layer:\tInfiniBand\n"
+        for number, rate in enumerate(rates)
+    )
+    assert check_files({"/commands/ibstatus": text}).alarms == alarms
+
+
+def test_broadcom_with_only_roces_udp_port_mapped_was_never_set_up():
+    half_done = {"pfc": [], "apps": [[3, 3, 4791]]}
+    assert check(broadcom_server(half_done, pause=True)).alarms == {"pfc-disabled"}
+    assert not check(broadcom_server(half_done, pause=False)).alarms
+
+
+def test_a_network_that_jobs_bring_is_no_mistake_on_the_host():
+    assert not check(changed(gpu_server(1), nccl_conf={"NCCL_NET": "gIB"})).alarms
+    assert check(changed(gpu_server(1), nccl_conf={"NCCL_NET": "RDMA"})).alarms == {"nccl-setting-invalid"}
+
+
+def test_an_nvidia_smi_that_lacks_its_library_fails(hostcheck, tmp_path):
+    (tmp_path / "smi").write_text("NVIDIA-SMI couldn't find libnvidia-ml.so library in your system.\n")
+    assert "gpu-driver-unresponsive" in hostcheck("run", "--from", tmp_path / "smi").out

@@ -243,6 +243,6 @@ ERRORS = Tool(
     "nvidia-smi",
     str,
     mark=r"Unable to determine the device handle|Failed to initialize NVML|NVML library version|NVIDIA-SMI has failed"
-    r"|No devices were found",
+    r"|NVIDIA-SMI couldn't find libnvidia-ml|No devices were found",
     paste=InPaste(adds_up=True, only_marked=True, error_of=QUERY),
 )

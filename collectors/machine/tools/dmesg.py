@@ -42,8 +42,10 @@ _MESSAGES: tuple[tuple[EventKind, str, str], ...] = (
     (
         "link",
         "Link ",
-        rf"(?:mlx5_core|bnxt_en|ice|ionic) {_PCI}:? [\w.-]+: (?:NIC )?Link (?:is )?(?P<detail>(?i:up|down))",
+        rf"(?:mlx5_core|bnxt_en|ice|ionic) {_PCI}:? [\w.-]+: (?:NIC |Port: \d+ )?Link (?:is )?"
+        r"(?P<detail>(?i:up|down)|ACTIVE)",
     ),
+    ("link", "Cable", rf"mlx5_core {_PCI}: (?:\S+ \d+\): )?Port module event: .*?(?P<detail>Cable unplugged)"),
     (
         "cable",
         "Cable",

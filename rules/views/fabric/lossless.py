@@ -109,12 +109,12 @@ class RocePort(NamedTuple):
 
     @property
     def was_never_classified(self) -> bool:
-        """Nobody has told the NIC which priority RoCE takes."""
+        """Nobody has told the NIC to go by DSCP."""
         if self.qos.trust.known:
             return self.qos.trust.value == "pcp"
-        if self.qos.is_firmware_managed.value:
+        if self.qos.is_firmware_managed.or_none():  # the text of `dcb` does not say
             require(self.qos.trust)
-        return self.qos.roce_priority.value is None
+        return not self.qos.dscp_priorities.value
 
     def commands(
         self,

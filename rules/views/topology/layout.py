@@ -35,9 +35,9 @@ class Layout:
     def is_on_a_gpus_switch(self, nic: Nic) -> bool:
         return bool(self._gpus) and self.distance(nic) == DISTANCE["PXB"]
 
-    def gives_each_gpu_its_own(self, nics: Sequence[Nic]) -> bool:
-        """Every GPU has one of these on its own switch."""
-        return all(any(self._paths.distance(gpu, nic) == DISTANCE["PXB"] for nic in nics) for gpu in self._gpus)
+    def unserved(self, nics: Sequence[Nic]) -> int:
+        """How many GPUs have none of these on their own switch."""
+        return sum(not any(self._paths.distance(gpu, nic) == DISTANCE["PXB"] for nic in nics) for gpu in self._gpus)
 
     def served(self, nics: Sequence[Nic]) -> int:
         """How many GPUs have one of these under their own root."""
@@ -46,7 +46,8 @@ class Layout:
     def leaves_a_gap(self, nic: Nic, fabric: list[Nic], core: list[Nic]) -> bool:
         """It sits as close to GPUs as the rails do, and without it those GPUs have fewer NICs than others."""
         if not self._gpus:
-            return nic.is_cabled and nic.model == core[0].model
+            # Beside eight rails there is no gap: a slower card of their model serves storage.
+            return nic.is_cabled and nic.model == core[0].model and len(core) not in (8, 16)
         closest = min(map(self.distance, core))
         if self.distance(nic) > closest:
             return False

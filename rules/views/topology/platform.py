@@ -7,7 +7,8 @@ from hostcheck.collectors.gpu.records import VendorView
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.pci import NOT_GIVEN, NVIDIA, PciDevice, PciTree
 
-_GRACE_GPUS = (0x2342, 0x2345, 0x2348, 0x2941, 0x31C2)  # GH200, GB200 and GB300, as Linux's nvgrace-gpu has them
+# GH200, GB200 and GB300, as Linux's nvgrace-gpu has them, and GB10.
+_GRACE_GPUS = (0x2342, 0x2345, 0x2348, 0x2941, 0x31C2, 0x2E12)
 AWS, AZURE, GOOGLE = "AWS", "Azure", "Google"
 _CLOUD_VENDORS = {0x1D0F: AWS, 0x1414: AZURE, 0x1AE0: GOOGLE}
 

@@ -80,7 +80,7 @@ def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: H
 
     shows_layout = devices.all_gpus_seen.known and (host.pci.known or devices.vendor.matrix.known)
     if not shows_layout and not host.has_pci_sysfs:
-        fabric += _missing_from_a_full_set(_without(nics, fabric), core)
+        fabric += _missing_from_a_full_set(_without(nics, fabric), core, fabric)
     left_out = _without(nics, fabric)
     unsure = [] if shows_layout else left_out + far
     doubtful = [nic for nic in unsure if not core or _may_be_equal(nic.model, core[0].model)]
@@ -107,11 +107,14 @@ def _far_from_rails(
     far = [nic for nic in nics if _is_known_to_be_far(nic, layout) and not listed.names(nic.name)]
     rails_before = _remembered(history, "nic")
     never_rails = [nic for nic in far if nic.bdf not in rails_before]
-    if layout.gives_each_gpu_its_own(near + bare):
+    if not (unserved := layout.unserved(near + bare)):
         # A rail stays one while its GPU is gone.
         return never_rails if _has_lost_some(_remembered(history, "gpu"), devices.gpus) else far
-    # Nor do they take the place of a rail that has gone.
-    return never_rails if _has_lost_some(rails_before, devices.nics) else []
+    # Nor do they take the place of a rail that has gone. Rails in wrong slots would be no more than the gaps.
+    models = {nic.model for nic in near}
+    alike = {nic.pci.card for nic in far if nic.pci and nic.is_cabled and nic.model in models}
+    are_too_many = 0 < unserved < len(alike) and 4 * unserved <= len(devices.gpus)
+    return never_rails if are_too_many or _has_lost_some(rails_before, devices.nics) else []
 
 
 def _left_by_their_gpus(far: list[Nic], gpus: Sequence[Gpu], tree: PciTree) -> list[Nic]:
@@ -141,10 +144,14 @@ def _has_lost_some(before: set[str], now: Iterable[Gpu | Nic]) -> bool:
     return 0 < len(before & {each.bdf for each in now}) < len(before)
 
 
-def _missing_from_a_full_set(nics: list[Nic], core: list[Nic]) -> list[Nic]:
+def _missing_from_a_full_set(nics: list[Nic], core: list[Nic], fabric: list[Nic]) -> list[Nic]:
     """With no topology to go by: six equal rails that work and two that are down are eight, and no six with spares."""
-    down = [nic for nic in nics if core and nic.model and not nic.is_cabled and _is_same_kind(nic, core[0])]
-    return down if len(down) < len(core) and len(core) + len(down) in _FULL_SETS else []
+    if not core or not (core[0].model or core[0].gbps):  # nothing shows that those which work are equal
+        return []
+    down = [nic for nic in nics if not nic.is_cabled and _is_same_kind(nic, core[0])]
+    sizes = {len(core) + len(down), len(fabric) + len(down)}  # a rail may also be slow
+    full_sets = _FULL_SETS if all(nic.model for nic in down) else _FULL_SETS[1:]
+    return down if len(down) < len(core) and not sizes.isdisjoint(full_sets) else []
 
 
 def _takes_only(core: list[Nic], dormant: list[Nic], listed: NameList) -> bool:

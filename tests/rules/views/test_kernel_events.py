@@ -10,6 +10,8 @@ NIC = "0000:18:00.0"
 CABLE = f"mlx5_core {NIC}: Port module event[error]: module 0, Cable error, High Temperature"
 CORRECTED = f"pcieport {NIC}: PCIe Bus Error: severity=Corrected, type=Physical Layer, (Receiver ID)"
 UP, DOWN = (f"mlx5_core {NIC} rail0: Link {state}" for state in ("up", "down"))
+IB_UP, IB_DOWN = (f"mlx5_core {NIC} mlx5_0: Port: 1 Link {state}" for state in ("ACTIVE", "DOWN"))
+UNPLUGGED = f"mlx5_core {NIC}: Port module event: module 0, Cable unplugged"
 
 
 def stamped(messages, apart=20):
@@ -27,6 +29,9 @@ def pasted(messages, **spacing):
         ("rdma-link-flapping", [DOWN, UP, DOWN, UP], "info"),
         ("rdma-link-flapping", [UP, DOWN] * 3 + [UP], "warning"),
         ("rdma-link-flapping", [UP, DOWN], "warning"),
+        ("rdma-link-flapping", [IB_UP, IB_DOWN] * 3 + [IB_UP], "warning"),
+        ("rdma-link-flapping", [UP, IB_UP, DOWN, IB_DOWN] * 2 + [UP, IB_UP], "info"),
+        ("rdma-link-flapping", [UNPLUGGED, DOWN, IB_DOWN], None),
         ("rdma-link-errors", [CABLE], "warning"),
         ("rdma-link-errors", [f"mlx5_core {NIC}: Port module event: module 0, Cable plugged"], None),
         ("pcie-errors", [CORRECTED] * 2, "info"),
@@ -50,3 +55,13 @@ def test_where_there_are_counters_they_decide():
     messages = [UP, DOWN] * 3 + [UP, CABLE] + [CORRECTED] * 10
     server.kernel_log = stamped(each.replace(NIC, server.nics[0].pci.bdf) for each in messages)
     assert not check(server).findings
+
+
+def test_a_cable_that_is_pulled_long_after_boot_is_an_alarm():
+    assert severity(pasted(["booted", UNPLUGGED, DOWN], apart=900), "rdma-link-flapping") == "warning"
+
+
+def test_an_nvswitch_is_no_hosts_label_in_a_log_without_times(hostcheck, tmp_path):
+    log = tmp_path / "dmesg"
+    log.write_text("nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 63 LTSSM Fault Up\n")
+    assert "had a fatal error" in hostcheck("run", "--from", log).out
