@@ -133,11 +133,15 @@ def _to_other_hosts(connections: Sequence[Connection]) -> tuple[Connection, ...]
 def _spans_hosts(ranks: Sequence[Rank], connections: Sequence[Connection], gpus: int) -> bool | None:
     """By the launcher's sizes, then by the bytes, then by the allocation."""
     by_sizes = {outgrows_host(rank.variables, len(ranks)) for rank in ranks if rank.process.variables.known}
-    if True in by_sizes or by_sizes == {False}:
-        return True in by_sizes
+    if True in by_sizes:
+        return True
     variables, remote = ranks[0].variables, _to_other_hosts(connections)
     nodes = first_number(variables, _NODE_COUNTS)
     sent, received = sum(each.sent for each in remote), sum(each.received for each in remote)
+    if by_sizes == {False}:
+        # Kubeflow's WORLD_SIZE counts pods, and the ranks that a pod spawns inherit it.
+        counts_no_ranks = (first_number(variables, ["WORLD_SIZE"]) or len(ranks)) < len(ranks)
+        return counts_no_ranks and min(sent, received) >= BULK_BYTES
     # Ray is started by one step on each node. A download runs only one way.
     if (min(sent, received) if nodes == 1 else sent + received) >= BULK_BYTES:
         return True

@@ -143,6 +143,13 @@ def test_a_port_that_several_hosts_listen_on_is_a_services(hosts, alarms):
     assert check(server).alarms == alarms
 
 
+@pytest.mark.parametrize(("world", "alarms"), [(2, {RULE}), (4, set())])
+def test_a_size_below_the_ranks_that_are_here_does_not_confine_a_job_to_the_host(server, world, alarms):
+    for pid in range(4000, 4400, 100):
+        connect(add_rank(server, pid, {"RANK": 0, "WORLD_SIZE": world}), pid, received=60 * GB)
+    assert check(server).alarms == alarms
+
+
 def test_rails_that_never_carried_as_much_need_no_earlier_reading():
     assert check(hold_queue_pair(one_rank(), 4000)).results[RULE] == "fail"
 
