@@ -14,7 +14,9 @@ from hostcheck.collectors.gpu.tools.nvidia_query import COMMAND, QUERY, Health, 
 from hostcheck.collectors.machine.pci import NVIDIA, PciTree, addresses_in, normal_address
 from hostcheck.collectors.machine.system import read_clock
 from hostcheck.collectors.sources.base import Output, Source, keep_lines
+from hostcheck.collectors.sources.driver_roots import DRIVER_ROOTS
 from hostcheck.collectors.sources.tool import Tool
+from hostcheck.collectors.sources.vantage import read_vantage
 
 T = TypeVar("T")
 
@@ -22,6 +24,7 @@ _DRIVER = "/proc/driver/nvidia"
 _MODULE = "/sys/module/nvidia"
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel fixes this number
 _FABRIC_CONFIG = "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
+_CAP_SYS_RAWIO = 17  # which a container gets with all the others, and hardly ever alone
 _NO_PERMISSION = 4  # nvidia-smi's exit status
 
 
@@ -83,19 +86,27 @@ def _run(source: Source, tool: Tool[T]) -> Fact[Output]:
 
 
 def _shares_switches(source: Source) -> bool:
-    setting = source.text(_FABRIC_CONFIG, keep_lines("FABRIC_MODE=", "SHARED_FABRIC_MODE="))
-    return bool(re.search(r"=\s*[12]\b", setting.assuming("")))
+    files = (
+        source.text(root + _FABRIC_CONFIG, keep_lines("FABRIC_MODE=", "SHARED_FABRIC_MODE="))
+        for root in (*DRIVER_ROOTS, "")
+    )
+    setting = next((text.value for text in files if text.known), "")
+    return bool(re.search(r"=\s*[12]\b", setting))
 
 
 def _unstarted(source: Source, tree: PciTree, query: Query) -> tuple[str, ...]:
-    """Only root outside any job is sure to be shown every GPU."""
+    """Only root outside any job, or in a privileged container, is sure to be shown every GPU."""
     unlisted = [bdf for bdf, each in tree.items() if each.is_gpu and each.driver.or_none() == "nvidia"]
     unlisted = [bdf for bdf in unlisted if bdf not in query.health]
     if not unlisted or not _sees_host_processes(source):
         return ()
     status = source.text("/proc/self/status", keep_lines("Uid:", "CapEff:", "Cpus_allowed_list:"))
     cgroup = source.text("/proc/self/cgroup", lambda text: " ".join(re.findall("slurm|kubepods|docker|pbs|lsf", text)))
-    if not re.search(r"Uid:\s0\b", status.assuming("")) or cgroup.if_absent("").or_none() != "":
+    capabilities = re.search(r"CapEff:\s([0-9a-f]+)", status.assuming(""))
+    is_privileged = (
+        capabilities and int(capabilities[1], 16) >> _CAP_SYS_RAWIO & 1 and read_vantage(source).has_host_root
+    )
+    if not re.search(r"Uid:\s0\b", status.assuming("")) or not (is_privileged or cgroup.if_absent("").or_none() == ""):
         return ()
     informed = {bdf: source.text(f"{_DRIVER}/gpus/{bdf}/information").assuming("") for bdf in unlisted}
     return tuple(

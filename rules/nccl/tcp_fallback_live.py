@@ -7,7 +7,7 @@ from hostcheck.collectors.job.sockets import Connection
 from hostcheck.collectors.job_log.log import Line
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, critical, warning
+from hostcheck.rules.finding import Finding, Unchecked, critical, shell, warning
 from hostcheck.rules.views.fabric.job_traffic import Traffic, size
 from hostcheck.rules.views.nccl.jobs import Job
 from hostcheck.rules.views.nccl.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
@@ -49,7 +49,8 @@ def fell_back(job: Job, traffic: Traffic, host: Host, devices: Devices, roles: R
         sent, received = sum(each.sent for each in connections), sum(each.received for each in connections)
         what = f"it moved {size(sent + received)} over TCP on {_interfaces(job, connections)}, not over RDMA"
         evidence = [f"its TCP connections to other ranks: {size(sent)} sent, {size(received)} received"]
-    fix, commands = "Find the cause, and restart the job.", [f"hostcheck nccl --pid {job.ranks[0].pid}"]
+    whom = ("--pod", job.id.removeprefix("pod:")) if job.id.startswith("pod:") else ("--pid", job.ranks[0].pid)
+    fix, commands = "Find the cause, and restart the job.", [shell("hostcheck", "nccl", *whom)]
     choices = (TransportChoice(setup, host, devices) for setup in setups_of(job, devices))
     if obstacle := next((choice.obstacle for choice in choices if choice.obstacle), None):
         fix, commands = (

@@ -13,7 +13,7 @@ NO_POD = f"ip netns delete pod; rmdir {GROUP} /sys/fs/cgroup/kubepods; rm -r /va
 def test_a_pod_has_only_the_gids_of_its_own_interfaces(guest):
     def without_gid(report):
         found = [each for each in findings(report, RULE) if "pod:ml/bert-0" in each["subjects"]]
-        return {(each["summary"].partition(":")[0], each["severity"]) for each in found}
+        return {(name, each["severity"]) for each in found for name in each["subjects"] if name.startswith("rxe")}
 
     guest.add_gpu()
     guest.configure('[nics]\nfabric = ["rxe*"]\n')

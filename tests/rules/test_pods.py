@@ -1,5 +1,8 @@
 """On a Kubernetes node, each pod is judged by what it has, and the host's own files predict nothing."""
 
+import json
+import re
+
 import pytest
 
 from hostcheck.outputs.report.folding import fold_findings
@@ -113,6 +116,27 @@ def test_a_snapshot_keeps_what_was_read_in_the_pod(hostcheck, tmp_path):
     hostcheck("snapshot", "--from", capture, tmp_path / "node.tar")
     first, again = (hostcheck("run", "--from", each).out for each in (capture, tmp_path / "node.tar"))
     assert first == again and "nsenter --target 5000 --net mlnx_qos -i net1" in first
+
+
+def test_a_masked_snapshot_hides_a_pods_addresses_and_gives_the_same_findings(hostcheck, tmp_path):
+    node = add_pod(gpu_node(), devices=BOTH, moved=[1], is_exclusive=False, uses_rdma=False)
+    hostcheck("snapshot", "--mask", "--from", node.write(tmp_path / "node"), masked := tmp_path / "node.tar")
+    assert not re.search(rb"198\.19\.1\.7|c613:0107|bert", masked.read_bytes())
+    findings = json.loads(hostcheck("run", "--from", masked, "--format", "json").out)["findings"]
+    assert [each["subjects"][0] for each in findings if each["rule"] == GID] == ["mlx5_0"]
+
+
+@pytest.mark.parametrize(("capabilities", "is_missed"), [("000001ffffffffff", True), ("00000000a82425fb", False)])
+def test_a_privileged_agent_is_shown_every_gpu(capabilities, is_missed):
+    node = gpu_node()
+    query = gpu_server(1).tree().files["/commands/nvidia-smi_-q_-x"]
+    node.files |= {
+        "/commands/nvidia-smi_-q_-x": query,
+        "/queries/vantage.json": '{"processes": true, "network": true}',
+        "/proc/self/cgroup": "0::/kubepods/burstable/pod1",
+        "/proc/self/status": f"Uid:\t0\nCapEff:\t{capabilities}\nCpus_allowed_list:\t0-15\n",
+    }
+    assert bool(check(node).report.host.nvidia.unstarted) == is_missed
 
 
 def test_run_in_a_pod_does_not_take_its_image_for_the_host():
