@@ -579,3 +579,18 @@ def test_a_network_that_jobs_bring_is_no_mistake_on_the_host():
 def test_an_nvidia_smi_that_lacks_its_library_fails(hostcheck, tmp_path):
     (tmp_path / "smi").write_text("NVIDIA-SMI couldn't find libnvidia-ml.so library in your system.\n")
     assert "gpu-driver-unresponsive" in hostcheck("run", "--from", tmp_path / "smi").out
+
+
+def test_a_virtual_functions_card_is_not_called_a_switch():
+    server = gpu_server(2)
+    server.nics[1].pci.link = (32, 8)
+    assert only_finding(check(with_virtual_functions(server))).label == "vf1"
+
+
+def test_gb10s_narrow_links_are_as_built():
+    server = gpu_server(1)
+    server.gpus[0].pci.link = (2.5, 1)
+    server.nics[0].pci.link = server.nics[0].pci.max_link = (32, 4)
+    assert "pcie-link-degraded" in check(server).alarms
+    server.gpus[0].pci.device = 0x2E12
+    assert "pcie-link-degraded" not in check(server).alarms

@@ -49,7 +49,8 @@ class PcieHop(NamedTuple):
 
     def __str__(self) -> str:
         names = fold(map(str, self.ends))
-        is_own = self.gpu or any(end.bdf == self.lower.bdf for end in self.ends)
+        functions = {bdf for end in self.ends for bdf in (end.bdf, end.pci and end.pci.physical_function)}
+        is_own = self.gpu or self.lower.bdf in functions
         return names if is_own else f"switch {self.lower.bdf} (above {names.replace(', ', ' and ')})"
 
 
