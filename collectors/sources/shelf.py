@@ -30,7 +30,7 @@ class Shelf:
 
     def __init__(self, folder: str | None, boot_id: Callable[[], str]) -> None:
         self.effort: Effort = "none"
-        self._folder = folder and f"{folder}/kept"
+        self._folder = folder
         self._boot_id = boot_id
         self._unwritten: dict[str, Any] = {}
         self.renew()
@@ -92,4 +92,4 @@ class Shelf:
         return math.inf, Unknown(question, NOT_READ_YET)
 
     def _path(self, name: str) -> str:
-        return f"{self._folder}/{name.replace(' ', '_').replace('/', '.')}.json"
+        return f"{self._folder}/kept-{name.replace(' ', '_').replace('/', '.')}.json"

@@ -19,7 +19,7 @@ while True:
 def install(guest, options):
     guest.add_gpu()
     guest.write("/run/switch.py", SWITCH)
-    guest.defer("rm -rf /run/switch.py /var/lib/hostcheck/kept")
+    guest.defer("rm -rf /run/switch.py /var/lib/hostcheck/kept-*")
     guest.start("/opt/hostcheck/bin/python /run/switch.py", "/run/switch.log")
     guest.stage(f"hostcheck systemd install {options}", "hostcheck systemd uninstall")
 
@@ -33,5 +33,5 @@ def test_the_timer_hears_the_switch_when_asked(guest):
 
 def test_serve_hears_it_and_leaves_it_for_other_runs(guest):
     install(guest, "--no-timer --serve")
-    guest.wait_for(f"grep -q leaf-7 /var/lib/hostcheck/kept/lldp_{RAIL0.netdev}.json")
+    guest.wait_for(f"grep -q leaf-7 /var/lib/hostcheck/kept-lldp_{RAIL0.netdev}.json")
     assert "leaf-7 port swp1" in [each["switch"] for each in guest.report("qos")["switches"]]

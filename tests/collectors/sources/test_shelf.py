@@ -65,13 +65,13 @@ def test_a_failure_is_not_tried_again_at_once(bench):
 @pytest.mark.parametrize("content", ["", "[]", '{"boot": "boot", "value": {"stamp": "up", "at": "x"}}'])
 def test_a_damaged_file_is_only_a_missing_answer(bench, content):
     bench.run("a")
-    (bench.folder / "kept/a.json").write_text(content)
+    (bench.folder / "kept-a.json").write_text(content)
     assert bench.run("a") == [2]
 
 
 def test_without_a_folder_to_write_to_the_process_remembers(tmp_path):
     (tmp_path / "kept").touch()
-    own = shelf.Shelf(tmp_path, lambda: "boot")
+    own = shelf.Shelf(tmp_path / "kept", lambda: "boot")
     own.keep("a", 1)
     assert own.recall("a") == 1
 
@@ -92,4 +92,5 @@ def test_every_port_gets_its_turn_and_no_serial_is_kept(tmp_path, monkeypatch, p
         links = read_links(source, devices, {})
     assert (tmp_path / "calls").read_text() == "".join(f"-d mlx5_{n} -m -c --json\n" for n in (0, 1, 2, 0))
     assert [each.value.error_ratio for each in links.readings.values()] == [5e-10] * 3
-    assert not any("2301X0042" in path.read_text() for path in (tmp_path / "kept").iterdir())
+    assert (kept := list(tmp_path.glob("kept-*")))
+    assert not any("2301X0042" in path.read_text() for path in kept)
