@@ -74,7 +74,7 @@ def affinity(
     render = {
         Format.text: lambda: forms.as_table(chosen, screen_for(output)),
         Format.json: lambda: forms.as_json(report, chosen),
-        Format.env: lambda: forms.as_environment(chosen),
+        Format.env: lambda: forms.as_environment(report, chosen),
         Format.gres: lambda: forms.as_gres(
             report, chosen, host.numa.map(lambda nodes: read_cores(target.source, nodes.values()).value), gres_type
         ),

@@ -36,10 +36,18 @@ def as_json(report: Report, gpus: Sequence[PlacedGpu]) -> str:
     return dump({"schema": SCHEMA, "host": report.hostname, "gpus": list(map(_fields, gpus))})
 
 
-def as_environment(gpus: Sequence[PlacedGpu]) -> str:
+def _has_gap_in_numbers(report: Report) -> bool:
+    """CUDA counts only the GPUs that it can start, so those after a dead one move up."""
+    is_one_lost = any(health.is_lost for health in report.host.nvidia.health.assuming({}).values())
+    return is_one_lost or not all(gpu.details and gpu.details.uuid for gpu in report.views[Devices].gpus)
+
+
+def as_environment(report: Report, gpus: Sequence[PlacedGpu]) -> str:
     numbers = [n for each in gpus for n in (each.gpu.details and each.gpu.details.runtime_numbers) or [each.gpu.number]]
     listed = ",".join(map(str, numbers))
-    variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": listed}
+    uuids = [each.gpu.details.uuid for each in gpus if each.gpu.details and each.gpu.details.uuid]
+    for_cuda = ",".join(uuids) if len(uuids) == len(gpus) and _has_gap_in_numbers(report) else listed
+    variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": for_cuda}
     variables = {"ROCR_VISIBLE_DEVICES": listed} if gpus[0].gpu.is_amd else variables
     if nics := dict.fromkeys(each.nic.name for each in gpus if each.nic):
         variables["NCCL_IB_HCA"] = "=" + ",".join(nics)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from hostcheck.collectors.errors import InputError
@@ -46,3 +48,20 @@ def test_where_a_fault_cannot_be_avoided_the_least_is_taken_and_named(hostcheck,
     ran = hostcheck("affinity", "--from", server.write(tmp_path), "--gpus", 1, "--format", "env")
     assert "CUDA_VISIBLE_DEVICES='1'" in ran.out
     assert "GPU1 is taken for want of a better one: rdma-port-down" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("first", "listed"),
+    [
+        (rb"\g<0>", "2,3"),
+        (rb"", "GPU-00000002-0000,GPU-00000003-0000"),
+        (rb"\1<performance_state>GPU is lost</performance_state></gpu>", "GPU-00000002-0000,GPU-00000003-0000"),
+    ],
+    ids=["healthy", "not listed", "lost"],
+)
+def test_beside_a_gpu_that_cuda_does_not_count_the_others_go_by_uuid(hostcheck, tmp_path, first, listed):
+    server, smi = gpu_server(4), "/commands/nvidia-smi_-q_-x"
+    server.nics[0].state = "DOWN"
+    server.files[smi] = re.sub(rb"(?s)(<gpu id.*?</uuid>).*?</gpu>", first, server.tree().files[smi], count=1)
+    ran = hostcheck("affinity", "--from", server.write(tmp_path), "--gpus", 2, "--format", "env")
+    assert f"CUDA_VISIBLE_DEVICES='{listed}'" in ran.out
