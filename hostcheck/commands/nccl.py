@@ -73,6 +73,9 @@ def nccl(
         # Forcing verbs stops every job for as long as something stands in RDMA's way, as an older line could.
         if not (_uses_rdma(after) and (_uses_rdma(report) or "NCCL_NET" in own.values)):
             suggestions = [each for each in suggestions if each.name != "NCCL_NET"]
+            if "NCCL_NET" not in own.values and "NCCL_NET" in settings:
+                del settings["NCCL_NET"]
+                after = target.look("nccl", variables | settings, viewpoint)
         deliver(merged_conf(_site_conf(target, own, pid), suggestions, own), output)
     for finding in after.outcome.findings:
         if finding.is_alarm:

@@ -40,3 +40,11 @@ def test_a_setting_that_comes_before_the_file_is_named(suggested):
     merged = suggested(gpu_server(2), "", "--env", "NCCL_IB_DISABLE=1")
     assert "NCCL_IB_DISABLE=1 (--env) comes before this file" in merged
     assert "NCCL_NET=" not in merged
+
+
+def test_what_is_not_cured_is_told_of_the_file_as_printed(hostcheck, tmp_path):
+    server = gpu_server(2)
+    server.files["/dev/infiniband"] = None
+    ran = hostcheck("nccl", "--suggest", "--from", server.write(tmp_path))
+    assert "will fall back to TCP" in ran.err
+    assert "NCCL_NET" not in ran.out + ran.err
