@@ -12,6 +12,7 @@ from hostcheck.rules.views.fleet.hosts import HardwareGroups, host_list
 
 _DAY = 86400
 _MOST_COMMANDS = 4
+_HAS_A_PLAN = "`hostcheck fix` prints one plan, and with --persist what makes it last across boots."
 _STYLES: dict[State, str] = {"fail": "critical", "warn": "warning", "partial": "bold", "missing": "bold", "pass": "ok"}
 
 
@@ -24,6 +25,7 @@ def render(comparison: Comparison, screen: Screen) -> str:
             "\n".join(unreadable),
             _progress(comparison, screen),
             *(_trouble(trouble, screen) for trouble in troubles(comparison)),
+            _plans(comparison, screen),
             "\n".join(map(screen.wrap, overview(comparison))),
             *outcome_blocks(comparison.outcome._replace(findings=notes), screen),
             _own_notes(comparison, screen),
@@ -65,6 +67,16 @@ def _trouble(trouble: Trouble, screen: Screen) -> str:
         if more := len(finding.commands[_MOST_COMMANDS:]):
             lines.append(f"         and {more} more, which `hostcheck fix` prints on the host")
     return "\n".join([*lines, *(screen.wrap(remark, "  ") for remark in trouble.remarks)])
+
+
+def _plans(comparison: Comparison, screen: Screen) -> str:
+    """Drift is not known to the host itself, so it gets no plan."""
+    hosts = [
+        label
+        for label, verdict in comparison.verdicts.items()
+        if any(fault.commands and "across boots" in fault.advice for fault in verdict.faults)
+    ]
+    return screen.wrap(f"On {host_list(hosts)}, {_HAS_A_PLAN}") if hosts else ""
 
 
 def overview(comparison: Comparison) -> list[str]:

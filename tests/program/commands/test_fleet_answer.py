@@ -173,8 +173,21 @@ def test_the_vendor_gets_a_row_for_each_faulty_part_with_its_serial(hostcheck, t
         ["S77", "mlx5_1", "MT2309X0", "4", "leaf-1 port swp1"],
     ]
     assert rows[1]["rules"] == "rdma-port-down | pcie-link-degraded"
+    assert rows[1]["fix"].endswith(f"look at LnkSta in: lspci -vv -s {card.pci.bdf}")
     hostcheck("snapshot", "--mask", tmp_path / "masked.tar.gz", "--from", tmp_path / "host")
     assert '"1654"' not in hostcheck("run", "--from", tmp_path / "masked.tar.gz", "--format=json").out
+
+
+def test_a_switchs_row_has_its_address(compare):
+    server = gpu_server(2)
+    server.devices[1].link = (8, 16)
+    (row,) = csv.DictReader(io.StringIO(compare([report_of(server)], "--format=csv").out))
+    assert row["bdf"] == server.devices[1].bdf
+
+
+def test_the_text_says_how_to_make_a_fix_last(compare, reports):
+    assert "On gpu-03, `hostcheck fix` prints one plan, and with --persist" in compare(reports).out
+    assert "--persist" not in compare(reports[3:]).out
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(1)", " =1", "\t=1", "\r=1", "a;=1", 'a",=1', "a\n=1"])
