@@ -53,9 +53,8 @@ def fix(
     parts = report.views.attempt("the parts", lambda: list(parts_of_host(report.views, report.serials)))
     plan, boot_id = plan_for(findings, parts or ()), host.clock.boot_id.assuming("")
     if persist:
-        applied = (
-            printed.seen_to_work(printed.recall(target.store.folder, boot_id), report.outcome) if target.store else []
-        )
+        earlier_steps = printed.recall(target.store.folder, boot_id) if target.store else []
+        applied = printed.seen_to_work(earlier_steps, report.outcome) + printed.begun(earlier_steps, plan)
         plan = persistence.lasting_plan(report, applied + plan)
     elif target.store:
         try:

@@ -8,7 +8,8 @@ from hostcheck.rules.finding import Finding
 from hostcheck.rules.steps import Step, by_hand, by_reboot
 from hostcheck.rules.views.fleet.parts import Part, parts_at_fault
 
-_NEEDS_REBOOT = re.compile(r"\b(reboot|power-cycle)\b", re.IGNORECASE)
+# In a sentence that begins with "If", it is for someone to decide.
+_NEEDS_REBOOT = re.compile(r"(^|\. )(?!If )((?!\. ).)*\b(reboot|power-cycle)\b", re.IGNORECASE)
 _KINDS_IN_ORDER = {"hands": 1, "reboot": 2}  # so that one reboot serves them all
 
 
@@ -39,7 +40,8 @@ def in_order(steps: Iterable[Planned]) -> list[Planned]:
     for each in steps:
         key = each.step if each.is_applied else each
         first = unique.setdefault(key, each)
-        unique[key] = first._replace(subjects=tuple(dict.fromkeys(first.subjects + each.subjects)))
+        label = first.label if first.label == each.label or first.step.device else ""  # a setting of the whole host
+        unique[key] = first._replace(subjects=tuple(dict.fromkeys(first.subjects + each.subjects)), label=label)
     places: dict[object, int] = {}
 
     def rank(each: Planned) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.files import write_atomically
-from hostcheck.fixing.plan import Planned
+from hostcheck.fixing.plan import Planned, in_order
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.steps import Stage, Step
 
@@ -19,8 +19,10 @@ _FILE = "printed-plans.json"
 def remember(folder: str, boot_id: str, plan: Sequence[Planned]) -> None:
     """Raises OSError. A new plan takes the place of what earlier ones had for the same rule and device."""
     if steps := [each for each in plan if each.step.at_boot]:
-        renewed = {(each.rule, each.subjects) for each in steps}
-        earlier = [each for each in recall(folder, boot_id) if (each.rule, each.subjects) not in renewed]
+        earlier = recall(folder, boot_id)
+        steps = in_order(begun(earlier, steps) + steps)
+        renewed = set(map(_finding_of, steps))
+        earlier = [each for each in earlier if _finding_of(each) not in renewed]
         stored = [each._asdict() | {"step": each.step._asdict()} for each in earlier + steps]
         write_atomically(os.path.join(folder, _FILE), json.dumps({"boot_id": boot_id, "steps": stored}).encode())
 
@@ -54,3 +56,15 @@ def seen_to_work(printed: Sequence[Planned], outcome: Outcome) -> list[Planned]:
         return step.rule in judged and all(each and set(each).isdisjoint(step.subjects) for each in others)
 
     return list(filter(is_cured, printed))
+
+
+def begun(printed: Sequence[Planned], plan: Sequence[Planned]) -> list[Planned]:
+    """All printed steps of the findings that now ask only for some of them, as after a plan that stopped halfway."""
+    asked = [each for each in plan if each.step.at_boot]
+    known = {each.step for each in printed}
+    same = set(map(_finding_of, asked)) - {_finding_of(each) for each in asked if each.step not in known}
+    return [each for each in printed if _finding_of(each) in same]
+
+
+def _finding_of(planned: Planned) -> tuple[str, tuple[str, ...]]:
+    return planned.rule, planned.subjects

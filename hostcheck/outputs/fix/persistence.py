@@ -74,6 +74,8 @@ def lasting_plan(report: Report, plan: Sequence[Planned]) -> list[Planned]:
 def render(report: Report, steps: Sequence[Planned]) -> str:
     note = "It only writes files and enables units. To change the running host too, run what `hostcheck fix` prints."
     closing = "These settings now last across boots." if steps else ""
+    if not steps and report.outcome.status:
+        closing = "No setting has to be made to last. `hostcheck fix` lists what this host needs."
     return script(report, "The lasting settings", steps, [note], closing)
 
 

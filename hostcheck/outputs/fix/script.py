@@ -54,7 +54,7 @@ def script(
     if steps:
         heading += ["Read it, then run it there as root. It stops at the first error, and may be run twice.", *notes]
     else:
-        heading += ["No finding is ended by a command." if closing else "There is nothing to do."]
+        heading += ["It changes nothing, and only prints the text below." if closing else "There is nothing to do."]
     heading += [f"Not seen, and so not planned for: {line}" for line in blind_spot_lines(report.outcome)]
     paragraphs = ["\n".join(["#!/bin/sh", *(line for text in heading for line in comment(text))])]
     paragraphs += _body(report, steps, minds_jobs) if steps else ()

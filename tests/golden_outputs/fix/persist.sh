@@ -128,7 +128,7 @@ TimeoutStartSec=10min
 WantedBy=multi-user.target
 HOSTCHECK_END
 
-# rdma-memlock-low, slurmd: hands its jobs a limit of 64 KiB of locked memory, too little for RDMA
+# rdma-memlock-low: hands its jobs a limit of 64 KiB of locked memory, too little for RDMA
 run systemctl daemon-reload
 
 # pcie-acs-redirect: at each boot, repeat the steps of pcie-acs-redirect, roce-mtu,

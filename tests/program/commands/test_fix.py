@@ -11,6 +11,7 @@ from hostcheck.fixing.plan import plan_for
 from hostcheck.outputs.fix import persistence, script
 from hostcheck.outputs.report.text import overview
 from hostcheck.rules.catalogue import all_rules
+from hostcheck.rules.finding import HOST, warning
 from tests.builder import Server, gpu_server
 from tests.checking import check
 from tests.golden import assert_golden
@@ -246,6 +247,40 @@ def test_what_was_applied_in_this_boot_can_still_be_made_to_last(apply, tmp_path
         "ip link set rail1 mtu 9000"
     ]
     assert printed.recall(tmp_path, "boot-2") == []
+
+
+def test_the_first_half_of_a_plan_that_stopped_is_made_to_last_too(apply, tmp_path):
+    server = odd_rail(trust="pcp", pfc=())
+    printed.remember(tmp_path, "boot-1", whole := plan_of(server)[1])
+    assert apply(server, "mlnx_qos -i rail1 --trust dscp").status == 0
+    rest = plan_of(server)[1]
+    assert len(rest) < len(whole)
+    printed.remember(tmp_path, "boot-1", rest)
+    noted = printed.recall(tmp_path, "boot-1")
+    assert [each.step for each in printed.begun(noted, rest)] == [each.step for each in whole]
+    printed.remember(tmp_path, "boot-1", other := plan_of(odd_rail({"pfc": (3, 4)}, pfc=()))[1])
+    assert [each.step for each in printed.recall(tmp_path, "boot-1")] == [each.step for each in other]
+
+
+def test_a_host_that_needs_only_hands_is_not_told_that_there_is_nothing_to_do():
+    assert "`hostcheck fix` lists what this host needs" in lasting_script_for(sick("rdma-rate-degraded"))
+
+
+def test_a_setting_for_all_rails_is_not_put_down_to_the_first():
+    assert "# pfc-priority-mismatch: " in script_for(with_conf(gpu_server(2), NCCL_IB_TC=160))
+
+
+@pytest.mark.parametrize(
+    ("advice", "kind"),
+    [
+        ("Flash 28.43.2026, and reboot.", "reboot"),
+        ("It is stuck. Power-cycle it. If it stays so, replace it.", "reboot"),
+        ("Turn persistence mode on. If driver 5.1 logs a fault, drain and reboot.", "hands"),
+    ],
+)
+def test_a_reboot_that_hangs_on_a_condition_is_for_someone_to_decide(advice, kind):
+    (step,) = plan_for([warning(HOST, "it hangs", evidence=[], fix=advice)])
+    assert step.step.kind == kind
 
 
 def test_it_stops_on_another_host_at_an_error_and_without_a_tool(apply):
