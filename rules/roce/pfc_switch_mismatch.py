@@ -56,6 +56,31 @@ def ends_disagree(port: RocePort, ports: RocePorts, host: Host, policy: Policy) 
     )
 
 
+@ends_disagree.also()
+def sorted_elsewhere(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked]:
+    """Both ends protect the NIC's priority, but the switch names another for the packets' DSCP."""
+    if not (port.switch.has_spoken and port.switch.dscp_priorities and port.qos.pfc.known):
+        raise NotApplicable
+    both = set(port.qos.pfc.value) & set(port.switch.pfc.value)
+    for flow in port.flows:
+        if flow.goes_by != "dscp" or flow.priority.or_none() not in both or not flow.traffic_class.known:
+            continue
+        ours, dscp = flow.priority.value, flow.traffic_class.value >> 2
+        if (theirs := port.switch.dscp_priorities.get(dscp, ours)) in both:
+            continue
+        fix = f"On {port.switch}, put DSCP {dscp} on priority {ours}."
+        if meant := [each for each, priority in port.switch.dscp_priorities.items() if priority == ours]:
+            fix += f" Or, if the switch is right, give RoCE a DSCP that it has there: {', '.join(map(str, meant))}."
+        yield (info if policy.roce_mode == "lossy" else warning)(
+            port,
+            f"the switch port puts RoCE's DSCP {dscp} on priority {theirs}, and PFC protects it on {ours}",
+            evidence=[switch_line(port), pfc_line(port), flow.priority.origin],
+            fix=f"Change the switch. {fix}",
+            scope="network",
+        )
+        return
+
+
 def _dispute(port: RocePort) -> tuple[int, TrafficFlow] | None:
     """The priority that only one end protects, and the flow that takes it."""
     own, theirs = set(port.qos.pfc.value), set(port.switch.pfc.value)

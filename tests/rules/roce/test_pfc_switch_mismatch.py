@@ -25,6 +25,8 @@ def hosts(**nic):
         with_switches(hosts()),
         with_switches(hosts(), pfc=(3, 4), apps=ROCE_ON_3),
         with_switches(hosts(pfc=(3, 4))),
+        with_switches(hosts(), apps=[(5, 3, 26), (5, 6, 48)]),
+        with_switches(hosts(pfc=(3, 4)), pfc=(3, 4), apps=[(5, 4, 26)]),
         with_switches(hosts(pfc=()), pfc=()),
         with_switches(hosts(pfc=()), pfc=(4,)),
         with_switches(hosts(pfc=(), pause=True), pfc=()),
@@ -53,6 +55,16 @@ def test_what_cannot_be_told_is_unchecked_for_one_reason(server, why):
     result = check(server)
     (reason,) = result.why_unchecked(RULE)
     assert (why in reason, result.alarms, result.report.outcome.coverage) == (True, set(), "full")
+
+
+@pytest.mark.parametrize(("pfc", "priority"), [((3,), 0), ((3, 4), 4)])
+def test_a_switch_that_sorts_roces_dscp_off_the_protected_priority(pfc, priority):
+    finding = only_finding(check(with_switches(hosts(), odd={"pfc": pfc, "apps": [(5, priority, 26), (5, 3, 24)]})))
+    assert (finding.rule, finding.label, finding.severity) == (RULE, "mlx5_1", "warning")
+    assert finding.advice == (
+        "Change the switch. On leaf-1 port swp1, put DSCP 26 on priority 3. "
+        "Or, if the switch is right, give RoCE a DSCP that it has there: 24."
+    )
 
 
 @pytest.mark.parametrize("pfc", [(), (4,)])
@@ -156,6 +168,7 @@ def test_the_messages():
         every_switch_port=check(with_switches(gpu_server(2), pfc=())),
         lossy_host=check(with_switches(gpu_server(1, pfc=()), apps=ROCE_ON_3)),
         other_priority=check(with_switches(gpu_server(1), pfc=(4,))),
+        dscp_elsewhere=check(with_switches(gpu_server(1), apps=[(5, 0, 26)])),
         declared_lossy=check(with_switches(gpu_server(1, pfc=())), config=LOSSY),
         silent=check(gpu_server(1)),
     )
