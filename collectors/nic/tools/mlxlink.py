@@ -75,8 +75,8 @@ def _json_fields(text: str) -> Iterator[tuple[str, str]]:
 
 def _flat(value: object) -> str:
     if isinstance(value, Mapping):
-        return ",".join(map(str, value.get("values", ())))
-    return str(value).strip()
+        value = value.get("values", [])
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value).strip()
 
 
 def _with_range(text: str) -> tuple[list[float], list[tuple[float, float]]]:

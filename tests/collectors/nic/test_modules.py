@@ -99,6 +99,12 @@ def test_mlxlink(form):
     assert parse_mlxlink(form(ratio="15E-255"))["error_ratio"] == 0
 
 
+def test_mlxlinks_lanes_may_be_a_bare_list():
+    counters = {"Raw Physical Errors Per Lane": ["7", "0"], "Raw Physical BER": "2E-4"}
+    reading = parse_mlxlink(json.dumps({"result": {"output": {"Physical Counters and BER Info": counters}}}))
+    assert (reading["lane_errors"], reading["error_ratio"]) == ([7, 0], 2e-4)
+
+
 def test_mlxlinks_own_failure_is_the_cause():
     with pytest.raises(ValueError, match="ICMD semaphore"):
         parse_mlxlink('{"status": {"code": 1, "message": "Failed to get ICMD semaphore"}}')
