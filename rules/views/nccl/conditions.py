@@ -9,6 +9,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.launch import SIZES, first_number
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, GpuDirects, has_dmabuf, has_module_elsewhere, level_of
+from hostcheck.rules.views.nccl.jobs import Jobs
 from hostcheck.rules.views.nccl.logged import LoggedHost
 from hostcheck.rules.views.nccl.software import Stack
 from hostcheck.rules.views.nccl.transport import TransportChoice, TransportChoices
@@ -168,7 +169,10 @@ def _has_vendor_bnxt_driver(place: OnHost) -> bool:
     abis = [host.installed.bnxt_abis[nic.name] for nic in place.fabric if nic.name in host.installed.bnxt_abis]
     if not any(abi.if_absent(1).value > 1 for abi in abis if abi.cause is not Cause.NOT_CAPTURED):
         return False
-    if stack.job and any(rank.activity.holds_verbs_device for rank in stack.job.ranks):
+    ranks = [*stack.job.ranks] if stack.job else []
+    if not stack.setup.environment.in_container:  # Any rank outside a container has tried the host's provider.
+        ranks += [rank for job in place.views[Jobs].all for rank in job.ranks if not rank.environment.in_container]
+    if any(rank.activity.holds_verbs_device for rank in ranks):
         return False
     if not stack.setup.environment.in_container:
         return not host.active_mtus.is_listed.known

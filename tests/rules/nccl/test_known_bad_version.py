@@ -141,7 +141,7 @@ HOSTS = {
         job("2.26.3", {"WORLD_SIZE": 80}, gpu_id=GB200),
         job("2.26.3", LARGE, gpu_id=B200),
     ],
-    "nccl-ampere-graph-search": lambda: [job("2.27.3", gpu_id=A100), job("2.22.3", gpu_id=A100), job("2.27.3")],
+    "nccl-ampere-graph-search": lambda: [job("2.27.3", gpu_id=A100), job("2.24.3", gpu_id=A100), job("2.27.3")],
     "nccl-proxy-ordering-hang": lambda: [job("2.28.7", LARGE), job("2.28.9", LARGE), job("2.28.7")],
     "nccl-gb200-hang-without-gpudirect": lambda: [
         job("2.28.9", NO_GPUDIRECT, gpu_id=GB200, nic_id=CONNECTX_8),
@@ -198,7 +198,7 @@ HOSTS = {
         broadcom_server(rdma_core="50.0", model=0x1750),
     ],
     "thor-2-firmware-without-mori": lambda: [
-        broadcom_server(firmware="231.2.63.0"),
+        broadcom_server(firmware="232.0.155.5"),
         broadcom_server(firmware="235.2.86.0"),
         nvidia_server(firmware="231.2.63.0"),
     ],
@@ -300,6 +300,12 @@ def test_a_container_may_have_broadcoms_provider_in_the_stock_place():
 
     assert "bnxt-provider-abi" in check_job_view(rank(), pid=5000).subjects(RULE)
     assert not check_job_view(rank("/dev/infiniband/uverbs0"), pid=5000).subjects(RULE)
+
+
+def test_a_rank_that_has_opened_the_nic_clears_the_hosts_broadcom_provider():
+    server = with_rank(broadcom_server(6, "63.0"), "2.27.7", path=RCCL, opens=["/dev/kfd", "/dev/infiniband/uverbs0"])
+    assert not check(server).subjects(RULE)
+    assert "bnxt-provider-abi" in check(in_container(server)).subjects(RULE)
 
 
 def test_notes_fold_and_a_silence_takes_only_its_entry():
