@@ -49,6 +49,11 @@ def test_a_healthy_node_is_good_whatever_its_own_nccl_conf_says(installed):
     assert installed.in_agent("hostcheck", "run").stdout.startswith(f"{NAME}: OK")
 
 
+def test_the_nodes_other_tools_run_with_the_nodes_libraries(installed):
+    program = "from hostcheck.live_host import open_live; print(open_live('/host').output('jq', '-n', '6 * 7').value)"
+    assert installed.in_agent(PYTHON, "-c", program).stdout.strip() == "42"  # the image has no jq
+
+
 def test_a_fault_sets_the_condition_and_its_repair_clears_it(installed):
     installed.set_port("mlx5_1", is_up=False)
     fault = installed.await_condition("True", "RdmaPortDown")

@@ -176,4 +176,4 @@ def test_the_messages():
             *(f"{each.severity} {each.rule}: {each.summary}\n  Fix: {each.fix}" for each in alarms),
             "",
         ]
-    assert_golden("rules/pods.txt", "\n".join(lines))
+    assert_golden("pods.txt", "\n".join(lines))

@@ -17,6 +17,7 @@ from tests.builder import gpu_server
 from tests.checking import check
 from tests.job_hosts import POD_UID
 from tests.pod_hosts import add_pod, gpu_node
+from tests.program.daemon.agents import Watched
 
 DAY = 86400
 
@@ -140,6 +141,16 @@ def test_a_stale_or_stopped_agent_does_not_call_the_node_good(cluster, good, dow
         cluster.see(report)
         cluster.reporter.withdraw()
         assert cluster.condition["status"] == status
+
+
+def test_a_report_lapses_when_the_next_check_is_overdue_or_fails(monkeypatch):
+    watched = Watched(gpu_server(1))
+    assert watched.latest.lapse() is None
+    watched.server.uptime += 600
+    assert watched.latest.lapse()[0] == "Stale"
+    monkeypatch.setattr(watched.source, "listing", None)
+    watched.cycle()
+    assert watched.latest.lapse()[0] == "CheckFailed"
 
 
 def test_a_heartbeat_keeps_the_time_of_the_last_change(cluster, good):
