@@ -3,7 +3,8 @@
 import struct
 from collections.abc import Callable, Iterable
 from enum import Enum
-from typing import Generic, NoReturn, TypeVar
+from types import GenericAlias
+from typing import TYPE_CHECKING, Generic, NoReturn, TypeVar
 
 from hostcheck.collectors.bugs import tell_of_bug
 
@@ -49,30 +50,25 @@ class Fact(Generic[T_co]):
     absent = False
     is_from_text = False
 
+    if not TYPE_CHECKING:
+        # As `list[int]` is made. `Generic` would check and copy each of the many annotations at every start.
+        __class_getitem__ = classmethod(GenericAlias)
+
     @property
     def value(self) -> T_co:
         raise Unseen(self.origin, self.cause or self.why)
 
     def or_none(self) -> T_co | None:
         """For display, and for where None goes on to mean "not known"."""
-        return self.value if self.known else None
+        return None
 
     def assuming(self, default: T) -> T_co | T:
         """The value, or a guess. No alarm and no pass may rest on the guess: a rule takes `value`."""
-        return self.value if self.known else default
+        return default
 
     def map(self, parse: Callable[[T_co], T], rejects: tuple[type[Exception], ...] = BAD_INPUT) -> "Fact[T]":
         """The value parsed; unknown if the parser rejects it. Any other error is a bug, and is reported as one."""
-        if not self.known:
-            return self  # type: ignore[return-value]
-        try:
-            return Known(parse(self.value), self.origin)
-        except Unseen as unseen:
-            return unseen.fact
-        except rejects:
-            return Unknown(self.origin, Cause.MALFORMED)
-        except Exception as error:
-            return bug_in(f"the reading of {self.origin!a}", error)
+        return self  # type: ignore[return-value]
 
     def map_json(self, parse: Callable[[T_co], T]) -> "Fact[T]":
         """As `map`, for JSON from a capture, which may have any shape."""
@@ -103,16 +99,29 @@ class Fact(Generic[T_co]):
 
 
 class Known(Fact[T_co]):
-    __slots__ = ("_value",)
+    __slots__ = ("value",)
+    value: T_co
     known = True
 
     def __init__(self, value: T_co, origin: str) -> None:
-        self._value = value
+        self.value = value
         self.origin = origin
 
-    @property
-    def value(self) -> T_co:
-        return self._value
+    def or_none(self) -> T_co:
+        return self.value
+
+    def assuming(self, default: object) -> T_co:
+        return self.value
+
+    def map(self, parse: Callable[[T_co], T], rejects: tuple[type[Exception], ...] = BAD_INPUT) -> Fact[T]:
+        try:
+            return Known(parse(self.value), self.origin)
+        except Unseen as unseen:
+            return unseen.fact
+        except rejects:
+            return Unknown(self.origin, Cause.MALFORMED)
+        except Exception as error:
+            return bug_in(f"the reading of {self.origin!a}", error)
 
 
 class FromText(Known[T_co]):

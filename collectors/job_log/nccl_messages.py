@@ -7,7 +7,7 @@ from hostcheck.collectors.job_log.log import Note
 
 # Run on whole blocks, so every choice starts with a literal, which `re` rejects at a glance. A choice's group, or else
 # its whole match, leaves out what varies from line to line: equal messages are then understood only once.
-_WANTED = rb"""NCCL(?:[ ]INFO[ ](?:
+_WANTED = rb"""NCCL%(unless)s(?:[ ]INFO[ ](?:
     C(?: hannel[ ]%(link)s | onnected[ ]all[ ]rings,[ ]use[ ]ring[ ]PXN[ ]\d[ ]GDR[ ]\d
        | ou\w+[ ]not[ ](?:open[ ]libibverbs|find[ ]a[ ]path[ ]for[ ]pattern) )
   | R(?: ing[ ]%(link)s | CCL[ ]version[ :]+[\d.]+ )
@@ -27,6 +27,8 @@ _WANTED = rb"""NCCL(?:[ ]INFO[ ](?:
   %(others)s )
 | [ ](?: WARN[ ][^\n\[]{0,300} | version[ ]2[\d.]+ | error%(error)s | Error%(error)s | failure%(error)s )
 | \.(?P<pytorch>cpp) )"""
+# Where collectives are traced they are nearly all of a log, so they are turned away before any choice is tried.
+_NO_COLLECTIVE = rb"(?![ ]INFO[ ](?:All|Reduce|Broadcast|Send|Recv))"
 _PARTS = {
     # Most channels are P2P or SHM, so those are turned away first. The group reaches back to "[send]".
     b"link": rb"(?![^v]{1,90}via[ ][PS])(?=[^N]{1,90}NET)[^N]*(.{14}NET\\?/[\w -]{1,24}[\w\\/()]{0,40})",
@@ -103,7 +105,8 @@ _NEXT_MESSAGE = re.compile(r"""[\r\n\x1b]|"(?:,|}|$)|\s?[\w.-]{1,64}:\d+:\d+ (?:
 
 @cache
 def wanted(every_line: bool) -> re.Pattern[bytes]:
-    return re.compile(_WANTED % (_PARTS | {b"others": b"|" * every_line}), re.VERBOSE)
+    extent = {b"unless": b"", b"others": b"|"} if every_line else {b"unless": _NO_COLLECTIVE, b"others": b""}
+    return re.compile(_WANTED % (_PARTS | extent), re.VERBOSE)
 
 
 def unescaped(raw: bytes) -> str:

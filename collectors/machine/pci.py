@@ -11,6 +11,7 @@ DEVICES = "/sys/bus/pci/devices"
 NVIDIA, AMD, MELLANOX = 0x10DE, 0x1002, 0x15B3
 _ATI_SERVER_DISPLAYS = (0x4752, 0x5159, 0x515E)  # Rage XL, Radeon 7000, ES1000
 PASS_THROUGH_DRIVERS = ("vfio-pci", "pci-stub", "mlx5_vfio_pci", "nvgrace_gpu_vfio_pci", "pds_vfio_pci")
+_GPU_CLASSES = {NVIDIA: (0x0300, 0x0302), AMD: (0x0300, 0x0302, 0x0380, 0x1200)}
 _DATA_DIRECT = (MELLANOX, 0x2100)
 _SLINGSHOT = ((0x17DB, 0x0501), (0x1590, 0x0371))  # Cassini 1 and 2
 _ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
@@ -64,7 +65,7 @@ class PciDevice(NamedTuple):
             return False
         if vendor is None:
             return kind == 0x0302
-        return kind in {NVIDIA: (0x0300, 0x0302), AMD: (0x0300, 0x0302, 0x0380, 0x1200)}.get(vendor, ())
+        return kind in _GPU_CLASSES.get(vendor, ())
 
     @property
     def is_nvswitch(self) -> bool:

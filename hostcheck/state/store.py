@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import glob
 import json
 import os
 import zlib
@@ -57,6 +56,8 @@ class Store:
         return trial
 
     def trials(self) -> list["Store"]:
+        import glob
+
         files = glob.glob("trial-????????.json", root_dir=self.folder)
         return [Store(self.folder, self._warn, self._machine, file.removesuffix(".json")) for file in files]
 

@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from string import digits
 
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import parse_name_list
@@ -23,6 +22,7 @@ _POWER_CYCLE = (
 _COMPARE = "Compare with a sibling host to find the missing address, then power-cycle the host."
 _IF_MEANT = "If it was removed on purpose, run `hostcheck ack`."
 _BASEBOARD_SIZES = (8, 16)
+_DIGITS = "0123456789"  # importing `string` compiles a pattern
 
 
 @rule("device-missing", scope="node")
@@ -199,9 +199,9 @@ def named_and_absent(
         raise NotApplicable
     remembered = {seen.name for seen in history.devices} | {seen.bdf for seen in history.devices}
     listed = parse_name_list(host.nccl.settings.map(lambda settings: settings.text("NCCL_IB_HCA")).or_none())
-    stems = {nic.name.rstrip(digits) for nic in devices.nics}
-    in_list = [name for name, _ in listed.entries if listed.names(name) and name[-1] in digits]
-    in_list = [name for name in in_list if name.rstrip(digits) in stems and name not in host.netdevs]
+    stems = {nic.name.rstrip(_DIGITS) for nic in devices.nics}
+    in_list = [name for name, _ in listed.entries if listed.names(name) and name[-1] in _DIGITS]
+    in_list = [name for name in in_list if name.rstrip(_DIGITS) in stems and name not in host.netdevs]
     in_config = [name for pattern in policy.fabric_nics for name in unfold(pattern)]
     spelled_out = {name for pattern in policy.fabric_nics if "[" not in pattern for name in unfold(pattern)}
     worse_off = _stranded(placement) or _crowded(placement)

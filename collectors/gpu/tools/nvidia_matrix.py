@@ -1,6 +1,7 @@
 """`nvidia-smi topo -m`, as printed or as pasted."""
 
 import re
+from functools import lru_cache
 from itertools import pairwise, takewhile
 
 from hostcheck.collectors.gpu.records import Matrix
@@ -68,6 +69,7 @@ def _is_row_end(line: str) -> bool:
     return all(_is_cell(word) or re.fullmatch(r"[0-9,-]+|N/A", word) for word in line.split())
 
 
+@lru_cache(maxsize=256)  # a matrix has hundreds of cells, and few different words
 def _is_cell(word: str) -> bool:
     return word == "X" or re.fullmatch(_CELL, word) is not None
 

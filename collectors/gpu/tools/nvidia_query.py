@@ -117,17 +117,27 @@ def parse_query(text: str) -> Query:
 
 
 def _field(element: "Element", path: str) -> Fact[str]:
-    text, origin = element.findtext(path, "").strip(), f"{COMMAND} {path}"
-    if not text and "/" in path and re.fullmatch(_ERROR, _group_text(element, path)):
+    *groups, text = _texts_along(element, path)
+    origin = f"{COMMAND} {path}"
+    if not text and _is_error("".join(groups)):
         return Unknown(origin, _NOT_READ)  # one word for the whole group, which is no value
     if text in _UNSUPPORTED:
         return Absent(origin)
-    return Unknown(origin, _NOT_READ) if re.fullmatch(_ERROR, text) else Known(text, origin)
+    return Unknown(origin, _NOT_READ) if _is_error(text) else Known(text, origin)
 
 
-def _group_text(element: "Element", path: str) -> str:
-    parts = path.split("/")
-    return "".join(element.findtext("/".join(parts[:depth]), "").strip() for depth in range(1, len(parts)))
+def _texts_along(element: "Element", path: str) -> list[str]:
+    """Of each element on the path; empty for those that are not there."""
+    texts = []
+    found: Element | None = element
+    for tag in path.split("/"):
+        found = None if found is None else found.find(tag)
+        texts.append("" if found is None else (found.text or "").strip())
+    return texts
+
+
+def _is_error(text: str) -> bool:
+    return re.fullmatch(_ERROR, text) is not None
 
 
 def _one_of(fact: Fact[str], pattern: str) -> Fact[str]:

@@ -68,7 +68,8 @@ def counter_series(views: Views) -> Iterator[Series]:
         nic, port = rail.nic.name, rail.port.number
         members = {member.name: _amounts(counters.netdevs.get(member.name, {})) for member in rail.members}
         own = _amounts(counters.ports.get((nic, port), {}))
-        own = {key: amount for key, amount in own.items() if not any(key in each for each in members.values())}
+        of_members = set().union(*members.values())
+        own = {key: amount for key, amount in own.items() if key not in of_members}
         for netdev, amounts in ((None, own), *members.items()):
             for (signal, priority, lane), amount in amounts.items():
                 yield COUNTERS[signal](amount, nic=nic, port=port, netdev=netdev, priority=priority, lane=lane)
@@ -78,9 +79,9 @@ def _amounts(readings: Readings) -> dict[tuple[str, int | None, int | None], flo
     """No other counter stands in for one that is unreadable: the step between the two would look like a burst."""
     amounts: dict[tuple[str, int | None, int | None], float | None] = {}
     for name in sorted(readings, key=_RANKS.__getitem__):
-        meaning, count = MEANINGS[name], readings[name].or_none()
-        # A saturated counter would show a rate of zero.
-        amount = None if count is None or count == meaning.ceiling else round(count * meaning.scale, 6)
-        if meaning.signal in COUNTERS:
-            amounts.setdefault((meaning.signal, meaning.priority, meaning.lane), amount)
+        (signal, scale, ceiling, priority, lane), count = MEANINGS[name], readings[name].or_none()
+        if signal in COUNTERS:
+            # A saturated counter would show a rate of zero.
+            amount = None if count is None or count == ceiling else round(count * scale, 6)
+            amounts.setdefault((signal, priority, lane), amount)
     return amounts

@@ -103,12 +103,12 @@ class CounterGrowth:
 
     def of(self, rail: Rail, *signals: str) -> list[Fact[Delta]]:
         """One for each counter of the rail that measures one of these."""
-        if str(rail) not in self._by_rail:
+        if (found := self._by_rail.get(str(rail))) is None:
             found = self._by_rail[str(rail)] = {}
             for owner, readings in _readings_of(self._host, rail, self._port_owners):
                 for name, delta in self._deltas(owner, readings, MEANINGS).items():
                     found.setdefault(MEANINGS[name].signal, []).append(delta)
-        return [delta for signal in signals for delta in self._by_rail[str(rail)].get(signal, ())]
+        return [delta for signal in signals for delta in found.get(signal, ())]
 
     def of_netdev(self, name: str, signal: str) -> list[Fact[Delta]]:
         """As `of`, for one physical port."""

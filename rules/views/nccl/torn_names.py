@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from hostcheck.collectors.job_log.log import HostNotes, Note
 
 _MOST_CANDIDATES = 64  # in containers, every host has the same pids
+_TESTED = Note("tested")
 
 
 def without_torn_names(hosts: Mapping[str, HostNotes]) -> dict[str, HostNotes]:
@@ -37,7 +38,7 @@ def _owner(name: str, piece: HostNotes, pid: str, whole: Mapping[str, HostNotes]
 
 
 def _says_little(piece: HostNotes, host: HostNotes) -> bool:
-    return len(piece.lines) <= max(2, len(host.lines) // 2) and Note("tested") not in piece.lines
+    return len(piece.lines) <= max(2, len(host.lines) // 2) and _TESTED not in piece.lines
 
 
 def _part(piece: HostNotes, pids: list[str]) -> HostNotes:
