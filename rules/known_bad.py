@@ -7,7 +7,7 @@ import json
 import pkgutil
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 
 Level = Literal["alarm", "note", "none"]
@@ -49,6 +49,7 @@ def all_entries(of_the_site: Sequence[Entry]) -> list[Entry]:
     return list({entry.id: entry for entry in (*packaged_entries(), *of_the_site)}.values())
 
 
+@lru_cache(maxsize=1024)  # the hosts of a job have the same few releases
 def is_among(release: tuple[int, ...], releases: str) -> bool:
     """A bound stands for all that begin with it: "to 2.4" holds 2.4.8. Raises ValueError for what is no range."""
     verdicts = [part == ANY or _is_in_range(release, part) for part in map(str.strip, releases.split(","))]

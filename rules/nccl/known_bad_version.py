@@ -83,7 +83,8 @@ def logged(job: LoggedJob, log: Log, policy: Policy) -> Iterator[Finding | Unche
     named = {host.version for host in job.hosts}
     groups: dict[object, tuple[list[Hit], list[LoggedHost]]] = {}
     for host in (host for host in hosts if host in job.hosts or host.version not in named):
-        hits = [hit for entry in entries if (hit := hit_in_log(entry, host, model))]
+        releases = logged_releases(host)
+        hits = [hit for entry in entries if (hit := hit_in_log(entry, host, releases, model))]
         key = tuple((hit.entry.id, hit.release.text, hit.reasons) for hit in hits)
         groups.setdefault(key, (hits, []))[1].append(host)
     for hits, members in groups.values():

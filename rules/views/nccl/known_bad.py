@@ -49,7 +49,7 @@ def hit_on_host(entry: Entry, place: OnHost) -> Hit | None:
     return _hit(entry, releases, tests(), shows_all=True)
 
 
-def hit_in_log(entry: Entry, host: LoggedHost, gpu_model: str | None) -> Hit | None:
+def hit_in_log(entry: Entry, host: LoggedHost, releases: Releases, gpu_model: str | None) -> Hit | None:
     """`gpu_model` is known where nccl-tests has printed it."""
 
     def shown(answer: bool | None) -> bool:
@@ -76,7 +76,7 @@ def hit_in_log(entry: Entry, host: LoggedHost, gpu_model: str | None) -> Hit | N
             yield f"NIC {entry.nic}", lambda: shown(None)
         yield from _setting_tests(entry, setting)
 
-    return _hit(entry, logged_releases(host), tests(), shows_all=False)
+    return _hit(entry, releases, tests(), shows_all=False)
 
 
 def _not_in_a_log(entry: Entry) -> Unseen:

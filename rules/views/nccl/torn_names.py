@@ -16,9 +16,13 @@ def without_torn_names(hosts: Mapping[str, HostNotes]) -> dict[str, HostNotes]:
     for name in sorted(hosts, key=lambda name: -len(hosts[name].lines)):
         host = hosts[name]
         # Names that end alike tear into the same piece, so each of its processes may be another host's.
-        owners = {pid: _owner(name, host, pid, whole, by_pid.get(pid, [])) for pid in host.processes}
-        if owners and all(owners.values()):
-            for real in filter(None, dict.fromkeys(owners.values())):
+        owners: dict[str, str] = {}
+        for pid in host.processes:
+            if not (owner := _owner(name, host, pid, whole, by_pid.get(pid, []))):
+                break
+            owners[pid] = owner
+        if owners and len(owners) == len(host.processes):
+            for real in dict.fromkeys(owners.values()):
                 pids = [pid for pid in owners if owners[pid] == real]
                 whole[real] = _joined(whole[real], host if len(pids) == len(owners) else _part(host, pids))
             continue
