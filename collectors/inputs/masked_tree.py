@@ -24,9 +24,12 @@ _SYSTEM_PATH = re.compile(r"/(?:sys|dev|commands|queries|proc(?!/\w+/root/(?!sys
 # They identify no one, and collectors look for them in paths.
 _PUBLIC_NAMES = {
     *("localhost", "localdomain", "root", "user", "home", "etc", "usr", "var", "run", "opt", "lib", "lib64", "boot"),
-    *("proc", "sys", "dev", "nvidia", "nccl", "rccl", "conf", "so", "local", "python", "python3"),
+    *("proc", "sys", "dev", "nvidia", "nccl", "rccl", "conf", "so", "local", "python", "python3", "kubernetes"),
 }
 _BUILD_HOST = r"\([\w.-]+@([\w.-]+)\)"  # who built a module
+_POD_LOGS = "/var/log/pods"
+# A pod's name is also its host name. One that is a single word, as `cuda`, may be part of a library's.
+_POD_NAME = rf"{_POD_LOGS}/[a-z0-9-]+_([a-z0-9.]+-[a-z0-9.-]+)_"
 _USERS = (
     r"/(?:home\d*|[Uu]sers?|u)/([\w.@-]+)",
     r"(?:\bHOME=|user:x:\d+:::)/[^\0\n:]+/([\w.@-]+)/?(?=[\0\n:])",
@@ -39,6 +42,7 @@ def mask_snapshot(tree: MemoryTree, manifest: Manifest, mask: Mask) -> tuple[Mem
     texts = {path: _text(content) for path, content in tree.files.items() if not _is_config_space(path)}
     texts |= {path: _heard_text(text) for path, text in texts.items() if path.startswith(_HEARD)}
     paths = [*tree.files, *tree.links, *tree.links.values(), *manifest.misses, *(manifest.listings or ())]
+    paths += (f"{_POD_LOGS}/{name}" for name in (manifest.listings or {}).get(_POD_LOGS, ()))
     mask.set_names(dict(_names(texts, "\n".join(paths), manifest.hostname)))
 
     def path_of(path: str) -> str:
@@ -88,6 +92,7 @@ def _names(texts: dict[str, str], paths: str, hostname: str | None) -> Iterator[
     settings = [text for path, text in texts.items() if not _SYSTEM_PATH.match(path) or path.endswith("/environ")]
     found = [
         *((name, "user") for name in find(*_USERS)),
+        *((name, "name") for name in find(_POD_NAME)),
         *with_domains("switch", find(*_tools_names("switch"))),
         *with_domains("host", [*hosts, *hosts_in_variables(settings, hosts)]),
         (texts.get("/proc/sys/kernel/random/boot_id", "").strip(), "boot"),

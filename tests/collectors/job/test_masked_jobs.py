@@ -34,7 +34,15 @@ def test_hosts_in_a_launchers_variables_are_masked(hostcheck, tmp_path, variable
 
 def test_a_pod_keeps_its_finding_and_loses_its_name(hostcheck, tmp_path):
     server = gpu_server(2)
-    server.add_job(uses_rdma=False)
+    server.add_job(uses_rdma=False, env={"NCCL_DEBUG_FILE": "/logs/zebra-0.log"})
     text, report = masked(hostcheck, tmp_path, put_in_pod(server, 5000, 5100, name="okapi_zebra-0"))
     assert "okapi" not in text and "zebra" not in text
     assert [(job["id"][:9], job["transport"]) for job in report["jobs"]] == [("pod:name-", "socket")]
+
+
+def test_kubernetes_is_no_users_name(hostcheck, tmp_path):
+    """GKE's driver is in /home/kubernetes, and a pod is known by its token's folder."""
+    server = gpu_server(2)
+    server.files["/var/run/secrets/kubernetes.io/serviceaccount/namespace"] = "ml"
+    text, report = masked(hostcheck, tmp_path, server)
+    assert "run/secrets/kubernetes.io" in text and report["coverage"] == "partial"
