@@ -60,13 +60,18 @@ def _first(top: str, folders: Iterable[str], name: str) -> str | None:
 
 def _trusted(top: str, path: str) -> str | None:
     """Its real place, unless someone else could have put it there: any host may have a user called `kubernetes`."""
+
+    def readlink(step: str) -> str | None:
+        status = os.lstat(top + step)
+        is_link = stat.S_ISLNK(status.st_mode)
+        # In a sticky folder, as a fresh tmpfs is, nobody can replace another's entry.
+        is_sticky_folder = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
+        is_open = status.st_mode & stat.S_IWOTH and not is_link and not is_sticky_folder
+        if status.st_uid not in (0, os.geteuid()) or is_open:
+            raise PermissionError
+        return os.readlink(top + step) if is_link else None
+
     try:
-        step = real = resolve_below(top, path)
-        while step:
-            status = os.stat(top + step)
-            if status.st_uid not in (0, os.geteuid()) or status.st_mode & stat.S_IWOTH:
-                return None
-            step = step.rpartition("/")[0]
+        return top + follow_links(path, readlink)
     except OSError:
         return None
-    return top + real

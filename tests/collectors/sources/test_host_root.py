@@ -114,6 +114,21 @@ def test_a_program_that_someone_else_could_have_put_there_is_not_run(tmp_path, f
     assert driver_roots.nvidia_smi_in([GKE], str(tmp_path)) is None
 
 
+def test_a_sticky_folder_may_hold_a_driver_root(tmp_path):
+    put_driver(tmp_path, OPERATOR, "usr/bin", "usr/lib64")
+    (tmp_path / "run").chmod(0o1777)
+    assert driver_roots.nvidia_smi_in([OPERATOR], str(tmp_path))
+
+
+def test_a_link_that_someone_else_could_have_put_there_is_not_followed(tmp_path):
+    put_driver(tmp_path, "/image/nvidia", "bin", "lib64")
+    (home := tmp_path / "home/kubernetes").mkdir(parents=True)
+    (home / "bin").symlink_to("/image")
+    assert driver_roots.nvidia_smi_in([GKE], str(tmp_path))
+    home.chmod(0o777)
+    assert driver_roots.nvidia_smi_in([GKE], str(tmp_path)) is None
+
+
 def test_of_a_pods_sys_only_a_real_sysfs_is_read(tmp_path):
     (fake := tmp_path / "proc/1/root/sys/class").mkdir(parents=True)
     os.mkfifo(fake / "pipe")
