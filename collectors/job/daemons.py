@@ -7,7 +7,7 @@ from hostcheck.collectors.sources.base import Source
 
 LAUNCHERS = frozenset({"slurmd", "containerd", "dockerd", "crio", "pbs_mom"})
 # The kernel cuts a name at 15 characters.
-KUBELETS = frozenset({"kubelet", "k3s-agent", "k3s-server", "kubelite"})
+KUBELETS = frozenset({"kubelet", "k3s", "k3s-agent", "k3s-server", "kubelite"})
 _NAMES = LAUNCHERS | KUBELETS | {"nv-fabricmanage", "nvidia-persiste", "firewalld"}
 _SERVICES = {"nv-fabricmanage": "nvidia-fabricmanager", "nvidia-persiste": "nvidia-persistenced"}
 _FIRST_USER_UID = 1000

@@ -8,6 +8,12 @@ from hostcheck.rules.finding import Finding, Named, Unchecked, warning
 from hostcheck.rules.views.nccl.jobs import Job
 from hostcheck.rules.views.topology.devices import Devices
 
+_PIN = "Start each rank through `hostcheck affinity --local-rank R -- COMMAND`. To move this one now:"
+_FOR_A_POD = (
+    "If kubelet gave the container these CPUs, no rank can leave them: set its topologyManagerPolicy, or ask for "
+    "CPUs of both sockets or a fractional number under resources. Otherwise the job chose them. "
+)
+
 
 @rule("process-numa-mismatch", scope="job")
 def far_rank(job: Job, host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
@@ -20,8 +26,10 @@ def far_rank(job: Job, host: Host, devices: Devices) -> Iterator[Finding | Unche
     nodes = {number: node for number, node in host.numa.value.items() if node.cpus.value}
     if len(nodes) < 2:
         return
+    is_in_pod = job.id.startswith("pod:")
     for rank in job.ranks:
-        who, gpu = Named(f"pid {rank.pid}", job.ids_of([rank])), job.gpu_by_pid.get(rank.pid)
+        who = Named(f"pid {rank.pid}" + f" in {job}" * is_in_pod, job.ids_of([rank]))
+        gpu = job.gpu_by_pid.get(rank.pid)
         if all(not set(node.cpus.value).isdisjoint(rank.process.cpus.value) for node in nodes.values()):
             continue  # whichever its GPU is
         if gpu is None or (home := nodes.get(-1 if gpu.numa_node is None else gpu.numa_node)) is None:
@@ -36,7 +44,7 @@ def far_rank(job: Job, host: Host, devices: Devices) -> Iterator[Finding | Unche
                     f"{rank.process.cpus.origin}: CPUs {format_list(rank.process.cpus.value)}",
                     f"{gpu} is on NUMA node {home.number}, with CPUs {format_list(home.cpus.value)}",
                 ],
-                fix="Start each rank through `hostcheck affinity --local-rank R -- COMMAND`. To move this one now:",
+                fix=_FOR_A_POD * is_in_pod + _PIN,
                 commands=[f"taskset --all-tasks --cpu-list --pid {format_list(home.cpus.value)} {rank.pid}"],
                 affects=[gpu],
             )

@@ -14,6 +14,10 @@ from hostcheck.rules.views.nccl.pods import ASK_FOR_NETWORKS, gids_of, may_open
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 
 _INDEX, _FAMILY = "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY"
+_ON_NODES_NETWORK = (
+    "The pod has hostNetwork: true, so give the node's own rails addresses. Or turn that off, attach each rail's "
+    "network to the pod, and request its device under resources.limits."
+)
 
 
 @rule("roce-gid-invalid", scope="config", commands=("run", "nccl"), explained_by=["rdma-port-down"])
@@ -70,10 +74,12 @@ def _no_gid_in_pod(rail: RoceRail, setup: NcclSetup, host: Host, rails: Rails) -
     tables = {each.nic.name: derive("", partial(gids_of, each.nic, each.port, setup, host)) for each in others}
     usable = [name for name, table in tables.items() if any(gid.is_routable_v2 for gid in table.assuming({}).values())]
     evidence = ["no routable RoCE v2 GID belongs to an interface in its network namespace"]
-    what = f"{setup or 'this environment'} has its RoCE device, but no address on it, so no GID"
+    what = f"{setup.label or 'this environment'} has its RoCE device, but no address on it, so no GID"
     if not usable:
         anywhere = "Give it the host's network, or an interface with an address on each rail. If this is a pod: "
         fix = ASK_FOR_NETWORKS if setup.is_in_pod else anywhere + ASK_FOR_NETWORKS
+        if setup.pod and not setup.environment.has_own_network:
+            fix = _ON_NODES_NETWORK
         return setup.graded(critical(rail, what, evidence=evidence, fix=fix))
     fix = f"Keep NCCL to the NICs that have one: set NCCL_IB_HCA=={','.join(usable)} {setup.where('NCCL_IB_HCA')}."
     # A job that has connected over the others never came to use this one.

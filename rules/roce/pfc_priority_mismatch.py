@@ -87,6 +87,8 @@ def _mismatch(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> Finding:
         pfc_line(port),
     ]
     is_jobs_own = setup.process.pid and _route(flow) != _route(port.flows[0])
+    if is_jobs_own and setup.pod:
+        what = f"in {setup}, {what}"
     # Moving PFC would take it from any traffic that has it now.
     may_move = not is_jobs_own and not any(each.priority.or_none() in protected for each in port.flows)
     is_odd_one = may_move and any(priority in each.qos.pfc.value for each in ports.with_pfc)

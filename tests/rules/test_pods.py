@@ -9,6 +9,7 @@ from hostcheck.outputs.report.folding import fold_findings
 from tests.builder import LIBRARIES, gpu_server
 from tests.checking import check, check_job_view, later
 from tests.golden import assert_golden
+from tests.job_hosts import POD_UID, put_in_pod
 from tests.pod_hosts import POD, add_pod, gpu_node
 
 GID = "roce-gid-invalid"
@@ -177,3 +178,69 @@ def test_the_messages():
             "",
         ]
     assert_golden("pods.txt", "\n".join(lines))
+
+
+@pytest.mark.parametrize("name", ["kubelet", "k3s", "k3s-agent", "k3s-server", "kubelite"])
+def test_a_node_is_known_by_any_kubelet(name):
+    node = gpu_server(2)
+    node.add_process(700, name)
+    node.nccl_conf = {"NCCL_IB_DISABLE": "1"}
+    assert not check(node).alarms
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "11:memory:/kubepods/burstable/pod{uid}/4f\n0::/",
+        "0::/kubepods/pod{uid}/crio-4f",
+        "0::/kubepods.slice/kubepods-pod{unit}.slice/crio-4f.scope/container",
+        "0::/../../kubepods-burstable-pod{unit}.slice/cri-containerd-4f.scope",
+        "0::/../../pod{uid}/4f",
+        "0::/../../../besteffort/pod{uid}/4f",
+    ],
+)
+def test_a_pod_is_named_under_any_runtime_and_from_any_cgroup_namespace(line):
+    node = add_pod(gpu_node(), uses_rdma=False)
+    text = line.format(uid=POD_UID, unit=POD_UID.replace("-", "_"))
+    node.files |= {f"/proc/{pid}/cgroup": f"{text}\n" for pid in (5000, 5100)}
+    assert POD in check(node).subjects("nccl-tcp-fallback-live")
+
+
+def test_a_pod_on_the_nodes_network_is_not_told_to_take_it():
+    node = gpu_node(address=None)
+    node.add_job(env={"NCCL_IB_TC": 106})
+    assert "give the node's own rails addresses" in check(put_in_pod(node, 5000, 5100)).finding(GID).fix
+
+
+def test_a_pod_without_gids_speaks_of_itself():
+    pod = gpu_server(2, address=None)
+    pod.files["/etc/hosts"] = "# Kubernetes-managed hosts file.\n"
+    assert check_job_view(pod).finding(GID).what.startswith("this environment has its RoCE device")
+
+
+@pytest.mark.parametrize(
+    ("job", "rule", "said"),
+    [
+        ({"cpus": "0-1"}, "process-numa-mismatch", "under resources"),
+        ({"env": {"NCCL_IB_TC": 32}}, "pfc-priority-mismatch", "in the pod's env"),
+    ],
+)
+def test_an_alarm_about_a_pod_names_it(job, rule, said):
+    findings = check(add_pod(gpu_node(), devices=BOTH, attached=BOTH, **job)).findings
+    alarms = [each for each in findings if each.is_alarm and each.rule == rule]
+    assert alarms and all("in pod ml/bert-0" in each.summary and said in each.fix for each in alarms)
+
+
+def test_nccl_keeps_the_node_and_its_pods_apart(hostcheck, tmp_path):
+    capture = add_pod(gpu_node(), devices=BOTH, attached=BOTH).write(tmp_path)
+    assert "nothing of its pods" in hostcheck("nccl", "--from", capture).out
+    assert "nothing of its pods" not in hostcheck("nccl", "--from", capture, "--pod", "ml/bert-0").out
+    assert "/etc/nccl.conf in the pod" in hostcheck("nccl", "--from", capture, "--pod", "ml/bert-0", "--suggest").out
+
+
+def test_the_report_counts_the_nics_that_an_idle_pod_may_hold(hostcheck, tmp_path):
+    node = gpu_node()
+    assert "not shown" not in hostcheck("run", "--from", node.write(tmp_path / "before")).out
+    node.files |= dict.fromkeys(["/sys/class/infiniband/mlx5_1", f"{node.nics[1].pci.folder}/infiniband"])
+    ran = hostcheck("run", "--from", node.write(tmp_path / "after"))
+    assert ran.status == 0 and "1 RDMA card not shown" in " ".join(ran.out.split())

@@ -103,6 +103,8 @@ def as_text(report: Report, screen: Screen) -> str:
         headline(report.hostname, report.outcome, screen),
         screen.wrap(f"{where}, {setup.environment.name} {outcome}."),
     ]
+    if report.host.processes.is_node.or_none() and not setup.label and not setup.is_in_pod:
+        lines.append(screen.wrap("This is a Kubernetes node, and that says nothing of its pods: use --pod for one."))
     chain = []
     for step in steps(report):
         mark, style = _MARKS[step.passed]

@@ -10,11 +10,11 @@ from hostcheck.rules.views.fabric.suggestion import Suggestion
 _OWN = "# hostcheck: "  # marks the comments that the next merge replaces
 
 
-def merged_conf(site_text: str, suggestions: Sequence[Suggestion], settings: Settings) -> str:
+def merged_conf(site_text: str, suggestions: Sequence[Suggestion], settings: Settings, whose: str = "") -> str:
     """A comment stands on its own line: in a conf file, it would otherwise be part of the value."""
     path, names = settings.system_file, {each.name for each in suggestions}
     lines = [
-        f"{_OWN}this is all of {path}, with the site's other settings kept. Put it in that file's place.",
+        f"{_OWN}this is all of {path}{whose}, with the site's other settings kept. Put it in that file's place.",
         f"{_OWN}do not append it: the first line for a name counts, so old values would stay in force.",
     ]
     for name, value, reason in suggestions:

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 
 from hostcheck.checking import Report
+from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.report.folding import fold_findings, unchecked_by_reason
 from hostcheck.outputs.report.input_account import input_lines
@@ -105,6 +106,8 @@ def _describe(views: Views, outcome: Outcome) -> list[str]:
         parts.append(f"{counted(len(fabric), 'fabric NIC')}: {names}")
     else:
         parts.append("No fabric NIC" if devices.all_nics_seen.known else "NICs not shown")
+    if devices.bare_cards and views[Host].processes.is_node.or_none():
+        parts.append(f"{counted(len(devices.bare_cards), 'RDMA card')} not shown, as when in a pod")
     paths = Counter(placed.path.value for placed in views[Placement].gpus if placed.path.known)
     second = [f"GPU to NIC: {', '.join(f'{count} {path}' for path, count in paths.items())}"] if paths else []
     transport = views[TransportChoices].of(setup).transport.or_none()
