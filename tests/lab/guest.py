@@ -110,6 +110,12 @@ class Guest:
         for name, value in {"vendor": "0x10de", "device": "0x2330", "class": "0x030200"}.items():
             self.cover(f"/sys/bus/pci/devices/{bdf}/{name}", value)
 
+    def log(self, message):
+        """Writes to the kernel's log, which cannot be emptied for readers of /dev/kmsg, only overwritten."""
+        flood = "[os.write(1, b'<7>' + b'.' * 900 + b'\\n') for _ in range(300)]"
+        overwrite = f'sysctl -q kernel.printk_devkmsg=on; python3 -c "import os; {flood}" >/dev/kmsg'
+        self.stage(f"echo {shlex.quote(f'<7>{message}')} >/dev/kmsg", overwrite)
+
     def reboot(self):
         """Files stay, and all else that was staged is gone."""
         self._machine.reboot()

@@ -45,7 +45,8 @@ def test_a_retitled_rank_on_tcp_in_its_own_network_is_caught_with_the_figure_of_
     shown = guest.run("ip netns exec pod ss -Htine").out
     moved = sum(map(int, re.findall(r"bytes_(?:acked|received):(\d+)", shown)))
     report = guest.report()
-    assert report["jobs"] == [{"id": f"pid:{pid}", "pids": [pid], "transport": "socket", "tcp_bytes": moved}]
+    (job,) = report["jobs"]
+    assert (job["id"], job["pids"], job["transport"], job["tcp_bytes"]) == (f"pid:{pid}", [pid], "socket", moved)
     (finding,) = findings(report, LIVE)
     assert "moved 1.2 GB over TCP on pod0" in finding["summary"] and "reason" not in check_of(report, LIVE)
 

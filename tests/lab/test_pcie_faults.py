@@ -55,18 +55,16 @@ def test_a_removed_nic_is_missing_until_it_is_back(guest):
     bring_back = f"echo 1 >/sys/bus/pci/rescan; {RESTORE_RAILS}"
     guest.stage(f"echo 1 >{DEVICES}/{RAIL1.bdf}/remove", bring_back)
     report = guest.report()
-    (finding,) = [finding for finding in report["findings"] if finding["severity"] != "info"]
-    assert finding["rule"] == "device-missing" and finding["subjects"][:2] == [RAIL1.name, RAIL1.bdf]
+    alarms = [finding for finding in report["findings"] if finding["severity"] != "info"]
+    assert [each["rule"] for each in alarms] == ["device-missing"], alarms
+    assert alarms[0]["subjects"][:2] == [RAIL1.name, RAIL1.bdf]
     guest.run(bring_back)
     assert not findings(guest.report(), "device-missing")
 
 
 def test_an_xid_in_the_kernel_log_is_caught(guest):
     guest.add_gpu()
-    # The log cannot be emptied for readers of /dev/kmsg, only overwritten.
-    flood = "[os.write(1, b'<7>' + b'.' * 900 + b'\\n') for _ in range(300)]"
-    guest.defer(f'sysctl -q kernel.printk_devkmsg=on; python3 -c "import os; {flood}" >/dev/kmsg')
-    guest.run(f"echo '<7>NVRM: Xid (PCI:{GPU0[:-2]}): 48, pid=1, name=secret, An uncorrectable error' >/dev/kmsg")
+    guest.log(f"NVRM: Xid (PCI:{GPU0[:-2]}): 48, pid=1, name=secret, An uncorrectable error")
     stamp = float(re.search(r"\[ *([\d.]+)\] NVRM: Xid .*: 48,", guest.run("dmesg").out)[1])
     (finding,) = findings(guest.report(), "gpu-errors")
     assert finding["severity"] == "critical" and finding["subjects"] == [GPU0]

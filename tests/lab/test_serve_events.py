@@ -19,5 +19,5 @@ def test_a_removed_nic_and_an_xid_each_bring_a_check_with_no_udevd(guest):
 
     # By then, the last of that removal's events has had its check.
     assert "fell off the bus" not in guest.run(f"sleep 15; {REPORT}").out
-    guest.stage(f"echo 'NVRM: Xid (PCI:{GPU0[:-2]}): 79, GPU has fallen off the bus.' >/dev/kmsg", "dmesg --clear")
+    guest.log(f"NVRM: Xid (PCI:{GPU0[:-2]}): 79, GPU has fallen off the bus.")
     guest.wait_for(f"{REPORT} | grep 'fell off the bus'", timeout=90)

@@ -64,9 +64,7 @@ def test_the_timer_fires_and_sees_what_root_sees(settled_guest):
     guest = settled_guest
     guest.add_gpu()
     guest.stage("echo NCCL_SOCKET_IFNAME=nowhere >/root/.nccl.conf", "rm /root/.nccl.conf")
-    guest.stage(
-        "echo 'NVRM: Xid (PCI:0000:43:00): 92, pid=1, High single-bit ECC error rate' >/dev/kmsg", "dmesg --clear"
-    )
+    guest.log("NVRM: Xid (PCI:0000:43:00): 92, pid=1, High single-bit ECC error rate")
     guest.stage(JOB_FILES, "rm -rf /home/plain/job")
     job = guest.start_rank("tcp", variables="NCCL_CONF_FILE=/home/plain/job/nccl.conf", prefix=IN_A_CONTAINER)
     override(guest, "hostcheck.timer", "[Timer]\nRandomizedDelaySec=1s\n")

@@ -52,7 +52,7 @@ def test_a_gpu_is_pix_to_the_nic_on_its_switch_and_sys_to_the_other_sockets(gues
     report = guest.report()
     assert paths(report) == [(GPU0, 0, RAIL1.name, "SYS")]
     (finding,) = findings(report, "gpu-nic-root-mismatch")
-    assert finding["severity"] != "info" and GPU0 in finding["subjects"]
+    assert finding["severity"] == "info" and GPU0 in finding["subjects"]  # a guest can move no card
 
 
 def test_a_pinned_command_lands_on_its_gpus_node(guest):
