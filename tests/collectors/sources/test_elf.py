@@ -1,5 +1,6 @@
 import contextlib
 import os
+import tempfile
 
 import pytest
 from hypothesis import given
@@ -17,9 +18,9 @@ LIBRARY = library(b"secret\0version 2.27\0", b"version 1.1\0")
 
 
 def constant_of(data, constant=RELEASE):
-    descriptor = os.memfd_create("library")
-    os.write(descriptor, data)
-    return read_constant(descriptor, constant)
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(data)
+        return read_constant(os.dup(file.fileno()), constant)
 
 
 def test_only_the_named_section_is_searched():
