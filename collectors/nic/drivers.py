@@ -20,6 +20,7 @@ class Driver(NamedTuple):
     cnp_priority: tuple[str, ...] = ()
     ecn_apply: str | None = None  # written to, to make a change take effect
     ecn_hint: str = "this driver shows no ECN state"
+    ecn_remedy: str = "the vendor's tool"  # what turns ECN on, where no file does
     qos_tool: Tool[list[CardAnswer]] | None = None  # where the kernel shows no QoS
     ecn_tool: Tool[list[CardAnswer]] | None = None
     set_qos: Callable[[qos_commands.QosChange], qos_commands.Commands] = qos_commands.by_dcb
@@ -72,6 +73,7 @@ DRIVERS: Mapping[str, Driver] = {
     "ionic": Driver(
         ("ionic",),
         ecn_hint="only nicctl, run as root, shows ECN state",
+        ecn_remedy="`nicctl update dcqcn -r DEVICE -i 1` and the fabric's DCQCN parameters",
         qos_tool=NICCTL_QOS,
         ecn_tool=NICCTL_DCQCN,
         set_qos=qos_commands.by_nicctl,

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.fact import any_holds, require
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.nic.drivers import driver_of
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, shell, warning
 from hostcheck.rules.history import History
@@ -48,11 +49,12 @@ def switched_off(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked
         congestion.apply_file,
     ]
     files = list(dict.fromkeys(filter(None, switches)))
+    tool = driver_of(port.rail.device.driver).ecn_remedy
     yield warning(
         port,
         what,
         evidence=[f"{fact.origin}: off" for fact in off[:2]],
-        fix="Turn it on, and make that last across boots" + (":" if files else ", with the vendor's tool."),
+        fix="Turn it on, and make that last across boots" + (":" if files else f", with {tool}."),
         commands=[f"echo 1 | {shell('tee', *files)}"] if files else [],
         steps=[write_setting(port, Stage.ECN, file, 1) for file in dict.fromkeys([*_soon_needed(port), *files])],
     )

@@ -2,6 +2,8 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.fact import require
 from hostcheck.collectors.names import fold
+from hostcheck.collectors.nic.drivers import driver_of
+from hostcheck.collectors.nic.qos import EITHER_PAUSE
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.policy import Policy
@@ -82,4 +84,21 @@ def no_buffer(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked]:
             f"PFC is on, but {spoken(starved)} has a receive buffer of size 0",
             evidence=[f"{port.qos.buffers.origin}: bytes by priority {list(sizes)}"],
             fix="Map the priority to a buffer that has a size, with `mlnx_qos --prio2buffer` or `dcb buffer set`.",
+        )
+
+
+@no_pfc.also()
+def no_pause_frames(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding | Unchecked]:
+    """Where the driver shows PFC as pause, a port with pause off sends no PFC frame, whatever its priorities."""
+    pause, priorities = port.qos.pause, port.qos.pfc.assuming(())
+    if policy.roce_mode == "lossy" or not priorities or not driver_of(port.rail.device.driver).shows_pfc_as_pause:
+        raise NotApplicable
+    if pause.known and not pause.value.is_on:
+        is_wanted = policy.roce_mode != "auto" or any(each.qos.pause.why == EITHER_PAUSE for each in ports.with_pfc)
+        yield (warning if is_wanted else info)(
+            port,
+            f"PFC is set for {spoken(priorities)}, but the port's pause frames are off",
+            evidence=[pfc_line(port), pause],
+            fix="Turn them on, if the switch has PFC, and make that last across boots:",
+            commands=port.commands(pfc=priorities),
         )

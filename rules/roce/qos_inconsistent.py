@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hostcheck.collectors.fact import Fact
+from hostcheck.collectors.fact import Fact, Known
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, unchecked, warning
 from hostcheck.rules.siblings import usual
@@ -53,9 +53,16 @@ def _most_usual(ports: list[RocePort], settings: list[dict[str, Fact[Any]]]) -> 
     return ports[scores.index(max(scores))]
 
 
+def _trust(port: RocePort) -> Fact[str]:
+    """An empty table does not show what the NIC goes by. Where the host fills it, it shows that a step was missed."""
+    qos = port.qos
+    is_empty = qos.dscp_priorities.or_none() == {} and qos.is_firmware_managed.or_none() is False
+    return Known("not set", qos.dscp_priorities.origin) if is_empty and not qos.trust.known else qos.trust
+
+
 def _settings(port: RocePort) -> dict[str, Fact[Any]]:
     return {
-        "trust": port.qos.trust,
+        "trust": _trust(port),
         "PFC": port.qos.pfc.map(lambda priorities: f"on {spoken(priorities)}"),
         "global pause": port.qos.pause.map(str),
         "forced traffic class": port.congestion.forced_class.map(lambda forced: str(forced).lower()),

@@ -594,3 +594,29 @@ def test_gb10s_narrow_links_are_as_built():
     assert "pcie-link-degraded" in check(server).alarms
     server.gpus[0].pci.device = 0x2E12
     assert "pcie-link-degraded" not in check(server).alarms
+
+
+def test_one_broadcom_rail_without_the_others_dscp_entry():
+    bare = {"apps": [[3, 3, 4791]]}
+    finding = only_finding(check(broadcom_server(**bare)))
+    assert (finding.rule, finding.label) == ("qos-inconsistent", "mlx5_1")
+    assert any("dscp-prio 26:3" in str(step) or "26:3" in step.argv for step in finding.steps)
+    assert not check(broadcom_server(bare)).alarms
+    assert not check(broadcom_server(apps=[], firmware_managed=True)).alarms
+
+
+def test_pollara_with_no_drop_priorities_and_pause_off():
+    server = pollara_server()
+    server.nics[1].pause = False
+    finding = only_finding(check(server))
+    assert (finding.rule, finding.label, finding.severity) == ("pfc-disabled", "mlx5_1", "warning")
+    assert finding.commands == ("nicctl update port -p 4242-1 --pause-type pfc --rx-pause enable --tx-pause enable",)
+    for nic in server.nics:
+        nic.pause = False
+    assert {each.severity for each in check(server).findings} == {"info"}
+
+
+@pytest.mark.parametrize(("status", "count"), [("Disabled", 1), ("Enabled", 0)])
+def test_pollaras_ecn_is_turned_on_with_nicctl(status, count):
+    server = with_files(pollara_server(), {"/commands/nicctl_show_dcqcn": f"Status : {status}\n"})
+    assert sum("nicctl update dcqcn" in each.advice for each in check(server).findings) == count
