@@ -67,7 +67,10 @@ def low_power_limit(gpu: Gpu, host: Host, devices: Devices) -> Iterator[Finding 
     alike = [health.value.clocks for health in healths if health.known]
     # Cards of one model from two makers may differ by design.
     default = clocks.default_power_limit.or_none()
-    wanted = usual(each.power_limit for each in alike if each.default_power_limit.or_none() == default) or 0
+    limits = [each.power_limit for each in alike if each.default_power_limit.or_none() == default]
+    highest = max((limit.assuming(0) for limit in limits), default=0)
+    # A few that were raised above the default do not make the rest low.
+    wanted = max(usual(limits) or 0, min(highest, default or highest))
     if clocks.power_limit.value < wanted * _SAME_LIMIT_SHARE:
         command = ("nvidia-smi", "-i", gpu.bdf, "--power-limit", f"{wanted:g}")
         yield warning(

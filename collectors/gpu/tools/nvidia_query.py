@@ -18,7 +18,7 @@ _SPEEDS = {"1": 2.5, "2": 5.0, "3": 8.0, "4": 16.0, "5": 32.0, "6": 64.0, "7": 1
 _UNSUPPORTED = ("", "N/A", "Not Supported", "Requested functionality has been deprecated")
 
 # NVML's error stands in the place of a value. The first two are faults of the GPU.
-_LOST, _NEEDS_RESET = "GPU is lost", "GPU requires reset"
+_LOST, _NEEDS_RESET = "gpu is lost", "gpu requires reset"
 _ERROR = (
     r"GPU is lost|GPU requires reset|.*\bError|Insufficient .*|Invalid .*|Timeout|Uninitialized|Not Found|.* not ready"
     r"|not shown"
@@ -137,7 +137,12 @@ def _texts_along(element: "Element", path: str) -> list[str]:
 
 
 def _is_error(text: str) -> bool:
-    return re.fullmatch(_ERROR, text) is not None
+    return re.fullmatch(_ERROR, _bare(text), re.IGNORECASE) is not None
+
+
+def _bare(text: str) -> str:
+    """nvidia-smi puts an error in brackets in some of its forms."""
+    return text.strip().strip("[]() ").lower()
 
 
 def _one_of(fact: Fact[str], pattern: str) -> Fact[str]:
@@ -176,7 +181,7 @@ def _link(gpu: "Element", which: str) -> Fact[Link]:
 
 
 def _health(gpu: "Element") -> Health:
-    words = {(item.text or "").strip() for item in gpu.iter()}
+    words = {_bare(item.text or "") for item in gpu.iter()}
     action = _one_of(_field(gpu, "gpu_recovery_action"), _RECOVERY_ACTIONS)
     if action.absent:
         action = _flag(gpu, "gpu_reset_status/reset_required").map(lambda needed: "Reset" if needed else "None")
@@ -226,7 +231,7 @@ def _fabric(gpu: "Element") -> Fact[Fabric]:
     health = {item.tag: (item.text or "").strip() for item in gpu.findall("fabric/health/*")}
     status = gpu.findtext("fabric/status", "").strip()  # which is one of NVML's errors where joining has failed
     state = _one_of(_field(gpu, "fabric/state"), _FABRIC_STATES)
-    if status in (_LOST, _NEEDS_RESET, "Insufficient Permissions"):
+    if _bare(status) in (_LOST, _NEEDS_RESET, "insufficient permissions"):
         return Unknown(state.origin, _NOT_READ)
     return state.map(lambda word: Fabric(word, None if status in _UNSUPPORTED else status, health))
 

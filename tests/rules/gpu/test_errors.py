@@ -131,6 +131,9 @@ def test_the_last_xid_154_names_the_recovery(action, severities):
     [
         ({"performance_state": "GPU is lost"}, "fail"),
         ({"remapped_rows": "GPU requires reset"}, "fail"),
+        ({"remapped_rows": "[GPU requires reset]"}, "fail"),
+        ({"performance_state": "GPU is Lost"}, "fail"),
+        ({"remapped_rows": "[Unknown Error]"}, "skipped"),
         ({"remapped_rows": "Unknown Error"}, "skipped"),
         ({"gpu_recovery_action": "Insufficient Permissions"}, "skipped"),
         ({"gpu_recovery_action": "Some new word"}, "skipped"),

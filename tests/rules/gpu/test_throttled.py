@@ -46,6 +46,13 @@ def test_a_power_limit_is_held_against_the_siblings(limits, result):
     assert check(server(limits=limits)).results[RULE] == result
 
 
+@pytest.mark.parametrize(("limits", "low"), [((500, 500, 700), 2), ((700, 700, 750), 0), ((700, 750, 750), 1)])
+def test_a_limit_lowered_on_most_counts_and_one_raised_on_a_few_does_not(limits, low):
+    built, end = server(limits=limits), "</gpu_power_readings>"
+    built.files[QUERY] = built.files[QUERY].replace(end, f"<default_power_limit>700 W</default_power_limit>{end}")
+    assert sum(finding.rule == RULE for finding in check(built).findings) == low
+
+
 def test_the_messages():
     assert_messages(
         RULE,
