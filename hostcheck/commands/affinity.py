@@ -65,8 +65,13 @@ def affinity(
         execute_pinned(gpu_of_rank(gpus, local_rank), command)
     if count and count > len(gpus):
         raise InputError(f"--gpus {count}, but there are only {len(gpus)}")
+    has_gap = not count and form is Format.env and host.nvidia.health.known and forms.has_gap_in_numbers(report)
+    if has_gap:
+        report = judge(host, target.config.policy, history, held=held)
+        gpus = report.views[Placement].gpus
     findings = report.outcome.findings
     chosen = best_gpus(gpus, count, report.views[Devices], report.views[Paths], findings) if count else gpus
+    chosen = forms.without_dead(report, chosen) if has_gap else chosen
     for placed in gpus:
         if faults := faults_of(placed, findings):
             choice = "is taken for want of a better one" if placed in chosen else "is passed over"

@@ -11,8 +11,9 @@ from hostcheck.collectors.machine.numa import Core
 from hostcheck.outputs.report.json import SCHEMA, dump
 from hostcheck.outputs.tables import draw_table
 from hostcheck.outputs.terminal import Screen, export_line, printable
-from hostcheck.rules.views.topology.best_gpus import link_count
+from hostcheck.rules.views.topology.best_gpus import faults_of, link_count
 from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.gpu_health import health_of
 from hostcheck.rules.views.topology.placement import PlacedGpu
 
 
@@ -36,17 +37,29 @@ def as_json(report: Report, gpus: Sequence[PlacedGpu]) -> str:
     return dump({"schema": SCHEMA, "host": report.hostname, "gpus": list(map(_fields, gpus))})
 
 
-def _has_gap_in_numbers(report: Report) -> bool:
+def has_gap_in_numbers(report: Report) -> bool:
     """CUDA counts only the GPUs that it can start, so those after a dead one move up."""
     is_one_lost = any(health.is_lost for health in report.host.nvidia.health.assuming({}).values())
     return is_one_lost or not all(gpu.details and gpu.details.uuid for gpu in report.views[Devices].gpus)
+
+
+def without_dead(report: Report, gpus: Sequence[PlacedGpu]) -> list[PlacedGpu]:
+    """CUDA stops reading its list at a GPU that it cannot start, and would so drop those after it."""
+
+    def is_dead(placed: PlacedGpu) -> bool:
+        health = health_of(placed.gpu, report.host)
+        is_counted = health.known and not health.value.is_lost
+        faults = faults_of(placed, report.outcome.findings)
+        return not is_counted and any(fault.rule == "gpu-errors" and fault.severity == "critical" for fault in faults)
+
+    return [placed for placed in gpus if not is_dead(placed)] or list(gpus)
 
 
 def as_environment(report: Report, gpus: Sequence[PlacedGpu]) -> str:
     numbers = [n for each in gpus for n in (each.gpu.details and each.gpu.details.runtime_numbers) or [each.gpu.number]]
     listed = ",".join(map(str, numbers))
     uuids = [each.gpu.details.uuid for each in gpus if each.gpu.details and each.gpu.details.uuid]
-    for_cuda = ",".join(uuids) if len(uuids) == len(gpus) and _has_gap_in_numbers(report) else listed
+    for_cuda = ",".join(uuids) if len(uuids) == len(gpus) and has_gap_in_numbers(report) else listed
     variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": for_cuda}
     variables = {"ROCR_VISIBLE_DEVICES": listed} if gpus[0].gpu.is_amd else variables
     if nics := dict.fromkeys(each.nic.name for each in gpus if each.nic):

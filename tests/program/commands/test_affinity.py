@@ -65,3 +65,12 @@ def test_beside_a_gpu_that_cuda_does_not_count_the_others_go_by_uuid(hostcheck, 
     server.files[smi] = re.sub(rb"(?s)(<gpu id.*?</uuid>).*?</gpu>", first, server.tree().files[smi], count=1)
     ran = hostcheck("affinity", "--from", server.write(tmp_path), "--gpus", 2, "--format", "env")
     assert f"CUDA_VISIBLE_DEVICES='{listed}'" in ran.out
+
+
+@pytest.mark.parametrize(("state", "listed"), [("P0", "0,1,2"), ("GPU is lost", "GPU-00000001-0000,GPU-00000002-0000")])
+def test_the_whole_environment_leaves_a_dead_gpu_out(hostcheck, tmp_path, state, listed):
+    server, smi = gpu_server(3), "/commands/nvidia-smi_-q_-x"
+    server.files[smi] = re.sub(r"(?<=<performance_state>)[^<]*", state, server.tree().files[smi].decode(), count=1)
+    ran = hostcheck("affinity", "--from", server.write(tmp_path), "--format", "env")
+    assert f"CUDA_VISIBLE_DEVICES='{listed}'" in ran.out
+    assert ("GPU0 is passed over" in ran.err) == (state != "P0")
