@@ -7,6 +7,7 @@ from tests.checking import check
 from tests.gpu_texts import MATRIX, QUERY, topo_matrix
 from tests.rules.results import as_json, check_files
 from tests.rules.servers import changed, port_folder, with_files, with_job, with_process
+from tests.software_hosts import OLD_PLACE, nvidia_server, with_rank
 
 
 def text_of(result):
@@ -73,3 +74,11 @@ def test_a_healthy_host_has_one_line_for_what_was_not_checked():
     lines = render(check(gpu_server(2, ecn=None, switch=None)).report, screen_for("a file")).splitlines()
     assert len(lines) == 5
     assert lines[-1].startswith("Not checked: ") and "no earlier reading" in lines[-1]
+
+
+@pytest.mark.parametrize(("release", "is_direct"), [("2.21.5", False), ("2.27.7", True)])
+def test_the_heading_promises_no_gpudirect_above_a_job_that_has_none(release, is_direct):
+    server = with_rank(nvidia_server(), release, {"NCCL_DMABUF_ENABLE": "0"})
+    server.files |= {f"{OLD_PLACE}/nv_mem/version": None, "/sys/module/nvidia_peermem/version": "1.0"}
+    text = " ".join(text_of(check(server)).split())
+    assert ("RDMA with GPUDirect" in text, "has no GPUDirect" in text) == (is_direct, not is_direct)

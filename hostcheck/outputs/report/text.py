@@ -24,7 +24,14 @@ from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
 
 _WORDS = {"info": "note", "warning": "warning", "critical": "critical finding"}
-_AGAINST_RDMA = ("nccl-tcp-fallback", "nccl-tcp-fallback-live", "nccl-socket-interface", "roce-gid-invalid")
+# Beside an alarm of these, the heading promises no RDMA.
+_AGAINST_RDMA = (
+    "nccl-tcp-fallback",
+    "nccl-tcp-fallback-live",
+    "nccl-socket-interface",
+    "roce-gid-invalid",
+    "known-bad-version",
+)
 _NOTHING_HERE = "No GPU and no RDMA NIC, so nothing to check."
 _HAS_A_PLAN = "`hostcheck fix` prints one plan for all of this, and with --persist what makes it last across boots."
 _MOST_NAMED_RULES, _MOST_REASONS = 7, 4
