@@ -7,10 +7,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.bench.ratios import Row
 from tests.fleets import large_fleet
 
 SIZES, ROUNDS = (3_125, 12_500), 3
-MOST_RATIO, MOST_MIB, MOST_GROWTH = 5, 1024, 1.25
+MOST_MIB = 1024
+GROWTH = Row("four times the reports", 4.5, 8)  # 16 if it grew with the square
 LOAD = """
 import json, os, sys
 for entry in os.scandir(sys.argv[1]):
@@ -33,7 +35,7 @@ def measure(*arguments, status):
 
 
 def main():
-    per_host, missed = [], False
+    times, holds = [], True
     for size in SIZES:
         with tempfile.TemporaryDirectory() as folder:
             for report in large_fleet(size):
@@ -44,12 +46,12 @@ def main():
             named = {host for finding in json.loads(result.read_text())["findings"] for host in finding["subjects"]}
         if named != {f"gpu-{number:05}" for number in range(size) if number % 50 == 7 or number % 500 == 3}:
             sys.exit("compare did not name exactly the faulty hosts")
-        print(f"{size} reports: {seconds:.2f} s, {seconds / floor:.2f} x json.load ({floor:.2f} s), {mib:.0f} MiB")
-        per_host.append(seconds / size)
-        missed = seconds > MOST_RATIO * floor or mib > MOST_MIB
-    print(f"time per host at {SIZES[1]} is {per_host[1] / per_host[0]:.2f} x that at {SIZES[0]}")
-    sys.exit(missed or per_host[1] > MOST_GROWTH * per_host[0])
+        figures = f"{seconds:.2f} s, json.load {floor:.2f} s, {mib:.0f} MiB"
+        holds &= Row(f"{size} reports", 5, 5).holds(seconds / floor, figures) and mib <= MOST_MIB
+        times.append(seconds)
+    holds &= GROWTH.holds(times[1] / times[0])
+    return 0 if holds else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

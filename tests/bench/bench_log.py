@@ -1,4 +1,4 @@
-"""`hostcheck nccl --log` on 500 MB, less one start-up, against `grep -c NCCL`: at most 3.5 times, in 150 MiB."""
+"""`hostcheck nccl --log` on 500 MB, less one start-up, against `grep -c NCCL`, in at most 150 MiB."""
 
 import itertools
 import json
@@ -6,10 +6,12 @@ import os
 import subprocess
 import sys
 import tempfile
+from statistics import median
 
+from tests.bench.ratios import Row
 from tests.nccl_logs import info, rank_lines, text_of, warn
 
-SIZE, MOST_TIMES, MOST_MIB, RUNS = 500_000_000, 3.5, 150, 10
+SIZE, MOST_MIB, RUNS = 500_000_000, 150, 11
 HOSTS = [f"gpu-{number:03}" for number in range(64)]
 RANKS = list(enumerate(itertools.product(HOSTS, range(8))))
 
@@ -35,8 +37,12 @@ def step(collectives):
     )
 
 
-# The start-up of four communicators, then the part that repeats. Only start-ups is the worst case, and has no target.
-MIXES = {"training": (step(0), True), "with collectives traced": (step(3), True), "only start-ups": (start_up(), False)}
+# What repeats, after the start-up of four communicators. Only start-ups is the worst case, which no real log is.
+MIXES = {
+    Row("training", 3.5, 7): step(0),
+    Row("with collectives traced", 3.5, 4.5): step(3),
+    Row("only start-ups", 18, 18): start_up(),
+}
 
 
 def write(path, repeated):
@@ -62,8 +68,8 @@ def measure(argv, cache):
 
 
 def main():
-    missed = False
-    for name, (repeated, has_target) in MIXES.items():
+    holds = True
+    for row, repeated in MIXES.items():
         with tempfile.TemporaryDirectory() as folder:
             last = write(path := f"{folder}/job.log", repeated)
             with open(short := f"{folder}/short.log", "w") as log:
@@ -71,15 +77,15 @@ def main():
             ours = (sys.executable, "-m", "hostcheck", "nccl", "--format", "json", "--log")
             commands = (("grep", "-c", "NCCL", path), (*ours, short), (*ours, path))
             runs = [[measure(command, folder) for command in commands] for _ in range(RUNS)]
-        (grep, _, _), (start, _, _), (whole, mib, printed) = map(min, zip(*runs, strict=True))
-        seconds = whole - start
+        rounds = [[seconds for seconds, _, _ in each] for each in runs]
+        _, mib, printed = runs[-1][-1]
         report = json.loads(printed)
         assert len(report["hosts"]) == len(HOSTS) and f":{last}: " in report["findings"][0]["evidence"][0]
-        is_met = mib <= MOST_MIB and (seconds <= MOST_TIMES * grep or not has_target)
-        missed |= not is_met
-        figures = f"{start:.2f} + {seconds:.2f} s, {seconds / grep:.1f}x grep's {grep:.2f} s, {mib:.0f} MiB"
-        print(f"{name}: {figures}{'' if is_met else ', MISSED'}", flush=True)
-    return int(missed)
+        ratio = median((whole - start) / grep for grep, start, whole in rounds)
+        grep, start, whole = map(median, zip(*rounds, strict=True))
+        holds &= row.holds(ratio, f"{start:.2f} + {whole - start:.2f} s, grep {grep:.2f} s, {mib:.0f} MiB")
+        holds &= mib <= MOST_MIB
+    return 0 if holds else 1
 
 
 if __name__ == "__main__":

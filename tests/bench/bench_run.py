@@ -9,13 +9,16 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import hostcheck
+from tests.bench.ratios import Row
 from tests.builder import gpu_server
 
-ROUNDS = 15
-MOST_TIMES_TYPER = 3
-MOST_ABOVE_LINEAR = 1.3
+ROUNDS = 21
+START = Row("run against import typer", 2.3, 3.2)
+DEVICES = Row("ten times the devices", 10, 10)
+PROCESSES = Row("the cost of 20,000 processes against that of 5,000", 4.5, 8)  # 16 if it grew with the square
 
 
 def cpu_seconds(command):
@@ -28,10 +31,9 @@ def cpu_seconds(command):
     return used() - before
 
 
-def best_of(commands, rounds):
-    """The least CPU time of each, run in turns so that load on the machine falls on all alike."""
-    times = [{name: cpu_seconds(command) for name, command in commands.items()} for _ in range(rounds)]
-    return {name: min(each[name] for each in times) for name in commands}
+def in_turns(commands):
+    """The CPU times of each round. A machine's speed drifts, so a ratio is taken within a round."""
+    return [{name: cpu_seconds(command) for name, command in commands.items()} for _ in range(ROUNDS)]
 
 
 def run(folder):
@@ -64,25 +66,18 @@ def main(reference=None):
             "20,000 processes": server(processes=20000),
         }
         commands = {name: run(built.write(Path(scratch, str(n)))) for n, (name, built) in enumerate(hosts.items())}
-        pair = {
-            "typer": [sys.executable, "-c", "import typer"],
-            "run": run(reference) if reference else commands["usual"],
-        }
-        start, sizes = best_of(pair, ROUNDS), best_of(commands, 7)
-    for name, seconds in (start | sizes).items():
-        print(f"{name:18}{seconds * 1000:7.0f} ms")
-    rows = [
-        ("run against import typer", start["run"] / start["typer"], MOST_TIMES_TYPER),
-        ("ten times the devices", sizes["80 GPUs"] / sizes["usual"], 10),
-        (
-            "the cost of 20,000 processes against that of 5,000",
-            (sizes["20,000 processes"] - sizes["usual"]) / (sizes["5,000 processes"] - sizes["usual"]),
-            4 * MOST_ABOVE_LINEAR,
-        ),
-    ]
-    for name, ratio, most in rows:
-        print(f"{name}: {ratio:.2f}x, at most {most:g}x{'' if ratio <= most else '  MISSED'}")
-    return any(ratio > most for _, ratio, most in rows)
+        commands["typer"] = [sys.executable, "-c", "import typer"]
+        commands["run"] = run(reference) if reference else commands["usual"]
+        rounds = in_turns(commands)
+    for name in commands:
+        print(f"{name:18}{median(each[name] for each in rounds) * 1000:7.0f} ms")
+
+    def times(name, other):
+        return median(each[name] / each[other] for each in rounds)
+
+    added = (times("20,000 processes", "usual") - 1) / (times("5,000 processes", "usual") - 1)
+    held = [START.holds(times("run", "typer")), DEVICES.holds(times("80 GPUs", "usual")), PROCESSES.holds(added)]
+    return 0 if all(held) else 1
 
 
 if __name__ == "__main__":

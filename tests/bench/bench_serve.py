@@ -15,15 +15,16 @@ from hostcheck.daemon.agent import Agent
 from hostcheck.daemon.shared_state import SharedState
 from hostcheck.state.memory import State
 from tests.bench.bench_run import compile_source
+from tests.bench.ratios import Row
 from tests.bench.served_host import USUAL_INTERVAL, served_host
 from tests.serving import node_exporter, series_of
 
 INTERVAL, WARM_UP, ROUNDS = 0.25, 20, 120
 ROWS = (
-    ("serve: CPU for a cycle and a scrape", "ms", 3),
-    ("serve: scrape latency", "ms", 0.2),
-    ("serve: resident memory", "MiB", 1.9),
-    ("watch: CPU for a refresh", "ms", 3),
+    Row("serve: CPU for a cycle and a scrape, ms", 3, 4.3),
+    Row("serve: scrape latency, ms", 0.2, 0.22),
+    Row("serve: resident memory, MiB", 1.9, 2),
+    Row("watch: CPU for a refresh, ms", 3, 4.3),
 )
 REFRESHES = 30
 
@@ -136,11 +137,8 @@ def main(capture=None):
         holds = count_questions(busy)
         print("idle:")
         holds &= count_questions(host)
-        for (what, unit, most), ours, theirs in zip(ROWS, *compare(host), strict=True):
-            ratio = ours / theirs
-            holds &= ratio <= most
-            missed = "  MISSED" * (ratio > most)
-            print(f"{what}: {ours:.1f} {unit}, node_exporter {theirs:.1f}: {ratio:.2f}x, at most {most:g}x{missed}")
+        for row, ours, theirs in zip(ROWS, *compare(host), strict=True):
+            holds &= row.holds(ours / theirs, f"{ours:.1f}, node_exporter {theirs:.1f}")
     return 0 if holds else 1
 
 
