@@ -93,7 +93,8 @@ class Agent:
         report, after = judge_with_state(self.facts.read(source, now), policy, self.state.current(), SERVE, last=last)
         # Old facts beside new ones can look like a fault, as when a change of PFC has toggled a link.
         if not self.facts.is_all_fresh and not _alarms_of(report) <= self._alarms:
-            report, after = judge_with_state(self.facts.read_all(source, now), policy, self.state.current(), SERVE)
+            fresh = self.facts.read_all(source, now)
+            report, after = judge_with_state(fresh, policy, self.state.current(), SERVE, last=report)
         source.renew()  # What it remembers includes other processes' environments.
         self._alarms = _alarms_of(report)
         self.state.keep(after, now)

@@ -20,18 +20,18 @@ class Watcher:
         self._source, self._policy, self._state = source, policy, state
         self._cache = FactCache(interval, is_told_of_xids=True)  # so that the kernel's log waits for a full reading
         self._cache.max_ages["processes"] = max(interval, _PROCESSES_MAX_AGE)
-        self.report, self._reading = self._read()
+        self.report, self._reading = self._read(None)
 
     def next_interval(self) -> Interval:
         before = self._reading
-        self.report, self._reading = self._read()
+        self.report, self._reading = self._read(self.report)
         return Interval(before, self._reading, self.report.views)
 
-    def _read(self) -> tuple[Report, Reading]:
+    def _read(self, last: Report | None) -> tuple[Report, Reading]:
         self._source.renew()
         host = self._cache.read(self._source, time.monotonic())
         software = [device for device in host.rdma.assuming(()) if device.driver in ("rxe", "siw")]
         names = [port.netdev for device in software for port in device.ports if port.netdev]
         reading = Reading(host, read_interface_bytes(self._source, names), time.monotonic())
-        report, self._state = judge_with_state(host, self._policy, self._state, SERVE)
+        report, self._state = judge_with_state(host, self._policy, self._state, SERVE, last=last)
         return report, reading

@@ -1,9 +1,12 @@
 """A cycle takes over what has not changed, and says the same as one that computes everything."""
 
+import gc
+
 import pytest
 
 from hostcheck.checking import judge_with_state
 from hostcheck.collectors.host import collect
+from hostcheck.daemon.watcher import Watcher
 from hostcheck.outputs.metrics import prometheus
 from hostcheck.outputs.report import json
 from hostcheck.rules.inputs import Views
@@ -13,7 +16,7 @@ from hostcheck.rules.views.fabric.rails import Rails
 from hostcheck.state.memory import SERVE, State
 from tests.builder import gpu_server
 from tests.checking import later
-from tests.program.daemon.agents import Watched
+from tests.program.daemon.agents import Following, Watched
 from tests.sick_hosts import FAULTS
 
 
@@ -37,6 +40,34 @@ def test_what_rests_on_no_counter_is_not_computed_again():
     after = watched.latest.result.report.views
     assert after[Rails] is before[Rails]
     assert after[CounterGrowth] is not before[CounterGrowth]
+
+
+@pytest.fixture
+def garbage():
+    """Counts the objects that only a full collection would free, which a daemon may not see for days."""
+    gc.disable()
+    yield gc.collect
+    gc.enable()
+
+
+def test_a_cycle_that_confirms_a_new_alarm_leaves_no_report_behind(garbage):
+    watched = Watched(gpu_server(2))
+    watched.cycle(2)
+    garbage()
+    watched.server.nics[0].counters["link_downed"] = 9
+    watched.cycle()
+    assert watched.alarms == {"rdma-link-flapping"}
+    assert garbage() < 100
+
+
+def test_watch_takes_over_what_has_not_changed(garbage):
+    watcher = Watcher(Following(gpu_server(2)), Policy(), State(), 1)
+    watcher.next_interval()
+    rails = watcher.report.views[Rails]
+    garbage()
+    watcher.next_interval()
+    assert watcher.report.views[Rails] is rails
+    assert garbage() < 100
 
 
 def test_what_is_read_on_demand_is_the_present_runs_and_counts_as_read():
