@@ -27,8 +27,10 @@ from tests.places import CHECKOUT
 TESTS = (
     "tests/rules",
     "tests/program/outputs",
-    *(f"tests/program/commands/test_{name}.py" for name in ("affinity", "compare", "nccl_log", "run")),
-    *(f"tests/program/test_{name}.py" for name in ("config", "state")),
+    *(f"tests/program/commands/test_{name}.py" for name in ("affinity", "compare", "fix", "fleet_answer", "nccl_log")),
+    *(f"tests/program/commands/test_{name}.py" for name in ("run", "suggest", "switch_side", "watch")),
+    *(f"tests/program/test_{name}.py" for name in ("config", "drift_fields", "state")),
+    "tests/program/daemon/test_reuse.py",
     "tests/collectors/inputs/test_paste.py",
 )
 TOO_SLOW = (
