@@ -17,6 +17,7 @@ SILENCE = '[[silence]]\nrule = "pfc-disabled"\nreason = "ticket 12"\n'
         ('[drain]\nrules = ["ncl-*"]', '"ncl-*" matches no rule'),
         ('[nics]\nfabric = ["mlx5_[0-2]"]', None),
         (SILENCE, None),
+        (SILENCE + 'subject = "mlx5_0"\nuntil = 2026-09-22', None),
         (SILENCE + 'host = "gpu-[09-12]"\nuntil = 2026-09-21', None),
     ],
 )

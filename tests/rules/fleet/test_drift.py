@@ -213,3 +213,10 @@ def test_a_lone_foreign_host_is_not_told_to_name_a_reference_twice(others):
         "warning"
     ]
     assert not compare([foreign]).findings
+
+
+def test_the_one_host_that_lacks_a_setting_is_named():
+    servers = rack(4)
+    for server in servers[1:]:
+        server.nccl_conf["NCCL_IB_TIMEOUT"] = 22
+    assert alarms(compare(servers)) == ["gpu-01: 1 of 4 has NCCL_IB_TIMEOUT not set, the rest 22"]

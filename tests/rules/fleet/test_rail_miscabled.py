@@ -116,3 +116,10 @@ def test_rails_keep_their_numbers_under_another_bus_numbering():
     cables = reports[0]["inventory"]["cables"]
     reports[0]["inventory"]["cables"] = [[f"0001{place[4:]}", *rest] for place, *rest in cables]
     assert result(compare(reports), "rail-miscabled") == "pass"
+
+
+def test_a_nic_that_has_moved_to_another_slot_shifts_no_other_rail():
+    reports = list(map(report_of, rack(4)))
+    (_, *moved), *others = reports[0]["inventory"]["cables"]
+    reports[0]["inventory"]["cables"] = [*others, ["0000:f0:00.0", *moved]]
+    assert not alarms(compare(reports))

@@ -103,3 +103,8 @@ def test_a_small_spread_and_other_settings_on_the_same_hosts_are_no_fault():
 )
 def test_the_rails_judge_only_a_fair_test(run, result):
     assert against_rails(run).checks[0].result == result
+
+
+def test_a_run_on_some_gpus_is_held_to_their_share_of_the_rails():
+    assert not against_rails(benchmark(HOSTS[:2], 92, gpus=2)).findings
+    assert against_rails(benchmark(HOSTS[:2], 92, gpus=8)).findings

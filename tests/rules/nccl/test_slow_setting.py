@@ -47,6 +47,7 @@ def in_conf(server, **settings):
         ({"NCCL_MAX_CTAS": 1}, "warning", "info"),
         ({"NCCL_MAX_CTAS": 0}, None, None),
         ({"NCCL_MAX_NCHANNELS": 2, "NCCL_MIN_NCHANNELS": 16}, None, None),
+        ({"NCCL_MAX_NCHANNELS": 2, "NCCL_MIN_NCHANNELS": 2}, "warning", "info"),
     ],
 )
 def test_a_job_on_one_host(settings, with_links, without):

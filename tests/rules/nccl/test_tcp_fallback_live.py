@@ -5,7 +5,7 @@ from tests.checking import check, later
 from tests.golden import assert_messages
 from tests.job_hosts import GB, NCCL, SS, add_rank, carry, connect, hold_queue_pair, without_bytes
 from tests.nccl_logs import info, rank_lines
-from tests.rules.results import check_log, severity
+from tests.rules.results import as_json, check_log, severity
 from tests.rules.servers import efa_server, on_grace, switchless_server, with_files, with_job, with_plugin
 
 RULE = "nccl-tcp-fallback-live"
@@ -256,3 +256,11 @@ def test_hosts_of_a_log_that_each_hold_all_their_ranks_are_separate_jobs(ranks, 
 def test_one_host_with_proof_makes_the_fallback_of_all_certain():
     proof = info("b", "Channel 00/0 : 0[0] -> 8[0] [receive] via NET/Socket/0")
     assert severity(check_log([info("a", "Using network Socket"), proof]), RULE) == "critical"
+
+
+@pytest.mark.parametrize(("world", "route"), [(2, "none"), (4, "unknown")])
+def test_a_rank_without_connections_needs_no_network_unless_its_job_spans_hosts(world, route):
+    server = add_rank(gpu_server(2), 4000, SIZES | {"WORLD_SIZE": world})
+    server.files |= {SS: "", "/proc/4000/net/tcp": ""}
+    result = check(server)
+    assert ([job["transport"] for job in as_json(result)["jobs"]], result.alarms) == ([route], set())

@@ -44,3 +44,11 @@ def test_the_messages():
         behind_a_degraded_link=check_probe(narrow(), 221.3, peer_gbps=400),
         in_a_small_slot=check_probe(narrow(is_slot=True), 221.3),
     )
+
+
+@pytest.mark.parametrize(("memory", "suggests_a_gpu"), [("host", True), ("GPU0", False)])
+def test_a_board_that_is_built_narrow_is_a_note(memory, suggests_a_gpu):
+    server = narrow(is_slot=True)
+    server.nics[0].pci.max_link = (32, 8)
+    finding = check_probe(server, 221.3, memory=memory).finding(RULE)
+    assert (finding.severity, "probe with a perftest built for it" in finding.advice) == ("info", suggests_a_gpu)

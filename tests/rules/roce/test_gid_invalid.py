@@ -64,3 +64,11 @@ def test_the_messages():
         only_ipv6=check_job_view(ipv6_server()),
         roce_v1_asked_for=check(gpu_server(1), env={"NCCL_IB_ROCE_VERSION_NUM": "1"}),
     )
+
+
+def test_a_container_without_the_rails_interface_is_told_how_to_get_an_address():
+    server = gpu_server(1)
+    nic = server.nics[0]
+    server.files |= {"/sys/class/net/rail0": None, f"{nic.pci.folder}/net": None}
+    server.files |= {f"{port_folder(nic)}/gids/{index}": bytes(16).hex(":", 2) for index in range(4)}
+    assert check_job_view(server).finding(RULE).advice.startswith("Give it the host's network")

@@ -87,3 +87,9 @@ def test_a_class_that_depends_on_the_peer_is_unchecked():
 def test_a_fault_that_a_job_only_inherits_is_the_configs():
     result = check(with_job(gpu_server(1, trust="pcp"), env={"NCCL_IB_TC": 104}))
     assert [finding.scope for finding in result.findings if finding.rule == RULE] == ["config", "config"]
+
+
+def test_a_jobs_own_class_does_not_move_pfc_away_from_the_hosts():
+    server = with_job(odd_rail({"pfc": (3, 5)}, pfc=(3,)), env={"NCCL_IB_TC": 160})
+    finding = check(server).finding(RULE)
+    assert "set NCCL_IB_TC=106" in finding.advice and "--pfc" not in finding.advice

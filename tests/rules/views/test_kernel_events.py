@@ -4,6 +4,7 @@ import pytest
 
 from tests.builder import gpu_server
 from tests.checking import check
+from tests.collectors.tool_texts import LSPCI_TREE
 from tests.rules.results import check_files, severity
 
 NIC = "0000:18:00.0"
@@ -65,3 +66,13 @@ def test_an_nvswitch_is_no_hosts_label_in_a_log_without_times(hostcheck, tmp_pat
     log = tmp_path / "dmesg"
     log.write_text("nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 63 LTSSM Fault Up\n")
     assert "had a fatal error" in hostcheck("run", "--from", log).out
+
+
+@pytest.mark.parametrize(
+    ("bdf", "label", "expected"),
+    [("0000:13:00.0", "GPU0", "warning"), ("0000:00:01.0", "PCIe device 0000:00:01.0", "info")],
+)
+def test_beside_a_pasted_tree_only_errors_on_a_link_that_gpus_or_nics_use_are_an_alarm(bdf, label, expected):
+    log = "\n".join(stamped([CORRECTED.replace(NIC, bdf)] * 10))
+    finding = check_files({"/commands/dmesg": log, "/commands/lspci_-tv": LSPCI_TREE}).finding("pcie-errors")
+    assert (finding.label, finding.severity) == (label, expected)

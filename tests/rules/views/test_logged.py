@@ -85,3 +85,9 @@ def test_lines_without_a_host_stand_for_one_only_where_no_other_shows_a_network(
     assert [host["name"] for host in read(bare, rank_lines("gpu-01"))["hosts"]] == ["gpu-01"]
     assert [host["name"] for host in read(bare, [info("gpu-01", nodes(2))])["hosts"]] == ["gpu-01", None]
     assert read(bare)["host"].endswith("job.log")
+
+
+def test_a_helper_that_stays_on_its_host_adds_no_nic(read):
+    rank = [info("gpu-01", message) for message in (PORTS, nodes(2), LINK)]
+    helper = [info("gpu-01", message, gpu=1) for message in (PORTS.replace("mlx5_0", "mlx5_9"), nodes(1))]
+    assert read(rank, helper)["hosts"][0]["devices"] == ["mlx5_0"]

@@ -29,3 +29,15 @@ def test_a_device_on_a_root_bus_has_no_link():
     nic = server.nics[0].pci
     changed(nic, folder=f"/sys/devices/pci0000:06/{nic.bdf}", link=(2.5, 1), max_link=(8, 1), payload=128)
     assert not {"pcie-link-degraded", "pcie-payload-mismatch"} & check(server).alarms
+
+
+def test_a_virtual_function_has_the_link_of_its_card():
+    server = gpu_server(1)
+    card = server.nics[0].pci
+    function = server.add_nic(server.root_port()).pci
+    function.bdf, function.folder = card.bdf[:-1] + "2", card.folder[:-1] + "2"
+    server.links[f"{function.folder}/physfn"] = card.folder
+    function.link = (32, 8)
+    assert "pcie-link-degraded" not in check(server).alarms
+    card.link = (32, 8)
+    assert [each.label for each in check(server).findings if each.rule == "pcie-link-degraded"] == ["mlx5_0"]

@@ -37,3 +37,12 @@ def test_a_port_that_may_be_an_active_roce_rail_is_unchecked(name):
     server = gpu_server(2)
     result = check(with_files(server, {f"{port_folder(server.nics[1])}/{name}": None}))
     assert (result.alarms, result.results["roce-mtu"], result.results["pfc-disabled"]) == (set(), "skipped", "skipped")
+
+
+@pytest.mark.parametrize(("nics", "down"), [(2, []), (3, ["mlx5_0:2"])])
+def test_a_second_port_is_a_rail_only_where_most_equal_nics_use_theirs(nics, down):
+    server, active = gpu_server(nics, link_layer="InfiniBand"), gpu_server(nics, link_layer="InfiniBand")
+    active.nics[0].state = "DOWN"
+    ports = {path: text for path, text in active.tree().files.items() if "/ports/1/" in path}
+    result = check(with_files(server, {path.replace("/ports/1/", "/ports/2/"): text for path, text in ports.items()}))
+    assert [finding.label for finding in result.findings if finding.rule == "rdma-port-down"] == down

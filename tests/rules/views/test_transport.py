@@ -62,3 +62,10 @@ def test_a_nic_without_a_provider_is_left_out_and_the_others_stay():
 def test_under_kubelet_a_job_is_still_judged():
     server = with_process(with_files(gpu_server(1), {"/sys/class/infiniband": None}), 700, "kubelet")
     assert (transport(check(server)), transport(check_job_view(server))) == ("unknown", "socket")
+
+
+def test_a_pod_that_sees_only_the_bare_card_is_told_to_ask_for_a_network():
+    server = with_files(gpu_server(1), {"/sys/class/infiniband/mlx5_0": None})
+    assert "the NICs have no RDMA device" in check_job_view(server).finding("nccl-tcp-fallback").what
+    server.files["/etc/hosts"] = "# Kubernetes-managed hosts file.\n"
+    assert "the pod has no RDMA device" in check_job_view(server).finding("nccl-tcp-fallback").what
