@@ -11,6 +11,8 @@ from hostcheck.probe.plan import plans_for
 from hostcheck.rules.history import Sample, SeenDevice
 from hostcheck.rules.views.fabric.rails import Rails
 from hostcheck.rules.views.fabric.suggestion import suggest
+from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.platform import AZURE
 from hostcheck.rules.views.topology.roles import Roles
 from hostcheck.state.memory import MANUAL, State
 from tests.builder import LIBRARIES, Server, gpu_server
@@ -620,3 +622,19 @@ def test_pollara_with_no_drop_priorities_and_pause_off():
 def test_pollaras_ecn_is_turned_on_with_nicctl(status, count):
     server = with_files(pollara_server(), {"/commands/nicctl_show_dcqcn": f"Status : {status}\n"})
     assert sum("nicctl update dcqcn" in each.advice for each in check(server).findings) == count
+
+
+def test_gb10_is_known_by_its_id_where_no_driver_names_it():
+    server = with_files(gpu_server(1), {"/sys/module/nvidia_peermem": None})
+    assert "gpudirect-unavailable" in check(server).alarms
+    server.gpus[0].pci.device = 0x2E12
+    assert "gpudirect-unavailable" not in check(server).alarms
+
+
+def test_one_gpu_at_the_start_of_a_pci_domain_does_not_make_a_host_azure():
+    server = gpu_server(2)
+    for number, gpu in enumerate(server.gpus, 1):
+        assert check(server).report.views[Devices].cloud is None
+        address = f"000{number}:00:00.0"
+        gpu.pci.bdf, gpu.pci.folder = address, gpu.pci.folder.replace(gpu.pci.bdf, address)
+    assert check(server).report.views[Devices].cloud == AZURE

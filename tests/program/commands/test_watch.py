@@ -25,7 +25,7 @@ from tests.builder import gpu_server
 from tests.checking import later
 from tests.golden import assert_golden
 from tests.job_hosts import GB, SS, add_rank, carry, connect, hold_queue_pair, put_in_pod, without_bytes
-from tests.rules.servers import with_job
+from tests.rules.servers import port_folder, with_job
 
 SIZES = {"RANK": 0, "WORLD_SIZE": 4, "LOCAL_WORLD_SIZE": 1}
 
@@ -161,3 +161,10 @@ def test_it_follows_a_resize_and_restores_the_terminal(tmp_path, ending):
             child.kill()
             os.close(ours)
             os.close(theirs)
+
+
+def test_a_counter_that_can_no_longer_be_read_gives_no_rate(watch):
+    before, after = busy_second(3)
+    after.files[f"{port_folder(after.nics[0])}/hw_counters/packet_seq_err"] = "N/A (no PMA)\n"
+    ran = watch(before, after, "--count", 1, "--format", "json")
+    assert [rail["state"] for rail in json.loads(ran.out)["rails"]] == ["ok", "paused", "idle"]

@@ -62,3 +62,9 @@ def test_the_messages():
         lasting=check(server([REASONS[2]], microseconds=30_000_000, seconds=60), since=server(microseconds=0)),
         a_low_limit=check(server(limits=(500, 700, 700))),
     )
+
+
+def test_a_count_from_another_boot_is_no_baseline():
+    after = server(microseconds=7_000_000, seconds=60)
+    after.boot_id = "boot-2"
+    assert not check(after, since=server(microseconds=0)).alarms

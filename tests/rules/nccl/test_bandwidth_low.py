@@ -108,3 +108,9 @@ def test_the_rails_judge_only_a_fair_test(run, result):
 def test_a_run_on_some_gpus_is_held_to_their_share_of_the_rails():
     assert not against_rails(benchmark(HOSTS[:2], 92, gpus=2)).findings
     assert against_rails(benchmark(HOSTS[:2], 92, gpus=8)).findings
+
+
+@pytest.mark.parametrize(("hosts", "is_judged"), [(16, True), (17, False)])
+def test_a_gigabyte_fills_the_rails_of_no_more_than_128_ranks(hosts, is_judged):
+    lines = benchmark([f"gpu-{number}" for number in range(hosts)], 92, largest=1 << 30)
+    assert bool(against_rails(lines).findings) == is_judged

@@ -240,3 +240,8 @@ def test_a_job_that_made_calls_has_started_on_a_host_whose_last_lines_are_lost()
     cut = unfinished(started(2), "gpu-02")
     assert blamed(cut, waiting([0, 1], 3, "BROADCAST")) == []
     assert ("gpu-02",) in [each.subjects for each in hangs(cut, waiting([0, 1], 1, "BROADCAST"))]
+
+
+def test_a_few_ranks_that_name_no_group_may_be_a_smaller_one():
+    (finding,) = hangs(started(2), waiting(range(4), release="2.2"))
+    assert any("a smaller process group" in line for line in finding.evidence)

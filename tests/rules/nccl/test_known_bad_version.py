@@ -395,3 +395,22 @@ def test_the_messages():
         a_log_without_a_release=check_log([info("n1", "Using network IB")]),
         across_hosts=compare(mixed("2.25.1", A100, B200)),
     )
+
+
+def sites_entry(line):
+    fields = 'id = "ours"\ncomponent = "kernel"\nreleases = "any"\nlevel = "alarm"\n'
+    return f'[[known_bad]]\n{fields}symptom = "hangs"\nfixed = "9.0"\nsource = "ticket 12"\n{line}'
+
+
+def test_a_jobs_own_variable_decides_an_entry_about_the_kernel():
+    config = sites_entry('unless = { NCCL_CUMEM_ENABLE = "0" }')
+    for value, alarms in ((0, set()), (1, {RULE})):
+        server = job("2.27.7", {"NCCL_CUMEM_ENABLE": value})
+        server.nccl_conf["NCCL_CUMEM_ENABLE"] = 0
+        assert check(server, config=config).alarms == alarms
+
+
+def test_an_entry_for_a_provider_passes_over_a_nic_that_has_no_rdma_device():
+    server = with_files(gpu_server(2), {"/sys/class/infiniband/mlx5_0": None})
+    assert RULE in check(server, config=sites_entry('nic = "mlx5"')).alarms
+    assert RULE not in check(server, config=sites_entry('nic = "bnxt_re"')).alarms

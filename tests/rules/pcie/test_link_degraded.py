@@ -169,3 +169,11 @@ def test_an_adapter_has_two_slots_at_most():
         nic.port.max_link = nic.pci.link = (8, 16)
         server.files[f"{nic.pci.folder}/infiniband/{nic.name}/sys_image_guid"] = "0000:5eff:fe00:aaaa\n"
     assert check(server).finding(RULE).what.endswith("the port's 200 Gb/s")
+
+
+def test_a_bond_that_states_the_sum_of_its_members_needs_no_larger_slot():
+    server = bonded_server(gbps=200)
+    server.nics[0].port.max_link = server.nics[0].pci.link = (16, 16)
+    server.files |= {f"{nic.pci.folder}/net/{nic.netdev}/speed": "200000\n" for nic in server.nics}
+    server.links |= {f"{nic.pci.folder}/net/{nic.netdev}/master": "/sys/class/net/bond0" for nic in server.nics}
+    assert check(server).results[RULE] == "pass"

@@ -27,3 +27,9 @@ def test_two_small_ends_agree_and_a_guest_is_not_judged():
 
 def test_the_messages():
     assert_messages(RULE, too_small=check(with_payloads(128, 256)), too_large=check(with_payloads(512, 256)))
+
+
+def test_a_mismatch_on_what_may_be_a_guest_is_unchecked():
+    server = with_payloads(128, 256)
+    server.files["/proc/cpuinfo"] = None
+    assert check(server).results[RULE] == "skipped"

@@ -1,7 +1,8 @@
 from tests.builder import Server, gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
-from tests.rules.results import placed, severity
+from tests.gpu_texts import MATRIX, topo_matrix
+from tests.rules.results import check_files, placed, severity
 from tests.rules.servers import changed, shared_switches, switchless_server, with_files, with_process
 
 RULE = "gpu-nic-root-mismatch"
@@ -63,3 +64,8 @@ def test_the_messages():
         a_flat_guest=check(changed(switchless_server(), is_guest=True)),
         its_nic_may_be_in_a_pod=check(in_a_pod),
     )
+
+
+def test_nothing_is_to_move_where_a_matrix_shows_every_nic_on_its_gpus_socket():
+    matrix = topo_matrix(2, nics=["mlx5_0", "mlx5_1"]).replace("PIX", "NODE")
+    assert check_files({MATRIX: matrix}).finding(RULE).advice.startswith("Nothing to move.")

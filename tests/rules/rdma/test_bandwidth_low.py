@@ -52,3 +52,10 @@ def test_a_board_that_is_built_narrow_is_a_note(memory, suggests_a_gpu):
     server.nics[0].pci.max_link = (32, 8)
     finding = check_probe(server, 221.3, memory=memory).finding(RULE)
     assert (finding.severity, "probe with a perftest built for it" in finding.advice) == ("info", suggests_a_gpu)
+
+
+def test_a_narrow_link_above_the_switch_is_not_the_nics_slot():
+    server = gpu_server(1)
+    root, switch = server.devices[:2]
+    root.max_link = root.link = switch.link = (32, 8)
+    assert "the board is built so" in check_probe(server, 221.3, memory="host").finding(RULE).advice

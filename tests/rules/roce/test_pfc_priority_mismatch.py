@@ -93,3 +93,15 @@ def test_a_jobs_own_class_does_not_move_pfc_away_from_the_hosts():
     server = with_job(odd_rail({"pfc": (3, 5)}, pfc=(3,)), env={"NCCL_IB_TC": 160})
     finding = check(server).finding(RULE)
     assert "set NCCL_IB_TC=106" in finding.advice and "--pfc" not in finding.advice
+
+
+def test_pfc_is_never_moved_to_priority_0():
+    finding = check(gpu_server(1), env={"NCCL_IB_TC": "2"}).finding(RULE)
+    assert "travels on priority 0" in finding.what and "--pfc" not in finding.advice
+
+
+def test_counters_that_have_restarted_show_no_stray_bytes():
+    counts = {f"tx_prio{p}_bytes": 10**12 for p in range(8)} | {"tx_vport_rdma_unicast_bytes": 10**12}
+    before = with_answer(gpu_server(2), "ethtool_statistics_rail1", **counts)
+    after = with_answer(later(before), "ethtool_statistics_rail1", tx_prio3_bytes=0, tx_prio0_bytes=2 * 10**12)
+    assert not check(after, since=before).alarms

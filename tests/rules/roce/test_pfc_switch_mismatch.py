@@ -1,5 +1,6 @@
 import pytest
 
+from hostcheck.rules.views.fabric.lossless import RocePorts
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
@@ -172,3 +173,15 @@ def test_the_messages():
         declared_lossy=check(with_switches(gpu_server(1, pfc=())), config=LOSSY),
         silent=check(gpu_server(1)),
     )
+
+
+def test_of_two_protected_priorities_the_switchs_is_advised():
+    server = with_switches(hosts(pfc=(3, 4)), pfc=(4,))
+    server.nccl_conf["NCCL_IB_TC"] = 162
+    assert check(server).report.views[RocePorts].all[0].protecting_setting.value == ("NCCL_IB_TC", 138)
+
+
+def test_of_the_dscps_that_the_switch_names_the_usual_one_is_advised():
+    server = with_switches(hosts(), apps=[(5, 3, 24), (5, 3, 26)])
+    server.nccl_conf["NCCL_IB_TC"] = 162
+    assert "NCCL_IB_TC=106" in check(server).finding("pfc-priority-mismatch").advice

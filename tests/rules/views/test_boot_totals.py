@@ -34,3 +34,8 @@ def test_totals_that_are_alike_or_small_are_no_note(rule, name, total):
 
 def test_resized_rings_are_no_drops():
     assert not check(with_totals("carrier_down_count", [1, 140, 1, 1])).findings
+
+
+@pytest.mark.parametrize(("total", "notes"), [(999, set()), (1000, {"rdma-link-flapping"})])
+def test_far_above_is_ten_times(total, notes):
+    assert check(with_totals("link_downed", [100, total, 100, 100])).notes == notes

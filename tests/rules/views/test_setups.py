@@ -42,3 +42,8 @@ def test_one_rank_needs_only_its_own_gpus_nic_but_the_host_needs_all():
 def test_a_host_without_gpus_is_judged_only_as_a_job():
     server, env = shared_switches(nics=(1,), gpus=0), {"NCCL_IB_DISABLE": "1"}
     assert (check(server, env=env).alarms, check_job_view(server, env=env).alarms) == (set(), {"nccl-tcp-fallback"})
+
+
+def test_a_process_that_has_ended_is_unchecked():
+    result = check_job_view(gpu_server(1), pid=4242)
+    assert (result.alarms, result.why_unchecked("nccl-tcp-fallback")) == (set(), {"it has ended"})
