@@ -1,6 +1,7 @@
 """When cycles run: on the clock, on an event, and on SIGHUP, until SIGTERM."""
 
 import contextlib
+import gc
 import math
 import os
 import select
@@ -14,6 +15,7 @@ from hostcheck.daemon.events import Watch
 
 SETTLE_SECONDS = 1.0  # events come in bursts, and udev renames what has just appeared
 EVENT_GAP_SECONDS = 10.0  # a flood of events must not become a flood of nvidia-smi
+_CYCLES_PER_COLLECTION = 200  # only a full collection empties Python's free lists, and none would come by itself
 
 
 class _Stopped(BaseException):
@@ -43,6 +45,7 @@ def run_cycles(
 ) -> NoReturn:
     due, refresh_due, last_refresh = time.monotonic(), math.inf, -math.inf
     descriptors = [signals, *(watch.fileno() for watch in watches)]
+    cycles = 0
     while True:
         ready = select.select(descriptors, [], [], max(min(due, refresh_due) - time.monotonic(), 0))[0]
         now = time.monotonic()
@@ -58,3 +61,6 @@ def run_cycles(
         if now >= due:
             agent.cycle()
             due = now + interval
+            cycles += 1
+            if cycles % _CYCLES_PER_COLLECTION == 0:
+                gc.collect()
