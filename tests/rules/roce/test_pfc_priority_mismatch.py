@@ -92,12 +92,12 @@ def test_a_fault_that_a_job_only_inherits_is_the_configs():
 def test_a_jobs_own_class_does_not_move_pfc_away_from_the_hosts():
     server = with_job(odd_rail({"pfc": (3, 5)}, pfc=(3,)), env={"NCCL_IB_TC": 160})
     finding = check(server).finding(RULE)
-    assert "set NCCL_IB_TC=106" in finding.advice and "--pfc" not in finding.advice
+    assert "set NCCL_IB_TC=106" in finding.advice and not finding.commands
 
 
 def test_pfc_is_never_moved_to_priority_0():
     finding = check(gpu_server(1), env={"NCCL_IB_TC": "2"}).finding(RULE)
-    assert "travels on priority 0" in finding.what and "--pfc" not in finding.advice
+    assert "travels on priority 0" in finding.what and not finding.commands
 
 
 def test_counters_that_have_restarted_show_no_stray_bytes():
