@@ -24,6 +24,7 @@ class Cause(Enum):
     REFUSED = "invalid argument"
     NOT_SUPPORTED = "operation not supported"
     OVERWRITTEN = "the process has overwritten its environment"
+    EITHER_PAUSE = "this driver shows PFC and global pause alike"
     BUG = "a bug in hostcheck"
 
 

@@ -18,7 +18,6 @@ from hostcheck.collectors.sources.base import Source
 
 T = TypeVar("T")
 Apps = Sequence[Sequence[int]]  # selector, priority and number
-EITHER_PAUSE = "this driver shows PFC and global pause alike"
 
 
 class Pause(NamedTuple):
@@ -97,7 +96,7 @@ def _read_pause(source: Source, netdev: str, driver: Driver) -> Fact[Pause]:
     answer = first_known(source.query(ETHTOOL, "pause", netdev), lambda: source.stored(PAUSE, netdev=netdev))
     pause = answer.map_json(lambda state: Pause(bool(state["rx"]), bool(state["tx"]), bool(state["autoneg"])))
     if driver.shows_pfc_as_pause and pause.known and pause.value.is_on:
-        return Unknown(pause.origin, EITHER_PAUSE)
+        return Unknown(pause.origin, Cause.EITHER_PAUSE)
     return pause
 
 

@@ -1,9 +1,8 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.fact import require
+from hostcheck.collectors.fact import Cause, require
 from hostcheck.collectors.names import fold
 from hostcheck.collectors.nic.drivers import driver_of
-from hostcheck.collectors.nic.qos import EITHER_PAUSE
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.policy import Policy
@@ -94,7 +93,8 @@ def no_pause_frames(port: RocePort, ports: RocePorts, policy: Policy) -> Iterato
     if policy.roce_mode == "lossy" or not priorities or not driver_of(port.rail.device.driver).shows_pfc_as_pause:
         raise NotApplicable
     if pause.known and not pause.value.is_on:
-        is_wanted = policy.roce_mode != "auto" or any(each.qos.pause.why == EITHER_PAUSE for each in ports.with_pfc)
+        is_on_elsewhere = any(each.qos.pause.cause is Cause.EITHER_PAUSE for each in ports.with_pfc)
+        is_wanted = policy.roce_mode != "auto" or is_on_elsewhere
         yield (warning if is_wanted else info)(
             port,
             f"PFC is set for {spoken(priorities)}, but the port's pause frames are off",
