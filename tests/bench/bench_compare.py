@@ -12,7 +12,7 @@ from tests.fleets import large_fleet
 
 SIZES, ROUNDS = (3_125, 12_500), 3
 MOST_MIB = 1024
-GROWTH = Row("four times the reports", 4.5, 8)  # 16 if it grew with the square
+GROWTH = Row("four times the reports", 4.5, 5)  # 16 if it grew with the square
 LOAD = """
 import json, os, sys
 for entry in os.scandir(sys.argv[1]):

@@ -18,7 +18,7 @@ from tests.builder import gpu_server
 ROUNDS = 21
 START = Row("run against import typer", 2.3, 3.2)
 DEVICES = Row("ten times the devices", 10, 10)
-PROCESSES = Row("the cost of 20,000 processes against that of 5,000", 4.5, 8)  # 16 if it grew with the square
+PROCESSES = Row("the cost of 20,000 processes against that of 5,000", 4.5, 5.2)  # 16 if it grew with the square
 
 
 def cpu_seconds(command):
