@@ -5,7 +5,7 @@ import struct
 
 from tests.builder import LIBRARIES, Server, gpu_server
 from tests.job_hosts import add_rank
-from tests.rules.servers import OFI, efa_server
+from tests.rules.servers import OFI, efa_server, with_files
 
 NCCL, RCCL = "/opt/libnccl.so.2", "/opt/rocm/lib/librccl.so.1"
 OLD_PLACE = "/sys/kernel/mm/memory_peers"
@@ -158,3 +158,7 @@ RULESETS = {
     "a dormant table": (input_chain(more="\tflags dormant\n\n"), True),
     "a forward chain": (input_chain().replace("hook input", "hook forward"), True),
 }
+
+
+def without_old_place(server):
+    return with_files(server, {OLD_PLACE: None, "/proc/kallsyms": "0 T ib_register_peer_memory_client\n"})

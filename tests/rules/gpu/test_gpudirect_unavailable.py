@@ -19,7 +19,7 @@ from tests.rules.servers import (
     with_plugin,
     with_process,
 )
-from tests.software_hosts import OLD_PLACE, nvidia_server
+from tests.software_hosts import nvidia_server, without_old_place
 
 RULE = "gpudirect-unavailable"
 
@@ -142,5 +142,5 @@ def test_one_gpu_whose_path_is_not_known_leaves_the_answer_open():
 
 @pytest.mark.parametrize(("release", "is_found"), [("2.22.3", False), ("2.23.4", True)])
 def test_only_newer_releases_find_the_module_at_its_new_place(release, is_found):
-    server = with_files(nvidia_server(), {OLD_PLACE: None, "/proc/kallsyms": "0 T ib_register_peer_memory_client\n"})
+    server = without_old_place(nvidia_server())
     assert as_json(check(with_nccl(server, release)))["nccl"]["gpudirect"] is is_found

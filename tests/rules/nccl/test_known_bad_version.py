@@ -21,6 +21,7 @@ from tests.software_hosts import (
     nvidia_server,
     with_driver,
     with_rank,
+    without_old_place,
 )
 
 RULE = "known-bad-version"
@@ -36,10 +37,6 @@ def job(release, env=None, **server):
 
 def roce_job(release, env=None):
     return job(release, env, link_layer="Ethernet")
-
-
-def without_old_place(server):
-    return with_files(server, {OLD_PLACE: None, "/proc/kallsyms": "0 T ib_register_peer_memory_client\n"})
 
 
 def amd_job(release, rocm="6.4.1", env=None):
