@@ -12,7 +12,7 @@ from hostcheck.collectors.errors import InputError
 from hostcheck.commands import options
 from hostcheck.commands.target import Target
 from hostcheck.daemon.watcher import Watcher
-from hostcheck.outputs.commands.watch import Board, as_block, as_json, paint
+from hostcheck.outputs.commands.watch import RatesLayout, as_block, as_json, paint
 from hostcheck.outputs.terminal import screen_for
 from hostcheck.rules.views.fabric.rates import Interval
 
@@ -66,13 +66,13 @@ def _show(watcher: Watcher, seconds: float, count: int | None) -> None:
     def draw(width: int, height: int) -> str:
         if not latest:
             return "Measuring. q quits."
-        return "\n".join(paint(line, colours) for line in board.lines(watcher.report, latest, width, height))
+        return "\n".join(paint(line, colours) for line in layout.lines(watcher.report, latest, width, height))
 
     screen = FullScreen(draw)
-    board = Board(screen.has_unicode)
+    layout = RatesLayout(screen.has_unicode)
     with screen.shown():
         for latest in _intervals(watcher, seconds, count, screen.wait):
-            board.remember(latest)
+            layout.remember(latest)
             screen.refresh()
     if latest:  # the count has run out, and the last interval would vanish unread
         print(as_block(watcher.report, latest), end="")

@@ -45,7 +45,7 @@ def as_json(report: Report, interval: Interval) -> str:
 
 def as_block(report: Report, interval: Interval) -> str:
     """With every row, and no history."""
-    lines = Board().lines(report, interval, width=0, height=10**6)
+    lines = RatesLayout().lines(report, interval, width=0, height=10**6)
     return "".join(f"{paint(line, Screen())}\n" for line in lines) + "\n"
 
 
@@ -53,7 +53,7 @@ def paint(line: Line, screen: Screen) -> str:
     return "".join(screen.paint(printable(text), style) if style else printable(text) for text, style in line).rstrip()
 
 
-class Board:
+class RatesLayout:
     """Lays out intervals, and remembers the rails' rates in the last ones."""
 
     def __init__(self, has_unicode: bool = True) -> None:

@@ -40,7 +40,7 @@ class Cable(NamedTuple):
         return str(self.rail or self.name)
 
 
-class Lane(NamedTuple):
+class OpticalLane(NamedTuple):
     """Its light, in dBm. None where the module does not measure it."""
 
     number: int  # from 1
@@ -61,17 +61,17 @@ class ErrorRatio(NamedTuple):
         return self.lane_errors.index(most) + 1 if stands_out else None
 
 
-def lanes_of(reading: LinkReading) -> list[Lane]:
+def lanes_of(reading: LinkReading) -> list[OpticalLane]:
     """A module reports no light at all for what it does not measure."""
 
     def level(gauge: Gauge, at: int) -> float | None:
         return gauge.values[at] if at < len(gauge.values) and max(gauge.values) > DARK_DBM else None
 
     count = max(len(reading.received.values), len(reading.sent.values))
-    return [Lane(at + 1, level(reading.received, at), level(reading.sent, at)) for at in range(count)]
+    return [OpticalLane(at + 1, level(reading.received, at), level(reading.sent, at)) for at in range(count)]
 
 
-def lanes_in_use(reading: LinkReading) -> list[Lane]:
+def lanes_in_use(reading: LinkReading) -> list[OpticalLane]:
     """CMIS lists eight whatever the module has, and a split cable leaves some dark."""
     return [lane for lane in lanes_of(reading) if all(level is None or level > DARK_DBM for level in lane[1:])]
 

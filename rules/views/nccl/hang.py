@@ -29,7 +29,7 @@ _FOLLOWS_ANOTHER = (
 _DAMAGED = "the watchdog's lines are cut, torn or in a form that is not known: give the log as the job wrote it"
 
 
-class Verdict(NamedTuple):
+class Diagnosis(NamedTuple):
     cause: Cause
     ranks: Sequence[int] = ()  # the suspects, by their number in the job
     evidence: Sequence[object] = ()
@@ -61,7 +61,7 @@ class Hang:
             return short if short in self._host_names else host
         return self._nccl_hosts.get(rank) or self._labelled.get(rank)
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Diagnosis:
         if self.call is None:
             return self._without_a_call()
         return (
@@ -71,17 +71,17 @@ class Hang:
             or self._silent_or_network(self.call)
         )
 
-    def _without_a_call(self) -> Verdict:
+    def _without_a_call(self) -> Diagnosis:
         if self._attempt.stuck:
-            return Verdict("stuck", evidence=list(self._attempt.stuck.values())[:_MOST_QUOTED])
+            return Diagnosis("stuck", evidence=list(self._attempt.stuck.values())[:_MOST_QUOTED])
         kinds = {sign.kind for sign in self._attempt.signs}
         lines = list(self._attempt.signs.values())[:_MOST_QUOTED]
         if kinds == {"start-up"}:
-            return Verdict("start-up", evidence=lines)
+            return Diagnosis("start-up", evidence=lines)
         why = _DAMAGED if "damaged" in kinds else "the line of the rank that timed out is not in this log"
-        return Verdict("unnamed", evidence=[why, *lines])
+        return Diagnosis("unnamed", evidence=[why, *lines])
 
-    def _failed_earlier(self, timed_out_at: int | None) -> Verdict | None:
+    def _failed_earlier(self, timed_out_at: int | None) -> Diagnosis | None:
         lines: dict[int, Line] = {}
         for rank, ended in self._attempt.exits.items():
             is_before = ended.clock < timed_out_at if ended.clock and timed_out_at else not ended.is_after_timeout
@@ -101,9 +101,9 @@ class Hang:
                 lines[rank] = crash.line
         in_a_call = {rank for (rank, _), at in self._attempt.progress.items() if at.enqueued > at.completed}
         ranks = sorted(lines.keys() - self._innocent - in_a_call)
-        return Verdict("failed", ranks, [lines[rank] for rank in ranks[:_MOST_QUOTED]]) if ranks else None
+        return Diagnosis("failed", ranks, [lines[rank] for rank in ranks[:_MOST_QUOTED]]) if ranks else None
 
-    def _behind(self) -> Verdict | None:
+    def _behind(self) -> Diagnosis | None:
         """Idle, with fewer calls made than the one that others wait in."""
         awaited: dict[str | None, int] = {}
         for each in self.timeouts:
@@ -117,9 +117,9 @@ class Hang:
         if self._is_whole_job(self.timeouts):
             lines = self._attempt.lagging | lines
         ranks = sorted(lines.keys() - self.waiting)
-        return Verdict("behind", ranks, [lines[rank] for rank in ranks[:_MOST_QUOTED]]) if ranks else None
+        return Diagnosis("behind", ranks, [lines[rank] for rank in ranks[:_MOST_QUOTED]]) if ranks else None
 
-    def _called_something_else(self, call: Timeout) -> Verdict | None:
+    def _called_something_else(self, call: Timeout) -> Diagnosis | None:
         peers = [each for each in self.timeouts if (each.group, each.sequence) == (call.group, call.sequence)]
         is_one_group = (
             len({each.group_rank for each in peers}) == len(peers) if call.group else self._is_whole_job(peers)
@@ -136,14 +136,14 @@ class Hang:
         evidence = [f"{waiters_in_words(side)} called {name}: {side[0].line}" for name, side in sides[:_MOST_QUOTED]]
         has_majority = 2 * len(sides[0][1]) > len(peers)
         others = sorted(each.rank for _, side in sides[1:] for each in side if each.rank is not None)
-        return Verdict("differs", others if has_majority else (), evidence)
+        return Diagnosis("differs", others if has_majority else (), evidence)
 
-    def _silent_or_network(self, call: Timeout) -> Verdict:
+    def _silent_or_network(self, call: Timeout) -> Diagnosis:
         if len({(each.group, each.sequence) for each in self.timeouts}) > 1:
-            return Verdict("unknown", evidence=self._scatter())
+            return Diagnosis("unknown", evidence=self._scatter())
         if not self._is_whole_job(self.timeouts):
             why = "the call may be one of a smaller process group, whose members the log does not list"
-            return Verdict("unknown", evidence=[why, *list(self._attempt.lagging.values())[:1]])
+            return Diagnosis("unknown", evidence=[why, *list(self._attempt.lagging.values())[:1]])
         entered = self.waiting | {
             rank
             for (rank, group), at in self._attempt.progress.items()
@@ -152,7 +152,7 @@ class Hang:
         size = self.size or _gathered_from(call)
         count = max(size or 0, max(self._shown) + 1)
         if count > _MOST_RANKS:
-            return Verdict("unknown", evidence=[f"the log has ranks beyond {_MOST_RANKS:,}, which no job has"])
+            return Diagnosis("unknown", evidence=[f"the log has ranks beyond {_MOST_RANKS:,}, which no job has"])
         everyone = set(range(count))
         if entered == everyone:
             return _all_entered(len(everyone), is_size_known=size is not None)
@@ -161,15 +161,15 @@ class Hang:
             everyone - entered - {rank for rank, _ in self._attempt.progress} - (aborted - self._attempt.stuck.keys())
         )
         if silent and any(sign.kind == "damaged" and sign.rank is None for sign in self._attempt.signs):
-            return Verdict("unknown", evidence=[_DAMAGED])
+            return Diagnosis("unknown", evidence=[_DAMAGED])
         silent -= self._innocent
         rest_waited = everyone - silent <= entered | aborted | self._innocent
         if silent and rest_waited and re.search(_HOLDS_ALL, call.operation) and self._stand_out(silent, len(everyone)):
             crashes = [self._attempt.crashes[rank][-1].line for rank in sorted(silent & self._attempt.crashes.keys())]
             stuck = [line for rank, line in self._attempt.stuck.items() if rank in silent]
-            return Verdict("silent", sorted(silent), [*crashes, *stuck][:_MOST_QUOTED])
+            return Diagnosis("silent", sorted(silent), [*crashes, *stuck][:_MOST_QUOTED])
         why = "a launcher may have hidden or killed them, or their log is not here"
-        return Verdict(
+        return Diagnosis(
             "unknown", evidence=[f"it is not shown whether {ranks_in_words(everyone - entered)} entered it: {why}"]
         )
 
@@ -214,14 +214,14 @@ def _error(crash: Crash) -> str:
     return crash.line.text.partition(" ")[2]
 
 
-def _all_entered(count: int, is_size_known: bool) -> Verdict:
+def _all_entered(count: int, is_size_known: bool) -> Diagnosis:
     everyone = ranks_in_words(range(count))
     if is_size_known and count > 1:
-        return Verdict("network", evidence=[f"{everyone} entered it, and the job has no others"])
+        return Diagnosis("network", evidence=[f"{everyone} entered it, and the job has no others"])
     doubt = f"{everyone} entered it, but the log does not state how many ranks the job has"
     if count % 4:
-        return Verdict("unknown", evidence=[doubt])
-    return Verdict("network", evidence=[f"{doubt}: if it has more, give their logs too"])
+        return Diagnosis("unknown", evidence=[doubt])
+    return Diagnosis("network", evidence=[f"{doubt}: if it has more, give their logs too"])
 
 
 def _shown_ranks(attempt: Attempt) -> set[int]:

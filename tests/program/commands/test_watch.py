@@ -16,7 +16,7 @@ import pytest
 from hostcheck.checking import judge
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.sources.capture import Capture
-from hostcheck.outputs.commands.watch import Board, paint
+from hostcheck.outputs.commands.watch import RatesLayout, paint
 from hostcheck.outputs.terminal import Screen
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
@@ -50,8 +50,8 @@ def busy_second(gpus=8):
 
 def screen_of(before, after, width=80, height=24):
     report, interval = interval_between(before, after)
-    (board := Board()).remember(interval)
-    return [paint(line, Screen()) for line in board.lines(report, interval, width, height)]
+    (layout := RatesLayout()).remember(interval)
+    return [paint(line, Screen()) for line in layout.lines(report, interval, width, height)]
 
 
 @pytest.fixture
