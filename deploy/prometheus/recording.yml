@@ -7,12 +7,8 @@ groups:
       - record: status:hostcheck_hosts:count
         expr: count_values("status", instance:hostcheck_status:max)
 
-      # An agent of the first release names no device.
       - record: instance_device:hostcheck_finding:max
-        expr: |
-          max by (instance, rule, scope, severity, device) (hostcheck_device_finding)
-          or on (instance, rule, scope, severity)
-          label_replace(max by (instance, rule, scope, severity) (hostcheck_finding), "device", "host", "", "")
+        expr: max by (instance, rule, scope, severity, device) (hostcheck_device_finding)
 
       # A host that was paused when last heard may be down for its maintenance.
       - record: instance:hostcheck_silent:group

@@ -4,20 +4,16 @@ rule_files:
   - alerts.yml
 
 tests:
-  - name: one finding is one alert that names its device, whatever its subjects and routes; a note is none
+  - name: one finding is one alert that names its device, whatever its routes; a note is none
     interval: 1m
     input_series:
-      - series: hostcheck_finding{instance="a", job="hostcheck", rule="rdma-port-down", severity="critical", scope="node", subject="mlx5_1"}
-        values: 1x10
-      - series: hostcheck_finding{instance="a", job="node", rule="rdma-port-down", severity="critical", scope="node", subject="0000:2a:00.0"}
-        values: 1x10
       - series: hostcheck_device_finding{instance="a", job="hostcheck", rule="rdma-port-down", severity="critical", scope="node", device="mlx5_1"}
         values: 1x10
       - series: hostcheck_device_finding{instance="a", job="node", rule="rdma-port-down", severity="critical", scope="node", device="mlx5_1"}
         values: 1x10
-      - series: hostcheck_finding{instance="b", rule="roce-mtu", severity="warning", scope="config", subject="mlx5_2"}
+      - series: hostcheck_device_finding{instance="b", rule="roce-mtu", severity="warning", scope="config", device="mlx5_2"}
         values: 1x10
-      - series: hostcheck_finding{instance="c", rule="roce-mtu", severity="info", scope="config", subject="mlx5_2"}
+      - series: hostcheck_device_finding{instance="c", rule="roce-mtu", severity="info", scope="config", device="mlx5_2"}
         values: 1x10
     alert_rule_test:
       - alertname: HostcheckCritical
@@ -32,8 +28,8 @@ tests:
       - alertname: HostcheckWarning
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {instance: b, rule: roce-mtu, severity: warning, scope: config, device: host}
-            exp_annotations: {summary: "b: roce-mtu on host", description: *look}
+          - exp_labels: {instance: b, rule: roce-mtu, severity: warning, scope: config, device: mlx5_2}
+            exp_annotations: {summary: "b: roce-mtu on mlx5_2", description: *look}
 
   - name: an agent that is down or a textfile that is gone is silent, unless it was paused
     interval: 1m

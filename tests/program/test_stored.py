@@ -21,6 +21,21 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
+# By folder: the rules with findings in the report, and the number of devices in the state.
+RULES = {
+    "format-1": {"pfc-disabled", "rdma-link-flapping"},
+    "format-1-40b4cd7": {
+        *("gpu-errors", "gpu-nic-traffic-imbalance", "known-bad-version", "pfc-disabled", "rdma-link-flapping"),
+    },
+}
+DEVICES = {"format-1": 4, "format-1-40b4cd7": 8}
+
+
+def state_folder(folder):
+    """The first release's folder has only state.json. Later ones have the whole state folder."""
+    return folder / "state" if (folder / "state").is_dir() else folder
+
+
 def damaged(node, data):
     """With one value, at any depth, replaced."""
     if isinstance(node, dict | list) and node and data.draw(st.integers(0, 4)):
@@ -48,12 +63,12 @@ def test_a_snapshot_gives_its_report_with_its_config_and_held_findings(hostcheck
 def test_a_report_can_be_compared(hostcheck, folder):
     fields = json.loads(hostcheck("compare", folder / "report.json", "--format", "json").out)
     assert (fields["hosts"], fields["unreadable"]) == (["gpu-01"], [])
-    assert {each["rule"] for each in fields["host_findings"]} == {"pfc-disabled", "rdma-link-flapping"}
+    assert {each["rule"] for each in fields["host_findings"]} == RULES[folder.name]
 
 
 def test_the_state_keeps_its_samples_devices_and_findings(folder):
-    state = Store(str(folder), pytest.fail).load()
-    assert (len(state.samples["manual"]), len(state.devices)) == (2, 4)
+    state = Store(str(state_folder(folder)), pytest.fail).load()
+    assert (max(map(len, state.samples.values())), len(state.devices)) == (2, DEVICES[folder.name])
     assert [finding.rule for finding in state.held] == ["rdma-link-flapping"]
 
 
@@ -65,5 +80,5 @@ def test_a_report_or_state_with_any_field_replaced_opens_or_is_named_as_damaged(
     if reports := loader.reports():
         assert fleet_json.render(compare_fleet(Fleet(reports), Policy()))
     with contextlib.suppress(ValueError, NewerFormat):
-        state = decode(damaged(json.loads((folder / "state.json").read_text()), data))
+        state = decode(damaged(json.loads((state_folder(folder) / "state.json").read_text()), data))
         assert json.dumps(encode(state))
