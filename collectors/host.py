@@ -9,12 +9,10 @@ from hostcheck.collectors.gpu.amd import read_amd
 from hostcheck.collectors.gpu.nvidia import read_nvidia
 from hostcheck.collectors.gpu.peer_memory import read_peer_memory
 from hostcheck.collectors.gpu.xids import read_xids
-from hostcheck.collectors.job.firewall import read_firewall_for_jobs
-from hostcheck.collectors.job.installed import read_installed
+from hostcheck.collectors.installed import read_installed
 from hostcheck.collectors.job.moved_nics import with_moved_nics
 from hostcheck.collectors.job.nccl import Asked
 from hostcheck.collectors.job.node import read_own_environment
-from hostcheck.collectors.job.pinned_gids import read_rdma_for_jobs
 from hostcheck.collectors.job.pods import Pods, read_pods
 from hostcheck.collectors.job.process import read_own_process
 from hostcheck.collectors.job.processes import read_processes
@@ -30,6 +28,7 @@ from hostcheck.collectors.nic.netdev import read_netdevs
 from hostcheck.collectors.nic.qos import read_qos
 from hostcheck.collectors.nic.routes import read_routes
 from hostcheck.collectors.nic.verbs import read_active_mtus
+from hostcheck.collectors.nics_of_jobs import read_firewall_for_jobs, read_rdma_for_jobs
 from hostcheck.collectors.section import Section
 from hostcheck.collectors.sources.base import Source
 

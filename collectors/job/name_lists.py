@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hostcheck.collectors.job.nccl_settings import CURRENT, Version
+from hostcheck.collectors.libraries import CURRENT, Version
 from hostcheck.collectors.nic.interfaces import Interface
 
 MAX_DEVICES, _MAX_INTERFACES = 32, 16

@@ -1,15 +1,16 @@
 """All that NCCL or RCCL would find on starting in one process."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Absent, Fact, Known, Unknown
-from hostcheck.collectors.job.libraries import Loader
-from hostcheck.collectors.job.nccl_settings import CURRENT, Settings, Version, read_settings
+from hostcheck.collectors.job.loader import Loader
+from hostcheck.collectors.job.nccl_settings import Settings, parse_integer, read_settings
 from hostcheck.collectors.job.process import Process
 from hostcheck.collectors.job.process_root import ProcessRoot
-from hostcheck.collectors.job.versions import LibraryVersions, collective_release, read_versions
+from hostcheck.collectors.job.versions import LibraryVersions, library_release, read_versions
+from hostcheck.collectors.libraries import CURRENT, Library, Version, collective_library
 from hostcheck.collectors.machine.pci import AMD, NVIDIA, PciTree, gpu_vendors
 from hostcheck.collectors.nic.interfaces import Interface, read_interfaces
 from hostcheck.collectors.nic.queries.forbidden_nodes import FORBIDDEN_NODES
@@ -36,8 +37,8 @@ class Plugin(NamedTuple):
 
 
 class NcclEnvironment(NamedTuple):
-    is_rccl: bool
-    library: str | None
+    library: Library
+    path: str | None  # of the library's file
     found_version: Version | None
     settings: Fact[Settings]
     plugin: Fact[Plugin]
@@ -59,7 +60,13 @@ class NcclEnvironment(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "RCCL" if self.is_rccl else "NCCL"
+        return self.library.name
+
+
+def pinned_gids(environments: Iterable[NcclEnvironment]) -> set[int]:
+    """Return the GID table indices that the settings ask for."""
+    known = (environment.settings.value for environment in environments if environment.settings.known)
+    return {parse_integer(settings.known_text(settings.library.variables.gid_index) or "", -1) for settings in known}
 
 
 def namespace(source: Source, pid: int | None, kind: str) -> str | None:
@@ -81,18 +88,18 @@ def read_environment(
     prefix = f"/proc/{pid}/root"
     root = ProcessRoot(source.as_user(prefix, process.user), prefix) if pid else ProcessRoot(source)
     loader = Loader(root, {**process.variables.assuming(process.inherited), **extra}, mapped)
-    is_rccl = any("/librccl" in path for path in mapped) or (has_amd_gpus and not any("/libnccl" in p for p in mapped))
-    library = _find_library(loader, is_rccl)
-    release = collective_release(root, loader, library, is_rccl)
+    library = collective_library(mapped, has_amd_gpus)
+    path = _find_library(loader, library)
+    release = library_release(root, loader, library, path)
     version = release.numbers if release else None
-    settings = read_settings(root, process, extra, is_rccl, version or CURRENT)
+    settings = read_settings(root, process, extra, library, version or CURRENT)
     named = settings.assuming(Settings({}, "")).known_text
     own_verbs = named("NCCL_IBVERBS_LIB") if (version or CURRENT) >= (2, 30, 3) else None
     verbs = loader.find(*filter(None, (own_verbs, "libibverbs.so", "libibverbs.so.1")))
-    plugin = _find_plugin(root, loader, "librccl-net" if is_rccl else "libnccl-net", named("NCCL_NET_PLUGIN"), version)
+    plugin = _find_plugin(root, loader, library.plugin, named("NCCL_NET_PLUGIN"), version)
     return NcclEnvironment(
-        is_rccl=is_rccl,
         library=library,
+        path=path,
         found_version=version,
         settings=settings,
         plugin=plugin,
@@ -111,22 +118,23 @@ def read_environment(
         versions=read_versions(
             root,
             loader,
-            is_rccl=is_rccl,
             library=library,
-            collective=release,
+            path=path,
+            release=release,
             plugin=plugin.value.path if plugin.known else None,
             verbs=verbs.or_none(),
         ),
     )
 
 
-def _find_library(loader: Loader, is_rccl: bool) -> str | None:
-    if is_rccl:
-        return loader.find("librccl.so.1").or_none()
-    # PyTorch's wheel loads its own NCCL in preference to the system's.
-    in_python = None if loader.mapped else loader.find_in_python("nvidia/nccl/lib/libnccl.so.2")
-    found = loader.find("libnccl.so.2")
-    return in_python or (found.or_none() if not loader.mapped or found.or_none() in loader.mapped else None)
+def _find_library(loader: Loader, library: Library) -> str | None:
+    found = loader.find(library.soname).or_none()
+    if not library.wheel:
+        return found
+    # PyTorch loads the library from its wheel in preference to the system's.
+    if loader.mapped:
+        return found if found in loader.mapped else None
+    return loader.find_in_python(f"{library.wheel}/lib/{library.soname}") or found
 
 
 def _find_plugin(

@@ -7,9 +7,8 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import Cause, Fact, Known, Unseen, derive
 from hostcheck.collectors.job.process import MAX_VARIABLES, Process, is_kept_variable
 from hostcheck.collectors.job.process_root import ProcessRoot
+from hostcheck.collectors.libraries import CURRENT, NCCL, Library, Version
 
-Version = tuple[int, ...]
-CURRENT: Version = (2, 30, 7)  # the release whose source this model follows
 _MAX_VALUE_BYTES = 1023
 _MAX_CONF_BYTES = 64 << 10
 _MAX_PASSWD_BYTES = 8 << 20
@@ -29,12 +28,13 @@ class Settings(NamedTuple):
     values: Mapping[str, Setting]
     system_file: str
     overridden: tuple[Setting, ...] = ()  # definitions that came after the first
-    unread: tuple[Setting, ...] = ()  # what an AMD host has in nccl.conf, which RCCL does not read
+    unread: tuple[Setting, ...] = ()  # those in the library's `ignored_conf_file`
     is_partial: bool = False  # the process has blanked its variables, and `values` are only those that it inherited
+    library: Library = NCCL
 
     def text(self, name: str) -> str | None:
         """None if it is not set. Raises Unseen if that cannot be known."""
-        if self.is_partial and name not in self.values:
+        if self.is_partial and name and name not in self.values:
             raise Unseen(name, Cause.OVERWRITTEN)
         return self.known_text(name)
 
@@ -66,10 +66,10 @@ def parse_conf(text: str, path: str, version: Version = CURRENT) -> Iterator[Set
 
 
 def read_settings(
-    root: ProcessRoot, process: Process, extra: Mapping[str, str], is_rccl: bool, version: Version
+    root: ProcessRoot, process: Process, extra: Mapping[str, str], library: Library, version: Version
 ) -> Fact[Settings]:
     """`extra` stands in for variables that the process would be given."""
-    name = "rccl.conf" if is_rccl else "nccl.conf"
+    name = library.conf_file
     where = f"environment of process {process.pid}" if process.pid else "environment"
 
     def conf(path: str) -> list[Setting]:
@@ -85,18 +85,20 @@ def read_settings(
             found += [
                 Setting(key, value, f"inherited by process {process.pid}") for key, value in process.inherited.items()
             ]
-            return Settings({each.name: each for each in reversed(found)}, f"/etc/{name}", is_partial=True)
+            inherited = {setting.name: setting for setting in reversed(found)}
+            return Settings(inherited, f"/etc/{name}", is_partial=True, library=library)
         found += [Setting(key, value, where) for key, value in process.variables.value.items()]
         variables = {setting.name: setting.value for setting in reversed(found)}
         own_file = variables.get("NCCL_CONF_FILE") if version >= (2, 23, 4) else None
         if not own_file and (home := _home(root, process, variables, version)):
             own_file = f"{home.rstrip('/')}/.{name}"
         found += (conf(own_file) if own_file else []) + conf(f"/etc/{name}")
-        ignored = root.text("/etc/nccl.conf", _keep_settings, _MAX_CONF_BYTES).assuming("") if is_rccl else ""
-        unread = parse_conf(ignored, "/etc/nccl.conf")
+        other = f"/etc/{library.ignored_conf_file}"
+        ignored = root.text(other, _keep_settings, _MAX_CONF_BYTES).assuming("") if library.ignored_conf_file else ""
+        unread = tuple(parse_conf(ignored, other))
         values = {setting.name: setting for setting in reversed(found)}
         overridden = tuple(setting for setting in found if values[setting.name] is not setting)
-        return Settings(dict(sorted(values.items())), f"/etc/{name}", overridden, tuple(unread))
+        return Settings(dict(sorted(values.items())), f"/etc/{name}", overridden, unread, library=library)
 
     return derive(f"/etc/{name}", settings)
 

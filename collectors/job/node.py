@@ -33,4 +33,5 @@ def read_own_environment(
 
 def _without_files(settings: Settings) -> Settings:
     """No pod reads the node's nccl.conf."""
-    return Settings({name: each for name, each in settings.values.items() if not each.file}, "the pods' env")
+    variables = {name: setting for name, setting in settings.values.items() if not setting.file}
+    return Settings(variables, "the pods' env", library=settings.library)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.fact import NOT_NEEDED, Fact, Unknown, Unseen, derive
 from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup
-from hostcheck.collectors.job.nccl import namespace
-from hostcheck.collectors.job.pinned_gids import pinned_indices
+from hostcheck.collectors.job.nccl import namespace, pinned_gids
 from hostcheck.collectors.job.processes import Processes, Rank
 from hostcheck.collectors.machine.pci_sysfs import RDMA_CLASS
 from hostcheck.collectors.nic.netdev import CLASS as NET_CLASS
@@ -76,7 +75,7 @@ def _read_pod(source: Source, name: str, ranks: Sequence[Rank]) -> Pod:
     if not devices.known:
         return pod._replace(devices=Unknown(str(pod), "the NICs of a pod's network namespace cannot be read"))
     nodes = {node for rank in ranks for node in rank.environment.verbs_nodes.assuming(())}
-    pinned = pinned_indices(rank.environment.settings for rank in ranks)
+    pinned = pinned_gids(rank.environment for rank in ranks)
     gids = {
         (device, number): _own_gids(own, folder, pinned, first)
         for device, node in devices.value.items()

@@ -1,17 +1,17 @@
-"""One process, as far as NCCL's choices depend on it. No command line is read, and few variables are kept."""
+"""One process, as far as its libraries' choices depend on it. No command line is read, and few variables are kept."""
 
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Known, Unseen
+from hostcheck.collectors.libraries import VARIABLE_PREFIXES
 from hostcheck.collectors.machine.cpu_lists import parse_list
 from hostcheck.collectors.sources.base import Source, User, keep_lines
 
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "MASTER_ADDR", "MASTER_PORT", "PMIX_NAMESPACE")
-_KEPT_PREFIXES = ("NCCL_", "RCCL_")
 _KEPT_VARIABLES = frozenset(
     (
         *RANK_VARIABLES,
@@ -24,7 +24,8 @@ _KEPT_VARIABLES = frozenset(
         *("HSA_NO_SCRATCH_RECLAIM", "OFI_NCCL_EAGER_MAX_SIZE"),
     )
 )
-_KEPT_ENTRY = re.compile(rf"\0((?:(?:{'|'.join(_KEPT_PREFIXES)})[^=\0]*|{'|'.join(sorted(_KEPT_VARIABLES))})=[^\0]*)")
+_KEPT_NAMES = "|".join((*(rf"{prefix}[^=\0]*" for prefix in VARIABLE_PREFIXES), *sorted(_KEPT_VARIABLES)))
+_KEPT_ENTRY = re.compile(rf"\0((?:{_KEPT_NAMES})=[^\0]*)")
 MAX_VARIABLES = 256
 _MAX_ENVIRONMENT_BYTES = 2 << 20
 _MAX_ENTRY_LENGTH, _MAX_PATH_LIST_LENGTH = 4096, 64 << 10
@@ -55,7 +56,7 @@ class Process(NamedTuple):
 
 
 def is_kept_variable(name: str) -> bool:
-    return name in _KEPT_VARIABLES or name.startswith(_KEPT_PREFIXES)
+    return name in _KEPT_VARIABLES or name.startswith(VARIABLE_PREFIXES)
 
 
 def _folder(pid: int | None) -> str:

@@ -6,22 +6,18 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
-from hostcheck.collectors.job.libraries import Loader
-from hostcheck.collectors.job.nccl_settings import Version
+from hostcheck.collectors.job.loader import Loader
 from hostcheck.collectors.job.process_root import ProcessRoot
+from hostcheck.collectors.libraries import Library, Version
 from hostcheck.collectors.sources.base import keep_lines
 from hostcheck.collectors.sources.elf import Constant
 
 _THREE = r"\d{1,4}\.\d{1,4}\.\d{1,4}"
-_NCCL = Constant(rb"NCCL version %s[\w.-]{0,40}\+cuda" % _THREE.encode())
-_RCCL = Constant(rb"RCCL version[ :]{1,3}%s" % _THREE.encode())
 _OFI_PLUGIN = Constant(rb"Initializing aws-ofi-[nr]ccl %s" % _THREE.encode())
 _NEW_EFA_SYMBOLS = Constant(rb"EFA_1\.4\b", b".dynstr")
 _DELETED = " (deleted)"  # how a memory map marks a library that was replaced after it was loaded
 _EFA_RECORD = "/opt/amazon/efa_installed_packages"
 _MAX_RECORD_BYTES = 64 << 10
-# From RCCL's changelog, for a library whose own text cannot be read.
-_RCCL_OF_ROCM = {"5.7": "2.17.1", "6.0": "2.18.3", "6.1": "2.18.6", "6.2": "2.20.5", "6.3": "2.21.5", "6.4": "2.22.3"}
 
 
 class Release(NamedTuple):
@@ -37,43 +33,49 @@ class Release(NamedTuple):
 
 class LibraryVersions(NamedTuple):
     releases: Mapping[str, Release]  # by component. One that is not there, or shows no release, is left out
-    failure: Fact[str] | None  # why NCCL's or RCCL's file, which shows no release, could not be read
+    failure: Fact[str] | None  # why the library's file, which shows no release, could not be read
     needs_new_libefa: Fact[bool]  # its Libfabric calls functions that libefa has from rdma-core 59
     has_stock_bnxt: bool  # the provider for Broadcom's NICs is where rdma-core puts its own, and nowhere else
 
 
-def collective_release(root: ProcessRoot, loader: Loader, library: str | None, is_rccl: bool) -> Release | None:
-    """NCCL's or RCCL's. The library's own text comes first, since a package's name outlives a replaced library."""
-    # Older PyTorch has NCCL linked in.
-    if not (library := library or next((path for path in loader.mapped if "/libtorch_cuda.so" in path), None)):
+def library_release(root: ProcessRoot, loader: Loader, library: Library, path: str | None) -> Release | None:
+    """Return a library's release. Its own text comes first, since a package's name outlives a replaced file."""
+    if not path and library.linked_into:
+        path = next((mapped for mapped in loader.mapped if library.linked_into in mapped), None)
+    if not path:
         return None
-    if built_in := _built_in(root, library, _RCCL if is_rccl else _NCCL):
+    if built_in := _built_in(root, path, _banner(library)):
         return built_in
-    if is_rccl:
-        rocm = _rocm_of_name(root, library) or _rocm_of_folder(root, library)
-        text = _RCCL_OF_ROCM.get(rocm.text.rpartition(".")[0]) if rocm else None
-        return Release(text, f"{library}, by its ROCm") if text else None
-    if "/nvidia/nccl/" in library and not library.endswith(_DELETED):
-        packages = root.listing(library.partition("/nvidia/nccl/")[0], lambda entry: entry.startswith("nvidia_nccl"))
+    if library.release_by_rocm:
+        rocm = _rocm_of_name(root, path) or _rocm_of_folder(root, path)
+        text = library.release_by_rocm.get(rocm.text.rpartition(".")[0]) if rocm else None
+        return Release(text, f"{path}, by its ROCm") if text else None
+    site_packages, is_in_wheel, _ = path.partition(f"/{library.wheel}/")
+    if is_in_wheel and not path.endswith(_DELETED):
+        packages = root.listing(site_packages, lambda entry: entry.startswith(library.wheel.replace("/", "_")))
         texts = set(re.findall(rf"-({_THREE})\.(?:dist-info|post)", " ".join(packages.assuming([]))))
-        return Release(texts.pop(), f"{library}, by its wheel") if len(texts) == 1 else None
-    return _of_name(root, library, r"libnccl\.so\.(2\.\d{1,4}\.\d{1,4})")
+        return Release(texts.pop(), f"{path}, by its wheel") if len(texts) == 1 else None
+    return _of_name(root, path, library.release_in_name)
+
+
+def _banner(library: Library) -> Constant:
+    return Constant(library.banner + _THREE.encode() + library.banner_end)
 
 
 def read_versions(
     root: ProcessRoot,
     loader: Loader,
     *,
-    is_rccl: bool,
-    library: str | None,
-    collective: Release | None,
+    library: Library,
+    path: str | None,
+    release: Release | None,
     plugin: str | None,
     verbs: str | None,
 ) -> LibraryVersions:
     libfabric = loader.find("libfabric.so.1").or_none() if plugin else None
     found = {
-        "rccl" if is_rccl else "nccl": collective,
-        "rocm": _rocm(root, loader, library) if is_rccl else None,
+        library.key: release,
+        "rocm": _rocm(root, loader, path) if library.release_by_rocm else None,
         "aws-ofi-nccl": _built_in(root, plugin, _OFI_PLUGIN) if plugin else None,
         "libfabric": _libfabric(root, libfabric) if libfabric else None,
         "efa-installer": _efa_installer(root),
@@ -81,17 +83,17 @@ def read_versions(
     }
     symbols = root.constant(libfabric, _NEW_EFA_SYMBOLS) if libfabric else Known("", "libfabric.so.1")
     return LibraryVersions(
-        releases={component: release for component, release in found.items() if release},
-        failure=None if collective or not library else _failure(root, library, is_rccl),
+        releases={component: shown for component, shown in found.items() if shown},
+        failure=None if release or not path else _failure(root, library, path),
         needs_new_libefa=symbols.map(bool),
         has_stock_bnxt=verbs is not None and _has_stock_bnxt(root, loader, verbs),
     )
 
 
-def _failure(root: ProcessRoot, library: str, is_rccl: bool) -> Fact[str] | None:
-    if library.endswith(_DELETED):
-        return Unknown(library, "the library was replaced after the job had loaded it")
-    text = root.constant(library, _RCCL if is_rccl else _NCCL)
+def _failure(root: ProcessRoot, library: Library, path: str) -> Fact[str] | None:
+    if path.endswith(_DELETED):
+        return Unknown(path, "the library was replaced after the job had loaded it")
+    text = root.constant(path, _banner(library))
     return None if text.known or text.absent or text.cause is Cause.NOT_CAPTURED else text
 
 

@@ -106,7 +106,7 @@ def _dmabuf_obstacle(setup: NcclSetup, host: Host) -> tuple[str, str]:
         return f"DMA-BUF needs Linux 5.12, and this is {host.system.kernel.value}", "Use Linux 5.12 or later"
     if not setup.settings.integer(switch, 1):
         return f"DMA-BUF is switched off: {setup.setting_line(switch)}", f"Set {switch}=1 {setup.where(switch)}"
-    return f"DMA-BUF needs NCCL 2.13.4, and this is {setup.environment.library}", "Use a later NCCL"
+    return f"DMA-BUF needs NCCL 2.13.4, and this is {setup.environment.path}", "Use a later NCCL"
 
 
 @staged.also("nccl --log")

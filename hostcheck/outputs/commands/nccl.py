@@ -43,9 +43,9 @@ def steps(report: Report) -> list[Step]:
 
 def _library(setup: NcclSetup) -> Step:
     environment = setup.environment
-    if release := environment.versions.releases.get(environment.name.lower()):
+    if release := environment.versions.releases.get(environment.library.key):
         return Step("library", True, f"{environment.name} {release.text}, at {release.origin}")
-    found = f"{environment.library} shows no version" if environment.library else "none found"
+    found = f"{environment.path} shows no version" if environment.path else "none found"
     return Step("library", True, f"{found}, so a current {environment.name} is assumed")
 
 

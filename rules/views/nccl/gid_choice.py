@@ -1,8 +1,9 @@
-"""The GID table entry that NCCL uses on a port."""
+"""The GID table entry that a communication library uses on a port."""
 
 from collections.abc import Mapping
 
-from hostcheck.collectors.job.nccl_settings import CURRENT, Settings, Version
+from hostcheck.collectors.job.nccl_settings import Settings
+from hostcheck.collectors.libraries import CURRENT, Version
 from hostcheck.collectors.nic.rdma_records import ETHERNET, ROCE_V1, ROCE_V2, Gid
 
 _EMPTY = Gid(bytes(16))
@@ -13,15 +14,16 @@ def choose_gid(table: Mapping[int, Gid], link_layer: str, settings: Settings, ve
     if link_layer != ETHERNET and version >= (2, 22, 3):
         routable = settings.integer("NCCL_IB_ROUTABLE_FLID_GID_INDEX", 1)
         return routable if any(table.get(routable, _EMPTY).address[4:6]) else 0
-    pinned = settings.integer("NCCL_IB_GID_INDEX", -1 if version >= (2, 21, 5) else 0)
+    names = settings.library.variables
+    pinned = settings.integer(names.gid_index, -1 if version >= settings.library.finds_gid_since else 0)
     if pinned >= 0:
         return pinned
-    wants_ipv4 = settings.text("NCCL_IB_ADDR_FAMILY") != "AF_INET6"
-    wanted_version = settings.integer("NCCL_IB_ROCE_VERSION_NUM", 2)
+    wants_ipv4 = settings.text(names.address_family) != "AF_INET6"
+    wanted_version = settings.integer(names.roce_version, 2)
     chosen = 0
     for index in range(1, max(table, default=0) + 2):
         current, candidate = table.get(chosen, _EMPTY), table.get(index, _EMPTY)
-        if candidate.is_ipv4 != wants_ipv4 or not _in_range(candidate, settings.text("NCCL_IB_ADDR_RANGE"), wants_ipv4):
+        if candidate.is_ipv4 != wants_ipv4 or not _in_range(candidate, settings.text(names.address_range), wants_ipv4):
             continue
         is_better = (
             candidate.is_routable

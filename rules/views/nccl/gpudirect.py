@@ -1,4 +1,4 @@
-"""Whether NCCL will let a NIC reach a GPU's memory directly."""
+"""Whether a communication library will let a NIC reach a GPU's memory directly."""
 
 import re
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import Cause, Fact, Known, Unknown, Unseen, derive, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.nccl_settings import parse_integer
+from hostcheck.collectors.libraries import NCCL
 from hostcheck.rules.inputs import view
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.nccl.transport import TransportChoice, TransportChoices
@@ -14,7 +15,7 @@ from hostcheck.rules.views.topology.devices import Devices, Gpu
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import closest_path
 
-LEVEL_SETTING = "NCCL_NET_GDR_LEVEL"
+LEVEL_SETTING = NCCL.variables.gpudirect_level
 DMABUF_KERNEL = (5, 12)
 LEVELS = ("LOC", "PIX", "PXB", "PHB", "SYS")  # by their numbers
 OTHER_LEVEL_NAMES = {"NVL": "LOC", "NVB": "LOC", "C2C": "LOC", "P2C": "PXB", "PXN": "PXB"}
@@ -71,7 +72,7 @@ def _judge(setup: NcclSetup, choice: TransportChoice, host: Host, devices: Devic
         return GpuDirect(unknown if is_efa else _mechanism(setup, host, False), "PXB", (unknown,))
     if choice.network == "Libfabric":
         return GpuDirect(Unknown("GPUDirect on EFA", "only the Libfabric plugin knows"), "PXB", ())
-    level = level_of(setup.settings.text(LEVEL_SETTING))
+    level = level_of(setup.settings.text(setup.environment.library.variables.gpudirect_level))
 
     def reach(gpu: Gpu) -> Reach:
         path = closest_path(paths, gpu, choice.nics).value
@@ -103,7 +104,7 @@ def _reaches_across_c2c(setup: NcclSetup) -> bool:
 
 
 def _looks_only_at_old_place(setup: NcclSetup) -> bool:
-    return setup.environment.version < ((2, 21, 5) if setup.environment.is_rccl else (2, 23, 4))
+    return setup.environment.version < setup.environment.library.finds_any_peermem_since
 
 
 def has_module_elsewhere(host: Host) -> bool:
@@ -115,13 +116,14 @@ def has_module_elsewhere(host: Host) -> bool:
 
 
 def has_dmabuf(setup: NcclSetup, host: Host) -> bool:
-    environment = setup.environment
-    is_default = not (environment.is_rccl and _looks_only_at_old_place(setup))
-    is_on = setup.settings.integer("NCCL_DMABUF_ENABLE", is_default) and environment.version >= (2, 13, 4)
+    library, version = setup.environment.library, setup.environment.version
+    switch, varies_since = library.variables.dmabuf, library.dmabuf_default_varies_since
+    may_be_default = varies_since is None or version >= varies_since
+    is_on = setup.settings.integer(switch, may_be_default) and version >= library.dmabuf_since
     if not (is_on and host.peer_memory.allows_dmabuf.value and kernel_version(host).value >= DMABUF_KERNEL):
         return False
-    if environment.is_rccl and setup.settings.text("NCCL_DMABUF_ENABLE") is None:
-        raise Unseen("NCCL_DMABUF_ENABLE", "its default differs between RCCL releases")
+    if varies_since and setup.settings.text(switch) is None:
+        raise Unseen(switch, f"its default differs between {library.name} releases")
     return True
 
 

@@ -6,7 +6,8 @@ import json
 import pytest
 
 from hostcheck.collectors.job.name_lists import MAX_DEVICES, parse_name_list, select_interfaces
-from hostcheck.collectors.job.nccl_settings import CURRENT, Setting, Settings, parse_conf
+from hostcheck.collectors.job.nccl_settings import Setting, Settings, parse_conf
+from hostcheck.collectors.libraries import CURRENT
 from hostcheck.collectors.nic.interfaces import Interface
 from hostcheck.collectors.nic.rdma_records import Gid
 from hostcheck.rules.views.nccl.gid_choice import choose_gid

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from hostcheck.collectors.fact import Absent, Fact, Known, Unknown
 from hostcheck.collectors.job.process_root import ProcessRoot
+from hostcheck.collectors.libraries import LIBRARIES
 from hostcheck.collectors.sources.base import keep_lines
 
 _DEFAULT_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib", "/lib64")
-_STEMS = ("libnccl", "librccl", "libibverbs", "libfabric")
+_STEMS = (*(library.file.removeprefix("/") for library in LIBRARIES), "libibverbs", "libfabric")
 _MAX_FOLDERS = 256
 _MAX_FILES = 64
 _MAX_CACHED_PATHS = 1024

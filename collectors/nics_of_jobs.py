@@ -1,11 +1,18 @@
-"""The host's firewall, where a job would meet it."""
+"""The sections about the host's network that read more, or less, depending on the jobs that run."""
 
 from hostcheck.collectors.fact import Fact
+from hostcheck.collectors.job.nccl import NcclEnvironment, pinned_gids
 from hostcheck.collectors.job.processes import Processes
 from hostcheck.collectors.machine.pci import PciTree, gpu_vendors
 from hostcheck.collectors.nic.firewall.reading import Firewall, read_firewall
+from hostcheck.collectors.nic.rdma import read_rdma
 from hostcheck.collectors.nic.rdma_records import RdmaDevices
 from hostcheck.collectors.sources.base import Source
+
+
+def read_rdma_for_jobs(source: Source, nccl: NcclEnvironment, processes: Processes) -> Fact[RdmaDevices]:
+    """Read the RDMA devices, with the GID table entries that jobs ask for by index."""
+    return read_rdma(source, pinned_gids([nccl, *(rank.environment for rank in processes.ranks)]))
 
 
 def read_firewall_for_jobs(
