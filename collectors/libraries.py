@@ -118,6 +118,11 @@ LIBRARIES = (RCCL, NCCL)
 VARIABLE_PREFIXES = tuple(dict.fromkeys(prefix for library in LIBRARIES for prefix in library.variables.prefixes))
 
 
+def dotted(version: Version) -> str:
+    """Write a release number as its makers do: 2.21.5."""
+    return ".".join(map(str, version))
+
+
 def collective_library(mapped: Iterable[str], has_amd_gpus: bool) -> Library:
     """Return the library that runs a process's collectives: the one that it has loaded, or else its GPUs' own."""
     paths = list(mapped)

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.libraries import dotted
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, info, unchecked, warning
@@ -37,7 +38,7 @@ def staged(
     if choices.of(setup).transport.or_none() == "socket" or not setup.gpus or not roles.fabric:
         require(host.rdma)
         raise NotApplicable
-    direct = directs.of(setup)
+    direct, level = directs.of(setup), setup.variables.gpudirect_level
     if direct.mechanism.assuming("") is None:
         if host.peer_memory.has_module.or_none() and not all(gpu.lacks_gpudirect for gpu in setup.gpus):
             raise NotApplicable  # this release overlooks the module, which known-bad-version reports
@@ -54,15 +55,15 @@ def staged(
             Named(setup.label) if is_cut_off else Named(fold(str(reach.gpu) for reach in beyond)),
             "GPUDirect is switched off" if is_cut_off else f"the NIC is beyond GPUDirect's level, {direct.level}",
             evidence=[
-                setup.setting_line(LEVEL_SETTING),
+                setup.setting_line(level),
                 f"the closest NIC that {setup.environment.name} uses is {farthest} away",
             ],
-            fix=f"Set {LEVEL_SETTING}={needs} {setup.where(LEVEL_SETTING)}, and measure whether it helps.",
+            fix=f"Set {level}={needs} {setup.where(level)}, and measure whether it helps.",
             # Beyond PXB it may be slower, which takes someone to measure.
-            steps=setup.set_steps(LEVEL_SETTING, "PXB") if LEVELS.index(needs) <= LEVELS.index("PXB") else (),
+            steps=setup.set_steps(level, "PXB") if LEVELS.index(needs) <= LEVELS.index("PXB") else (),
             affects=[] if is_cut_off else [reach.gpu for reach in beyond],
         )
-        yield setup.graded(finding, LEVEL_SETTING)
+        yield setup.graded(finding, level)
 
 
 @staged.also("run")
@@ -94,7 +95,7 @@ def _no_mechanism(setup: NcclSetup, host: Host) -> Finding:
 
 def _dmabuf_obstacle(setup: NcclSetup, host: Host) -> tuple[str, str]:
     """What keeps DMA-BUF from taking the module's place, and what would end that."""
-    allows, switch = host.peer_memory.allows_dmabuf, "NCCL_DMABUF_ENABLE"
+    allows, switch = host.peer_memory.allows_dmabuf, setup.variables.dmabuf
     has_old_kernel = kernel_version(host).assuming(DMABUF_KERNEL) < DMABUF_KERNEL
     if allows.or_none() is False and setup.gpus[0].is_amd:
         why = f"{allows.origin}, where RCCL looks for DMA-BUF's options, is missing or lacks them"
@@ -106,7 +107,9 @@ def _dmabuf_obstacle(setup: NcclSetup, host: Host) -> tuple[str, str]:
         return f"DMA-BUF needs Linux 5.12, and this is {host.system.kernel.value}", "Use Linux 5.12 or later"
     if not setup.settings.integer(switch, 1):
         return f"DMA-BUF is switched off: {setup.setting_line(switch)}", f"Set {switch}=1 {setup.where(switch)}"
-    return f"DMA-BUF needs NCCL 2.13.4, and this is {setup.environment.path}", "Use a later NCCL"
+    library = setup.environment.library
+    needed = f"{library.name} {dotted(library.dmabuf_since)}"
+    return f"DMA-BUF needs {needed}, and this is {setup.environment.path}", f"Use a later {library.name}"
 
 
 @staged.also("nccl --log")

@@ -39,7 +39,7 @@ def unprotected(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Fi
         raise NotApplicable
     for flow in port.flows:
         if flow.is_left_to_jobs and 0 not in port.qos.pfc.value:
-            setting = _right_setting(port)
+            setting = _right_setting(port, flow)
             fix = f"Set {setting} in {flow.setup.settings.system_file}, unless every job sets it."
             what = f"only jobs that set {setting} are protected by PFC"
             yield info(port, what, evidence=[f"PFC is on {spoken(port.qos.pfc.value)}; {NOT_SET_ON_HOST}"], fix=fix)
@@ -74,8 +74,8 @@ def seen_unprotected(rail: RoceRail, ports: RocePorts, views: Views, policy: Pol
     )
 
 
-def _right_setting(port: RocePort) -> str:
-    return "{}={}".format(*port.protecting_setting.value)
+def _right_setting(port: RocePort, flow: TrafficFlow | None = None) -> str:
+    return "{}={}".format(*port.protecting_setting(flow).value)
 
 
 def _mismatch(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> Finding:
@@ -108,13 +108,13 @@ def _mismatch(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> Finding:
         commands = port.commands(dscp=port.dscp_for(protected[0], ports.with_pfc))
     elif flow.is_forced:
         fix = "The NIC forces this class on every job. Correct that:"
-        commands = correct_class(port, ports, port.protecting_setting.value[1])
+        commands = correct_class(port, ports, port.protecting_setting(flow).value[1])
     else:
-        where = setup.where(port.protecting_setting.value[0])
-        fix = f"If the switches protect {spoken(protected)}, set {_right_setting(port)} {where}."
+        where = setup.where(port.protecting_setting(flow).value[0])
+        fix = f"If the switches protect {spoken(protected)}, set {_right_setting(port, flow)} {where}."
         # A plan can take only one of the two ways, and takes the one that drops no link.
         commands = [shell(*step.argv) for step in port.commands(pfc=[priority]) if priority and may_move]
-        if steps := setup.set_steps(*port.protecting_setting.value):
+        if steps := setup.set_steps(*port.protecting_setting(flow).value):
             steps = [*steps, by_hand(f"Check that the switches protect {spoken(protected)}.")]
         fix += f" If they protect priority {priority}, move PFC there:" if commands else ""
     return warning(

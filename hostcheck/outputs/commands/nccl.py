@@ -13,7 +13,7 @@ from hostcheck.outputs.terminal import Screen, export_line
 from hostcheck.rules.views.fabric.suggestion import Suggestion
 from hostcheck.rules.views.nccl import bootstrap
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
-from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, GpuDirect, GpuDirects
+from hostcheck.rules.views.nccl.gpudirect import GpuDirect, GpuDirects
 from hostcheck.rules.views.nccl.pods import gids_of
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.nccl.software import Software, record, spelled_record
@@ -61,7 +61,7 @@ def _gids(setup: NcclSetup, choice: TransportChoice, host: Host) -> Iterator[tup
         is_good = gid is not None and gid.is_routable_v2
         groups.setdefault((is_good, f"index {index} ({kind})"), []).append(nic.name)
     for (is_good, entry), nics in groups.items():
-        yield is_good, f"{entry} on {fold(nics)}: {setup.setting_line('NCCL_IB_GID_INDEX')}"
+        yield is_good, f"{entry} on {fold(nics)}: {setup.setting_line(setup.variables.gid_index)}"
 
 
 def _bootstrap(setup: NcclSetup) -> Iterator[tuple[bool, str]]:
@@ -74,7 +74,7 @@ def _gpudirect(setup: NcclSetup, direct: GpuDirect) -> Iterator[tuple[bool, str]
     if not (mechanism := direct.mechanism.value):
         yield False, "neither a peer-memory module nor DMA-BUF"
         return
-    yield True, f"by {mechanism}, up to {direct.level}: {setup.setting_line(LEVEL_SETTING)}"
+    yield True, f"by {mechanism}, up to {direct.level}: {setup.setting_line(setup.variables.gpudirect_level)}"
     groups: dict[tuple[bool, str], list[str]] = {}
     for reach in (fact.value for fact in direct.reaches):
         groups.setdefault((reach.is_allowed, reach.path), []).append(str(reach.gpu))

@@ -69,7 +69,7 @@ def protect(port: RocePort, priority: int, ports: RocePorts, flow: TrafficFlow |
     if port.switch.lacks(priority):
         sentences.append(f"On {port.switch}, turn PFC on for priority {priority}.")
         steps.append(by_hand(sentences[-1]))
-    if setting and flow.is_forced and setting[0] == "NCCL_IB_TC":
+    if setting and flow.is_forced and setting[0] == flow.setup.variables.traffic_class:
         commands += correct_class(port, ports, setting[1])
     elif setting:
         sentences.append(f"Set {setting[0]}={setting[1]} {flow.setup.where(setting[0])}.")
@@ -86,7 +86,7 @@ def _route(
     if flow.priority.or_none() == priority:
         return None, None
     if flow.goes_by == "service-level":
-        return ("NCCL_IB_SL", priority), None
+        return (flow.setup.variables.service_level, priority), None
     # The switch sorts packets by their DSCP, so a new entry on the NIC helps only for a DSCP that it knows.
     tables = [port.switch.dscp_priorities]
     tables += [each.qos.dscp_priorities.assuming({}) for each in other_ports(port, ports).lossless]
@@ -97,6 +97,6 @@ def _route(
         setting, dscp = None, own
     else:
         dscp = default if default in named or not named else named[0]
-        setting = ("NCCL_IB_TC", dscp << 2 | 2)
+        setting = (flow.setup.variables.traffic_class, dscp << 2 | 2)
     is_mapped = port.qos.trust.or_none() == "dscp" and port.qos.dscp_priorities.assuming({}).get(dscp) == priority
     return setting, None if is_mapped else (dscp, priority)

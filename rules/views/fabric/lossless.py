@@ -85,20 +85,21 @@ class RocePort(NamedTuple):
             return self.switch.roce_priority
         return traffic_class >> 5
 
-    @property
-    def protecting_setting(self) -> Fact[tuple[str, int]]:
-        """The variable, and its value, that puts a job's traffic on a priority with PFC."""
+    def protecting_setting(self, flow: TrafficFlow | None = None) -> Fact[tuple[str, int]]:
+        """Return the variable, and its value, that puts a flow (by default the host's own) on a priority with PFC."""
+        names = (flow or self.flows[0]).setup.variables
 
         def setting(protected: tuple[int, ...]) -> tuple[str, int]:
             liked = USUAL_PRIORITY if self.switch_priority is None else self.switch_priority
             priority = next(each for each in (liked, USUAL_PRIORITY, protected[0]) if each in protected)
             if self.qos.trust.value == "pcp":
-                return "NCCL_IB_SL", priority
+                return names.service_level, priority
             if self.flows[0].priority.or_none() in protected and self.flows[0].traffic_class.or_none():
-                return "NCCL_IB_TC", self.flows[0].traffic_class.value
+                return names.traffic_class, self.flows[0].traffic_class.value
             table = self.qos.dscp_priorities.assuming({})
             classes = [dscp << 2 | 2 for dscp, mapped in table.items() if mapped == priority]
-            return "NCCL_IB_TC", class_for(priority) if class_for(priority) in classes or not classes else classes[0]
+            usual = class_for(priority)
+            return names.traffic_class, usual if usual in classes or not classes else classes[0]
 
         return self.qos.pfc.map(setting)
 
@@ -235,7 +236,7 @@ def _traffic_class(setup: NcclSetup, congestion: Congestion) -> Fact[int]:
         return Known(forced, f"Global tclass={forced} ({congestion.forced_class.origin})")
     if congestion.has_class_rules:
         raise Unseen(congestion.forced_class.origin, "the traffic class depends on the peer's address")
-    return _setting(setup, "NCCL_IB_TC")
+    return _setting(setup, setup.variables.traffic_class)
 
 
 def _with_priority(flow: TrafficFlow, rail: Rail, qos: Qos, congestion: Congestion, host: Host) -> TrafficFlow:
@@ -254,7 +255,7 @@ def _with_priority(flow: TrafficFlow, rail: Rail, qos: Qos, congestion: Congesti
     if not _sends_tagged(flow.setup, rail, host):
         how = "the NIC trusts PCP, and untagged frames have priority 0"
         return flow._replace(priority=Known(0, how), goes_by="no-tag")
-    level = _setting(flow.setup, "NCCL_IB_SL")
+    level = _setting(flow.setup, flow.setup.variables.service_level)
     how = f"the NIC trusts PCP, which follows the service level: {level.origin}"
     return flow._replace(priority=Known(level.value & 7, how), goes_by="service-level")
 

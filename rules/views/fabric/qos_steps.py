@@ -38,7 +38,8 @@ def class_steps(port: RocePort, priority: int) -> list[Step]:
         return []
     if flow.is_forced:
         return force_class(port, wanted)
-    return flow.setup.set_steps("NCCL_IB_TC", wanted) or [by_hand(f"Set NCCL_IB_TC={wanted} for every job.")]
+    name = flow.setup.variables.traffic_class
+    return flow.setup.set_steps(name, wanted) or [by_hand(f"Set {name}={wanted} for every job.")]
 
 
 def steps_to_match(port: RocePort, model: RocePort) -> list[Step]:

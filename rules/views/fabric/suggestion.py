@@ -62,7 +62,7 @@ def suggest(views: Views) -> Iterator[Suggestion]:
     yield _device_list(setup, views)
     yield from _gid(setup, views[Rails])
     ports = views[RocePorts].with_pfc
-    wanted = usual(port.protecting_setting for port in ports)
+    wanted = usual(port.protecting_setting() for port in ports)
     if wanted and not all(port.flows[0].is_forced for port in ports):
         yield Suggestion(wanted[0], str(wanted[1]), "travels on the priority that PFC protects")
     paths = {placed.path.assuming("PIX").replace("NODE", "PHB") for placed in views[Placement].gpus}

@@ -72,7 +72,7 @@ def _judge(setup: NcclSetup, choice: TransportChoice, host: Host, devices: Devic
         return GpuDirect(unknown if is_efa else _mechanism(setup, host, False), "PXB", (unknown,))
     if choice.network == "Libfabric":
         return GpuDirect(Unknown("GPUDirect on EFA", "only the Libfabric plugin knows"), "PXB", ())
-    level = level_of(setup.settings.text(setup.environment.library.variables.gpudirect_level))
+    level = level_of(setup.settings.text(setup.variables.gpudirect_level))
 
     def reach(gpu: Gpu) -> Reach:
         path = closest_path(paths, gpu, choice.nics).value

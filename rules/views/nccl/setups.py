@@ -9,6 +9,7 @@ from hostcheck.collectors.job.nccl import NcclEnvironment
 from hostcheck.collectors.job.nccl_settings import Settings
 from hostcheck.collectors.job.process import Process
 from hostcheck.collectors.job.processes import Rank
+from hostcheck.collectors.libraries import Variables
 from hostcheck.rules.finding import Finding, Scope, Unchecked
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.steps import (
@@ -37,6 +38,11 @@ class NcclSetup(NamedTuple):
     @property
     def settings(self) -> Settings:
         return self.environment.settings.value
+
+    @property
+    def variables(self) -> Variables:
+        """The names of its library's settings."""
+        return self.environment.library.variables
 
     @property
     def scope(self) -> Scope:

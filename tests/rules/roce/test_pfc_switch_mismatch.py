@@ -178,7 +178,7 @@ def test_the_messages():
 def test_of_two_protected_priorities_the_switchs_is_advised():
     server = with_switches(hosts(pfc=(3, 4)), pfc=(4,))
     server.nccl_conf["NCCL_IB_TC"] = 162
-    assert check(server).report.views[RocePorts].all[0].protecting_setting.value == ("NCCL_IB_TC", 138)
+    assert check(server).report.views[RocePorts].all[0].protecting_setting().value == ("NCCL_IB_TC", 138)
 
 
 def test_of_the_dscps_that_the_switch_names_the_usual_one_is_advised():
