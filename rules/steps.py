@@ -1,6 +1,6 @@
-"""The steps that end a finding. A rule states them beside its words, and `hostcheck fix` makes a plan of them.
+"""The steps that fix a finding. A rule states them beside its advice, and `hostcheck fix` makes a plan of them.
 
-A finding that states none gets one step for hands, with its advice.
+A finding that states no step gets one manual step, which shows its advice. The advice is never parsed.
 """
 
 import shlex
@@ -11,7 +11,7 @@ Kind = Literal["change", "edit", "reboot", "hands"]
 
 
 class Stage(IntEnum):
-    """A plan takes them in this order, since each may need the one before."""
+    """A plan runs its steps in the order of their stages, because each stage may need the one before."""
 
     MODULES = 1
     PCI = 2
@@ -29,6 +29,8 @@ class Stage(IntEnum):
 
 
 class Step(NamedTuple):
+    """One thing to do: run a command (`change`), write a file (`edit`), do manual work (`hands`), or reboot."""
+
     kind: Kind
     stage: Stage
     argv: tuple[str, ...] = ()
@@ -43,57 +45,65 @@ class Step(NamedTuple):
     needs_idle_gpus: bool = False
     # What brings it back after a boot. None if it lasts, or is not wanted then.
     at_boot: Literal["script", "sysctl.d", "modules-load.d", "enable"] | None = None
-    text: str = ""  # for hands and reboots; empty for the finding's own advice
+    text: str = ""  # what a person must do; if it is empty, the finding's advice says it
 
     @property
     def is_applied(self) -> bool:
-        """By the script, and not by a person."""
+        """True if the script does this step, and False if a person must."""
         return self.kind in ("change", "edit")
 
     @property
     def command(self) -> str | None:
-        """As it could be pasted into a shell."""
+        """The step as a shell command that can be pasted, or None if it has no such form."""
         if self.writes == "attribute":
             return f"echo {shlex.quote(self.content)} | tee {shlex.quote(self.path)}"
         return shlex.join(self.argv) or None
 
+    def as_manual(self) -> "Step":
+        """Return this step as one that the plan only lists, for a change that is not safe to make unattended."""
+        return Step("hands", Stage.BY_HAND, self.argv, device=self.device) if self.is_applied else self
+
 
 def change(stage: Stage, *argv: object, device: str = "", is_lost_at_boot: bool = True) -> Step:
-    """One command, with no shell. Running it twice must do no harm."""
+    """Run one command, with no shell. Running it twice must do no harm."""
     return Step("change", stage, tuple(map(str, argv)), device=device, at_boot="script" if is_lost_at_boot else None)
 
 
 def change_link(stage: Stage, netdev: str, *argv: object, drops_link: bool = True) -> Step:
+    """Run one command that changes a network interface."""
     return change(stage, *argv, device=netdev)._replace(waits_for=f"/sys/class/net/{netdev}", drops_link=drops_link)
 
 
 def write_attribute(stage: Stage, path: str, value: object, *, name: str = "", device: str = "") -> Step:
-    """`name` is what the script's variable for the value is called."""
+    """Write a value to a file of the kernel. `name` names the script's variable for the value."""
     # A folder in configfs is there only once someone makes it.
     waits_for = f"/sys/class/infiniband/{device}" if path.startswith("/sys/kernel/config/") else path
     return Step("edit", stage, (), path, "attribute", name, str(value), device, waits_for, at_boot="script")
 
 
 def set_sysctl(*assignments: str, device: str = "") -> Step:
-    """Each as `kernel.numa_balancing=0`, or with slashes where an interface's name is part of it."""
+    """Set kernel parameters, given as `kernel.numa_balancing=0`, or with slashes if they name an interface."""
     return change(Stage.KERNEL, "sysctl", "-w", *assignments, device=device)._replace(at_boot="sysctl.d")
 
 
 def load_module(name: str) -> Step:
+    """Load a kernel module."""
     return change(Stage.MODULES, "modprobe", name)._replace(at_boot="modules-load.d")
 
 
 def restart_service(unit: str, *, is_enabled: bool = False) -> Step:
+    """Restart a systemd unit. Unless it is known to be enabled, `--persist` enables it."""
     step = change(Stage.SERVICES, "systemctl", "restart", unit)
     return step._replace(at_boot=None if is_enabled else "enable")
 
 
 def set_line(path: str, name: str, line: str) -> Step:
-    """Puts `line` in the place of every line of the file that begins with `name=`."""
+    """Replace the lines of a file that begin with `name=` by `line`. An empty `line` removes them."""
     return Step("edit", Stage.FILES, path=path, writes="line", name=name, content=line)
 
 
 def write_file(path: str, content: str) -> Step:
+    """Create or replace a whole file."""
     return Step("edit", Stage.FILES, path=path, writes="file", content=content)
 
 
@@ -101,8 +111,14 @@ RELOAD_UNITS = change(Stage.SERVICES, "systemctl", "daemon-reload", is_lost_at_b
 
 
 def by_hand(text: str = "") -> Step:
+    """Ask a person to do what `text` says, or else what the finding's advice says."""
     return Step("hands", Stage.BY_HAND, text=text)
 
 
-def by_reboot(text: str = "") -> Step:
-    return Step("reboot", Stage.BY_HAND, text=text)
+def show_addresses(netdev: str) -> Step:
+    """Ask a person to follow the finding's advice, with the command that lists an interface's IP addresses."""
+    return Step("hands", Stage.BY_HAND, ("ip", "address", "show", "dev", netdev), device=netdev)
+
+
+# The advice cannot take effect without a reboot or a power cycle. A reboot that is only one option is a manual step.
+REBOOT = Step("reboot", Stage.BY_HAND)

@@ -97,7 +97,7 @@ def _read_aer(source: Source, bdf: str) -> Readings:
             break
         readings[kind] = counts.map(lambda found: found[0])
         for name, count in counts.value[1] if counts.known else ():
-            readings[f"{kind} {name}"] = Known(count, counts.origin)
+            readings[f"{kind} {name}"] = Known(count, f"{counts.origin}: {kind} {name}")
     return readings
 
 

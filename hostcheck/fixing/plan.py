@@ -1,15 +1,12 @@
 """Puts the steps of all findings into one order."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hostcheck.rules.finding import Finding
-from hostcheck.rules.steps import Step, by_hand, by_reboot
+from hostcheck.rules.steps import Step, by_hand
 from hostcheck.rules.views.fleet.parts import Part, parts_at_fault
 
-# In a sentence that begins with "If", it is for someone to decide.
-_NEEDS_REBOOT = re.compile(r"(^|\. )(?!If )((?!\. ).)*\b(reboot|power-cycle)\b", re.IGNORECASE)
 _KINDS_IN_ORDER = {"hands": 1, "reboot": 2}  # so that one reboot serves them all
 
 
@@ -22,7 +19,7 @@ class Planned(NamedTuple):
     label: str = ""
     what: str = ""
     parts: tuple[Part, ...] = ()
-    commands: tuple[str, ...] = ()  # for hands: those that the advice leads up to
+    commands: tuple[str, ...] = ()  # the commands that a manual step's advice refers to
 
     @property
     def is_applied(self) -> bool:
@@ -30,12 +27,12 @@ class Planned(NamedTuple):
 
 
 def plan_for(findings: Iterable[Finding], parts: Sequence[Part] = ()) -> list[Planned]:
-    """Notes ask for nothing."""
+    """Return the steps of all alarms, in order. Notes get no step."""
     return in_order(each for finding in findings if finding.is_alarm for each in _steps_of(finding, parts))
 
 
 def in_order(steps: Iterable[Planned]) -> list[Planned]:
-    """By stage, then rule, then device. What several findings ask for is done once."""
+    """Sort steps by stage, then rule, then device. A step that several findings ask for is kept once."""
     unique: dict[object, Planned] = {}
     for each in steps:
         key = each.step if each.is_applied else each
@@ -53,17 +50,24 @@ def in_order(steps: Iterable[Planned]) -> list[Planned]:
 
 
 def _steps_of(finding: Finding, parts: Sequence[Part]) -> Iterator[Planned]:
-    steps = finding.steps or [by_reboot() if _NEEDS_REBOOT.search(finding.advice) else by_hand()]
-    applied = {step.command for step in steps}
-    for step in steps:
+    for step in finding.steps or [by_hand()]:
         planned = Planned(step, finding.rule, finding.subjects, finding.label, finding.what)
-        if not planned.is_applied:
+        if not step.is_applied:
+            # Steps that share the finding's advice become equal here, so the plan lists them once.
             planned = planned._replace(
-                step=step._replace(text=step.text or finding.advice),
+                step=Step(step.kind, step.stage, text=step.text or finding.advice),
                 parts=tuple(_parts_to_find(finding, parts)),
-                commands=() if step.text else tuple(each for each in finding.commands if each not in applied),
+                commands=() if step.text else _manual_commands(finding),
             )
         yield planned
+
+
+def _manual_commands(finding: Finding) -> tuple[str, ...]:
+    """Return the finding's commands that the script does not run."""
+    applied = {step.command for step in finding.steps if step.is_applied}
+    manual = [step.command for step in finding.steps if not step.is_applied]
+    commands = dict.fromkeys([*finding.commands, *manual])
+    return tuple(command for command in commands if command and command not in applied)
 
 
 def _parts_to_find(finding: Finding, parts: Sequence[Part]) -> list[Part]:

@@ -4,6 +4,7 @@ from hostcheck.collectors.gpu.records import ToolFailure
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical, warning
+from hostcheck.rules.steps import REBOOT
 from hostcheck.rules.views.topology.devices import PASS_THROUGH_DRIVERS, Devices, unseen_devices
 
 _LOG = "dmesg | grep -E 'NVRM|amdgpu' | tail -n 50"
@@ -63,12 +64,13 @@ def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Find
                 evidence=evidence,
                 fix="Drain the node and power-cycle it. If the GPU is lost again, have it reseated or replaced.",
                 commands=[_LOG],
+                steps=[REBOOT],
             )
     elif failure.status is None:
         evidence = [f"{failure.command}: no answer before the deadline"]
         if tool != "nvidia-smi" or _is_in_persistence_mode(host):
             fix = "Look for the cause in the kernel log, then drain the node and reboot it."
-            yield critical(HOST, f"{tool} hangs", evidence=evidence, fix=fix, commands=[_LOG])
+            yield critical(HOST, f"{tool} hangs", evidence=evidence, fix=fix, commands=[_LOG], steps=[REBOOT])
         else:
             fix = "Turn persistence mode on (nvidia-smi -pm 1). If the kernel log shows a fault, drain and reboot."
             yield warning(
@@ -81,7 +83,8 @@ def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Find
             "the loaded NVIDIA driver and its libraries differ in version",
             evidence=[*evidence, version] if version.known else evidence,
             fix="The driver was upgraded while in use. Drain the node and reboot it.",
+            steps=[REBOOT],
         )
     else:
         fix = "Look for the cause in the kernel log, then drain the node and reboot it."
-        yield critical(HOST, f"{tool} fails", evidence=evidence, fix=fix, commands=[_LOG])
+        yield critical(HOST, f"{tool} fails", evidence=evidence, fix=fix, commands=[_LOG], steps=[REBOOT])

@@ -22,6 +22,7 @@ from hostcheck.rules.finding import (
     warning,
 )
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.steps import REBOOT
 from hostcheck.rules.views.topology.devices import PASS_THROUGH_DRIVERS, Devices, Gpu
 from hostcheck.rules.views.topology.gpu_health import health_of
 from hostcheck.rules.views.topology.kernel_events import KernelEvents
@@ -116,7 +117,14 @@ def switch_errors(events: KernelEvents) -> Iterator[Finding | Unchecked]:
         evidence = [f"kernel log: {event}" for event in (fatal or own)[-3:]]
         if fatal:
             fix = "Drain the node and power-cycle it. If the fault returns, have the baseboard looked at, with:"
-            yield critical(switch, "had a fatal error", evidence=evidence, fix=fix, commands=["nvidia-bug-report.sh"])
+            yield critical(
+                switch,
+                "had a fatal error",
+                evidence=evidence,
+                fix=fix,
+                commands=["nvidia-bug-report.sh"],
+                steps=[REBOOT],
+            )
         else:
             yield info(switch, "had errors that were not fatal", evidence=evidence, fix=_WATCH)
 
@@ -143,7 +151,7 @@ def amd_fails_to_start(gpu: Gpu, host: Host, policy: Policy) -> Iterator[Finding
         yield Unchecked(gpu.ids, str(gpu), BOOTING)
     else:
         evidence, log = ["amdgpu is bound to it, and KFD has no node for it"], f"dmesg | {shell('grep', '-F', gpu.bdf)}"
-        yield critical(gpu, _NO_START, evidence=evidence, fix=_POWER_CYCLE, commands=[log])
+        yield critical(gpu, _NO_START, evidence=evidence, fix=_POWER_CYCLE, commands=[log], steps=[REBOOT])
 
 
 @nvidia_errors.also()
@@ -160,6 +168,7 @@ def amd_errors(gpu: Gpu, host: Host) -> Iterator[Finding | Unchecked]:
             evidence=faulty,
             fix="Drain the node and reboot it, which retires the bad pages. If errors return, have the GPU replaced.",
             commands=[shell("amd-smi", "bad-pages", "--gpu", gpu.bdf)],
+            steps=[REBOOT],
         )
 
 
@@ -232,5 +241,10 @@ def _one_finding(gpu: Subject, symptoms: list[_Symptom]) -> Iterator[Finding]:
     if worst.remedy == _RESET and any(each.is_xid for each in symptoms):
         commands.append("hostcheck ack")
     yield {"critical": critical, "warning": warning, "info": info}[worst.severity](
-        gpu, worst.what, evidence=[each.evidence for each in symptoms], fix=worst.remedy, commands=commands
+        gpu,
+        worst.what,
+        evidence=[each.evidence for each in symptoms],
+        fix=worst.remedy,
+        commands=commands,
+        steps=[REBOOT] if worst.remedy == _POWER_CYCLE else [],
     )

@@ -6,6 +6,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, info, shell, unchecked, warning
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.steps import REBOOT
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
 from hostcheck.rules.views.topology.gpu_links import GpuLinks, LinkedGpu
 
@@ -52,7 +53,7 @@ def _cut_off(links: GpuLinks, devices: Devices) -> Iterator[Finding]:
             require(devices.is_guest)
         if has_gap or (each.is_module and (linked or not devices.is_guest.value)):
             what = f"has no {links.kind} link, and reaches its peers over PCIe"
-            yield critical(each.gpu, what, evidence=evidence, fix=_ADVICE, commands=_commands(each.gpu))
+            yield critical(each.gpu, what, evidence=evidence, fix=_ADVICE, steps=[REBOOT], commands=_commands(each.gpu))
         elif any(sibling.gpu.model == each.gpu.model for sibling in linked):
             what = f"has no {links.kind} link, though other GPUs here do"
             yield info(each.gpu, what, evidence=evidence, fix="If this card is meant to have a bridge, reseat it.")
@@ -76,6 +77,7 @@ def _short_of_links(links: GpuLinks) -> Iterator[Finding]:
                 f"has {worst.active} {links.kind} links where its siblings have {best.active}",
                 evidence=[each.evidence for each in (worst, *ends, best)],
                 fix=_ADVICE,
+                steps=[REBOOT],
                 commands=_commands(worst.gpu),
                 affects=[each.gpu for each in ends],
             )
@@ -89,7 +91,9 @@ def _inactive_on_lone_module(links: GpuLinks, devices: Devices, host: Host) -> I
         state = host.nvidia.nvlinks.assuming({}).get(each.number)
         if each.is_module and state and state.rates and state.inactive:
             what = f"has {len(state.inactive)} inactive NVLink links"
-            yield warning(each.gpu, what, evidence=[each.evidence], fix=_ADVICE, commands=_commands(each.gpu))
+            yield warning(
+                each.gpu, what, evidence=[each.evidence], fix=_ADVICE, steps=[REBOOT], commands=_commands(each.gpu)
+            )
 
 
 @fewer_links.also()
@@ -108,7 +112,12 @@ def slow_links(links: GpuLinks, host: Host) -> Iterator[Finding]:
         if slowest < _SLOW_SHARE * best:
             what = f"has an {links.kind} link at {slowest:g} {unit}, where others run at {best:g}"
             yield warning(
-                gpu, what, evidence=[f"{origin}: {gpu}: {slowest:g} {unit}"], fix=_ADVICE, commands=_commands(gpu)
+                gpu,
+                what,
+                evidence=[f"{origin}: {gpu}: {slowest:g} {unit}"],
+                fix=_ADVICE,
+                steps=[REBOOT],
+                commands=_commands(gpu),
             )
 
 
@@ -127,6 +136,7 @@ def xgmi_ports_down(devices: Devices, host: Host) -> Iterator[Finding]:
             f"has {fewest} xGMI ports up where its siblings have {best}",
             evidence=[f"{tool}: {gpu} has {up} ports up and {down} down" for gpu, up, down in short],
             fix=_ADVICE,
+            steps=[REBOOT],
             commands=_commands(worst),
             affects=[gpu for gpu, _, _ in ends],
         )
@@ -155,6 +165,7 @@ def narrow_xgmi_pairs(links: GpuLinks, host: Host) -> Iterator[Finding]:
                 f"{host.amd.peers.origin}: {gpus[a]} to {gpus[b]}: {each} MB/s" for (a, b), each in narrow.items()
             ],
             fix=_ADVICE,
+            steps=[REBOOT],
             commands=_commands(worst),
             affects=others,
         )

@@ -8,6 +8,7 @@ from hostcheck.collectors.machine.pci_config import ACS_COMPLETION_REDIRECT, ACS
 from hostcheck.rules.catalogue import NotApplicable
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.pcie.acs_redirect import redirected
+from hostcheck.rules.steps import REBOOT
 from hostcheck.rules.views.topology.data_direct import function_beside
 from hostcheck.rules.views.topology.devices import Gpu
 from hostcheck.rules.views.topology.paths import shared_bridges
@@ -32,6 +33,7 @@ def isolated_from_data_direct(gpu: Gpu, host: Host) -> Iterator[Finding | Unchec
         evidence=evidence,
         fix="Leave ACS on. Have the kernel set it as this platform needs, reboot, and test with `rdma_topo check`:",
         commands=commands,
+        steps=[REBOOT],
     )
 
 

@@ -8,6 +8,7 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical, info, shell, unchecked, warning
 from hostcheck.rules.history import History, SeenDevice
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.steps import REBOOT
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
 from hostcheck.rules.views.topology.gpu_health import has_switched_baseboard
 from hostcheck.rules.views.topology.gpu_links import GpuLinks
@@ -60,6 +61,7 @@ def gone(
                 f"the host has {counts[kind]} {noun}, and had {len(before)}",
                 evidence=["the PCI buses were renumbered, so the addresses do not tell which is gone"],
                 fix=f"{_COMPARE} {_IF_MEANT}",
+                steps=[REBOOT],
                 affects=affected,
             )
             return  # Without its GPU a NIC is no longer fabric, and no address tells that from a second loss.
@@ -69,6 +71,7 @@ def gone(
                 "is gone from the PCI bus",
                 evidence=[f"{host.pci.origin} no longer lists it, as it did at an earlier reading"],
                 fix=f"{_POWER_CYCLE} {_IF_MEANT}",
+                steps=[REBOOT],
                 affects=affected,
             )
 
@@ -99,7 +102,7 @@ def dead(devices: Devices, roles: Roles) -> Iterator[Finding | Unchecked]:
             yield unchecked(end, device.responds)
         elif device and not device.responds.assuming(True):
             evidence = [f"{device.responds.origin} reads as all ones"]
-            yield critical(end, "has fallen off the PCI bus", evidence=evidence, fix=_POWER_CYCLE)
+            yield critical(end, "has fallen off the PCI bus", evidence=evidence, fix=_POWER_CYCLE, steps=[REBOOT])
 
 
 @gone.also()
@@ -165,6 +168,7 @@ def short_of_count(devices: Devices, roles: Roles, policy: Policy) -> Iterator[F
                 f"the host has {len(found)} {noun}, and the config expects {expected}",
                 evidence=[f"found: {', '.join(str(device.bdf or device) for device in found) or 'none'}"],
                 fix=_COMPARE,
+                steps=[REBOOT],
             )
 
 
@@ -187,6 +191,7 @@ def short_baseboard(
             f"the {'xGMI' if is_xgmi else 'NVSwitch'} baseboard holds {full} GPUs, and only {count} are on the PCI bus",
             evidence=[f"found: {fold(gpu.bdf or str(gpu) for gpu in devices.gpus)}"],
             fix=f"{_COMPARE} If it stays away, the baseboard needs repair. To accept it, set [expect] gpus = {count}.",
+            steps=[REBOOT],
         )
 
 
@@ -217,6 +222,7 @@ def named_and_absent(
                 f"is named in {where}, and is not on this host",
                 evidence=[f"{host.rdma.origin} has {fold(nic.name for nic in devices.nics)}"],
                 fix=f"If this host was built with it, it has dropped off the PCI bus. {_COMPARE}",
+                steps=[REBOOT],
                 affects=worse_off,
             )
         remembered |= set(absent)

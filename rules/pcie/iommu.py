@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Finding, Unchecked, unchecked, warning
+from hostcheck.rules.steps import REBOOT
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
 from hostcheck.rules.views.topology.roles import Roles
 
@@ -34,5 +35,6 @@ def translating(host: Host, devices: Devices, roles: Roles) -> Iterator[Finding 
             f"the IOMMU translates the DMA of {len(translated)} GPUs and NICs",
             evidence=[translated[0][1], f"the kernel's command line has {options}"],
             fix="Add iommu=pt to the kernel's command line (iommu.passthrough=1 on Arm), and reboot.",
+            steps=[REBOOT],
             affects=[end for end, _ in translated],
         )

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.fact import require
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, warning
+from hostcheck.rules.steps import REBOOT
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.pcie_hops import PcieHop
 
@@ -27,4 +28,5 @@ def unequal(hop: PcieHop, devices: Devices) -> Iterator[Finding | Unchecked]:
             f"the largest PCIe payload is {below} bytes, but {above} at the port above",
             evidence=[f"{hop.lower.bdf}: MaxPayload {below}", f"{hop.upper.bdf}: MaxPayload {above}"],
             fix="Set the BIOS's maximum payload size to auto, or boot with pci=pcie_bus_safe.",
+            steps=[REBOOT],
         )

@@ -4,6 +4,7 @@ from hostcheck.collectors.names import natural
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.siblings import usual
+from hostcheck.rules.steps import REBOOT
 from hostcheck.rules.views.fabric.rails import Rail, Rails
 
 
@@ -25,4 +26,5 @@ def odd_firmware(rail: Rail, rails: Rails) -> Iterator[Finding | Unchecked]:
             f"runs firmware {firmware}, the other boards of its kind {common[1]}",
             evidence=[rail.device.firmware, *([rail.device.board] if board else [])],
             fix=f"Flash {common[1]} with the vendor's tool, copy a sibling's firmware settings, and reboot.",
+            steps=[REBOOT],
         )

@@ -7,9 +7,7 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, shell, warning
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.steps import (
-    Stage,
-)
+from hostcheck.rules.steps import REBOOT, Stage
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.counter_limits import measure
 from hostcheck.rules.views.fabric.lossless import USUAL_PRIORITY, RocePort
@@ -84,5 +82,7 @@ def ignores_notifications(
     limits = {"cnps_ignored": policy.thresholds.ignored_cnps_per_second}
     if ignored := measure(port.rail, CounterGrowth(host, history), limits).over:
         what = "ECN is off: the NIC ignores congestion notifications"
-        fix = "Turn congestion control on in the firmware; on ConnectX, ROCE_CC_PRIO_MASK_P1=255 with mlxconfig."
-        yield warning(port, what, evidence=ignored, fix=fix)
+        fix = (
+            "Turn congestion control on in the firmware (on ConnectX, mlxconfig ROCE_CC_PRIO_MASK_P1=255), and reboot."
+        )
+        yield warning(port, what, evidence=ignored, fix=fix, steps=[REBOOT])

@@ -6,7 +6,8 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import parse_name_list
 from hostcheck.collectors.nic.rdma_records import Gid
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, critical, info, shell, unchecked, warning
+from hostcheck.rules.finding import Finding, Unchecked, critical, info, unchecked, warning
+from hostcheck.rules.steps import show_addresses
 from hostcheck.rules.views.fabric.gid_addresses import ip_of, is_self_assigned
 from hostcheck.rules.views.fabric.rails import Rail, Rails, RoceRail
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
@@ -109,7 +110,7 @@ def _addressed_sibling(rails: Rails) -> str | None:
 def _self_assigned(rail: RoceRail, setup: NcclSetup, index: int, sibling: str) -> Finding:
     given, gid = _given_addresses(rail), rail.port.gids.value[index]
     evidence = [f"{rail.port.gids.origin}/{index}: {gid}", sibling]
-    command = shell("ip", "address", "show", "dev", gid.netdev or rail.port.netdev or "")
+    command = show_addresses(gid.netdev or rail.port.netdev or "")
     if not given:
         what = "has only a self-assigned address, unlike the other rails"
         fix = "Find out why DHCP or the network settings gave it none. This shows what it has now:"
@@ -141,7 +142,7 @@ def _finding(rail: RoceRail, setup: NcclSetup, table: Mapping[int, Gid], index: 
     evidence += [f"usable: index {at}, {each}" for at, each in good.items()]
     make = warning if gid else critical
     if not good:
-        command = shell("ip", "address", "show", "dev", rail.port.netdev or "")
+        command = show_addresses(rail.port.netdev or "")
         what = "has no IP address, so no routable RoCE v2 GID"
         fix = "Give its interface an address in the host's network settings. This shows what it has now:"
         return setup.graded(make(rail, what, evidence=evidence, fix=fix, commands=[command]))

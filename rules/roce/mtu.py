@@ -35,9 +35,9 @@ def small_mtu(rail: RoceRail, rails: Rails, ports: RocePorts, host: Host) -> Ite
         first = "".join(f"First raise it on {each}. " for each in switches if not each.carries(best.mtu.value))
         what = f"the RDMA MTU is {mtu}, on the other rails {best.mtu.value}"
         fix = f"{first}Raise it{' here' * bool(first)}, and make that last across boots:"
-        finding = warning(rail, what, evidence=evidence, fix=fix, commands=commands)
-        # Raised before the switch's, it would turn a slow rail into one that drops packets.
-        yield finding._replace(steps=()) if first else finding
+        if first:  # If the host's MTU is raised before the switch's, the slow rail starts to drop packets.
+            commands = [step.as_manual() for step in commands]
+        yield warning(rail, what, evidence=evidence, fix=fix, commands=commands)
     elif mtu < RDMA_MTUS[0] and all(each.carries(RDMA_MTUS[0]) for each in switches):
         what = f"the RDMA MTU is {mtu}, where {RDMA_MTUS[0]} would be faster"
         yield info(rail, what, evidence=evidence, fix="If the switches and all peers allow it:", commands=commands)

@@ -38,8 +38,7 @@ class Delta(NamedTuple):
         return self.amount / self.seconds
 
     def __str__(self) -> str:
-        counter = self.origin if self.origin.endswith(self.name) else f"{self.origin}: {self.name}"
-        return f"{counter} rose by {self.raw:,} in {self.seconds:.0f} s"
+        return f"{self.origin} rose by {self.raw:,} in {self.seconds:.0f} s"
 
 
 def _netdev_owner(host: Host, name: str | None) -> str:

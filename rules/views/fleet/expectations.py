@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from hostcheck.rules.finding import Finding, Named, critical, warning
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.steps import REBOOT
 from hostcheck.rules.views.fleet.hosts import HostReport
 
 
@@ -24,6 +25,7 @@ def shortfalls(report: HostReport, policy: Policy) -> Iterator[Finding]:
                 f"the host has {count} {noun}, and the config expects {expected}",
                 evidence=[f"its report lists {count}"],
                 fix="Compare with a sibling host to find the missing address, then power-cycle the host.",
+                steps=[REBOOT],
                 scope="node",
             )._replace(rule="device-missing")
     blamed = {

@@ -12,11 +12,13 @@ from hostcheck.outputs.fix import persistence, script
 from hostcheck.outputs.report.text import overview
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.finding import HOST, warning
+from hostcheck.rules.steps import REBOOT
 from tests.builder import Server, gpu_server
 from tests.checking import check
 from tests.golden import assert_golden
 from tests.links import with_switches
 from tests.platforms import broadcom_server, pollara_server, with_virtual_functions
+from tests.pod_hosts import add_pod
 from tests.rules.gpu.test_throttled import server as power_limited
 from tests.rules.servers import amd_server, changed, odd_rail, stack, with_answer, with_files, with_job
 from tests.sick_hosts import FAULTS
@@ -270,17 +272,36 @@ def test_a_setting_for_all_rails_is_not_put_down_to_the_first():
     assert "# pfc-priority-mismatch: " in script_for(with_conf(gpu_server(2), NCCL_IB_TC=160))
 
 
+def test_the_kind_of_a_step_does_not_depend_on_its_advice():
+    advised = warning(HOST, "it hangs", evidence=[], fix="Reboot.")
+    stated = warning(HOST, "it hangs", evidence=[], fix="Switch it off and on.", steps=[REBOOT])
+    assert [planned.step.kind for planned in plan_for([advised, stated])] == ["hands", "reboot"]
+
+
 @pytest.mark.parametrize(
-    ("advice", "kind"),
-    [
-        ("Flash 28.43.2026, and reboot.", "reboot"),
-        ("It is stuck. Power-cycle it. If it stays so, replace it.", "reboot"),
-        ("Turn persistence mode on. If driver 5.1 logs a fault, drain and reboot.", "hands"),
-    ],
+    ("xid", "kind", "command"),
+    [(48, "hands", "nvidia-smi --gpu-reset"), (64, "hands", "nvidia-bug-report"), (79, "reboot", "nvidia-bug-report")],
 )
-def test_a_reboot_that_hangs_on_a_condition_is_for_someone_to_decide(advice, kind):
-    (step,) = plan_for([warning(HOST, "it hangs", evidence=[], fix=advice)])
-    assert step.step.kind == kind
+def test_an_xid_gets_the_step_that_ends_it(xid, kind, command):
+    server = gpu_server(2)
+    address = server.gpus[1].pci.bdf.removesuffix(".0")
+    server.kernel_log.append(f"[86000.0] NVRM: Xid (PCI:{address}): {xid}, pid=1, name=python, a fault")
+    (planned,) = plan_of(server)[1]
+    assert (planned.step.kind, planned.commands[0].startswith(command)) == (kind, True)
+
+
+@pytest.mark.parametrize("rule", ["iommu-translation", "rdma-firmware-mismatch"])
+def test_a_fix_that_needs_a_reboot_says_so(rule):
+    assert {planned.step.kind for planned in plan_of(sick(rule))[1] if planned.rule == rule} == {"reboot"}
+
+
+def test_the_script_never_changes_an_interface_that_is_in_a_pod():
+    node = gpu_server(3)
+    node.nics[1].pfc = (3, 4)
+    plan = plan_of(add_pod(node, devices=[1], moved=[1], is_exclusive=True))[1]
+    (planned,) = (planned for planned in plan if planned.rule == "qos-inconsistent")
+    assert planned.step.kind == "hands"
+    assert planned.commands[-1] == "nsenter --target 5000 --net mlnx_qos -i net1 --pfc 0,0,0,1,0,0,0,0"
 
 
 def test_it_stops_on_another_host_at_an_error_and_without_a_tool(apply):
