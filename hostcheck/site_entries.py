@@ -6,8 +6,8 @@ from typing import Any, get_args
 
 from hostcheck.collectors.job.process import is_kept_variable
 from hostcheck.rules.known_bad import Entry, Level, entry_of, is_among
-from hostcheck.rules.views.nccl.conditions import CONDITIONS
 from hostcheck.rules.views.nccl.software import TITLES
+from hostcheck.rules.views.releases.conditions import CONDITIONS
 
 Suggest = Callable[[str, Iterable[str]], str]
 

@@ -20,7 +20,7 @@ from hostcheck.rules.engine import evaluate
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fabric.reference_host import ReferenceHost, reference_host
-from hostcheck.rules.views.nccl.logged import LoggedJob, together
+from hostcheck.rules.views.logs.logged import LoggedJob, together
 
 
 def report_on_logs(

@@ -28,7 +28,7 @@ from hostcheck.rules.inputs import Views
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.fabric.measured import Measurement, Measurements
 from hostcheck.rules.views.fabric.rails import Rails
-from hostcheck.rules.views.nccl.jobs import Job
+from hostcheck.rules.views.job.jobs import Job
 from hostcheck.state.memory import MANUAL
 
 _JOB_VIEW = Viewpoint(is_job=True)

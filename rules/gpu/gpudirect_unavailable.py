@@ -9,8 +9,8 @@ from hostcheck.rules.finding import Finding, Named, Unchecked, info, unchecked, 
 from hostcheck.rules.steps import (
     load_module,
 )
+from hostcheck.rules.views.logs.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
 from hostcheck.rules.views.nccl.gpudirect import DMABUF_KERNEL, LEVEL_SETTING, LEVELS, GpuDirects, kernel_version
-from hostcheck.rules.views.nccl.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import DISPLAY_CLASS

@@ -9,7 +9,7 @@ from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, info, warni
 from hostcheck.rules.views.fabric.reference_host import ReferenceHost
 
 if TYPE_CHECKING:
-    from hostcheck.rules.views.nccl.sweep import Comparison, Hosts
+    from hostcheck.rules.views.logs.sweep import Comparison, Hosts
 
 LEAST_SHARE_OF_RAILS = 0.65  # healthy rings get 80% to 97%
 _FILL_THE_RAILS = ("all_reduce", "all_gather", "reduce_scatter")
@@ -39,7 +39,7 @@ def below_like_runs(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
     """
     if not log.runs:
         raise NotApplicable
-    from hostcheck.rules.views.nccl.sweep import comparisons, islands, slow_hosts  # every command loads this module
+    from hostcheck.rules.views.logs.sweep import comparisons, islands, slow_hosts  # every command loads this module
 
     compared = list(comparisons(log.runs))
     if unread := next((run for run in log.runs if run.is_finished and not run.peak), None):

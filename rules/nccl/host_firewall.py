@@ -7,8 +7,8 @@ from hostcheck.collectors.nic.firewall.records import InputFilter
 from hostcheck.collectors.nic.interfaces import Interface
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Finding, Unchecked, shell, unchecked, warning
+from hostcheck.rules.views.job.jobs import Jobs
 from hostcheck.rules.views.nccl.bootstrap import SETTING, chosen_interface, reaches_other_hosts
-from hostcheck.rules.views.nccl.jobs import Jobs
 from hostcheck.rules.views.nccl.setups import NcclSetup
 from hostcheck.rules.views.topology.roles import Roles
 

@@ -6,7 +6,7 @@ from hostcheck.collectors.job_log.log import FAILURES, Log
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import HOST, Finding, Named, Scope, Unchecked, critical
-from hostcheck.rules.views.nccl.logged import LoggedHost, LoggedJob, together
+from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob, together
 
 _MOST_QUOTED = 3
 LEAST_SHARE_FOR_A_PEER = 2 / 3  # of the hosts whose errors name any peer

@@ -5,10 +5,10 @@ from hostcheck.collectors.job_log.log import Attempt, Log
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical, info, warning
-from hostcheck.rules.views.nccl.logged import LoggedHost, LoggedJob, together
+from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob, together
 
 if TYPE_CHECKING:
-    from hostcheck.rules.views.nccl.hang import Hang
+    from hostcheck.rules.views.logs.hang import Hang
 
 _RECORD = (
     "Run again with NCCL_DEBUG=INFO, TORCH_NCCL_DUMP_ON_TIMEOUT=1 and TORCH_NCCL_TRACE_BUFFER_SIZE=2000, "
@@ -66,7 +66,7 @@ def hung(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
 
     Each attempt of a restarted job is judged alone. A hang is only a note once a later attempt shows no failure.
     """
-    from hostcheck.rules.views.nccl.hang import Hang  # every command loads this module
+    from hostcheck.rules.views.logs.hang import Hang  # every command loads this module
 
     attempts = [log.attempts[number] for number in sorted(log.attempts)]
     has_failed = any(host.has_failed for host in (*job.hosts, *job.strays))
@@ -96,7 +96,7 @@ def _has_hung(attempt: Attempt, has_nccl_failed: bool) -> bool:
 
 
 def _finding(hang: "Hang") -> Finding:
-    from hostcheck.rules.views.nccl.hang import ranks_in_words, waiters_in_words
+    from hostcheck.rules.views.logs.hang import ranks_in_words, waiters_in_words
 
     verdict, call = hang.verdict(), hang.call
     what, fix = _WORDS[verdict.cause]

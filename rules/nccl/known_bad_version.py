@@ -12,10 +12,10 @@ from hostcheck.rules.known_bad import ANY, Entry, all_entries, is_among
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fleet.hosts import hosts_about
 from hostcheck.rules.views.fleet.shared_jobs import SharedJobs
-from hostcheck.rules.views.nccl.conditions import CONDITIONS, OnHost
-from hostcheck.rules.views.nccl.known_bad import Hit, hit_in_log, hit_on_host, logged_releases
-from hostcheck.rules.views.nccl.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
+from hostcheck.rules.views.logs.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
 from hostcheck.rules.views.nccl.software import OF_THE_HOST, TITLES, Software, Stack
+from hostcheck.rules.views.releases.conditions import CONDITIONS, OnHost
+from hostcheck.rules.views.releases.known_bad import Hit, hit_in_log, hit_on_host, logged_releases
 from hostcheck.rules.views.topology.devices import Devices
 
 _BROUGHT_BY_JOBS = {"nccl", "rccl", "rocm"}

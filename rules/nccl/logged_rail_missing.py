@@ -7,7 +7,7 @@ from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable
 from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.nccl.hca_selection import leaves_out
-from hostcheck.rules.views.nccl.logged import LoggedHost, LoggedJob, together
+from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob, together
 
 
 @leaves_out.also("nccl --log")

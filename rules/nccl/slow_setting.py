@@ -9,7 +9,7 @@ from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.steps import by_hand
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.nccl.jobs import Job
+from hostcheck.rules.views.job.jobs import Job
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups, setups_of
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
 from hostcheck.rules.views.topology.gpu_links import GpuLinks

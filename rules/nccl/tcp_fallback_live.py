@@ -9,8 +9,8 @@ from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, shell, warning
 from hostcheck.rules.views.fabric.job_traffic import Traffic, size
-from hostcheck.rules.views.nccl.jobs import Job
-from hostcheck.rules.views.nccl.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
+from hostcheck.rules.views.job.jobs import Job
+from hostcheck.rules.views.logs.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
 from hostcheck.rules.views.nccl.setups import setups_of
 from hostcheck.rules.views.nccl.transport import TransportChoice
 from hostcheck.rules.views.topology.devices import Devices

@@ -5,7 +5,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.cpu_lists import format_list
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, warning
-from hostcheck.rules.views.nccl.jobs import Job
+from hostcheck.rules.views.job.jobs import Job
 from hostcheck.rules.views.topology.devices import Devices
 
 _PIN = "Start each rank through `hostcheck affinity --local-rank R -- COMMAND`. To move this one now:"

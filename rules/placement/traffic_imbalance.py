@@ -8,7 +8,7 @@ from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.job_traffic import BUSY_SHARE, IDLE_SHARE, WAYS, Traffic, grown_bytes
 from hostcheck.rules.views.fabric.rails import Rail, Rails
-from hostcheck.rules.views.nccl.jobs import Job
+from hostcheck.rules.views.job.jobs import Job
 from hostcheck.rules.views.nccl.setups import setups_of
 from hostcheck.rules.views.topology.devices import Devices, Nic
 from hostcheck.rules.views.topology.placement import Placement

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["hostcheck.collectors", "hostcheck.rules.views.nccl"]):
+with atheris.instrument_imports(
+    include=["hostcheck.collectors", "hostcheck.rules.views.logs", "hostcheck.rules.views.nccl"]
+):
     from tests.fuzz.targets import SEEDS
 
 name, seconds = sys.argv[1:]

@@ -13,7 +13,7 @@ from hostcheck.rules.engine import evaluate
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fabric.reference_host import ReferenceHost
-from hostcheck.rules.views.nccl.logged import LoggedJob
+from hostcheck.rules.views.logs.logged import LoggedJob
 from tests import nccl_logs as logs
 
 

@@ -6,7 +6,7 @@ from hostcheck.outputs.report.json import dump, outcome_fields
 from hostcheck.outputs.report.text import counted, headline, join_blocks, outcome_blocks
 from hostcheck.outputs.terminal import Screen
 from hostcheck.rules.engine import Outcome
-from hostcheck.rules.views.nccl.logged import LoggedHost, LoggedJob, together
+from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob, together
 
 _WORDS: dict[object, str] = {
     "rdma": "RDMA",

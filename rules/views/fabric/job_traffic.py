@@ -14,7 +14,7 @@ from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fabric.baseline import TCP_BYTES, owner_of
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.rails import Rail, Rails
-from hostcheck.rules.views.nccl.jobs import BULK_BYTES, Job, Jobs
+from hostcheck.rules.views.job.jobs import BULK_BYTES, Job, Jobs
 from hostcheck.rules.views.topology.devices import Devices
 
 WAYS = ("sent_bytes", "received_bytes")

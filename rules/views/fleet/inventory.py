@@ -10,7 +10,7 @@ from hostcheck.rules.inputs import Views, argument_types, is_subject, view
 from hostcheck.rules.views.fabric.rails import Rail, Rails
 from hostcheck.rules.views.fleet.drift_fields import FIELDS, DriftField
 from hostcheck.rules.views.fleet.job_parts import job_parts
-from hostcheck.rules.views.nccl.jobs import Jobs
+from hostcheck.rules.views.job.jobs import Jobs
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.nccl.software import Software
 from hostcheck.rules.views.topology.devices import Devices

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hostcheck.rules.views.nccl.jobs import Job, Jobs
+from hostcheck.rules.views.job.jobs import Job, Jobs
 from hostcheck.rules.views.nccl.software import Software, record
 
 _OWN_ADDRESSES = ("localhost", "127.", "::1", "0.0.0.0")

@@ -1,1 +1,1 @@
-"""Jobs, and what NCCL does in them."""
+"""What NCCL would do on this host, given its settings."""

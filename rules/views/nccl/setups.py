@@ -17,8 +17,8 @@ from hostcheck.rules.steps import (
     set_line,
 )
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.nccl.jobs import Job, Jobs
-from hostcheck.rules.views.nccl.rank_gpus import gpus_of, visible_gpus
+from hostcheck.rules.views.job.jobs import Job, Jobs
+from hostcheck.rules.views.job.rank_gpus import gpus_of, visible_gpus
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
 
 

@@ -7,7 +7,7 @@ from hostcheck.collectors.fact import Fact
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.versions import Release
 from hostcheck.rules.inputs import view
-from hostcheck.rules.views.nccl.jobs import Job, Jobs
+from hostcheck.rules.views.job.jobs import Job, Jobs
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups, setups_of
 from hostcheck.rules.views.topology.devices import Devices, Nic
 from hostcheck.rules.views.topology.roles import Roles

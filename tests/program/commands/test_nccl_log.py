@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from hostcheck.collectors.job_log.blocks import BLOCK_BYTES
 from hostcheck.collectors.job_log.log import Log
-from hostcheck.rules.views.nccl.logged import logged_job
+from hostcheck.rules.views.logs.logged import logged_job
 from tests.golden import assert_golden
 from tests.nccl_logs import NICS, benchmark, info, rank_lines, text_of, warn
 from tests.places import SHARED

@@ -234,7 +234,7 @@ def test_no_variable_could_make_up_for_missing_device_nodes():
 
 
 def test_one_users_many_jobs_leave_out_only_that_users(monkeypatch):
-    monkeypatch.setattr("hostcheck.rules.views.nccl.jobs._MAX_JOBS", 2)
+    monkeypatch.setattr("hostcheck.rules.views.job.jobs._MAX_JOBS", 2)
     server = gpu_server(2)
     for number, uid in enumerate((1000, 1000, 1000, 1001)):
         add_rank(server, 4000 + number, {"MASTER_PORT": number}, uid=uid)

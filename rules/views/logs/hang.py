@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Exit, Line, Timeout
-from hostcheck.rules.views.nccl.logged import LoggedHost
+from hostcheck.rules.views.logs.logged import LoggedHost
 
 Cause = Literal["failed", "behind", "differs", "silent", "network", "stuck", "start-up", "unnamed", "unknown"]
 

@@ -8,7 +8,7 @@ from hostcheck.collectors.job_log.log import FAILURES, HostNotes, Line, Log, Not
 from hostcheck.collectors.names import fold, natural
 from hostcheck.rules.finding import Named
 from hostcheck.rules.inputs import view
-from hostcheck.rules.views.nccl.torn_names import without_torn_names
+from hostcheck.rules.views.logs.torn_names import without_torn_names
 
 NEEDS_INFO = "run the job with NCCL_DEBUG=INFO, and give its whole log"
 LINKS = ("direct", "staged", "staged-send", "link")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.job.versions import Release
 from hostcheck.rules.known_bad import ANY, Entry, is_among
-from hostcheck.rules.views.nccl.conditions import BLACKWELL_NAME, CONDITIONS, OnHost
-from hostcheck.rules.views.nccl.logged import LoggedHost
+from hostcheck.rules.views.logs.logged import LoggedHost
 from hostcheck.rules.views.nccl.software import TITLES, Releases, nic_releases
+from hostcheck.rules.views.releases.conditions import BLACKWELL_NAME, CONDITIONS, OnHost
 from hostcheck.rules.views.topology.devices import Nic
 
 Test = tuple[str, Callable[[], bool]]  # what it asks for, in words; and whether that holds, which may raise Unseen

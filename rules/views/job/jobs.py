@@ -14,9 +14,9 @@ from hostcheck.collectors.job.sockets import Connection
 from hostcheck.rules.finding import Unchecked
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.nccl.families import Family, families
-from hostcheck.rules.views.nccl.rank_gpus import gpus_of, opened_gpus
-from hostcheck.rules.views.nccl.rank_gpus import visible_gpus as visible_gpus
+from hostcheck.rules.views.job.families import Family, families
+from hostcheck.rules.views.job.rank_gpus import gpus_of, opened_gpus
+from hostcheck.rules.views.job.rank_gpus import visible_gpus as visible_gpus
 from hostcheck.rules.views.topology.devices import Devices, Gpu
 
 BULK_BYTES = 1 << 30  # NCCL's bootstrap and RAS carry kilobytes

@@ -8,9 +8,9 @@ from hostcheck.collectors.fact import Cause, Unseen, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.launch import SIZES, first_number
 from hostcheck.rules.inputs import Views
+from hostcheck.rules.views.job.jobs import Jobs
+from hostcheck.rules.views.logs.logged import LoggedHost
 from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, GpuDirects, has_dmabuf, has_module_elsewhere, level_of
-from hostcheck.rules.views.nccl.jobs import Jobs
-from hostcheck.rules.views.nccl.logged import LoggedHost
 from hostcheck.rules.views.nccl.software import Stack
 from hostcheck.rules.views.nccl.transport import TransportChoice, TransportChoices
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of

@@ -1,0 +1,1 @@
+"""Jobs, their launches and their ranks, whichever communication library they use."""
