@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from hostcheck.collectors.errors import InputError, IsAReport
 from hostcheck.collectors.inputs import sos
 from hostcheck.collectors.sources.capture import Capture
+from hostcheck.collectors.sources.decoding import decode_text
 from hostcheck.collectors.sources.streams import decompressed, is_tar
 from hostcheck.collectors.sources.trees import FolderTree, Tree
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from hostcheck.collectors.inputs.paste_capture import Paste
 
 CAPTURE_ENTRIES = frozenset({"capture.json", "commands", "proc", "sys", sos.FOLDER})
-_REPORT_START = rb'"schema":[^"]*"version"|"checks":[^"]*"(?:reason|result|rule)"'  # as written, or with sorted keys
+_REPORT_START = r'"schema":[^"]*"version"|"checks":[^"]*"(?:reason|result|rule)"'  # as written, or with sorted keys
 _MOST_REPORT_BYTES = 256 << 20
 
 
@@ -58,7 +59,7 @@ def _load(stream: BinaryIO, name: str) -> "Capture | list[Paste]":
         from hostcheck.collectors.sources.archive import load_archive
 
         return _open_tree(load_archive(content, name, sos.is_bulk), name)
-    if re.search(_REPORT_START, head.replace(b"\0", b"")):
+    if re.search(_REPORT_START, decode_text(head)):
         raise IsAReport(name, content.read(_MOST_REPORT_BYTES))
     from hostcheck.collectors.inputs.paste import read_paste
 

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from hostcheck.collectors.gpu import tools as gpu_tools
+from hostcheck.collectors.job import tools as job_tools
 from hostcheck.collectors.machine import tools as machine_tools
 from hostcheck.collectors.nic import tools as nic_tools
 from hostcheck.collectors.sources.tool import Tool
@@ -14,7 +15,7 @@ from hostcheck.collectors.sources.tool import Tool
 @cache
 def all_tools() -> tuple[Tool[Any], ...]:
     found: list[Tool[Any]] = []
-    for folder in (machine_tools, gpu_tools, nic_tools):
+    for folder in (machine_tools, gpu_tools, nic_tools, job_tools):
         for module in pkgutil.iter_modules(folder.__path__, f"{folder.__name__}."):
             found += (each for each in vars(importlib.import_module(module.name)).values() if isinstance(each, Tool))
     return tuple(dict.fromkeys(found))

@@ -1,44 +1,42 @@
-"""Bytes as an editor, a shell or Windows saved them, turned into text."""
+"""Turns the bytes of a file that a person saved or pasted into text."""
 
-import codecs
+import math
+import re
+from typing import TYPE_CHECKING
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# Without a mark, by which bytes of every four are zero in mostly ASCII text.
-_ZEROS = {(1, 2, 3): "utf-32-le", (0, 1, 2): "utf-32-be", (1, 3): "utf-16-le", (0, 2): "utf-16-be"}
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
+# In order of preference. Latin-1 accepts any bytes, so there is always a reading.
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "utf_32_le", "utf_32_be", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
+_SAMPLE_CHARACTERS = 4096
 
 
 def decode_text(data: bytes) -> str:
-    """Text with `\\n` line ends and no byte order mark. Never raises."""
-    if wide := _wide_encoding(data):
-        text = data.decode(wide, "replace")
-    else:
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:
-            text = "".join(map(_decode_line, data.splitlines(keepends=True)))
-    # Files joined with `cat` keep each one's mark; a terminal's log has two returns to a line.
+    """Return the text, with `\\n` line ends and no byte order marks. This never raises."""
+    text = str(_best_reading(data))
+    # Files joined with `cat` keep their marks, and a terminal's log has two returns at the end of a line.
     text = text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text.removesuffix("\x1a")
 
 
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    lanes = [data[start:1024:4] for start in range(4)]
-    return _ZEROS.get(tuple(start for start, lane in enumerate(lanes) if lane.count(0) * 2 > len(lane)))
+def encoding_of(head: bytes) -> str:
+    """Return the name of the codec for a stream that starts with these bytes."""
+    return _best_reading(head).encoding
 
 
-def _decode_line(line: bytes) -> str:
-    for encoding in ("utf-8", "cp1252"):
-        try:
-            return line.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return line.decode("latin-1")
+def _best_reading(data: bytes) -> "CharsetMatch":
+    from charset_normalizer import from_bytes
+
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    return min(readings, key=_rank)
+
+
+def _rank(reading: "CharsetMatch") -> tuple[float, int]:
+    """Prefer the reading that is most nearly plain ASCII, as configs and tools' outputs are.
+
+    The library's own ranking expects prose: it takes the UTF-8 of `reason = "€5"` for cp1252.
+    """
+    sample = str(reading)[:_SAMPLE_CHARACTERS]
+    unusual = len(re.findall(r"[^\t\n\r -~]", sample))
+    return unusual / max(len(sample), 1), _ENCODINGS.index(reading.encoding)

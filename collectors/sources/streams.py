@@ -3,7 +3,7 @@
 import io
 import itertools
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 from hostcheck.collectors.errors import InputError
@@ -35,17 +35,11 @@ class _Joined(io.RawIOBase):
 
 
 def decompressed(stream: BinaryIO, name: str) -> tuple[bytes, BinaryIO]:
-    """The first bytes of the content, and all of it. Reading raises InputError where the compression is damaged."""
+    """Return the first bytes of the content, and a stream of all of it. Reading damaged data raises InputError."""
     head, content = _peek(stream)
     if kind := _NOT_READ.get(head[:4]):
         raise UnreadFormat(f"{name} is a {kind} file. Unpack it, or give a tar file: plain, gz, bz2 or xz")
-    if head.startswith(_GZIP):
-        return _peek(_join(_gzip_chunks(content, name)))
-    if head.startswith(_XZ):
-        return _peek(_join(_xz_chunks(content, name)))
-    if is_compressed(head):
-        return _peek(_join(_bzip2_chunks(content, name)))
-    return head, content
+    return _peek(_join(_unpacked(content, head, name))) if is_compressed(head) else (head, content)
 
 
 def is_tar(head: bytes) -> bool:
@@ -65,50 +59,39 @@ def _peek(stream: BinaryIO) -> tuple[bytes, BinaryIO]:
     return head, _join(itertools.chain([head], iter(lambda: stream.read(_CHUNK), b"")))
 
 
-def _gzip_chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
+def _unpacked(stream: BinaryIO, head: bytes, name: str) -> Iterator[bytes]:
+    import bz2
     import gzip
+    import lzma
     import zlib
 
+    kind = "gzip" if head.startswith(_GZIP) else "xz" if head.startswith(_XZ) else "bzip2"
     try:
-        with gzip.GzipFile(fileobj=stream) as content:
-            yield from iter(lambda: content.read(_CHUNK), b"")
+        if kind == "gzip":
+            with gzip.open(stream) as content:
+                yield from iter(lambda: content.read(_CHUNK), b"")
+        elif kind == "xz":
+            yield from _all_streams(stream, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, MAX_XZ_MEMORY))
+        else:
+            yield from _all_streams(stream, bz2.BZ2Decompressor)
     except EOFError:
-        raise InputError(f"{name} is truncated: its gzip stream ends early") from None
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"{name} is a damaged gzip file ({error})") from None
-
-
-def _bzip2_chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
-    import bz2
-
-    # Not bz2.open, which takes a damaged second stream for the end of the file.
-    data = stream.read(_CHUNK)
-    try:
-        while data:
-            data = yield from _one_stream(bz2.BZ2Decompressor(), data, stream, f"{name} is truncated: its bzip2")
-    except OSError as error:
-        raise InputError(f"{name} is a damaged bzip2 file ({error})") from None
-
-
-def _xz_chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
-    import lzma
-
-    # Not lzma.open, which takes as much memory as the file asks for.
-    data = stream.read(_CHUNK)
-    try:
-        while data:
-            decoder = lzma.LZMADecompressor(lzma.FORMAT_XZ, MAX_XZ_MEMORY)
-            data = yield from _one_stream(decoder, data, stream, f"{name} is truncated: its xz")
+        raise InputError(f"{name} is truncated: its {kind} stream ends early") from None
     except lzma.LZMAError as error:
         raise InputError(f"{name} is a damaged xz file, or needs over {MAX_XZ_MEMORY >> 20} MiB ({error})") from None
+    except (OSError, zlib.error) as error:
+        if getattr(error, "errno", None):  # The disk failed, not the file.
+            raise
+        raise InputError(f"{name} is a damaged {kind} file ({error})") from None
 
 
-def _one_stream(decoder: Any, data: bytes, stream: BinaryIO, truncated: str) -> Generator[bytes, None, bytes]:
-    """Returns the start of the next stream, if another follows."""
-    yield decoder.decompress(data, _CHUNK)
-    while not decoder.eof:
-        data = stream.read(_CHUNK) if decoder.needs_input else b""
-        if decoder.needs_input and not data:
-            raise InputError(f"{truncated} stream ends early")
-        yield decoder.decompress(data, _CHUNK)
-    return bytes(decoder.unused_data + stream.read(_CHUNK)).lstrip(b"\0")
+def _all_streams(stream: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[bytes]:
+    """`lzma.open` cannot limit its memory, and both it and `bz2.open` drop a damaged second stream in silence."""
+    data = stream.read(_CHUNK)
+    while data:
+        decompressor = new_decompressor()
+        while not decompressor.eof:
+            if decompressor.needs_input and not (data := data or stream.read(_CHUNK)):
+                raise EOFError
+            yield decompressor.decompress(data, _CHUNK)
+            data = b""
+        data = (decompressor.unused_data or stream.read(_CHUNK)).lstrip(b"\0") or stream.read(_CHUNK).lstrip(b"\0")

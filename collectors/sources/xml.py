@@ -17,7 +17,7 @@ def parse_xml(text: str) -> "Element":
     if "\0" in text:  # The parser would take it for UTF-16, in which the test above is blind.
         raise ValueError("the XML holds a NUL character")
     try:
-        root = fromstring(text.lstrip("\ufeff \t\r\n"))
+        root = fromstring(text.lstrip())
     except ParseError as error:
         raise ValueError(f"the XML is damaged or cut short: {error}") from None
     level = [root]

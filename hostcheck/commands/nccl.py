@@ -8,6 +8,7 @@ from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.job.nccl_settings import Settings
 from hostcheck.collectors.job.pod_process import find_pod_process
+from hostcheck.collectors.sources.decoding import decode_text
 from hostcheck.commands import options
 from hostcheck.commands.ending import Finished
 from hostcheck.commands.options import TextOrJson
@@ -93,7 +94,7 @@ def _site_conf(target: Target, settings: Settings, pid: int | None) -> str:
             each for each in (*settings.values.values(), *settings.overridden) if each.file == settings.system_file
         )
         return "".join(f"{each.name}={each.value}\n" for each in lines)
-    text = target.source.text(settings.system_file).if_absent("")
-    if not text.known and target.source.live:
-        raise InputError(f"cannot keep the site's settings: {text}")
-    return text.assuming("")
+    content = target.source.read(settings.system_file).if_absent(b"")
+    if not content.known and target.source.live:
+        raise InputError(f"cannot keep the site's settings: {content}")
+    return decode_text(content.assuming(b""))

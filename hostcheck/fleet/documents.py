@@ -1,5 +1,6 @@
 """Finds a fleet's files, and the JSON reports in them."""
 
+import itertools
 import json
 import os
 import re
@@ -51,7 +52,7 @@ def read_reports(path: str) -> Iterable[Any] | None:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as stream:
             content = decompressed(stream, path)[1] if is_compressed(stream.peek(10)) else stream
             data = content.read(_HEAD)
-            if is_tar(data) or not (b'"schema"' in data or b'"schema"' in data.replace(b"\0", b"")):
+            if is_tar(data) or '"schema"' not in decode_text(data):
                 if path == "-":
                     raise InputError("it holds no JSON report")
                 return None
@@ -66,11 +67,12 @@ def read_reports(path: str) -> Iterable[Any] | None:
 
 
 def documents_in(data: bytes) -> Iterable[Any]:
-    """With a ValueError for each damaged one."""
+    """Return the JSON documents in a file's content, with a ValueError in place of each damaged one."""
+    text = decode_text(data).replace("\xa0", " ")  # A web page makes blanks unbreakable.
     try:
-        whole = json.loads(data.replace(b"\xc2\xa0", b" "))  # A web page makes blanks unbreakable.
+        whole = json.loads(text)
     except (ValueError, RecursionError):
-        return (document for text in _by_label(decode_text(data)) for document in _documents(text))
+        return itertools.chain.from_iterable(map(_documents, _by_label(text)))
     return whole if isinstance(whole, list) else [whole]
 
 
@@ -86,7 +88,7 @@ def _by_label(text: str) -> list[str]:
 
 def _documents(text: str) -> Iterator[Any]:
     """Reports one after another, with prompts and messages between them."""
-    decoder, text = json.JSONDecoder(), text.replace("\xa0", " ")
+    decoder = json.JSONDecoder()
     # An error counts the lines before it, so each report is decoded from a text of its own.
     for piece in re.split(r'(?=\{\s*"schema")', text):
         start = _START.search(piece)

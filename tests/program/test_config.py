@@ -99,3 +99,10 @@ def test_a_severity_can_be_changed_without_waking_the_faults_consequences():
     server.nics[1].pfc = ()
     assert check(server, config='[severity]\npfc-disabled = "critical"').report.outcome.status == 2
     assert check(server, config='[severity]\npfc-disabled = "info"').report.outcome.status == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_a_config_keeps_its_words_in_any_encoding(tmp_path, encoding):
+    reason = "Müller: câble à 5 € \u2026"
+    (path := tmp_path / "config.toml").write_bytes(SILENCE.replace("ticket 12", reason).encode(encoding))
+    assert load_config(str(path), gpu_server(1).capture()).policy.silences[0].reason == reason

@@ -55,7 +55,7 @@ def test_it_checks_a_capture_and_the_live_host(root):
 
 def test_every_module_and_library_loads(root):
     program = """
-import importlib, pkgutil, hostcheck, bz2, ctypes, gzip, lzma, psutil, pyexpat, pyudev, rich.console
+import importlib, pkgutil, hostcheck, bz2, charset_normalizer, ctypes, gzip, lzma, psutil, pyexpat, pyudev, rich.console
 for module in pkgutil.walk_packages(hostcheck.__path__, "hostcheck."):
     if module.name != "hostcheck.__main__":
         print(importlib.import_module(module.name).__name__)

@@ -26,7 +26,7 @@ def merged_conf(site_text: str, suggestions: Sequence[Suggestion], settings: Set
     wanted = {f"{each.name}={each.value}" for each in suggestions}
     kept = [
         f"# replaced above: {line}" if line.partition("=")[0] in names else line
-        for line in re.split(r"\r?\n", site_text.removeprefix("\ufeff"))
+        for line in site_text.split("\n")
         if not line.startswith(_OWN) and line not in wanted
     ]
     text = "\n".join("\t".join(map(printable, line.split("\t"))) for line in [*lines, "", *kept])

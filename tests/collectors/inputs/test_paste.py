@@ -40,6 +40,10 @@ OUTPUTS = {
     "ethtool_-S_nic": texts.COUNTERS,
     "ethtool_-a_rail4": texts.PAUSE,
     "dmesg": texts.XID,
+    "ss_-Htine": (
+        "ESTAB 0 0 192.0.2.10:40001 192.0.2.11:50001 uid:1000 ino:75000 sk:2 cgroup:/ <->\n"
+        "\t ts sack cubic rto:204 bytes_sent:812 bytes_acked:812 bytes_received:40000\n"
+    ),
 }
 
 
@@ -194,9 +198,14 @@ def test_a_damaged_paste_gives_commands_or_an_input_error(paste):
         assert all(re.fullmatch(r"[\w.-]+", name) for name in load(paste))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"])
-def test_decoding(encoding):
-    assert decode_text("reason = 'café'\r\nb\rc\n".encode(encoding)) == "reason = 'café'\nb\nc\n"
+@pytest.mark.parametrize(
+    "words", ["café", "€5", "“a” \u2013 b\u2026", "±3 °C µs", "©®™ ", "\x1b[4mGPU0\x1b[0m é", "é" * 9]
+)
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"]
+)
+def test_decoding(encoding, words):
+    assert decode_text(f"reason = '{words}'\r\nb\rc\n".encode(encoding)) == f"reason = '{words}'\nb\nc\n"
 
 
 @seeded
@@ -207,9 +216,11 @@ def test_any_bytes_decode(data):
 
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs the real samples")
 def test_every_real_sample_is_recognised():
-    paths = [
-        path for path in SAMPLES.glob("*/*") if path.suffix in (".txt", ".xml", ".json") and path.stem != "expected"
-    ]
+    # A folder of tools' outputs says where they came from. The others hold the notes of experiments.
+    paths = []
+    for sources in SAMPLES.glob("*/SOURCES.tsv"):
+        outputs = (path for path in sources.parent.iterdir() if path.suffix in (".txt", ".xml", ".json"))
+        paths += [path for path in outputs if path.stem != "expected"]
     assert paths
     for path in paths:
         assert len({name.removesuffix(".status") for name in load(path.read_bytes())}) == 1, path

@@ -13,7 +13,7 @@ from hostcheck.rules.catalogue import all_rules
 
 for name in ("commands.run", "commands.nccl", "outputs.report.json", "collectors.sources.live"):
     importlib.import_module(f"hostcheck.{name}")
-for name in ("psutil", "pyudev", "tomllib"):
+for name in ("charset_normalizer", "psutil", "pyudev", "tomllib"):
     importlib.import_module(name)
 all_rules()
 
