@@ -9,5 +9,5 @@ class IsAReport(InputError):
     """A JSON report was given in a capture's place. It comes with its content, since a pipe can be read only once."""
 
     def __init__(self, name: str, content: bytes) -> None:
-        super().__init__(f"{name} is a report, which only `run --from` and `compare` read, and `run` only by itself")
+        super().__init__(f"{name} is a report, which only `run --from`, `fix --from` and `compare` read")
         self.name, self.content = name, content

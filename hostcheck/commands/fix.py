@@ -3,7 +3,9 @@ from typing import Annotated
 
 import typer
 
-from hostcheck.collectors.errors import InputError
+from hostcheck.checking import Report
+from hostcheck.collectors.errors import InputError, IsAReport
+from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.commands import options
@@ -11,11 +13,17 @@ from hostcheck.commands.ending import Finished
 from hostcheck.commands.target import Target, refuse_another_host
 from hostcheck.files import deliver
 from hostcheck.fixing import printed
-from hostcheck.fixing.plan import plan_for
+from hostcheck.fixing.allowed_steps import refuse_unknown_steps
+from hostcheck.fixing.plan import Planned, plan_for
+from hostcheck.fixing.planned_host import PlannedHost, planned_host
 from hostcheck.outputs.fix import json, persistence, script
 from hostcheck.outputs.terminal import complain
 from hostcheck.rules.catalogue import all_rules
-from hostcheck.rules.views.fleet.parts import parts_of_host
+
+_NO_STEPS = (
+    "This report has format 1, which holds no steps, so the plan only lists each finding's advice. "
+    "For a script, run `hostcheck fix` on the host, or make the report again with this release."
+)
 
 
 class Format(str, Enum):
@@ -35,32 +43,64 @@ def fix(
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
 ) -> None:
-    """Print one plan that ends this host's findings. It is never applied."""
+    """Print a script that fixes this host's findings, for you to read and run."""
     chosen = (options.parse_rule_names(only) or set(all_rules())) - options.parse_rule_names(skip)
     if not chosen:
         raise InputError("--only and --skip leave no rule")
-    target = Target(capture, config, host_root)
-    target.begin_trial({}, has_own_config=config is not None)
+    try:
+        target = Target(capture, config, host_root)
+    except IsAReport as given:
+        if len(capture or ()) > 1 or since:
+            raise InputError(f"{given.name} is a report, so it goes with no other --from or --since") from None
+        host = _host_of_report(given, config).with_only(chosen)
+        plan = plan_for(host.outcome.findings, host.parts)
+    else:
+        report = _check(target, since, has_own_config=config is not None)
+        host = planned_host(report).with_only(chosen)
+        plan = plan_for(host.outcome.findings, host.parts)
+        if target.store:
+            plan = _with_memory(plan, host, target.store.folder, report.host.clock.boot_id.assuming(""), persist)
+    if persist:
+        plan = persistence.lasting_plan(host, plan)
+    render = json.render if form is Format.json else persistence.render if persist else script.render
+    deliver(render(host, plan), output)
+    raise Finished(host.outcome.status)
+
+
+def _check(target: Target, since: str | None, has_own_config: bool) -> Report:
+    target.begin_trial({}, has_own_config)
     target.allow("quick")
     host, earlier = collect(target.source), collect(open_capture(since)) if since else None
     if earlier:
         refuse_another_host(earlier, host)
     # Every rule runs, so that no step is planned for what is only the consequence of another fault.
-    report = target.with_serials(target.check(host, earlier=earlier, is_recorded=False))
-    findings = tuple(each for each in report.outcome.findings if each.rule in chosen)
-    checks = tuple(each for each in report.outcome.checks if each.rule in chosen)
-    report = report._replace(outcome=report.outcome._replace(findings=findings, checks=checks))
-    parts = report.views.attempt("the parts", lambda: list(parts_of_host(report.views, report.serials)))
-    plan, boot_id = plan_for(findings, parts or ()), host.clock.boot_id.assuming("")
+    return target.with_serials(target.check(host, earlier=earlier, is_recorded=False))
+
+
+def _with_memory(plan: list[Planned], host: PlannedHost, folder: str, boot_id: str, persist: bool) -> list[Planned]:
+    """Remember a plan that is printed. For `--persist`, add the steps of earlier plans that have been applied."""
     if persist:
-        earlier_steps = printed.recall(target.store.folder, boot_id) if target.store else []
-        applied = printed.seen_to_work(earlier_steps, report.outcome) + printed.begun(earlier_steps, plan)
-        plan = persistence.lasting_plan(report, applied + plan)
-    elif target.store:
-        try:
-            printed.remember(target.store.folder, boot_id, plan)
-        except OSError as error:
-            complain(f"cannot note this plan ({error.strerror}), so print --persist before you apply it")
-    render = json.render if form is Format.json else persistence.render if persist else script.render
-    deliver(render(report, plan), output)
-    raise Finished(report.outcome.status)
+        earlier = printed.recall(folder, boot_id)
+        return printed.seen_to_work(earlier, host.outcome) + printed.begun(earlier, plan) + plan
+    try:
+        printed.remember(folder, boot_id, plan)
+    except OSError as error:
+        complain(f"cannot note this plan ({error.strerror}), so print --persist before you apply it")
+    return plan
+
+
+def _host_of_report(given: IsAReport, config: str | None) -> PlannedHost:
+    from hostcheck.commands.gathered import open_gathered
+
+    document, report, outcome = open_gathered(given.content, given.name, config, None)
+    refuse_unknown_steps(outcome.findings, given.name)
+    try:
+        nics = [str(nic["name"]) for nic in document.get("nics") or () if nic["role"] == "fabric"]
+        notes = [str(note) for note in document.get("config_notes", ())]
+    except BAD_JSON as error:
+        raise InputError(f"{given.name}: the report is damaged ({type(error).__name__}: {error})") from None
+    caveats = []
+    if document["schema"] == 1 and outcome.status:
+        caveats.append(_NO_STEPS)
+        complain(_NO_STEPS)
+    return PlannedHost(report.name, report.time, outcome, nics, report.parts, notes, caveats)

@@ -5,10 +5,12 @@ from hostcheck.collectors.names import fold
 from hostcheck.outputs.report.json import dump, outcome_fields
 from hostcheck.outputs.report.lossless_chain import LINKS, ChainLink, ChainRow, chain_rows
 from hostcheck.outputs.report.switch_ports import COLUMNS, switch_rows
-from hostcheck.outputs.report.text import headline, join_blocks, outcome_blocks
+from hostcheck.outputs.report.text import headline, join_blocks, main_reasons, outcome_blocks
 from hostcheck.outputs.tables import Cell, draw_table
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.views.fabric.lossless import RocePort, RocePorts
+
+_SWITCH_RULE = "pfc-switch-mismatch"
 
 
 def as_json(report: Report) -> str:
@@ -52,7 +54,7 @@ def as_text(report: Report, screen: Screen) -> str:
     )
     heading = headline(report.hostname, report.outcome, screen)
     return join_blocks(
-        [heading, table, _legend(rows, screen), _switch_table(report, screen) or _silence(report, blocks), *blocks]
+        [heading, table, _legend(rows, screen), _switch_table(report, screen) or _silence(report), *blocks]
     )
 
 
@@ -61,10 +63,10 @@ def _switch_table(report: Report, screen: Screen) -> str:
     return draw_table(("interface", "switch", *COLUMNS), rows, screen) if rows else ""
 
 
-def _silence(report: Report, blocks: list[str]) -> str:
-    """Why there is no table of switches, unless the end of the report says so."""
-    gaps = [gap for check in report.outcome.checks if check.rule == "pfc-switch-mismatch" for gap in check.unchecked]
-    is_said = not gaps or gaps[0].why in " ".join(" ".join(blocks).split())
+def _silence(report: Report) -> str:
+    """Say why there is no table of switches, unless the end of the report says it."""
+    gaps = [gap for check in report.outcome.checks if check.rule == _SWITCH_RULE for gap in check.unchecked]
+    is_said = not gaps or any(_SWITCH_RULE in rules for rules in main_reasons(report.outcome).values())
     return "" if is_said else f"Other end: {printable(gaps[0].why)}."
 
 

@@ -2,15 +2,21 @@
 
 from collections.abc import Sequence
 
-from hostcheck.checking import Report
 from hostcheck.fixing.plan import Planned
-from hostcheck.outputs.report.coverage import coverage_fields
+from hostcheck.fixing.planned_host import PlannedHost
 from hostcheck.outputs.report.json import dump, outcome_fields
 
 
-def render(report: Report, plan: Sequence[Planned]) -> str:
-    steps = {"steps": list(map(_step_fields, plan))}
-    return dump(outcome_fields(report.hostname, report.outcome) | coverage_fields(report) | steps)
+def render(host: PlannedHost, plan: Sequence[Planned]) -> str:
+    """Return the host's findings and the plan's steps as one JSON document."""
+    fields = {
+        "coverage": host.outcome.coverage,
+        "not_seen": [spot._asdict() for spot in host.outcome.blind_spots],
+        "config_notes": host.config_notes,
+        "caveats": host.caveats,
+        "steps": list(map(_step_fields, plan)),
+    }
+    return dump(outcome_fields(host.name, host.outcome) | fields)
 
 
 def _step_fields(planned: Planned) -> dict[str, object]:

@@ -4,8 +4,8 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 
-from hostcheck.checking import Report
 from hostcheck.fixing.plan import Planned, in_order
+from hostcheck.fixing.planned_host import PlannedHost
 from hostcheck.outputs.fix.script import ROOT, script
 from hostcheck.outputs.fix.shell import FUNCTIONS, Writer, comment
 from hostcheck.rules.steps import RELOAD_UNITS, Stage, Step, change, set_line, write_file
@@ -48,21 +48,21 @@ write() {
 }"""
 
 
-def lasting_plan(report: Report, plan: Sequence[Planned]) -> list[Planned]:
+def lasting_plan(host: PlannedHost, plan: Sequence[Planned]) -> list[Planned]:
     """Its steps change nothing until the next boot, or the next start of a job."""
     plan = in_order(plan)
     steps = [each._replace(step=step) for each in plan for step in _lasting(each.step)]
     if repeated := [each for each in plan if each.step.at_boot == "script"]:
         text = _boot_script(repeated)
-        # Each plan has a file of its own, and those of later boots run later.
-        booted = time.strftime("%Y%m%d-%H%M%S", time.gmtime(report.host.clock.boot_time.assuming(0)))
+        # Each plan has a file of its own. Later plans run later, so their values win.
+        printed = time.strftime("%Y%m%d-%H%M%S", time.gmtime(host.time or 0))
         enable = change(Stage.SERVICES, "systemctl", "enable", UNIT, is_lost_at_boot=False)
         rules = ", ".join(dict.fromkeys(each.rule for each in repeated))
         subjects = tuple(dict.fromkeys(name for each in repeated for name in each.subjects))
         steps += [
             Planned(step, repeated[0].rule, subjects, what=f"at each boot, repeat the steps of {rules}")
             for step in (
-                write_file(f"{SCRIPTS}/{booted}-{zlib.crc32(text.encode()):08x}.sh", text),
+                write_file(f"{SCRIPTS}/{printed}-{zlib.crc32(text.encode()):08x}.sh", text),
                 write_file(f"/etc/systemd/system/{UNIT}", _UNIT_TEXT),
                 RELOAD_UNITS,
                 enable,
@@ -71,12 +71,12 @@ def lasting_plan(report: Report, plan: Sequence[Planned]) -> list[Planned]:
     return in_order(steps)
 
 
-def render(report: Report, steps: Sequence[Planned]) -> str:
+def render(host: PlannedHost, steps: Sequence[Planned]) -> str:
     note = "It only writes files and enables units. To change the running host too, run what `hostcheck fix` prints."
     closing = "These settings now last across boots." if steps else ""
-    if not steps and report.outcome.status:
+    if not steps and host.outcome.status:
         closing = "No setting has to be made to last. `hostcheck fix` lists what this host needs."
-    return script(report, "The lasting settings", steps, [note], closing)
+    return script(host, "The lasting settings", steps, [note], closing)
 
 
 def _lasting(step: Step) -> Iterator[Step]:

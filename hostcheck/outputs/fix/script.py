@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from hostcheck.checking import Report
 from hostcheck.collectors.names import fold
 from hostcheck.fixing.plan import Planned
+from hostcheck.fixing.planned_host import PlannedHost
 from hostcheck.outputs.fix.shell import FUNCTIONS, Writer, comment, here_document, word
 from hostcheck.outputs.report.text import blind_spot_lines, utc
 from hostcheck.outputs.terminal import printable
-from hostcheck.rules.views.fabric.rails import Rails
 
 ROOT = "ROOT=${HOSTCHECK_ROOT:-} # a folder that stands for /, as of an image"
 _GUARDS = """\
@@ -36,38 +35,43 @@ if [ "${1:-}" != --force ] && [ -n "$(find "$ROOT"/proc/[0-9]*/fd -lname /dev/nv
 fi"""
 
 
-def render(report: Report, plan: Sequence[Planned]) -> str:
+def render(host: PlannedHost, plan: Sequence[Planned]) -> str:
     applied = [each for each in plan if each.is_applied]
     dropped = fold(each.step.device for each in applied if each.step.drops_link)
     notes = [f"WARNING: the links of {dropped} will drop for a moment."] if dropped else []
     if any(each.step.at_boot for each in applied):
         notes.append("Some of this is lost at the next boot. `hostcheck fix --persist` prints what makes it last.")
-    return script(report, "The plan", applied, notes, _left_to_do(plan), minds_jobs=True)
+    return script(host, "The plan", applied, notes, _left_to_do(plan), minds_jobs=True)
 
 
 def script(
-    report: Report, title: str, steps: Sequence[Planned], notes: Sequence[str], closing: str, minds_jobs: bool = False
+    host: PlannedHost,
+    title: str,
+    steps: Sequence[Planned],
+    notes: Sequence[str],
+    closing: str,
+    minds_jobs: bool = False,
 ) -> str:
     """`steps` are changes and edits. `closing` is printed at the end."""
-    now = report.host.clock.now
-    heading = [f"{title} of hostcheck for {report.hostname}{f', as it was at {utc(now)}' if now else ''}."]
+    now = host.time
+    heading = [f"{title} of hostcheck for {host.name}{f', as it was at {utc(now)}' if now else ''}."]
     if steps:
         heading += ["Read it, then run it there as root. It stops at the first error, and may be run twice.", *notes]
     else:
         heading += ["It changes nothing, and only prints the text below." if closing else "There is nothing to do."]
-    heading += [f"Not seen, and so not planned for: {line}" for line in blind_spot_lines(report.outcome)]
+    heading += host.caveats
+    heading += [f"Not seen, and so not planned for: {line}" for line in blind_spot_lines(host.outcome)]
     paragraphs = ["\n".join(["#!/bin/sh", *(line for text in heading for line in comment(text))])]
-    paragraphs += _body(report, steps, minds_jobs) if steps else ()
+    paragraphs += _body(host, steps, minds_jobs) if steps else ()
     paragraphs += [here_document("cat", closing)] if closing else []
     return "\n\n".join(paragraphs) + "\n"
 
 
-def _body(report: Report, steps: Sequence[Planned], minds_jobs: bool) -> Iterator[str]:
+def _body(host: PlannedHost, steps: Sequence[Planned], minds_jobs: bool) -> Iterator[str]:
     writer = Writer()
     blocks = list(writer.blocks(steps))
-    rails = report.views.attempt("the rails", lambda: [rail.nic.name for rail in report.views[Rails].all])
-    rails = list(dict.fromkeys(rails or ())) if minds_jobs else []
-    variables = [f"HOST={word(report.hostname)}", *([f"RAILS={word(' '.join(rails))}"] if rails else [])]
+    rails = host.fabric_nics if minds_jobs else ()
+    variables = [f"HOST={word(host.name)}", *([f"RAILS={word(' '.join(rails))}"] if rails else [])]
     minds_gpus = any(each.step.needs_idle_gpus for each in steps)
     needs_root = rails or minds_gpus or writer.functions != ["run"]
     yield "\n".join([*variables, *writer.assignments, *([ROOT] if needs_root else [])])

@@ -138,16 +138,21 @@ def outcome_blocks(outcome: Outcome, screen: Screen) -> list[str]:
     return [*blocks, "\n".join(silenced), screen.wrap(_not_checked(outcome), "Not checked: ")]
 
 
-def _not_checked(outcome: Outcome) -> str:
-    """The reasons that cost the most rules. A paste of one tool's output has a dozen more."""
+def main_reasons(outcome: Outcome) -> dict[str, list[str]]:
+    """Return the reasons for unchecked rules that a report prints, with their rules: those that cost the most rules."""
     reasons = sorted(unchecked_by_reason(outcome.checks).items(), key=lambda reason: -len(reason[1]))
     # Where nothing is hidden that a healthy host could show, one line is enough.
-    most_rules, most_reasons = (1, 1) if outcome.coverage == "full" else (_MOST_NAMED_RULES, _MOST_REASONS)
+    return dict(reasons[: 1 if outcome.coverage == "full" else _MOST_REASONS])
+
+
+def _not_checked(outcome: Outcome) -> str:
+    reasons = main_reasons(outcome)
+    most_rules = 1 if outcome.coverage == "full" else _MOST_NAMED_RULES
     sentences = [
         f"{', '.join(rules) if len(rules) <= most_rules else counted(len(rules), 'rule')}: {why}."
-        for why, rules in reasons[:most_reasons]
+        for why, rules in reasons.items()
     ]
-    if reasons[most_reasons:]:
+    if len(reasons) < len(unchecked_by_reason(outcome.checks)):
         sentences.append("--format json has more.")
     return " ".join(sentences)
 

@@ -51,7 +51,7 @@ HOSTCHECK_END
 
 # pcie-acs-redirect: at each boot, repeat the steps of pcie-acs-redirect, roce-mtu,
 # pfc-global-pause, ecn-disabled
-put /etc/hostcheck/boot.d/20260921-141320-6b461e6b.sh <<'HOSTCHECK_END'
+put /etc/hostcheck/boot.d/20260922-141320-6b461e6b.sh <<'HOSTCHECK_END'
 #!/bin/sh
 # Run at boot by hostcheck-boot-settings.service. A device that fails or stays away costs only its own steps.
 

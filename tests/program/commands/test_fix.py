@@ -7,7 +7,9 @@ import subprocess
 import pytest
 
 from hostcheck.fixing import printed
+from hostcheck.fixing.allowed_steps import is_allowed
 from hostcheck.fixing.plan import plan_for
+from hostcheck.fixing.planned_host import planned_host
 from hostcheck.outputs.fix import persistence, script
 from hostcheck.outputs.report.text import overview
 from hostcheck.rules.catalogue import all_rules
@@ -122,8 +124,8 @@ def many_faults():
 
 
 def plan_of(server):
-    report = check(server).report
-    return report, plan_for(report.outcome.findings)
+    host = planned_host(check(server).report)
+    return host, plan_for(host.outcome.findings)
 
 
 def script_for(server):
@@ -160,6 +162,7 @@ def test_the_plan_ends_the_fault_and_may_be_run_twice(fault, apply):
     server = CURED[fault]()
     report, plan = plan_of(server)
     assert report.outcome.status
+    assert all(is_allowed(planned.step) for planned in plan if planned.is_applied)
     text = script.render(report, plan)
     ran = apply(server, text)
     assert ran.status == 0, ran.output
