@@ -12,6 +12,7 @@ class Variables(NamedTuple):
 
     prefixes: tuple[str, ...]  # hostcheck records every variable that begins with one of these
     devices: str = ""
+    exact_devices: str = "{}"  # how to write a list of devices so that it matches whole names
     gid_index: str = ""
     address_family: str = ""
     address_range: str = ""
@@ -20,6 +21,11 @@ class Variables(NamedTuple):
     service_level: str = ""
     dmabuf: str = ""
     gpudirect_level: str = ""
+
+    @property
+    def gid_filters(self) -> tuple[str, ...]:
+        """The variables that narrow the library's search for a GID."""
+        return tuple(filter(None, (self.address_family, self.address_range, self.roce_version)))
 
 
 class Library(NamedTuple):
@@ -67,6 +73,7 @@ NCCL = Library(
     Variables(
         prefixes=("NCCL_", "RCCL_"),
         devices="NCCL_IB_HCA",
+        exact_devices="={}",
         gid_index="NCCL_IB_GID_INDEX",
         address_family="NCCL_IB_ADDR_FAMILY",
         address_range="NCCL_IB_ADDR_RANGE",

@@ -5,15 +5,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen
+from hostcheck.collectors.libraries import LIBRARIES
 from hostcheck.collectors.sources.base import Source
 
-# Older PyTorch wheels have NCCL linked into their own library.
-_NCCL_LIBRARIES = ("/libnccl.so", "/librccl.so", "/libtorch_")
-# NCCL makes a file in /dev/shm with its first connection.
-_POOL = "/dev/shm/nccl-"
-_MAPPED_NAME = re.compile(
-    r"/(?:lib(?:nccl|rccl|ibverbs\.so|fabric\.so|amdhip64\.so|torch_cuda\.so|torch_hip\.so)|dev/shm/nccl-)[^\n]*"
-)
+# PyTorch makes a process a rank by itself: it has collectives of its own, and older wheels have NCCL linked in.
+_RANK_FILES = ("/libtorch_cuda.so", "/libtorch_hip.so", *(library.file for library in LIBRARIES))
+_POOLS = tuple(dict.fromkeys(library.connection_mark for library in LIBRARIES if library.connection_mark))
+_KEPT_FILES = (*_RANK_FILES, *_POOLS, "/libibverbs.so", "/libfabric.so", "/libamdhip64.so")
+_MAPPED_NAME = re.compile(rf"/(?:{'|'.join(re.escape(name.removeprefix('/')) for name in _KEPT_FILES)})[^\n]*")
 _KEPT_MARK = "mapped "
 _MAX_MAPS_BYTES = 16 << 20
 _MAX_LIBRARIES, _MAX_POOLS, _MAX_PATH_LENGTH = 64, 256, 1024
@@ -24,11 +23,12 @@ _TICKS_PER_SECOND = 100
 
 class Mapped(NamedTuple):
     libraries: tuple[str, ...]
-    pools: Fact[frozenset[str]]  # NCCL's shared memory files
+    pools: Fact[frozenset[str]]  # the shared memory files that its libraries make once they have connected
 
     @property
-    def has_nccl(self) -> bool:
-        return any(name in path for path in self.libraries for name in _NCCL_LIBRARIES)
+    def can_communicate(self) -> bool:
+        """The process has loaded PyTorch or a communication library."""
+        return any(name in path for path in self.libraries for name in _RANK_FILES)
 
 
 class Opened(NamedTuple):
@@ -64,17 +64,17 @@ def read_mapped(source: Source, pid: int) -> Fact[Mapped]:
             return maps
         lines = (maps[maps.rfind("\n", 0, found.start()) + 1 : found.end()] for found in _MAPPED_NAME.finditer(maps))
         paths = dict.fromkeys(line[line.find("/") :] for line in lines)
-        libraries = [each for each in paths if _POOL not in each]
+        libraries = [each for each in paths if not each.startswith(_POOLS)]
         if len(libraries) > _MAX_LIBRARIES or any(len(each) > _MAX_PATH_LENGTH for each in paths):
             raise Unseen(path, "its libraries are too many, or their names too long")
-        pools = sorted(each for each in paths if _POOL in each)[:_MAX_POOLS]
+        pools = sorted(each for each in paths if each.startswith(_POOLS))[:_MAX_POOLS]
         return "".join(f"{_KEPT_MARK}{each}\n" for each in (*libraries, *pools))
 
     def parse(kept: str) -> Mapped:
         paths = [line.removeprefix(_KEPT_MARK) for line in kept.split("\n") if line]
-        pools = Known(frozenset(each for each in paths if _POOL in each), path)
+        pools = Known(frozenset(each for each in paths if each.startswith(_POOLS)), path)
         return Mapped(
-            tuple(each for each in paths if _POOL not in each),
+            tuple(each for each in paths if not each.startswith(_POOLS)),
             Unknown(path, "an older snapshot lists only libraries") if kept.startswith("/") else pools,
         )
 

@@ -1,4 +1,4 @@
-"""One owner's processes that hold a GPU and have NCCL, and the processes that those have started."""
+"""One owner's processes that hold a GPU and have a communication library, and the processes that they started."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -10,16 +10,16 @@ from hostcheck.collectors.job.census import Entry, Step
 from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup, read_job_id
 from hostcheck.collectors.job.nccl import Asked, NcclEnvironment, namespace, read_environment
 from hostcheck.collectors.job.process import Process, read_process, read_variables
+from hostcheck.collectors.libraries import VARIABLE_PREFIXES
 from hostcheck.collectors.sources.base import Source
 
 _MAX_RANKS, _MAX_ENVIRONMENTS, _MAX_ANCESTORS = 2048, 64, 16
-_FIRST_WITH_POOL = (2, 12)
-_SHAPING = ("NCCL_", "RCCL_", "FI_", "OFI_", "HSA_", "HOME", "LD_", "VIRTUAL_ENV", "CONDA_PREFIX")
+_SHAPING = (*VARIABLE_PREFIXES, "FI_", "OFI_", "HSA_", "HOME", "LD_", "VIRTUAL_ENV", "CONDA_PREFIX")
 _NOTHING_MAPPED = Mapped((), Known(frozenset(), "the process's memory map"))
 
 
 class Rank(NamedTuple):
-    """A process that holds a GPU and has NCCL. It may yet prove to be a launcher, or a rank's worker."""
+    """A process that holds a GPU and has a communication library. It may prove to be a launcher or a worker."""
 
     pid: int
     process: Process
@@ -36,9 +36,11 @@ class Rank(NamedTuple):
 
     @property
     def has_connected(self) -> Fact[bool]:
-        """NCCL has made a connection of some kind, in this process or in the one that forked it."""
-        if self.environment.version < _FIRST_WITH_POOL:
-            return Unknown(f"pid {self.pid}", "its NCCL is too old to show whether it has connected")
+        """Its collective library has made a connection of some kind, in this process or in the one that forked it."""
+        if self.environment.version < self.environment.library.marks_connections_since:
+            return Unknown(
+                f"pid {self.pid}", f"its {self.environment.name} is too old to show whether it has connected"
+            )
         return self.activity.pools.map(bool)
 
 
@@ -70,7 +72,7 @@ class RankFinder:
             self._read_rank(source, pid, mapped.assuming(_NOTHING_MAPPED), opened.assuming(Opened()))
         elif not mapped.known:
             self._miss(pid, mapped)
-        elif mapped.value.has_nccl:
+        elif mapped.value.can_communicate:
             if not (opened := read_opened(source, pid)).known:
                 self._miss(pid, opened)
             elif opened.value.has_gpu:

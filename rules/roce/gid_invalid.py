@@ -4,6 +4,7 @@ from functools import partial
 from hostcheck.collectors.fact import Unseen, derive, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import parse_name_list
+from hostcheck.collectors.libraries import dotted
 from hostcheck.collectors.nic.rdma_records import Gid
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, info, unchecked, warning
@@ -14,7 +15,6 @@ from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.nccl.pods import ASK_FOR_NETWORKS, gids_of, may_open
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 
-_INDEX, _FAMILY = "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY"
 _ON_NODES_NETWORK = (
     "The pod has hostNetwork: true, so give the node's own rails addresses. Or turn that off, attach each rail's "
     "network to the pod, and request its device under resources.limits."
@@ -45,7 +45,7 @@ def unusable(rail: RoceRail, rails: Rails, setups: NcclSetups, host: Host) -> It
 
 
 def _may_take(rail: RoceRail, setup: NcclSetup, host: Host) -> bool:
-    is_listed = parse_name_list(setup.settings.text("NCCL_IB_HCA")).admits(rail.nic.name)
+    is_listed = parse_name_list(setup.settings.text(setup.variables.devices)).admits(rail.nic.name)
     return is_listed and may_open(rail.nic, setup, host)
 
 
@@ -82,7 +82,9 @@ def _no_gid_in_pod(rail: RoceRail, setup: NcclSetup, host: Host, rails: Rails) -
         if setup.pod and not setup.environment.has_own_network:
             fix = _ON_NODES_NETWORK
         return setup.graded(critical(rail, what, evidence=evidence, fix=fix))
-    fix = f"Keep NCCL to the NICs that have one: set NCCL_IB_HCA=={','.join(usable)} {setup.where('NCCL_IB_HCA')}."
+    names = setup.variables
+    setting = f"{names.devices}={names.exact_devices.format(','.join(usable))}"
+    fix = f"Keep {setup.environment.name} to the NICs that have one: set {setting} {setup.where(names.devices)}."
     # A job that has connected over the others never came to use this one.
     has_connected = any(
         pair.device in usable and pair.thread in rank.activity.threads.assuming(())
@@ -108,7 +110,7 @@ def _addressed_sibling(rails: Rails) -> str | None:
 
 
 def _self_assigned(rail: RoceRail, setup: NcclSetup, index: int, sibling: str) -> Finding:
-    given, gid = _given_addresses(rail), rail.port.gids.value[index]
+    given, gid, names = _given_addresses(rail), rail.port.gids.value[index], setup.variables
     evidence = [f"{rail.port.gids.origin}/{index}: {gid}", sibling]
     command = show_addresses(gid.netdev or rail.port.netdev or "")
     if not given:
@@ -116,10 +118,10 @@ def _self_assigned(rail: RoceRail, setup: NcclSetup, index: int, sibling: str) -
         fix = "Find out why DHCP or the network settings gave it none. This shows what it has now:"
         return setup.graded(warning(rail, what, evidence=evidence, fix=fix, commands=[command]))
     what = f"{setup.environment.name} will use GID {index}, which is a self-assigned address"
-    evidence += [setup.setting_line(_INDEX), *(f"usable: index {at}, {each}" for at, each in given.items())]
+    evidence += [setup.setting_line(names.gid_index), *(f"usable: index {at}, {each}" for at, each in given.items())]
     fix = "Switch off link-local IPv4 for its interface in the host's network settings. This shows what it has now:"
     finding = warning(rail, what, evidence=evidence, fix=fix, commands=[command])
-    return setup.graded(finding, _INDEX, _FAMILY, "NCCL_IB_ADDR_RANGE")
+    return setup.graded(finding, names.gid_index, names.address_family, names.address_range)
 
 
 def _no_table(rail: RoceRail, host: Host) -> Finding | Unchecked:
@@ -138,7 +140,8 @@ def _no_table(rail: RoceRail, host: Host) -> Finding | Unchecked:
 
 def _finding(rail: RoceRail, setup: NcclSetup, table: Mapping[int, Gid], index: int) -> Finding:
     gid, good = table.get(index), {at: each for at, each in table.items() if each.is_routable_v2}
-    evidence = [setup.setting_line(_INDEX), f"{rail.port.gids.origin}/{index}: {gid or 'empty'}"]
+    names, library = setup.variables, setup.environment.library
+    evidence = [setup.setting_line(names.gid_index), f"{rail.port.gids.origin}/{index}: {gid or 'empty'}"]
     evidence += [f"usable: index {at}, {each}" for at, each in good.items()]
     make = warning if gid else critical
     if not good:
@@ -155,14 +158,15 @@ def _finding(rail: RoceRail, setup: NcclSetup, table: Mapping[int, Gid], index: 
     )
     what = f"in {setup}, " * bool(setup.pod) + f"{setup.environment.name} will use GID {index}, which is {kind}"
     steps = []  # Only a removal is right for every rail.
-    if setup.environment.version < (2, 21, 5):
-        fix = f"Set {_INDEX}={min(good)} {setup.where(_INDEX)}, or use NCCL 2.21.5 or later."
-    elif setup.settings.integer(_INDEX, -1) >= 0:
-        fix = f"Remove {_INDEX} {setup.where(_INDEX)}: NCCL 2.21.5 and later find the GID of each port."
-        steps = setup.set_steps(_INDEX)
+    finder = f"{library.name} {dotted(library.finds_gid_since)}"
+    if setup.environment.version < library.finds_gid_since:
+        fix = f"Set {names.gid_index}={min(good)} {setup.where(names.gid_index)}, or use {finder} or later."
+    elif setup.settings.integer(names.gid_index, -1) >= 0:
+        fix = f"Remove {names.gid_index} {setup.where(names.gid_index)}: {finder} and later find the GID of each port."
+        steps = setup.set_steps(names.gid_index)
     elif not any(each.is_ipv4 for each in good.values()):
-        fix = f"The rail has only IPv6: set {_FAMILY}=AF_INET6 {setup.where(_FAMILY)}."
+        fix = f"The rail has only IPv6: set {names.address_family}=AF_INET6 {setup.where(names.address_family)}."
     else:
-        fix = f"Correct or remove {_FAMILY}, NCCL_IB_ADDR_RANGE and NCCL_IB_ROCE_VERSION_NUM."
+        fix = f"Correct or remove {names.address_family}, {names.address_range} and {names.roce_version}."
     finding = make(rail, what, evidence=evidence, fix=fix, steps=steps)
-    return setup.graded(finding, _INDEX, _FAMILY, "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
+    return setup.graded(finding, names.gid_index, *names.gid_filters)
