@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from hostcheck.collectors.fact import Unseen, bug_in
 from hostcheck.collectors.job.node import ON_A_NODE
 from hostcheck.rules.catalogue import Check, Command, NotApplicable, Rule
-from hostcheck.rules.finding import HOST, JOB_SUBJECTS, SEVERITIES, BlindSpot, Finding, Subject, Unchecked, unchecked
+from hostcheck.rules.finding import HOST, SEVERITIES, BlindSpot, Finding, Subject, Unchecked, unchecked
 from hostcheck.rules.inputs import Views, argument_types, is_subject
 from hostcheck.rules.policy import Policy, Silence
 from hostcheck.rules.steps import Step
@@ -159,10 +159,10 @@ def _merge_equal(findings: list[Finding]) -> list[Finding]:
         first = merged.setdefault(key := (finding.rule, finding.what, finding.evidence, finding.commands), finding)
         if first is not finding:
             labels = tuple(dict.fromkeys(first.labels + finding.labels))
-            merged[key] = first._replace(
+            merged[key] = first.with_refs(finding.refs)._replace(
                 label=", ".join(labels),
                 merged_labels=labels,
-                subjects=tuple(dict.fromkeys(first.subjects + finding.subjects)),
+                merged_ids=tuple(dict.fromkeys(first.ids + finding.ids)),
                 steps=tuple(dict.fromkeys(first.steps + finding.steps)),
                 severity=max(first.severity, finding.severity, key=SEVERITIES.index),
             )
@@ -186,7 +186,7 @@ def _drop_explained(findings: list[Finding], rules: dict[str, Rule]) -> tuple[li
     kept, explained = dict(enumerate(findings)), {}
     for position, finding in enumerate(findings):
         # A job can have several faults, so only a shared device ties a consequence to its cause.
-        devices = {name for name in finding.subjects if not name.startswith(JOB_SUBJECTS)}
+        devices = set(finding.named("device", "host", "rank"))
         for at in (at for rule_id in rules[finding.rule].explained_by for at in alarms.get(rule_id, ())):
             cause = kept.get(at)
             if cause and (not cause.subjects or not devices.isdisjoint(cause.subjects)):

@@ -1,4 +1,4 @@
-"""What a rule says."""
+"""A finding is the data that a rule gives about one fault. Its sentences are printed, and never parsed."""
 
 import shlex
 from collections.abc import Iterable, Sequence
@@ -10,15 +10,40 @@ from hostcheck.rules.steps import Step
 Severity = Literal["info", "warning", "critical"]
 Scope = Literal["node", "config", "job", "network"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
-JOB_SUBJECTS = ("pid:", "slurm:", "pod:")  # how the ids of jobs and processes begin
+SubjectType = Literal["device", "host", "job", "rank", "process", "topic", "known-bug"]
+_TYPE_BY_PREFIX: dict[str, SubjectType] = {"pid": "process", "slurm": "job", "pod": "job", "rank": "rank"}
+UNKNOWN_KIND = "unknown"  # the kind of a finding that was stored in format 1, which had no kinds
+
+
+class Ref(NamedTuple):
+    """One typed subject of a finding.
+
+    A topic is the setting or fact that the finding is about. Silences match it, but `Finding.subjects` omits it.
+    """
+
+    type: SubjectType
+    name: str
+    affected: bool = False  # True if it only suffers from the fault, which is elsewhere
+
+
+def refs_named(names: Iterable[str], default: SubjectType = "device") -> tuple[Ref, ...]:
+    """Type each name by its prefix, as in `pid:7` or `rank:3`. A name with no such prefix gets the default type."""
+    refs = []
+    for name in names:
+        prefix, colon, _ = name.partition(":")
+        refs.append(Ref(_TYPE_BY_PREFIX.get(prefix, default) if colon else default, name))
+    return tuple(refs)
 
 
 class Subject(Protocol):
-    """A thing that a finding is about. `str()` gives its name for people."""
+    """A thing that a finding is about. `str()` gives its name for people.
+
+    Its ids are typed by `refs_named`, unless it states their types in an attribute `refs`.
+    """
 
     @property
     def ids(self) -> tuple[str, ...]:
-        """How a report's `subjects` name it."""
+        """The names that a report's `subjects` has for it."""
 
 
 class Named(NamedTuple):
@@ -26,6 +51,11 @@ class Named(NamedTuple):
 
     label: str
     ids: tuple[str, ...] = ()
+    type: SubjectType = "device"  # of the ids that have no prefix
+
+    @property
+    def refs(self) -> tuple[Ref, ...]:
+        return refs_named(self.ids, self.type)
 
     def __str__(self) -> str:
         return self.label
@@ -35,25 +65,78 @@ HOST = Named("")
 
 
 class Finding(NamedTuple):
+    """One fault, or one note. `finding_json` writes and reads it."""
+
     severity: Severity
-    label: str  # whom it is about
-    what: str  # what is wrong. Names no device of its own, so that equal findings can be folded
-    subjects: tuple[str, ...]
+    label: str  # the subject's name for people
+    what: str  # what is wrong. It does not name the subject, so that equal findings can be folded
+    refs: tuple[Ref, ...]
     evidence: tuple[str, ...]
     advice: str
     commands: tuple[str, ...] = ()
     scope: Scope | None = None  # the engine fills in the rule's
     rule: str = ""
+    kind: str = ""  # which of its rule's faults this is. It is part of the id, so it holds no figure that varies
+    peak: float | None = None  # how bad the fault is, in the rule's own unit: larger is worse
     first_seen: float | None = None  # Unix time, on a held finding
     last_seen: float | None = None  # set only once the event is over
     # Unattended, it is an alarm only once a check that is this many seconds later has found it too.
     confirm_after: float | None = None
-    merged_labels: tuple[str, ...] = ()  # those that `label` joins, where equal findings were merged
-    steps: tuple[Step, ...] = ()  # for `hostcheck fix`; with none, the advice is a step for hands
+    # Where equal findings were merged into this one, these are their labels and their ids.
+    merged_labels: tuple[str, ...] = ()
+    merged_ids: tuple[str, ...] = ()
+    steps: tuple[Step, ...] = ()  # for `hostcheck fix`; with none, the advice is one manual step
+
+    @property
+    def id(self) -> str:
+        """`rule/kind@subjects`, which stays the same in every run while the fault stands.
+
+        What is only affected is left out. So are a job's processes, which come and go: the job's name stands
+        for them, or its first process if it has no name.
+        """
+        if self.merged_ids:
+            return self.merged_ids[0]
+        names = sorted(ref.name for ref in self.refs if not ref.affected and ref.type != "process")
+        if not self.at_fault("job", "rank"):
+            names += self.at_fault("process")[:1]
+        fault = f"{self.rule}/{self.kind}" if self.kind else self.rule
+        return f"{fault}@{','.join(names)}" if names else fault
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """The ids of all the faults that this finding reports: more than one if it was merged."""
+        return self.merged_ids or (self.id,)
+
+    def is_same_fault(self, other: "Finding") -> bool:
+        """True if two findings, from any two runs, report the same fault."""
+        if UNKNOWN_KIND in (self.kind, other.kind):
+            return self.rule == other.rule and set(self.subjects) == set(other.subjects)
+        return not set(self.ids).isdisjoint(other.ids)
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        """The names of everything that is at fault or affected."""
+        return tuple(dict.fromkeys(ref.name for ref in self.refs if ref.type != "topic"))
+
+    def named(self, *types: SubjectType) -> tuple[str, ...]:
+        """Return the names of the subjects of these types, whether they are at fault or affected."""
+        return tuple(ref.name for ref in self.refs if ref.type in types)
+
+    def at_fault(self, *types: SubjectType) -> tuple[str, ...]:
+        """Return the names of the subjects of these types, without those that are only affected."""
+        return tuple(ref.name for ref in self.refs if ref.type in types and not ref.affected)
+
+    def with_refs(self, more: Iterable[Ref]) -> "Finding":
+        """Return the finding with more subjects. One that is both at fault and affected is at fault."""
+        refs: dict[tuple[str, str], Ref] = {}
+        for ref in (*self.refs, *more):
+            if ref[:2] not in refs or not ref.affected:
+                refs[ref[:2]] = ref
+        return self._replace(refs=tuple(refs.values()))
 
     @property
     def key(self) -> str:
-        """What stays the same from one run to the next."""
+        """The rule and the subjects, by which state of format 1 knows a finding."""
         return " ".join((self.rule, *self.subjects))
 
     @property
@@ -106,16 +189,27 @@ class _Maker(NamedTuple):
         steps: Iterable[Step] = (),
         affects: Sequence[Subject] = (),
         scope: Scope | None = None,
+        kind: str = "",
+        topics: Iterable[str] = (),
+        peak: float | None = None,
     ) -> Finding:
-        """Of `commands`, a text is only shown, and a step is planned too. `steps` are planned, and not shown."""
+        """Make a finding. A rule that can find different faults on one subject gives each a `kind` or a topic.
+
+        In `commands`, strings are printed, and steps are printed and added to the fix plan. `steps` are only added.
+        """
         commands = list(commands)
-        shown = tuple(filter(None, (each if isinstance(each, str) else each.command for each in commands)))
-        planned = (*steps, *(each for each in commands if isinstance(each, Step)))
-        subjects = dict.fromkeys(name for each in (subject, *affects) for name in each.ids)
-        lines = dict.fromkeys(map(str, evidence))
-        return Finding(
-            self.severity, str(subject), what, tuple(subjects), tuple(lines), fix, shown, scope, steps=planned
-        )
+        shown = tuple(filter(None, (item if isinstance(item, str) else item.command for item in commands)))
+        planned = (*steps, *(item for item in commands if isinstance(item, Step)))
+        refs = [*_refs_of(subject), *(Ref("topic", topic) for topic in topics)]
+        for other in affects:
+            refs += [ref._replace(affected=True) for ref in _refs_of(other)]
+        lines = tuple(dict.fromkeys(map(str, evidence)))
+        finding = Finding(self.severity, str(subject), what, (), lines, fix, shown, scope, kind=kind, peak=peak)
+        return finding._replace(steps=planned).with_refs(refs)
+
+
+def _refs_of(subject: Subject) -> tuple[Ref, ...]:
+    return getattr(subject, "refs", None) or refs_named(subject.ids)
 
 
 info, warning, critical = map(_Maker, SEVERITIES)

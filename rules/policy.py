@@ -64,11 +64,12 @@ class Policy(NamedTuple):
 
     def silence_for(self, finding: Finding, hostname: str, today: date | None) -> Silence | None:
         """A silence with an end date applies only where the date is known."""
+        names = (*(finding.subjects or ("",)), *finding.named("topic")) if self.silences else ()
         for silence in self.silences:
             if (
                 matches(finding.rule, silence.rule)
                 and matches(hostname, silence.host)
-                and any(matches(subject, silence.subject) for subject in finding.subjects or ("",))
+                and any(matches(subject, silence.subject) for subject in names)
                 and (silence.until is None or (today is not None and today <= silence.until))
             ):
                 return silence

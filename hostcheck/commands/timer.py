@@ -20,7 +20,8 @@ from hostcheck.outputs.report import node_verdict
 from hostcheck.outputs.report.changes import changes, standing
 from hostcheck.outputs.terminal import complain
 from hostcheck.rules.engine import Outcome
-from hostcheck.rules.finding import SEVERITIES, Finding
+from hostcheck.rules.finding import SEVERITIES, Finding, refs_named
+from hostcheck.rules.finding_json import encode_finding
 from hostcheck.state.memory import State
 from hostcheck.state.store import own_store
 from hostcheck.unit_files import REPORT, STANDING, TEXTFILE, VERDICT
@@ -52,7 +53,7 @@ def check_once(
     last_ack = str(target.state().acknowledged)
     # `ack` is the way out for a finding whose rule can no longer be checked.
     now = standing(before, report.outcome) if acknowledged == last_ack else report.outcome
-    memory = {"acknowledged": last_ack, "findings": [finding._asdict() for finding in now.findings]}
+    memory = {"acknowledged": last_ack, "findings": [encode_finding(finding) for finding in now.findings]}
     _write_each(
         f"{folder}/{VERDICT}",
         {
@@ -106,4 +107,4 @@ def _recall(path: str) -> tuple[Outcome | None, str | None]:
 def _finding(fields: Mapping[str, Any]) -> Finding:
     texts: dict[str, Any] = {name: str(fields[name]) for name in ("label", "what", "advice", "scope", "rule")}
     severity = SEVERITIES[SEVERITIES.index(fields["severity"])]
-    return Finding(severity, subjects=tuple(map(str, fields["subjects"])), evidence=(), **texts)
+    return Finding(severity, refs=refs_named(map(str, fields["subjects"])), evidence=(), **texts)

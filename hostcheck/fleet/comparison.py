@@ -8,12 +8,12 @@ from hostcheck.fleet.progress import Change, changes_since
 from hostcheck.fleet.verdicts import HostVerdict, State, judge_hosts
 from hostcheck.rules.catalogue import all_rules, rules_of
 from hostcheck.rules.engine import CheckResult, Outcome, evaluate
-from hostcheck.rules.finding import SEVERITIES, BlindSpot, Finding, Severity
+from hostcheck.rules.finding import SEVERITIES, BlindSpot, Finding, Ref, Severity, refs_named
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy, Silence
 from hostcheck.rules.views.fleet.drift import FieldTallies
 from hostcheck.rules.views.fleet.expectations import shortfalls
-from hostcheck.rules.views.fleet.hosts import TOPIC, Fleet, HostReport, host_list
+from hostcheck.rules.views.fleet.hosts import Fleet, HostReport, host_list
 
 NAME = "fleet"
 
@@ -51,11 +51,12 @@ class Comparison(NamedTuple):
                 count.severity,
                 host_list(count.hosts),
                 f"{count.rule} on {len(count.hosts)} of {len(self.fleet.reports)} hosts",
-                tuple(count.hosts),
+                tuple(Ref("host", label, affected=True) for label in count.hosts),
                 (count.example,),
                 "Each host's own report has the evidence and the fix.",
                 scope=rule.scope if (rule := all_rules().get(count.rule)) else "node",
                 rule=count.rule,
+                kind=f"{count.severity}-on-hosts",
             )
             for count in self.own_findings
             if count.severity != "info"
@@ -91,10 +92,6 @@ def compare_fleet(fleet: Fleet, policy: Policy) -> Comparison:
         for rule in report.skipped:
             skipped.setdefault(rule, []).append(report.label)
     verdicts = judge_hosts(fleet, own, outcome.findings, views[FieldTallies])
-    outcome = outcome._replace(
-        findings=tuple(map(_without_topics, outcome.findings)),
-        silenced=tuple((_without_topics(finding), silence) for finding, silence in outcome.silenced),
-    )
     return Comparison(fleet, outcome, views, _count(own), skipped, time, verdicts)
 
 
@@ -112,25 +109,22 @@ def judged_again(
         yield finding, policy.silence_for(finding, report.name, today)
 
 
-def _without_topics(finding: Finding) -> Finding:
-    subjects = tuple(each for each in finding.subjects if not each.startswith(TOPIC))
-    return finding._replace(subjects=subjects, merged_labels=())
-
-
 def _silence(outcome: Outcome, fleet: Fleet, policy: Policy, today: datetime.date | None) -> Outcome:
     names = {report.label: report.name for report in fleet.reports}
 
     def split(finding: Finding) -> Iterator[tuple[Finding, Silence | None]]:
-        topics = [each.removeprefix(TOPIC) for each in finding.subjects if each.startswith(TOPIC)]
+        topics = refs_named(finding.named("topic"), "topic")
         groups: dict[Silence | None, list[str]] = {}
-        for label in (each for each in finding.subjects if not each.startswith(TOPIC)):
+        for label in finding.named("host"):
             name = names.get(label, label)
-            silence = policy.silence_for(finding._replace(subjects=(name, *topics)), name, today)
+            silence = policy.silence_for(finding._replace(refs=(Ref("host", name), *topics)), name, today)
             groups.setdefault(silence, []).append(label)
         for silence, labels in groups.items():
-            subjects = tuple(dict.fromkeys(each for label in labels for each in (names.get(label, label), label)))
-            subjects += tuple(TOPIC + topic for topic in topics)
-            yield finding._replace(label=host_list(labels), merged_labels=tuple(labels), subjects=subjects), silence
+            part = finding._replace(label=host_list(labels), merged_labels=(), refs=())
+            refs = []
+            for label in labels:  # Machines that share a name have labels of their own.
+                refs += [Ref("host", names.get(label, label), affected=True), Ref("host", label)]
+            yield part.with_refs((*refs, *topics)), silence
 
     parts = [part for finding in outcome.findings for part in split(finding)]
     standing = tuple(finding for finding, silence in parts if not silence)

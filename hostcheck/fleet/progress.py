@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from hostcheck.fleet.verdicts import HostVerdict
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
-from hostcheck.rules.finding import JOB_SUBJECTS, Finding
+from hostcheck.rules.finding import Finding
 
 Course = Literal["new", "remains", "unchecked", "fixed"]
 COURSES: Mapping[Course, str] = {"new": "new", "remains": "remains", "unchecked": "not checked again", "fixed": "fixed"}
@@ -39,7 +39,7 @@ def changes_since(before: Mapping[str, HostVerdict], now: Mapping[str, HostVerdi
 
 def _devices(fault: Finding) -> set[str]:
     """Another job may show the same fault."""
-    return {name for name in fault.subjects if not name.startswith(JOB_SUBJECTS)}
+    return set(fault.named("device", "known-bug", "topic"))
 
 
 def _has(verdict: HostVerdict, fault: Finding) -> bool:

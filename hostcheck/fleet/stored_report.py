@@ -6,12 +6,13 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache, partial
-from typing import Any, get_args
+from typing import Any
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.rules.engine import CheckResult, Outcome
-from hostcheck.rules.finding import SEVERITIES, BlindSpot, Finding, Scope, Unchecked
+from hostcheck.rules.finding import BlindSpot, Finding, Unchecked
+from hostcheck.rules.finding_json import decode_finding, upgrade_finding
 from hostcheck.rules.policy import Silence
 from hostcheck.rules.views.fabric.ceiling import Ceiling
 from hostcheck.rules.views.fleet.hosts import HostReport
@@ -138,33 +139,17 @@ def _texts(values: Iterable[object]) -> tuple[str, ...]:
 
 
 def _finding(fields: dict[str, Any]) -> Finding:
+    if "typed_subjects" in fields:
+        return decode_finding(fields)
     subjects, commands = _texts(fields["subjects"]), _texts(fields.get("commands", ()))
     label, colon, what = str(fields["summary"]).partition(": ")
     # A sentence about the whole host may have a colon too.
     if not colon or not subjects or not re.search(r"\d|^\S+$", label) or subjects[0] in ("gpus", "fabric-nics"):
         label, what = "", str(fields["summary"])
     advice = str(fields.get("fix", "")).removesuffix("\n".join(commands)).rstrip("\n")
-    first_seen, last_seen = (_time(fields.get(name)) for name in ("first_seen", "last_seen"))
-    return Finding(
-        SEVERITIES[SEVERITIES.index(fields["severity"])],
-        label,
-        what,
-        subjects,
-        _texts(fields.get("evidence", ())),
-        advice,
-        commands,
-        scope=fields.get("scope") if fields.get("scope") in get_args(Scope) else None,
-        rule=str(fields["rule"]),
-        first_seen=first_seen,
-        last_seen=last_seen,
-        merged_labels=tuple(label.split(", ")) if ", " in label and "(" not in label else (),
-    )
-
-
-def _time(value: Any) -> float | None:
-    if value is not None and not 0 <= value < 1e11:
-        raise ValueError(f"{value} is no time")
-    return None if value is None else float(value)
+    merged = label.split(", ") if ", " in label and "(" not in label else []
+    split = {"label": label, "what": what, "advice": advice, "merged_labels": merged}
+    return decode_finding(upgrade_finding({"scope": None} | fields | split))
 
 
 def _silence(fields: dict[str, Any]) -> Silence:

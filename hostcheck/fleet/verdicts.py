@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from hostcheck.collectors.names import fold
-from hostcheck.rules.finding import SEVERITIES, Finding
+from hostcheck.rules.finding import SEVERITIES, Finding, refs_named
 from hostcheck.rules.views.fleet.drift import FieldTallies, FieldTally, Value, parts, spelled
 from hostcheck.rules.views.fleet.drift_fields import FIELDS
-from hostcheck.rules.views.fleet.hosts import TOPIC, Fleet, HostReport
+from hostcheck.rules.views.fleet.hosts import Fleet, HostReport
 
 State = Literal["fail", "warn", "partial", "missing", "pass"]
 STATES: tuple[State, ...] = ("fail", "warn", "partial", "missing", "pass")  # in the order that they are shown
@@ -33,9 +33,9 @@ def judge_hosts(
     }
     about: dict[str, list[Finding]] = {}
     for finding in (each for each in compared if each.is_alarm):
-        topics = tuple(each.removeprefix(TOPIC) for each in finding.subjects if each.startswith(TOPIC))
-        for label in finding.merged_labels:
-            fault = finding._replace(label="", merged_labels=(), subjects=topics)
+        topics = finding.named("topic")
+        for label in finding.at_fault("host"):
+            fault = finding._replace(label="", refs=refs_named(topics, "topic"))
             if finding.scope != "job" and (drift := odd.get((label, topics[0] if topics else ""))):
                 fault = _drift_of_host(fault, *drift)
             about.setdefault(label, []).append(fault)
@@ -75,7 +75,7 @@ def _verdict(report: HostReport, own: Sequence[Finding], compared: Sequence[Find
 def _says_the_same(own: Finding, drift: Finding) -> bool:
     if drift.rule != "fleet-drift" or SEVERITIES.index(drift.severity) > SEVERITIES.index(own.severity):
         return False
-    topic = drift.subjects[0] if drift.subjects else ""
+    topic = next(iter(drift.named("topic")), "")
     if topic in FIELDS:
         return own.rule in FIELDS[topic].repeats
     return topic.isupper() and any(f"{topic}=" in line for line in (own.what, *own.evidence))  # one of NCCL's settings

@@ -49,7 +49,7 @@ def alarms_of(outcome: Outcome) -> Outcome:
     def without_pids(finding: Finding) -> Finding:
         if not any(name.startswith("pod:") for name in finding.subjects):
             return finding
-        return finding._replace(subjects=tuple(name for name in finding.subjects if not name.startswith("pid:")))
+        return finding._replace(refs=tuple(ref for ref in finding.refs if ref.type != "process"))
 
     return outcome._replace(
         findings=tuple(without_pids(finding) for finding in outcome.findings if finding.is_alarm),

@@ -5,7 +5,8 @@ from typing import Any
 
 from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.collectors.machine.tools.dmesg import KernelEvent
-from hostcheck.rules.finding import SEVERITIES, Finding
+from hostcheck.rules.finding import Finding
+from hostcheck.rules.finding_json import decode_finding, encode_finding, upgrade_finding
 from hostcheck.rules.history import Sample, SeenDevice
 from hostcheck.state.memory import State, Suspected
 
@@ -21,7 +22,7 @@ def encode(state: State) -> dict[str, Any]:
         "format": FORMAT,
         "samples": {track: [sample._asdict() for sample in samples] for track, samples in state.samples.items()},
         "devices": [seen._asdict() for seen in state.devices],
-        "held": [_without_steps(finding) for finding in state.held],
+        "held": [encode_finding(finding) for finding in state.held],
         "acknowledged": state.acknowledged,
         "runs": state.runs,
         "logged": {boot: [event._asdict() for event in events] for boot, events in state.logged.items()},
@@ -59,17 +60,11 @@ def _device(fields: Mapping[str, Any]) -> SeenDevice:
     return SeenDevice(kind, str(fields["bdf"]), str(fields["name"]), float(fields["gbps"]) if fields["gbps"] else None)
 
 
-def _without_steps(finding: Finding) -> dict[str, Any]:
-    return {name: value for name, value in finding._asdict().items() if name != "steps"}
-
-
 def _finding(fields: Mapping[str, Any]) -> Finding:
-    texts = {name: str(fields[name]) for name in ("label", "what", "advice", "scope", "rule")}
-    lists = {name: tuple(map(str, fields[name])) for name in ("subjects", "evidence", "commands")}
-    lists["merged_labels"] = tuple(map(str, fields.get("merged_labels", ())))
-    times = {name: float(fields[name]) for name in ("first_seen", "last_seen")}
-    checked: dict[str, Any] = {**texts, **lists, **times}
-    return Finding(severity=SEVERITIES[SEVERITIES.index(fields["severity"])], **checked)
+    finding = decode_finding(upgrade_finding(fields))
+    if finding.last_seen is None:
+        raise ValueError("a held finding has no time")
+    return finding
 
 
 def _suspected(fields: Mapping[str, Any]) -> Suspected:

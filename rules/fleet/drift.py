@@ -4,7 +4,7 @@ from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.views.fleet.drift import FieldTallies, FieldTally, Value, parts, spelled
-from hostcheck.rules.views.fleet.hosts import TOPIC, Fleet, HardwareGroup, HostReport, host_list, hosts_about
+from hostcheck.rules.views.fleet.hosts import Fleet, HardwareGroup, HostReport, host_list, hosts_about
 from hostcheck.rules.views.fleet.shared_jobs import SharedJob, SharedJobs
 from hostcheck.rules.views.nccl.software import NO_PLUGIN, PLUGIN, TITLES
 
@@ -77,7 +77,7 @@ def within_a_job(jobs: SharedJobs, tallies: FieldTallies) -> Iterator[Finding | 
         for component, key in _OF_A_JOB.items():
             if len(hosts := job.hosts_by_value(component)) > 1:
                 finding = _job_finding(job, component, key, hosts)
-                if not all((key, label) in flagged for label in finding.subjects if not label.startswith(TOPIC)):
+                if not all((key, label) in flagged for label in finding.named("host")):
                     yield finding
 
 

@@ -107,7 +107,7 @@ def across_hosts(jobs: SharedJobs, policy: Policy) -> Iterator[Finding | Uncheck
                 if is_among(release.numbers, entry.releases):
                     hosts, hit = hosts_about([entry.id], labels), Hit(entry, release, (CONDITIONS[_MIXED].phrase,))
                     finding = _alarm(hosts, hit) if entry.level == "alarm" else _note(hosts, [hit])
-                    yield finding._replace(subjects=hosts.ids, scope="job")
+                    yield finding._replace(refs=hosts.refs, scope="job")
 
 
 def _answers(subject: Subject, hits: Iterable[Hit], policy: Policy) -> Iterator[Finding | Unchecked]:
@@ -136,7 +136,8 @@ def _alarm(subject: Subject, hit: Hit) -> Finding:
         f"{_name(hit)} {entry.symptom}",
         evidence=[_found(hit), f"{entry.id}: {_conditions(hit)}", f"source: {entry.source}"],
         fix=_remedy([entry]),
-        affects=[Named(entry.id, (entry.id,))],
+        affects=[Named(entry.id, (entry.id,), "known-bug")],
+        kind=entry.id,
     )
 
 
@@ -150,7 +151,8 @@ def _note(subject: Subject, hits: Sequence[Hit]) -> Finding:
         f"{_name(hits[0])} has {len(hits)} known faults that may apply here",
         evidence=[_found(hits[0]), *lines],
         fix=_remedy(entries),
-        affects=[Named(entry.id, (entry.id,)) for entry in entries],
+        affects=[Named(entry.id, (entry.id,), "known-bug") for entry in entries],
+        kind=entries[0].component,
     )
 
 

@@ -2,7 +2,7 @@ from collections.abc import Iterator, Sequence
 
 from hostcheck.collectors.fact import derive
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, info, shell, unchecked, warning
+from hostcheck.rules.finding import Finding, Unchecked, info, refs_named, shell, unchecked, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.steps import Step, by_hand
@@ -47,7 +47,7 @@ def unprotected(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Fi
             yield unchecked(port, flow.priority)
         elif flow.priority.known and flow.priority.value not in port.qos.pfc.value:
             finding = _mismatch(port, flow, ports)
-            yield finding._replace(subjects=finding.subjects + flow.setup.ids)
+            yield finding.with_refs(refs_named(flow.setup.ids))
 
 
 @unprotected.also()

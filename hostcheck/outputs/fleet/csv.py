@@ -41,7 +41,9 @@ def _rows(report: HostReport, verdict: HostVerdict) -> Iterator[list[object]]:
 
 def _parts(fault: Finding, parts: list[Part]) -> list[Part]:
     if fault.rule == "rail-miscabled":
-        return [part for part in parts if part.name in {name.partition(":")[0] for name in fault.subjects}]
+        return [
+            part for part in parts if part.name in {name.partition(":")[0] for name in fault.named("device", "topic")}
+        ]
     return [part._replace(bdf=part.bdf or _address_in(part.name)) for part in parts_at_fault(fault, parts)]
 
 

@@ -52,4 +52,11 @@ def _faults(verdict: HostVerdict) -> list[dict[str, object]]:
 
 
 def _brief(fault: Finding) -> dict[str, object]:
-    return {"rule": fault.rule, "severity": fault.severity, "subjects": fault.subjects, "summary": fault.summary}
+    subjects = fault.subjects or fault.named("topic")
+    return {
+        "id": fault.id,
+        "rule": fault.rule,
+        "severity": fault.severity,
+        "subjects": subjects,
+        "summary": fault.summary,
+    }

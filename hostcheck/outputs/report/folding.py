@@ -21,10 +21,9 @@ def _fold_group(group: list[Finding]) -> Finding:
     first = group[0]
     labels = [label for finding in group for label in finding.labels]
     others = ("and the like on the others",) if any(each.evidence != first.evidence for each in group) else ()
-    return first._replace(
+    return first.with_refs(ref for finding in group for ref in finding.refs)._replace(
         label=fold(labels),
         merged_labels=(),
-        subjects=tuple(dict.fromkeys(name for finding in group for name in finding.subjects)),
         evidence=first.evidence + others,
         commands=tuple(dict.fromkeys(command for finding in group for command in finding.commands)),
     )

@@ -11,7 +11,7 @@ from hostcheck.outputs.report.input_account import input_fields
 from hostcheck.outputs.report.json_nics import nic_fields
 from hostcheck.outputs.report.json_parts import repair_fields
 from hostcheck.rules.engine import CheckResult, Outcome
-from hostcheck.rules.finding import Finding
+from hostcheck.rules.finding_json import encode_finding
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.job_traffic import Traffic
 from hostcheck.rules.views.fleet.inventory import Inventory
@@ -40,19 +40,13 @@ def outcome_fields(host: str, outcome: Outcome) -> dict[str, Any]:
         "version": __version__,
         "host": host,
         "status": STATUS_NAMES[outcome.status],
-        "findings": [finding_fields(finding) for finding in outcome.findings],
+        "findings": [encode_finding(finding) for finding in outcome.findings],
         "silenced": [
-            finding_fields(finding) | {"reason": silence.reason, "until": silence.until and silence.until.isoformat()}
+            encode_finding(finding) | {"reason": silence.reason, "until": silence.until and silence.until.isoformat()}
             for finding, silence in outcome.silenced
         ],
         "checks": [_check_fields(check) for check in outcome.checks],
     }
-
-
-def finding_fields(finding: Finding) -> dict[str, Any]:
-    names = ("rule", "severity", "scope", "subjects", "summary", "evidence", "fix", "commands")
-    times = {name: round(time) for name in ("first_seen", "last_seen") if (time := getattr(finding, name))}
-    return {name: getattr(finding, name) for name in names} | times
 
 
 def _check_fields(check: CheckResult) -> dict[str, Any]:

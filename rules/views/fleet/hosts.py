@@ -5,12 +5,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.collectors.names import fold
-from hostcheck.rules.finding import BlindSpot, Finding, Named
+from hostcheck.rules.finding import BlindSpot, Finding, Ref
 from hostcheck.rules.inputs import view
 from hostcheck.rules.views.fabric.ceiling import Ceiling
 from hostcheck.rules.views.fleet.parts import Part
 
-TOPIC = "topic:"  # marks the subject that says what a finding is about, for silences. No report shows it
 _LONGEST_LIST = 240
 _MAKE, _FABRIC, _COUNTS = ("product", "gpu_id"), ("nic_id", "link_layer"), ("gpus", "nics")
 _SPREADS = ("gpu_numa", "nic_numa")
@@ -157,7 +156,17 @@ def host_list(names: Iterable[str]) -> str:
     return f"{folded[:_LONGEST_LIST].rpartition(',')[0]},... ({len(names)} hosts)"
 
 
-def hosts_about(topics: Iterable[str], labels: Iterable[str]) -> Named:
+class Hosts(NamedTuple):
     """The subject of a fleet's finding."""
+
+    refs: tuple[Ref, ...]
+    ids: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return host_list(self.ids)
+
+
+def hosts_about(topics: Iterable[str], labels: Iterable[str]) -> Hosts:
+    """Return some hosts as a subject. The topics say which of their facts the finding is about."""
     labels = tuple(labels)
-    return Named(host_list(labels), (*labels, *(TOPIC + topic for topic in topics)))
+    return Hosts((*(Ref("host", label) for label in labels), *(Ref("topic", topic) for topic in topics)), labels)

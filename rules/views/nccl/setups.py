@@ -10,7 +10,7 @@ from hostcheck.collectors.job.nccl_settings import Settings
 from hostcheck.collectors.job.process import Process
 from hostcheck.collectors.job.processes import Rank
 from hostcheck.collectors.libraries import Variables
-from hostcheck.rules.finding import Finding, Scope, Unchecked
+from hostcheck.rules.finding import Finding, Scope, Unchecked, refs_named
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.steps import (
     Step,
@@ -81,8 +81,7 @@ class NcclSetup(NamedTuple):
         """A finding as it weighs here. It is only a note if it hangs on settings that a job may still bring."""
         is_open = bool(settings) and not self.is_job and self.settings.values.keys().isdisjoint(settings)
         severity = "info" if is_open or not self.needs_network else finding.severity
-        subjects = tuple(dict.fromkeys(finding.subjects + self.ids))
-        return finding._replace(severity=severity, subjects=subjects, scope=finding.scope or self.scope)
+        return finding.with_refs(refs_named(self.ids))._replace(severity=severity, scope=finding.scope or self.scope)
 
     def __str__(self) -> str:
         return self.label

@@ -7,7 +7,7 @@ from hostcheck.collectors.fact import Fact, derive
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.pci import AMD, MELLANOX, Link, PciDevice, PciTree
 from hostcheck.collectors.names import fold
-from hostcheck.rules.finding import Unchecked, unchecked
+from hostcheck.rules.finding import Ref, Unchecked, unchecked
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of, unseen_devices
 from hostcheck.rules.views.topology.roles import Roles
@@ -47,11 +47,21 @@ class PcieHop(NamedTuple):
     def ids(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*(name for end in self.ends for name in end.ids), self.lower.bdf)))
 
+    @property
+    def is_above_switch(self) -> bool:
+        """True if this is the uplink of a switch or riser, and not the link of a GPU or NIC itself."""
+        functions = {bdf for end in self.ends for bdf in (end.bdf, end.pci and end.pci.physical_function)}
+        return not self.gpu and self.lower.bdf not in functions
+
+    @property
+    def refs(self) -> tuple[Ref, ...]:
+        """The devices below a switch are only affected by a fault of its uplink."""
+        is_above_switch = self.is_above_switch
+        return tuple(Ref("device", name, is_above_switch and name != self.lower.bdf) for name in self.ids)
+
     def __str__(self) -> str:
         names = fold(map(str, self.ends))
-        functions = {bdf for end in self.ends for bdf in (end.bdf, end.pci and end.pci.physical_function)}
-        is_own = self.gpu or self.lower.bdf in functions
-        return names if is_own else f"switch {self.lower.bdf} (above {names.replace(', ', ' and ')})"
+        return f"switch {self.lower.bdf} (above {names.replace(', ', ' and ')})" if self.is_above_switch else names
 
 
 def is_in_gpu_package(bridge: PciDevice) -> bool:

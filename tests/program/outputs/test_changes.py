@@ -2,10 +2,10 @@ import pytest
 
 from hostcheck.outputs.report.changes import changes, standing
 from hostcheck.rules.engine import CheckResult, Outcome
-from hostcheck.rules.finding import Finding, Unchecked
+from hostcheck.rules.finding import Finding, Unchecked, refs_named
 from hostcheck.rules.policy import Silence
 
-DOWN = Finding("critical", "mlx5_3", "the port is down", ("mlx5_3",), (), "", rule="rdma-port-down")
+DOWN = Finding("critical", "mlx5_3", "the port is down", refs_named(["mlx5_3"]), (), "", rule="rdma-port-down")
 
 
 def outcome(*findings, unchecked=None, explained_by=None):
