@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo examples test lint docs system lab cluster bundle image packages deleted bench soak fuzz mutants
+.PHONY: run demo examples test coverage lint docs system lab cluster bundle image packages deleted bench soak fuzz mutants
 
 # The tools that only developers need are left out until a target asks for them.
 .venv/.installed: pyproject.toml
@@ -28,6 +28,10 @@ examples: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8
 
+coverage: .venv/.installed-dev
+	$(BIN)/coverage run -m pytest --quiet
+	$(BIN)/coverage report --skip-covered
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -39,7 +43,7 @@ docs: .venv/.installed
 
 # Each of these files names what was built, so that the image, the packages and their tests share one bundle.
 if-deleted = $(shell for file in $$(cat dist/.$1 2>/dev/null); do [ -e "$$file" ] || echo deleted; done)
-BUNDLED := $(shell find README.md hostcheck collectors rules systemd deploy docs -type f ! -name '*.pyc')
+BUNDLED := $(shell find README.md setup.py hostcheck collectors rules systemd deploy docs -type f ! -name '*.pyc')
 dist/.bundle: $(BUNDLED) packaging/bundle packaging/launcher packaging/completion.py .venv/.installed $(call if-deleted,bundle)
 	$(BIN)/pip install --quiet --editable '.[bundle]'
 	built=$$(packaging/bundle) && echo "$$built" | tail -n 1 >$@
@@ -66,7 +70,7 @@ lab: .venv/.installed-dev
 
 # CAPTURE names a capture folder to measure on, instead of a built server. Every benchmark runs, even after a miss.
 bench: .venv/.installed-dev
-	@status=0; for name in "run $(CAPTURE)" "serve $(CAPTURE)" log compare prolog; do \
+	@status=0; for name in "run $(CAPTURE)" "serve $(CAPTURE)" archive log compare prolog; do \
 		echo "== $$name"; $(BIN)/python -m tests.bench.bench_$$name || status=1; done; exit $$status
 
 soak: .venv/.installed-dev

@@ -1,9 +1,10 @@
 """Names with numbers in them: how they sort, how many are written short, and how that is read back."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from itertools import groupby
+
+from hostcheck.collectors.ranges import Range, read_ranges, write_ranges
 
 _NUMBER = re.compile(r"(\d{1,18})", re.ASCII)
 _LIST = re.compile(r"\[([0-9a-f,-]+)\]")
@@ -32,8 +33,7 @@ def _fold_group(head: str, numbers: list[str], tail: str) -> list[str]:
         return [head + digits + tail for digits in numbers]
     if _BUS.fullmatch(head + numbers[0] + tail):
         return [f"{head}[{','.join(numbers)}]{tail}"]
-    runs = [[digits for _, digits in run] for _, run in groupby(enumerate(numbers), lambda at: int(at[1]) - at[0])]
-    return [f"{head}[{','.join(run[0] if len(run) == 1 else f'{run[0]}-{run[-1]}' for run in runs)}]{tail}"]
+    return [f"{head}[{write_ranges(numbers)}]{tail}"]
 
 
 def unfold(pattern: str) -> list[str]:
@@ -41,11 +41,12 @@ def unfold(pattern: str) -> list[str]:
     names = []
     for part in map(str.strip, re.split(_BETWEEN_PATTERNS, pattern)):
         head, listed, tail = [*_LIST.split(part, maxsplit=1), "", ""][:3]
-        if re.search(r"[*?\[]", head + tail) or (listed and not _is_as_printed(listed)):
+        entries = _entries(listed) if listed else [""]
+        if entries is None or re.search(r"[*?\[]", head + tail):
             continue
-        for first, _, last in (entry.partition("-") for entry in listed.split(",")):
-            numbers = map(str, range(int(first), int(last) + 1)[:_MOST_UNFOLDED]) if last else [first]
-            names += [head + number.zfill(len(first)) + tail for number in numbers]
+        for entry in entries:
+            spelled = [entry] if isinstance(entry, str) else map(entry.spell, entry.numbers[:_MOST_UNFOLDED])
+            names += [head + number + tail for number in spelled]
     return list(filter(None, names))
 
 
@@ -56,33 +57,30 @@ def matches(name: str, pattern: str) -> bool:
 
 def _matches_one(name: str, pattern: str) -> bool:
     for bracket in _LIST.finditer(pattern):
-        if not _is_as_printed(bracket[1]):
+        if (entries := _entries(bracket[1])) is None:
             continue
         head, tail = pattern[: bracket.start()], pattern[bracket.end() :]
         spans = ((start, end) for start in range(len(name)) for end in range(start + 1, min(start + 18, len(name)) + 1))
         return any(
-            _is_listed(name[start:end], bracket[1])
-            and fnmatchcase(name[:start], head)
-            and _matches_one(name[end:], tail)
+            _is_listed(name[start:end], entries) and fnmatchcase(name[:start], head) and _matches_one(name[end:], tail)
             for start, end in spans
         )
     return fnmatchcase(name, pattern)
 
 
-def _is_as_printed(listed: str) -> bool:
-    """Not `0134`, `a-f` or `0-35-7`, which only a shell would write."""
-    entries = listed.split(",")
-    is_numbers = all(re.fullmatch(r"\d{1,18}(-\d{1,18})?", entry, re.ASCII) for entry in entries)
-    is_buses = len(entries) > 1 and all(re.fullmatch("[0-9a-f]{2}", entry) for entry in entries)
-    return is_buses or (is_numbers and not listed.isdecimal())
+def _entries(listed: str) -> Sequence[Range | str] | None:
+    """Return the ranges or PCI buses in a bracket. Return None for a shell's set, such as `0134`, `a-f` or `0-35-7`."""
+    if re.fullmatch("[0-9a-f]{2}(,[0-9a-f]{2})+", listed):
+        return listed.split(",")
+    try:
+        return None if listed.isdecimal() else read_ranges(listed)
+    except ValueError:
+        return None
 
 
-def _is_listed(number: str, listed: str) -> bool:
-    for entry in listed.split(","):
-        first, _, last = entry.partition("-")
-        if number == first:
-            return True
-        is_padded_alike = number.isascii() and number.isdecimal() and number == str(int(number)).zfill(len(first))
-        if last and is_padded_alike and int(first) <= int(number) <= int(last):
-            return True
-    return False
+def _is_listed(digits: str, entries: Sequence[Range | str]) -> bool:
+    if not (digits.isascii() and digits.isdecimal()):
+        return digits in entries
+    number = int(digits)
+    ranges = (entry for entry in entries if isinstance(entry, Range))
+    return digits in entries or any(number in entry.numbers and entry.spell(number) == digits for entry in ranges)

@@ -5,11 +5,12 @@ import os
 import stat
 import sys
 
+from hostcheck.collectors.atomic import replace_file
 from hostcheck.collectors.errors import InputError
 
 
 def write_atomically(path: str, content: bytes, mode: int = 0o644) -> None:
-    """Raises OSError. A file that is replaced keeps its permissions."""
+    """Write to a path that a user named. A link is followed, and a file keeps its permissions. Raises OSError."""
     with contextlib.suppress(FileNotFoundError):
         existing = os.stat(path).st_mode
         if not stat.S_ISREG(existing):  # /dev/stdout or a pipe, which must not be replaced
@@ -17,19 +18,7 @@ def write_atomically(path: str, content: bytes, mode: int = 0o644) -> None:
                 stream.write(content)
             return
         mode = stat.S_IMODE(existing)
-    path = os.path.realpath(path)
-    # The name does not end as the target's, so node_exporter never reads it.
-    scratch = f"{path}.{os.getpid()}.{os.urandom(4).hex()}.tmp"
-    try:
-        with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(scratch, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(scratch)
-        raise
+    replace_file(os.path.realpath(path), content, mode)
 
 
 def overwrite(path: str, content: str) -> bool:

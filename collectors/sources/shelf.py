@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal
 
+from hostcheck.collectors.atomic import replace_file
 from hostcheck.collectors.fact import BAD_JSON, Cause, Fact, Known, Unknown
 from hostcheck.collectors.sources.base import stored_failure
 from hostcheck.collectors.sources.query import Pace
@@ -52,22 +53,17 @@ class Shelf:
         self._unwritten[name] = value
         if not self._folder:
             return
-        scratch = f"{self._path(name)}.{os.getpid()}"
-        try:
+        content = json.dumps({"boot": self._boot_id(), "value": value}).encode()
+        with contextlib.suppress(OSError):
             os.makedirs(self._folder, exist_ok=True)
-            with open(scratch, "w", encoding="ascii") as stream:
-                json.dump({"boot": self._boot_id(), "value": value}, stream)
-            os.replace(scratch, self._path(name))
+            replace_file(self._path(name), content, sync=False)  # An answer is not used after a reboot.
             del self._unwritten[name]
-        except OSError:
-            with contextlib.suppress(OSError):
-                os.unlink(scratch)
 
     def age(self, question: str, stamp: str) -> float:
         return self._kept(question, stamp)[0]
 
     def answer(self, question: str, pace: Pace, stamp: str, ask: Callable[[], Fact[Any]]) -> Fact[Any]:
-        """The kept answer, unless a new one is due and there is time. One with another stamp is void."""
+        """Return the cached answer, unless a new one is due and there is time, or its stamp has changed."""
         if question in self._fresh:
             return self._fresh[question]
         age, kept = self._kept(question, stamp)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.names import fold, natural
+from hostcheck.collectors.ranges import read_ranges
 
 MOST_HOSTS = 1_000_000
 _ENTRY = r"(?:[^\s,\[\]]|\[[^\[\]]*\])+"
@@ -25,15 +26,13 @@ def expand(text: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _numbers(ranges: str) -> list[str]:
-    found: list[str] = []
-    for each in ranges.split(","):
-        match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", each.strip())
-        if not match or not (numbers := range(int(match[1]), int(match[2] or match[1]) + 1)):
-            raise InputError(f'"{each}" in a host list is neither a number nor a rising range such as 01-16')
-        _refuse_too_many(len(found) + len(numbers))
-        found += (str(number).zfill(len(match[1])) for number in numbers)
-    return found
+def _numbers(listed: str) -> list[str]:
+    try:
+        ranges = read_ranges(listed)
+    except ValueError as error:
+        raise InputError(f"in a host list, {error}") from None
+    _refuse_too_many(sum(len(entry.numbers) for entry in ranges))
+    return [entry.spell(number) for entry in ranges for number in entry.numbers]
 
 
 def _refuse_too_many(count: int) -> None:

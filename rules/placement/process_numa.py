@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.machine.cpu_lists import format_list
+from hostcheck.collectors.ranges import write_ranges
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, warning
 from hostcheck.rules.views.job.jobs import Job
@@ -41,10 +41,10 @@ def far_rank(job: Job, host: Host, devices: Devices) -> Iterator[Finding | Unche
                 who,
                 "the rank is pinned to a socket that its GPU is not on",
                 evidence=[
-                    f"{rank.process.cpus.origin}: CPUs {format_list(rank.process.cpus.value)}",
-                    f"{gpu} is on NUMA node {home.number}, with CPUs {format_list(home.cpus.value)}",
+                    f"{rank.process.cpus.origin}: CPUs {write_ranges(rank.process.cpus.value)}",
+                    f"{gpu} is on NUMA node {home.number}, with CPUs {write_ranges(home.cpus.value)}",
                 ],
                 fix=_FOR_A_POD * is_in_pod + _PIN,
-                commands=[f"taskset --all-tasks --cpu-list --pid {format_list(home.cpus.value)} {rank.pid}"],
+                commands=[f"taskset --all-tasks --cpu-list --pid {write_ranges(home.cpus.value)} {rank.pid}"],
                 affects=[gpu],
             )

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from hostcheck.collectors.fact import Known
 from hostcheck.collectors.job.name_lists import parse_name_list
 from hostcheck.collectors.job.nccl_settings import parse_conf, parse_integer
-from hostcheck.collectors.machine.cpu_lists import format_list, parse_list
+from hostcheck.collectors.machine.cpu_lists import parse_list
 from hostcheck.collectors.machine.pci_config import PciConfig, parse_config
 from hostcheck.collectors.names import fold
 from hostcheck.collectors.nic.tools import dcb, ethtool, mlnx_qos, nicctl
+from hostcheck.collectors.ranges import write_ranges
 from tests.builder import Device, gpu_server
 from tests.places import SHARED
 
@@ -87,7 +88,7 @@ def test_any_setting_can_be_read(text):
 
 @given(st.sets(st.integers(0, 300)))
 def test_cpu_lists_survive_a_round_trip(numbers):
-    assert parse_list(format_list(numbers)) == tuple(sorted(numbers))
+    assert parse_list(write_ranges(numbers)) == tuple(sorted(numbers))
 
 
 def test_names_fold():

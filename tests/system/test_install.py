@@ -20,14 +20,27 @@ def run(*argv, cwd="/"):
     return ran.stdout + ran.stderr
 
 
-@pytest.fixture(scope="module")
-def sources(tmp_path_factory):
-    """From a copy of the working tree, so that no earlier build can supply a file."""
-    copy = tmp_path_factory.mktemp("checkout")
+def copy_checkout(copy):
+    """Copy the working tree, so that no earlier build can supply a file."""
     for name in ("hostcheck", "collectors", "rules", "systemd"):
         shutil.copytree(CHECKOUT / name, copy / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(CHECKOUT / name, copy)
+    return copy
+
+
+def test_a_checkout_without_links_does_not_build(tmp_path):
+    link = copy_checkout(tmp_path) / "hostcheck/rules"
+    link.unlink()
+    link.write_text("../rules")  # as git writes it with core.symlinks=false
+    built = subprocess.run([sys.executable, "-m", "build", "--wheel"], cwd=tmp_path, capture_output=True, text=True)
+    assert built.returncode != 0
+    assert "has lost its symbolic links (hostcheck/rules)" in built.stdout + built.stderr
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    copy = copy_checkout(tmp_path_factory.mktemp("checkout"))
     for words in ("init", "add .", "-c user.name=test -c user.email=test@example.invalid commit --message test"):
         run("git", *words.split(), cwd=copy)
     run(sys.executable, "-m", "build", "--sdist", "--wheel", cwd=copy)

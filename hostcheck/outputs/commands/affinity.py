@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from hostcheck.checking import Report
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import Fact
-from hostcheck.collectors.machine.cpu_lists import format_list
 from hostcheck.collectors.machine.numa import Core
+from hostcheck.collectors.ranges import write_ranges
 from hostcheck.outputs.report.json import SCHEMA, dump
 from hostcheck.outputs.tables import draw_table
 from hostcheck.outputs.terminal import Screen, export_line, printable
@@ -24,7 +24,7 @@ def _fields(placed: PlacedGpu) -> dict[str, str | int | None]:
         "nic": placed.nic and placed.nic.name,
         "path": placed.path.or_none(),
         "numa_node": placed.numa_node,
-        "cpus": format_list(placed.cpus) or None,
+        "cpus": write_ranges(placed.cpus) or None,
     }
 
 
@@ -89,7 +89,7 @@ def as_gres(
         if not gpu.details or not gpu.details.device_nodes:
             raise InputError(f"gres.conf needs the device file of {gpu}, which its driver does not show")
         own = {core.socket for core in cores.value if core.cpus[0] in placed.cpus}
-        numbers = format_list(number for number, socket in enumerate(sockets) if socket in own)
+        numbers = write_ranges(number for number, socket in enumerate(sockets) if socket in own)
         links = ",".join(str(-1 if other is placed else link_count(devices, gpu, other.gpu)) for other in gpus)
         # Links has one entry for each device, which a partitioned GPU would upset.
         is_whole = all(each.gpu.details and len(each.gpu.details.device_nodes) == 1 for each in gpus)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from hostcheck.checking import Report
-from hostcheck.collectors.machine.cpu_lists import format_list
 from hostcheck.collectors.machine.pci import PciDevice
+from hostcheck.collectors.ranges import write_ranges
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic
 from hostcheck.rules.views.topology.paths import Paths
@@ -63,7 +63,7 @@ class _Builder:
     def _numa(self, number: int | None, places: list[_Place]) -> Node:
         node = self._host.numa.assuming({}).get(-1 if number is None else number)
         name = "NUMA node not known" if number is None else f"NUMA node {number}"
-        details = [f"CPUs {format_list(node.cpus.value)}"] if node and node.cpus.or_none() else []
+        details = [f"CPUs {write_ranges(node.cpus.value)}"] if node and node.cpus.or_none() else []
         details += [f"{node.memory_bytes.value / 2**30:.0f} GiB"] if node and node.memory_bytes.known else []
         name = f"socket {node.socket.value}, {name}" if node and node.socket.known else name
         children = tuple(self._level(places, 0))

@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Exit, Line, Timeout
+from hostcheck.collectors.ranges import write_ranges
 from hostcheck.rules.views.logs.logged import LoggedHost
 
 Cause = Literal["failed", "behind", "differs", "silent", "network", "stuck", "start-up", "unnamed", "unknown"]
@@ -283,11 +284,5 @@ def waiters_in_words(timeouts: Collection[Timeout]) -> str:
 
 def ranks_in_words(ranks: Iterable[int]) -> str:
     """As "rank 3" or "ranks 0-2, 5"."""
-    runs: list[list[int]] = []
-    for rank in sorted(set(ranks)):
-        if runs and runs[-1][1] == rank - 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+    listed = write_ranges(ranks, ", ")
     return f"rank {listed}" if listed.isdecimal() else f"ranks {listed}"
