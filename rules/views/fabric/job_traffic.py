@@ -75,7 +75,7 @@ class JobTraffic:
         if not self.tcp_bytes.known:
             return self._route_without_bytes()
         if self.tcp_bytes.value >= BULK_BYTES:
-            return self._route_of_steps() if job.steps else self._route_of_bulk()
+            return self._route_of_steps() if job.launches else self._route_of_bulk()
         if self._pairs or self._drives_efa():
             return Route("rdma")
         if not job.connections.value and not job.spans_hosts:
@@ -89,8 +89,8 @@ class JobTraffic:
 
     def _route_of_steps(self) -> Route:
         """Each launch chooses its own transport, so one's busy rails say nothing of another's."""
-        routes = [JobTraffic(step, self._views).route for step in self.job.steps]
-        for step, route in zip(self.job.steps, routes, strict=True):
+        routes = [JobTraffic(step, self._views).route for step in self.job.launches]
+        for step, route in zip(self.job.launches, routes, strict=True):
             if route.known and route.value.transport == "socket":
                 return route.value._replace(step=step)
         return Route("rdma" if "rdma" in {route.value.transport for route in routes} else "none")

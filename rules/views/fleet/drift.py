@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.rules.inputs import view
+from hostcheck.rules.odd_ones import commonest_first, usual_value
 from hostcheck.rules.views.fleet.drift_fields import FIELDS, NCCL_ADVICE
 from hostcheck.rules.views.fleet.hosts import HardwareGroup, HardwareGroups, HostReport
 
@@ -90,12 +91,11 @@ def _tally_settings(kind: HardwareGroup, groups: Sequence[list[HostReport]]) -> 
 def _split(
     known: dict[Value, list[HostReport]], wanted: Value | None
 ) -> tuple[Value | None, dict[Value, list[HostReport]]]:
-    ranked = sorted(known, key=lambda value: (-len(known[value]), spelled(value)))
-    if wanted is None and len(ranked) > 1 and len(known[ranked[0]]) == len(known[ranked[1]]):
-        return None, {value: known[value] for value in ranked}
-    usual = ranked[0] if wanted is None else wanted
+    ranked = commonest_first({value: known[value] for value in sorted(known, key=spelled)})
+    if (usual := usual_value(known) if wanted is None else wanted) is None:
+        return None, ranked
     # Where the usual host has devices of two sorts, one that shows only one sort may just not show the others.
-    return usual, {value: known[value] for value in ranked if not parts(value) <= parts(usual)}
+    return usual, {value: reports for value, reports in ranked.items() if not parts(value) <= parts(usual)}
 
 
 def parts(value: Value) -> set[str]:

@@ -1,4 +1,4 @@
-"""Running ranks, grouped into jobs."""
+"""Groups the ranks that run on this host into jobs and launches."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,13 +7,14 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import NOT_NEEDED, Fact, any_holds, derive
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.activity import Activity
-from hostcheck.collectors.job.launch import first_number, outgrows_host
+from hostcheck.collectors.job.launch import SIZES, first_number, outgrows_host
 from hostcheck.collectors.job.process import JOB_VARIABLES, RANK_VARIABLES
 from hostcheck.collectors.job.ranks import Rank
 from hostcheck.collectors.job.sockets import Connection
 from hostcheck.rules.finding import Unchecked
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.viewpoint import Viewpoint
+from hostcheck.rules.views.job import model
 from hostcheck.rules.views.job.families import Family, families
 from hostcheck.rules.views.job.rank_gpus import gpus_of, opened_gpus
 from hostcheck.rules.views.job.rank_gpus import visible_gpus as visible_gpus
@@ -21,6 +22,7 @@ from hostcheck.rules.views.topology.devices import Devices, Gpu
 
 BULK_BYTES = 1 << 30  # NCCL's bootstrap and RAS carry kilobytes
 _MAX_JOBS = 256  # of one user. Each costs every rule some time, and Prometheus some series
+_OWN_ADDRESSES = ("localhost", "127.", "::1", "0.0.0.0")
 _NODE_COUNTS = ("SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES")
 
 
@@ -34,14 +36,14 @@ class Job(NamedTuple):
     gpus: tuple[Gpu, ...]  # those that it is known to use
     connections: Fact[tuple[Connection, ...]]  # by TCP to other hosts, of the kind that NCCL makes
     spans_hosts: bool | None
-    steps: tuple["Job", ...] = ()  # where it is several launches, as in one Slurm job or pod, each of them
+    launches: tuple["Job", ...] = ()  # empty unless one Slurm job or pod holds several
 
     @property
     def has_connected(self) -> Fact[bool]:
         return any_holds((rank.has_connected for rank in self.ranks), str(self))
 
     def ids_of(self, ranks: Sequence[Rank]) -> tuple[str, ...]:
-        """How a finding about some of its ranks names them."""
+        """Return the subjects of a finding about some of the job's ranks."""
         name = () if self.id.startswith("pid:") else (self.id,)
         return (*name, *(f"pid:{rank.pid}" for rank in ranks))
 
@@ -49,9 +51,22 @@ class Job(NamedTuple):
     def ids(self) -> tuple[str, ...]:
         return self.ids_of(self.ranks)
 
+    def as_job(self, host_name: str | None) -> model.Job:
+        """Return the records that reports, logs and other hosts give of a job too."""
+        launches = tuple(launch._as_launch(host_name) for launch in self.launches or (self,))
+        key = self.id if self.id.startswith("slurm:") else launches[0].key
+        return model.Job(self.id, key, launches)
+
+    def _as_launch(self, host_name: str | None) -> model.Launch:
+        numbers, size = _numbering(self.ranks)
+        ranks = []
+        for rank, number in zip(self.ranks, numbers, strict=True):
+            gpu = self.gpu_by_pid.get(rank.pid)
+            ranks.append(model.Rank(number, host_name, rank.pid, gpu.number if gpu else None))
+        return model.Launch(_launch_key(self.id, self.ranks[0].variables), size, tuple(ranks))
+
     def __str__(self) -> str:
-        kind, _, name = self.id.partition(":")
-        return {"slurm": "Slurm job", "pod": "pod", "pid": "job of pid"}[kind] + f" {name}"
+        return model.job_title(self.id)
 
 
 class Jobs(NamedTuple):
@@ -75,8 +90,8 @@ def jobs(host: Host, devices: Devices, viewpoint: Viewpoint) -> Jobs:
             continue
         name = _name(group[0].rank)
         name = name if name and name not in found else f"pid:{group[0].rank.pid}"
-        steps = tuple(_job(name, step, host, devices.gpus) for step in _steps(group))
-        found[name] = _job(name, group, host, devices.gpus)._replace(steps=steps)
+        launches = tuple(_job(name, launch, host, devices.gpus) for launch in _launches(group))
+        found[name] = _job(name, group, host, devices.gpus)._replace(launches=launches)
     in_view = [job for _, job in sorted(found.items()) if not viewpoint.is_job or viewpoint.pid in job.members]
     return Jobs(tuple(in_view), by_owner.total() > len(found))
 
@@ -93,7 +108,7 @@ def _job_key(rank: Rank) -> object:
     return rank.owner, *map(rank.variables.get, JOB_VARIABLES), None if is_launched else rank.activity.parent
 
 
-def _steps(group: list[Family]) -> list[list[Family]]:
+def _launches(group: list[Family]) -> list[list[Family]]:
     launches: dict[object, list[Family]] = {}
     for family in group:
         launches.setdefault(tuple(map(family.rank.variables.get, JOB_VARIABLES)), []).append(family)
@@ -101,7 +116,7 @@ def _steps(group: list[Family]) -> list[list[Family]]:
 
 
 def _without_drivers(group: list[Family]) -> list[Family]:
-    """Beside ranks that have connected, a process that has not and was given no place among them only drives them."""
+    """Drop the processes that only drive the ranks: they have not connected, and have no local rank."""
     if not any(family.rank.has_connected.or_none() for family in group):
         return group
     return [each for each in group if each.rank.has_connected.assuming(True) or "LOCAL_RANK" in each.rank.variables]
@@ -131,24 +146,45 @@ def _to_other_hosts(connections: Sequence[Connection]) -> tuple[Connection, ...]
 
 
 def _spans_hosts(ranks: Sequence[Rank], connections: Sequence[Connection], gpus: int) -> bool | None:
-    """By the launcher's sizes, then by the bytes, then by the allocation."""
-    by_sizes = {outgrows_host(rank.variables, len(ranks)) for rank in ranks if rank.process.variables.known}
-    if True in by_sizes:
-        return True
     variables, remote = ranks[0].variables, _to_other_hosts(connections)
-    nodes = first_number(variables, _NODE_COUNTS)
+    nodes, world = first_number(variables, _NODE_COUNTS), first_number(variables, ["WORLD_SIZE"]) or 0
+    stated = {outgrows_host(rank.variables, len(ranks)) for rank in ranks if rank.process.variables.known}
+    fits_here = stated == {False}
+    by_size = True if True in stated else None
+    # Kubeflow's WORLD_SIZE counts pods, and the ranks that a pod spawns inherit it.
+    if fits_here and not 0 < world < len(ranks):
+        by_size = False
     sent, received = sum(each.sent for each in remote), sum(each.received for each in remote)
-    if by_sizes == {False}:
-        # Kubeflow's WORLD_SIZE counts pods, and the ranks that a pod spawns inherit it.
-        counts_no_ranks = (first_number(variables, ["WORLD_SIZE"]) or len(ranks)) < len(ranks)
-        return counts_no_ranks and min(sent, received) >= BULK_BYTES
-    # Ray is started by one step on each node. A download runs only one way.
-    if (min(sent, received) if nodes == 1 else sent + received) >= BULK_BYTES:
-        return True
-    if nodes is not None:
-        return nodes > 1
-    is_too_large = (first_number(variables, ["WORLD_SIZE"]) or 0) > gpus > 0
-    return True if is_too_large or outgrows_host(variables, len(ranks)) else None
+    # Ray is started by one step on each node. Where a job seems to be local, one-way bytes are only a download.
+    moved = min(sent, received) if fits_here or nodes == 1 else sent + received
+    if fits_here or nodes is not None:
+        by_allocation: bool | None = not fits_here and (nodes or 0) > 1
+    else:
+        by_allocation = True if world > gpus > 0 or outgrows_host(variables, len(ranks)) else None
+    return model.spans_hosts(by_size=by_size, has_traffic=moved >= BULK_BYTES, by_allocation=by_allocation)
+
+
+def _numbering(ranks: Sequence[Rank]) -> tuple[list[int | None], int | None]:
+    """Return each rank's global number, and the size of their launch."""
+    numbers = [first_number(rank.process.variables.assuming({}), RANK_VARIABLES) for rank in ranks]
+    # Ranks that one task has spawned all inherit that task's number, and its size counts tasks.
+    if len(set(numbers)) < len(numbers):
+        return [None] * len(ranks), None
+    return numbers, first_number(ranks[0].variables, [world for world, _ in SIZES])
+
+
+def _launch_key(job_id: str, variables: Mapping[str, str]) -> str | None:
+    """Return a digest of where the ranks meet, which keeps addresses out of reports, or else their Slurm step."""
+    import zlib
+
+    address = variables.get("MASTER_ADDR", "")
+    if address and not address.startswith(_OWN_ADDRESSES):
+        place = f"{address}:{variables.get('MASTER_PORT', '')}"
+    elif not (place := variables.get("PMIX_NAMESPACE", "")):
+        step = first_number(variables, ["SLURM_STEP_ID"])
+        return f"step:{step}" if step is not None and job_id.startswith("slurm:") else None
+    namespace = job_id.partition("/")[0] if job_id.startswith("pod:") else ""
+    return f"meeting:{zlib.crc32(f'{namespace} {place}'.encode(errors='replace')):08x}"
 
 
 @subjects

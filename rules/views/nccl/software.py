@@ -56,13 +56,12 @@ class Software(NamedTuple):
     stacks: tuple[Stack, ...]
 
     def of(self, job: Job) -> list[Stack]:
-        return [stack for stack in self.stacks if stack.job is job]
+        return [stack for stack in self.stacks if stack.job and stack.job.id == job.id]
 
 
 @view
 def software(host: Host, devices: Devices, roles: Roles, setups: NcclSetups, jobs: Jobs) -> Software:
     shared = _of_host(host, devices) | nic_releases(roles.fabric, host)
-    owners = {id(rank.environment): job for job in jobs.all for rank in job.ranks}
 
     def stack(setup: NcclSetup, job: Job | None) -> Stack:
         own = {component: (release,) for component, release in setup.environment.versions.releases.items()}
@@ -70,7 +69,8 @@ def software(host: Host, devices: Devices, roles: Roles, setups: NcclSetups, job
 
     first = setups.all[0]
     if first.is_job:
-        return Software((stack(first, owners.get(id(first.environment))),))
+        owner = next((job for job in jobs.all if first.process.pid in job.members), None)
+        return Software((stack(first, owner),))
     judged = {setup.ids: setup for setup in setups.all[1:]}
     stacks = [stack(first, None)]
     for job in jobs.all:

@@ -1,0 +1,10 @@
+"""Writes quantities for messages."""
+
+_BYTE_UNITS = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6))
+
+
+def byte_size(count: float) -> str:
+    """Write a number of bytes in decimal units, such as "1.2 TB" or "950 GB"."""
+    unit, scale = next(((unit, scale) for unit, scale in _BYTE_UNITS if count >= scale), ("kB", 1e3))
+    decimals = 1 if 0 < count / scale < 10 else 0
+    return f"{count / scale:.{decimals}f} {unit}"
