@@ -80,6 +80,7 @@ def all_rules() -> dict[str, Rule]:
         package = importlib.import_module(f"hostcheck.rules.{family}")
         for module in pkgutil.iter_modules(package.__path__):
             importlib.import_module(f"{package.__name__}.{module.name}")
+    importlib.import_module("hostcheck.rules.signature_findings").add_checks(_declared)
     return dict(sorted(_declared.items(), key=lambda item: (FAMILIES.index(item[1].family), item[0])))
 
 

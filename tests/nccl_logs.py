@@ -1,4 +1,9 @@
-"""Writes logs in the words of NCCL 2.27."""
+"""Writes logs in the words of NCCL 2.27, and reads them."""
+
+import io
+
+from hostcheck.collectors.job_log.log import Log
+from hostcheck.collectors.job_log.reader import read_into
 
 NICS = tuple(f"mlx5_{number}" for number in range(8))
 
@@ -45,6 +50,12 @@ def warn(host, message, gpu=0):
 
 def text_of(*groups):
     return "".join(f"{line}\n" for group in groups for line in group)
+
+
+def read_log(data):
+    log = Log()
+    list(read_into(log, io.BytesIO(data if isinstance(data, bytes) else data.encode()), "job.log"))
+    return log
 
 
 def torch_line(rank, message, time="04:12:09", release="2.6"):

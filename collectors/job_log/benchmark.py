@@ -13,25 +13,24 @@ from collections import Counter
 
 from hostcheck.collectors.job_log.blocks import LONGEST_QUOTE, Block
 from hostcheck.collectors.job_log.log import BenchmarkRun, Line, Log, Measured, Note
-from hostcheck.collectors.job_log.nccl_messages import unescaped
 
 MOST_RUNS = 20_000
 _SIZES_KEPT = 8
 _MOST_WRONG_LINES = 3
 _LONGEST_LINE = 1000
 _SIGNS = (
-    b"# ",
-    b"Test ",
-    b"Out of bounds",
-    b" float",
-    b" double",
-    b" half",
-    b"float16",
-    b"int8",
-    b"int32",
-    b"int64",
-    b"f8e",
-    b"fp8_",
+    "# ",
+    "Test ",
+    "Out of bounds",
+    " float",
+    " double",
+    " half",
+    "float16",
+    "int8",
+    "int32",
+    "int64",
+    "f8e",
+    "fp8_",
 )
 
 _NUMBER = r"-?\d{1,20}(?:\.\d{1,9})?(?:e[-+]\d\d)?"
@@ -133,19 +132,18 @@ class BenchmarkReader:
         if not self._is_wanted(block):
             return
         at = 0
-        for raw in block.data.split(b"\n"):
+        for text in block.text.split("\n"):
             # Most lines of a log with NCCL_DEBUG are NCCL's alone.
-            if self._row or b"NCCL INFO" not in raw or b"   " in raw or block.is_excerpt or b"\\n" in raw:
-                for text in unescaped(raw).split("\n"):
-                    self._read_line(text[:_LONGEST_LINE].replace("\t", " "), block, at)
-            at += len(raw) + 1
+            if self._row or "NCCL INFO" not in text or "   " in text or block.is_excerpt:
+                self._read_line(text[:_LONGEST_LINE].replace("\t", " "), block, at)
+            at += len(text) + 1
 
     def _is_wanted(self, block: Block) -> bool:
         if block.is_excerpt:
-            return any(map(block.has, (b"busbw", b"nThread", b" device ", b"Out of bounds values")))
-        if self._run and (not self._run.footers or block.has(b"Avg bus")):
-            return bool(self._row) or any(map(block.has, _SIGNS))
-        return b"#" in block.data and (block.has(b"nThread") or block.has(b"Collective test starting"))
+            return any(words in block.text for words in ("busbw", "nThread", " device ", "Out of bounds values"))
+        if self._run and (not self._run.footers or block.may_have("Avg bus")):
+            return bool(self._row) or any(words in block.text for words in _SIGNS)
+        return block.may_have("nThread") or block.may_have("Collective test starting")
 
     def end_run(self) -> None:
         self._end_row()

@@ -1,97 +1,119 @@
-"""A log as blocks of whole lines, however it was compressed, encoded or pasted."""
+"""Reads a log in blocks of whole lines, however it was compressed, encoded, wrapped in JSON or pasted."""
 
-import codecs
-import ctypes
-import itertools
+import io
+import json
 import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from hostcheck.collectors.job_log.log import Line
-from hostcheck.collectors.job_log.nccl_messages import COLOUR, with_level
+from hostcheck.collectors.job_log.nccl_messages import with_level
 from hostcheck.collectors.job_log.wrapping import unwrapped
+from hostcheck.collectors.sources.decoding import encoding_of
 from hostcheck.collectors.sources.streams import decompressed
 from hostcheck.collectors.sources.untidy import tidy_text
 
-BLOCK_BYTES = 120_000  # stays in the CPU's cache, and below the size at which malloc maps fresh pages
+BLOCK_SIZE = 240_000  # characters. A log that fits in one block is also read as a paste
 LONGEST_QUOTE = 240
-_EXCERPT_BLOCKS = 2
-_COLOUR = re.compile(COLOUR.pattern.encode())
-# libc's search uses vector instructions, and is ten times as fast as Python's. It ends at a zero, but blocks have none.
-_strstr = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)(("strstr", ctypes.CDLL(None)))
+_LONGEST_LINE_READ = 4_000_000  # a whole log may be one JSON string
+_LONGEST_LINE_SEARCHED = 4000  # longer lines are split, which bounds the time that a pattern can take
+_DIGITS = b"0123456789abcdef"
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_QUOTED = re.compile(r'"(?<!\\")[^"\\\n]*(?:\\.[^"\\\n]*)*"')
+_END_OF_MESSAGE = re.compile(r"""[\n\x1b]|\\n|"(?:,|}|$)|\s?[\w.-]{1,64}:\d+:\d+ (?:\[|$)|\\+$""")
 
 
 class Block:
-    """Whole lines of a log, and where they are in it."""
+    """Whole lines of a log, and their place in it.
 
-    def __init__(self, data: bytes, file: str, number: int, is_excerpt: bool) -> None:
-        self.data, self.file, self.is_excerpt = data, file, is_excerpt
-        self._at, self._number = 0, number  # how far lines have been counted
+    In `text`, a carriage return ends a line too. Line numbers count only line feeds, as `grep -n` and editors do.
+    """
 
-    def has(self, words: bytes) -> bool:
-        return bool(_strstr(self.data, words))
+    def __init__(self, text: str, file: str, number: int, is_excerpt: bool) -> None:
+        lines = _without_digits(text).split(b"\n")
+        shapes = set(lines)
+        if max(map(len, shapes)) > _LONGEST_LINE_SEARCHED:
+            text = re.sub(rf"([^\r\n]{{{_LONGEST_LINE_SEARCHED}}})|[^\r\n]+", _split_if_long, text)
+        self.text, self.file, self.is_excerpt = text.replace("\r", "\n"), file, is_excerpt
+        self.next_number = number + len(lines) - 1
+        self._original, self._shapes = text, b"\n".join(shapes)
+        self._answers: dict[str, bool] = {}
+        self._counted_to, self._number = 0, number
+
+    def may_have(self, words: str) -> bool:
+        """Return False only if these words are not in the block.
+
+        Most lines of a long log differ only in their numbers, so this searches each distinct line once, without them.
+        """
+        if words not in self._answers:
+            self._answers[words] = _without_digits(words) in self._shapes
+        return self._answers[words]
 
     @property
     def omits_repeats(self) -> bool:
-        return self.has(b"x across cluster]")
+        """Whether Ray has merged similar lines here."""
+        return self.may_have("x across cluster]")
 
     def line(self, at: int, text: str) -> Line:
-        """A quote from the line that holds this offset."""
-        self._number += _breaks(self.data[self._at : at]) if at >= self._at else -_breaks(self.data[at : self._at])
-        self._at = at
+        """Return `text` as a quote from the line that holds this offset."""
+        start, end = sorted((at, self._counted_to))
+        count = self._original.count("\n", start, end)
+        self._number += count if at == end else -count
+        self._counted_to = at
         return Line(self.file, self._number, text)
 
-    def next_number(self) -> int:
-        """Of the first line of the next block."""
-        return self._number + _breaks(self.data[self._at :])
+    def before(self, at: int, longest: int = 420) -> str:
+        """Return the part of the line that comes before this offset."""
+        return self.text[max(0, at - longest) : at].rpartition("\n")[2]
+
+    def message(self, at: int, longest: int = LONGEST_QUOTE) -> str:
+        """Return the message that starts at this offset, without another process's output after it."""
+        return _END_OF_MESSAGE.split(self.text[at : at + longest], maxsplit=1)[0].strip()
 
 
-def _breaks(data: bytes) -> int:
-    return len(data) - len(data.replace(b"\n", b""))  # `replace` uses memchr, and `count` does not
-
-
-def read_blocks(stream: BinaryIO, name: str) -> tuple[bool, Iterator[bytes]]:
-    """Whether the log is an excerpt, which is short and has been tidied as a paste is, and its blocks."""
-    head, content = _content(stream, name)
-    chunks = iter(lambda: content.read(BLOCK_BYTES), b"")
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not head.startswith(codecs.BOM_UTF32_LE):
-        chunks = (text.encode() for text in codecs.iterdecode(chunks, "utf-16", "replace"))
-    # Dropping zeros reads the other wide encodings, and closes the holes that a crash leaves on NFS.
-    chunks = (chunk.replace(b"\0", b"") if b"\0" in chunk else chunk for chunk in chunks)
-    first = list(itertools.islice(chunks, _EXCERPT_BLOCKS + 1))
-    if len(first) <= _EXCERPT_BLOCKS:
-        return True, iter([_tidied(b"".join(first))])
-    blocks = _whole_lines(itertools.chain(first, chunks))
-    return False, (_COLOUR.sub(b"", block) if b"\x1b" in block else block for block in blocks)
-
-
-def _content(stream: BinaryIO, name: str) -> tuple[bytes, BinaryIO]:
-    """A plain file is read directly, which saves two copies of every block."""
-    if not stream.seekable():
-        return decompressed(stream, name)
-    start = stream.tell()
+def read_blocks(stream: BinaryIO, name: str) -> Iterator[Block]:
+    """Yield the blocks of one file. Reading raises OSError, or InputError if the compression is damaged."""
     head, content = decompressed(stream, name)
-    resume = stream.tell()
-    stream.seek(start)
-    is_plain = stream.read(len(head)) == head
-    stream.seek(start if is_plain else resume)
-    return head, stream if is_plain else content
+    lines = io.TextIOWrapper(content, encoding_of(head), errors="replace", newline="")
+    number, is_first, line_end = 1, True, "\r\n"
+    while text := lines.read(BLOCK_SIZE):
+        is_excerpt = is_first and len(text) < BLOCK_SIZE
+        text += lines.readline(_LONGEST_LINE_READ)
+        if is_first and "\n" not in text:
+            line_end = "\r"
+        text = _plain(text.replace(line_end, "\n") if "\r" in text else text)
+        block = Block(_tidied(text) if is_excerpt else text, name, number, is_excerpt)
+        yield block
+        number, is_first = block.next_number, False
 
 
-def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    rest = b""
-    for chunk in chunks:
-        end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r") + 1 or chunk.rfind(b"\\n") + 1 or len(chunk)
-        yield b"".join((rest, memoryview(chunk)[:end]))
-        rest = chunk[end:]
-    yield rest
+def _plain(text: str) -> str:
+    text = text.replace("\0", "")  # A crash leaves holes in a file on NFS.
+    for _ in range(2):  # A log store may wrap the JSON of a container runtime again.
+        if "\\" in text:
+            text = _QUOTED.sub(_unquoted, text)
+    return _COLOUR.sub("", text) if "\x1b" in text else text
 
 
-def _tidied(data: bytes) -> bytes:
+def _unquoted(string: re.Match[str]) -> str:
+    """Return the lines in a JSON string, between returns so that the file's line numbers stay true."""
+    if "\\" not in string[0]:
+        return string[0]
     try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = data.decode("latin-1")
-    # A progress bar's returns start no line, as `grep -n` and editors count them.
-    lines = tidy_text(text if "\n" in text else text.replace("\r", "\n")).split("\n")
-    return "\n".join(with_level(re.sub(r"[ \t]+", " ", line)) for line in unwrapped(lines)).encode(errors="replace")
+        text: str = json.loads(string[0], strict=False).encode(errors="replace").decode()
+    except ValueError:
+        return string[0]
+    return "\r{}\r".format(text.replace("\r\n", "\r").replace("\n", "\r").strip("\r"))
+
+
+def _tidied(text: str) -> str:
+    lines = unwrapped(tidy_text(text).split("\n"))
+    return re.sub(r"[^\r\n]+", lambda line: with_level(re.sub(r"[ \t]+", " ", line[0])), "\n".join(lines))
+
+
+def _split_if_long(piece: re.Match[str]) -> str:
+    return f"{piece[0]}\r" if piece[1] else piece[0]
+
+
+def _without_digits(text: str) -> bytes:
+    return text.encode(errors="replace").translate(None, _DIGITS)

@@ -1,29 +1,9 @@
 """What a job's logs say. Every command loads these records; the readers load only when a log is read."""
 
-from collections.abc import Iterator, Mapping
-from typing import BinaryIO, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 DEFAULT_GROUP = "0"  # PyTorch's process group of all ranks
-# The kinds of note that a job does not survive.
-FAILURES = (
-    "forced-network",
-    "no-interface",
-    "mixed-transports",
-    "mixed-link-layers",
-    "queue-pair",
-    "locked-memory",
-    "registration",
-    "unresponsive",
-    "length",
-    "retries",
-    "fatal-event",
-    "completion",
-    "mismatch",
-    "shared-memory",
-    "duplicate-gpu",
-    "gpu-call",
-    "connect",
-)
 
 
 class Line(NamedTuple):
@@ -36,7 +16,7 @@ class Line(NamedTuple):
 
 
 class Note(NamedTuple):
-    """What one of NCCL's messages says: a kind from `nccl_messages`, and its value if it has one."""
+    """What a message says. Its kind is a signature's name or a kind from `nccl_messages`, and may have a value."""
 
     kind: str
     value: str = ""
@@ -180,9 +160,3 @@ class Log:
 
     def host(self, name: str) -> HostNotes:
         return self.hosts.get(name) or self.hosts.setdefault(name, HostNotes.empty())
-
-    def read(self, stream: BinaryIO, name: str) -> Iterator[None]:
-        """Yields after each block. Raises OSError, or InputError on damaged compression."""
-        from hostcheck.collectors.job_log.reader import read_into
-
-        return read_into(self, stream, name)

@@ -8,12 +8,11 @@ The formats are in torch/csrc/distributed/c10d/ProcessGroupNCCL.cpp and TraceUti
 import itertools
 import re
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 from hostcheck.collectors.job_log.blocks import LONGEST_QUOTE, Block
 from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Exit, Line, Log, Progress, Sign, Timeout
-from hostcheck.collectors.job_log.nccl_messages import unescaped
+from hostcheck.collectors.job_log.search import find_all
 
 _LONGEST_PREFIX = 420
 _LONGEST_SUMMARY_ENTRY = 600
@@ -48,32 +47,20 @@ class WatchdogReader:
         self._log = log
         in_path = re.search(r"\battempt_(\d{1,6})/", file)  # as torchrun's --log-dir has it
         self._restarts = int(in_path[1]) if in_path else 0
-        self._follows_sign = False
         self._has_timed_out = False  # in this attempt
         self._has_ever_timed_out = False
         self._last_timed_out: Attempt | None = None
         self._has_ended = False  # torchrun has reported a failure in this attempt
         self._ended_at: int | None = None
-        self._attempts_left: bytes | None = None
+        self._attempts_left: str | None = None
         if in_path:  # it counts even if it has nothing to say
             self._restarts -= 1
             self._begin_attempt()
 
-    def read(self, block: Block, names_watchdog: bool) -> None:
-        # torchrun's summary follows a traceback, and either may run on into the next block.
-        has_sign = block.is_excerpt or names_watchdog or block.has(b"k (most recent call last)")
-        is_wanted = has_sign or self._follows_sign or self._has_ever_timed_out
-        self._follows_sign = has_sign
-        if not is_wanted:
-            return
-        found = [
-            (match, take)
-            for sign, pattern, take in _messages()
-            if block.has(sign)
-            for match in pattern.finditer(block.data)
-        ]
+    def read(self, block: Block) -> None:
+        found = [(match, take) for pattern, take in _MESSAGES for match in find_all(pattern, block)]
         self._log.omits_repeats |= bool(found) and block.omits_repeats
-        for match, take in sorted(found, key=lambda each: each[0].start()):
+        for match, take in sorted(found, key=lambda message: message[0].start()):
             if self._restarts in self._log.attempts and self._attempt.entries > _MOST_ENTRIES:
                 self._log.unread[block.file] = f"only the first {_MOST_ENTRIES:,} lines of PyTorch's were judged"
                 return
@@ -93,7 +80,7 @@ class WatchdogReader:
         self._has_timed_out, self._has_ended, self._ended_at = False, False, None
         return self._attempt
 
-    def _timeout(self, block: Block, match: re.Match[bytes]) -> None:
+    def _timeout(self, block: Block, match: re.Match[str]) -> None:
         writer = _writer(block, match)
         in_group = re.search(r"\[Rank (\d{1,7})\] (?:Watchdog c|C)\Z", writer.start)
         is_echo = bool(re.search(_ECHO, writer.start))
@@ -103,12 +90,12 @@ class WatchdogReader:
                 line = _quote(block, match, in_group[0] if in_group else "c")
                 self._add_sign(Sign("damaged", rank), writer, line)
             return
-        sizes = re.search(rb"NumelIn=(\d{1,20}),\s+NumelOut=(\d{1,20})", match[3])
+        sizes = re.search(r"NumelIn=(\d{1,20}),\s+NumelOut=(\d{1,20})", match[3])
         timeout = Timeout(
             rank=writer.rank,
             group_rank=int(in_group[1]),
             sequence=int(match[1]),
-            operation=match[2].decode(),
+            operation=match[2],
             elements=(int(sizes[1]), int(sizes[2])) if sizes else None,
             seconds=int(match[4]) // 1000,
             clock=writer.clock,
@@ -128,18 +115,18 @@ class WatchdogReader:
         self._attempt_of(writer).signs.setdefault(sign, line)
         self._has_ever_timed_out = True
 
-    def _signalled(self, block: Block, match: re.Match[bytes]) -> None:
+    def _signalled(self, block: Block, match: re.Match[str]) -> None:
         writer = _writer(block, match)
         self._add_sign(Sign("signalled", writer.rank), writer, _quote(block, match))
 
-    def _start_up_timeout(self, block: Block, match: re.Match[bytes]) -> None:
-        ranks = re.findall(r"\[rank(\d{1,7})\]: ", _before(block, match))
-        line = block.line(match.start(), unescaped(match[0]))
+    def _start_up_timeout(self, block: Block, match: re.Match[str]) -> None:
+        ranks = re.findall(r"\[rank(\d{1,7})\]: ", block.before(match.start()))
+        line = block.line(match.start(), match[0])
         self._attempt.signs.setdefault(Sign("start-up", int(ranks[-1]) if ranks else None), line)
         self._has_ever_timed_out = True
 
     def _attempt_of(self, writer: _Writer) -> Attempt:
-        """Of a line that follows a timeout."""
+        """Return the attempt that a line belongs to, if the line follows a timeout."""
         return self._attempt_at(writer.clock) or (writer.clock is None and self._last_timed_out) or self._attempt
 
     def _attempt_at(self, clock: int | None) -> Attempt | None:
@@ -170,14 +157,14 @@ class WatchdogReader:
             return abs(timeout.clock - earlier.clock) > timeout.seconds
         return self._has_ended
 
-    def _progress(self, block: Block, match: re.Match[bytes]) -> None:
+    def _progress(self, block: Block, match: re.Match[str]) -> None:
         writer = _writer(block, match)
         if writer.rank is None or writer.group is None:
             return
         enqueued, completed = int(match[1]), int(match[2])
         if completed > enqueued:  # 2.3 prints uninitialised memory until the first call completes
             completed = -1
-        line = block.line(match.start(), f"[rank{writer.rank}] l{match[0].decode(errors='replace')}")
+        line = block.line(match.start(), f"[rank{writer.rank}] l{match[0]}")
         attempt = self._attempt_of(writer)
         _add_label(attempt, writer)
         attempt.progress.setdefault((writer.rank, writer.group), Progress(enqueued, completed, line))
@@ -192,24 +179,24 @@ class WatchdogReader:
             if is_of_timeout:
                 attempt.timeouts[timeout.rank, timeout.group_rank] = timeout._replace(group=writer.group)
 
-    def _stuck(self, block: Block, match: re.Match[bytes]) -> None:
+    def _stuck(self, block: Block, match: re.Match[str]) -> None:
         rank = _writer(block, match).rank
         self._attempt.stuck.setdefault(rank, _quote(block, match, "" if rank is None else f"[rank{rank}] "))
         self._has_ever_timed_out = True
 
-    def _lagging(self, block: Block, match: re.Match[bytes]) -> None:
-        before = block.data[max(0, match.start() - _LONGEST_PREFIX) : match.start()]
-        if listed := re.search(rb"\[((?:\d{1,7}, )*\d{1,7})\Z", before):
-            line = _quote(block, match, listed[0].decode())
-            for rank in listed[1].split(b","):
+    def _lagging(self, block: Block, match: re.Match[str]) -> None:
+        before = block.text[max(0, match.start() - _LONGEST_PREFIX) : match.start()]
+        if listed := re.search(r"\[((?:\d{1,7}, )*\d{1,7})\Z", before):
+            line = _quote(block, match, listed[0])
+            for rank in listed[1].split(","):
                 self._attempt.lagging.setdefault(int(rank), line)
 
-    def _crash(self, block: Block, match: re.Match[bytes]) -> None:
+    def _crash(self, block: Block, match: re.Match[str]) -> None:
         self._add_crash(int(match[1]), _quote(block, match))
-        if label := _label(_before(block, match)):
+        if label := _label(block.before(match.start())):
             self._attempt.labels[int(match[1])] = label
 
-    def _gpu_error(self, block: Block, match: re.Match[bytes]) -> None:
+    def _gpu_error(self, block: Block, match: re.Match[str]) -> None:
         """The watchdog is often the first to meet a GPU's fault, and ends the process with no traceback."""
         writer = _writer(block, match)
         if writer.rank is not None:
@@ -221,9 +208,9 @@ class WatchdogReader:
         if not (crashes and crashes[-1].is_after_timeout):
             crashes[:] = [*crashes[1 - _MOST_CRASHES :], Crash(line, self._has_timed_out)]
 
-    def _exit(self, block: Block, match: re.Match[bytes]) -> None:
-        before = unescaped(block.data[max(0, match.start() - _LONGEST_SUMMARY_ENTRY) : match.start()])
-        after = unescaped(block.data[match.end() : match.end() + _LONGEST_SUMMARY_ENTRY])
+    def _exit(self, block: Block, match: re.Match[str]) -> None:
+        before = block.text[max(0, match.start() - _LONGEST_SUMMARY_ENTRY) : match.start()]
+        after = block.text[match.end() : match.end() + _LONGEST_SUMMARY_ENTRY]
         entry = before.rpartition("traceback :")[2]
         hosts = re.findall(r"host +: ([\w.-]{1,255})", entry)
         rank = re.search(r"rank +: (\d{1,7}) \Z", entry)
@@ -241,77 +228,57 @@ class WatchdogReader:
                 line=line,
             )
 
-    def _end(self, block: Block, match: re.Match[bytes]) -> None:
+    def _end(self, block: Block, match: re.Match[str]) -> None:
         self._has_ended = True
-        if time := re.search(_LAUNCHER_CLOCK, _before(block, match)):
+        if time := re.search(_LAUNCHER_CLOCK, block.before(match.start())):
             self._ended_at = _clock(*filter(None, time.groups()))
 
-    def _success(self, block: Block, match: re.Match[bytes]) -> None:
+    def _success(self, block: Block, match: re.Match[str]) -> None:
         """A scheduler has started the job again, and this time it finished."""
         if self._has_ended:
             self._begin_attempt()
 
-    def _restart(self, block: Block, match: re.Match[bytes]) -> None:
+    def _restart(self, block: Block, match: re.Match[str]) -> None:
         """Each host's torchrun says it, with the same count."""
-        left = block.data[max(0, match.start() - 12) : match.start()].rpartition(b" ")[2]
+        left = block.text[max(0, match.start() - 12) : match.start()].rpartition(" ")[2]
         if left != self._attempts_left:
             self._attempts_left = left
             self._begin_attempt()
 
 
-@cache
-def _messages() -> list[tuple[bytes, re.Pattern[bytes], Callable[[WatchdogReader, Block, re.Match[bytes]], None]]]:
-    """Words that a block must have, a pattern that starts with a literal and so is found fast, and what takes it."""
-    reader = WatchdogReader
-    messages = (
-        (
-            b"aught",
-            rb"aught(?:(?<=Watchdog caught)|\s+collective\s+op)(?:(?:\s+collective\s+op)?eration\s+timeout:\s+"
-            rb"WorkNCCL\(SeqNum=(\d{1,20}),\s+OpType=(\w{1,40}),([^()]{0,300}?)Timeout\(ms\)=(\d{1,15})\))?",
-            reader._timeout,
-        ),
-        (
-            b"dump signal",
-            rb"Received a (?:global dump signal from|dump signal due to a collective timeout)",
-            reader._signalled,
-        ),
-        (b"Timeout at NCCL", rb"Timeout at NCCL work: ", reader._signalled),
-        (
-            b"ncclUniqueId",
-            rb"retrieving ncclUniqueId from [^\n]{1,400}?(?:wait timeout|Socket Timeout)",
-            reader._start_up_timeout,
-        ),
-        (
-            b"Timed out ",
-            rb"Timed out (?:after \d+ seconds waiting for clients\. \d+/\d+ clients joined"
-            rb"|initializing process group in store based barrier)",
-            reader._start_up_timeout,
-        ),
-        (
-            b"enqueued ",
-            rb"ast enqueued (?:NCCL )?work: (-?\d{1,20}),[^\n]{0,100}?last completed (?:NCCL )?work: (-?\d{1,20})",
-            reader._progress,
-        ),
-        (b"got stuck", rb"ProcessGroupNCCL(?:'|\\u0027)s watchdog got stuck for \d+ ?seconds", reader._stuck),
-        (b"lagging", rb"\] are the lagging ranks", reader._lagging),
-        (b"t join collective", rb"\] finished collective #\d+, but didn", reader._lagging),
-        (b"]: ", rb"\[rank(\d{1,7})\]: [\w.]{0,120}(?:Error|Exception|Interrupt)(?=:|\r?\n|\\n)", reader._crash),
-        (b"thread terminated", rb"watchdog thread terminated with exception: (?:CUDA|HIP) error", reader._gpu_error),
-        (b"(local_rank: ", rb"\(local_rank: (\d{1,4})\)", reader._exit),
-        (b"(exitcode: ", rb"failed \(exitcode: ", reader._end),
-        (b"successfully finished", rb"worker group successfully finished", reader._success),
-        (b"will restart", rb" attempts left; will restart worker group", reader._restart),
-    )
-    return [(sign, re.compile(pattern), take) for sign, pattern, take in messages]
+# Each pattern starts with a literal, which makes the search fast.
+_MESSAGES: tuple[tuple[str, Callable[[WatchdogReader, Block, re.Match[str]], None]], ...] = (
+    (
+        r"aught(?:(?<=Watchdog caught)|\s+collective\s+op)(?:(?:\s+collective\s+op)?eration\s+timeout:\s+"
+        r"WorkNCCL\(SeqNum=(\d{1,20}),\s+OpType=(\w{1,40}),([^()]{0,300}?)Timeout\(ms\)=(\d{1,15})\))?",
+        WatchdogReader._timeout,
+    ),
+    (r"Received a (?:global dump signal from|dump signal due to a collective timeout)", WatchdogReader._signalled),
+    (r"Timeout at NCCL work: ", WatchdogReader._signalled),
+    (r"retrieving ncclUniqueId from .{1,400}?(?:wait timeout|Socket Timeout)", WatchdogReader._start_up_timeout),
+    (
+        r"Timed out (?:after \d+ seconds waiting for clients\. \d+/\d+ clients joined"
+        r"|initializing process group in store based barrier)",
+        WatchdogReader._start_up_timeout,
+    ),
+    (
+        r"ast enqueued (?:NCCL )?work: (-?\d{1,20}),.{0,100}?last completed (?:NCCL )?work: (-?\d{1,20})",
+        WatchdogReader._progress,
+    ),
+    (r"ProcessGroupNCCL's watchdog got stuck for \d+ ?seconds", WatchdogReader._stuck),
+    (r"\] are the lagging ranks", WatchdogReader._lagging),
+    (r"\] finished collective #\d+, but didn", WatchdogReader._lagging),
+    (r"\[rank(\d{1,7})\]: [\w.]{0,120}(?:Error|Exception|Interrupt)(?=:|$)", WatchdogReader._crash),
+    (r"watchdog thread terminated with exception: (?:CUDA|HIP) error", WatchdogReader._gpu_error),
+    (r"\(local_rank: (\d{1,4})\)", WatchdogReader._exit),
+    (r"failed \(exitcode: ", WatchdogReader._end),
+    (r"worker group successfully finished", WatchdogReader._success),
+    (r" attempts left; will restart worker group", WatchdogReader._restart),
+)
 
 
-def _before(block: Block, match: re.Match[bytes]) -> str:
-    raw = block.data[max(0, match.start() - _LONGEST_PREFIX) : match.start()]
-    return unescaped(raw.rpartition(b"\n")[2]).rpartition("\n")[2]
-
-
-def _writer(block: Block, match: re.Match[bytes]) -> _Writer:
-    start, rank, clock = _before(block, match), None, None
+def _writer(block: Block, match: re.Match[str]) -> _Writer:
+    start, rank, clock = block.before(match.start()), None, None
     label = _label(start)
     if prefixes := list(re.finditer(_PREFIX, start)):  # a line may begin in the middle of another
         prefix = prefixes[-1]
@@ -340,8 +307,8 @@ def _clock(*fields: str) -> int | None:
     return (((_DAYS_BEFORE_MONTH[month] + day) * 24 + hours) * 60 + minutes) * 60 + seconds if month <= 12 else None
 
 
-def _quote(block: Block, match: re.Match[bytes], start: str = "") -> Line:
-    text = unescaped(block.data[match.start() : match.start() + LONGEST_QUOTE])
+def _quote(block: Block, match: re.Match[str], start: str = "") -> Line:
+    text = block.text[match.start() : match.start() + LONGEST_QUOTE]
     return block.line(
         match.start(),
         start + re.split(_END_OF_QUOTE, text)[0].strip(),

@@ -7,6 +7,7 @@ import sys
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.job_log.log import Log
+from hostcheck.collectors.job_log.reader import read_into
 from hostcheck.collectors.names import natural
 from hostcheck.commands.options import FromOption, TextOrJson
 from hostcheck.commands.target import Target
@@ -69,7 +70,7 @@ def _read(given: list[str]) -> Log:
             name = "stdin" if path == "-" else path
             try:
                 with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as stream:
-                    for _ in log.read(stream, name):
+                    for _ in read_into(log, stream, name):
                         show(os.path.basename(name), done + (stream.tell() if path in sizes else 0))
             except (OSError, InputError) as error:
                 why = f"cannot read {name}: {error.strerror}" if isinstance(error, OSError) else str(error)

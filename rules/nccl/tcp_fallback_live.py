@@ -5,6 +5,7 @@ from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.sockets import Connection
 from hostcheck.collectors.job_log.log import Line
+from hostcheck.collectors.job_log.signatures import SIGNATURES
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, shell, warning
@@ -17,12 +18,7 @@ from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles
 
 _MAX_NAMED = 16
-_CAUSES = {
-    "no-verbs": "Install libibverbs and its providers (rdma-core) in the job's image.",
-    "unopened": "Give the job access to /dev/infiniband, and a provider library that fits the kernel's driver.",
-    "plugin-declined": "Give the job the EFA devices and a Libfabric built for them; `fi_info -p efa` must list them.",
-    "no-device": "Give the job /dev/infiniband and the NIC's provider library, and check that the ports are up.",
-}
+_CAUSES = {signature.name: signature.fix for signature in SIGNATURES if signature.rule == "nccl-tcp-fallback-live"}
 
 
 @rule("nccl-tcp-fallback-live", scope="job", commands=("run", "nccl"))

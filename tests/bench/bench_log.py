@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -37,11 +38,19 @@ def step(collectives):
     )
 
 
-# What repeats, after the start-up of four communicators. Only start-ups is the worst case, which no real log is.
+def prose():
+    """Generated text, in which no two lines of a block are alike, so that each is searched for every signature."""
+    choose = random.Random(1)
+    words = ["".join(choose.choices("etaoinshrdlucmwfgyp", k=choose.randint(2, 9))) for _ in range(3000)]
+    return text_of(" ".join(choose.choices(words, k=20)) for _ in range(9000))
+
+
+# What repeats, after the start-up of four communicators. The last two are the worst cases, which no real log is.
 MIXES = {
     Row("training", 3.5, 7): step(0),
     Row("with collectives traced", 3.5, 4.5): step(3),
     Row("only start-ups", 18, 18): start_up(),
+    Row("only generated text", 100, 100): prose(),
 }
 
 

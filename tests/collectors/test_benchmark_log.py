@@ -1,4 +1,3 @@
-import io
 import json
 import re
 
@@ -7,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostcheck.collectors.job_log import benchmark as reader
-from hostcheck.collectors.job_log.blocks import BLOCK_BYTES
-from hostcheck.collectors.job_log.log import Log
+from hostcheck.collectors.job_log.blocks import BLOCK_SIZE
 from tests.fuzz.job_logs import LOG_SEEDS, job_log
-from tests.nccl_logs import benchmark, info, text_of
+from tests.nccl_logs import benchmark, info, read_log, text_of
 
 HALF = r"(  +[\d.]+ +[\d.]+ +[\d.]+ +(?:0|N/A|2e-07))(?= |$)"
 FORMS = {
@@ -26,16 +24,14 @@ FORMS = {
 
 
 def log_of(*groups):
-    log = Log()
-    list(log.read(io.BytesIO(text_of(*groups).encode()), "job.log"))
-    return log
+    return read_log(text_of(*groups))
 
 
 @given(
     st.sampled_from([2017, 2019, 2022, 2025]),
     st.sampled_from(list(FORMS)),
     st.integers(100, 90_000),
-    st.just(0) | st.integers(3 * BLOCK_BYTES - 2500, 3 * BLOCK_BYTES),
+    st.just(0) | st.integers(BLOCK_SIZE - 2500, BLOCK_SIZE),
 )
 def test_any_release_in_any_form_gives_its_hosts_and_peak(year, form, hundredths, padding):
     lines = benchmark(["a", "b"], hundredths / 100, gpus=2, year=year) * 2

@@ -1,11 +1,9 @@
 """More ways to run the rules, and short ways to ask what they said."""
 
-import io
 from types import SimpleNamespace
 
 from hostcheck.checking import judge
 from hostcheck.collectors.fact import Cause
-from hostcheck.collectors.job_log.log import Log
 from hostcheck.outputs.report.json import report_fields
 from hostcheck.rules.catalogue import rules_of
 from hostcheck.rules.engine import evaluate
@@ -16,7 +14,7 @@ from hostcheck.rules.views.fabric.measured import FarEnd, Measurement, Measureme
 from hostcheck.rules.views.fabric.rails import Rails
 from tests.checking import Result, check, later
 from tests.gpu_texts import capture
-from tests.nccl_logs import text_of
+from tests.nccl_logs import read_log, text_of
 from tests.rules.servers import with_answer
 
 
@@ -40,8 +38,7 @@ def check_files(files, **options):
 
 def check_log(*groups):
     """The outcome of `hostcheck nccl --log`."""
-    log = Log()
-    list(log.read(io.BytesIO(text_of(*groups).encode()), "job.log"))
+    log = read_log(text_of(*groups))
     outcome = evaluate(rules_of("nccl --log"), "nccl --log", Views(Policy(), log))
     assert not [gap for each in outcome.checks for gap in each.unchecked if gap.why == Cause.BUG.value]
     return outcome

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hostcheck.collectors.job_log.log import FAILURES, HostNotes, Line, Log, Note, StartUp
+from hostcheck.collectors.job_log.log import HostNotes, Line, Log, Note, StartUp
+from hostcheck.collectors.job_log.signatures import FATAL
 from hostcheck.collectors.names import fold, natural
 from hostcheck.rules.finding import Named
 from hostcheck.rules.inputs import view
@@ -35,7 +36,7 @@ class LoggedHost(NamedTuple):
 
     @property
     def has_failed(self) -> bool:
-        return self.first(*FAILURES, "error") is not None
+        return self.first(*FATAL) is not None
 
     def values(self, *kinds: str) -> list[str]:
         return _values(self.lines, *kinds)
@@ -54,6 +55,10 @@ class LoggedJob(NamedTuple):
 
     hosts: tuple[LoggedHost, ...]
     strays: tuple[LoggedHost, ...]  # lines without a host, in a log whose other lines have one
+
+    @property
+    def everyone(self) -> tuple[LoggedHost, ...]:
+        return (*self.hosts, *self.strays)
 
     @property
     def transport(self) -> str | None:
@@ -150,7 +155,7 @@ def _implied(notes: Collection[Note], lines: Mapping[Note, Line]) -> str | None:
     """Where no line names the network: NCCL 2.4, an excerpt, or a log of warnings alone."""
     if providers := _values(notes, "provider"):
         return _combined(map(_PROVIDERS.get, providers))
-    failures = " ".join(lines[note].text for note in notes if note.kind in FAILURES)
+    failures = " ".join(lines[note].text for note in notes if note.kind in FATAL)
     if any(_values(notes, "devices")) or "NET/IB" in failures or "ibv_" in failures:
         return "rdma"
     has_no_rdma = _values(notes, "no-device", "no-verbs") or Note("setting", "NCCL_IB_DISABLE 1") in notes

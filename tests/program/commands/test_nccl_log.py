@@ -12,11 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostcheck.collectors.job_log.blocks import BLOCK_BYTES
-from hostcheck.collectors.job_log.log import Log
+from hostcheck.collectors.job_log.blocks import BLOCK_SIZE
 from hostcheck.rules.views.logs.logged import logged_job
 from tests.golden import assert_golden
-from tests.nccl_logs import NICS, benchmark, info, rank_lines, text_of, warn
+from tests.nccl_logs import NICS, benchmark, info, rank_lines, read_log, text_of, warn
 from tests.places import SHARED
 
 SAMPLES = SHARED / "samples/nccl-logs"
@@ -29,7 +28,7 @@ UNEVEN = [
     warn("gpu-01", "socketFinalizeAccept: wrong type 3 != 4"),
 ]
 IBSTAT = "CA '{}'\n\tCA type: MT4129\n\tPort 1:\n\t\tState: Active\n\t\tRate: 400\n\t\tLink layer: InfiniBand\n"
-TRAINING = ["step 120 | loss 2.31 | 50%|#####     |\r51%|#####     |"] * (3 * BLOCK_BYTES // 50)
+TRAINING = ["step 120 | loss 2.31 | 50%|#####     |\r51%|#####     |"] * (BLOCK_SIZE // 40)
 
 
 @pytest.fixture
@@ -53,8 +52,7 @@ def results(report):
 
 
 def job_of(data):
-    log = Log()
-    list(log.read(io.BytesIO(data), "job.log"))
+    log = read_log(data)
     return logged_job(log)
 
 
@@ -296,7 +294,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
 
 @given(st.permutations(UNEVEN), st.integers(0, 3000))
 def test_neither_order_nor_block_borders_matter(lines, offset):
-    padding = b"x" * (3 * BLOCK_BYTES - offset) + b"\n"
+    padding = b"x" * (BLOCK_SIZE - offset) + b"\n"
     shuffled, plain = job_of(padding + text_of(lines).encode()), job_of(text_of(UNEVEN).encode())
     assert [host._replace(lines={}, start_ups={}) for host in shuffled.hosts] == [
         host._replace(lines={}, start_ups={}) for host in plain.hosts

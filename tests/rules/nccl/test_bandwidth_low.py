@@ -1,17 +1,15 @@
-import io
 import itertools
 
 import pytest
 
 from hostcheck.collectors.fact import Known
-from hostcheck.collectors.job_log.log import Log
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import evaluate
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fabric.reference_host import ReferenceHost
 from tests.golden import assert_messages
-from tests.nccl_logs import benchmark, text_of
+from tests.nccl_logs import benchmark, read_log, text_of
 from tests.rules.results import check_log
 
 RULE = "nccl-bandwidth-low"
@@ -24,8 +22,7 @@ def sweep(is_slow, hosts=HOSTS, **options):
 
 
 def against_rails(lines):
-    log = Log()
-    list(log.read(io.BytesIO(text_of(lines).encode()), "job.log"))
+    log = read_log(text_of(lines))
     reference = ReferenceHost(Known((400.0,) * 8, "gpu-1"), gpus=8)
     return evaluate([all_rules()[RULE]], "nccl --log", Views(Policy(), log, reference))
 

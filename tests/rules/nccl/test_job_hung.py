@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostcheck.collectors.job_log.blocks import BLOCK_BYTES
+from hostcheck.collectors.job_log.blocks import BLOCK_SIZE
 from tests.golden import assert_messages
 from tests.nccl_logs import crashed, signalled, started, timed_out, torch_line, torchrun_summary, waiting, warn
 from tests.rules.results import check_log
@@ -172,7 +172,7 @@ def test_a_release_that_announces_no_start():
     st.sampled_from(
         ["{}", "[default0]:{}", "[rank0]:{}", " 3: {}", " 50%|#  | 5/10 [00:01<00:01]{}", '{{"log":"{}\\n"}}']
     ),
-    st.just(0) | st.integers(3 * BLOCK_BYTES - 3000, 3 * BLOCK_BYTES),
+    st.just(0) | st.integers(BLOCK_SIZE - 3000, BLOCK_SIZE),
 )
 def test_the_silent_rank_is_found_in_any_release_order_wrapping_and_block(release, order, wrapping, padding):
     silent = next(rank for rank in order if rank < 7)

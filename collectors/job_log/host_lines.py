@@ -1,0 +1,117 @@
+"""Gathers each process's signatures and NCCL's INFO lines, in memory that grows only with the processes."""
+
+import heapq
+import re
+from functools import lru_cache
+
+from hostcheck.collectors.job_log.blocks import Block
+from hostcheck.collectors.job_log.log import HostNotes, Log, Note, StartUp
+from hostcheck.collectors.job_log.nccl_messages import meaning, wanted
+from hostcheck.collectors.job_log.search import find_all
+from hostcheck.collectors.job_log.signatures import SIGNATURES
+
+# NCCL's prefix ends the text before "NCCL", whatever a launcher put in front. Warnings add their place in the source.
+_NCCL_PREFIX = re.compile(r"(?<![\w.-])([\w.-]+):(\d+):\d+ \[-?\d+\] (?:\S+:\d+ (?:\(\S+\) )?)?\Z", re.ASCII)
+_BRACKETED_PREFIX = re.compile(r"\[([A-Za-z][\w.-]*):(\d+) *(?::\d+ *)?\]", re.ASCII)  # UCX and Open MPI
+_WHOLE_LIST = re.compile(r"Using .*/(?:IB|RoCE)(?:/SHARP)?(?: \[RO\])? ?(?:$|; OOB [^\s:]+:([^\s<]+)<)")
+_PEER = re.compile(r"(?:peer|[Cc]onnect to) (?:::ffff:)?([\w.:%-]{1,255})<")
+_LONGEST_DEVICE_LIST = 2000
+_MOST_NOTES = 500  # of one host: real ones have a few dozen
+_MOST_START_UPS = 200  # of one host
+_MOST_THREADS = 100_000
+_GPU_CALL, _ERROR = Note("gpu-call"), Note("error")
+
+
+class HostReader:
+    """Files each message under the host and process that printed it."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._threads: dict[str, tuple[HostNotes, set[Note]]] = {}
+
+    def read(self, block: Block) -> None:
+        text, threads = block.text, self._threads
+        matches = wanted(block.is_excerpt).finditer(text) if block.may_have("NCCL") else ()
+        messages = heapq.merge(_signatures(block), ((match.start(), match) for match in matches), key=_offset)
+        has_stages = False
+        prefix = ""  # of the last line. A thread's lines mostly come in a row
+        for at, found in messages:
+            if not prefix or not text.endswith(prefix, 0, at):
+                words = text[at - 100 if at > 100 else 0 : at].rsplit(None, 2)
+                thread = words[-2] if len(words) > 1 else ""
+                host, process = threads.get(thread) or self._writer(block, at, thread)
+                prefix = text[at - len(thread) - len(words[-1]) - 3 : at] if thread in threads else ""
+            if isinstance(found, Note):
+                _add_note(host, process, found, block, at)
+            elif found.lastgroup:
+                has_stages = True
+                _add_stage(host, process, block, found)
+            elif (note := meaning(found[found.lastindex or 0])) not in process:
+                _add_note(host, process, note, block, at)
+        self._log.omits_repeats |= has_stages and block.omits_repeats
+
+    def _writer(self, block: Block, at: int, thread: str) -> tuple[HostNotes, set[Note]]:
+        name, pid = _parse_prefix(block.before(at))
+        host = self._log.host(name) if name else self._log.unnamed.setdefault(block.file, HostNotes.empty())
+        writer = host, host.processes.setdefault(pid, set())
+        if name and f"{name}:{pid}:" in thread:
+            if len(self._threads) > _MOST_THREADS:
+                self._threads.clear()
+            self._threads[thread] = writer
+        return writer
+
+
+def _offset(message: tuple[int, object]) -> int:
+    return message[0]
+
+
+def _signatures(block: Block) -> list[tuple[int, Note | re.Match[str]]]:
+    """Return the offset and the first matching signature of each message, in the block's order."""
+    by_end: dict[int, tuple[int, Note | re.Match[str]]] = {}
+    for signature in SIGNATURES:
+        for match in find_all(signature.pattern, block):
+            message = block.message(match.start(), _LONGEST_DEVICE_LIST)
+            peer = _PEER.search(message) if signature.blames_peer else None
+            note = Note(signature.name, peer[1] if peer else "")
+            by_end.setdefault(match.start() + len(message), (match.start(), note))
+    return sorted(by_end.values(), key=_offset)
+
+
+def _add_note(host: HostNotes, process: set[Note], note: Note, block: Block, at: int) -> None:
+    if note not in host.lines:
+        if len(host.lines) > _MOST_NOTES and any(known.kind == note.kind for known in host.lines):
+            return
+        line = host.lines[note] = block.line(at, block.message(at))
+        if note.kind == "devices" and (whole := _WHOLE_LIST.search(block.message(at, _LONGEST_DEVICE_LIST))):
+            host.lines[Note("whole-device-list", note.value)] = line
+            if whole[1]:
+                host.lines.setdefault(Note("address", whole[1]), line)
+    process.add(note)
+
+
+def _add_stage(host: HostNotes, process: set[Note], block: Block, match: re.Match[str]) -> None:
+    """Record a line about the start-up or the end of a communicator."""
+    rank, size, stage = match.group("rank", "size", "stage")
+    ranks = int(size)
+    _add_note(host, process, Note("ranks", size), block, match.start())
+    if len(host.ranks) < _MOST_START_UPS or ranks in host.ranks:
+        host.ranks.setdefault(ranks, set()).add(int(rank))
+    if stage is None:
+        return
+    is_finished = stage.endswith("COMPLETE")
+    if is_finished and _GPU_CALL in process and _ERROR not in process:  # NCCL carried on after it
+        process.remove(_GPU_CALL)
+        if not any(_GPU_CALL in notes for notes in host.processes.values()):
+            del host.lines[_GPU_CALL]
+    key = stage.partition("commId ")[2].partition(" ")[0] or size
+    known = host.start_ups.get(key)
+    is_news = (is_finished and not known.is_finished) if known else len(host.start_ups) < _MOST_START_UPS
+    if is_news:
+        host.start_ups[key] = StartUp(ranks, is_finished, block.line(match.start(), match[0]))
+
+
+@lru_cache(maxsize=1 << 12)
+def _parse_prefix(start_of_line: str) -> tuple[str, str]:
+    """Return the host's name and the pid, or two empty texts."""
+    match = _NCCL_PREFIX.search(start_of_line) or _BRACKETED_PREFIX.search(start_of_line)
+    return (match[1].lstrip(".-"), match[2]) if match else ("", "")

@@ -1,0 +1,341 @@
+"""The table of log signatures: the known messages of each library, what they mean and what to do.
+
+A new signature is one row here, and nothing else. Where several rows match one message, the first wins.
+"""
+
+from typing import Literal, NamedTuple
+
+
+class Signature(NamedTuple):
+    """A known message. Its finding quotes the line, and names the hosts that printed it."""
+
+    name: str
+    library: str
+    pattern: str  # a regular expression. The quote starts where the match does
+    sample: str  # a line that matches, which the tests put in a short log and in a long one
+    is_fatal: bool  # the job does not survive it, so its alarm is critical and not a warning
+    rule: str | None  # None for a message that does no harm by itself
+    meaning: str
+    fix: str = ""
+    command: str | None = None  # printed below the fix
+    scope: Literal["node", "config", "job", "network"] | None = None  # by default, the rule's
+    report: Literal["alarm", "note", "evidence"] = "alarm"  # evidence only explains a finding that its rule makes
+    follows: tuple[str, ...] = ()  # it is not reported in a log that has one of these signatures, which cause it
+    see_also: tuple[str, ...] = ()  # signatures whose lines its finding quotes too
+    blames_peer: bool = False  # the message names the peer that did not answer
+
+
+def _warning(*patterns: str) -> str:
+    """Return a pattern for a warning of NCCL's that contains one of these. A bracket may start another rank's line."""
+    return "|".join(rf"NCCL WARN [^\n\[]{{0,300}}?{pattern}" for pattern in patterns)
+
+
+def _message(*patterns: str) -> str:
+    """Return a pattern for a message of NCCL's, at any level, that contains one of these."""
+    return "|".join(rf"NCCL (?:INFO|WARN) [^\n\[]{{0,300}}?{pattern}" for pattern in patterns)
+
+
+_RESULT = r".{0,250}?(?:(?:unhandled \w+|internal) error|invalid (?:usage|argument)|remote process)"
+_FAILURE = "nccl-init-failure"
+_FALLBACK = "nccl-tcp-fallback-live"
+
+SIGNATURES = (
+    Signature(
+        name="gpu-refusal",
+        library="NCCL",
+        pattern=_warning(r"(?:Cuda|CUDA|HIP) failure.*(?:invalid argument|not supported|not permitted|already)"),
+        sample="NCCL WARN Cuda failure 1 'invalid argument'",
+        is_fatal=False,
+        rule=None,
+        meaning="the GPU's runtime refused something optional, such as buffer registration, and NCCL does without it",
+    ),
+    Signature(
+        name="forced-network",
+        library="NCCL",
+        pattern=_warning(r"network \S* ?not found", r"Failed to initialize any NET plugin"),
+        sample="NCCL WARN Error: network IB not found.",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="the network that NCCL_NET asks for is not available",
+        fix="Find out why, in the job's environment on that host:",
+        command="hostcheck nccl",
+        see_also=("no-verbs", "unopened", "plugin-declined", "no-device"),
+    ),
+    Signature(
+        name="no-interface",
+        library="NCCL",
+        pattern=_warning(
+            r"no socket interface found", r"NET/Socket : no interface found", r"No usable listening interface"
+        ),
+        sample="NCCL WARN Bootstrap : no socket interface found",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="no IP interface is left for NCCL to start up over",
+        fix="Set NCCL_SOCKET_IFNAME to an interface that the job can see. To list the choice, in the job's "
+        "environment:",
+        command="hostcheck nccl",
+    ),
+    Signature(
+        name="mixed-transports",
+        library="NCCL",
+        pattern=_warning(r"wrong (?:socket )?type"),
+        sample="NCCL WARN socketFinalizeAccept: wrong type 3 != 4",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="a rank on RDMA met one on TCP, so some hosts fell back and others did not",
+        fix="Run this in the job's environment on each host, starting with those on TCP:",
+        command="hostcheck nccl",
+    ),
+    Signature(
+        name="mixed-link-layers",
+        library="NCCL",
+        pattern=_warning(
+            r"different link_layer", r"only one link", r"incompatible devices", r"device is incompatible with"
+        ),
+        sample="NCCL WARN NET/IB : Remote RoCE device is incompatible with the local [0]mlx5_0:1/IB.",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="NCCL tried to connect an InfiniBand port to a RoCE port",
+        fix="Name only the fabric's NICs in NCCL_IB_HCA. This prints the list, on that host:",
+        command="hostcheck nccl --suggest",
+        scope="config",
+    ),
+    Signature(
+        name="queue-pair",
+        library="NCCL",
+        pattern=_warning(r"ibv_modify_qp failed"),
+        sample="NCCL WARN Call to ibv_modify_qp failed with error Invalid argument",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="a queue pair could not be connected, most often because of a wrong GID or a NIC that is not on the "
+        "fabric",
+        fix="Unset NCCL_IB_GID_INDEX on NCCL 2.21.5 or later, and check NCCL_IB_HCA. In the job's environment there:",
+        command="hostcheck nccl",
+        scope="config",
+    ),
+    Signature(
+        name="locked-memory",
+        library="NCCL",
+        pattern=_warning(r"v_(?:reg_mr\w*|create_qp|create_cq) failed(?!.*(?:Bad addr|Invalid arg))"),
+        sample="NCCL WARN Call to ibv_create_cq failed with error Cannot allocate memory",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="the NIC could not pin memory, most often because the job's memlock limit is low",
+        fix="Lift the limit: --ulimit memlock=-1 for Docker, LimitMEMLOCK=infinity for slurmd or containerd. To see "
+        "what the job has, in its environment:",
+        command="hostcheck nccl",
+        scope="config",
+    ),
+    Signature(
+        name="registration",
+        library="NCCL",
+        pattern=_warning(r"ibv_reg_\w+ failed", r"Unable to register memory"),
+        sample="NCCL WARN Call to ibv_reg_mr_iova2 failed with error Bad address",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="the NIC refused a buffer, most often GPU memory that the peer-memory module or DMA-BUF could not map",
+        fix="NCCL_NET_GDR_LEVEL=LOC works around it, at a cost in bandwidth. Check GPUDirect and the IOMMU on that "
+        "host:",
+        command="hostcheck run",
+        scope="node",
+    ),
+    Signature(
+        name="unresponsive",
+        library="NCCL",
+        pattern=_warning(r"NET/OFI.*[Uu]nresponsive (?:receiver|remote)", r"NET/OFI.*[Uu]nreachable remote"),
+        sample="NCCL WARN NET/OFI Request 0x7f completed with error. RC: 103. Error: 4126 (Unresponsive receiver)",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="a peer did not answer over EFA: it died, or the network does not let its traffic through",
+        fix="Look for an earlier error on the peer. If there is none, put all instances in one subnet, and in a "
+        "security group that allows all traffic from and to itself.",
+        scope="network",
+    ),
+    Signature(
+        name="length",
+        library="NCCL",
+        pattern=_warning(r"Got completion.*(?:error 1\b|status=1\b|LOC_LEN_ERR)"),
+        sample="NCCL WARN NET/IB : Got completion from peer 192.0.2.1<4711> with error 1, opcode 128, len 0",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="an RDMA message had a length that its receiver did not expect (status 1), most often as MTUs differ",
+        fix="Give every rail the same MTU on all hosts, and run one NCCL release with the same settings. On both "
+        "hosts:",
+        command="hostcheck run",
+        scope="config",
+        blames_peer=True,
+    ),
+    Signature(
+        name="retries",
+        library="NCCL",
+        pattern=_warning(r"Got completion.*(?:error 12\b|status=12\b|RETRY_EXC_ERR\(12\))"),
+        sample="NCCL WARN NET/IB: Got completion from peer 192.0.2.1<4711> with status=IBV_WC_RETRY_EXC_ERR(12)",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="a peer did not answer over RDMA (completion status 12): it died, or the fabric does not reach it",
+        fix="Look for an earlier error on the peer. If there is none, try `hostcheck probe --peer`, and on both hosts:",
+        command="hostcheck run",
+        scope="network",
+        blames_peer=True,
+    ),
+    Signature(
+        name="fatal-event",
+        library="NCCL",
+        pattern=_warning(r"async fatal event", r"Got async event ?: .*(?:catastrophic|work queue error|CQ error)"),
+        sample="NCCL WARN NET/IB : mlx5_0:1 Got async event : local catastrophic error",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="the NIC reported a fatal event, and a queue pair or the whole device stopped",
+        fix="Look for an earlier error on a peer, and for the NIC's messages in the kernel log. On that host:",
+        command="hostcheck run",
+        scope="node",
+        follows=("length",),
+    ),
+    Signature(
+        name="completion",
+        library="NCCL",
+        pattern=_warning(r"Got completion", r"NET/OFI Request.*completed with error"),
+        sample="NCCL WARN NET/IB : Got completion with error 5, opcode 0, len 0, vendor err 249",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="an RDMA transfer or device failed",
+        fix="Status 5 only follows another error. Status 4 with GPUDirect points to ACS or the IOMMU. On that host:",
+        command="hostcheck run",
+        scope="node",
+        follows=("retries", "unresponsive", "length", "fatal-event"),
+        blames_peer=True,
+    ),
+    Signature(
+        name="mismatch",
+        library="NCCL",
+        pattern=_warning(r"collective mismatch", r"[Mm]essage truncated"),
+        sample="NCCL WARN Message truncated : received 1024 bytes instead of 256",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="ranks disagree on the size of a message",
+        fix="Make every rank call the same collectives with the same sizes, NCCL release and NCCL settings.",
+    ),
+    Signature(
+        name="shared-memory",
+        library="NCCL",
+        pattern=_warning(r"shared memory (?:segment|file)", r"failed to extend /dev/shm", r"posix_fallocate failed"),
+        sample="NCCL WARN Error: failed to extend /dev/shm/nccl-Ab12 to 9637892 bytes",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="NCCL could not set up shared memory",
+        fix="Give the container a larger /dev/shm: --shm-size=1g for Docker, an emptyDir in memory for Kubernetes.",
+    ),
+    Signature(
+        name="duplicate-gpu",
+        library="NCCL",
+        pattern=_warning(r"Duplicate GPU detected"),
+        sample="NCCL WARN Duplicate GPU detected : rank 0 and rank 8 both on CUDA device 18000",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="two ranks use the same GPU",
+        fix="Select the GPU by local rank before the first collective, and start no more ranks than there are GPUs.",
+    ),
+    Signature(
+        name="gpu-call",
+        library="NCCL",
+        pattern=_warning(r"(?:Cuda|CUDA|HIP) failure", r"Failed to CUDA (?:host )?[cm]?alloc"),
+        sample="NCCL WARN Cuda failure 2 'out of memory'",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="a call to the GPU's runtime failed",
+        fix="If it is out of memory, leave more for NCCL's buffers. Otherwise check the GPUs on that host:",
+        command="hostcheck run",
+    ),
+    Signature(
+        name="connect",
+        library="NCCL",
+        pattern=_warning(
+            r"[Cc]onnect to \S+ (?:failed|returned)(?!.*retrying)", r"socketPollConnect.*(?:returned|failed)"
+        ),
+        sample="NCCL WARN socketStartConnect: Connect to 192.0.2.1<4711> failed : No route to host",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="a TCP connection to another rank failed: that rank died, or its address cannot be reached",
+        fix="Look for an earlier error on the peer. If there is none, set NCCL_SOCKET_IFNAME to an interface on which"
+        " all hosts reach each other, and check the firewall.",
+        blames_peer=True,
+    ),
+    Signature(
+        name="no-verbs",
+        library="NCCL",
+        pattern=_message(r"open libibverbs"),
+        sample="NCCL INFO Failed to open libibverbs.so[.1]",
+        is_fatal=False,
+        rule=_FALLBACK,
+        meaning="NCCL cannot load libibverbs",
+        fix="Install libibverbs and its providers (rdma-core) in the job's image.",
+        report="evidence",
+    ),
+    Signature(
+        name="unopened",
+        library="NCCL",
+        pattern=_warning(r"Unable to open device"),
+        sample="NCCL WARN NET/IB : Unable to open device mlx5_0",
+        is_fatal=False,
+        rule=_FALLBACK,
+        meaning="NCCL cannot open an RDMA device",
+        fix="Give the job access to /dev/infiniband, and a provider library that fits the kernel's driver.",
+        report="evidence",
+    ),
+    Signature(
+        name="plugin-declined",
+        library="NCCL",
+        pattern=_message(r"NET/OFI.*Only EFA", r"NET/OFI.*No eligible", r"NET/OFI.*initialization failed"),
+        sample="NCCL WARN NET/OFI No eligible providers were found",
+        is_fatal=False,
+        rule=_FALLBACK,
+        meaning="the Libfabric plugin found no device to use",
+        fix="Give the job the EFA devices and a Libfabric built for them; `fi_info -p efa` must list them.",
+        report="evidence",
+    ),
+    Signature(
+        name="no-device",
+        library="NCCL",
+        pattern=r"NCCL INFO NET/IB ?: No device found",
+        sample="NCCL INFO NET/IB : No device found.",
+        is_fatal=False,
+        rule=_FALLBACK,
+        meaning="NCCL found no RDMA device",
+        fix="Give the job /dev/infiniband and the NIC's provider library, and check that the ports are up.",
+        report="evidence",
+    ),
+    Signature(
+        name="closed",
+        library="NCCL",
+        pattern=_warning(r"Connection closed by remote"),
+        sample="NCCL WARN socketProgress: Connection closed by remote peer gpu-09<4711>",
+        is_fatal=False,
+        rule=None,
+        meaning="a peer closed its connection, because it ended or died",
+        blames_peer=True,
+    ),
+    Signature(
+        name="warning",
+        library="NCCL",
+        pattern="NCCL WARN ",
+        sample="NCCL WARN Something new went wrong",
+        is_fatal=False,
+        rule=None,
+        meaning="NCCL printed a warning that no other signature knows",
+    ),
+    Signature(
+        name="error",
+        library="NCCL",
+        pattern=rf"NCCL error{_RESULT}|NCCL Error{_RESULT}|NCCL failure{_RESULT}"
+        r"|NCCL INFO (?:/\S{1,300}/)?group\.cc:\d+ (?:\(\w+\) )?-> [1-6]\b"
+        r"|NCCL INFO (?:/\S{1,300}/)?enqueue\.cc:\d+ (?:\(\w+\) )?-> [1-6]\b",
+        sample="NCCL error in: NCCLUtils.cpp:77, unhandled system error",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="NCCL returned an error to the application",
+        fix="The first NCCL WARN line of the first rank to fail has the cause. NCCL_DEBUG=INFO prints it.",
+        report="evidence",
+    ),
+)
+BY_NAME = {signature.name: signature for signature in SIGNATURES}
+FATAL = tuple(signature.name for signature in SIGNATURES if signature.is_fatal)
