@@ -46,6 +46,7 @@ class Step(NamedTuple):
     # What brings it back after a boot. None if it lasts, or is not wanted then.
     at_boot: Literal["script", "sysctl.d", "modules-load.d", "enable"] | None = None
     text: str = ""  # what a person must do; if it is empty, the finding's advice says it
+    locates_affected: bool = False  # the plan also says where the affected cards are
 
     @property
     def is_applied(self) -> bool:
@@ -119,6 +120,9 @@ def show_addresses(netdev: str) -> Step:
     """Ask a person to follow the finding's advice, with the command that lists an interface's IP addresses."""
     return Step("hands", Stage.BY_HAND, ("ip", "address", "show", "dev", netdev), device=netdev)
 
+
+# A switch or a riser has no slot or serial number of its own, so a person finds it by the cards behind it.
+AT_PCIE_LINK = Step("hands", Stage.BY_HAND, locates_affected=True)
 
 # The advice cannot take effect without a reboot or a power cycle. A reboot that is only one option is a manual step.
 REBOOT = Step("reboot", Stage.BY_HAND)

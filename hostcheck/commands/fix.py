@@ -19,6 +19,7 @@ from hostcheck.fixing.planned_host import PlannedHost, planned_host
 from hostcheck.outputs.fix import json, persistence, script
 from hostcheck.outputs.terminal import complain
 from hostcheck.rules.catalogue import all_rules
+from hostcheck.rules.finding import UNKNOWN_KIND
 
 _NO_STEPS = (
     "This report has format 1, which holds no steps, so the plan only lists each finding's advice. "
@@ -100,7 +101,7 @@ def _host_of_report(given: IsAReport, config: str | None) -> PlannedHost:
     except BAD_JSON as error:
         raise InputError(f"{given.name}: the report is damaged ({type(error).__name__}: {error})") from None
     caveats = []
-    if document["schema"] == 1 and outcome.status:
+    if any(finding.is_alarm and finding.kind == UNKNOWN_KIND for finding in outcome.findings):
         caveats.append(_NO_STEPS)
         complain(_NO_STEPS)
     return PlannedHost(report.name, report.time, outcome, nics, report.parts, notes, caveats)

@@ -39,7 +39,7 @@ _EDITS: dict[tuple[str, str | None], str] = {
     (
         "line",
         None,
-    ): r"/(\S*/)?[\w.-]*[nr]ccl[\w.-]*\.conf ([NR]CCL_\w+ |(?P<name>NCCL_(IB|NET|SOCKET)_\w+) (?P=name)=\S+)",
+    ): r"/(\S*/)?[\w.-]*[nr]ccl[\w.-]*\.conf ([NR]CCL_\w+ |(?P<name>NCCL_(IB|NET|SOCKET)_\w+) (?P=name)=[^\s/]+)",
     ("file", None): (
         rf"/etc/systemd/system/{_LAUNCHER}\.service\.d/hostcheck-memlock\.conf  \[Service\]\nLimitMEMLOCK=infinity\n"
     ),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.steps import Step, by_hand
-from hostcheck.rules.views.fleet.parts import Part, parts_at_fault
+from hostcheck.rules.views.fleet.parts import Part
 
 _KINDS_IN_ORDER = {"hands": 1, "reboot": 2}  # so that one reboot serves them all
 
@@ -56,7 +56,7 @@ def _steps_of(finding: Finding, parts: Sequence[Part]) -> Iterator[Planned]:
             # Steps that share the finding's advice become equal here, so the plan lists them once.
             planned = planned._replace(
                 step=Step(step.kind, step.stage, text=step.text or finding.advice),
-                parts=tuple(_parts_to_find(finding, parts)),
+                parts=tuple(_parts_to_find(finding, step, parts)),
                 commands=() if step.text else _manual_commands(finding),
             )
         yield planned
@@ -70,8 +70,8 @@ def _manual_commands(finding: Finding) -> tuple[str, ...]:
     return tuple(command for command in commands if command and command not in applied)
 
 
-def _parts_to_find(finding: Finding, parts: Sequence[Part]) -> list[Part]:
-    """A fault of a switch port or riser is found by the cards behind it."""
-    at_fault = [part for part in parts_at_fault(finding, parts) if part.kind]
-    is_between = not at_fault and finding.scope == "node" and finding.label.startswith("switch ")
-    return [part for part in parts if part.bdf in finding.subjects] if is_between else at_fault
+def _parts_to_find(finding: Finding, step: Step, parts: Sequence[Part]) -> list[Part]:
+    """Return the GPUs and NICs that a person must find to do a manual step."""
+    names = finding.named("device") if step.locates_affected else finding.at_fault("device")
+    # After a NIC is lost, another can take its name. So a part goes by its address where it has one.
+    return [part for part in parts if (part.bdf or part.name) in names]

@@ -7,6 +7,7 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, critical, info, unchecked, warning
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.steps import AT_PCIE_LINK
 from hostcheck.rules.views.fabric.boot_totals import UNDATED, stands_out
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.rails import Rails
@@ -55,6 +56,7 @@ def rising(
             f"the PCIe link logged {corrected:,} corrected and {uncorrected:,} uncorrected errors",
             evidence=[delta for delta in risen if delta.name not in AER_KINDS] or risen,
             fix=_RESEAT,
+            steps=[AT_PCIE_LINK],
         )
 
 
@@ -99,5 +101,6 @@ def in_the_log(host: Host, hops: PcieHops, events: KernelEvents) -> Iterator[Fin
             f"the PCIe link logged {'uncorrected' if uncorrected else 'corrected'} errors",
             evidence=[f"kernel log: {event}" for event in (uncorrected or corrected)[-3:]],
             fix=_RESEAT,
+            steps=[AT_PCIE_LINK],
         )
     raise NotApplicable

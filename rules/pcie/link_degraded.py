@@ -5,6 +5,7 @@ from hostcheck.collectors.machine.pci import Link
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, shell, warning
 from hostcheck.rules.siblings import usual
+from hostcheck.rules.steps import AT_PCIE_LINK
 from hostcheck.rules.views.fabric.rails import ActiveRail
 from hostcheck.rules.views.topology.devices import DISPLAY_CLASS, Devices, Gpu
 from hostcheck.rules.views.topology.pcie_hops import PcieHop, PcieHops
@@ -42,6 +43,7 @@ def below_expected(hop: PcieHop, devices: Devices) -> Iterator[Finding | Uncheck
         evidence=[hop.lower.link, hop.lower.max_link, hop.upper.max_link],
         fix=_RESEAT + (f" It is in slot {hop.lower.slot}." if hop.lower.slot else "") + " Then look at LnkSta in:",
         commands=[shell("lspci", "-vv", "-s", hop.lower.bdf)],
+        steps=[AT_PCIE_LINK],
     )
 
 

@@ -4,6 +4,7 @@ from hostcheck.collectors.fact import require
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.steps import AT_PCIE_LINK
 from hostcheck.rules.views.topology.devices import Devices, Gpu
 from hostcheck.rules.views.topology.pcie_hops import PcieHop, PcieHops
 
@@ -30,4 +31,5 @@ def shared_uplink(hop: PcieHop, hops: PcieHops, devices: Devices, policy: Policy
             evidence=[f"each GPU's link is {own[0].expected.value}", f"the uplink is {hop.expected.value}"],
             fix="Spread the GPUs over more root ports, if the chassis has a dual-root mode. "
             "It matters only to jobs that move much data between host and GPU.",
+            steps=[AT_PCIE_LINK],
         )
