@@ -38,6 +38,7 @@ def finding_of(signature: Signature, job: LoggedJob) -> Finding:
         fix=signature.fix,
         commands=filter(None, [signature.command]),
         scope=signature.scope,
+        kind=signature.name,
     )
 
 
@@ -60,7 +61,7 @@ def finding_about_peer(signature: Signature, job: LoggedJob) -> Finding | None:
         return None
     is_peer_alive = signature.scope in ("config", "node")
     return critical(
-        Named(peer, (peer,)),
+        Named(peer, (peer,), "host"),
         f"the errors of {count} other hosts point at this peer: "
         + (signature.meaning if is_peer_alive else "it died, or cannot be reached"),
         evidence=[f"reported by {fold(reporters[peer])}", *list(reporters[peer].values())[:MOST_QUOTED]],
@@ -68,6 +69,7 @@ def finding_about_peer(signature: Signature, job: LoggedJob) -> Finding | None:
         "Run this on that host:",
         commands=["hostcheck run"],
         scope=signature.scope,
+        kind=signature.name,
     )
 
 

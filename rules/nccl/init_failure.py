@@ -45,9 +45,9 @@ def _unexplained(hosts: list[LoggedHost], job: LoggedJob, log: Log) -> Finding:
         shared = set(stopped[0].gpus).intersection(*(run.gpus for run in stopped))
         evidence.append(f"{len(stopped)} of {len(log.runs)} runs of nccl-tests stopped")
         if len(shared) == 1 and len({frozenset(run.gpus) for run in stopped}) > 2:
-            subject = Named(min(shared), tuple(shared))
+            subject = Named(min(shared), tuple(shared), "host")
             evidence.append(f"{subject} is the only host in all of those")
         elif not subject.ids:
             subject = HOST
     commands = filter(None, [signature.command])
-    return critical(subject, signature.meaning, evidence=evidence, fix=signature.fix, commands=commands)
+    return critical(subject, signature.meaning, evidence=evidence, fix=signature.fix, commands=commands, kind="error")
