@@ -25,6 +25,7 @@ class Rank(NamedTuple):
     process: Process
     activity: Activity
     environment: NcclEnvironment
+    environment_number: int  # the same for those of its owner's ranks that find the same settings and libraries
     owner: str
     network: str | None  # its namespace
     job_id: str | None  # by its cgroup
@@ -100,8 +101,8 @@ class RankFinder:
         job_id = read_job_id(source, read_cgroup(source, pid).assuming(Cgroup()))
         if (activity := read_activity(source, pid, mapped, opened)).known:
             self._environments[key] = environment
-            owner = self._entries[pid].owner
-            self.ranks[pid] = Rank(pid, process, activity.value, environment, owner, network, job_id)
+            owner, number = self._entries[pid].owner, list(self._environments).index(key)
+            self.ranks[pid] = Rank(pid, process, activity.value, environment, number, owner, network, job_id)
         else:
             self._miss(pid, activity)
 

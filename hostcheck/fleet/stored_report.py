@@ -17,6 +17,8 @@ from hostcheck.rules.policy import Silence
 from hostcheck.rules.views.fabric.ceiling import Ceiling
 from hostcheck.rules.views.fleet.hosts import HostReport
 from hostcheck.rules.views.fleet.parts import Part
+from hostcheck.rules.views.job.job_json import decode_launches
+from hostcheck.rules.views.job.model import Job
 
 SCHEMA = 1
 EXPLAINED = "explained by "
@@ -88,6 +90,7 @@ def _parse(report: dict[str, Any], source: str) -> HostReport:
         raise TypeError("a field has the wrong type")
     if name in ("", "unknown"):  # as in a tool's output, which names no host
         name = os.path.basename(source.rstrip("/")).partition(".")[0] or source
+    releases = {fields["id"]: fields for fields in inventory.get("jobs", ())}
     return HostReport(
         label=name,
         name=name,
@@ -106,16 +109,18 @@ def _parse(report: dict[str, Any], source: str) -> HostReport:
         blind_spots=tuple(_blind_spots(report, results)),
         ceiling=_ceiling(report["ceiling"]) if report.get("ceiling") else None,
         serial=report.get("serial"),
-        jobs=[_job(each) for each in inventory.get("jobs", ())],
+        jobs=[_job(fields, name, releases) for fields in report.get("jobs") or ()],
+        job_releases=releases,
         rail_gbps=_rates(report),
         unpack_parts=partial(_unpack_parts, marshal.dumps(list(report.get("parts") or _older_parts(report, cables)))),
     )
 
 
-def _job(fields: dict[str, Any]) -> dict[str, str]:
-    if not _are_texts((fields["id"], fields["key"], *fields.values())):
-        raise TypeError("a job's field is no text")
-    return fields
+def _job(fields: dict[str, Any], host: str, releases: Mapping[str, Mapping[str, str]]) -> Job:
+    shared = releases.get(fields["id"])
+    if not _are_texts((fields["id"], *(shared or {}).values())):
+        raise TypeError("a job's field is not text")
+    return Job(fields["id"], shared["key"] if shared else None, decode_launches(fields.get("launches", []), host))
 
 
 @lru_cache(maxsize=256)

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
+from hostcheck.rules.odd_ones import usual_value
 from hostcheck.rules.views.fleet.drift import FieldTallies, FieldTally, Value, parts, spelled
 from hostcheck.rules.views.fleet.hosts import Fleet, HardwareGroup, HostReport, host_list, hosts_about
 from hostcheck.rules.views.fleet.shared_jobs import SharedJob, SharedJobs
@@ -82,11 +83,7 @@ def within_a_job(jobs: SharedJobs, tallies: FieldTallies) -> Iterator[Finding | 
 
 
 def _job_finding(job: SharedJob, component: str, key: str, hosts: dict[str, list[str]]) -> Finding:
-    usual, second, *_ = hosts
-    if len(hosts[usual]) == len(hosts[second]) and NO_PLUGIN in (usual, second):
-        usual = second if usual == NO_PLUGIN else usual
-    elif len(hosts[usual]) == len(hosts[second]):
-        usual = ""
+    usual = usual_value(hosts, merit=lambda value: value != NO_PLUGIN)
     title, unusual = TITLES.get(component, "the network plugin"), [value for value in hosts if value != usual]
     has = f"no network plugin, elsewhere {usual}" if unusual == [NO_PLUGIN] else f"{title} {_either(unusual)}"
     rest = "" if unusual == [NO_PLUGIN] else f", elsewhere {usual}" if usual else ", with no majority"

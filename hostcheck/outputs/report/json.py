@@ -15,6 +15,7 @@ from hostcheck.rules.finding_json import encode_finding
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.job_traffic import Traffic
 from hostcheck.rules.views.fleet.inventory import Inventory
+from hostcheck.rules.views.job.job_json import encode_launches
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
 from hostcheck.rules.views.nccl.setups import NcclSetups
 from hostcheck.rules.views.nccl.software import Software, record
@@ -103,6 +104,7 @@ def _jobs(views: Views) -> object:
         {
             "id": each.job.id,
             "pids": [rank.pid for rank in each.job.ranks],
+            "launches": encode_launches(each.job.as_job(None)),
             "transport": each.route.value.transport if each.route.known else "unknown",
             "tcp_bytes": each.tcp_bytes.or_none(),
             "versions": record(views[Software].of(each.job)),

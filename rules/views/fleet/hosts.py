@@ -9,6 +9,7 @@ from hostcheck.rules.finding import BlindSpot, Finding, Ref
 from hostcheck.rules.inputs import view
 from hostcheck.rules.views.fabric.ceiling import Ceiling
 from hostcheck.rules.views.fleet.parts import Part
+from hostcheck.rules.views.job.model import Job
 
 _LONGEST_LIST = 240
 _MAKE, _FABRIC, _COUNTS = ("product", "gpu_id"), ("nic_id", "link_layer"), ("gpus", "nics")
@@ -40,7 +41,8 @@ class HostReport(NamedTuple):
     serial: str | None
     rail_gbps: Mapping[str, float]
     unpack_parts: Callable[[], list[Part]]  # few hosts' are ever needed
-    jobs: Sequence[Mapping[str, str]] = ()
+    jobs: Sequence[Job] = ()  # only those that span hosts have a key
+    job_releases: Mapping[str, Mapping[str, str]] = {}  # of those that span hosts, by job id and component
 
     @property
     def parts(self) -> list[Part]:

@@ -1,31 +1,35 @@
 """The jobs that run on several hosts of a fleet."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hostcheck.rules.inputs import view
+from hostcheck.rules.odd_ones import commonest_first, group_by
 from hostcheck.rules.views.fleet.hosts import Fleet, HostReport
+from hostcheck.rules.views.job.model import Job, joined
 
 _SAME_MOMENT = 1800  # seconds. Later, the same address and port may be another job's
 
 
 class SharedJob(NamedTuple):
-    """One job, with each of its hosts and the releases that its ranks have there."""
+    """One job, with the report of each of its hosts and the part of the job that the report shows."""
 
-    parts: list[tuple[HostReport, Mapping[str, str]]]
+    parts: list[tuple[HostReport, Job]]
+
+    @property
+    def job(self) -> Job:
+        """The whole job, with the ranks of all its hosts."""
+        return joined(part for _, part in self.parts)
 
     def hosts_by_value(self, component: str) -> dict[str, list[str]]:
-        """The commonest first. A host that does not show it is left out."""
-        found: dict[str, list[str]] = {}
-        for report, releases in self.parts:
-            if component in releases:
-                found.setdefault(releases[component], []).append(report.label)
-        return dict(sorted(found.items(), key=lambda item: (-len(item[1]), item[0])))
+        """Group its hosts by their release of a component, with the commonest release first."""
+        releases = {report.label: report.job_releases[part.id].get(component) for report, part in self.parts}
+        return commonest_first(dict(sorted(group_by(releases, releases.get).items())))
 
     def __str__(self) -> str:
-        report, releases = self.parts[0]
-        kind, _, name = releases["id"].partition(":")
-        return f"Slurm job {name}" if kind == "slurm" else f"the job of {kind} {name} on {report.label}"
+        report, part = self.parts[0]
+        kind, _, name = part.id.partition(":")
+        return str(part) if kind == "slurm" else f"the job of {kind} {name} on {report.label}"
 
 
 class SharedJobs(NamedTuple):
@@ -36,19 +40,19 @@ class SharedJobs(NamedTuple):
 
 @view
 def shared_jobs(fleet: Fleet) -> SharedJobs:
-    by_key: dict[str, dict[str, tuple[HostReport, Mapping[str, str]]]] = {}
+    by_key: dict[str, dict[str, tuple[HostReport, Job]]] = {}
     for report in fleet.reports:
         for part in report.jobs:
-            by_key.setdefault(part["key"], {}).setdefault(report.label, (report, part))
-    found = (SharedJob(list(parts.values())) for parts in by_key.values())
-    return SharedJobs([job for each in found for job in _at_one_time(each) if len(job.parts) > 1])
+            if part.key:
+                by_key.setdefault(part.key, {}).setdefault(report.label, (report, part))
+    found: list[SharedJob] = []
+    for key, parts in by_key.items():
+        everyone = list(parts.values())
+        found += [SharedJob(everyone)] if key.startswith("slurm:") else _split_by_time(everyone)
+    return SharedJobs([job for job in found if len(job.parts) > 1])
 
 
-def _at_one_time(job: SharedJob) -> Iterator[SharedJob]:
-    parts = job.parts
-    if parts[0][1]["key"].startswith("slurm:"):
-        yield job
-        return
+def _split_by_time(parts: list[tuple[HostReport, Job]]) -> Iterator[SharedJob]:
     while parts:
         since = max(report.time or 0 for report, _ in parts) - _SAME_MOMENT
         yield SharedJob([part for part in parts if (part[0].time or 0) >= since])

@@ -5,19 +5,19 @@ A rank that times out is one that waited, so it is never a suspect for that alon
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Exit, Line, Timeout
+from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Line, Timeout
 from hostcheck.collectors.ranges import write_ranges
 from hostcheck.rules.views.logs.logged import LoggedHost
+from hostcheck.rules.views.logs.placement import logged_launch, placed_by_nccl, shown_ranks
 
 Cause = Literal["failed", "behind", "differs", "silent", "network", "stuck", "start-up", "unnamed", "unknown"]
 
 MOST_SILENT_SHARE = 0.25  # more than that are likelier to have been killed or filtered than to be at fault
 _MOST_QUOTED = 3
-_MOST_RANKS, _MOST_RANKS_OF_A_HOST = 1 << 20, 64
+_MOST_RANKS = 1 << 20
 _ABORTED = -6  # by the watchdog, so it had waited
 _KILLED = (-4, -7, -8, -9, -11)  # by a fault of its own, or by the kernel for lack of memory
 # No rank finishes one of these before all have entered it. A broadcast, reduce or send lets some run ahead.
@@ -41,10 +41,9 @@ class Hang:
 
     def __init__(self, attempt: Attempt, hosts: Sequence[LoggedHost], omits_repeats: bool) -> None:
         self._attempt, self._omits_repeats = attempt, omits_repeats
-        self._shown = _shown_ranks(attempt)
-        self._nccl_hosts, self.size = _placement(hosts, max(self._shown, default=0))
-        self._launched_on, self._labelled = _launched_on(attempt.exits), _labelled(attempt.labels)
-        self._host_names = {host.name for host in hosts}
+        self._shown = shown_ranks(attempt)
+        self._nccl_hosts, self.size = placed_by_nccl(hosts, max(self._shown, default=0))
+        self.launch = logged_launch(attempt, hosts)
         self.timeouts = _distinct(attempt.timeouts.values(), self.size)
         self.waiting = {each.rank for each in self.timeouts if each.rank is not None}
         self._shown |= self.waiting
@@ -57,10 +56,7 @@ class Hang:
         self.call = max(self.timeouts, key=lambda each: calls[each.group, each.sequence, each.operation], default=None)
 
     def host_of(self, rank: int) -> str | None:
-        if host := self._launched_on.get(rank):
-            short = host.partition(".")[0]  # as NCCL writes it
-            return short if short in self._host_names else host
-        return self._nccl_hosts.get(rank) or self._labelled.get(rank)
+        return self.launch.hosts_by_rank.get(rank)
 
     def verdict(self) -> Diagnosis:
         if self.call is None:
@@ -223,38 +219,6 @@ def _all_entered(count: int, is_size_known: bool) -> Diagnosis:
     if count % 4:
         return Diagnosis("unknown", evidence=[doubt])
     return Diagnosis("network", evidence=[f"{doubt}: if it has more, give their logs too"])
-
-
-def _shown_ranks(attempt: Attempt) -> set[int]:
-    ranks = {rank for rank, _ in (*attempt.timeouts, *attempt.progress)} | attempt.stuck.keys()
-    return {rank for rank in ranks if rank is not None} | attempt.crashes.keys() | attempt.exits.keys()
-
-
-def _placement(hosts: Sequence[LoggedHost], highest_rank: int) -> tuple[dict[int, str], int | None]:
-    """Each rank's host, and the job's size, from NCCL's largest communicator if that can be the one of all ranks."""
-    size = max((size for host in hosts for size in host.ranks), default=0)
-    claims = [(rank, host.name) for host in hosts if host.is_named for rank in host.ranks.get(size, ())]
-    if size <= highest_rank:
-        return {}, None
-    # A rank on two hosts is one of several groups of that size, or has moved with a restart.
-    return (dict(claims), size) if len(dict(claims)) == len(claims) else ({}, None)
-
-
-def _launched_on(exits: Mapping[int, Exit]) -> dict[int, str]:
-    """torchrun numbers a host's ranks in a row, so an entry of its summary also places those below it."""
-    hosts: dict[int, str] = {}
-    for rank, ended in exits.items():
-        if ended.local_rank < _MOST_RANKS_OF_A_HOST:
-            hosts.update(dict.fromkeys(range(rank - ended.local_rank, rank), ended.host))
-    return hosts | {rank: ended.host for rank, ended in exits.items()}
-
-
-def _labelled(labels: Mapping[int, str]) -> dict[int, str]:
-    """A launcher's labels are hosts' names if they divide the ranks into rows."""
-    rows = [(label, list(ranks)) for label, ranks in groupby(sorted(labels), labels.__getitem__)]
-    if not 1 < len(rows) == len(set(labels.values())) < len(labels):
-        return {}
-    return {rank: label for label, ranks in rows for rank in range(ranks[0], ranks[-1] + 1)[:_MOST_RANKS_OF_A_HOST]}
 
 
 def _distinct(timeouts: Collection[Timeout], size: int | None) -> list[Timeout]:

@@ -12,6 +12,7 @@ from hostcheck.collectors.job.processes import Rank
 from hostcheck.collectors.libraries import Variables
 from hostcheck.rules.finding import Finding, Scope, Unchecked, refs_named
 from hostcheck.rules.inputs import subjects, view
+from hostcheck.rules.odd_ones import group_by
 from hostcheck.rules.steps import (
     Step,
     set_line,
@@ -20,6 +21,8 @@ from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.job.jobs import Job, Jobs
 from hostcheck.rules.views.job.rank_gpus import gpus_of, visible_gpus
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
+
+SetupKey = tuple[int | None, str]  # its first process, and its library
 
 
 class NcclSetup(NamedTuple):
@@ -34,6 +37,11 @@ class NcclSetup(NamedTuple):
     needs_network: bool
     pod: str | None = None  # its id
     is_in_pod: bool = False  # in that one, or in hostcheck's own
+
+    @property
+    def key(self) -> SetupKey:
+        """What tells it from the other setups of one run."""
+        return self.process.pid, self.environment.name
 
     @property
     def settings(self) -> Settings:
@@ -94,10 +102,8 @@ class NcclSetups(NamedTuple):
 
 
 def setups_of(job: Job, devices: Devices) -> list[NcclSetup]:
-    """One for each group of its ranks that find the same."""
-    alike: dict[int, list[Rank]] = {}
-    for rank in job.ranks:
-        alike.setdefault(id(rank.environment), []).append(rank)
+    """Return one setup for each group of the job's ranks that find the same settings and libraries."""
+    alike = group_by(job.ranks, lambda rank: rank.environment_number)
     return [_setup_of(ranks, job, devices) for ranks in alike.values()]
 
 

@@ -17,7 +17,7 @@ from hostcheck.rules.inputs import view
 from hostcheck.rules.steps import load_module
 from hostcheck.rules.views.nccl.pods import ASK_FOR_NETWORKS, ASK_FOR_NICS, is_in_reach
 from hostcheck.rules.views.nccl.providers import providers_for
-from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
+from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups, SetupKey
 from hostcheck.rules.views.topology.devices import Devices, Nic
 
 _TCP_PROVIDERS = ("tcp", "sockets")
@@ -294,12 +294,12 @@ def _ports_down(ports: list[RdmaPort], *more: str) -> Obstacle:
 class TransportChoices(NamedTuple):
     """NCCL's choice in every setup."""
 
-    by_setup: Mapping[int, TransportChoice]
+    by_setup: Mapping[SetupKey, TransportChoice]
 
     def of(self, setup: NcclSetup) -> TransportChoice:
-        return self.by_setup[id(setup)]
+        return self.by_setup[setup.key]
 
 
 @view
 def choices(host: Host, devices: Devices, setups: NcclSetups) -> TransportChoices:
-    return TransportChoices({id(setup): TransportChoice(setup, host, devices) for setup in setups.all})
+    return TransportChoices({setup.key: TransportChoice(setup, host, devices) for setup in setups.all})
