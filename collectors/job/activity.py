@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen
+from hostcheck.collectors.fact import Cause, Fact, Known, Unknown, Unseen
 from hostcheck.collectors.libraries import LIBRARIES
 from hostcheck.collectors.sources.base import Source
 
@@ -12,6 +12,7 @@ from hostcheck.collectors.sources.base import Source
 _RANK_FILES = ("/libtorch_cuda.so", "/libtorch_hip.so", *(library.file for library in LIBRARIES))
 _POOLS = tuple(dict.fromkeys(library.connection_mark for library in LIBRARIES if library.connection_mark))
 _KEPT_FILES = (*_RANK_FILES, *_POOLS, "/libibverbs.so", "/libfabric.so", "/libamdhip64.so")
+_KEPT_PATTERNS = tuple(f"{name}*" for name in _KEPT_FILES)
 _MAPPED_NAME = re.compile(rf"/(?:{'|'.join(re.escape(name.removeprefix('/')) for name in _KEPT_FILES)})[^\n]*")
 _KEPT_MARK = "mapped "
 _MAX_MAPS_BYTES = 16 << 20
@@ -57,11 +58,11 @@ class Activity(NamedTuple):
 
 
 def read_mapped(source: Source, pid: int) -> Fact[Mapped]:
+    """Return the communication libraries and NCCL's shared memory files that a process has mapped."""
     path = f"/proc/{pid}/maps"
+    unrecorded = source.not_recorded("mapped", _KEPT_PATTERNS)
 
     def keep(maps: str) -> str:
-        if maps.startswith("/"):  # an older snapshot's list of libraries
-            return maps
         lines = (maps[maps.rfind("\n", 0, found.start()) + 1 : found.end()] for found in _MAPPED_NAME.finditer(maps))
         paths = dict.fromkeys(line[line.find("/") :] for line in lines)
         libraries = [each for each in paths if not each.startswith(_POOLS)]
@@ -72,11 +73,10 @@ def read_mapped(source: Source, pid: int) -> Fact[Mapped]:
 
     def parse(kept: str) -> Mapped:
         paths = [line.removeprefix(_KEPT_MARK) for line in kept.split("\n") if line]
-        pools = Known(frozenset(each for each in paths if each.startswith(_POOLS)), path)
-        return Mapped(
-            tuple(each for each in paths if not each.startswith(_POOLS)),
-            Unknown(path, "an older snapshot lists only libraries") if kept.startswith("/") else pools,
-        )
+        pools: Fact[frozenset[str]] = Known(frozenset(file for file in paths if file.startswith(_POOLS)), path)
+        if unrecorded.issuperset(f"{pool}*" for pool in _POOLS):
+            pools = Unknown(path, Cause.NOT_CAPTURED)
+        return Mapped(tuple(file for file in paths if not file.startswith(_POOLS)), pools)
 
     return source.whole_text(path, keep, _MAX_MAPS_BYTES).map(parse)
 

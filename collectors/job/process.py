@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Cause, Fact, Known, Unseen
+from hostcheck.collectors.fact import Absent, Cause, Fact, Known, Unknown, Unseen
 from hostcheck.collectors.libraries import VARIABLE_PREFIXES
 from hostcheck.collectors.machine.cpu_lists import parse_list
 from hostcheck.collectors.sources.base import Source, User, keep_lines
@@ -26,6 +27,7 @@ _KEPT_VARIABLES = frozenset(
 )
 _KEPT_NAMES = "|".join((*(rf"{prefix}[^=\0]*" for prefix in VARIABLE_PREFIXES), *sorted(_KEPT_VARIABLES)))
 _KEPT_ENTRY = re.compile(rf"\0((?:{_KEPT_NAMES})=[^\0]*)")
+_KEPT_PATTERNS = _KEPT_VARIABLES | {f"{prefix}*" for prefix in VARIABLE_PREFIXES}
 MAX_VARIABLES = 256
 _MAX_ENVIRONMENT_BYTES = 2 << 20
 _MAX_ENTRY_LENGTH, _MAX_PATH_LIST_LENGTH = 4096, 64 << 10
@@ -49,6 +51,18 @@ class Process(NamedTuple):
     user: User = _NOBODY
     inherited: Mapping[str, str] = {}  # where it has blanked its variables, those of its nearest readable ancestor
     has_sys_nice: bool = False  # it is known to have that capability
+    unrecorded: frozenset[str] = frozenset()  # the variables, or prefixes with `*`, that an older snapshot left out
+
+    def variable(self, name: str) -> Fact[str]:
+        """Return one variable: absent if it is not set, and unknown if it could not be read or was not recorded."""
+        origin = f"{name} in {self.variables.origin}"
+        if not self.variables.known:
+            return self.variables.map(str)
+        if name in self.variables.value:
+            return Known(self.variables.value[name], origin)
+        if any(fnmatchcase(name, pattern) for pattern in self.unrecorded):
+            return Unknown(origin, Cause.NOT_CAPTURED)
+        return Absent(origin)
 
     @property
     def folder(self) -> str:
@@ -111,6 +125,7 @@ def read_process(source: Source, pid: int | None, with_variables: bool = True) -
         cpus=status.map(lambda found: parse_list(found["Cpus_allowed_list"][0])),
         user=status.map(lambda found: _user(found, is_rootless)).assuming(_NOBODY),
         has_sys_nice=status.map(lambda found: has_capability(found, _CAP_SYS_NICE)).assuming(False),
+        unrecorded=source.not_recorded("variables", _KEPT_PATTERNS),
     )
 
 

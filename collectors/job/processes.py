@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Unknown
-from hostcheck.collectors.job.activity import Activity
+from hostcheck.collectors.job.activity import Activity, read_mapped
 from hostcheck.collectors.job.census import Entry, read_entry, take_turns
 from hostcheck.collectors.job.daemons import KUBELETS, LAUNCHERS, is_daemon, read_daemon_name
 from hostcheck.collectors.job.launch import outgrows_host
 from hostcheck.collectors.job.nccl import Asked, has_only_amd_gpus
 from hostcheck.collectors.job.process import Process, read_process
-from hostcheck.collectors.job.ranks import Rank, RankFinder, read_mapped_if_visible
+from hostcheck.collectors.job.ranks import Rank, RankFinder
 from hostcheck.collectors.machine.pci import PciTree
 from hostcheck.collectors.nic.queue_pairs import QueuePair, read_queue_pairs
 from hostcheck.collectors.sources.base import Budget, Source
@@ -122,4 +122,4 @@ def _record(source: Source, of_jobs: set[int], witnesses: set[int]) -> None:
         if name := read_daemon_name(source, pid).or_none():
             is_daemon(source, pid, name)
     for pid in witnesses:
-        read_mapped_if_visible(source.turn(_RANKS, _OTHERS), pid)
+        read_mapped(source.turn(_RANKS, _OTHERS), pid)

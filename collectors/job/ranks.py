@@ -67,7 +67,7 @@ class RankFinder:
                     yield partial(self._read_helper, child)
 
     def _examine(self, pid: int, source: Source) -> None:
-        mapped = read_mapped_if_visible(source.unrecorded(), pid)
+        mapped = read_mapped(source.unrecorded(), pid)
         if pid == self._asked.pid:
             mapped, opened = read_mapped(source, pid), read_opened(source, pid)
             self._read_rank(source, pid, mapped.assuming(_NOTHING_MAPPED), opened.assuming(Opened()))
@@ -129,11 +129,3 @@ class RankFinder:
     def _miss(self, pid: int, why: Fact[Any]) -> None:
         if not why.absent:  # it has ended
             self.missed[pid] = why
-
-
-def read_mapped_if_visible(source: Source, pid: int) -> Fact[Mapped]:
-    mapped = read_mapped(source, pid)
-    # An older snapshot shows by the variables alone that a process could not be looked at.
-    if mapped.absent and (variables := read_variables(source, pid)).cause is Cause.NEEDS_ROOT:
-        return Unknown(variables.origin, Cause.NEEDS_ROOT)
-    return mapped

@@ -119,7 +119,7 @@ def _those_of(pid: int, by_pid: Mapping[int, list[Connection]]) -> tuple[Connect
 
 
 def _read_remote_peers(source: Source, ranks: list[Rank]) -> Iterator[tuple[int, Fact[bool]]]:
-    """From the kernel's tables of one network namespace. An older snapshot has a part of them for each rank."""
+    """Yield whether each rank of one network namespace has a TCP connection to another host."""
     inodes = {str(inode) for rank in ranks for inode in rank.activity.sockets}
 
     def keep(table: str) -> str:
@@ -127,13 +127,9 @@ def _read_remote_peers(source: Source, ranks: list[Rank]) -> Iterator[tuple[int,
         kept = (row for row in rows if row[3] == "01" and _may_join_ranks(row[1], row[2]))
         return "".join(f"0: 1:FFFF 2:FFFF 01 0 0 0 0 0 {row[9]}\n" for row in kept)
 
-    def joined_in(pid: int) -> Fact[set[int]]:
-        ipv4, ipv6 = (source.text(f"/proc/{pid}/net/{name}", keep) for name in ("tcp", "tcp6"))
-        return ipv4.map(lambda text: {int(row.split()[9]) for row in (text + ipv6.assuming("")).splitlines()})
-
-    first = joined_in(ranks[0].pid)
+    ipv4, ipv6 = (source.text(f"/proc/{ranks[0].pid}/net/{name}", keep) for name in ("tcp", "tcp6"))
+    joined = ipv4.map(lambda text: {int(row.split()[9]) for row in (text + ipv6.assuming("")).splitlines()})
     for rank in ranks:
-        joined = first if source.live else first_known(joined_in(rank.pid), lambda: first)
         is_joined = not rank.activity.sockets.isdisjoint(joined.assuming(()))
         yield rank.pid, Known(is_joined, joined.origin) if joined.known else joined.map(bool)
 

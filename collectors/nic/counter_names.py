@@ -43,7 +43,7 @@ PORT = _table(
     }
 )
 
-_HARDWARE_BY_DRIVER: Mapping[str, Mapping[str, str | Meaning]] = {
+HARDWARE_BY_DRIVER: Mapping[str, Mapping[str, str | Meaning]] = {
     "mlx5": {
         "np_ecn_marked_roce_packets": "ecn_marked_packets",
         "np_cnp_sent": "cnps_sent",
@@ -158,7 +158,7 @@ _ETHTOOL_BY_DRIVER: Mapping[str, Mapping[str, str | Meaning]] = {
 }
 
 # Vendors' drivers borrow each other's names, so a name means the same on every NIC.
-HARDWARE = _table({name: row for rows in _HARDWARE_BY_DRIVER.values() for name, row in rows.items()})
+HARDWARE = _table({name: row for rows in HARDWARE_BY_DRIVER.values() for name, row in rows.items()})
 ETHTOOL = _table({name: row for rows in _ETHTOOL_BY_DRIVER.values() for name, row in rows.items()})
 NETDEV = _table({"carrier_down_count": "link_downs"})
 MEANINGS: Mapping[str, Meaning] = HARDWARE | ETHTOOL | NETDEV | PORT

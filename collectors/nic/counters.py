@@ -11,7 +11,7 @@ from hostcheck.collectors.machine.system import Clock, read_clock
 from hostcheck.collectors.nic import counter_names, netdev
 from hostcheck.collectors.nic.netdev import Netdevs, ethernet_ports
 from hostcheck.collectors.nic.queries.ethtool import ETHTOOL
-from hostcheck.collectors.nic.rdma_records import PortKey, RdmaDevices, ports_in_use
+from hostcheck.collectors.nic.rdma_records import PortKey, RdmaDevice, RdmaDevices, ports_in_use
 from hostcheck.collectors.nic.tools.ethtool import STATISTICS
 from hostcheck.collectors.sources.base import Source, decode
 
@@ -31,25 +31,28 @@ def read_counters(source: Source, pci: Fact[PciTree], rdma: Fact[RdmaDevices], n
     tree, nics = pci.assuming({}), {nic.bdf for nic in rdma.assuming(())}
     ends = [device for device in tree.values() if device.is_gpu or device.bdf in nics]
     links = dict.fromkeys(bdf for device in ends for bdf in (*device.bridges, device.bdf))
-    ports = [(device.name, port.number) for device, port in ports_in_use(rdma)]
     physical = dict.fromkeys(each.name for _, _, each in ethernet_ports(rdma, netdevs))
     return Counters(
         clock=read_clock(source),
-        ports={port: _read_port(source, *port) for port in ports},
+        ports={
+            (device.name, port.number): _read_port(source, device, port.number) for device, port in ports_in_use(rdma)
+        },
         netdevs={name: _read_netdev(source, name) for name in physical},
         pcie={bdf: _read_aer(source, bdf) for bdf in links if bdf in tree},
     )
 
 
-def _read_port(source: Source, device: str, port: int) -> Readings:
-    folder = f"{RDMA_CLASS}/{device}/ports/{port}"
+def _read_port(source: Source, device: RdmaDevice, port: int) -> Readings:
+    folder = f"{RDMA_CLASS}/{device.name}/ports/{port}"
     readings = _read_folder(source, f"{folder}/counters", counter_names.PORT)
     if any(fact.cause is Cause.REFUSED for fact in readings.values()):
         return readings
     own_folder = source.listing(f"{folder}/hw_counters", counter_names.HARDWARE.__contains__)
     # irdma may keep them with the device.
-    hardware = f"{RDMA_CLASS}/{device}" if own_folder.absent else folder
-    return {**_read_folder(source, f"{hardware}/hw_counters", counter_names.HARDWARE), **readings}
+    hardware = f"{RDMA_CLASS}/{device.name}" if own_folder.absent else folder
+    unrecorded = source.not_recorded("hw_counters", counter_names.HARDWARE_BY_DRIVER.get(device.driver or "", ()))
+    unknown = dict.fromkeys(sorted(unrecorded), Unknown(f"{hardware}/hw_counters", Cause.NOT_CAPTURED))
+    return {**unknown, **_read_folder(source, f"{hardware}/hw_counters", counter_names.HARDWARE), **readings}
 
 
 def _read_folder(source: Source, folder: str, wanted: Mapping[str, object]) -> Readings:

@@ -38,15 +38,11 @@ _WHY_DOWN: Mapping[tuple[int, ...], str] = {
 class Links(NamedTuple):
     readings: Mapping[str, Fact[LinkReading]]  # by physical netdev; mlxlink's by what it was given as the device
     why_down: Mapping[str, Fact[str]]  # by physical netdev
-    is_from_older_snapshot: bool = False  # which has neither these facts nor the switch's settings
 
 
 def read_links(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Links:
     ethernet = dict.fromkeys(netdev.name for _, _, netdev in ethernet_ports(rdma, netdevs))
     infiniband = [device.name for device in rdma.assuming(()) if _needs_mlxlink(device)]
-    asked = [*((MODULE, name) for name in ethernet), *((MLXLINK_QUERY, name) for name in infiniband)]
-    if asked and all(source.unrecorded().predates(*each) for each in asked):
-        return Links({}, {}, is_from_older_snapshot=True)
     answers = _in_turn(source, MODULE, ethernet)
     for name, answer in _in_turn(source, MLXLINK_QUERY, infiniband).items():
         answers[name] = Unknown(answer.origin, "needs mlxlink or mstlink") if answer.absent else answer

@@ -67,17 +67,13 @@ def read_active_mtus(source: Source, rdma: Fact[RdmaDevices]) -> Verbs:
 
 
 def _from_pyverbs(answer: Any, wanted: Sequence[str]) -> Verbs:
-    if "listed" not in answer:  # as snapshots of earlier releases hold it
-        mtus = {name: [VerbsPort(mtu=int(mtu)) for mtu in device["mtus"]] for name, device in answer.items()}
-        devices = {name: VerbsDevice(dict(enumerate(ports, 1)), {}) for name, ports in mtus.items()}
-        return Verbs(Unknown("pyverbs", "was not asked for its list"), devices)
-    devices = {
-        name: VerbsDevice(
-            dict(enumerate(map(_port, device["ports"]), 1)), {key: int(device["limits"][key]) for key in LIMITS}
-        )
-        for name, device in answer["devices"].items()
-    }
-    is_listed = Known({name: name in answer["listed"] for name in wanted}, "pyverbs")
+    devices = {}
+    for name, device in answer["devices"].items():
+        limits = {key: int(device["limits"][key]) for key in LIMITS if key in device["limits"]}
+        devices[name] = VerbsDevice(dict(enumerate(map(_port, device["ports"]), 1)), limits)
+    is_listed: Fact[Mapping[str, bool]] = Unknown("pyverbs", "was not asked for its list")
+    if answer["listed"] is not None:
+        is_listed = Known({name: name in answer["listed"] for name in wanted}, "pyverbs")
     return Verbs(is_listed, devices, _warnings(answer["warnings"]), str(answer["library"] or "") or None)
 
 

@@ -4,7 +4,7 @@ import errno
 import os
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
 from hostcheck.collectors.fact import Absent, Cause, Fact, Known, Unknown, Unseen
@@ -148,9 +148,13 @@ class Source(ABC):
         """What `keep` leaves of a query's answer."""
         return self.query(query, *arguments).map_json(keep)
 
-    def predates(self, query: Query, *arguments: str) -> bool:
-        """It is a snapshot by a release that did not yet ask this."""
-        return False
+    def not_recorded(self, kind: str, names: Collection[str]) -> frozenset[str]:
+        """Return those of `names` that the release which made this snapshot filtered out, so that they are unknown.
+
+        A collector whose `keep` filter selects by name calls this with all the names that it selects, and the snapshot
+        stores them under `kind`. A name that ends in `*` is a prefix.
+        """
+        return frozenset()
 
     def answer_age(self, query: Query, *arguments: str) -> float:
         """The seconds since a query with a pace was last answered."""

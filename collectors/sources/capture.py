@@ -3,12 +3,12 @@
 import errno
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import Absent, Cause, Fact, Known, Unknown
-from hostcheck.collectors.sources import manifest
+from hostcheck.collectors.sources import manifest, migration
 from hostcheck.collectors.sources.base import (
     MAX_READ_BYTES,
     Filter,
@@ -27,16 +27,21 @@ T = TypeVar("T")
 
 
 class Capture(Source):
+    """A stored host. Whatever format it was written in, it reads as one of the current format."""
+
     def __init__(self, tree: Tree, name: str) -> None:
         self.name = name
         self._tree = tree
+        self._migrated: Mapping[str, bytes] = {}
         self.renew()
         try:
             self.manifest = manifest.parse_manifest(self._read(manifest.PATH, MAX_READ_BYTES), name)
         except FileNotFoundError:
-            self.manifest = manifest.Manifest()
+            self.manifest = manifest.Manifest(format=1)
         except OSError as error:
             raise InputError(f"{name}: cannot read capture.json: {error.strerror}") from None
+        if self.manifest.format == 1:
+            self.manifest, self._migrated = migration.from_format_1(self, self.manifest, self._query_files())
 
     def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
         return self._look("read", path, self._read, path, limit)
@@ -93,10 +98,12 @@ class Capture(Source):
         except (ValueError, RecursionError):
             return Unknown(origin, Cause.MALFORMED)
 
-    def predates(self, query: Query, *arguments: str) -> bool:
-        path = query_file(query.name, arguments)
-        is_snapshot = self.manifest.listings is not None
-        return is_snapshot and f"ask {path}" not in self.manifest.misses and not self._tree.exists(path)
+    def not_recorded(self, kind: str, names: Collection[str]) -> frozenset[str]:
+        if self.manifest.kept is None:
+            return frozenset()
+        kept = self.manifest.kept.get(kind, [])
+        prefixes = tuple(name[:-1] for name in kept if name.endswith("*"))
+        return frozenset(name for name in names if name not in kept and not name.startswith(prefixes))
 
     def renew(self) -> None:
         self._real_folders = {"": ""}
@@ -104,6 +111,12 @@ class Capture(Source):
 
     def hostname(self) -> Fact[str]:
         return Known(self.manifest.hostname, manifest.PATH) if self.manifest.hostname else super().hostname()
+
+    def _query_files(self) -> list[str]:
+        try:
+            return self._tree.entries(self._real_folder("/queries"))
+        except OSError:
+            return []
 
     def _look(self, operation: str, path: str, fetch: Callable[..., T], *arguments: object) -> Fact[T]:
         if self.manifest.misses and f"{operation} {path}" in self.manifest.misses:
@@ -121,6 +134,8 @@ class Capture(Source):
         return Absent(origin) if why is None else stored_failure(origin, why)
 
     def _read(self, path: str, limit: int) -> bytes:
+        if path in self._migrated:
+            return self._migrated[path][:limit]
         try:
             return self._tree.read(self._in_real_folder(path), limit)
         except OSError as error:

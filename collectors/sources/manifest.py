@@ -1,12 +1,12 @@
 """`capture.json`: what a capture says about itself."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from hostcheck.collectors.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 PATH = "/capture.json"
 
 
@@ -15,22 +15,29 @@ class Manifest(NamedTuple):
     complete: bool = False  # what is not in the capture was absent
     listings: Mapping[str, list[str]] | None = None  # in a snapshot, the only folders whose content is known
     misses: Mapping[str, str | None] = {}  # "<operation> <path>" to why it failed, or None if it was absent
+    kept: Mapping[str, list[str]] | None = None  # in a snapshot, by kind, the names that its filters let through
     config: list[list[str]] | None = None  # name and text of each config file in force
     state: Mapping[str, Any] | None = None
+    format: int = FORMAT
 
     def to_bytes(self) -> bytes:
         fields = {name: value for name, value in self._asdict().items() if value is not None and value is not False}
-        return json.dumps({"format": FORMAT, **fields}, indent=1, sort_keys=True).encode()
+        return json.dumps(fields, indent=1, sort_keys=True).encode()
 
 
 def _texts(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
-_IS_VALID = {
+def _lists_of_texts(value: object) -> bool:
+    return isinstance(value, dict) and all(map(_texts, value.values()))
+
+
+_IS_VALID: Mapping[str, Callable[[object], bool]] = {
     "hostname": lambda value: isinstance(value, str),
     "complete": lambda value: isinstance(value, bool),
-    "listings": lambda value: isinstance(value, dict) and all(map(_texts, value.values())),
+    "listings": _lists_of_texts,
+    "kept": _lists_of_texts,
     "misses": lambda value: isinstance(value, dict) and all(isinstance(why, str | None) for why in value.values()),
     "config": lambda value: isinstance(value, list) and all(_texts(file) and len(file) == 2 for file in value),
     "state": lambda value: isinstance(value, dict),
@@ -51,4 +58,4 @@ def parse_manifest(data: bytes, capture: str) -> Manifest:
     for name, value in given.items():
         if not _IS_VALID[name](value):
             raise InputError(f'{capture}: "{name}" in capture.json has the wrong type')
-    return Manifest(**given)
+    return Manifest(**given, format=version)

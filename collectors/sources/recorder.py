@@ -4,7 +4,7 @@ import copy
 import json
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from hostcheck.collectors.fact import Fact
@@ -38,6 +38,7 @@ class Recorder(Source):
         self.live = source.live
         self.listings: dict[str, list[str]] = {}
         self.misses: dict[str, str | None] = {}
+        self.kept: dict[str, list[str]] = {}
 
     def tree(self) -> MemoryTree:
         for path in sorted(self._present, reverse=True):
@@ -96,6 +97,12 @@ class Recorder(Source):
 
     def query_part(self, query: Query, keep: Callable[[Any], Any], *arguments: str) -> Fact[Any]:
         return self._note_answer(query_file(query.name, arguments), self._source.query_part(query, keep, *arguments))
+
+    def not_recorded(self, kind: str, names: Collection[str]) -> frozenset[str]:
+        missing = self._source.not_recorded(kind, names)
+        with self._lock:
+            self.kept[kind] = sorted({*self.kept.get(kind, ()), *names} - missing)
+        return missing
 
     def stored_commands(self) -> list[str]:
         return self._source.stored_commands()

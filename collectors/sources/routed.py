@@ -1,7 +1,7 @@
 """A host that is put together from other sources, path by path."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from hostcheck.collectors.fact import Fact
@@ -56,8 +56,8 @@ class Routed(Source):
     def query_part(self, query: Query, keep: Callable[[Any], Any], *arguments: str) -> Fact[Any]:
         return self._host.query_part(query, keep, *arguments)
 
-    def predates(self, query: Query, *arguments: str) -> bool:
-        return self._host.predates(query, *arguments)
+    def not_recorded(self, kind: str, names: Collection[str]) -> frozenset[str]:
+        return self._host.not_recorded(kind, names)
 
     def answer_age(self, query: Query, *arguments: str) -> float:
         return self._host.answer_age(query, *arguments)

@@ -40,6 +40,7 @@ def snapshot(
         hostname=host.system.hostname.or_none() if target.source.live else target.source.hostname().or_none(),
         listings=recorder.listings,
         misses=recorder.misses,
+        kept=recorder.kept,
         config=[list(each) for each in target.config.files],
         state=encode(target.state()),
     )

@@ -1,6 +1,5 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.fact import Cause
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Finding, Unchecked, warning
@@ -22,8 +21,8 @@ def moves_pages(host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
     devices.require_gpus()
     setting = host.installed.numa_balancing
     has_amd_gpus = any(gpu.is_amd and not gpu.is_passed_through for gpu in devices.gpus)
-    # A kernel that is built without it has no such file, and neither has an older snapshot.
-    if not has_amd_gpus or not host.has_pci_sysfs or setting.absent or setting.cause is Cause.NOT_CAPTURED:
+    # A kernel that is built without it has no such file.
+    if not has_amd_gpus or not host.has_pci_sysfs or setting.absent:
         raise NotApplicable
     if not setting.value & _BETWEEN_NODES:
         return

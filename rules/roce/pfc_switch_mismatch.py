@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 
 from hostcheck.collectors.fact import Unseen, require
-from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
@@ -15,7 +14,7 @@ _LOSSY = 'If the fabric is lossy by design, turn PFC off on the host instead, an
 @rule(
     "pfc-switch-mismatch", scope="network", commands=("run", "qos"), explained_by=["pfc-disabled", "pfc-global-pause"]
 )
-def ends_disagree(port: RocePort, ports: RocePorts, host: Host, policy: Policy) -> Iterator[Finding | Unchecked]:
+def ends_disagree(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding | Unchecked]:
     """One end of a cable has PFC on the priority that RoCE takes, and the other does not.
 
     The end without it ignores the other's pauses, so the link drops packets under load while each side looks
@@ -25,8 +24,6 @@ def ends_disagree(port: RocePort, ports: RocePorts, host: Host, policy: Policy) 
     Not flagged: a link that is lossy at both ends, and other priorities that either end protects. A switch that is
     silent, or that offers to follow the host, is unchecked. With `[roce] mode = "lossy"`, a switch's PFC is a note.
     """
-    if host.links.is_from_older_snapshot:
-        raise NotApplicable
     require(port.switch.pfc, port.qos.pfc)
     if not (dispute := _dispute(port)):
         return

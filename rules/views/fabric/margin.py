@@ -122,8 +122,6 @@ def loose_cables(host: Host) -> Iterator[Cable]:
 
 @subjects
 def each_cable(host: Host, rails: Rails) -> Iterator[Cable | Unchecked]:
-    if host.links.is_from_older_snapshot:
-        return
     for rail in each_active_rail(host, rails):
         yield from [rail] if isinstance(rail, Unchecked) else cables_of(rail, host)
     yield from (each for each in loose_cables(host) if not each.reading.known or each.reading.value.is_up is not False)

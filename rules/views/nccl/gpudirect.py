@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Cause, Fact, Known, Unknown, Unseen, derive, require
+from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, derive, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.nccl_settings import parse_integer
 from hostcheck.collectors.libraries import NCCL
@@ -108,10 +108,8 @@ def _looks_only_at_old_place(setup: NcclSetup) -> bool:
 
 
 def has_module_elsewhere(host: Host) -> bool:
-    """A peer-memory module is loaded, but not where older releases look. An older snapshot does not show that."""
+    """Return whether a peer-memory module is loaded, but not where older releases of NCCL look for it."""
     memory = host.peer_memory
-    if memory.is_at_old_place.cause is Cause.NOT_CAPTURED:
-        return False
     return memory.has_module.value and not memory.is_at_old_place.value
 
 

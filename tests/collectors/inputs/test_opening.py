@@ -150,7 +150,7 @@ def xz_asking_for_4_gib():
         (tar_of(HOST).replace(b"ibstat", b"ibstaT"), "checksum"),
         (b"PK\x03\x04", "zip"),
         (tar_of({"notes.txt": b"1"}), "not a capture"),
-        (tar_of({"capture.json": b'{"format": 2}'}), "Upgrade"),
+        (tar_of({"capture.json": b'{"format": 99}'}), "Upgrade"),
         (header("sys/a", 1 << 40), "1 GiB for one member"),
         (header("pax", 1 << 30, tarfile.XHDTYPE), "extended header"),
         (header("pax", 0, tarfile.XHDTYPE) * 99, "extended header"),

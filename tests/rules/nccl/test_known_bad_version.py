@@ -284,9 +284,9 @@ def test_an_overlooked_module_is_one_finding_and_no_gpudirect():
     assert (result.alarms, as_json(result)["nccl"]["gpudirect"]) == ({RULE}, False)
 
 
-def test_an_older_snapshot_does_not_show_where_the_module_is():
+def test_it_is_unchecked_where_the_modules_place_is_unknown():
     misses = '{"format": 1, "complete": true, "misses": {"stat %s/nv_mem/version": "%s"}}'
-    for why, expected in (("not in the capture", "pass"), ("needs root", "skipped")):
+    for why, expected in (("not in the capture", "skipped"), ("needs root", "skipped")):
         server = with_files(without_old_place(job("2.22.3")), {"/capture.json": misses % (OLD_PLACE, why)})
         assert check(server).results[RULE] == expected
 
