@@ -78,7 +78,9 @@ class Capture(Source):
         path, origin = command_file(argv), " ".join(argv)
         if f"run {path}" in self.manifest.misses:
             return self._miss(f"run {path}", origin)
-        text, error, status = self.text(path, keep), self.text(f"{path}.err"), self.attribute(f"{path}.status")
+        # A capture that was put together by hand may have been through an editor.
+        text = self.read(path).map(lambda data: data.decode("utf-8-sig", "replace")).map(keep or str)
+        error, status = self.text(f"{path}.err"), self.attribute(f"{path}.status")
         if not text.known and not text.absent and text.cause is not Cause.NOT_CAPTURED:
             return Unknown(origin, text.cause or text.why)
         if not text.known and not error.known:

@@ -20,7 +20,7 @@ _MOST_LINES_OF_A_ROW = 12
 def parse_matrix(text: str) -> Matrix:
     """Rows and columns may come in any order, and lines may be wrapped. Raises ValueError with the cause."""
     text = re.sub(_UNDERLINE, "", text)
-    lines = [re.sub(r"^\s*[\ufeff>#`][\ufeff \t>#`]*", "", line) for line in text.splitlines() if line.strip()]
+    lines = [re.sub(r"^\s*[>#`][ \t>#`]*", "", line) for line in text.splitlines() if line.strip()]
     start = next((at for at, line in enumerate(lines) if _is_header(line.split())), None)
     if start is None:
         raise ValueError("the topology matrix has no header line")

@@ -265,3 +265,7 @@ def test_a_sos_reports_logs_are_not_held_in_memory():
         None,
         b"1",
     ]
+
+
+def test_a_stored_output_may_begin_with_a_byte_order_mark(open_entries):
+    assert open_entries({"commands/ibstat": IBSTAT.encode("utf-8-sig")}).output("ibstat").value == IBSTAT
