@@ -25,6 +25,7 @@ class Cause(Enum):
     NOT_SUPPORTED = "operation not supported"
     OVERWRITTEN = "the process has overwritten its environment"
     EITHER_PAUSE = "this driver shows PFC and global pause alike"
+    ON_A_NODE = "pods bring their own libraries and settings (use nccl --pod)"
     BUG = "a bug in hostcheck"
 
 

@@ -5,8 +5,7 @@ from datetime import date
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
-from hostcheck.collectors.fact import Unseen, bug_in
-from hostcheck.collectors.job.node import ON_A_NODE
+from hostcheck.collectors.fact import Cause, Unseen, bug_in
 from hostcheck.rules.catalogue import Check, Command, NotApplicable, Rule
 from hostcheck.rules.finding import HOST, SEVERITIES, BlindSpot, Finding, Subject, Unchecked, unchecked
 from hostcheck.rules.inputs import Views, argument_types, is_subject
@@ -24,8 +23,8 @@ class CheckResult(NamedTuple):
 
     @property
     def blind(self) -> tuple[Unchecked, ...]:
-        """The gaps that could hide a finding. That a node's own files predict nothing is always so, and hides none."""
-        return tuple(gap for gap in self.unchecked if gap.why != ON_A_NODE.why)
+        """The gaps that could hide a finding. On a Kubernetes node, NCCL's own gap is permanent and hides none."""
+        return tuple(gap for gap in self.unchecked if gap.cause is not Cause.ON_A_NODE)
 
 
 class Outcome(NamedTuple):
@@ -35,6 +34,17 @@ class Outcome(NamedTuple):
     suspected: tuple[str, ...] = ()  # the keys of the findings that take two checks, confirmed or not
     unconfirmed: tuple[Finding, ...] = ()  # those of them that this check is the first to see, as they would be
     blind_spots: tuple[BlindSpot, ...] = ()
+
+    def with_findings(self, findings: Sequence[Finding]) -> "Outcome":
+        """Return the outcome with these findings. A check fails exactly if one of them is an alarm of its rule."""
+        failed = {finding.rule for finding in findings if finding.is_alarm}
+
+        def result(check: CheckResult) -> CheckResult:
+            if check.rule in failed:
+                return CheckResult(check.rule, "fail", check.unchecked)
+            return check._replace(result="skipped" if check.unchecked else "pass") if check.result == "fail" else check
+
+        return self._replace(findings=tuple(findings), checks=tuple(map(result, self.checks)))
 
     @property
     def coverage(self) -> Literal["full", "partial", "none"]:
@@ -74,7 +84,7 @@ def evaluate(
                 gaps[rule.id].append(answer)
             elif answer:
                 findings.append(answer._replace(rule=rule.id, scope=answer.scope or rule.scope))
-    findings = _merge_equal(findings)
+    findings = _merge_equal(_merge_repeated(findings))
     doubted = [finding for finding in findings if finding.is_alarm and finding.confirm_after is not None]
     unconfirmed = [] if suspected is None else [each for each in doubted if _is_new(each, suspected)]
     for finding in unconfirmed:
@@ -82,28 +92,34 @@ def evaluate(
         gaps[finding.rule].append(Unchecked(finding.subjects, finding.summary, _ONCE))
     findings = _with_held(findings, [finding for finding in held if finding.rule in gaps])
     findings, explained = _drop_explained(findings, {rule.id: rule for rule in rules})
-    findings = [
-        finding._replace(severity=policy.severities.get(finding.rule, finding.severity))
-        if finding.is_alarm
-        else finding
-        for finding in findings
-    ]
-    findings.sort(key=lambda finding: -SEVERITIES.index(finding.severity))
-    matched = [(finding, policy.silence_for(finding, hostname, today)) for finding in findings]
-    standing = tuple(finding for finding, silence in matched if not silence)
-    failed = {finding.rule for finding in standing if finding.is_alarm}
 
     def result(rule_id: str) -> CheckResult:
-        missed = tuple(dict.fromkeys(gaps[rule_id]))
-        if rule_id in failed or missed:
-            return CheckResult(rule_id, "fail" if rule_id in failed else "skipped", missed)
+        if missed := tuple(dict.fromkeys(gaps[rule_id])):
+            return CheckResult(rule_id, "skipped", missed)
         passed = rule_id in applied and rule_id not in explained
         return CheckResult(rule_id, "pass" if passed else "not-applicable", (), explained.get(rule_id))
 
-    silenced = tuple((finding, silence) for finding, silence in matched if silence)
-    return Outcome(
-        standing, tuple(map(result, gaps)), silenced, tuple(finding.key for finding in doubted), tuple(unconfirmed)
-    )
+    suspects = tuple(finding.key for finding in doubted)
+    outcome = Outcome(tuple(findings), tuple(map(result, gaps)), (), suspects, tuple(unconfirmed))
+    return apply_policy(outcome, policy, hostname, today)
+
+
+def apply_policy(outcome: Outcome, policy: Policy, hostname: str, today: date | None) -> Outcome:
+    """Apply the config's severities and silences, sort the findings, and fail the checks that still have an alarm."""
+    findings = [
+        finding._replace(severity=policy.severities[finding.rule])
+        if finding.is_alarm and finding.rule in policy.severities
+        else finding
+        for finding in outcome.findings
+    ]
+    findings.sort(key=lambda finding: -SEVERITIES.index(finding.severity))
+    standing, silenced = [], list(outcome.silenced)
+    for finding in findings:
+        if silence := policy.silence_for(finding, hostname, today):
+            silenced.append((finding, silence))
+        else:
+            standing.append(finding)
+    return outcome._replace(silenced=tuple(silenced)).with_findings(standing)
 
 
 def _is_new(finding: Finding, suspected: Mapping[str, float]) -> bool:
@@ -150,6 +166,19 @@ def _guarded(
         yield unchecked(subject, unseen)
     except Exception as error:  # One broken rule must not cost the report.
         yield unchecked(subject, bug_in(f"the rule {rule_id}", error))
+
+
+def _merge_repeated(findings: list[Finding]) -> list[Finding]:
+    """Make one finding of a fault that was found several times, as on each port of a NIC, with all its evidence."""
+    merged: dict[object, Finding] = {}
+    for finding in findings:
+        first = merged.setdefault(key := (finding.id, finding.severity, finding.summary, finding.fix), finding)
+        if first is not finding:
+            merged[key] = first.with_refs(finding.refs)._replace(
+                evidence=tuple(dict.fromkeys(first.evidence + finding.evidence)),
+                steps=tuple(dict.fromkeys(first.steps + finding.steps)),
+            )
+    return list(merged.values())
 
 
 def _merge_equal(findings: list[Finding]) -> list[Finding]:

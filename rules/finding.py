@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from hostcheck.collectors.fact import Fact, Unseen
+from hostcheck.collectors.fact import Cause, Fact, Unseen
 from hostcheck.rules.steps import Step
 
 Severity = Literal["info", "warning", "critical"]
@@ -156,12 +156,19 @@ class Finding(NamedTuple):
         return self.severity != "info"
 
 
+class Quote(str):
+    """A line of evidence that quotes a setting, whose name is its `topic`."""
+
+    topic: str
+
+
 class Unchecked(NamedTuple):
     """Yielded by a rule, or in place of a subject, to say that something could not be judged."""
 
     subjects: tuple[str, ...]
     origin: str
     why: str
+    cause: Cause | None = None  # for code, which does not read `why`
 
 
 class BlindSpot(NamedTuple):
@@ -172,7 +179,9 @@ class BlindSpot(NamedTuple):
 
 
 def unchecked(subject: Subject, cause: Fact[object] | Unseen) -> Unchecked:
-    return Unchecked(subject.ids, cause.origin, cause.why)
+    """Say that a subject could not be judged, because a fact is not known."""
+    fact = cause.fact if isinstance(cause, Unseen) else cause
+    return Unchecked(subject.ids, fact.origin, fact.why, fact.cause)
 
 
 class _Maker(NamedTuple):
@@ -196,19 +205,23 @@ class _Maker(NamedTuple):
         """Make a finding. A rule that can find different faults on one subject gives each a `kind` or a topic.
 
         In `commands`, strings are printed, and steps are printed and added to the fix plan. `steps` are only added.
+        Evidence that has an attribute `topic`, as a setting has, adds that topic, but does not change the id.
         """
         commands = list(commands)
         shown = tuple(filter(None, (item if isinstance(item, str) else item.command for item in commands)))
         planned = (*steps, *(item for item in commands if isinstance(item, Step)))
-        refs = [*_refs_of(subject), *(Ref("topic", topic) for topic in topics)]
+        refs = [*refs_of(subject), *(Ref("topic", topic) for topic in topics)]
         for other in affects:
-            refs += [ref._replace(affected=True) for ref in _refs_of(other)]
+            refs += [ref._replace(affected=True) for ref in refs_of(other)]
+        evidence = list(evidence)
+        refs += [Ref("topic", topic, affected=True) for item in evidence if (topic := getattr(item, "topic", None))]
         lines = tuple(dict.fromkeys(map(str, evidence)))
         finding = Finding(self.severity, str(subject), what, (), lines, fix, shown, scope, kind=kind, peak=peak)
         return finding._replace(steps=planned).with_refs(refs)
 
 
-def _refs_of(subject: Subject) -> tuple[Ref, ...]:
+def refs_of(subject: Subject) -> tuple[Ref, ...]:
+    """Return a subject's ids with their types."""
     return getattr(subject, "refs", None) or refs_named(subject.ids)
 
 

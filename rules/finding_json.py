@@ -6,6 +6,7 @@ from typing import Any, get_args, get_type_hints
 from hostcheck.rules.finding import SEVERITIES, UNKNOWN_KIND, Finding, Ref, Scope, SubjectType, refs_named
 from hostcheck.rules.steps import Stage, Step
 
+SCHEMA = 2  # the format of every report that holds findings
 _LATEST_TIME = 1e11  # Unix time; a later one cannot be printed as a date
 
 

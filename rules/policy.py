@@ -64,7 +64,7 @@ class Policy(NamedTuple):
 
     def silence_for(self, finding: Finding, hostname: str, today: date | None) -> Silence | None:
         """A silence with an end date applies only where the date is known."""
-        names = (*(finding.subjects or ("",)), *finding.named("topic")) if self.silences else ()
+        names = (*(finding.subjects or ("",)), *finding.at_fault("topic")) if self.silences else ()
         for silence in self.silences:
             if (
                 matches(finding.rule, silence.rule)

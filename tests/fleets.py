@@ -29,6 +29,19 @@ def report_of(server):
     return report_fields(check(server).report)
 
 
+def in_format_1(report):
+    """The report with only the fields that format 1 had."""
+
+    def only(entries, *names):
+        return [{name: entry[name] for name in names if name in entry} for entry in entries]
+
+    findings = only(
+        report["findings"], "rule", "severity", "scope", "subjects", "summary", "evidence", "fix", "commands"
+    )
+    checks = only(report["checks"], "rule", "result", "reason", "unchecked")
+    return report | {"schema": 1, "findings": findings, "checks": checks}
+
+
 def write_reports(servers, folder):
     folder.mkdir(exist_ok=True)
     for server in servers:

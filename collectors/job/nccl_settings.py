@@ -20,6 +20,11 @@ class Setting(NamedTuple):
     origin: str
     file: str | None = None  # None: the environment
 
+    @property
+    def topic(self) -> str:
+        """A finding that has this setting as evidence gets it as a topic."""
+        return self.name
+
     def __str__(self) -> str:
         return f"{self.name}={self.value} ({self.origin})"
 

@@ -1,6 +1,6 @@
 """What NCCL would find on the host itself, and where that says nothing of any job."""
 
-from hostcheck.collectors.fact import Fact, Unknown
+from hostcheck.collectors.fact import Cause, Fact, Unknown
 from hostcheck.collectors.job.nccl import Asked, NcclEnvironment, has_only_amd_gpus, read_environment
 from hostcheck.collectors.job.nccl_settings import Settings
 from hostcheck.collectors.job.process import Process
@@ -10,7 +10,7 @@ from hostcheck.collectors.machine.system import System
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.vantage import NO_NETWORK, NO_PROCESSES
 
-ON_A_NODE = Unknown("kubelet", "pods bring their own libraries and settings (use nccl --pod)")
+ON_A_NODE = Unknown("kubelet", Cause.ON_A_NODE)
 _IN_A_POD = Unknown("this pod", "a pod's files are not the node's (use --host-root, or nccl for the pod itself)")
 
 

@@ -4,21 +4,19 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.collectors.names import fold
 from hostcheck.collectors.sources.live import LiveSource
 from hostcheck.config import load_config
 from hostcheck.fleet.comparison import day_of, judged_again
 from hostcheck.fleet.documents import documents_in
-from hostcheck.fleet.stored_report import host_report, outcome_of
+from hostcheck.fleet.stored_report import host_report, open_report, outcome_of
 from hostcheck.outputs.html.markup import section, table
 from hostcheck.outputs.html.page import closing_sections, finding_cards, page
 from hostcheck.outputs.report import nagios
 from hostcheck.outputs.report.folding import fold_findings
 from hostcheck.outputs.report.json import dump, outcome_fields
-from hostcheck.outputs.report.text import counted, headline, join_blocks, outcome_blocks, utc
+from hostcheck.outputs.report.text import headline, join_blocks, outcome_blocks, utc
 from hostcheck.outputs.terminal import Screen
-from hostcheck.rules.engine import CheckResult, Outcome
-from hostcheck.rules.finding import SEVERITIES
+from hostcheck.rules.engine import Outcome
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fleet.hosts import HostReport
 
@@ -30,11 +28,13 @@ class Gathered(NamedTuple):
 
     @property
     def overview(self) -> list[str]:
-        report, lines = self.report, self.document.get("overview")
-        if not isinstance(lines, list):  # as in the first release's reports
-            gpus = [part for part in report.parts if part.kind == "gpu"]
-            lines = [f"{counted(len(gpus), 'GPU')}. Rails: {fold(report.rail_gbps) or 'none shown'}."]
-        return [*map(str, lines), *([f"As reported at {utc(report.time)}."] if report.time else [])]
+        time = self.report.time
+        return [*map(str, self.document["overview"]), *([f"As reported at {utc(time)}."] if time else [])]
+
+    @property
+    def has_steps(self) -> bool:
+        """False for a report that was written in format 1, which did not store the steps of its findings."""
+        return "upgraded_from" not in self.document
 
     def render(self, form: str, screen: Screen) -> str:
         name, outcome = self.report.name, self.outcome
@@ -67,25 +67,16 @@ def open_gathered(data: bytes, source: str, config: str | None, rules: Collectio
     if len(documents) > 1:
         raise InputError(f"{source} holds {len(documents)} reports. `hostcheck compare` reads those")
     try:
-        report = host_report(documents[0] if documents else None, source)
-        stored = outcome_of(documents[0])
+        document = open_report(documents[0] if documents else None)
+        report, stored = host_report(document, source), outcome_of(document)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
     policy = Policy() if config is None else load_config(config, LiveSource()).policy
-    judged = [*judged_again(report, policy, day_of(report.time)), *stored.silenced]
-    judged = [(finding, silence) for finding, silence in judged if rules is None or finding.rule in rules]
-    judged.sort(key=lambda each: -SEVERITIES.index(each[0].severity))
-    findings = tuple(finding for finding, silence in judged if not silence)
-    failed = {finding.rule for finding in findings if finding.is_alarm}
-
-    def result(check: CheckResult) -> CheckResult:
-        if check.rule in failed:
-            return check._replace(result="fail")
-        return check._replace(result="skipped" if check.unchecked else "pass") if check.result == "fail" else check
-
-    outcome = stored._replace(
-        findings=findings,
-        checks=tuple(result(check) for check in stored.checks if rules is None or check.rule in rules),
-        silenced=tuple((finding, silence) for finding, silence in judged if silence),
-    )
-    return Gathered(documents[0], report, outcome)
+    outcome = judged_again(report, stored, policy, day_of(report.time))
+    if rules is not None:
+        outcome = outcome._replace(
+            findings=tuple(finding for finding in outcome.findings if finding.rule in rules),
+            checks=tuple(check for check in outcome.checks if check.rule in rules),
+            silenced=tuple((finding, silence) for finding, silence in outcome.silenced if finding.rule in rules),
+        )
+    return Gathered(document, report, outcome)

@@ -1,14 +1,14 @@
 """Runs the fleet's rules, and counts what the hosts found themselves."""
 
 import datetime
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.fleet.progress import Change, changes_since
 from hostcheck.fleet.verdicts import HostVerdict, State, judge_hosts
 from hostcheck.rules.catalogue import all_rules, rules_of
-from hostcheck.rules.engine import CheckResult, Outcome, evaluate
-from hostcheck.rules.finding import SEVERITIES, BlindSpot, Finding, Ref, Severity, refs_named
+from hostcheck.rules.engine import Outcome, apply_policy, evaluate
+from hostcheck.rules.finding import SEVERITIES, BlindSpot, Finding, Ref, Severity
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy, Silence
 from hostcheck.rules.views.fleet.drift import FieldTallies
@@ -82,60 +82,54 @@ def absentees(expected: Iterable[str], reports: Sequence[HostReport]) -> list[st
 def compare_fleet(fleet: Fleet, policy: Policy) -> Comparison:
     time = max((report.time for report in fleet.reports if report.time), default=None)
     today = day_of(time)
-    # A silence holds for a host, and one finding here is about many: so the engine is not told of them.
-    views = Views(fleet, policy._replace(silences=()))
-    outcome = _silence(evaluate(rules_of("compare"), "compare", views), fleet, policy, today)
-    own: dict[str, list[Finding]] = {}
+    # A silence holds for one host, and a finding here is about many, so the policy is applied host by host.
+    views = Views(fleet, policy._replace(silences=(), severities={}))
+    outcome = _judged_by_host(evaluate(rules_of("compare"), "compare", views), fleet, policy, today)
+    own = {report.label: judged_again(report, Outcome(report.findings, ()), policy, today) for report in fleet.reports}
+    findings = {label: judged.findings for label, judged in own.items()}
     skipped: dict[str, list[str]] = {}
     for report in fleet.reports:
-        own[report.label] = [each for each, silence in judged_again(report, policy, today) if not silence]
         for rule in report.skipped:
             skipped.setdefault(rule, []).append(report.label)
-    verdicts = judge_hosts(fleet, own, outcome.findings, views[FieldTallies])
-    return Comparison(fleet, outcome, views, _count(own), skipped, time, verdicts)
+    verdicts = judge_hosts(fleet, findings, outcome.findings, views[FieldTallies])
+    return Comparison(fleet, outcome, views, _count(findings), skipped, time, verdicts)
 
 
 def day_of(time: float | None) -> datetime.date | None:
     return datetime.datetime.fromtimestamp(time, datetime.timezone.utc).date() if time else None
 
 
-def judged_again(
-    report: HostReport, policy: Policy, today: datetime.date | None
-) -> Iterator[tuple[Finding, Silence | None]]:
-    """A host's findings under this config: with its [expect], its severities and its silences."""
-    for finding in (*report.findings, *shortfalls(report, policy)):
-        if finding.is_alarm:
-            finding = finding._replace(severity=policy.severities.get(finding.rule, finding.severity))
-        yield finding, policy.silence_for(finding, report.name, today)
+def judged_again(report: HostReport, stored: Outcome, policy: Policy, today: datetime.date | None) -> Outcome:
+    """Return a host's stored outcome under this config, with its [expect], its severities and its silences."""
+    findings = (*stored.findings, *shortfalls(report, policy))
+    return apply_policy(stored._replace(findings=findings), policy, report.name, today)
 
 
-def _silence(outcome: Outcome, fleet: Fleet, policy: Policy, today: datetime.date | None) -> Outcome:
+def _judged_by_host(outcome: Outcome, fleet: Fleet, policy: Policy, today: datetime.date | None) -> Outcome:
+    """Split each finding into its silenced hosts and the rest."""
     names = {report.label: report.name for report in fleet.reports}
-
-    def split(finding: Finding) -> Iterator[tuple[Finding, Silence | None]]:
-        topics = refs_named(finding.named("topic"), "topic")
-        groups: dict[Silence | None, list[str]] = {}
+    standing, silenced = [], []
+    for finding in outcome.findings:
+        others = tuple(ref for ref in finding.refs if ref.type != "host")
+        groups: dict[tuple[Severity, Silence | None], list[str]] = {}
         for label in finding.named("host"):
             name = names.get(label, label)
-            silence = policy.silence_for(finding._replace(refs=(Ref("host", name), *topics)), name, today)
-            groups.setdefault(silence, []).append(label)
-        for silence, labels in groups.items():
-            part = finding._replace(label=host_list(labels), merged_labels=(), refs=())
-            refs = []
+            alone = Outcome((finding._replace(refs=(Ref("host", name), *others)),), ())
+            judged = apply_policy(alone, policy, name, today)
+            graded, silence = judged.silenced[0] if judged.silenced else (judged.findings[0], None)
+            groups.setdefault((graded.severity, silence), []).append(label)
+        for (severity, silence), labels in groups.items():
+            hosts = []
             for label in labels:  # Machines that share a name have labels of their own.
-                refs += [Ref("host", names.get(label, label), affected=True), Ref("host", label)]
-            yield part.with_refs((*refs, *topics)), silence
-
-    parts = [part for finding in outcome.findings for part in split(finding)]
-    standing = tuple(finding for finding, silence in parts if not silence)
-    failed = {finding.rule for finding in standing if finding.is_alarm}
-
-    def result(check: CheckResult) -> CheckResult:
-        is_lifted = check.result == "fail" and check.rule not in failed
-        return check._replace(result="skipped" if check.unchecked else "pass") if is_lifted else check
-
-    silenced = tuple((finding, silence) for finding, silence in parts if silence)
-    return Outcome(standing, tuple(map(result, outcome.checks)), silenced)
+                hosts += [Ref("host", names.get(label, label), affected=True), Ref("host", label)]
+            part = finding._replace(severity=severity, label=host_list(labels), merged_labels=(), refs=())
+            part = part.with_refs((*hosts, *others))
+            if silence:
+                silenced.append((part, silence))
+            else:
+                standing.append(part)
+    standing.sort(key=lambda finding: -SEVERITIES.index(finding.severity))
+    return outcome._replace(silenced=tuple(silenced)).with_findings(standing)
 
 
 def _count(own: Mapping[str, Sequence[Finding]]) -> list[RuleCount]:

@@ -7,7 +7,7 @@ from typing import Any
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.names import natural
 from hostcheck.fleet.documents import read_reports
-from hostcheck.fleet.stored_report import host_report
+from hostcheck.fleet.stored_report import host_report, open_report
 from hostcheck.rules.views.fleet.hosts import HostReport
 
 
@@ -32,7 +32,7 @@ class Loader:
 
     def add_report(self, document: Any, source: str) -> None:
         try:
-            self._reports.append(host_report(document, source))
+            self._reports.append(host_report(open_report(document), source))
         except InputError as error:
             self.unreadable.append((source, str(error)))
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from hostcheck.fleet.verdicts import HostVerdict
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
-from hostcheck.rules.finding import Finding
+from hostcheck.rules.finding import UNKNOWN_KIND, Finding
 
 Course = Literal["new", "remains", "unchecked", "fixed"]
 COURSES: Mapping[Course, str] = {"new": "new", "remains": "remains", "unchecked": "not checked again", "fixed": "fixed"}
@@ -38,16 +38,23 @@ def changes_since(before: Mapping[str, HostVerdict], now: Mapping[str, HostVerdi
 
 
 def _devices(fault: Finding) -> set[str]:
-    """Another job may show the same fault."""
-    return set(fault.named("device", "known-bug", "topic"))
+    """Return a fault's subjects without its jobs and processes."""
+    return set(fault.named("device", "known-bug"))
 
 
 def _has(verdict: HostVerdict, fault: Finding) -> bool:
+    """True if the host has this fault. A fault that another job now shows, or on fewer devices, still remains."""
     for other in (*verdict.faults, *(drift for _, drift in verdict.repeats)):
-        is_same_subject = not _devices(other).isdisjoint(_devices(fault)) or _devices(other) == _devices(fault)
-        if other.rule == fault.rule and is_same_subject:
+        is_same_kind = other.kind == fault.kind or UNKNOWN_KIND in (other.kind, fault.kind)
+        if fault.is_same_fault(other) or (other.rule == fault.rule and is_same_kind and _overlap(fault, other)):
             return True
     return False
+
+
+def _overlap(first: Finding, second: Finding) -> bool:
+    if UNKNOWN_KIND not in (first.kind, second.kind) and first.at_fault("topic") != second.at_fault("topic"):
+        return first.rule == "rail-miscabled" and not _devices(first).isdisjoint(_devices(second))
+    return not _devices(first).isdisjoint(_devices(second)) or _devices(first) == _devices(second)
 
 
 def _was_judged(verdict: HostVerdict, fault: Finding) -> bool:

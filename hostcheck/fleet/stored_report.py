@@ -1,18 +1,18 @@
-"""Reads a host's JSON report, of this release or an earlier one."""
+"""Reads a host's JSON report. One of an earlier format goes through `migration` first."""
 
 import datetime
 import marshal
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import BAD_JSON
+from hostcheck.fleet.migration import RUN_AGAIN, WITNESSES, from_format_1
 from hostcheck.rules.engine import CheckResult, Outcome
-from hostcheck.rules.finding import BlindSpot, Finding, Unchecked
-from hostcheck.rules.finding_json import decode_finding, upgrade_finding
+from hostcheck.rules.finding import BlindSpot, Unchecked
+from hostcheck.rules.finding_json import SCHEMA, decode_finding
 from hostcheck.rules.policy import Silence
 from hostcheck.rules.views.fabric.ceiling import Ceiling
 from hostcheck.rules.views.fleet.hosts import HostReport
@@ -20,28 +20,26 @@ from hostcheck.rules.views.fleet.parts import Part
 from hostcheck.rules.views.job.job_json import decode_launches
 from hostcheck.rules.views.job.model import Job
 
-SCHEMA = 1
-EXPLAINED = "explained by "
 _TEXT_OR_NONE = {str, type(None)}
 _RESULTS = ("fail", "skipped", "pass", "not-applicable")
-# A report that has no `coverage`, or that --only has cut, shows by these rules what was not seen.
-_WITNESSES = {
-    "gpu-errors": "the GPUs' health",
-    "gpu-nic-root-mismatch": "the GPUs' placement",
-    "rdma-port-down": "the ports",
-    "nccl-tcp-fallback": "NCCL's transport",
-}
-_RUN_AGAIN = "run `hostcheck run` as root on the host itself, outside any job and with all rules"
 
 
-def host_report(report: Any, source: str) -> HostReport:
-    """`report` is a document, or the ValueError that stands for a damaged one."""
-    if isinstance(report, ValueError):
-        raise InputError(str(report))
-    if not isinstance(report, dict) or not isinstance(report.get("schema"), int) or "hosts" in report:
+def open_report(document: Any) -> dict[str, Any]:
+    """Return a host's report in today's format. `document` is JSON, or the ValueError that stands for damaged JSON."""
+    if isinstance(document, ValueError):
+        raise InputError(str(document))
+    if not isinstance(document, dict) or not isinstance(document.get("schema"), int) or "hosts" in document:
         raise InputError("it is not the report of a host")
-    if report["schema"] > SCHEMA:
-        raise InputError(f"it has schema {report['schema']}, and this hostcheck reads up to {SCHEMA}")
+    if document["schema"] > SCHEMA:
+        raise InputError(f"it has schema {document['schema']}, and this hostcheck reads up to {SCHEMA}")
+    try:
+        return document if document["schema"] == SCHEMA else from_format_1(document)
+    except BAD_JSON as error:
+        raise _damaged(error) from None
+
+
+def host_report(report: dict[str, Any], source: str) -> HostReport:
+    """Return what `compare` needs of a report that `open_report` has opened."""
     try:
         return _parse(report, source)
     except BAD_JSON as error:
@@ -49,14 +47,14 @@ def host_report(report: Any, source: str) -> HostReport:
 
 
 def outcome_of(report: dict[str, Any]) -> Outcome:
-    """Of a document that `host_report` has accepted."""
+    """Return the findings and checks of a report that `open_report` has opened."""
     try:
         checks = tuple(map(_check, report["checks"]))
         return Outcome(
-            tuple(map(_finding, report["findings"])),
+            tuple(map(decode_finding, report["findings"])),
             checks,
-            tuple((_finding(each), _silence(each)) for each in report.get("silenced", ())),
-            blind_spots=tuple(_blind_spots(report, {check.rule: check.result for check in checks})),
+            tuple((decode_finding(each), _silence(each)) for each in report.get("silenced", ())),
+            blind_spots=tuple(_blind_spots(report, {check.rule for check in checks})),
         )
     except BAD_JSON as error:
         raise _damaged(error) from None
@@ -102,7 +100,7 @@ def _parse(report: dict[str, Any], source: str) -> HostReport:
         settings=settings,
         cables=cables,
         machine=machine,
-        findings=tuple(map(_finding, report["findings"])),
+        findings=tuple(map(decode_finding, report["findings"])),
         skipped=_shared(tuple(rule for rule, result in results.items() if result == "skipped")),
         unjudged=_unjudged(report),
         rules=_shared(tuple(results)),
@@ -112,7 +110,7 @@ def _parse(report: dict[str, Any], source: str) -> HostReport:
         jobs=[_job(fields, name, releases) for fields in report.get("jobs") or ()],
         job_releases=releases,
         rail_gbps=_rates(report),
-        unpack_parts=partial(_unpack_parts, marshal.dumps(list(report.get("parts") or _older_parts(report, cables)))),
+        unpack_parts=partial(_unpack_parts, marshal.dumps(list(report.get("parts") or ()))),
     )
 
 
@@ -130,7 +128,7 @@ def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _unpack_parts(packed: bytes) -> list[Part]:
-    """Packed, they take a third of the memory."""
+    """Parts are kept packed, which takes a third of the memory."""
     stored = (each for each in marshal.loads(packed) if isinstance(each, dict) and each.get("name"))
     return [Part(**{name: str(each[name]) for name in Part._fields if each.get(name)}) for each in stored]
 
@@ -143,35 +141,20 @@ def _texts(values: Iterable[object]) -> tuple[str, ...]:
     return tuple(map(str, values))
 
 
-def _finding(fields: dict[str, Any]) -> Finding:
-    if "typed_subjects" in fields:
-        return decode_finding(fields)
-    subjects, commands = _texts(fields["subjects"]), _texts(fields.get("commands", ()))
-    label, colon, what = str(fields["summary"]).partition(": ")
-    # A sentence about the whole host may have a colon too.
-    if not colon or not subjects or not re.search(r"\d|^\S+$", label) or subjects[0] in ("gpus", "fabric-nics"):
-        label, what = "", str(fields["summary"])
-    advice = str(fields.get("fix", "")).removesuffix("\n".join(commands)).rstrip("\n")
-    merged = label.split(", ") if ", " in label and "(" not in label else []
-    split = {"label": label, "what": what, "advice": advice, "merged_labels": merged}
-    return decode_finding(upgrade_finding({"scope": None} | fields | split))
-
-
 def _silence(fields: dict[str, Any]) -> Silence:
     until = datetime.date.fromisoformat(fields["until"]) if fields.get("until") else None
     return Silence(str(fields["rule"]), str(fields["reason"]), until=until)
 
 
 def _check(fields: dict[str, Any]) -> CheckResult:
-    rule, reason = str(fields["rule"]), str(fields.get("reason", ""))
+    rule = str(fields["rule"])
     if fields["result"] not in _RESULTS:
         raise ValueError(f"{rule} has the result {fields['result']}")
-    if "unchecked" not in fields:
-        return CheckResult(rule, fields["result"], explained_by=reason.removeprefix(EXPLAINED) or None)
-    # "origin: why; origin: why", where a why may have a semicolon of its own.
-    reasons = (each.partition(": ") for each in re.split(r"; (?=[^;]*?: )", reason))
-    gaps = (Unchecked(_texts(fields["unchecked"]), origin, why) for origin, _, why in reasons)
-    return CheckResult(rule, fields["result"], tuple(gaps))
+    gaps = tuple(
+        Unchecked(_texts(gap["subjects"]), str(gap["origin"]), str(gap["why"])) for gap in fields.get("gaps", ())
+    )
+    cause = fields.get("explained_by")
+    return CheckResult(rule, fields["result"], gaps, str(cause) if cause else None)
 
 
 def _unjudged(report: dict[str, Any]) -> dict[str, tuple[str, ...]]:
@@ -183,22 +166,13 @@ def _unjudged(report: dict[str, Any]) -> dict[str, tuple[str, ...]]:
     return unjudged
 
 
-def _blind_spots(report: dict[str, Any], results: Mapping[str, str]) -> Iterator[BlindSpot]:
-    yield from (stated := [BlindSpot(str(each["what"]), str(each["remedy"])) for each in report.get("not_seen", ())])
-    if stated:
-        return
-    is_stated = "coverage" in report
-    unseen = [what for rule, what in _WITNESSES.items() if rule not in results]
-    if not is_stated:
-        # A guest cannot show where its GPUs are.
-        is_hidden = any(each["rule"] == "topology-hidden" for each in report["findings"])
-        skipped = [rule for rule in _WITNESSES if results.get(rule) == "skipped"]
-        unseen += [_WITNESSES[rule] for rule in skipped if not (is_hidden and rule == "gpu-nic-root-mismatch")]
-        unseen += ["the GPUs"] if report.get("gpus") is None else []
-        unseen += ["what a bug in hostcheck cost"] if report.get("errors") else []
-    elif report["coverage"] != "full":
-        unseen = unseen or ["the host"]
-    yield from (BlindSpot(what, _RUN_AGAIN) for what in unseen)
+def _blind_spots(report: dict[str, Any], rules: Collection[str]) -> list[BlindSpot]:
+    if stated := [BlindSpot(str(spot["what"]), str(spot["remedy"])) for spot in report.get("not_seen", ())]:
+        return stated
+    unseen = [what for rule, what in WITNESSES.items() if rule not in rules]
+    if not unseen and report.get("coverage") != "full":
+        unseen = ["the host"]
+    return [BlindSpot(what, RUN_AGAIN) for what in unseen]
 
 
 def _ceiling(fields: dict[str, Any]) -> Ceiling:
@@ -207,19 +181,7 @@ def _ceiling(fields: dict[str, Any]) -> Ceiling:
 
 
 def _rates(report: dict[str, Any]) -> dict[str, float]:
-    if (rates := report.get("rail_gbps")) is None:
-        # A bond's port shows the rate of one member.
-        fabric = (nic for nic in report.get("nics") or () if nic["role"] == "fabric" and "bond" not in nic["name"])
-        rates = {str(nic["name"]): nic["gbps"] for nic in fabric if nic["gbps"]}
+    rates = report.get("rail_gbps") or {}
     if not set(map(type, rates.values())) <= {int, float}:
         raise TypeError("a rate is no number")
     return dict(rates)
-
-
-def _older_parts(report: dict[str, Any], cables: Iterable[tuple[str, str, str | None, str | None]]) -> list[Any]:
-    ends = {name: f"{switch} port {port}" if port else switch for _, name, switch, port in cables}
-    gpus = [Part(f"GPU{each['index']}", "gpu", each["bdf"], each["model"]) for each in report.get("gpus") or ()]
-    nics = [
-        Part(each["name"], "nic", each["bdf"], switch_port=ends.get(each["name"])) for each in report.get("nics") or ()
-    ]
-    return [part._asdict() for part in gpus + nics]

@@ -35,7 +35,9 @@ def judge_hosts(
     for finding in (each for each in compared if each.is_alarm):
         topics = finding.named("topic")
         for label in finding.at_fault("host"):
-            fault = finding._replace(label="", refs=refs_named(topics, "topic"))
+            # A cabling fault's topics are the host's NICs.
+            nics = [topic.partition(":")[0] for topic in topics if finding.rule == "rail-miscabled"]
+            fault = finding._replace(label="", refs=refs_named(nics) + refs_named(topics, "topic"))
             if finding.scope != "job" and (drift := odd.get((label, topics[0] if topics else ""))):
                 fault = _drift_of_host(fault, *drift)
             about.setdefault(label, []).append(fault)
@@ -55,7 +57,9 @@ def _drift_of_host(finding: Finding, tally: FieldTally, value: Value, report: Ho
     names = tuple(name for each in odd for name in report.devices.get(tally.key, {}).get(each, ()))
     others = "the hosts have no majority" if tally.usual is None else f"the usual is {spelled(tally.usual)}"
     what = f"{tally.title} {' and '.join(odd)}, where {others}"
-    return finding._replace(label=fold(names), merged_labels=names, what=what, evidence=())
+    # The hosts' faults are told apart by the field, so its devices are not part of the id.
+    own = finding._replace(label=fold(names), what=what, evidence=(), merged_ids=finding.ids)
+    return own.with_refs(refs_named(name.partition(":")[0] if name.count(":") == 1 else name for name in names))
 
 
 def _verdict(report: HostReport, own: Sequence[Finding], compared: Sequence[Finding]) -> HostVerdict:
@@ -78,4 +82,4 @@ def _says_the_same(own: Finding, drift: Finding) -> bool:
     topic = next(iter(drift.named("topic")), "")
     if topic in FIELDS:
         return own.rule in FIELDS[topic].repeats
-    return topic.isupper() and any(f"{topic}=" in line for line in (own.what, *own.evidence))  # one of NCCL's settings
+    return topic in own.named("topic")  # one of NCCL's settings

@@ -38,6 +38,7 @@ def drift(fleet: Fleet, tallies: FieldTallies) -> Iterator[Finding | Unchecked]:
                 f"other hardware than the reference, {fleet.reference.label}",
                 evidence=[kind],
                 fix="Compare them with a reference of their own kind.",
+                kind="reference",
             )
         if len(everyone) == 1 and not kind.reference:
             yield Unchecked(tuple(everyone), everyone[0], "no other host has the same hardware")
@@ -94,6 +95,7 @@ def _job_finding(job: SharedJob, component: str, key: str, hosts: dict[str, list
         fix="Give the job the same image or environment on every host: ranks that differ in this hang, or fail to "
         "connect. `hostcheck nccl --pid` on a rank shows which file it loaded.",
         scope="job",
+        kind="job",
     )
 
 

@@ -78,4 +78,5 @@ def _dispute(pod: Pod, rails: list[int]) -> Finding:
             for alike in pod.hosts.values()
         ],
         fix="Check these cables against the plan, or compare more hosts of the pod.",
+        kind="no-majority",
     )

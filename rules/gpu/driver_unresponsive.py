@@ -65,16 +65,24 @@ def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Find
                 fix="Drain the node and power-cycle it. If the GPU is lost again, have it reseated or replaced.",
                 commands=[_LOG],
                 steps=[REBOOT],
+                kind="lost",
             )
     elif failure.status is None:
         evidence = [f"{failure.command}: no answer before the deadline"]
         if tool != "nvidia-smi" or _is_in_persistence_mode(host):
             fix = "Look for the cause in the kernel log, then drain the node and reboot it."
-            yield critical(HOST, f"{tool} hangs", evidence=evidence, fix=fix, commands=[_LOG], steps=[REBOOT])
+            yield critical(
+                HOST, f"{tool} hangs", evidence=evidence, fix=fix, commands=[_LOG], steps=[REBOOT], kind=f"{tool}-hangs"
+            )
         else:
             fix = "Turn persistence mode on (nvidia-smi -pm 1). If the kernel log shows a fault, drain and reboot."
             yield warning(
-                HOST, f"{tool} hangs, or is slow to start the GPUs", evidence=evidence, fix=fix, commands=[_LOG]
+                HOST,
+                f"{tool} hangs, or is slow to start the GPUs",
+                evidence=evidence,
+                fix=fix,
+                commands=[_LOG],
+                kind=f"{tool}-hangs",
             )
     elif failure.has_version_mismatch:
         version = host.nvidia.view.driver_version
@@ -84,7 +92,10 @@ def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Find
             evidence=[*evidence, version] if version.known else evidence,
             fix="The driver was upgraded while in use. Drain the node and reboot it.",
             steps=[REBOOT],
+            kind="version-mismatch",
         )
     else:
         fix = "Look for the cause in the kernel log, then drain the node and reboot it."
-        yield critical(HOST, f"{tool} fails", evidence=evidence, fix=fix, commands=[_LOG], steps=[REBOOT])
+        yield critical(
+            HOST, f"{tool} fails", evidence=evidence, fix=fix, commands=[_LOG], steps=[REBOOT], kind=f"{tool}-fails"
+        )

@@ -60,6 +60,7 @@ _GPU_EVENTS: tuple[EventKind, ...] = ("xid", "no-start", "off-bus")
 
 
 class _Symptom(NamedTuple):
+    kind: str
     severity: Severity
     what: str
     remedy: str
@@ -92,7 +93,9 @@ def nvidia_errors(gpu: Gpu, host: Host, events: KernelEvents) -> Iterator[Findin
     logged = events.of(*_GPU_EVENTS).get(gpu.bdf or "", [])
     symptoms += _logged_symptoms(logged, has_started=health.known and not health.value.is_lost)
     if gpu.bdf in host.nvidia.unstarted and not any(each.severity == "critical" for each in symptoms):
-        symptom = _Symptom("critical", _NO_START, _POWER_CYCLE, "nvidia-smi lists the other GPUs, and not this one")
+        symptom = _Symptom(
+            "no-start", "critical", _NO_START, _POWER_CYCLE, "nvidia-smi lists the other GPUs, and not this one"
+        )
         yield from (finding._replace(confirm_after=0) for finding in _one_finding(gpu, [symptom]))
     else:
         yield from _one_finding(gpu, symptoms)
@@ -124,6 +127,7 @@ def switch_errors(events: KernelEvents) -> Iterator[Finding | Unchecked]:
                 fix=fix,
                 commands=["nvidia-bug-report.sh"],
                 steps=[REBOOT],
+                kind="fatal",
             )
         else:
             yield info(switch, "had errors that were not fatal", evidence=evidence, fix=_WATCH)
@@ -139,6 +143,7 @@ def xids_of_earlier_boots(events: KernelEvents) -> Iterator[Finding | Unchecked]
                 f"before the last boot, it {grave[0].what}",
                 evidence=[each.evidence for each in grave],
                 fix="If that keeps happening, have the GPU replaced.",
+                kind="earlier-boot",
             )
     raise NotApplicable
 
@@ -151,7 +156,9 @@ def amd_fails_to_start(gpu: Gpu, host: Host, policy: Policy) -> Iterator[Finding
         yield Unchecked(gpu.ids, str(gpu), BOOTING)
     else:
         evidence, log = ["amdgpu is bound to it, and KFD has no node for it"], f"dmesg | {shell('grep', '-F', gpu.bdf)}"
-        yield critical(gpu, _NO_START, evidence=evidence, fix=_POWER_CYCLE, commands=[log], steps=[REBOOT])
+        yield critical(
+            gpu, _NO_START, evidence=evidence, fix=_POWER_CYCLE, commands=[log], steps=[REBOOT], kind="no-start"
+        )
 
 
 @nvidia_errors.also()
@@ -169,28 +176,31 @@ def amd_errors(gpu: Gpu, host: Host) -> Iterator[Finding | Unchecked]:
             fix="Drain the node and reboot it, which retires the bad pages. If errors return, have the GPU replaced.",
             commands=[shell("amd-smi", "bad-pages", "--gpu", gpu.bdf)],
             steps=[REBOOT],
+            kind="uncorrectable",
         )
 
 
 def _health_symptoms(health: Health) -> Iterator[_Symptom]:
-    for fact, what in (
-        (health.remap_failed, "failed to remap a faulty memory row"),
-        (health.unrepairable, "has memory that cannot be repaired"),
-        (health.sram_worn_out, "has passed its limit of SRAM errors"),
+    for kind, fact, what in (
+        ("remap-failed", health.remap_failed, "failed to remap a faulty memory row"),
+        ("unrepairable", health.unrepairable, "has memory that cannot be repaired"),
+        ("sram", health.sram_worn_out, "has passed its limit of SRAM errors"),
     ):
         if fact.or_none():
-            yield _Symptom("critical", what, _REPLACE, f"{fact.origin}: Yes")
+            yield _Symptom(kind, "critical", what, _REPLACE, f"{fact.origin}: Yes")
     if health.uncorrectable.or_none():
-        yield _Symptom("critical", "had uncorrectable memory errors", _RESET, health.uncorrectable)
+        yield _Symptom("uncorrectable", "critical", "had uncorrectable memory errors", _RESET, health.uncorrectable)
     if health.is_lost:
-        yield _Symptom("critical", "is lost, says its driver", _POWER_CYCLE, "nvidia-smi -q: GPU is lost")
+        yield _Symptom("lost", "critical", "is lost, says its driver", _POWER_CYCLE, "nvidia-smi -q: GPU is lost")
     if health.needs_reset:
-        yield _Symptom("critical", _NEEDS_RECOVERY, _RESET, "nvidia-smi -q: GPU requires reset")
+        yield _Symptom("recovery", "critical", _NEEDS_RECOVERY, _RESET, "nvidia-smi -q: GPU requires reset")
     if health.recovery_action.known and (asked := _recovery(health.recovery_action.value)):
-        yield _Symptom(*asked, health.recovery_action)
+        yield _Symptom("recovery", *asked, health.recovery_action)
     for fact in health.pending_repairs:
         if fact.or_none():
-            yield _Symptom("warning", "has a memory repair that waits for a reset", _RESET, f"{fact.origin}: Yes")
+            yield _Symptom(
+                "pending-repair", "warning", "has a memory repair that waits for a reset", _RESET, f"{fact.origin}: Yes"
+            )
 
 
 def _recovery(action: str) -> tuple[Severity, str, str] | None:
@@ -210,7 +220,8 @@ def _logged_symptoms(events: list[KernelEvent], has_started: bool) -> list[_Symp
         if meaning := _classify(event, has_started):
             severity, what, remedy = meaning
             what += f" (Xid {event.code})" if event.kind == "xid" else ""
-            latest[event.identity] = _Symptom(severity, what, remedy, f"kernel log: {event}", True)
+            kind = f"xid-{event.code}" if event.kind == "xid" else event.kind
+            latest[event.identity] = _Symptom(kind, severity, what, remedy, f"kernel log: {event}", True)
     return list(latest.values())
 
 
@@ -240,11 +251,16 @@ def _one_finding(gpu: Subject, symptoms: list[_Symptom]) -> Iterator[Finding]:
     }.get(worst.remedy, ["nvidia-bug-report.sh"])
     if worst.remedy == _RESET and any(each.is_xid for each in symptoms):
         commands.append("hostcheck ack")
-    yield {"critical": critical, "warning": warning, "info": info}[worst.severity](
+    finding = {"critical": critical, "warning": warning, "info": info}[worst.severity](
         gpu,
         worst.what,
         evidence=[each.evidence for each in symptoms],
         fix=worst.remedy,
         commands=commands,
         steps=[REBOOT] if worst.remedy == _POWER_CYCLE else [],
+        kind=worst.kind,
     )
+    # Each symptom that is an alarm keeps its id while a graver one names the finding.
+    kinds = dict.fromkeys([worst.kind, *(symptom.kind for symptom in symptoms if symptom.severity != "info")])
+    ids = tuple(finding._replace(rule=nvidia_errors.id, kind=kind).id for kind in kinds)
+    yield finding._replace(merged_ids=ids) if len(ids) > 1 else finding

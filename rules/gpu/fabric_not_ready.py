@@ -68,6 +68,7 @@ def fabric_not_ready(devices: Devices, host: Host, policy: Policy) -> Iterator[F
             fix=_ON_THE_HOST,
             commands=_RESTART,
             affects=() if fabrics else devices.gpus,
+            kind="manager-stopped",
         )
     elif not fabrics and not runs.or_none():
         yield Unchecked((), "Fabric Manager", runs.why or "the host's processes cannot be seen from here")
@@ -98,6 +99,7 @@ def _judge_states(
         fix=_ON_THE_SWITCHES if on_grace else _ON_THE_HOST,
         commands=["nvidia-smi -q | grep -A 12 Fabric"] if on_grace else _RESTART,
         affects=affected,
+        kind="not-joined" if has_failed or is_waiting else "impaired",
     )
 
 

@@ -62,6 +62,7 @@ def staged(
             # Beyond PXB it may be slower, which takes someone to measure.
             steps=setup.set_steps(level, "PXB") if LEVELS.index(needs) <= LEVELS.index("PXB") else (),
             affects=[] if is_cut_off else [reach.gpu for reach in beyond],
+            kind="switched-off" if is_cut_off else "level",
         )
         yield setup.graded(finding, level)
 
@@ -136,6 +137,7 @@ def logged(job: LoggedJob) -> Iterator[Finding | Unchecked]:
             evidence=filter(None, [*lines, level and level[1]]),
             fix=f"{fix} To check, in the job's environment there:",
             commands=["hostcheck nccl"],
+            kind="sends" if only_sends else "",
         )
 
 

@@ -118,6 +118,7 @@ def slow_links(links: GpuLinks, host: Host) -> Iterator[Finding]:
                 fix=_ADVICE,
                 steps=[REBOOT],
                 commands=_commands(gpu),
+                kind="slow",
             )
 
 
@@ -168,6 +169,7 @@ def narrow_xgmi_pairs(links: GpuLinks, host: Host) -> Iterator[Finding]:
             steps=[REBOOT],
             commands=_commands(worst),
             affects=others,
+            kind="slow",
         )
 
 

@@ -53,7 +53,14 @@ def slowed(gpu: Gpu, host: Host, history: History) -> Iterator[Finding | Uncheck
         if evidence:
             watch = shell("nvidia-smi", "-q", "-d", "PERFORMANCE,TEMPERATURE,POWER", "-i", gpu.bdf)
             found.append(
-                (warning if is_enough or lasts else info)(gpu, what, evidence=evidence, fix=fix, commands=[watch])
+                (warning if is_enough or lasts else info)(
+                    gpu,
+                    what,
+                    evidence=evidence,
+                    fix=fix,
+                    commands=[watch],
+                    kind="power" if reason == "hw_power_brake_slowdown" else "heat",
+                )
             )
     yield from sorted(found, key=lambda finding: not finding.is_alarm)[:1]
 
@@ -79,6 +86,7 @@ def low_power_limit(gpu: Gpu, host: Host, devices: Devices) -> Iterator[Finding 
             evidence=[f"{clocks.power_limit} W"],
             fix="Raise its limit, and find what lowered it:",
             commands=[change(Stage.PCI, *command, device=gpu.ids[0], is_lost_at_boot=False)],
+            kind="power-limit",
         )
 
 

@@ -60,7 +60,7 @@ def below_like_runs(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
         unexplained += [(comparison, hosts) for hosts in comparison.slow if hosts not in between]
     for host, evidence in by_host.items():
         yield warning(
-            Named(host, (host,)),
+            Named(host, (host,), "host"),
             "nccl-tests is slow on this host, where like runs without it are fast",
             evidence=evidence[: 2 * _MOST_QUOTED],
             fix="Check its rails, PCIe links and GPUs. On that host:",
@@ -98,6 +98,7 @@ def _islands(comparison: "Comparison", groups: list["Hosts"], between: set["Host
         if is_built_so
         else "Check the switches and links between the islands, and that every rail is cabled alike in all of them. "
         "Until then, keep a job within one island.",
+        kind="islands",
     )
 
 
@@ -108,11 +109,12 @@ def _pairs(slow: list[tuple["Comparison", "Hosts"]]) -> Finding:
     kind = "pair" if all(len(hosts) == 2 for hosts in first) else "set"
     quoted = [_result(first[hosts], hosts) for hosts in list(dict.fromkeys(hosts for _, hosts in slow))[:_MOST_QUOTED]]
     return warning(
-        Named("", tuple(names)),
+        Named("", tuple(names), "host"),
         f"nccl-tests is slow on {len(names)} {kind}{'s' * (len(names) > 1)} of hosts, and no one host explains it",
         evidence=[*quoted, *([f"all of them: {', '.join(names)}"] if len(names) > _MOST_QUOTED else [])],
         fix="Run each of these hosts with other partners. If it is fast with those, check the switches and routes "
         "between the slow ones; `hostcheck probe --peer` measures each rail.",
+        kind="pairs",
     )
 
 
@@ -126,6 +128,7 @@ def below_own_minimum(log: Log) -> Iterator[Finding | Unchecked]:
         evidence=lines[:_MOST_QUOTED],
         fix="The average runs over all sizes, so check that the minimum suits them. Then, on each host:",
         commands=["hostcheck run"],
+        kind="own-minimum",
     )
 
 
@@ -160,6 +163,7 @@ def below_the_rails(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
             evidence=[*slow[:_MOST_QUOTED], f"{origin} has {len(rates)} active rails, of {sum(rates):g} Gb/s in all"],
             fix="One slow host or rail holds back the whole ring. Run the test in pairs to find it, and on each host:",
             commands=["hostcheck run", "hostcheck nccl"],
+            kind="rails",
         )
 
 

@@ -29,6 +29,7 @@ def wrong_or_stopped(log: Log) -> Iterator[Finding | Unchecked]:
             fix="Train on none of these hosts until it is found. Run the test on each host alone, then in pairs, then "
             "with NCCL_NET_GDR_LEVEL=LOC to rule out GPUDirect. On each host:",
             commands=["hostcheck run"],
+            kind="wrong-results",
         )
     if stopped := [run.failure for run in log.runs if run.failure and "Test NCCL" not in run.failure.text]:
         yield critical(
@@ -38,6 +39,7 @@ def wrong_or_stopped(log: Log) -> Iterator[Finding | Unchecked]:
             fix="After a CUDA or HIP failure, check that the host has as many free GPUs as the test asks for. "
             "After a timeout, run again with NCCL_DEBUG=INFO. On the hosts:",
             commands=["hostcheck run"],
+            kind="stopped",
         )
     for run in log.runs:
         if not (run.is_finished or run.wrong or stopped):
@@ -48,7 +50,7 @@ def wrong_or_stopped(log: Log) -> Iterator[Finding | Unchecked]:
 def _common_host(wrong: list[BenchmarkRun], runs: list[BenchmarkRun]) -> Named:
     if all(len(run.gpus) == 1 for run in wrong):
         hosts = tuple(dict.fromkeys(host for run in wrong for host in run.gpus))
-        return Named(fold(hosts), hosts)
+        return Named(fold(hosts), hosts, "host")
     shared = set(wrong[0].gpus).intersection(*(run.gpus for run in wrong))
     shared.difference_update(*(run.gpus for run in runs if run.is_finished and not run.wrong))
-    return Named(fold(shared), tuple(shared)) if len(shared) == 1 and len(wrong) > 1 else HOST
+    return Named(fold(shared), tuple(shared), "host") if len(shared) == 1 and len(wrong) > 1 else HOST

@@ -57,6 +57,7 @@ def leaves_out(
             else "Give the job each NIC's provider and device node.",
             steps=exact_list_steps(setup, roles, devices) if steps == {_LIST} else (),
             affects=[*missed.values(), *(each for each in placement.gpus if str(each.nic) in missed)],
+            kind="left-out",
         )
         yield setup.graded(finding)
 
@@ -95,6 +96,7 @@ def takes_in(
         fix=_correct(setup, roles, devices),
         steps=exact_list_steps(setup, roles, devices),
         affects=strangers,
+        kind="taken-in",
     )
     yield setup.graded(finding, _LIST)
 

@@ -82,6 +82,7 @@ def _finding(
         fix=fix + " If they are this subnet, and all of it is trusted:" * has_peers,
         commands=_commands(input_filter, answer, chosen.name, address, ports) if has_peers else (),
         scope="config",
+        kind=f"{tool}-{chosen.name}",
     )
     return finding if input_filter.is_in_force else finding._replace(severity="info")
 

@@ -104,7 +104,7 @@ def _finding(hang: "Hang") -> Finding:
     if verdict.ranks:
         hosts = list(dict.fromkeys(filter(None, map(hang.host_of, verdict.ranks))))
         label = ranks_in_words(verdict.ranks) + (f" on {fold(hosts)}" if hosts else "")
-        subject = Named(label, (*(f"rank:{rank}" for rank in verdict.ranks), *hosts))
+        subject = Named(label, (*(f"rank:{rank}" for rank in verdict.ranks), *hosts), "host")
     elif verdict.cause == "differs":
         what = _UNDECIDED
     if call:
@@ -142,6 +142,7 @@ def never_started(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
             evidence=[own, f"{together(others)} finished it: {others[0].start_ups[key].line}"],
             fix="Unless its log is cut short, read that host's last lines, and check it in the job's environment:",
             commands=["hostcheck run", "hostcheck nccl"],
+            kind="start-up",
         )
 
 

@@ -35,4 +35,5 @@ def lacks_a_rail(job: LoggedJob) -> Iterator[Finding | Unchecked]:
                 fix="NCCL skips a port that is down, or that NCCL_IB_HCA leaves out. In the job's environment there:",
                 commands=["hostcheck run", "hostcheck nccl"],
                 scope="node",
+                kind="left-out",
             )

@@ -39,11 +39,20 @@ def misread(setup: NcclSetup) -> Iterator[Finding | Unchecked]:
         if problem:
             fix = f"Write it as NAME=value, with nothing else on the line, in {setting.origin}."
             fix = fix if setting.file else "Correct it where the job's environment is set."
-            finding = warning(setup, problem, evidence=[setting], fix=fix)
+            finding = warning(
+                setup,
+                problem,
+                evidence=[setting],
+                fix=fix,
+                kind="twice" if setting in settings.overridden else "",
+                topics=[setting.name],
+            )
             yield setup.graded(finding)
     if ignored := [setting for setting in settings.unread if setting.name not in settings.values]:
         fix = f"If they are meant for RCCL, move them to {settings.system_file}."
-        yield setup.graded(info(setup, "RCCL ignores the settings in nccl.conf", evidence=ignored, fix=fix))
+        yield setup.graded(
+            info(setup, "RCCL ignores the settings in nccl.conf", evidence=ignored, fix=fix, kind="unread-file")
+        )
 
 
 def _problem(setting: Setting, setup: NcclSetup) -> str | None:

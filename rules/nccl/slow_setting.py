@@ -84,11 +84,13 @@ def _between_gpus(setup: NcclSetup, gpus: Sequence[Gpu], links: Fact[str | None]
     elif (off := no_peers or no_memory) and not links.value:
         way = "host memory" if no_peers else "the network, where PCIe has no peer-to-peer"
         fix = f"Nothing, if it is there to avoid a hang. {_remove(setup, off)[:-1]} to see whether it is still needed."
-        yield info(setup, f"{off.name} makes the GPUs talk through {way}", evidence=[off], fix=fix)
+        yield info(setup, f"{off.name} makes the GPUs talk through {way}", evidence=[off], fix=fix, topics=[off.name])
     elif not _number(settings, "NCCL_NVLS_ENABLE", 1) and _has_nvls(gpus, views[GpuLinks]):
         off = settings.values["NCCL_NVLS_ENABLE"]
         fix = f"Nothing, if it is there to save GPU memory. {_remove(setup, off)[:-1]} for a faster all-reduce."
-        yield info(setup, f"{off.name} keeps NCCL from reducing in the NVSwitches", evidence=[off], fix=fix)
+        yield info(
+            setup, f"{off.name} keeps NCCL from reducing in the NVSwitches", evidence=[off], fix=fix, topics=[off.name]
+        )
 
 
 def _peers_off(settings: Settings) -> Setting | None:
@@ -119,7 +121,13 @@ def _of_channels(setup: NcclSetup, links: Fact[str | None], nics: int) -> Iterat
     elif least <= _FEW_CHANNELS and links.value:
         yield _to_remove(setup, f"{what}, too few to fill {links.value}", *low)
     elif least <= _FEW_CHANNELS:
-        yield info(setup, what, evidence=low, fix="Nothing, if it is there to leave more of the GPU for compute.")
+        yield info(
+            setup,
+            what,
+            evidence=low,
+            fix="Nothing, if it is there to leave more of the GPU for compute.",
+            topics=[low[0].name],
+        )
 
 
 def _number(settings: Settings, name: str, default: int) -> int:
@@ -129,7 +137,9 @@ def _number(settings: Settings, name: str, default: int) -> int:
 def _to_remove(setup: NcclSetup, what: str, *settings: Setting) -> Finding:
     removals = [setup.set_steps(each.name) for each in settings]
     steps = [step for removal in removals for step in removal or [by_hand()]]
-    return warning(setup, what, evidence=settings, fix=_remove(setup, *settings), steps=steps)
+    return warning(
+        setup, what, evidence=settings, fix=_remove(setup, *settings), steps=steps, topics=[settings[0].name]
+    )
 
 
 def _remove(setup: NcclSetup, *settings: Setting) -> str:

@@ -25,7 +25,7 @@ def isolated_from_data_direct(gpu: Gpu, host: Host) -> Iterator[Finding | Unchec
     evidence, commands = [gpu.pci.iommu_group, function.iommu_group], ["rdma_topo write-grub-acs"]
     if (_redirect(gpu.pci, function, tree), _redirect(function, gpu.pci, tree)) == _AS_NEEDED:
         fix = "ACS was set after boot, which works only with NVreg_GrdmaPciTopoCheckOverride=1. To set it at boot:"
-        yield info(gpu, what, evidence=evidence, fix=fix, commands=commands)
+        yield info(gpu, what, evidence=evidence, fix=fix, commands=commands, kind="data-direct")
         return
     yield warning(
         gpu,
@@ -34,6 +34,7 @@ def isolated_from_data_direct(gpu: Gpu, host: Host) -> Iterator[Finding | Unchec
         fix="Leave ACS on. Have the kernel set it as this platform needs, reboot, and test with `rdma_topo check`:",
         commands=commands,
         steps=[REBOOT],
+        kind="data-direct",
     )
 
 

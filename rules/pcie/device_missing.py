@@ -144,6 +144,7 @@ def driverless(
                 fix=f"Load its {'RDMA ' * driver.known}driver, or see why that failed:",
                 commands=[f"dmesg | {shell('grep', '-F', end.bdf)}"],
                 affects=_served_by(end, placement, paths) if isinstance(end, Nic) else (),
+                kind="no-driver",
             )
 
 
@@ -169,6 +170,7 @@ def short_of_count(devices: Devices, roles: Roles, policy: Policy) -> Iterator[F
                 evidence=[f"found: {', '.join(str(device.bdf or device) for device in found) or 'none'}"],
                 fix=_COMPARE,
                 steps=[REBOOT],
+                kind="expected",
             )
 
 
@@ -192,6 +194,7 @@ def short_baseboard(
             evidence=[f"found: {fold(gpu.bdf or str(gpu) for gpu in devices.gpus)}"],
             fix=f"{_COMPARE} If it stays away, the baseboard needs repair. To accept it, set [expect] gpus = {count}.",
             steps=[REBOOT],
+            kind="baseboard",
         )
 
 
@@ -224,6 +227,7 @@ def named_and_absent(
                 fix=f"If this host was built with it, it has dropped off the PCI bus. {_COMPARE}",
                 steps=[REBOOT],
                 affects=worse_off,
+                kind="named",
             )
         remembered |= set(absent)
     raise NotApplicable

@@ -80,7 +80,7 @@ def high_since_boot(host: Host, hops: PcieHops, history: History) -> Iterator[Fi
         found = (stands_out(total(hop, kind), [total(each, kind) for each in alike], _MANY[kind]) for kind in high)
         if evidence := list(filter(None, found)):
             what = "the PCIe link has logged far more errors than its siblings"
-            yield info(hop, what, evidence=evidence, fix=f"{_RESEAT} {UNDATED}")
+            yield info(hop, what, evidence=evidence, fix=f"{_RESEAT} {UNDATED}", kind="since-boot")
     raise NotApplicable
 
 
@@ -102,5 +102,6 @@ def in_the_log(host: Host, hops: PcieHops, events: KernelEvents) -> Iterator[Fin
             evidence=[f"kernel log: {event}" for event in (uncorrected or corrected)[-3:]],
             fix=_RESEAT,
             steps=[AT_PCIE_LINK],
+            kind="logged",
         )
     raise NotApplicable

@@ -70,6 +70,7 @@ def slot_too_slow(rail: ActiveRail, hops: PcieHops, devices: Devices) -> Iterato
             f"its {slot} link carries {slot.gbps:.0f} Gb/s, less than the port's {rate:g} Gb/s",
             evidence=[rail.port.gbps, hop.lower.max_link, hop.upper.max_link],
             fix=f"Move the NIC to a slot that can do {hop.lower.max_link.value}, or check the slot's bifurcation.",
+            kind="slot",
         )
 
 

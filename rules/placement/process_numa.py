@@ -47,4 +47,5 @@ def far_rank(job: Job, host: Host, devices: Devices) -> Iterator[Finding | Unche
                 fix=_FOR_A_POD * is_in_pod + _PIN,
                 commands=[f"taskset --all-tasks --cpu-list --pid {write_ranges(home.cpus.value)} {rank.pid}"],
                 affects=[gpu],
+                kind=f"gpu{gpu.number}",
             )

@@ -48,7 +48,7 @@ def damaged(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator
 def damaged_since_boot(rail: ActiveRail, host: Host, rails: Rails, history: History) -> Iterator[Finding]:
     if history.is_first_run and (totals := list(outstanding_totals(host, rail, rails, _MANY))):
         what = "the link has damaged far more packets than its siblings"
-        yield info(rail, what, evidence=totals, fix=f"{_fix(rail)} {UNDATED}")
+        yield info(rail, what, evidence=totals, fix=f"{_fix(rail)} {UNDATED}", kind="since-boot")
     raise NotApplicable
 
 
@@ -60,6 +60,7 @@ def cable_errors_in_the_log(host: Host, events: KernelEvents, roles: Roles, devi
             "the NIC reports a faulty cable or optic",
             evidence=[f"kernel log: {event}" for event in logged[-3:]],
             fix="Reseat or replace it. For heat or power, check the airflow, and that the card supports this module.",
+            kind="cable",
         )
     raise NotApplicable
 

@@ -44,7 +44,7 @@ def flapped(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator
 def flapped_since_boot(rail: ActiveRail, host: Host, rails: Rails, history: History) -> Iterator[Finding]:
     if history.is_first_run and (totals := list(outstanding_totals(host, rail, rails, {"link_downs": _MANY_DOWNS}))):
         what = "the link has gone down far more often than its siblings"
-        yield info(rail, what, evidence=totals, fix=f"{_fix(rail.far_end)} {UNDATED}")
+        yield info(rail, what, evidence=totals, fix=f"{_fix(rail.far_end)} {UNDATED}", kind="since-boot")
     raise NotApplicable
 
 
@@ -64,6 +64,7 @@ def flapped_in_the_log(host: Host, events: KernelEvents, roles: Roles, devices: 
                 f"the link went down {_times(len(downs))}" + ", and the log does not show it back" * stays_down,
                 evidence=[f"kernel log: {event}" for event in downs[-3:]],
                 fix=_fix("its switch port"),
+                kind="logged",
             )
     raise NotApplicable
 

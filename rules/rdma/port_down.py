@@ -45,11 +45,13 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
                 commands=[_bring_up(leg.netdev)] if leg.netdev else [],
                 steps=[by_hand()],
                 affects=gpus if is_cut_off else (),
+                kind="member",
+                topics=[leg.name],
             )
     elif port.physical_state.or_none() == "LinkUp" and port.link_layer.or_none() == INFINIBAND:
         fix = "The cable is fine. Check that the fabric's subnet manager runs and reaches this port."
         what = "no subnet manager has set the port up"
-        yield critical(rail, what, evidence=evidence, fix=fix, affects=gpus, scope="network")
+        yield critical(rail, what, evidence=evidence, fix=fix, affects=gpus, scope="network", kind="no-subnet-manager")
     else:
         # An InfiniBand port's state comes from its firmware, whatever its interface does.
         names = [*(leg.netdev for leg in rail.legs if rail.physical and leg.is_up.or_none() is False), port.netdev]
@@ -90,6 +92,7 @@ def never_cabled(roles: Roles) -> Iterator[Finding | Unchecked]:
                 "has no link, and nothing shows that it is meant to have one",
                 evidence=[port.state for port in nic.ports],
                 fix="Nothing, if it is not cabled on purpose. Else list it under [nics] fabric in the config.",
+                kind="never-cabled",
             )
     raise NotApplicable
 

@@ -23,4 +23,6 @@ def slow_member(rail: ActiveRail, host: Host) -> Iterator[Finding | Unchecked]:
                 evidence=[f"{each.gbps.origin}: {each.gbps.value:g} Gb/s" for each in members],
                 fix="Reseat or replace the cable and optics, and check the speed set on "
                 f"{switch_of(host, member.name) or 'its switch port'}.",
+                kind="member",
+                topics=[member.name],
             )

@@ -85,4 +85,4 @@ def ignores_notifications(
         fix = (
             "Turn congestion control on in the firmware (on ConnectX, mlxconfig ROCE_CC_PRIO_MASK_P1=255), and reboot."
         )
-        yield warning(port, what, evidence=ignored, fix=fix, steps=[REBOOT])
+        yield warning(port, what, evidence=ignored, fix=fix, steps=[REBOOT], kind="firmware")

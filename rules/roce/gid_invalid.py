@@ -81,7 +81,7 @@ def _no_gid_in_pod(rail: RoceRail, setup: NcclSetup, host: Host, rails: Rails) -
         fix = ASK_FOR_NETWORKS if setup.is_in_pod else anywhere + ASK_FOR_NETWORKS
         if setup.pod and not setup.environment.has_own_network:
             fix = _ON_NODES_NETWORK
-        return setup.graded(critical(rail, what, evidence=evidence, fix=fix))
+        return setup.graded(critical(rail, what, evidence=evidence, fix=fix, kind="no-address"))
     names = setup.variables
     setting = f"{names.devices}={names.exact_devices.format(','.join(usable))}"
     fix = f"Keep {setup.environment.name} to the NICs that have one: set {setting} {setup.where(names.devices)}."
@@ -92,7 +92,7 @@ def _no_gid_in_pod(rail: RoceRail, setup: NcclSetup, host: Host, rails: Rails) -
         if f"pid:{rank.pid}" in setup.ids
         for pair in host.processes.queue_pairs.assuming(())
     )
-    return setup.graded((info if has_connected else warning)(rail, what, evidence=evidence, fix=fix))
+    return setup.graded((info if has_connected else warning)(rail, what, evidence=evidence, fix=fix, kind="no-address"))
 
 
 def _given_addresses(rail: Rail) -> dict[int, Gid]:
@@ -116,11 +116,11 @@ def _self_assigned(rail: RoceRail, setup: NcclSetup, index: int, sibling: str) -
     if not given:
         what = "has only a self-assigned address, unlike the other rails"
         fix = "Find out why DHCP or the network settings gave it none. This shows what it has now:"
-        return setup.graded(warning(rail, what, evidence=evidence, fix=fix, commands=[command]))
+        return setup.graded(warning(rail, what, evidence=evidence, fix=fix, commands=[command], kind="self-assigned"))
     what = f"{setup.environment.name} will use GID {index}, which is a self-assigned address"
     evidence += [setup.setting_line(names.gid_index), *(f"usable: index {at}, {each}" for at, each in given.items())]
     fix = "Switch off link-local IPv4 for its interface in the host's network settings. This shows what it has now:"
-    finding = warning(rail, what, evidence=evidence, fix=fix, commands=[command])
+    finding = warning(rail, what, evidence=evidence, fix=fix, commands=[command], kind="self-assigned")
     return setup.graded(finding, names.gid_index, names.address_family, names.address_range)
 
 
@@ -135,6 +135,7 @@ def _no_table(rail: RoceRail, host: Host) -> Finding | Unchecked:
         fix="In switchdev mode a virtual function carries RoCE: create one, bind its driver and give it an address."
         if is_switchdev
         else "Turn RoCE on for this function: on ConnectX, that is devlink's parameter enable_roce.",
+        kind="no-table",
     )
 
 
@@ -148,7 +149,7 @@ def _finding(rail: RoceRail, setup: NcclSetup, table: Mapping[int, Gid], index: 
         command = show_addresses(rail.port.netdev or "")
         what = "has no IP address, so no routable RoCE v2 GID"
         fix = "Give its interface an address in the host's network settings. This shows what it has now:"
-        return setup.graded(make(rail, what, evidence=evidence, fix=fix, commands=[command]))
+        return setup.graded(make(rail, what, evidence=evidence, fix=fix, commands=[command], kind="no-address"))
     kind = (
         ("empty or not the pod's" if setup.is_in_pod else "empty")
         if not gid
@@ -168,5 +169,5 @@ def _finding(rail: RoceRail, setup: NcclSetup, table: Mapping[int, Gid], index: 
         fix = f"The rail has only IPv6: set {names.address_family}=AF_INET6 {setup.where(names.address_family)}."
     else:
         fix = f"Correct or remove {names.address_family}, {names.address_range} and {names.roce_version}."
-    finding = make(rail, what, evidence=evidence, fix=fix, steps=steps)
+    finding = make(rail, what, evidence=evidence, fix=fix, steps=steps, kind="wrong-index")
     return setup.graded(finding, names.gid_index, *names.gid_filters)

@@ -75,4 +75,5 @@ def too_large_for_the_switch(rail: RoceRail, ports: RocePorts) -> Iterator[Findi
             evidence=[f"LLDP from {port.switch}: the largest frame is {port.switch.frame_bytes} bytes"],
             fix=fix,
             scope="network",
+            kind="switch",
         )

@@ -83,6 +83,7 @@ def no_buffer(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked]:
             f"PFC is on, but {spoken(starved)} has a receive buffer of size 0",
             evidence=[f"{port.qos.buffers.origin}: bytes by priority {list(sizes)}"],
             fix="Map the priority to a buffer that has a size, with `mlnx_qos --prio2buffer` or `dcb buffer set`.",
+            kind="no-buffer",
         )
 
 
@@ -101,4 +102,5 @@ def no_pause_frames(port: RocePort, ports: RocePorts, policy: Policy) -> Iterato
             evidence=[pfc_line(port), pause],
             fix="Turn them on, if the switch has PFC, and make that last across boots:",
             commands=port.commands(pfc=priorities),
+            kind="no-pause-frames",
         )

@@ -42,7 +42,13 @@ def unprotected(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Fi
             setting = _right_setting(port, flow)
             fix = f"Set {setting} in {flow.setup.settings.system_file}, unless every job sets it."
             what = f"only jobs that set {setting} are protected by PFC"
-            yield info(port, what, evidence=[f"PFC is on {spoken(port.qos.pfc.value)}; {NOT_SET_ON_HOST}"], fix=fix)
+            yield info(
+                port,
+                what,
+                evidence=[f"PFC is on {spoken(port.qos.pfc.value)}; {NOT_SET_ON_HOST}"],
+                fix=fix,
+                kind="left-to-jobs",
+            )
         elif not flow.priority.known and not flow.is_left_to_jobs:
             yield unchecked(port, flow.priority)
         elif flow.priority.known and flow.priority.value not in port.qos.pfc.value:
@@ -71,6 +77,7 @@ def seen_unprotected(rail: RoceRail, ports: RocePorts, views: Views, policy: Pol
         fix="A program sets a traffic class of its own, or the NIC does not apply the one that is set. "
         f"{setting}This lists who uses the rail:",
         commands=[shell("rdma", "resource", "show", "qp", "link", f"{rail.device.name}/{rail.port.number}")],
+        kind="seen",
     )
 
 

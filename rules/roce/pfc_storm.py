@@ -35,6 +35,7 @@ def paused(rail: RoceRail, growth: CounterGrowth, policy: Policy) -> Iterator[Fi
             fix="Look at this host: it sends the pauses because it cannot drain the NIC. Check the NIC's PCIe link, "
             "ACS, the IOMMU and the load on memory.",
             scope="node",
+            kind="sent",
         )
     if received:
         share = min(1, max(delta.per_second for delta in received))
@@ -44,4 +45,5 @@ def paused(rail: RoceRail, growth: CounterGrowth, policy: Policy) -> Iterator[Fi
             evidence=received,
             fix=f"Look at the network: the pauses come from {rail.far_end}. Follow them to the congested port or the "
             "host that sends them, and check the switches' ECN thresholds.",
+            kind="received",
         )

@@ -74,6 +74,7 @@ def sorted_elsewhere(port: RocePort, policy: Policy) -> Iterator[Finding | Unche
             evidence=[switch_line(port), pfc_line(port), flow.priority.origin],
             fix=f"Change the switch. {fix}",
             scope="network",
+            kind="dscp",
         )
         return
 

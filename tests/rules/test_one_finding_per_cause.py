@@ -113,6 +113,7 @@ def test_faults_of_one_job_explain_nothing_of_each_other():
 def test_a_rule_whose_finding_was_explained_has_neither_passed_nor_failed():
     checks = {each["rule"]: each for each in as_json(check(odd_rail(pfc=())))["checks"]}
     assert checks["qos-inconsistent"] == {
+        "explained_by": "pfc-disabled",
         "rule": "qos-inconsistent",
         "result": "not-applicable",
         "reason": "explained by pfc-disabled",

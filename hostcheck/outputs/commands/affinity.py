@@ -8,7 +8,7 @@ from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import Fact
 from hostcheck.collectors.machine.numa import Core
 from hostcheck.collectors.ranges import write_ranges
-from hostcheck.outputs.report.json import SCHEMA, dump
+from hostcheck.outputs.report.json import dump
 from hostcheck.outputs.tables import draw_table
 from hostcheck.outputs.terminal import Screen, export_line, printable
 from hostcheck.rules.views.topology.best_gpus import faults_of, link_count
@@ -34,7 +34,7 @@ def as_table(gpus: Sequence[PlacedGpu], screen: Screen) -> str:
 
 
 def as_json(report: Report, gpus: Sequence[PlacedGpu]) -> str:
-    return dump({"schema": SCHEMA, "host": report.hostname, "gpus": list(map(_fields, gpus))})
+    return dump({"schema": 1, "host": report.hostname, "gpus": list(map(_fields, gpus))})
 
 
 def has_gap_in_numbers(report: Report) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hostcheck.checking import Report
-from hostcheck.outputs.report.json import SCHEMA, dump
+from hostcheck.outputs.report.json import dump
 from hostcheck.outputs.report.text import join_blocks
 from hostcheck.outputs.report.topology_tree import Node, topology_tree
 from hostcheck.outputs.tables import Cell, draw_table
@@ -38,7 +38,7 @@ def as_json(report: Report) -> str:
         }
 
     tree = list(map(fields, topology_tree(report)))
-    return dump({"schema": SCHEMA, "host": report.hostname, "tree": tree, "matrix": _matrix(report)})
+    return dump({"schema": 1, "host": report.hostname, "tree": tree, "matrix": _matrix(report)})
 
 
 def as_text(report: Report, screen: Screen) -> str:

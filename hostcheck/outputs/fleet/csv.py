@@ -31,26 +31,12 @@ def _rows(report: HostReport, verdict: HostVerdict) -> Iterator[list[object]]:
     parts = report.parts
     by_part: dict[Part, list[Finding]] = {}
     for fault in verdict.faults:
-        for part in _parts(fault, parts) or [Part("host")]:
+        for part in parts_at_fault(fault, parts) or [Part("host")]:
             by_part.setdefault(part, []).append(fault)
     for part, faults in by_part.items():
         columns = zip(*((each.scope or "", each.rule, each.what, _fix(each)) for each in faults), strict=True)
         texts = [" | ".join(dict.fromkeys(column)) for column in columns]
         yield [report.label, report.facts.get("product"), report.serial, *part, faults[0].severity, *texts]
-
-
-def _parts(fault: Finding, parts: list[Part]) -> list[Part]:
-    if fault.rule == "rail-miscabled":
-        return [
-            part for part in parts if part.name in {name.partition(":")[0] for name in fault.named("device", "topic")}
-        ]
-    return [part._replace(bdf=part.bdf or _address_in(part.name)) for part in parts_at_fault(fault, parts)]
-
-
-def _address_in(name: str) -> str | None:
-    """A PCIe switch or its port is in no report's list of parts."""
-    found = re.search(r"\b[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]", name)
-    return found[0] if found else None
 
 
 def _fix(fault: Finding) -> str:

@@ -52,7 +52,8 @@ def _faults(verdict: HostVerdict) -> list[dict[str, object]]:
 
 
 def _brief(fault: Finding) -> dict[str, object]:
-    subjects = fault.subjects or fault.named("topic")
+    fleet_rules = ("fleet-drift", "rail-miscabled")
+    subjects = fault.named("topic") if fault.rule in fleet_rules or not fault.subjects else fault.subjects
     return {
         "id": fault.id,
         "rule": fault.rule,

@@ -52,7 +52,7 @@ def report_series(report: Report) -> Iterator[Series]:
         yield FAILED(check.result == "fail", rule=check.rule)
         yield SKIPPED(check.result == "skipped", rule=check.rule)
     for finding in outcome.findings:
-        for subject in map(_stable, finding.subjects or ("host",)):
+        for subject in _subjects(finding):
             yield FINDING(1, rule=finding.rule, severity=finding.severity, scope=finding.scope, subject=subject)
         for device in _devices(finding):
             yield FAULT(1, rule=finding.rule, severity=finding.severity, scope=finding.scope, device=device)
@@ -75,11 +75,11 @@ def _nccl(views: Views) -> Iterator[Series]:
     yield GPUDIRECT(views[GpuDirects].of(setup).for_every_gpu)
 
 
+def _subjects(finding: Finding) -> list[str]:
+    """A pid or a job's id would make a new series for every job, so they are all named `process`."""
+    of_jobs = finding.named("job", "process")
+    return ["process" if name in of_jobs else name for name in finding.subjects] or ["host"]
+
+
 def _devices(finding: Finding) -> tuple[str, ...]:
-    is_about_job = bool(finding.subjects) and _stable(finding.subjects[0]) == "process"
-    return ("process",) if is_about_job else finding.labels or ("host",)
-
-
-def _stable(subject: str) -> str:
-    """A pid or a job's id would make a new series for every job."""
-    return "process" if subject.startswith(("pid:", "slurm:", "pod:")) else subject
+    return ("process",) if _subjects(finding)[0] == "process" else finding.labels or ("host",)

@@ -11,7 +11,7 @@ from hostcheck.outputs.report.input_account import input_fields
 from hostcheck.outputs.report.json_nics import nic_fields
 from hostcheck.outputs.report.json_parts import repair_fields
 from hostcheck.rules.engine import CheckResult, Outcome
-from hostcheck.rules.finding_json import encode_finding
+from hostcheck.rules.finding_json import SCHEMA, encode_finding
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.job_traffic import Traffic
 from hostcheck.rules.views.fleet.inventory import Inventory
@@ -22,7 +22,6 @@ from hostcheck.rules.views.nccl.software import Software, record
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.placement import Placement
 
-SCHEMA = 1
 STATUS_NAMES = ("ok", "warning", "critical")
 
 
@@ -53,11 +52,15 @@ def outcome_fields(host: str, outcome: Outcome) -> dict[str, Any]:
 def _check_fields(check: CheckResult) -> dict[str, Any]:
     fields: dict[str, Any] = {"rule": check.rule, "result": check.result}
     if check.unchecked:
-        first_of_each = {gap.why: gap.origin for gap in reversed(check.unchecked)}
-        fields["reason"] = "; ".join(f"{origin}: {why}" for why, origin in reversed(first_of_each.items()))
+        gaps: dict[str, dict[str, Any]] = {}
+        for gap in check.unchecked:  # Gaps with the same reason are one entry, with the first one's origin.
+            entry = gaps.setdefault(gap.why, {"subjects": [], "origin": gap.origin, "why": gap.why})
+            entry["subjects"] = list(dict.fromkeys((*entry["subjects"], *gap.subjects)))
+        fields["reason"] = "; ".join(f"{entry['origin']}: {why}" for why, entry in gaps.items())
         fields["unchecked"] = list(dict.fromkeys(name for gap in check.unchecked for name in gap.subjects))
+        fields["gaps"] = list(gaps.values())
     elif check.explained_by:
-        fields["reason"] = f"explained by {check.explained_by}"
+        fields |= {"reason": f"explained by {check.explained_by}", "explained_by": check.explained_by}
     return fields
 
 

@@ -9,7 +9,7 @@ from hostcheck.collectors.nic.congestion import Congestion
 from hostcheck.collectors.nic.drivers import driver_of
 from hostcheck.collectors.nic.qos import Qos
 from hostcheck.collectors.nic.qos_commands import QosChange
-from hostcheck.rules.finding import Unchecked
+from hostcheck.rules.finding import Ref, Unchecked
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.steps import Stage, Step, change_link
 from hostcheck.rules.views.fabric.rails import Rail, Rails, each_roce_rail, is_tagged
@@ -47,6 +47,11 @@ class RocePort(NamedTuple):
     @property
     def ids(self) -> tuple[str, ...]:
         return self.rail.ids
+
+    @property
+    def refs(self) -> tuple[Ref, ...]:
+        member = [Ref("topic", self.netdev)] if len(self.rail.members) > 1 else []
+        return (*self.rail.refs, *member)
 
     @property
     def priorities(self) -> list[int]:

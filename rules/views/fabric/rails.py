@@ -8,7 +8,7 @@ from hostcheck.collectors.fact import Fact, Unknown, derive, first_known
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.netdev import Netdev, physical_ports, stack_below
 from hostcheck.collectors.nic.rdma_records import ETHERNET, RdmaDevice, RdmaPort
-from hostcheck.rules.finding import Unchecked, unchecked
+from hostcheck.rules.finding import Ref, Unchecked, refs_named, unchecked
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Nic, unseen_devices
@@ -67,6 +67,12 @@ class Rail(NamedTuple):
     @property
     def ids(self) -> tuple[str, ...]:
         return self.nic.ids
+
+    @property
+    def refs(self) -> tuple[Ref, ...]:
+        """On a NIC with several ports, the port is a topic, so that each port's fault has an id of its own."""
+        port = [Ref("topic", str(self))] if len(self.nic.ports) > 1 else []
+        return (*refs_named(self.ids), *port)
 
     def __str__(self) -> str:
         return self.nic.name if len(self.nic.ports) == 1 else f"{self.nic.name}:{self.port.number}"

@@ -26,6 +26,7 @@ def shortfalls(report: HostReport, policy: Policy) -> Iterator[Finding]:
                 evidence=[f"its report lists {count}"],
                 fix="Compare with a sibling host to find the missing address, then power-cycle the host.",
                 steps=[REBOOT],
+                kind="expected",
                 scope="node",
             )._replace(rule="device-missing")
     blamed = {

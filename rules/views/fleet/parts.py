@@ -9,7 +9,7 @@ from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.rails import Rails
 from hostcheck.rules.views.topology.devices import Devices
 
-_LABEL = re.compile(r"\A(.*?)(?:(?<=\d):\d)?(?: \(([0-9a-f:.]+)\))?\Z", re.DOTALL)
+_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
 class Part(NamedTuple):
@@ -60,11 +60,12 @@ def parts_of_host(views: Views, serials: Mapping[str, str]) -> Iterator[Part]:
 
 
 def parts_at_fault(finding: Finding, parts: Sequence[Part]) -> list[Part]:
-    """Those that a finding is about. Its subjects also hold those that only suffer from it."""
-    found = []
-    for label in finding.labels:
-        # As "mlx5_0", "mlx5_0:2" for one of its ports, or "mlx5_0 (0000:19:00.0)" for one that is gone.
-        name, bdf = _LABEL.findall(label)[0]
-        known = (part for part in parts if (part.bdf == bdf if bdf else name in (part.name, part.bdf)))
-        found.append(next(known, Part(name, bdf=bdf or None)))
-    return list(dict.fromkeys(found))
+    """Return the parts that a finding is about, without those that are only affected."""
+    devices = finding.at_fault("device")
+    addresses = [name for name in devices if _ADDRESS.fullmatch(name)]
+    # A NIC that is gone may have left its name to another, so an address decides where there is one.
+    known = [part for part in parts if (part.bdf in addresses if addresses else part.name in devices)]
+    if known or not finding.label:
+        return known
+    names = [name for name in devices if name not in addresses]
+    return [Part(names[0] if names and addresses else finding.label, bdf=addresses[0] if addresses else None)]

@@ -10,7 +10,7 @@ from hostcheck.collectors.job.nccl_settings import Settings
 from hostcheck.collectors.job.process import Process
 from hostcheck.collectors.job.processes import Rank
 from hostcheck.collectors.libraries import Variables
-from hostcheck.rules.finding import Finding, Scope, Unchecked, refs_named
+from hostcheck.rules.finding import HOST, Finding, Quote, Scope, Unchecked, refs_named, unchecked
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.odd_ones import group_by
 from hostcheck.rules.steps import (
@@ -57,8 +57,12 @@ class NcclSetup(NamedTuple):
         return "job" if self.process.pid else "config"
 
     def setting_line(self, name: str) -> str:
-        unset = f"{name} {'cannot be seen' if self.settings.is_partial else 'is not set'}"
-        return str(self.settings.values.get(name, unset))
+        """Return a line of evidence that gives a setting's value, or says that it is not set."""
+        if name not in self.settings.values:
+            return f"{name} {'cannot be seen' if self.settings.is_partial else 'is not set'}"
+        line = Quote(self.settings.values[name])
+        line.topic = name
+        return line
 
     def where(self, name: str) -> str:
         """Where to change a setting."""
@@ -150,4 +154,4 @@ def each_setup(devices: Devices, setups: NcclSetups) -> Iterator[NcclSetup | Unc
         yield from unseen_devices(devices.all_gpus_seen)
     for setup in (setup for setup in setups.all if setup.is_job or devices.gpus):
         why = setup.environment.no_prediction
-        yield setup if why is None else Unchecked((), why.origin, why.why)
+        yield setup if why is None else unchecked(HOST, why)

@@ -33,7 +33,7 @@ def best_gpus(
     def harm(placed: PlacedGpu) -> tuple[bool, bool, int]:
         """A GPU that is broken itself is worse than one whose NIC is."""
         critical = [each for each in faults[placed.gpu.number] if each.severity == "critical"]
-        is_broken = any(each.subjects[0] in placed.ids or str(placed) in each.labels for each in critical)
+        is_broken = any(placed.ids[0] in fault.at_fault("device") for fault in critical)
         return is_broken, bool(critical), len(faults[placed.gpu.number])
 
     harms = {each.gpu.number: harm(each) for each in gpus}

@@ -69,7 +69,7 @@ def test_one_file_may_hold_them_all(form, reports, tmp_path, compared):
     [
         (lambda text: "", "empty"),
         (lambda text: text[:900], "cut short"),
-        (lambda text: text.replace('"schema": 1', '"schema": 2'), "schema 2"),
+        (lambda text: text.replace('"schema": 2', '"schema": 3'), "schema 3"),
         (lambda text: text.replace('"mtu": "9000"', '"mtu": [1]'), "damaged"),
         (lambda text: text.replace('"NCCL_IB_TC": "106"', '"NCCL_IB_TC": []'), "damaged"),
         (lambda text: text.replace('"leaf-0"', "{}"), "damaged"),

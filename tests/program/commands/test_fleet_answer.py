@@ -13,7 +13,7 @@ from hostcheck.fleet.hostlist import compress, expand
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.views.fleet.drift_fields import FIELDS
 from tests.builder import gpu_server
-from tests.fleets import rack, report_of, write_reports
+from tests.fleets import in_format_1, rack, report_of, write_reports
 from tests.sick_hosts import FAULTS
 
 SMI = "/commands/nvidia-smi_-q_-x"
@@ -54,7 +54,7 @@ def fields(ran):
 
 
 def as_first_released(report):
-    return {name: value for name, value in report.items() if name not in NEWER_FIELDS}
+    return {name: value for name, value in in_format_1(report).items() if name not in NEWER_FIELDS}
 
 
 @pytest.mark.parametrize("stored", [dict, as_first_released])

@@ -53,7 +53,7 @@ def test_the_best_gpus_of_the_example_server_are_its_sound_ones(hostcheck, fault
 @pytest.mark.parametrize("command", ["nccl", "qos", "topo", "affinity"])
 def test_every_command_has_a_json_form(hostcheck, healthy, command):
     fields = json.loads(hostcheck(command, "--from", healthy, "--format", "json").out)
-    assert (fields["schema"], fields["host"]) == (1, "gpu-01")
+    assert (fields["schema"], fields["host"]) == (1 if command in ("topo", "affinity") else 2, "gpu-01")
 
 
 def test_the_readme_shows_the_demos_output(hostcheck, faulty):
