@@ -31,11 +31,6 @@ class Gathered(NamedTuple):
         time = self.report.time
         return [*map(str, self.document["overview"]), *([f"As reported at {utc(time)}."] if time else [])]
 
-    @property
-    def has_steps(self) -> bool:
-        """False for a report that was written in format 1, which did not store the steps of its findings."""
-        return "upgraded_from" not in self.document
-
     def render(self, form: str, screen: Screen) -> str:
         name, outcome = self.report.name, self.outcome
         if form == "text":

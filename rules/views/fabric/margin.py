@@ -7,7 +7,7 @@ from hostcheck.collectors.fact import Cause, Fact, Known, Unknown, Unseen, first
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.link_records import Gauge, LinkReading
 from hostcheck.collectors.nic.rdma_records import ETHERNET, INFINIBAND
-from hostcheck.rules.finding import Unchecked
+from hostcheck.rules.finding import Ref, Unchecked, refs_named
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import subjects
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
@@ -33,6 +33,13 @@ class Cable(NamedTuple):
     @property
     def ids(self) -> tuple[str, ...]:
         return self.rail.ids if self.rail else (self.name,)
+
+    @property
+    def refs(self) -> tuple[Ref, ...]:
+        if not self.rail:
+            return refs_named(self.ids)
+        member = [Ref("topic", self.name)] if len(self.rail.members) > 1 else []
+        return (*self.rail.refs, *member)
 
     def __str__(self) -> str:
         if self.rail and len(self.rail.members) > 1:
