@@ -5,6 +5,8 @@ A new signature is one row here, and nothing else. Where several rows match one 
 
 from typing import Literal, NamedTuple
 
+from hostcheck.collectors.fallback_causes import IN_THE_IMAGE, NO_DEVICE_NODE, NO_PROVIDER, NO_VERBS, WRONG_PROVIDER
+
 
 class Signature(NamedTuple):
     """A known message. Its finding quotes the line, and names the hosts that printed it."""
@@ -268,7 +270,7 @@ SIGNATURES = (
         is_fatal=False,
         rule=_FALLBACK,
         meaning="NCCL cannot load libibverbs",
-        fix="Install libibverbs and its providers (rdma-core) in the job's image.",
+        fix=NO_VERBS.fix_at(IN_THE_IMAGE),
         report="evidence",
     ),
     Signature(
@@ -279,7 +281,7 @@ SIGNATURES = (
         is_fatal=False,
         rule=_FALLBACK,
         meaning="NCCL cannot open an RDMA device",
-        fix="Give the job access to /dev/infiniband, and a provider library that fits the kernel's driver.",
+        fix=f"{NO_DEVICE_NODE.fix} {WRONG_PROVIDER.fix_at(IN_THE_IMAGE)}",
         report="evidence",
     ),
     Signature(
@@ -301,7 +303,7 @@ SIGNATURES = (
         is_fatal=False,
         rule=_FALLBACK,
         meaning="NCCL found no RDMA device",
-        fix="Give the job /dev/infiniband and the NIC's provider library, and check that the ports are up.",
+        fix=f"{NO_DEVICE_NODE.fix} {NO_PROVIDER.fix_at(IN_THE_IMAGE)} Check that the ports are up.",
         report="evidence",
     ),
     Signature(

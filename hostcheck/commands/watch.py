@@ -14,7 +14,7 @@ from hostcheck.commands.target import Target
 from hostcheck.daemon.watcher import Watcher
 from hostcheck.outputs.commands.watch import RatesLayout, as_block, as_json, paint
 from hostcheck.outputs.terminal import screen_for
-from hostcheck.rules.views.fabric.rates import Interval
+from hostcheck.rules.views.traffic.rates import Interval
 
 
 def watch(

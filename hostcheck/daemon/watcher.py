@@ -7,7 +7,7 @@ from hostcheck.collectors.nic.interface_bytes import read_interface_bytes
 from hostcheck.collectors.sources.base import Source
 from hostcheck.daemon.fact_cache import FactCache
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.rates import Interval, Reading
+from hostcheck.rules.views.traffic.rates import Interval, Reading
 from hostcheck.state.memory import SERVE, State
 
 _PROCESSES_MAX_AGE = 5.0

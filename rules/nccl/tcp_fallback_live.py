@@ -2,6 +2,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from hostcheck.collectors.fact import require
+from hostcheck.collectors.fallback_causes import IN_THE_ENVIRONMENT, SWITCHED_OFF
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.sockets import Connection
 from hostcheck.collectors.job_log.log import Line
@@ -9,13 +10,14 @@ from hostcheck.collectors.job_log.signatures import SIGNATURES
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, shell, warning
-from hostcheck.rules.views.fabric.job_traffic import Traffic, size
+from hostcheck.rules.units import byte_size
 from hostcheck.rules.views.job.jobs import Job
 from hostcheck.rules.views.logs.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
 from hostcheck.rules.views.nccl.setups import setups_of
 from hostcheck.rules.views.nccl.transport import TransportChoice
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles
+from hostcheck.rules.views.traffic.routes import Traffic
 
 _MAX_NAMED = 16
 _CAUSES = {signature.name: signature.fix for signature in SIGNATURES if signature.rule == "nccl-tcp-fallback-live"}
@@ -39,18 +41,18 @@ def fell_back(job: Job, traffic: Traffic, host: Host, devices: Devices, roles: R
         raise NotApplicable
     if route.transport == "rdma":
         return
-    job = route.step or job
+    job = route.launch or job
     what, evidence = "it spans hosts, but holds no RDMA queue pair, so its traffic goes over TCP", []
     if connections := job.connections.or_none():
         sent, received = sum(each.sent for each in connections), sum(each.received for each in connections)
-        what = f"it moved {size(sent + received)} over TCP on {_interfaces(job, connections)}, not over RDMA"
-        evidence = [f"its TCP connections to other ranks: {size(sent)} sent, {size(received)} received"]
+        what = f"it moved {byte_size(sent + received)} over TCP on {_interfaces(job, connections)}, not over RDMA"
+        evidence = [f"its TCP connections to other ranks: {byte_size(sent)} sent, {byte_size(received)} received"]
     whom = ("--pod", job.id.removeprefix("pod:")) if job.id.startswith("pod:") else ("--pid", job.ranks[0].pid)
     fix, commands = "Find the cause, and restart the job.", [shell("hostcheck", "nccl", *whom)]
     choices = (TransportChoice(setup, host, devices) for setup in setups_of(job, devices))
     if obstacle := next((choice.obstacle for choice in choices if choice.obstacle), None):
         fix, commands = (
-            f"The cause is that {obstacle.what}, and the job needs a restart once that is put right. {obstacle.fix}",
+            f"Fix the cause, then restart the job: {obstacle.what}. {obstacle.fix}",
             [each for each in obstacle.commands if isinstance(each, str)],  # A job's setup has no steps.
         )
         evidence += obstacle.evidence
@@ -119,9 +121,9 @@ def _tcp_line(host: LoggedHost) -> Line | None:
 def _cause(host: LoggedHost) -> tuple[str, Line | None]:
     """The fix, and the line that calls for it."""
     if (disabled := host.setting("NCCL_IB_DISABLE")) and disabled[0] != "0":
-        return "Unset NCCL_IB_DISABLE.", disabled[1]
+        return SWITCHED_OFF["NCCL_IB_DISABLE"].fix_at(IN_THE_ENVIRONMENT), disabled[1]
     if (forced := host.setting("NCCL_NET")) and forced[0].lower() == "socket":
-        return "Unset NCCL_NET.", forced[1]
+        return SWITCHED_OFF["NCCL_NET"].fix_at(IN_THE_ENVIRONMENT), forced[1]
     kind = next((kind for kind in _CAUSES if host.first(kind)), None)
     if kind == "no-device" and (listed := host.setting("NCCL_IB_HCA")):
         return f"Check that NCCL_IB_HCA names this host's NICs. {_CAUSES[kind]}", listed[1]

@@ -6,12 +6,12 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
-from hostcheck.rules.views.fabric.job_traffic import BUSY_SHARE, IDLE_SHARE, WAYS, Traffic, grown_bytes
 from hostcheck.rules.views.fabric.rails import Rail, Rails
 from hostcheck.rules.views.job.jobs import Job
 from hostcheck.rules.views.nccl.setups import setups_of
 from hostcheck.rules.views.topology.devices import Devices, Nic
 from hostcheck.rules.views.topology.placement import Placement
+from hostcheck.rules.views.traffic.routes import BUSY_SHARE, IDLE_SHARE, WAYS, Traffic, grown_bytes
 
 _STEERING = ("NCCL_IB_HCA", "NCCL_MAX_NCHANNELS", "NCCL_MAX_NRINGS", "NCCL_MAX_CTAS", "NCCL_TOPO_FILE")
 

@@ -9,7 +9,7 @@ from typing import Any
 from hostcheck.checking import Report
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.terminal import Screen, printable
-from hostcheck.rules.views.fabric.rates import Interval, JobRates, RailRates
+from hostcheck.rules.views.traffic.rates import Interval, JobRates, RailRates
 
 Line = list[tuple[str, str]]  # texts, each with one of the terminal's styles or with none
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.host import Host
 from hostcheck.outputs.metrics.series import Metric, Series
 from hostcheck.rules.inputs import Views
-from hostcheck.rules.views.fabric.job_traffic import WAYS, Traffic, total_bytes
+from hostcheck.rules.views.traffic.routes import WAYS, Traffic, total_bytes
 
 TRANSPORT = Metric("hostcheck_job_transport", "How a running job's bytes go between hosts.")
 TCP_BYTES = Metric("hostcheck_job_tcp_bytes_total", "Bytes on a job's open TCP connections between ranks, both ways.")

@@ -13,7 +13,6 @@ from hostcheck.outputs.report.json_parts import repair_fields
 from hostcheck.rules.engine import CheckResult, Outcome
 from hostcheck.rules.finding_json import SCHEMA, encode_finding
 from hostcheck.rules.inputs import Views
-from hostcheck.rules.views.fabric.job_traffic import Traffic
 from hostcheck.rules.views.fleet.inventory import Inventory
 from hostcheck.rules.views.job.job_json import encode_launches
 from hostcheck.rules.views.nccl.gpudirect import GpuDirects
@@ -21,6 +20,7 @@ from hostcheck.rules.views.nccl.setups import NcclSetups
 from hostcheck.rules.views.nccl.software import Software, record
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.placement import Placement
+from hostcheck.rules.views.traffic.routes import Traffic
 
 STATUS_NAMES = ("ok", "warning", "critical")
 

@@ -1,7 +1,7 @@
 """What each host of a job did, as its logs tell it."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from hostcheck.collectors.job_log.log import HostNotes, Line, Log, Note, StartUp
@@ -9,6 +9,8 @@ from hostcheck.collectors.job_log.signatures import FATAL
 from hostcheck.collectors.names import fold, natural
 from hostcheck.rules.finding import Named
 from hostcheck.rules.inputs import view
+from hostcheck.rules.odd_ones import commonest_first, group_by
+from hostcheck.rules.views.job import model
 from hostcheck.rules.views.logs.torn_names import without_torn_names
 
 NEEDS_INFO = "run the job with NCCL_DEBUG=INFO, and give its whole log"
@@ -76,10 +78,9 @@ class LoggedJob(NamedTuple):
                 shown = [host for host in shown if host.networks and host.transport != "mixed"]
             if field in ("networks", "gpudirect", "devices"):  # that a host is on TCP is no second difference
                 shown = [host for host in shown if host.transport != "socket"]
-            counts = Counter(getattr(host, field) for host in shown)
-            ranked = sorted(counts, key=lambda value: (-counts[value], -_merit(value)))
-            for value in ranked[1:]:
-                yield field, ranked[0], value, [host for host in shown if getattr(host, field) == value]
+            groups = commonest_first(group_by(shown, attrgetter(field)), _merit)
+            for value in list(groups)[1:]:
+                yield field, next(iter(groups)), value, groups[value]
 
 
 def _merit(value: object) -> int:
@@ -169,14 +170,12 @@ def _combined(transports: Iterable[str | None]) -> str | None:
 
 def _spans_hosts(notes: Collection[Note]) -> bool | None:
     """Whether the traffic of a process, or of a host, crosses the network."""
-    if any(int(count) > 1 for count in _values(notes, "nodes")):
-        return True
+    most_nodes = max(map(int, _values(notes, "nodes")), default=None)
     has_links = bool(_values(notes, *LINKS))
-    if Note("nvlink-domain") in notes:
-        return has_links
-    if _values(notes, "nodes"):
-        return False
-    return True if has_links and _LOCAL_LINKS_OFF not in notes else None
+    if Note("nvlink-domain") in notes and (most_nodes or 1) == 1:  # NCCL counts a whole NVLink domain as one node.
+        return model.spans_hosts(by_size=None, has_traffic=has_links, by_allocation=False)
+    by_size = None if most_nodes is None else most_nodes > 1
+    return model.spans_hosts(by_size=by_size, has_traffic=has_links and _LOCAL_LINKS_OFF not in notes)
 
 
 def _gpudirect(notes: Collection[Note], transport: str | None, spans_hosts: bool | None) -> bool | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
+from hostcheck.collectors import fallback_causes as causes
 from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import MAX_DEVICES, parse_name_list
@@ -88,7 +89,7 @@ class TransportChoice:
         forced = setup.settings.text("NCCL_NET")
         if (forced or "").lower() in ("socket", "fastsocket"):
             self.network = "Socket"
-            raise self._switched_off("network", "NCCL_NET", "NCCL_NET asks for sockets")
+            raise self._switched_off("network", "NCCL_NET")
         plugin = self._plugin(forced)
         if plugin and plugin.kind == "Libfabric" and self._takes_libfabric(plugin):
             return
@@ -96,7 +97,7 @@ class TransportChoice:
         if plugin and plugin.kind == "IBext" and not setup.settings.integer("NCCL_IBEXT_DISABLE", 0):
             self.network = "IBext"
         elif setup.settings.integer("NCCL_IB_DISABLE", 0):
-            raise self._switched_off("RDMA switch", "NCCL_IB_DISABLE", "RDMA is switched off")
+            raise self._switched_off("RDMA switch", "NCCL_IB_DISABLE")
         nics = self._openable(self._rdma_nics())
         self._select(nics, self._active_ports(nics))
 
@@ -106,15 +107,15 @@ class TransportChoice:
         if any(nic.is_slingshot for nic in self._devices.nics) or not (plugin.absent or plugin.value.kind):
             return
         if plugin.absent and parse_integer(self._setup.settings.known_text("NCCL_IB_DISABLE") or "", 0):
-            raise self._switched_off("RDMA switch", "NCCL_IB_DISABLE", "RDMA is switched off")
+            raise self._switched_off("RDMA switch", "NCCL_IB_DISABLE")
         self._with_device_nodes(self._rdma_nics())
 
-    def _switched_off(self, step: str, name: str, what: str) -> Obstacle:
-        setup = self._setup
+    def _switched_off(self, step: str, name: str) -> Obstacle:
+        setup, cause = self._setup, causes.SWITCHED_OFF[name]
         removals = setup.set_steps(name)
         if name == "NCCL_NET" and parse_integer(setup.settings.known_text("NCCL_IB_DISABLE") or "", 0):
             removals += setup.set_steps("NCCL_IB_DISABLE") if removals else []  # It would be the next obstacle.
-        return Obstacle(step, what, [setup.setting_line(name)], f"Remove {name} {setup.where(name)}.", *removals)
+        return Obstacle(step, cause.what, [setup.setting_line(name)], cause.fix_at(setup.where(name)), *removals)
 
     def _plugin(self, forced: str | None) -> Plugin | None:
         plugin = self._environment.plugin
@@ -140,7 +141,7 @@ class TransportChoice:
         provider = self._setup.settings.text("FI_PROVIDER") or ""
         if provider.partition(";")[0] in _TCP_PROVIDERS:
             self.network = "Socket"
-            raise self._switched_off("Libfabric", "FI_PROVIDER", "Libfabric is told to use TCP")
+            raise self._switched_off("Libfabric", "FI_PROVIDER")
         if not self._efa_nics() or provider not in ("", "efa"):
             raise Unseen(plugin.path, "only Libfabric knows which provider it will choose")
         self.network = "Libfabric"
@@ -200,26 +201,21 @@ class TransportChoice:
 
     def _openable(self, nics: list[Nic]) -> list[Nic]:
         environment = self._environment
-        place = "in the job's image" if environment.in_container or self._setup.is_in_pod else "on this host"
-        install = "(Debian, Ubuntu: libibverbs1 and ibverbs-providers; RHEL: libibverbs)"
+        place = causes.IN_THE_IMAGE if environment.in_container or self._setup.is_in_pod else "on this host"
         if environment.verbs_library.absent:
             evidence = [f"no libibverbs.so.1 on the loader's path {place}"]
-            raise Obstacle("verbs library", "libibverbs is not installed", evidence, f"Install it {place} {install}.")
+            raise Obstacle("verbs library", causes.NO_VERBS.what, evidence, causes.NO_VERBS.fix_at(place))
         self.steps.append(Step("verbs library", True, environment.verbs_library.value))
         providers = providers_for(nics, self._setup, self._host)
-        what = "libibverbs has no provider for the NICs"
-        fix = f"Install the verbs provider {place} {install}, or the NIC vendor's own."
-        if providers.refuses_kernel:
-            what = "libibverbs's provider refuses the NICs' kernel driver"
-            fix = f"Install the provider that comes with the kernel driver {place}; Broadcom's is libbnxt_re."
-        obstacle = Obstacle("provider", what, providers.evidence, fix)
+        cause = causes.WRONG_PROVIDER if providers.refuses_kernel else causes.NO_PROVIDER
+        obstacle = Obstacle("provider", cause.what, providers.evidence, cause.fix_at(place))
         return self._with_device_nodes(self._keep(nics, providers.lacking, obstacle, providers.found))
 
     def _with_device_nodes(self, nics: list[Nic]) -> list[Nic]:
         environment = self._environment
         nodes = set(environment.verbs_nodes.value) - set(environment.forbidden_nodes)
         is_of_host = not (self._setup.is_job or environment.forbidden_nodes)
-        advice = "Give a container --device /dev/infiniband or an RDMA device plugin. On the host:"
+        advice = f"{causes.NO_DEVICE_NODE.fix} On the host:"
         commands = [load_module("ib_uverbs") if is_of_host else "modprobe ib_uverbs"]
         evidence = [f"/dev/infiniband: {'access is denied' if environment.forbidden_nodes else 'no uverbs node'}"]
         if self._setup.is_in_pod and any(nic.rdma and nic.rdma.verbs_node.value for nic in nics):
@@ -227,7 +223,7 @@ class TransportChoice:
         nics = self._keep(
             nics,
             {nic.name for nic in nics if nic.rdma and nic.rdma.verbs_node.value not in nodes},
-            Obstacle("device nodes", "no RDMA device node can be opened", evidence, advice, *commands),
+            Obstacle("device nodes", causes.NO_DEVICE_NODE.what, evidence, advice, *commands),
             f"/dev/infiniband/{fold(nodes)}",
         )
         if not (elsewhere := {nic.name for nic in nics if not is_in_reach(nic, self._setup, self._host)}):

@@ -179,7 +179,7 @@ def test_a_fallback_needs_no_channel_line(read):
         rank_lines("gpu-01", network="Socket", channels=0, first=["NCCL_IB_DISABLE set by environment to 1."])
     )
     assert found(report) == {("nccl-tcp-fallback-live", "critical", "gpu-01")}
-    assert report["findings"][0]["fix"].startswith("Unset NCCL_IB_DISABLE.")
+    assert report["findings"][0]["fix"].startswith("Remove NCCL_IB_DISABLE in")
 
 
 def test_sockets_on_several_hosts_are_only_a_warning_without_proof(read):

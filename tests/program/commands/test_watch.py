@@ -20,7 +20,7 @@ from hostcheck.outputs.commands.watch import RatesLayout, paint
 from hostcheck.outputs.terminal import Screen
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.rates import Interval, Reading
+from hostcheck.rules.views.traffic.rates import Interval, Reading
 from tests.builder import gpu_server
 from tests.checking import later
 from tests.golden import assert_golden

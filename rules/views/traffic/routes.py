@@ -11,6 +11,7 @@ from hostcheck.collectors.nic.drivers import driver_of
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import Views, view
 from hostcheck.rules.policy import Policy
+from hostcheck.rules.units import byte_size
 from hostcheck.rules.views.fabric.baseline import TCP_BYTES, owner_of
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.rails import Rail, Rails
@@ -21,7 +22,6 @@ WAYS = ("sent_bytes", "received_bytes")
 IDLE_SHARE, BUSY_SHARE = 0.05, 0.1  # of the busiest rail, and of that one's line rate
 _FAR_MORE = 10
 _LEAST_BYTES_PER_SECOND = 1e6
-_UNITS = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
 _NO_COUNTER = "the port does not count its bytes"
 _STARTING = "the job may still be starting"
 
@@ -32,7 +32,7 @@ class Route(NamedTuple):
     transport: str  # "rdma", "socket", or "none" for a job that sends nothing to another host
     evidence: tuple[str, ...] = ()
     seconds: float | None = None  # the interval, if it rests on one
-    step: Job | None = None  # the launch that it is true of, in a job of several
+    launch: Job | None = None  # the launch that it is true of, in a job of several
 
 
 class JobTraffic:
@@ -75,7 +75,7 @@ class JobTraffic:
         if not self.tcp_bytes.known:
             return self._route_without_bytes()
         if self.tcp_bytes.value >= BULK_BYTES:
-            return self._route_of_steps() if job.launches else self._route_of_bulk()
+            return self._route_of_launches() if job.launches else self._route_of_bulk()
         if self._pairs or self._drives_efa():
             return Route("rdma")
         if not job.connections.value and not job.spans_hosts:
@@ -87,12 +87,12 @@ class JobTraffic:
         has_plugin = any("/libfabric" in path for rank in self.job.ranks for path in rank.activity.libraries)
         return has_plugin and any(rail.nic.is_efa for rail in self.rails.value)
 
-    def _route_of_steps(self) -> Route:
+    def _route_of_launches(self) -> Route:
         """Each launch chooses its own transport, so one's busy rails say nothing of another's."""
-        routes = [JobTraffic(step, self._views).route for step in self.job.launches]
-        for step, route in zip(self.job.launches, routes, strict=True):
+        routes = [JobTraffic(launch, self._views).route for launch in self.job.launches]
+        for launch, route in zip(self.job.launches, routes, strict=True):
             if route.known and route.value.transport == "socket":
-                return route.value._replace(step=step)
+                return route.value._replace(launch=launch)
         return Route("rdma" if "rdma" in {route.value.transport for route in routes} else "none")
 
     def _route_of_bulk(self) -> Route:
@@ -112,13 +112,13 @@ class JobTraffic:
         total = derive("", lambda: sum(each.value for each in totals))
         growth = derive("", lambda: self._views[CounterGrowth])
         if not growth.known and total.known and total.value * _FAR_MORE < self.tcp_bytes.value:
-            return Route("socket", (f"its rails have carried {size(total.value)} in all",))
+            return Route("socket", (f"its rails have carried {byte_size(total.value)} in all",))
         seconds, on_tcp = growth.value.seconds, self._tcp_growth()
         grown = [(rail, grown_bytes(growth.value, rail, way).value) for rail in rails for way in WAYS]
         on_rails = sum(count for _, count in grown)
         least = _LEAST_BYTES_PER_SECOND * seconds
         if on_tcp >= max(least, on_rails * _FAR_MORE):
-            line = f"in the last {seconds:.0f} s, TCP carried {size(on_tcp)} and its rails {size(on_rails)}"
+            line = f"in the last {seconds:.0f} s, TCP carried {byte_size(on_tcp)} and its rails {byte_size(on_rails)}"
             return Route("socket", (line,), seconds)
         surely_own = sum(count for rail, count in grown if not self.shares_with_a_stranger(rail))
         if on_tcp >= max(least, surely_own * _FAR_MORE):
@@ -224,8 +224,3 @@ def grown_bytes(growth: CounterGrowth, rail: Rail, way: str) -> Fact[float]:
     if amounts := [delta.value.amount for delta in deltas if delta.known]:
         return Known(max(amounts), str(rail))
     return Unknown(str(rail), deltas[0].why if deltas else _NO_COUNTER)
-
-
-def size(count: float) -> str:
-    unit, scale = next(each for each in _UNITS if count >= each[1] or each is _UNITS[-1])
-    return f"{count / scale:.{1 if 0 < count / scale < 10 else 0}f} {unit}"

@@ -9,9 +9,9 @@ from hostcheck.collectors.nic.counters import Readings
 from hostcheck.collectors.nic.interface_bytes import InterfaceBytes
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.job_traffic import BUSY_SHARE, IDLE_SHARE, WAYS, JobTraffic, Traffic
 from hostcheck.rules.views.fabric.rails import Rail, Rails
 from hostcheck.rules.views.topology.placement import Placement
+from hostcheck.rules.views.traffic.routes import BUSY_SHARE, IDLE_SHARE, WAYS, JobTraffic, Traffic
 
 _RETRANSMISSIONS = ("sequence_errors", "ack_timeouts", "retransmitted_packets")
 _GBITS_PER_BYTE = 8e-9

@@ -1,0 +1,1 @@
+"""Which way jobs send their bytes between hosts, and how fast."""
