@@ -10,7 +10,7 @@ import psutil
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.outputs.terminal import complain
-from hostcheck.rules.views.job.jobs import visible_gpus
+from hostcheck.rules.views.job.rank_gpus import visible_gpus
 from hostcheck.rules.views.topology.placement import PlacedGpu
 
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "ppc64le": 261}  # libc has no wrapper

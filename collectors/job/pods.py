@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import NOT_NEEDED, Fact, Unknown, Unseen, derive
 from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup
 from hostcheck.collectors.job.nccl import namespace, pinned_gids
-from hostcheck.collectors.job.processes import Processes, Rank
+from hostcheck.collectors.job.processes import Processes, RankProcess
 from hostcheck.collectors.machine.pci_sysfs import RDMA_CLASS
 from hostcheck.collectors.nic.netdev import CLASS as NET_CLASS
 from hostcheck.collectors.nic.rdma import read_gids, read_verbs_nodes
@@ -58,14 +58,14 @@ def route_to_pod(host: Source, pod: Pod, path: str) -> tuple[Source, str]:
 
 
 def read_pods(source: Source, processes: Processes) -> Pods:
-    ranks: dict[str, list[Rank]] = {}
+    ranks: dict[str, list[RankProcess]] = {}
     for rank in processes.ranks:
         if rank.job_id and rank.job_id.startswith("pod:"):
             ranks.setdefault(rank.job_id, []).append(rank)
     return {name: _read_pod(source, name, members) for name, members in ranks.items()}
 
 
-def _read_pod(source: Source, name: str, ranks: Sequence[Rank]) -> Pod:
+def _read_pod(source: Source, name: str, ranks: Sequence[RankProcess]) -> Pod:
     first = ranks[0]
     pod = Pod(name, read_cgroup(source, first.pid).assuming(Cgroup()).pod_uid or "", first.pid)
     if not first.environment.has_own_network or first.network == namespace(source, 1, "net"):
@@ -87,7 +87,7 @@ def _read_pod(source: Source, name: str, ranks: Sequence[Rank]) -> Pod:
     return pod._replace(devices=devices, moved=moved, netdevs=netdevs, gids=gids)
 
 
-def _read_devices(own: Source, rank: Rank) -> Mapping[str, str]:
+def _read_devices(own: Source, rank: RankProcess) -> Mapping[str, str]:
     # A pod that has the host's /sys mounted would show the host's NICs.
     interfaces = {each.name.partition(":")[0] for each in rank.environment.interfaces.assuming(())}
     if not interfaces <= set(own.listing(NET_CLASS).value):
@@ -104,7 +104,7 @@ def _active_roce_ports(own: Source, device: str) -> Iterator[tuple[int, str]]:
             yield int(number), folder
 
 
-def _own_gids(own: Source, port: str, pinned: Collection[int], rank: Rank) -> Fact[Mapping[int, Gid]]:
+def _own_gids(own: Source, port: str, pinned: Collection[int], rank: RankProcess) -> Fact[Mapping[int, Gid]]:
     """A stock kernel lists every namespace's, and each pod may have an interface called net1."""
     interfaces = rank.environment.interfaces
     addresses = {text.partition("/")[0] for interface in interfaces.assuming(()) for text in interface.addresses}

@@ -10,12 +10,12 @@ from hostcheck.collectors.job.daemons import KUBELETS, LAUNCHERS, is_daemon, rea
 from hostcheck.collectors.job.launch import outgrows_host
 from hostcheck.collectors.job.nccl import Asked, has_only_amd_gpus
 from hostcheck.collectors.job.process import Process, read_process
-from hostcheck.collectors.job.ranks import Rank, RankFinder
+from hostcheck.collectors.job.ranks import RankFinder, RankProcess
 from hostcheck.collectors.machine.pci import PciTree
 from hostcheck.collectors.nic.queue_pairs import QueuePair, read_queue_pairs
 from hostcheck.collectors.sources.base import Budget, Source
 
-__all__ = ["LAUNCHERS", "Processes", "Rank", "read_processes"]
+__all__ = ["LAUNCHERS", "Processes", "RankProcess", "read_processes"]
 
 # With that for the ranks' sockets, these stay within the deadline.
 _CENSUS, _RANKS = Budget("census", 0.2), Budget("ranks", 0.5)
@@ -24,7 +24,7 @@ _NOT_SCANNED = Unknown("/proc", "processes were not read")
 
 
 class Processes(NamedTuple):
-    ranks: tuple[Rank, ...] = ()
+    ranks: tuple[RankProcess, ...] = ()
     daemons: Fact[tuple[Process, ...]] = _NOT_SCANNED
     missed: Fact[Any] | None = _NOT_SCANNED  # why some processes could not be looked at
     queue_pairs: Fact[tuple[QueuePair, ...]] = _NOT_SCANNED  # those of user processes; read only if a rank may use one
@@ -79,7 +79,7 @@ def read_processes(source: Source, pci: Fact[PciTree], asked: Asked) -> Processe
     return processes._replace(queue_pairs=read_queue_pairs(source), shares_rdma_across_namespaces=mode.or_none() == "Y")
 
 
-def _may_use_rdma(rank: Rank) -> bool:
+def _may_use_rdma(rank: RankProcess) -> bool:
     return rank.has_connected.assuming(True) and outgrows_host(rank.process.variables.assuming({})) is not False
 
 

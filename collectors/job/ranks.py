@@ -18,7 +18,7 @@ _SHAPING = (*VARIABLE_PREFIXES, "FI_", "OFI_", "HSA_", "HOME", "LD_", "VIRTUAL_E
 _NOTHING_MAPPED = Mapped((), Known(frozenset(), "the process's memory map"))
 
 
-class Rank(NamedTuple):
+class RankProcess(NamedTuple):
     """A process that holds a GPU and has a communication library. It may prove to be a launcher or a worker."""
 
     pid: int
@@ -49,7 +49,7 @@ class RankFinder:
     def __init__(self, entries: Mapping[int, Entry], has_amd_gpus: bool, asked: Asked) -> None:
         self._entries, self._has_amd_gpus, self._asked = entries, has_amd_gpus, asked
         self._environments: dict[object, NcclEnvironment] = {}
-        self.ranks: dict[int, Rank] = {}
+        self.ranks: dict[int, RankProcess] = {}
         self.helpers: dict[int, Activity] = {}
         self.ancestors: set[int] = set()  # those that were looked at for their variables
         self.missed: dict[int, Fact[Any]] = {}
@@ -102,7 +102,7 @@ class RankFinder:
         if (activity := read_activity(source, pid, mapped, opened)).known:
             self._environments[key] = environment
             owner, number = self._entries[pid].owner, list(self._environments).index(key)
-            self.ranks[pid] = Rank(pid, process, activity.value, environment, number, owner, network, job_id)
+            self.ranks[pid] = RankProcess(pid, process, activity.value, environment, number, owner, network, job_id)
         else:
             self._miss(pid, activity)
 

@@ -8,7 +8,7 @@ from hostcheck.collectors.fact import NOT_NEEDED, Fact, Known, Unknown, first_kn
 from hostcheck.collectors.job.census import Step, take_turns
 from hostcheck.collectors.job.processes import Processes
 from hostcheck.collectors.job.queries.connections import CONNECTIONS, FREE_PORTS_FILE
-from hostcheck.collectors.job.ranks import Rank
+from hostcheck.collectors.job.ranks import RankProcess
 from hostcheck.collectors.sources.base import Budget, Source
 
 _BUDGET = Budget("sockets", 0.2)
@@ -40,11 +40,11 @@ class Sockets(NamedTuple):
 def read_sockets(source: Source, processes: Processes) -> Sockets:
     connections: dict[int, Fact[tuple[Connection, ...]]] = {}
     has_remote_peer: dict[int, Fact[bool]] = {}
-    by_network: dict[str | None, list[Rank]] = {}
+    by_network: dict[str | None, list[RankProcess]] = {}
     for rank in sorted(processes.ranks, key=lambda rank: rank.activity.started):
         by_network.setdefault(rank.network, []).append(rank)
 
-    def read(ranks: list[Rank], turn: Source) -> None:
+    def read(ranks: list[RankProcess], turn: Source) -> None:
         holders = {inode: rank for rank in reversed(ranks) for inode in rank.activity.sockets}
         is_needed = any(rank.has_connected.assuming(True) for rank in ranks)
         found = _read_connections(turn, ranks[0], holders) if is_needed else NOT_NEEDED
@@ -60,7 +60,7 @@ def read_sockets(source: Source, processes: Processes) -> Sockets:
     return Sockets(connections, has_remote_peer)
 
 
-def _read_connections(source: Source, rank: Rank, holders: Mapping[int, Rank]) -> Fact[list[Connection]]:
+def _read_connections(source: Source, rank: RankProcess, holders: Mapping[int, RankProcess]) -> Fact[list[Connection]]:
     """Those in one rank's network namespace."""
 
     def keep(answer: Any) -> Any:
@@ -72,7 +72,7 @@ def _read_connections(source: Source, rank: Rank, holders: Mapping[int, Rank]) -
     return first_known(found, lambda: _from_text(source, holders, is_foreign))
 
 
-def _from_text(source: Source, holders: Mapping[int, Rank], is_foreign: bool) -> Fact[list[Connection]]:
+def _from_text(source: Source, holders: Mapping[int, RankProcess], is_foreign: bool) -> Fact[list[Connection]]:
     from hostcheck.collectors.job.tools import ss
 
     rows = source.stored(ss.CONNECTIONS).map(lambda found: [row for row in found if row[0] in holders])
@@ -91,7 +91,7 @@ def _on_free_ports(rows: Iterable[Sequence[Any]], free_ports: str) -> list[Conne
     return [each for each in found if lowest <= each.port <= highest and lowest <= each.far_port <= highest]
 
 
-def _by_holder(connections: list[Connection], holders: Mapping[int, Rank]) -> dict[int, list[Connection]]:
+def _by_holder(connections: list[Connection], holders: Mapping[int, RankProcess]) -> dict[int, list[Connection]]:
     """Without those of a service whose fixed port is among the free ones: NCCL listens anew for every peer."""
     clients: dict[object, set[object]] = {}
     for each in connections:
@@ -118,7 +118,7 @@ def _those_of(pid: int, by_pid: Mapping[int, list[Connection]]) -> tuple[Connect
     return tuple(by_pid.get(pid, ()))
 
 
-def _read_remote_peers(source: Source, ranks: list[Rank]) -> Iterator[tuple[int, Fact[bool]]]:
+def _read_remote_peers(source: Source, ranks: list[RankProcess]) -> Iterator[tuple[int, Fact[bool]]]:
     """Yield whether each rank of one network namespace has a TCP connection to another host."""
     inodes = {str(inode) for rank in ranks for inode in rank.activity.sockets}
 

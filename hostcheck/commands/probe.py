@@ -28,7 +28,7 @@ from hostcheck.rules.inputs import Views
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.fabric.measured import Measurement, Measurements
 from hostcheck.rules.views.fabric.rails import Rails
-from hostcheck.rules.views.job.jobs import Job
+from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.state.memory import MANUAL
 
 _JOB_VIEW = Viewpoint(is_job=True)
@@ -114,4 +114,4 @@ def _user_of(plans: Sequence[Plan], source: Source, views: Views) -> str | None:
         owner = next((f"pid {pair.thread}" for pair in used if pair.thread), "a process")
         return f"{owner} has queue pairs on {fold(pair.device for pair in used)}"
     # A job connects only at its first collective.
-    return next((f"the {job} spans hosts" for job in views.known(Job) if job.spans_hosts), None)
+    return next((f"the {job} spans hosts" for job in views.known(LocalJob) if job.spans_hosts), None)

@@ -102,7 +102,7 @@ def _finding(hang: "Hang") -> Finding:
     what, fix = _WORDS[verdict.cause]
     subject, evidence = HOST, list(verdict.evidence)
     if verdict.ranks:
-        hosts = list(dict.fromkeys(filter(None, map(hang.host_of, verdict.ranks))))
+        hosts = list(dict.fromkeys(filter(None, map(hang.launch.hosts_by_rank.get, verdict.ranks))))
         label = ranks_in_words(verdict.ranks) + (f" on {fold(hosts)}" if hosts else "")
         subject = Named(label, (*(f"rank:{rank}" for rank in verdict.ranks), *hosts), "host")
     elif verdict.cause == "differs":

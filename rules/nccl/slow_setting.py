@@ -9,7 +9,7 @@ from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.steps import by_hand
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.job.jobs import Job
+from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups, setups_of
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
 from hostcheck.rules.views.topology.gpu_links import GpuLinks
@@ -36,12 +36,12 @@ def on_the_host(setups: NcclSetups, devices: Devices, views: Views) -> Iterator[
         yield from unseen_devices(devices.all_gpus_seen)
     if not devices.gpus or setup.environment.no_prediction is not None:
         raise NotApplicable
-    job = next(iter(views.known(Job)), None) if setup.process.pid else None
+    job = next(iter(views.known(LocalJob)), None) if setup.process.pid else None
     yield from _judge(setup, job.gpus if job and job.gpus else setup.gpus, views)
 
 
 @on_the_host.also()
-def in_a_job(job: Job, devices: Devices, viewpoint: Viewpoint, views: Views) -> Iterator[Finding | Unchecked]:
+def in_a_job(job: LocalJob, devices: Devices, viewpoint: Viewpoint, views: Views) -> Iterator[Finding | Unchecked]:
     world = first_number(job.ranks[0].variables, [name for name, _ in SIZES]) or 1
     if viewpoint.is_job or not (job.has_connected.assuming(True) or world > 1):
         raise NotApplicable

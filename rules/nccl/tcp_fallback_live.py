@@ -11,7 +11,7 @@ from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, shell, warning
 from hostcheck.rules.units import byte_size
-from hostcheck.rules.views.job.jobs import Job
+from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.logs.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
 from hostcheck.rules.views.nccl.setups import setups_of
 from hostcheck.rules.views.nccl.transport import TransportChoice
@@ -24,7 +24,9 @@ _CAUSES = {signature.name: signature.fix for signature in SIGNATURES if signatur
 
 
 @rule("nccl-tcp-fallback-live", scope="job", commands=("run", "nccl"))
-def fell_back(job: Job, traffic: Traffic, host: Host, devices: Devices, roles: Roles) -> Iterator[Finding | Unchecked]:
+def fell_back(
+    job: LocalJob, traffic: Traffic, host: Host, devices: Devices, roles: Roles
+) -> Iterator[Finding | Unchecked]:
     """A job sends its bytes between hosts over TCP, not RDMA, as its connections or its log show.
 
     It runs many times slower, with no error. The proof is 1 GiB on connections like NCCL's, once NCCL has
@@ -52,7 +54,7 @@ def fell_back(job: Job, traffic: Traffic, host: Host, devices: Devices, roles: R
     choices = (TransportChoice(setup, host, devices) for setup in setups_of(job, devices))
     if obstacle := next((choice.obstacle for choice in choices if choice.obstacle), None):
         fix, commands = (
-            f"Fix the cause, then restart the job: {obstacle.what}. {obstacle.fix}",
+            f"The job uses TCP because {obstacle.what}. Restart it after this change. {obstacle.fix}",
             [each for each in obstacle.commands if isinstance(each, str)],  # A job's setup has no steps.
         )
         evidence += obstacle.evidence
@@ -62,7 +64,7 @@ def fell_back(job: Job, traffic: Traffic, host: Host, devices: Devices, roles: R
     yield finding._replace(confirm_after=route.seconds)
 
 
-def _interfaces(job: Job, connections: Sequence[Connection]) -> str:
+def _interfaces(job: LocalJob, connections: Sequence[Connection]) -> str:
     """Those that carry the bulk, each by its address if its name is not known."""
     names = {
         address.partition("/")[0]: interface.name

@@ -5,7 +5,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.ranges import write_ranges
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, warning
-from hostcheck.rules.views.job.jobs import Job
+from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.topology.devices import Devices
 
 _PIN = "Start each rank through `hostcheck affinity --local-rank R -- COMMAND`. To move this one now:"
@@ -16,7 +16,7 @@ _FOR_A_POD = (
 
 
 @rule("process-numa-mismatch", scope="job")
-def far_rank(job: Job, host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
+def far_rank(job: LocalJob, host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
     """A running rank may only use CPUs of a socket that its GPU is not on.
 
     Its copies to the GPU, and NCCL's proxy thread, then cross the link between sockets. A rank that is not

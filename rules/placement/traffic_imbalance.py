@@ -7,7 +7,7 @@ from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.rails import Rail, Rails
-from hostcheck.rules.views.job.jobs import Job
+from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.nccl.setups import setups_of
 from hostcheck.rules.views.topology.devices import Devices, Nic
 from hostcheck.rules.views.topology.placement import Placement
@@ -17,7 +17,7 @@ _STEERING = ("NCCL_IB_HCA", "NCCL_MAX_NCHANNELS", "NCCL_MAX_NRINGS", "NCCL_MAX_C
 
 
 @rule("gpu-nic-traffic-imbalance", scope="job", explained_by=["rdma-port-down", "nccl-hca-selection"])
-def idle_rails(job: Job, traffic: Traffic, views: Views) -> Iterator[Finding | Unchecked]:
+def idle_rails(job: LocalJob, traffic: Traffic, views: Views) -> Iterator[Finding | Unchecked]:
     """Rails of a job's own GPUs are idle, while another of its rails is busy.
 
     The job's traffic between hosts then queues for a part of the bandwidth that it has. Between two readings, a
@@ -70,7 +70,7 @@ def _gbps(rail: Rail, growth: CounterGrowth) -> float:
     return max(grown_bytes(growth, rail, way).value for way in WAYS) * 8e-9 / growth.seconds
 
 
-def _rates_near(job: Job, views: Views, growth: CounterGrowth) -> dict[str, float]:
+def _rates_near(job: LocalJob, views: Views, growth: CounterGrowth) -> dict[str, float]:
     """By name, for the NICs beside the job's GPUs. One that is down has its own finding."""
     if not job.gpus:
         raise Unseen(str(job), "which GPUs it uses is not known")
@@ -84,7 +84,7 @@ def _rates_near(job: Job, views: Views, growth: CounterGrowth) -> dict[str, floa
     return rates
 
 
-def _wasted(job: Job, placement: Placement, rates: Mapping[str, float], idle_below: float) -> list[Nic]:
+def _wasted(job: LocalJob, placement: Placement, rates: Mapping[str, float], idle_below: float) -> list[Nic]:
     """The idle NICs of each group in which fewer are at work than the job has GPUs."""
     wasted: dict[str, Nic] = {}
     for group in placement.groups().values():
@@ -95,7 +95,7 @@ def _wasted(job: Job, placement: Placement, rates: Mapping[str, float], idle_bel
     return list(wasted.values())
 
 
-def _steering(job: Job, devices: Devices) -> Sequence[object]:
+def _steering(job: LocalJob, devices: Devices) -> Sequence[object]:
     """The job's settings that bear on which NICs it takes."""
     settings = setups_of(job, devices)[0].environment.settings
     return [settings.value.values[name] for name in _STEERING if settings.known and name in settings.value.values]

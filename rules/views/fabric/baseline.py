@@ -1,7 +1,7 @@
 """One reading of a host, kept for a later run to measure from."""
 
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.job.ranks import Rank
+from hostcheck.collectors.job.ranks import RankProcess
 from hostcheck.rules.history import Sample
 from hostcheck.rules.views.fabric.counter_growth import all_readings
 from hostcheck.rules.views.fabric.margin import error_counts
@@ -10,7 +10,7 @@ from hostcheck.rules.views.topology.gpu_health import clock_counts
 TCP_BYTES = "tcp_bytes"
 
 
-def owner_of(rank: Rank) -> str:
+def owner_of(rank: RankProcess) -> str:
     """A pid may be given out again."""
     return f"pid {rank.pid} since {rank.activity.started:.2f}"
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hostcheck.collectors.job.activity import Activity
 from hostcheck.collectors.job.process import LOCAL_RANK_VARIABLES, RANK_VARIABLES
 from hostcheck.collectors.job.processes import Processes
-from hostcheck.collectors.job.ranks import Rank
+from hostcheck.collectors.job.ranks import RankProcess
 
 _PLACE_VARIABLES = (*RANK_VARIABLES, *LOCAL_RANK_VARIABLES, "WORLD_SIZE")
 _MAX_GENERATIONS = 32
@@ -15,7 +15,7 @@ _MAX_GENERATIONS = 32
 class Family(NamedTuple):
     """A rank, and what it has started that is no rank: data loaders and other workers."""
 
-    rank: Rank
+    rank: RankProcess
     members: dict[int, Activity]  # by pid, with the rank's own
 
 
@@ -42,7 +42,7 @@ def _ancestors(pid: int, activities: Mapping[int, Activity]) -> Iterator[int]:
         yield pid
 
 
-def _is_copy(child: Rank, parent: Rank) -> bool:
+def _is_copy(child: RankProcess, parent: RankProcess) -> bool:
     """A fork has its parent's place in the job, and no connection of NCCL's that its parent lacks."""
     has_own_pool = not child.activity.pools.assuming(frozenset()) <= parent.activity.pools.assuming(frozenset())
     return not has_own_pool and all(

@@ -9,7 +9,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.activity import Activity
 from hostcheck.collectors.job.launch import SIZES, first_number, outgrows_host
 from hostcheck.collectors.job.process import JOB_VARIABLES, RANK_VARIABLES
-from hostcheck.collectors.job.ranks import Rank
+from hostcheck.collectors.job.ranks import RankProcess
 from hostcheck.collectors.job.sockets import Connection
 from hostcheck.rules.finding import Unchecked
 from hostcheck.rules.inputs import subjects, view
@@ -17,7 +17,6 @@ from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.job import model
 from hostcheck.rules.views.job.families import Family, families
 from hostcheck.rules.views.job.rank_gpus import gpus_of, opened_gpus
-from hostcheck.rules.views.job.rank_gpus import visible_gpus as visible_gpus
 from hostcheck.rules.views.topology.devices import Devices, Gpu
 
 BULK_BYTES = 1 << 30  # NCCL's bootstrap and RAS carry kilobytes
@@ -26,23 +25,23 @@ _OWN_ADDRESSES = ("localhost", "127.", "::1", "0.0.0.0")
 _NODE_COUNTS = ("SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES")
 
 
-class Job(NamedTuple):
+class LocalJob(NamedTuple):
     """The ranks of one job that run on this host."""
 
     id: str  # slurm:4711, pod:NAMESPACE/NAME or pid:4242
-    ranks: tuple[Rank, ...]
+    ranks: tuple[RankProcess, ...]
     members: Mapping[int, Activity]  # by pid, its ranks and what they have started
     gpu_by_pid: Mapping[int, Gpu]  # of the ranks for which that is known
     gpus: tuple[Gpu, ...]  # those that it is known to use
     connections: Fact[tuple[Connection, ...]]  # by TCP to other hosts, of the kind that NCCL makes
     spans_hosts: bool | None
-    launches: tuple["Job", ...] = ()  # empty unless one Slurm job or pod holds several
+    launches: tuple["LocalJob", ...] = ()  # empty unless one Slurm job or pod holds several
 
     @property
     def has_connected(self) -> Fact[bool]:
         return any_holds((rank.has_connected for rank in self.ranks), str(self))
 
-    def ids_of(self, ranks: Sequence[Rank]) -> tuple[str, ...]:
+    def ids_of(self, ranks: Sequence[RankProcess]) -> tuple[str, ...]:
         """Return the subjects of a finding about some of the job's ranks."""
         name = () if self.id.startswith("pid:") else (self.id,)
         return (*name, *(f"pid:{rank.pid}" for rank in ranks))
@@ -72,7 +71,7 @@ class Job(NamedTuple):
 class Jobs(NamedTuple):
     """The jobs that run here, by id."""
 
-    all: tuple[Job, ...]
+    all: tuple[LocalJob, ...]
     are_too_many: bool = False  # so some are left out
 
 
@@ -81,7 +80,7 @@ def jobs(host: Host, devices: Devices, viewpoint: Viewpoint) -> Jobs:
     grouped: dict[object, list[Family]] = {}
     for family in families(host.processes):
         grouped.setdefault(_job_key(family.rank), []).append(family)
-    found: dict[str, Job] = {}
+    found: dict[str, LocalJob] = {}
     by_owner: Counter[str] = Counter()
     # Anyone can set SLURM_JOB_ID, so a name goes first to the job whose cgroup has it.
     for group in sorted(map(_without_drivers, grouped.values()), key=lambda group: not group[0].rank.job_id):
@@ -96,12 +95,12 @@ def jobs(host: Host, devices: Devices, viewpoint: Viewpoint) -> Jobs:
     return Jobs(tuple(in_view), by_owner.total() > len(found))
 
 
-def _name(rank: Rank) -> str | None:
+def _name(rank: RankProcess) -> str | None:
     number = first_number(rank.variables, ["SLURM_JOB_ID"])
     return rank.job_id or (None if number is None else f"slurm:{number}")
 
 
-def _job_key(rank: Rank) -> object:
+def _job_key(rank: RankProcess) -> object:
     if name := _name(rank):
         return rank.owner, name
     is_launched = not rank.variables.keys().isdisjoint((*RANK_VARIABLES, *JOB_VARIABLES))
@@ -122,7 +121,7 @@ def _without_drivers(group: list[Family]) -> list[Family]:
     return [each for each in group if each.rank.has_connected.assuming(True) or "LOCAL_RANK" in each.rank.variables]
 
 
-def _job(name: str, group: list[Family], host: Host, gpus: Sequence[Gpu]) -> Job:
+def _job(name: str, group: list[Family], host: Host, gpus: Sequence[Gpu]) -> LocalJob:
     ranks = tuple(family.rank for family in group)
     by_pid = gpus_of(ranks, gpus)
     opened = {gpu.number: gpu for rank in ranks for gpu in opened_gpus(rank, gpus)}
@@ -132,10 +131,12 @@ def _job(name: str, group: list[Family], host: Host, gpus: Sequence[Gpu]) -> Job
     spans_hosts = _spans_hosts(ranks, connections.assuming(()), len(gpus))
     if not spans_hosts:
         connections = connections.map(_to_other_hosts)
-    return Job(name, ranks, members, by_pid, tuple(used[number] for number in sorted(used)), connections, spans_hosts)
+    return LocalJob(
+        name, ranks, members, by_pid, tuple(used[number] for number in sorted(used)), connections, spans_hosts
+    )
 
 
-def _connections(ranks: Sequence[Rank], host: Host) -> Fact[tuple[Connection, ...]]:
+def _connections(ranks: Sequence[RankProcess], host: Host) -> Fact[tuple[Connection, ...]]:
     facts = [host.sockets.connections.get(rank.pid, NOT_NEEDED) for rank in ranks if rank.has_connected.assuming(True)]
     return derive(facts[0].origin if facts else "", lambda: tuple(each for fact in facts for each in fact.value))
 
@@ -145,7 +146,7 @@ def _to_other_hosts(connections: Sequence[Connection]) -> tuple[Connection, ...]
     return tuple(each for each in connections if (each.there, each.far_port) not in ends)
 
 
-def _spans_hosts(ranks: Sequence[Rank], connections: Sequence[Connection], gpus: int) -> bool | None:
+def _spans_hosts(ranks: Sequence[RankProcess], connections: Sequence[Connection], gpus: int) -> bool | None:
     variables, remote = ranks[0].variables, _to_other_hosts(connections)
     nodes, world = first_number(variables, _NODE_COUNTS), first_number(variables, ["WORLD_SIZE"]) or 0
     stated = {outgrows_host(rank.variables, len(ranks)) for rank in ranks if rank.process.variables.known}
@@ -164,7 +165,7 @@ def _spans_hosts(ranks: Sequence[Rank], connections: Sequence[Connection], gpus:
     return model.spans_hosts(by_size=by_size, has_traffic=moved >= BULK_BYTES, by_allocation=by_allocation)
 
 
-def _numbering(ranks: Sequence[Rank]) -> tuple[list[int | None], int | None]:
+def _numbering(ranks: Sequence[RankProcess]) -> tuple[list[int | None], int | None]:
     """Return each rank's global number, and the size of their launch."""
     numbers = [first_number(rank.process.variables.assuming({}), RANK_VARIABLES) for rank in ranks]
     # Ranks that one task has spawned all inherit that task's number, and its size counts tasks.
@@ -188,7 +189,7 @@ def _launch_key(job_id: str, variables: Mapping[str, str]) -> str | None:
 
 
 @subjects
-def each_job(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> Iterator[Job | Unchecked]:
+def each_job(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> Iterator[LocalJob | Unchecked]:
     if (missed := host.processes.missed) is not None and devices.gpus and not viewpoint.is_job:
         yield Unchecked((), missed.origin, missed.why)
     if jobs.are_too_many:

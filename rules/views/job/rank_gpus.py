@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from hostcheck.collectors.job.launch import first_number
 from hostcheck.collectors.job.process import LOCAL_RANK_VARIABLES
-from hostcheck.collectors.job.ranks import Rank
+from hostcheck.collectors.job.ranks import RankProcess
 from hostcheck.rules.views.topology.devices import Gpu
 
 
@@ -27,7 +27,7 @@ def visible_gpus(gpus: Sequence[Gpu], variables: Mapping[str, str]) -> list[Gpu]
     return seen
 
 
-def gpus_of(ranks: Sequence[Rank], gpus: Sequence[Gpu]) -> dict[int, Gpu]:
+def gpus_of(ranks: Sequence[RankProcess], gpus: Sequence[Gpu]) -> dict[int, Gpu]:
     """By pid, for those of a job's ranks whose GPU is known: from its open devices, else from its local rank."""
     found = {rank.pid: gpu for rank in ranks if (gpu := _gpu_of(rank, gpus))}
     # Ranks that one task has spawned all carry that task's number.
@@ -36,11 +36,11 @@ def gpus_of(ranks: Sequence[Rank], gpus: Sequence[Gpu]) -> dict[int, Gpu]:
     return {pid: gpu for pid, gpu in found.items() if pid in sure}
 
 
-def opened_gpus(rank: Rank, gpus: Sequence[Gpu]) -> list[Gpu]:
+def opened_gpus(rank: RankProcess, gpus: Sequence[Gpu]) -> list[Gpu]:
     return [gpu for gpu in gpus if gpu.details and not set(gpu.details.device_nodes).isdisjoint(rank.activity.devices)]
 
 
-def _gpu_of(rank: Rank, gpus: Sequence[Gpu]) -> Gpu | None:
+def _gpu_of(rank: RankProcess, gpus: Sequence[Gpu]) -> Gpu | None:
     if len(opened := opened_gpus(rank, gpus)) == 1:
         return opened[0]
     variables = rank.process.variables.assuming({})

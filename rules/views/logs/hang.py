@@ -55,9 +55,6 @@ class Hang:
         # The call that most ranks waited in, or else the first to time out.
         self.call = max(self.timeouts, key=lambda each: calls[each.group, each.sequence, each.operation], default=None)
 
-    def host_of(self, rank: int) -> str | None:
-        return self.launch.hosts_by_rank.get(rank)
-
     def verdict(self) -> Diagnosis:
         if self.call is None:
             return self._without_a_call()

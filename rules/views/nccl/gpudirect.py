@@ -9,7 +9,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.nccl_settings import parse_integer
 from hostcheck.collectors.libraries import NCCL
 from hostcheck.rules.inputs import view
-from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
+from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups, SetupKey
 from hostcheck.rules.views.nccl.transport import TransportChoice, TransportChoices
 from hostcheck.rules.views.topology.devices import Devices, Gpu
 from hostcheck.rules.views.topology.paths import Paths
@@ -49,15 +49,15 @@ class GpuDirect(NamedTuple):
 class GpuDirects(NamedTuple):
     """GPUDirect in every setup."""
 
-    by_setup: Mapping[int, GpuDirect]
+    by_setup: Mapping[SetupKey, GpuDirect]
 
     def of(self, setup: NcclSetup) -> GpuDirect:
-        return self.by_setup[id(setup)]
+        return self.by_setup[setup.key]
 
 
 @view
 def gpudirects(host: Host, devices: Devices, paths: Paths, setups: NcclSetups, choices: TransportChoices) -> GpuDirects:
-    return GpuDirects({id(each): _judge(each, choices.of(each), host, devices, paths) for each in setups.all})
+    return GpuDirects({each.key: _judge(each, choices.of(each), host, devices, paths) for each in setups.all})
 
 
 def _judge(setup: NcclSetup, choice: TransportChoice, host: Host, devices: Devices, paths: Paths) -> GpuDirect:

@@ -8,7 +8,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.nccl import NcclEnvironment
 from hostcheck.collectors.job.nccl_settings import Settings
 from hostcheck.collectors.job.process import Process
-from hostcheck.collectors.job.processes import Rank
+from hostcheck.collectors.job.processes import RankProcess
 from hostcheck.collectors.libraries import Variables
 from hostcheck.rules.finding import HOST, Finding, Quote, Scope, Unchecked, refs_named, unchecked
 from hostcheck.rules.inputs import subjects, view
@@ -18,7 +18,7 @@ from hostcheck.rules.steps import (
     set_line,
 )
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.job.jobs import Job, Jobs
+from hostcheck.rules.views.job.jobs import Jobs, LocalJob
 from hostcheck.rules.views.job.rank_gpus import gpus_of, visible_gpus
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
 
@@ -105,13 +105,13 @@ class NcclSetups(NamedTuple):
     all: tuple[NcclSetup, ...]  # the first is the one that the report describes
 
 
-def setups_of(job: Job, devices: Devices) -> list[NcclSetup]:
+def setups_of(job: LocalJob, devices: Devices) -> list[NcclSetup]:
     """Return one setup for each group of the job's ranks that find the same settings and libraries."""
     alike = group_by(job.ranks, lambda rank: rank.environment_number)
     return [_setup_of(ranks, job, devices) for ranks in alike.values()]
 
 
-def _setup_of(ranks: list[Rank], job: Job | None, devices: Devices) -> NcclSetup:
+def _setup_of(ranks: list[RankProcess], job: LocalJob | None, devices: Devices) -> NcclSetup:
     first, by_pid = ranks[0], job.gpu_by_pid if job else gpus_of(ranks, devices.gpus)
     used = {gpu.number: gpu for rank in ranks if (gpu := by_pid.get(rank.pid))}
     gpus = tuple(used.values() or visible_gpus(devices.gpus, first.variables))
@@ -142,7 +142,7 @@ def setups(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> Nc
     return NcclSetups(tuple(found))
 
 
-def _is_judged(job: Job) -> bool:
+def _is_judged(job: LocalJob) -> bool:
     """One whose settings cannot be read may well span hosts, and is then said to be unchecked."""
     is_unread = not all(rank.environment.settings.known for rank in job.ranks)
     return is_unread if job.spans_hosts is None else job.spans_hosts

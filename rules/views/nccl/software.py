@@ -7,7 +7,7 @@ from hostcheck.collectors.fact import Fact
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.versions import Release
 from hostcheck.rules.inputs import view
-from hostcheck.rules.views.job.jobs import Job, Jobs
+from hostcheck.rules.views.job.jobs import Jobs, LocalJob
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups, setups_of
 from hostcheck.rules.views.topology.devices import Devices, Nic
 from hostcheck.rules.views.topology.roles import Roles
@@ -38,7 +38,7 @@ class Stack(NamedTuple):
     """All that one setup's NCCL is built on."""
 
     setup: NcclSetup
-    job: Job | None
+    job: LocalJob | None
     releases: Releases
 
     @property
@@ -55,7 +55,7 @@ class Software(NamedTuple):
 
     stacks: tuple[Stack, ...]
 
-    def of(self, job: Job) -> list[Stack]:
+    def of(self, job: LocalJob) -> list[Stack]:
         return [stack for stack in self.stacks if stack.job and stack.job.id == job.id]
 
 
@@ -63,7 +63,7 @@ class Software(NamedTuple):
 def software(host: Host, devices: Devices, roles: Roles, setups: NcclSetups, jobs: Jobs) -> Software:
     shared = _of_host(host, devices) | nic_releases(roles.fabric, host)
 
-    def stack(setup: NcclSetup, job: Job | None) -> Stack:
+    def stack(setup: NcclSetup, job: LocalJob | None) -> Stack:
         own = {component: (release,) for component, release in setup.environment.versions.releases.items()}
         return Stack(setup, job, own | shared)
 

@@ -15,7 +15,7 @@ from hostcheck.rules.units import byte_size
 from hostcheck.rules.views.fabric.baseline import TCP_BYTES, owner_of
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.rails import Rail, Rails
-from hostcheck.rules.views.job.jobs import BULK_BYTES, Job, Jobs
+from hostcheck.rules.views.job.jobs import BULK_BYTES, Jobs, LocalJob
 from hostcheck.rules.views.topology.devices import Devices
 
 WAYS = ("sent_bytes", "received_bytes")
@@ -32,13 +32,13 @@ class Route(NamedTuple):
     transport: str  # "rdma", "socket", or "none" for a job that sends nothing to another host
     evidence: tuple[str, ...] = ()
     seconds: float | None = None  # the interval, if it rests on one
-    launch: Job | None = None  # the launch that it is true of, in a job of several
+    launch: LocalJob | None = None  # the launch that it is true of, in a job of several
 
 
 class JobTraffic:
     """The evidence about one job."""
 
-    def __init__(self, job: Job, views: Views) -> None:
+    def __init__(self, job: LocalJob, views: Views) -> None:
         self.job, self._views = job, views
         self._host = host = views[Host]
         self.tcp_bytes = job.connections.map(lambda found: sum(each.moved for each in found))

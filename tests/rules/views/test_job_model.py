@@ -1,11 +1,8 @@
 """A live host, its report and a log give the same records of a job."""
 
-import io
-
 import pytest
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.collectors.job_log.log import Log
 from hostcheck.fleet.stored_report import host_report
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fleet.hosts import Fleet
@@ -17,7 +14,7 @@ from hostcheck.rules.views.logs.placement import logged_launch
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.job_hosts import add_rank
-from tests.nccl_logs import started, text_of, waiting
+from tests.nccl_logs import read_log, started, text_of, waiting
 from tests.rules.results import as_json
 
 LAUNCH = {"SLURM_JOB_ID": 7, "MASTER_ADDR": "gpu-01", "MASTER_PORT": 29500, "WORLD_SIZE": 4, "LOCAL_WORLD_SIZE": 2}
@@ -50,8 +47,7 @@ def test_the_reports_of_two_hosts_join_into_one_launch():
 
 
 def test_a_log_gives_a_launch_too():
-    log = Log()
-    list(log.read(io.BytesIO(text_of(started(2), waiting(range(16))).encode()), "job.log"))
+    log = read_log(text_of(started(2), waiting(range(16))))
     launch = logged_launch(log.attempts[0], Views(log)[LoggedJob].hosts)
     assert (launch.size, launch.hosts_by_rank[7], launch.hosts_by_rank[8]) == (16, "gpu-01", "gpu-02")
 
