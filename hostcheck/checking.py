@@ -18,7 +18,10 @@ from hostcheck.rules.moved_nics import with_commands_for_pods
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.fabric.baseline import sample_of
+from hostcheck.state.faults import Change
 from hostcheck.state.memory import State, remember_devices
+from hostcheck.state.moment import moment_of
+from hostcheck.state.verdict import Verdict, decide
 
 _HOST_VIEW = Viewpoint()
 
@@ -30,6 +33,9 @@ class Report(NamedTuple):
     runs: int = 1  # on its track, with this one
     config_notes: tuple[str, ...] = ()  # the entries that do nothing here
     serials: Mapping[str, str] = {}  # of the server, and of its faulty NICs by PCI address
+    # A check that has a state also gives these two.
+    verdict: Verdict = Verdict("unknown")
+    changes: tuple[Change, ...] = ()  # since the last check of its track
 
     @property
     def host(self) -> Host:
@@ -109,5 +115,12 @@ def judge_with_state(
         suspected=state.suspected_for(host.clock, track),
         last=last,
     )
+    return recorded(report, state, track)
+
+
+def recorded(report: Report, state: State, track: str) -> tuple[Report, State]:
+    """Add a check to the state. Return its report with the verdict and the changes, and the new state."""
     after = state.after(report.views, report.outcome, track)
-    return report._replace(runs=after.runs[track]), after
+    verdict = decide(after.faults, report.outcome, report.views[Policy], moment_of(report.host.clock))
+    changes = tuple(state.faults.changes_until(after.faults, report.outcome, track))
+    return report._replace(runs=after.runs[track], verdict=verdict, changes=changes), after

@@ -21,17 +21,6 @@ def write_atomically(path: str, content: bytes, mode: int = 0o644) -> None:
     replace_file(os.path.realpath(path), content, mode)
 
 
-def overwrite(path: str, content: str) -> bool:
-    """In place, which works on a full disk as long as the file needs no new block."""
-    try:
-        with open(path, "r+b") as stream:
-            stream.write(content.encode())
-            stream.truncate()
-    except OSError:
-        return False
-    return True
-
-
 def deliver(content: str | bytes, path: str | None = None, mode: int = 0o644) -> None:
     """Write a result to a file, or to standard output."""
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content

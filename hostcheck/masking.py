@@ -76,12 +76,18 @@ def _known_bad_lines(entry: dict[str, Any], mask: Mask) -> Iterator[str]:
 
 
 def _state(state: Mapping[str, Any], mask: Mask) -> dict[str, Any]:
-    # A held finding may name a switch that the host no longer hears, and so cannot be searched for.
-    held = [
-        each | {"evidence": [_LEFT_OUT], "advice": f"See `hostcheck explain {each['rule']}`."} for each in state["held"]
-    ]
-    found: dict[str, Any] = _walk({**state, "held": held}, mask)
+    # A finding may name a switch that the host no longer hears, and so cannot be searched for.
+    faults = {
+        part: [fault | {"finding": _without_prose(fault["finding"])} for fault in state["faults"][part]]
+        for part in ("open", "ended")
+    }
+    found: dict[str, Any] = _walk({**state, "faults": state["faults"] | faults}, mask)
     return found
+
+
+def _without_prose(finding: Mapping[str, Any]) -> dict[str, Any]:
+    advice = f"See `hostcheck explain {finding['rule']}`."
+    return {**finding, "evidence": [_LEFT_OUT], "advice": advice, "fix": advice, "commands": [], "steps": []}
 
 
 def _walk(value: Any, mask: Mask) -> Any:

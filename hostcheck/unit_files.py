@@ -11,7 +11,7 @@ SERVICE, TIMER, SERVE = UNITS = ("hostcheck.service", "hostcheck.timer", "hostch
 UNIT_FOLDER, STATE_FOLDER = "/etc/systemd/system", "/var/lib/hostcheck"
 PACKAGED_FOLDER, PACKAGED_PROGRAM = "/usr/lib/systemd/system", "/usr/bin/hostcheck"
 DROP_IN = "10-install.conf"  # before the override.conf of `systemctl edit`
-REPORT, STANDING, VERDICT, TEXTFILE = "report.json", "standing.json", "verdict", "hostcheck.prom"
+REPORT, VERDICT, TEXTFILE = "report.json", "verdict", "hostcheck.prom"
 # Where Debian's package and node_exporter's own examples look.
 TEXTFILE_FOLDERS = ("/var/lib/prometheus/node-exporter", "/var/lib/node_exporter/textfile_collector")
 

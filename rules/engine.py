@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     findings: tuple[Finding, ...]  # the gravest first
     checks: tuple[CheckResult, ...]
     silenced: tuple[tuple[Finding, Silence], ...] = ()
-    suspected: tuple[str, ...] = ()  # the keys of the findings that take two checks, confirmed or not
+    suspected: tuple[str, ...] = ()  # the ids of the findings that take two checks, confirmed or not
     unconfirmed: tuple[Finding, ...] = ()  # those of them that this check is the first to see, as they would be
     blind_spots: tuple[BlindSpot, ...] = ()
 
@@ -45,6 +45,11 @@ class Outcome(NamedTuple):
             return check._replace(result="skipped" if check.unchecked else "pass") if check.result == "fail" else check
 
         return self._replace(findings=tuple(findings), checks=tuple(map(result, self.checks)))
+
+    @property
+    def with_silenced(self) -> tuple[Finding, ...]:
+        """All the findings, whether or not the config silences them."""
+        return (*self.findings, *(finding for finding, _ in self.silenced))
 
     @property
     def coverage(self) -> Literal["full", "partial", "none"]:
@@ -71,7 +76,7 @@ def evaluate(
 ) -> Outcome:
     """`views` must hold a Policy. `held` are findings of earlier runs that still stand.
 
-    An unattended run gives `suspected`: by key, for how many seconds earlier runs have found a finding without a break.
+    An unattended run gives `suspected`: by id, for how many seconds earlier runs have found a finding without a break.
     """
     policy = views[Policy]
     findings: list[Finding] = []
@@ -99,7 +104,7 @@ def evaluate(
         passed = rule_id in applied and rule_id not in explained
         return CheckResult(rule_id, "pass" if passed else "not-applicable", (), explained.get(rule_id))
 
-    suspects = tuple(finding.key for finding in doubted)
+    suspects = tuple(finding.id for finding in doubted)
     outcome = Outcome(tuple(findings), tuple(map(result, gaps)), (), suspects, tuple(unconfirmed))
     return apply_policy(outcome, policy, hostname, today)
 
@@ -123,7 +128,7 @@ def apply_policy(outcome: Outcome, policy: Policy, hostname: str, today: date | 
 
 
 def _is_new(finding: Finding, suspected: Mapping[str, float]) -> bool:
-    return suspected.get(finding.key, -1) < (finding.confirm_after or 0)
+    return suspected.get(finding.id, -1) < (finding.confirm_after or 0)
 
 
 def _run_rule(rule: Rule, command: Command, views: Views) -> Iterator[Finding | Unchecked | None]:
@@ -199,11 +204,16 @@ def _merge_equal(findings: list[Finding]) -> list[Finding]:
 
 
 def _with_held(findings: list[Finding], held: list[Finding]) -> list[Finding]:
-    since = {(finding.rule, finding.subjects): finding.first_seen for finding in held}
-    renewed = {(finding.rule, finding.subjects) for finding in findings if finding.is_alarm}
-    return [finding._replace(first_seen=since.get((finding.rule, finding.subjects))) for finding in findings] + [
-        finding for finding in held if (finding.rule, finding.subjects) not in renewed
-    ]
+    """Add the held events. One that was found again gives the new finding its first time."""
+    findings = list(findings)
+    alarms = [position for position, finding in enumerate(findings) if finding.is_alarm]
+    for earlier in held:
+        position = next((position for position in alarms if findings[position].is_same_fault(earlier)), None)
+        if position is None:
+            findings.append(earlier)
+        else:
+            findings[position] = findings[position]._replace(first_seen=earlier.first_seen)
+    return findings
 
 
 def _drop_explained(findings: list[Finding], rules: dict[str, Rule]) -> tuple[list[Finding], dict[str, str]]:

@@ -135,9 +135,9 @@ class Finding(NamedTuple):
         return self._replace(refs=tuple(refs.values()))
 
     @property
-    def key(self) -> str:
-        """The rule and the subjects, by which state of format 1 knows a finding."""
-        return " ".join((self.rule, *self.subjects))
+    def weight(self) -> tuple[int, float]:
+        """Of two findings about one fault, the worse one has the greater weight."""
+        return SEVERITIES.index(self.severity), self.peak or 0
 
     @property
     def labels(self) -> tuple[str, ...]:

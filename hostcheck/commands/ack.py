@@ -23,8 +23,12 @@ def ack(
     states = [each.load() for each in (store, *store.trials())]
     if not store.change_all(lambda state: state.acknowledge(clock, chosen)):
         raise InputError("nothing was cleared")
-    held = {finding.key: finding for state in states for finding in state.held if finding.rule in chosen}
-    lines = [f"Cleared {finding.rule}: {finding.summary}" for finding in held.values()]
+    standing = {key: fault.finding for state in states for key, fault in state.faults.open.items()}
+    lines = [
+        f"Cleared {finding.rule}: {finding.summary}"
+        for finding in standing.values()
+        if finding.rule in chosen and finding.is_alarm
+    ]
     if "gpu-errors" in chosen and any(state.logged for state in states):
         lines.append("Cleared the Xids that the kernel has logged so far.")
     lines = lines or ["No finding was held."]

@@ -104,7 +104,7 @@ def uninstall(root: RootOption = None) -> None:
     if not top:
         _systemctl(top, "stop", *present)
     _systemctl(top, "disable", "--no-reload", *present)
-    results = [f"{STATE_FOLDER}/{name}" for name in (unit_files.REPORT, unit_files.VERDICT, unit_files.STANDING)]
+    results = [f"{STATE_FOLDER}/{name}" for name in (unit_files.REPORT, unit_files.VERDICT)]
     for path in (*(f"{UNIT_FOLDER}/{name}" for name in _own_units(top)), *results, f"{textfile_folder}/{TEXTFILE}"):
         _remove(top + path)
     _remove_drop_ins(top)

@@ -19,6 +19,7 @@ from hostcheck.outputs.terminal import complain
 from hostcheck.rules.catalogue import Command, Rule
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.state.encoding import NewerFormat, decode
+from hostcheck.state.machine import read_identity
 from hostcheck.state.memory import MANUAL, State
 from hostcheck.state.store import Store, own_store
 
@@ -80,6 +81,16 @@ class Target:
             return decode(self.source.manifest.state)
         except (ValueError, NewerFormat) as error:
             raise InputError(f"{self.source.name}: the state in capture.json cannot be read ({error})") from None
+
+    def keep_state_of_capture(self, folder: str) -> None:
+        """Let the timer follow a series of captures. Their state has a file of its own, and begins as the first's."""
+        if self.store is None:
+            store = Store(folder, complain, read_identity(self.source), "replay")
+            with store.locked() as stored:
+                if not stored.runs:
+                    captured = self.state()
+                    store.save(captured._replace(faults=stored.faults) if stored.faults.open else captured)
+            self.store = store
 
     def begin_trial(self, variables: Mapping[str, str], has_own_config: bool) -> None:
         """Other settings give other roles and findings, which the timer and `serve` must not inherit."""

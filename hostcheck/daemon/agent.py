@@ -12,9 +12,9 @@ from hostcheck.config import Config
 from hostcheck.daemon.fact_cache import FactCache
 from hostcheck.daemon.latest_result import CycleResult, LatestResult
 from hostcheck.daemon.shared_state import SharedState
-from hostcheck.outputs.report.changes import changes, standing
+from hostcheck.outputs.report.changes import journal_lines
 from hostcheck.outputs.terminal import complain
-from hostcheck.rules.engine import Outcome
+from hostcheck.state.faults import Change
 from hostcheck.state.memory import SERVE
 
 
@@ -38,7 +38,7 @@ class Agent:
         self._host_root = host_root
         self._interval = interval
         self._clock = clock
-        self._logged: Outcome | None = None
+        self._has_logged = False
         self._alarms: set[object] = set()
         self._suspected: set[str] = set()
         self._reads_all_next = False
@@ -75,14 +75,17 @@ class Agent:
         if self.latest.is_paused:
             complain("no longer paused")
         report = self._judge(now)
+        if not self._has_logged:  # The agent before this one may have ended before its events were sent.
+            endings = [change for change in report.changes if change.kind in ("cleared", "silenced")]
+            standing = [Change("appeared", finding) for finding in report.outcome.findings]
+            report, self._has_logged = report._replace(changes=(*standing, *endings)), True
         if self.switches:
             self.switches.follow(report.host.qos)
         for listen in self.listeners:
             listen(report)
         self.latest.publish(CycleResult(report, self.facts.read_at, time.time(), self._clock() - now))
-        for line in changes(self._logged, report.outcome):
+        for line in journal_lines(report.changes):
             complain(line)
-        self._logged = standing(self._logged, report.outcome)
 
     def _judge(self, now: float) -> Report:
         source, policy = self.source, self.config.policy

@@ -5,7 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import TypeVar
 
-from hostcheck.state.memory import State
+from hostcheck.state.faults import Fault, Record
+from hostcheck.state.memory import SERVE, State
 from hostcheck.state.store import Store
 
 K = TypeVar("K")
@@ -47,12 +48,11 @@ class SharedState:
     def _take_in(self, theirs: State) -> None:
         versions = (self._in_file, self._state, theirs)
         devices = _merge(*({seen.bdf: seen for seen in each.devices} for each in versions))
-        held = _merge(*({(found.rule, found.subjects): found for found in each.held} for each in versions))
         self._in_file = theirs
         self._state = theirs._replace(
             samples=_merge(*(each.samples for each in versions)),
             devices=tuple(devices.values()),
-            held=tuple(held.values()),
+            faults=_merge_records(*(each.faults for each in versions)),
             logged=_merge(*(each.logged for each in versions)),
             runs=_merge(*(each.runs for each in versions)),
             suspected=_merge(*(each.suspected for each in versions)),
@@ -66,11 +66,29 @@ def _merge(base: Mapping[K, V], ours: Mapping[K, V], theirs: Mapping[K, V]) -> d
     return {key: value for key, value in merged.items() if key not in removed}
 
 
+def _merge_records(base: Record, ours: Record, theirs: Record) -> Record:
+    faults = _merge(base.open, ours.open, theirs.open)
+    for key in faults.keys() & ours.open.keys() & theirs.open.keys():
+        logged = base.open[key].logged if key in base.open else {}
+        faults[key] = _merge_fault(logged, ours.open[key], theirs.open[key])
+    ended = _merge(*map(_ended_by_start, (base, ours, theirs)))
+    return Record(faults, tuple(ended.values()))
+
+
+def _merge_fault(logged_before: Mapping[str, str], ours: Fault, theirs: Fault) -> Fault:
+    latest = max(ours, theirs, key=lambda fault: fault.seen.time)
+    return latest._replace(logged=_merge(logged_before, ours.logged, theirs.logged))
+
+
+def _ended_by_start(record: Record) -> dict[object, Fault]:
+    return {(fault.finding.id, fault.start.time): fault for fault in record.ended}
+
+
 def _outline(state: State) -> object:
     """What must not be lost in a crash, or be missed by `run` and `ack`."""
-    held = {(each.rule, each.subjects, each.severity) for each in state.held}
+    faults = {(key, fault.logged.get(SERVE)) for key, fault in state.faults.open.items() if fault.finding.is_alarm}
     logged = {event.identity for events in state.logged.values() for event in events}
-    return set(state.samples), set(state.devices), held, logged
+    return set(state.samples), set(state.devices), faults, logged
 
 
 def _stamp(store: Store) -> object:

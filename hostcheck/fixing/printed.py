@@ -12,6 +12,7 @@ from hostcheck.files import write_atomically
 from hostcheck.fixing.plan import Planned, in_order
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.steps import Stage, Step
+from hostcheck.state.passing import has_passed
 
 _FILE = "printed-plans.json"
 
@@ -46,16 +47,8 @@ def recall(folder: str, boot_id: str) -> list[Planned]:
 
 
 def seen_to_work(printed: Sequence[Planned], outcome: Outcome) -> list[Planned]:
-    """Those whose finding has been looked for again, and is gone."""
-    open_ends = [each for each in outcome.findings if each.is_alarm] + [each for each, _ in outcome.silenced]
-    judged = {check.rule for check in outcome.checks}
-
-    def is_cured(step: Planned) -> bool:
-        others = [each.subjects for each in open_ends if each.rule == step.rule]
-        others += [gap.subjects for check in outcome.checks if check.rule == step.rule for gap in check.unchecked]
-        return step.rule in judged and all(each and set(each).isdisjoint(step.subjects) for each in others)
-
-    return list(filter(is_cured, printed))
+    """Return the steps whose finding has been looked for again, and is gone."""
+    return [step for step in printed if has_passed(step.rule, step.subjects, outcome)]
 
 
 def begun(printed: Sequence[Planned], plan: Sequence[Planned]) -> list[Planned]:

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from hostcheck.fleet.verdicts import HostVerdict
-from hostcheck.rules.catalogue import all_rules
-from hostcheck.rules.engine import Outcome
-from hostcheck.rules.finding import UNKNOWN_KIND, Finding
+from hostcheck.rules.engine import CheckResult, Outcome
+from hostcheck.rules.finding import UNKNOWN_KIND, Finding, Unchecked
+from hostcheck.state.passing import was_judged
 
 Course = Literal["new", "remains", "unchecked", "fixed"]
 COURSES: Mapping[Course, str] = {"new": "new", "remains": "remains", "unchecked": "not checked again", "fixed": "fixed"}
-_OUT_OF_SIGHT = ("rdma-port-down", "device-missing")  # Most rules pass over such a device.
 
 
 class Change(NamedTuple):
@@ -61,10 +60,6 @@ def _was_judged(verdict: HostVerdict, fault: Finding) -> bool:
     report = verdict.report
     if report is None or fault.rule not in report.rules:
         return False
-    rule = all_rules().get(fault.rule)
-    hiding = {*_OUT_OF_SIGHT, *(rule.explained_by if rule else ())}
-    if any(each.rule in hiding and not _devices(fault).isdisjoint(each.subjects) for each in verdict.faults):
-        return False
-    if (unjudged := report.unjudged.get(fault.rule)) is None:
-        return True
-    return bool(unjudged and _devices(fault)) and _devices(fault).isdisjoint(unjudged)
+    gaps = (Unchecked(report.unjudged[fault.rule], "", ""),) if fault.rule in report.unjudged else ()
+    check = CheckResult(fault.rule, "skipped" if gaps else "pass", gaps)
+    return was_judged(fault.rule, _devices(fault), Outcome(tuple(verdict.faults), (check,)))

@@ -5,9 +5,10 @@ import time
 from typing import NamedTuple
 
 from hostcheck.kubernetes.api import Json
-from hostcheck.outputs.report.node_verdict import Verdict
+from hostcheck.outputs.report.node_verdict import explain
 from hostcheck.outputs.terminal import printable
 from hostcheck.rules.catalogue import all_rules
+from hostcheck.state.verdict import Verdict
 
 TYPE = "HostcheckNodeFault"
 _MAX_MESSAGE_LENGTH = 1024
@@ -27,12 +28,13 @@ class Condition(NamedTuple):
 
 def condition_for(verdict: Verdict, earlier_fault: str | None) -> Condition:
     if verdict.state == "fault":
-        return Condition("True", reason_for(verdict.rule or ""), verdict.why, verdict.rule)
+        rule = verdict.faults[0].rule
+        return Condition("True", reason_for(rule), explain(verdict), rule)
     if verdict.state == "unknown":
-        return unknown("NotChecked", verdict.why, earlier_fault)
+        return unknown("NotChecked", explain(verdict), earlier_fault)
     if earlier_fault in all_rules() and earlier_fault not in verdict.checked:
         return unknown("NotChecked", "the rule that failed cannot be checked", earlier_fault)
-    return Condition("False", "NoFault", verdict.why)
+    return Condition("False", "NoFault", explain(verdict))
 
 
 def unknown(reason: str, why: str, earlier_fault: str | None) -> Condition:

@@ -1,16 +1,15 @@
 """Events for the alarms that appear or clear: on the Node, and on the pod that an alarm is about."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.job.pods import Pod
 from hostcheck.kubernetes.api import Json
 from hostcheck.kubernetes.condition import reason_for, shortened, timestamp
-from hostcheck.outputs.report.changes import changed_findings
 from hostcheck.outputs.report.folding import fold_findings
-from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
+from hostcheck.state.faults import Change
 
 _NODE_NAMESPACE = "default"  # the server takes a Node's events in no other
 _ENDINGS = ("cleared", "silenced")
@@ -43,29 +42,16 @@ class Event(NamedTuple):
         }
 
 
-def alarms_of(outcome: Outcome) -> Outcome:
-    """Without the notes, and with a pod's alarm the same one however many of its ranks have started."""
-
-    def without_pids(finding: Finding) -> Finding:
-        if not any(name.startswith("pod:") for name in finding.subjects):
-            return finding
-        return finding._replace(refs=tuple(ref for ref in finding.refs if ref.type != "process"))
-
-    return outcome._replace(
-        findings=tuple(without_pids(finding) for finding in outcome.findings if finding.is_alarm),
-        silenced=tuple((without_pids(finding), silence) for finding, silence in outcome.silenced),
-    )
-
-
-def events_for(before: Outcome | None, after: Outcome, pods: Mapping[str, Pod], now: float) -> Iterator[Event]:
-    """One for equal findings on several devices."""
+def events_for(changes: Iterable[Change], pods: Mapping[str, Pod], now: float) -> Iterator[Event]:
+    """Yield the events for the changes of alarms. Equal findings on several devices give one event."""
 
     def event(pod: Pod | None, is_warning: bool, reason: str, message: str) -> Event:
         return Event(pod, is_warning, reason, message, now, os.urandom(8).hex())
 
     by_change: dict[str, list[Finding]] = {}
-    for change, finding in changed_findings(before, after):
-        by_change.setdefault(change, []).append(finding)
+    for kind, finding, was_alarm in changes:
+        if finding.is_alarm or was_alarm:
+            by_change.setdefault(kind if finding.is_alarm else "cleared", []).append(finding)
     for change, findings in by_change.items():
         for finding in fold_findings(findings):
             reason, summary = reason_for(finding.rule), f"{finding.rule}: {finding.summary}"

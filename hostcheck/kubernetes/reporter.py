@@ -17,14 +17,11 @@ from hostcheck.collectors.fact import Cause
 from hostcheck.kubernetes import condition as conditions
 from hostcheck.kubernetes.api import Api, ApiError, Json, api_of_own_pod
 from hostcheck.kubernetes.condition import Condition
-from hostcheck.kubernetes.events import Event, alarms_of, events_for
+from hostcheck.kubernetes.events import Event, events_for
 from hostcheck.kubernetes.pacing import HEARTBEAT_SECONDS, Allowance, Backoff
-from hostcheck.outputs.report.changes import standing
-from hostcheck.outputs.report.node_verdict import Verdict, decide
 from hostcheck.outputs.terminal import complain
-from hostcheck.rules.engine import Outcome
 from hostcheck.rules.history import History
-from hostcheck.rules.policy import Policy
+from hostcheck.state.verdict import Verdict
 
 MAX_WAITING_EVENTS = 100
 _STEP_SECONDS = 1.0
@@ -47,7 +44,6 @@ class Reporter:
         self._api, self._node, self._lapse, self._clock = api, node, lapse, clock
         self._dice = dice or random.Random()
         # Written by the checks' thread.
-        self._alarms: Outcome | None = None
         self._verdict: Verdict | None = None
         self._last_ack: float | None = None
         self._is_acknowledged = False
@@ -69,17 +65,16 @@ class Reporter:
             self._take(report)
         except Exception as error:  # The metrics must not suffer for it.
             tell_of_bug("the Kubernetes reporter", error)
-            self._verdict = Verdict("unknown", Cause.BUG.value, None, ())
+            self._verdict = Verdict("unknown", Cause.BUG.value)
 
     def _take(self, report: Report) -> None:
-        alarms, last_ack = alarms_of(report.outcome), report.views[History].acknowledged_uptime
+        last_ack = report.views[History].acknowledged_uptime
         # `ack` is the way out for a finding whose rule can no longer be checked.
         is_acknowledged = self._verdict is not None and last_ack != self._last_ack
-        events = list(events_for(self._alarms, alarms, report.host.pods, time.time()))
-        self._alarms, self._last_ack = alarms if is_acknowledged else standing(self._alarms, alarms), last_ack
-        verdict = decide(report.outcome, self._alarms.findings, report.views[Policy])
+        events = list(events_for(report.changes, report.host.pods, time.time()))
+        self._last_ack = last_ack
         with self._lock:
-            self._verdict = verdict
+            self._verdict = report.verdict
             self._is_acknowledged |= is_acknowledged
             self._events.extend(events)
             is_full = len(self._events) > MAX_WAITING_EVENTS

@@ -14,9 +14,10 @@ from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.baseline import sample_of
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles, best_rate_before
+from hostcheck.state.faults import Record
+from hostcheck.state.moment import moment_of
 
-MANUAL, SERVE = "manual", "serve"
-HOLD_SECONDS = 3600
+MANUAL, TIMER, SERVE = "manual", "timer", "serve"  # the tracks, which say who runs the checks
 MAX_BASELINE_AGE = 7200  # seconds; older, and an event could be long past
 # Limits are per minute. Over one short cycle of `serve`, a single CRC error would pass its limit.
 _SPANS = {SERVE: 60.0}
@@ -25,23 +26,25 @@ _RULES_THAT_REMEMBER_DEVICES = {"device-missing", "rdma-port-down", "rdma-rate-d
 
 
 class Suspected(NamedTuple):
-    """What a track's last run found that takes two checks to be an alarm."""
+    """The findings of a track's last run that take two checks to become an alarm."""
 
     boot_id: str
-    since: Mapping[str, float]  # by key, the uptime at which it was first found
+    since: Mapping[str, float]  # by id, the uptime at which it was first found
 
 
 class State(NamedTuple):
-    samples: Mapping[str, tuple[Sample, ...]] = {}  # by track, which is who runs: "manual", "timer" or "serve"
+    """All that hostcheck remembers of a host."""
+
+    samples: Mapping[str, tuple[Sample, ...]] = {}  # by track
     devices: tuple[SeenDevice, ...] = ()
-    held: tuple[Finding, ...] = ()
+    faults: Record = Record()
     acknowledged: tuple[str, float] | None = None  # boot id and uptime of the last `ack`
     runs: Mapping[str, int] = {}  # by track
     suspected: Mapping[str, Suspected] = {}  # by track
     logged: Mapping[str, tuple[KernelEvent, ...]] = {}  # by boot id, of which only the last is kept
 
     def suspected_for(self, clock: Clock, track: str) -> Mapping[str, float] | None:
-        """By key, the seconds since findings were first seen. Whoever runs a check by hand is told at once."""
+        """Return by id the seconds since each suspected finding was first seen. A manual run confirms nothing."""
         if track == MANUAL:
             return None
         return {key: clock.uptime.assuming(since) - since for key, since in self._suspected_since(clock, track).items()}
@@ -77,18 +80,11 @@ class State(NamedTuple):
         )
 
     def still_held(self, clock: Clock) -> list[Finding]:
-        now = clock.now
-        return [each for each in self.held if now is None or abs(now - (each.last_seen or 0)) < HOLD_SECONDS]
+        """Return the findings of recent events."""
+        return self.faults.held(moment_of(clock))
 
     def after(self, views: Views, outcome: Outcome, track: str) -> "State":
         host = views[Host]
-        held = {(finding.rule, finding.subjects): finding for finding in self.still_held(host.clock)}
-        now = host.clock.now
-        for finding in (*outcome.findings, *(finding for finding, _ in outcome.silenced)):
-            if now and finding.is_alarm and finding.last_seen is None and all_rules()[finding.rule].is_event:
-                held[finding.rule, finding.subjects] = finding._replace(
-                    first_seen=finding.first_seen or now, last_seen=now
-                )
         samples, earlier = dict(self.samples), self.samples.get(track, ())
         # A run of only some rules has not judged the interval, so it must not end it.
         is_whole = {check.rule for check in outcome.checks} >= {r.id for r in all_rules().values() if r.is_event}
@@ -108,7 +104,7 @@ class State(NamedTuple):
         return self._replace(
             samples=samples,
             devices=devices,
-            held=tuple(held.values()),
+            faults=self.faults.after(outcome, None if track == MANUAL else track, moment_of(host.clock)),
             runs=runs,
             suspected=suspected,
             logged=self._logged_after(host),
@@ -139,7 +135,7 @@ class State(NamedTuple):
         return self._replace(
             samples={} if any(all_rules()[rule].is_event for rule in rules) else self.samples,
             devices=self.devices if _RULES_THAT_REMEMBER_DEVICES.isdisjoint(rules) else (),
-            held=tuple(finding for finding in self.held if finding.rule not in rules),
+            faults=self.faults.ending(lambda finding: finding.rule in rules, moment_of(clock)),
             acknowledged=moment if "gpu-errors" in rules else self.acknowledged,
         )
 

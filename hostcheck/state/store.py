@@ -2,20 +2,25 @@
 
 import contextlib
 import errno
+import itertools
 import json
+import math
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.locks import take_lock
-from hostcheck.files import overwrite, write_atomically
+from hostcheck.files import write_atomically
 from hostcheck.state.encoding import NewerFormat, decode, encode
 from hostcheck.state.machine import Identity, is_another_machine, read_identity
 from hostcheck.state.memory import State
+from hostcheck.state.migration import NO_STATE, STANDING
 
 _LOCK_PATIENCE = 5.0
 _MOST_TRIALS = 8
+_BLOCK = 4096  # bytes; a file may grow to the end of its last block
 
 
 def default_folder() -> str:
@@ -32,14 +37,41 @@ def own_store(source: Source, warn: Callable[[str], None]) -> "Store":
     return Store(default_folder(), warn, read_identity(source))
 
 
+def write_despite_full_disk(path: str, versions: Iterable[bytes], warn: Callable[[str], None]) -> bool:
+    """Replace a file with the first version of its content, and return whether any version was written.
+
+    A full disk has no room for a second copy. There, the first version that fits is written over the old content.
+    """
+    versions = iter(versions)
+    first = next(versions)
+    try:
+        write_atomically(path, first)
+        return True
+    except OSError as error:
+        warn(f"cannot write {path}: {error.strerror}")
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            return False
+    with contextlib.suppress(OSError), open(path, "r+b") as stream:
+        status = os.fstat(stream.fileno())
+        room = math.ceil(status.st_size / _BLOCK) * _BLOCK
+        for content in itertools.chain([first], versions):
+            if len(content) <= room:
+                # JSON may end in spaces, which keep the blocks for the next version.
+                stream.write(content.ljust(status.st_size) if path.endswith(".json") else content)
+                stream.truncate()
+                return True
+    return False
+
+
 class Store:
-    """`warn` is told what went wrong."""
+    """One state file. `warn` is told what went wrong."""
 
     def __init__(
         self, folder: str, warn: Callable[[str], None], machine: Identity | None = None, name: str = "state"
     ) -> None:
         self.folder = folder
         self.path = f"{folder}/{name}.json"
+        self._standing_path = None if name.startswith("trial-") else f"{folder}/{STANDING}"
         self._machine = machine or {}
         self._warn = warn
         self._may_write = False
@@ -88,13 +120,13 @@ class Store:
                 self._may_write = False
 
     def load(self) -> State:
+        """Return the stored state, or an empty one if there is none that this machine can use."""
         try:
-            with open(self.path, "rb") as stream:
+            fields: Any = NO_STATE
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError), open(self.path, "rb") as stream:
                 fields = json.load(stream)
-            state, writer = decode(fields), fields.get("machine")
+            state, writer = self._decode(fields), fields.get("machine")
             return State() if isinstance(writer, dict) and is_another_machine(writer, self._machine) else state
-        except (FileNotFoundError, NotADirectoryError):
-            pass
         except (OSError, NewerFormat) as error:
             self._warn(f"{self.path} is left alone: {getattr(error, 'strerror', error)}")
             self._may_write = False
@@ -102,30 +134,30 @@ class Store:
             if self._may_write:
                 with contextlib.suppress(OSError):
                     os.replace(self.path, f"{self.path}.damaged")
-            self._warn(
-                f"{self.path} is damaged"
-                + (f", and was set aside as {os.path.basename(self.path)}.damaged" * self._may_write)
-            )
+            set_aside = f", and was set aside as {os.path.basename(self.path)}.damaged" if self._may_write else ""
+            self._warn(f"{self.path} is damaged{set_aside}")
         return State()
 
+    def _decode(self, fields: Any) -> State:
+        """A damaged standing.json must not cost the state beside it."""
+        state = decode(fields)
+        if self._standing_path and os.path.exists(self._standing_path):
+            try:
+                with open(self._standing_path, "rb") as stream:
+                    return decode(fields, json.load(stream), os.fstat(stream.fileno()).st_mtime)
+            except (OSError, ValueError):
+                self._warn(f"{self._standing_path} cannot be read, so every finding is logged as new")
+        return state
+
     def save(self, state: State) -> bool:
-        if not self._may_write:
+        """Write the state inside `locked`. On a full disk, the counters' samples make room for a fault."""
+        versions = map(self._content, (state, state._replace(samples={})))
+        if not self._may_write or not write_despite_full_disk(self.path, versions, self._warn):
             return False
-        try:
-            write_atomically(self.path, self._text(state).encode())
-        except OSError as error:
-            self._warn(f"cannot write {self.path}: {error.strerror}")
-            return error.errno in (errno.ENOSPC, errno.EDQUOT) and self._save_in_place(state)
+        if self._standing_path:
+            with contextlib.suppress(OSError):
+                os.unlink(self._standing_path)
         return True
 
-    def _save_in_place(self, state: State) -> bool:
-        """On a full disk, a fault must still be remembered. The counters' samples make room for it."""
-        with contextlib.suppress(OSError):
-            room = os.path.getsize(self.path)
-            for text in map(self._text, (state, state._replace(samples={}))):
-                if len(text) <= room:
-                    return overwrite(self.path, text.ljust(room))
-        return False
-
-    def _text(self, state: State) -> str:
-        return json.dumps(encode(state) | {"machine": self._machine}, separators=(",", ":"))
+    def _content(self, state: State) -> bytes:
+        return json.dumps(encode(state) | {"machine": self._machine}, separators=(",", ":")).encode()

@@ -7,6 +7,7 @@ import pytest
 from hostcheck.collectors.host import collect
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.state.encoding import decode, encode
+from hostcheck.state.faults import Record
 from hostcheck.state.store import Store
 from tests.builder import gpu_server
 from tests.checking import check, later
@@ -52,7 +53,7 @@ def test_the_ack_command_says_what_it_cleared(hostcheck, flapped, tmp_path, monk
         store.save(flapped[1])
     assert "No finding was held" in hostcheck("ack", "pfc-storm").out
     assert "Cleared rdma-link-flapping: mlx5_0" in hostcheck("ack").out
-    assert not store.load().held
+    assert not store.load().faults.open
 
 
 def test_a_manual_run_does_not_use_up_the_timers_baseline():
@@ -87,7 +88,7 @@ def test_a_failed_write_or_a_kill_leaves_the_last_state_whole(tmp_path, flapped,
         store.save(flapped[1])
         monkeypatch.setattr(os, "fsync", fail)
         try:
-            store.save(flapped[1]._replace(held=()))
+            store.save(flapped[1]._replace(faults=Record()))
         except KeyboardInterrupt:
             warnings.append("killed")
     assert (store.load(), len(warnings), sorted(os.listdir(tmp_path))) == (flapped[1], 1, ["state.json", "state.lock"])
@@ -98,9 +99,9 @@ def test_on_a_full_disk_the_samples_make_room_for_a_fault(tmp_path, flapped, mon
         raise OSError(28, "No space left on device")
 
     with (store := Store(str(tmp_path), print)).locked():
-        store.save(flapped[1]._replace(held=()))
+        store.save(flapped[1]._replace(faults=Record()))
         monkeypatch.setattr(os, "fsync", fail)
-        assert store.save(flapped[1])
+        assert store.save(flapped[1]._replace(samples=dict.fromkeys("abcdef", flapped[1].samples["manual"])))
     assert store.load() == flapped[1]._replace(samples={})
 
 

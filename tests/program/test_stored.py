@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -69,7 +70,22 @@ def test_a_report_can_be_compared(hostcheck, folder):
 def test_the_state_keeps_its_samples_devices_and_findings(folder):
     state = Store(str(state_folder(folder)), pytest.fail).load()
     assert (max(map(len, state.samples.values())), len(state.devices)) == (2, DEVICES[folder.name])
-    assert [finding.rule for finding in state.held] == ["rdma-link-flapping"]
+    assert [fault.finding.rule for fault in state.faults.open.values() if fault.is_event] == ["rdma-link-flapping"]
+
+
+def test_an_upgrade_forgets_no_standing_fault_and_logs_none_again(hostcheck, folder, tmp_path, monkeypatch):
+    if not (folder / "state").is_dir():
+        pytest.skip("the first release's standing.json was not kept")
+    shutil.copytree(folder / "state", state := tmp_path / "state")
+    store = Store(str(state), pytest.fail)
+    before = store.load()
+    assert {fault.finding.rule for fault in before.faults.open.values()} == RULES[folder.name]
+    assert all(trial.load().devices == before.devices for trial in store.trials())
+    (state / "state.json").rename(state / "replay.json")
+    monkeypatch.setenv("HOSTCHECK_STATE_DIR", str(state))
+    ran = hostcheck("systemd", "check", "--from", folder / "snapshot.tar.xz")
+    assert "critical" not in ran.out and "rdma-link-flapping" not in ran.out
+    assert (state / "verdict").read_text().startswith("fault ") and not (state / "standing.json").exists()
 
 
 @given(data=st.data())

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from hostcheck.state.encoding import encode
-from hostcheck.state.memory import State
+from hostcheck.collectors.machine.system import read_clock
+from hostcheck.state.store import Store
 from tests.scheduled import PORT_DOWN, Node, server_that_is
 
 
@@ -30,8 +30,8 @@ def test_ack_ends_a_finding_that_can_no_longer_be_checked(node):
     node.tick("down")
     node.tick(server := server_that_is("unreadable"))
     assert (node.state / "verdict").read_text().startswith("unknown ")
-    state = encode(State(acknowledged=(server.boot_id, server.uptime)))
-    server.files["/capture.json"] = json.dumps({"format": 1, "complete": True, "state": state})
+    clock = read_clock(server.capture())
+    Store(str(node.state), print, name="replay").change_all(lambda state: state.acknowledge(clock, ["rdma-port-down"]))
     node.tick(server)
     assert (node.state / "verdict").read_text().startswith("good ")
 
@@ -55,8 +55,8 @@ def test_a_file_that_cannot_be_written_fails_the_run_and_costs_no_other(node, tm
 
 
 @pytest.mark.parametrize("damage", ["", "[]", '{"findings": [{"rule": 1}]}', "\0"])
-def test_a_damaged_memory_costs_a_repeated_line(node, damage):
-    node.tick("down")
+def test_a_damaged_memory_of_the_last_release_costs_a_repeated_line(node, damage):
+    node.state.mkdir()
     (node.state / "standing.json").write_text(damage)
     ran = node.tick("down")
     assert (ran.status, ran.out) == (0, f"appeared: critical {PORT_DOWN}\n")
@@ -74,12 +74,17 @@ def test_with_a_full_disk_no_older_good_is_left_standing(node, monkeypatch, can_
         raise OSError(errno.ENOSPC, "No space left on device")
 
     node.tick("healthy")
-    monkeypatch.setattr("hostcheck.files.write_atomically", fail)
+    monkeypatch.setattr("os.fsync", fail)
     if not can_overwrite:
-        monkeypatch.setattr("hostcheck.commands.timer.overwrite", lambda *_: False)
+        monkeypatch.setattr("hostcheck.state.store.math.ceil", lambda _: 0)
     assert node.tick("down").status == 3
-    verdict = node.state / "verdict"
-    assert verdict.read_text().startswith("fault ") if can_overwrite else not verdict.exists()
+    for name, sign in {
+        "verdict": "fault ",
+        "report.json": '"status": "critical"',
+        "hostcheck.prom": "_status 2",
+    }.items():
+        assert not (node.state / name).exists() or sign in (node.state / name).read_text()
+    assert (node.state / "verdict").exists() == can_overwrite
 
 
 @pytest.mark.parametrize(

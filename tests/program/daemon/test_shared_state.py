@@ -54,7 +54,7 @@ def test_ack_reaches_a_running_daemon(watched, store, cycles_before):
     with store.locked() as state:
         store.save(state.acknowledge(read_clock(watched.source), all_rules()))
     watched.cycle(2)
-    assert not watched.alarms and not store.load().held
+    assert not watched.alarms and not store.load().faults.open
 
 
 def test_the_timer_and_the_daemon_keep_each_others_records(watched, store):

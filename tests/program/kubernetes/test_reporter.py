@@ -6,13 +6,14 @@ import threading
 
 import pytest
 
+from hostcheck.checking import recorded
 from hostcheck.collectors.errors import InputError
 from hostcheck.kubernetes import pacing
 from hostcheck.kubernetes.api import ApiError, api_of_own_pod
 from hostcheck.kubernetes.cleaning import remove_conditions
 from hostcheck.kubernetes.reporter import MAX_WAITING_EVENTS, Reporter
 from hostcheck.rules.catalogue import all_rules
-from hostcheck.state.memory import SERVE
+from hostcheck.state.memory import SERVE, State
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.job_hosts import POD_UID
@@ -44,6 +45,7 @@ class Cluster:
 
     def start_agent(self, seed=1):
         self.reporter = Reporter(self, "gpu-01", lambda: self.lapse, lambda: self.now, random.Random(seed))
+        self.state = State()
         return self
 
     def wait(self, seconds, step=1):
@@ -51,8 +53,12 @@ class Cluster:
             self.now += step
             self.reporter.step()
 
-    def see(self, report):
+    def take(self, report):
+        report, self.state = recorded(report, self.state, SERVE)
         self.reporter.take(report)
+
+    def see(self, report):
+        self.take(report)
         self.wait(2)
         return self.condition and (self.condition["status"], self.condition["reason"])
 
@@ -127,8 +133,8 @@ def test_ack_drops_a_fault_that_cannot_be_checked(cluster, down, unseen_server):
     cluster.see(down)
     before = check(unseen_server, track=SERVE)
     assert cluster.see(before.report)[0] == "Unknown"
-    acknowledged = before.state.acknowledge(before.report.host.clock, set(all_rules()))
-    assert cluster.see(report_of(unseen_server, state=acknowledged)) == ("False", "NoFault")
+    cluster.state = cluster.state.acknowledge(before.report.host.clock, set(all_rules()))
+    assert cluster.see(report_of(unseen_server, state=cluster.state)) == ("False", "NoFault")
 
 
 def test_a_stale_or_stopped_agent_does_not_call_the_node_good(cluster, good, down):
@@ -167,7 +173,7 @@ def test_5000_nodes_that_flap_stay_under_20_writes_a_second(cluster, good, down,
     cluster.see(good)
     cluster.failure = failure
     for turn in range(DAY // 60):
-        cluster.reporter.take(down if turn % 2 else good)
+        cluster.take(down if turn % 2 else good)
         cluster.wait(60, step=15)
     after_the_burst = [time for time in cluster.write_times if time > 3600]
     assert 0 < 5000 * len(after_the_burst) / (DAY - 3600) < 20
@@ -195,7 +201,7 @@ def test_an_event_that_is_refused_is_named_and_holds_up_no_other(cluster, good, 
 
 def test_events_do_not_pile_up_without_end(cluster, good, down, capsys):
     for report in [down, good] * MAX_WAITING_EVENTS:
-        cluster.reporter.take(report)
+        cluster.take(report)
     assert capsys.readouterr().err.count("the oldest are dropped") == 1
     cluster.wait(2 * DAY, step=60)
     assert pacing.BURST < len(cluster.events) <= MAX_WAITING_EVENTS
@@ -227,8 +233,8 @@ def test_a_server_that_hangs_holds_up_neither_a_check_nor_the_end(cluster, good,
     cluster.request = lambda *request: (is_asked.set(), may_answer.wait(), answer(*request))[-1]
     with cluster.reporter.running():
         assert is_asked.wait(30)
-        cluster.reporter.take(good)
-        cluster.reporter.take(down)
+        cluster.take(good)
+        cluster.take(down)
     assert not cluster.write_times
     may_answer.set()
 

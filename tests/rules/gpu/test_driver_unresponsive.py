@@ -1,8 +1,7 @@
+import copy
+
 import pytest
 
-from hostcheck.outputs.report.changes import standing
-from hostcheck.outputs.report.node_verdict import decide
-from hostcheck.rules.policy import Policy
 from tests.builder import Server, gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
@@ -75,10 +74,10 @@ def test_a_slow_gpu_tool_drains_no_node_unless_the_driver_is_kept_loaded():
 
 def test_a_hang_is_not_seen_to_be_gone_when_only_the_daemon_has_ended():
     server = with_files(gpu_server(2), ends("", "timeout"))
-    unpersisted = outcome(ends("", "timeout"))
-    server.add_process(600, "nvidia-persiste", opens=["/dev/nvidia0"])
-    now = standing(check(server).report.outcome, unpersisted)
-    assert decide(unpersisted, now.findings, Policy()).state == "unknown"
+    drained = copy.deepcopy(server)
+    drained.add_process(600, "nvidia-persiste", opens=["/dev/nvidia0"])
+    state = check(drained, state=check(drained, track="timer").state, track="timer").state
+    assert check(server, state=state, track="timer").report.verdict.state == "unknown"
 
 
 def test_a_host_without_gpus_has_no_tool_to_miss():

@@ -1,0 +1,30 @@
+"""Decides whether a fault is gone. The fault record, `fix --persist` and `compare --before` all ask here."""
+
+from collections.abc import Collection
+
+from hostcheck.rules.catalogue import all_rules
+from hostcheck.rules.engine import Outcome
+
+_HIDE_A_DEVICE = ("rdma-port-down", "device-missing")  # Most rules skip a device that has one of these alarms.
+
+
+def was_judged(rule: str, subjects: Collection[str], outcome: Outcome) -> bool:
+    """Return whether the rule ran and could see these subjects. No subjects stand for the whole host."""
+    check = next((check for check in outcome.checks if check.rule == rule), None)
+    if check is None or check.explained_by or any(_overlap(subjects, gap.subjects) for gap in check.blind):
+        return False
+    causes = {*_HIDE_A_DEVICE, *(all_rules()[rule].explained_by if rule in all_rules() else ())} - {rule}
+    for finding in outcome.with_silenced:
+        if finding.rule in causes and finding.is_alarm and not set(finding.at_fault("device")).isdisjoint(subjects):
+            return False
+    return True
+
+
+def has_passed(rule: str, subjects: Collection[str], outcome: Outcome) -> bool:
+    """Return whether the rule judged these subjects and raised no alarm on them, not even a silenced one."""
+    alarms = [finding for finding in outcome.with_silenced if finding.rule == rule and finding.is_alarm]
+    return was_judged(rule, subjects, outcome) and not any(_overlap(subjects, alarm.subjects) for alarm in alarms)
+
+
+def _overlap(subjects: Collection[str], others: Collection[str]) -> bool:
+    return not subjects or not others or not set(subjects).isdisjoint(others)
