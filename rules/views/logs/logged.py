@@ -90,7 +90,7 @@ def _merit(value: object) -> int:
 
 def together(hosts: Sequence[LoggedHost]) -> Named:
     names = tuple(host.name for host in hosts if host.is_named)
-    return Named(fold(names or (host.name for host in hosts)), names)
+    return Named(fold(names or (host.name for host in hosts)), names, "host")
 
 
 @view
