@@ -9,8 +9,8 @@ from typing import Literal
 
 from hostcheck.rules.finding import Finding, Scope, Unchecked
 
-FAMILIES = ("placement", "pcie", "gpu", "nccl", "rdma", "roce", "fleet")
-Command = Literal["run", "nccl", "nccl --log", "qos", "probe", "compare"]
+FAMILIES = ("placement", "pcie", "gpu", "nccl", "rdma", "roce", "fabric", "fleet")
+Command = Literal["run", "nccl", "nccl --log", "qos", "probe", "probe --hosts", "probe --nccl", "compare"]
 Check = Callable[..., Iterator[Finding | Unchecked]]
 
 _declared: dict[str, "Rule"] = {}

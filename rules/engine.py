@@ -66,7 +66,7 @@ class Outcome(NamedTuple):
 
 def evaluate(
     rules: Sequence[Rule],
-    command: Command,
+    command: Command | tuple[Command, ...],
     views: Views,
     *,
     hostname: str = "",
@@ -83,7 +83,7 @@ def evaluate(
     gaps: dict[str, list[Unchecked]] = {rule.id: [] for rule in rules}
     applied = set()
     for rule in rules:
-        for answer in _run_rule(rule, command, views):
+        for answer in _run_rule(rule, (command,) if isinstance(command, str) else command, views):
             applied.add(rule.id)
             if isinstance(answer, Unchecked):
                 gaps[rule.id].append(answer)
@@ -131,10 +131,10 @@ def _is_new(finding: Finding, suspected: Mapping[str, float]) -> bool:
     return suspected.get(finding.id, -1) < (finding.confirm_after or 0)
 
 
-def _run_rule(rule: Rule, command: Command, views: Views) -> Iterator[Finding | Unchecked | None]:
+def _run_rule(rule: Rule, chosen: Sequence[Command], views: Views) -> Iterator[Finding | Unchecked | None]:
     """Every finding and gap, and a None for each subject that was judged to the end."""
     for check, commands in rule.checks:
-        if command in commands:
+        if any(command in commands for command in chosen):
             yield from views.once(check, partial(_answers, rule.id, check))
 
 

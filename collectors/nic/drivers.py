@@ -29,6 +29,7 @@ class Driver(NamedTuple):
     firmware_locks_qos: bool = False  # while DCBX runs in firmware, the host can set nothing
     plugin_folders: tuple[str, ...] = ()  # where the NCCL plugin that it needs is usually installed
     has_hidden_queue_pairs: bool = False
+    has_plain_datagrams: bool = False  # it sends datagrams without ECN bits, and all from one UDP port
 
 
 _MLX5_ECN = "/sys/class/net/{netdev}/ecn"
@@ -78,6 +79,7 @@ DRIVERS: Mapping[str, Driver] = {
         ecn_tool=NICCTL_DCQCN,
         set_qos=qos_commands.by_nicctl,
         shows_pfc_as_pause=True,
+        has_plain_datagrams=True,
     ),
     "mlx4": Driver(("mlx4_core",)),
     "efa": Driver(("efa",), plugin_folders=_EFA_PLUGIN_FOLDERS, has_hidden_queue_pairs=True),

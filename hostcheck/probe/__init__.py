@@ -1,1 +1,1 @@
-"""Measures RDMA bandwidth with perftest. The only part of hostcheck that sends traffic."""
+"""Tests the fabric by sending traffic: with perftest between two ports, or with agents on many hosts."""

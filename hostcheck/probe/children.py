@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from hostcheck.collectors.errors import InputError
 
@@ -17,7 +17,11 @@ _LISTENING = "0A"
 
 
 class Child:
-    def __init__(self, argv: Sequence[str], cpus: Collection[int] = ()) -> None:
+    """A running program, whose output goes to a temporary file."""
+
+    def __init__(
+        self, argv: Sequence[str], cpus: Collection[int] = (), variables: Mapping[str, str] | None = None
+    ) -> None:
         prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
 
         def prepare() -> None:
@@ -28,8 +32,8 @@ class Child:
                 with contextlib.suppress(OSError):  # our cgroup has none of them
                     os.sched_setaffinity(0, cpus)
 
-        # GPUs are named by the host's numbers, which these variables would change.
-        variables = {name: value for name, value in os.environ.items() if not name.endswith("_VISIBLE_DEVICES")}
+        if variables is None:  # perftest is given the host's numbers of the GPUs, which these variables would change.
+            variables = {name: value for name, value in os.environ.items() if not name.endswith("_VISIBLE_DEVICES")}
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
@@ -37,7 +41,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=subprocess.STDOUT,
-                env=variables | {"LC_ALL": "C"},
+                env={**variables, "LC_ALL": "C"},
                 start_new_session=True,
                 preexec_fn=prepare,
             )

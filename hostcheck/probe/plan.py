@@ -7,8 +7,9 @@ from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.drivers import driver_of
-from hostcheck.collectors.nic.rdma_records import ETHERNET
+from hostcheck.collectors.nic.rdma_records import ETHERNET, ROCE_V2
 from hostcheck.probe.perftest import Perftest
+from hostcheck.probe.protocol import Marking
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.lossless import RocePorts
 from hostcheck.rules.views.fabric.rails import Rail, Rails
@@ -45,45 +46,59 @@ class Plan(NamedTuple):
         return [*self.start, *sizes, "-F", "--report_gbits", *(self.gpu_options if load.uses_gpu else ())]
 
 
-def plans_for(views: Views, perftest: Perftest, names: Sequence[str]) -> list[Plan]:
-    """For the rails named, or for all."""
+def chosen_rails(views: Views, names: Sequence[str]) -> list[Rail]:
+    """Return the rails that `--nic` names, or all of them."""
     rails = views[Rails].all
     if not rails:
         raise InputError("this host has no fabric NIC to probe. If it should, name them under [nics] in the config")
     for name in names:
         if not any(name in (str(rail), *rail.ids) for rail in rails):
             raise InputError(f"{name} is not a fabric NIC here; those are {', '.join(map(str, rails))}")
-    return [_plan(rail, views, perftest) for rail in rails if not names or {str(rail), *rail.ids} & set(names)]
+    return [rail for rail in rails if not names or {str(rail), *rail.ids} & set(names)]
+
+
+def marking_of(rail: Rail, views: Views) -> Marking:
+    """Return how a job would use the rail. Raises Unseen if the rail cannot be probed."""
+    if rail.port.state.value != "ACTIVE":
+        raise Unseen(str(rail), "its port is not active")
+    if rail.device.is_iwarp or driver_of(rail.device.driver).has_hidden_queue_pairs:
+        raise Unseen(str(rail), "only InfiniBand and RoCE can be probed")
+    setup = views[NcclSetups].all[0]
+    level = setup.settings.integer("NCCL_IB_SL", 0) & 15
+    if rail.port.link_layer.value != ETHERNET:
+        return Marking(level)
+    index = choose_gid(rail.port.gids.value, ETHERNET, setup.settings, setup.environment.version)
+    if index not in rail.port.gids.value:
+        raise Unseen(str(rail), f"GID {index}, which a job would use, is empty")
+    gid, traffic_class = rail.port.gids.value[index], setup.settings.integer("NCCL_IB_TC", 0) & 0xFF
+    if port := next((port for port in views[RocePorts].all if str(port.rail) == str(rail)), None):
+        traffic_class = port.flows[0].traffic_class.assuming(traffic_class)
+    return Marking(level, index, gid.address.hex(":", 2), gid.type == ROCE_V2, traffic_class)
+
+
+def cpus_near(rail: Rail, views: Views) -> tuple[int, ...]:
+    """Return the CPUs of the rail's NUMA node, or none if they are not known."""
+    number = views[Paths].numa_node(rail.nic)
+    node = None if number is None else views[Host].numa.assuming({}).get(number)
+    return node.cpus.assuming(()) if node else ()
+
+
+def plans_for(views: Views, perftest: Perftest, names: Sequence[str]) -> list[Plan]:
+    """Return how perftest is run on each of the chosen rails."""
+    return [_plan(rail, views, perftest) for rail in chosen_rails(views, names)]
 
 
 def _plan(rail: Rail, views: Views, perftest: Perftest) -> Plan:
     try:
-        if rail.port.state.value != "ACTIVE":
-            return Plan(rail, "its port is not active")
-        if rail.device.is_iwarp or driver_of(rail.device.driver).has_hidden_queue_pairs:
-            return Plan(rail, "only InfiniBand and RoCE can be probed")
-        start = (perftest.path, "-d", rail.device.name, "-i", str(rail.port.number), *_marking(rail, views))
+        marking = marking_of(rail, views)
     except Unseen as unseen:
         return Plan(rail, unseen.why)
-    node = (
-        views[Host].numa.assuming({}).get(number) if (number := views[Paths].numa_node(rail.nic)) is not None else None
-    )
-    return _with_gpu(Plan(rail, start=start, cpus=node.cpus.assuming(()) if node else ()), views, perftest)
-
-
-def _marking(rail: Rail, views: Views) -> list[str]:
-    setup = views[NcclSetups].all[0]
-    options = ["-S", str(level)] if (level := setup.settings.integer("NCCL_IB_SL", 0) & 15) else []
-    if rail.port.link_layer.value != ETHERNET:
-        return options  # a GID would add a routing header, which a job does not send within a subnet
-    index = choose_gid(rail.port.gids.value, ETHERNET, setup.settings, setup.environment.version)
-    if index not in rail.port.gids.value:
-        raise Unseen(str(rail), f"GID {index}, which a job would use, is empty")
-    asked = setup.settings.integer("NCCL_IB_TC", 0) & 0xFF
-    classes = (
-        port.flows[0].traffic_class.assuming(asked) for port in views[RocePorts].all if str(port.rail) == str(rail)
-    )
-    return [*options, "-x", str(index), f"--tclass={next(classes, asked)}"]
+    start = [perftest.path, "-d", rail.device.name, "-i", str(rail.port.number)]
+    if marking.service_level:
+        start += ["-S", str(marking.service_level)]
+    if marking.gid_index is not None:
+        start += ["-x", str(marking.gid_index), f"--tclass={marking.traffic_class}"]
+    return _with_gpu(Plan(rail, start=tuple(start), cpus=cpus_near(rail, views)), views, perftest)
 
 
 def _with_gpu(plan: Plan, views: Views, perftest: Perftest) -> Plan:

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 from hostcheck.collectors.job_log.log import BenchmarkRun, Log
 from hostcheck.collectors.names import fold, natural
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, info, warning
-from hostcheck.rules.views.fabric.reference_host import ReferenceHost
+from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, info, shell, warning
+from hostcheck.rules.views.fabric.probed import NcclRun
+from hostcheck.rules.views.fabric.reference_host import ReferenceHost, gpu_limit, rails_limit
+from hostcheck.rules.views.logs.logged import LoggedJob
 
 if TYPE_CHECKING:
     from hostcheck.rules.views.logs.sweep import Comparison, Hosts
@@ -14,13 +16,6 @@ if TYPE_CHECKING:
 LEAST_SHARE_OF_RAILS = 0.65  # healthy rings get 80% to 97%
 _FILL_THE_RAILS = ("all_reduce", "all_gather", "reduce_scatter")
 _LEAST_BYTES, _LEAST_BYTES_PER_RANK = 10**9, 8 << 20
-# GB/s that one GPU's own link can bring to the network, for the models whose links within a host are faster still.
-_GPU_LIMITS = {
-    r"V100-SXM": 12.5,
-    r"A100-SXM": 25.0,
-    r"H100 (?:80GB )?(?:HBM|SXM)|H100$|H200(?! NVL)|H20\b|B200|MI3\d\dX": 50.0,
-    r"B300": 100.0,
-}
 _ON_NVLINK_RACKS = r"GB[23]00"
 _MOST_QUOTED = 4
 
@@ -35,7 +30,7 @@ def below_like_runs(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
 
     With `--from`, the peak is held against 65% of what that host's rails carry. That is a fair test only for
     all-reduce, all-gather and reduce-scatter between hosts, at a gigabyte or more, on GPUs that NVLink or
-    xGMI joins.
+    xGMI joins. `probe --nccl` compares its own all-reduce with the rails in the same way.
     """
     if not log.runs:
         raise NotApplicable
@@ -148,7 +143,7 @@ def below_the_rails(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
         yield Unchecked((), origin, f"no fair test of the rails: {why}")
     slow = []
     for peak, run in best.values():
-        limit = _limit(run, rates, reference.gpus)
+        limit = rails_limit(rates, min(run.gpus.values()), reference.gpus, gpu_limit(run.model))
         if run.peak and peak < LEAST_SHARE_OF_RAILS * limit:
             slow.append(
                 f"{run.collective} on {fold(run.gpus)} got {peak / limit:.0%} of {limit:g} GB/s: {run.peak.line}"
@@ -176,17 +171,27 @@ def _unfair(run: BenchmarkRun) -> str | None:
         "only all-reduce, all-gather and reduce-scatter fill them": run.collective not in _FILL_THE_RAILS,
         "the run is split into groups": run.groups > 1,
         f"that takes messages of {least / 1e9:.0f} GB or more": max(run.largest, default=0) < least,
-        "the links between GPUs of this model may be the limit": _gpu_limit(run) is None,
+        "the links between GPUs of this model may be the limit": gpu_limit(run.model) is None,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def _gpu_limit(run: BenchmarkRun) -> float | None:
-    return next((limit for model, limit in _GPU_LIMITS.items() if re.search(model, run.model)), None)
-
-
-def _limit(run: BenchmarkRun, rail_gbps: tuple[float, ...], gpus_in_host: int | None) -> float:
-    """GB/s. A run on some of a host's GPUs has their share of its rails, and at least one."""
-    used = min(run.gpus.values())
-    share = min(1.0, used / (gpus_in_host or max(used, len(rail_gbps))))
-    return min(max(sum(rail_gbps) * share, min(rail_gbps)) / 8, used * (_gpu_limit(run) or 0))
+@below_like_runs.also("probe --nccl")
+def probe_below_the_rails(run: NcclRun, job: LoggedJob) -> Iterator[Finding | Unchecked]:
+    if run.busbw is None or run.ceiling is None or job.transport in ("socket", "mixed"):
+        raise NotApplicable
+    if run.busbw >= LEAST_SHARE_OF_RAILS * run.ceiling:
+        return
+    size, hosts = run.ranks[0].bytes, tuple(dict.fromkeys(rank.host for rank in run.ranks))
+    if not run.can_fill_rails:
+        yield Unchecked((), "the all-reduce", "the links between GPUs of this model may be the limit")
+    elif size >= _LEAST_BYTES and size < _LEAST_BYTES_PER_RANK * len(run.ranks):
+        yield Unchecked((), "the all-reduce", "its message is too small to fill the rails of so many GPUs")
+    else:
+        yield warning(
+            HOST,
+            "the bus bandwidth of the all-reduce is far below what the rails allow",
+            evidence=[f"{run.busbw:.3g} of {run.ceiling:.4g} GB/s, with {size >> 20} MiB on {len(run.ranks)} GPUs"],
+            fix="One slow host or rail holds back the whole ring. To find it, run:",
+            commands=[shell("hostcheck", "probe", "--hosts", fold(hosts))],
+        )

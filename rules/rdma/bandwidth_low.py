@@ -6,14 +6,16 @@ from hostcheck.collectors.machine.pci import Link
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Scope, Unchecked, info, warning
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.measured import Measurement
+from hostcheck.rules.views.fabric.measured import PCIE_PAYLOAD_SHARE, Measurement
+from hostcheck.rules.views.fabric.probed import FabricProbe, Nics, ProbedNic, Transfer
+from hostcheck.rules.views.fabric.probed_speeds import Speeds
 from hostcheck.rules.views.topology.data_direct import takes_data_direct
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.pcie_hops import PcieHop, PcieHops
 
-_PCIE_PAYLOAD_SHARE = 0.9  # what headers leave of packets with 256 bytes of payload
 _NEAR_CEILING = 0.75
 _BRIDGE = 0x0604
+_MOST_QUOTED = 4
 
 
 @rule("rdma-bandwidth-low", scope="node", commands=("probe",))
@@ -25,6 +27,9 @@ def slow(
     A collective runs at the pace of its slowest rail. The finding says when a PCIe link or the peer's port is the
     ceiling. A link that is built so, as the uplink of the switch inside a ConnectX-8, is a note. Loopback never
     reaches the cable, so it tests only this host. A rail that could not be measured is unchecked.
+
+    With `--hosts`, a NIC is named only if it is slow with two partners, one of which is fast with another NIC. If most
+    NICs miss the 90%, that is one finding, and a NIC is named only below 70% of the others.
     """
     if measured.is_unreachable:
         raise NotApplicable
@@ -49,7 +54,7 @@ def slow(
     # A link that is slower than what was measured is made up, as in a virtual machine.
     links = [pair for pair in _links_taken(measured, hops, devices, host) if gbps <= pair[0].gbps]
     link, hop = min(links, key=lambda pair: pair[0].gbps, default=(None, None))
-    if link and hop and 0 < (ceiling := link.gbps * _PCIE_PAYLOAD_SHARE) < enough:
+    if link and hop and 0 < (ceiling := link.gbps * PCIE_PAYLOAD_SHARE) < enough:
         evidence.append(f"the PCIe link of {hop.lower.bdf} runs at {link}, which carries about {ceiling:.0f} Gb/s")
         if gbps >= ceiling * _NEAR_CEILING:
             what, scope = f"{what}: its PCIe link is the ceiling", "node"
@@ -67,6 +72,64 @@ def slow(
         evidence.append(f"{far} runs at {far.gbps:g} Gb/s")
         what, fix = f"{what}: the peer's port is the ceiling", f"Check {far.host} with `hostcheck run`."
     yield warning(measured, what, evidence=evidence, fix=fix, scope=scope)
+
+
+@slow.also("probe --hosts")
+def slow_among_hosts(probe: FabricProbe) -> Iterator[Finding | Unchecked]:
+    speeds = probe.speeds
+    for nic in probe.nics:
+        if speeds.best((nic, "sends")) is None or speeds.best((nic, "receives")) is None:
+            yield Unchecked((nic.host, nic.name), str(nic), "the NIC has no working partner to measure it with")
+        yield from _slow_nic(nic, speeds)
+    if speeds.transfers and speeds.typical_share < speeds.least_share:
+        yield warning(
+            Nics(probe.nics, are_only_affected=True),
+            f"most pairs carry only about {speeds.typical_share:.0%} of what their ports and PCIe links allow",
+            evidence=speeds.transfers[:_MOST_QUOTED],
+            fix="Look for a setting that all hosts share, with `hostcheck run`. If `hostcheck probe --loopback` is "
+            "fast on a host, the limit is in the network.",
+            kind="most-pairs",
+        )
+    by_rail: dict[int, list[Transfer]] = {}
+    for transfer in filter(speeds.is_undecided, speeds.unexplained()):
+        by_rail.setdefault(transfer.source.rail, []).append(transfer)
+    for transfers in by_rail.values():
+        nics = dict.fromkeys(nic for transfer in transfers for nic in (transfer.source, transfer.target))
+        yield warning(
+            Nics(list(nics), are_only_affected=True),
+            "these NICs are slow with each other, and no fast partner could show which of them is at fault",
+            evidence=transfers[:_MOST_QUOTED],
+            fix="Probe again with more hosts, or run `hostcheck probe --loopback` on each of these.",
+            kind="pair",
+        )
+    if passing := [transfer for transfer in speeds.unexplained() if not speeds.is_undecided(transfer)]:
+        yield info(
+            Nics([transfer.source for transfer in passing], are_only_affected=True),
+            "some pairs were slow, although each of their NICs was fast with another partner",
+            evidence=passing[:_MOST_QUOTED],
+            fix="These pairs may have shared an uplink. If they are slow again, check the links between them.",
+            kind="shared-path",
+        )
+
+
+def _slow_nic(nic: ProbedNic, speeds: Speeds) -> Iterator[Finding]:
+    sides = [side for side in speeds.sides_of(nic) if speeds.is_to_blame(side)]
+    if not sides:
+        return
+    share = max(speeds.best(side) or 0 for side in sides) / speeds.ceiling(nic)
+    evidence = [str(transfer) for side in sides for transfer in speeds.of_side(side)][:_MOST_QUOTED]
+    evidence.append(f"the other NICs carry about {speeds.typical_share * speeds.ceiling(nic):.4g} Gb/s")
+    if nic.gbps < speeds.ceiling(nic):
+        evidence.append(f"its port and PCIe links allow only {nic.gbps:.4g} Gb/s")
+    directions = " and ".join(direction for _, direction in sides)
+    yield warning(
+        Nics([nic]),
+        f"it {directions} at {share / speeds.typical_share:.0%} of the others' speed, and holds back every collective",
+        evidence=evidence,
+        fix=f"Run `hostcheck run` and `hostcheck probe --loopback` on {nic.host}. If both pass, check the NIC's cable "
+        "and switch port.",
+        scope="node",
+    )
 
 
 def _links_taken(measured: Measurement, hops: PcieHops, devices: Devices, host: Host) -> Iterator[tuple[Link, PcieHop]]:

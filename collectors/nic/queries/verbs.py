@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hostcheck.collectors.sources.programs import ProgramRunner
 
 LIMITS = ("max_qp", "max_qp_wr", "max_sge", "max_cq", "max_cqe", "max_mr", "max_mr_size", "max_pd")
-_SYSTEM_PYTHONS = ("/usr/bin/python3", "/usr/libexec/platform-python")
+SYSTEM_PYTHONS = ("/usr/bin/python3", "/usr/libexec/platform-python")
 _NO_PYVERBS = 3
 
 # Kept to what the distribution's own Python can run, however old. Ports have the numbers of verbs.h.
@@ -54,7 +54,7 @@ print(json.dumps(dict(listed=listed, devices=found, library=libraries[0] if libr
 def ask(programs: "ProgramRunner", *devices: str) -> Any:
     """Lists all devices, and opens those named. The distribution's pyverbs comes first, as it matches the library."""
     own = [sys.executable] if importlib.util.find_spec("pyverbs") else []
-    for python in (*filter(os.path.exists, _SYSTEM_PYTHONS), *own):
+    for python in (*filter(os.path.exists, SYSTEM_PYTHONS), *own):
         # Run as root from any folder, `-c` alone would import from that folder.
         program = f"import sys; del sys.path[0]\n{_PROGRAM}"
         output = programs.run([python, "-c", program, *devices], "pyverbs")

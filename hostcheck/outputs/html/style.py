@@ -97,6 +97,10 @@ dd { margin: 0; }
 .step.broken { background: var(--tint); color: var(--tone); font-weight: 700; outline: 1px solid var(--tone); }
 .step.unknown { background: none; color: var(--quiet); outline: 1px dashed var(--wire); }
 
+/* The probe's heat map */
+.heat { display: block; padding: .1rem .5rem; border-radius: 4px; background: var(--tint); color: var(--tone); }
+.heat:is(.warning, .critical) { font-weight: 700; outline: 1px solid var(--tone); }
+
 /* A fleet */
 a { color: var(--info); }
 .rules :is(th, td) { padding-block: .2rem; }

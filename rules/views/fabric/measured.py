@@ -7,6 +7,8 @@ from hostcheck.rules.finding import Unchecked
 from hostcheck.rules.inputs import subjects
 from hostcheck.rules.views.fabric.rails import Rail
 
+PCIE_PAYLOAD_SHARE = 0.9  # what headers leave of packets with 256 bytes of payload
+
 
 class FarEnd(NamedTuple):
     """The peer's rail in a probe."""

@@ -1,0 +1,1 @@
+"""What `probe` proves about the network between hosts."""
