@@ -23,6 +23,7 @@ COMMANDS = (
     "topo",
     "affinity",
     "probe",
+    "bisect",
     "compare",
     "serve",
     "systemd",

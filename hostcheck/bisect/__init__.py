@@ -1,0 +1,1 @@
+"""Reruns a job with one thing changed at a time, to find the change that cures it."""
