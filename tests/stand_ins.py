@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from tests.platforms import nicctl_card
 
-HARMLESS = ("awk", "cat", "cp", "find", "mkdir")
+HARMLESS = ("awk", "cat", "chmod", "cmp", "cp", "find", "mkdir", "mktemp", "mv", "readlink", "rm", "sync")
 TOOLS = ("dcb", "ethtool", "ip", "mlnx_qos", "modprobe", "nicctl", "nvidia-smi", "rdma", "setpci", "sysctl")
 TOOLS += ("sleep", "systemctl", "uname")
 STAND_IN = """#!/bin/sh
@@ -25,6 +25,7 @@ IFS=' ' read -r status output </dev/fd/$ANSWERS
 printf %b "$output"
 exit "$status"
 """
+ONLY_LOOKS = r"(uname|rdma|sleep) .*|mlnx_qos -i \S+|ethtool -a .*|dcb .*show dev .*|setpci [^=]*"
 DSCP, UDP = 5, 3  # selectors of DCB's table
 LARGEST_MTU = 9978
 
@@ -49,7 +50,8 @@ class Machine:
 
     def __init__(self, server, folder, without=()):
         self.server, self.root, self.path = server, folder / "root", folder / "bin"
-        self.has_ets, self.enabled, self.drop_ins, self.cards = set(), set(), {}, {}
+        self.enabled, self.drop_ins, self.cards = set(), {}, {}
+        self.ets, self.failing, self.ignored = {}, (), ()  # the last two: beginnings of commands
         self.path.mkdir(parents=True)
         for tool in HARMLESS:
             (self.path / tool).symlink_to(shutil.which(tool))
@@ -71,9 +73,12 @@ class Machine:
             os.close(asking)
             for request in requests:
                 tool, *words = request[:-1].split("\x1f")
-                changes += [] if tool in ("uname", "rdma", "sleep") else [" ".join([tool, *words])]
+                line = " ".join([tool, *words])
+                changes += [] if re.fullmatch(ONLY_LOOKS, line) else [line]
                 try:
-                    reply = f"0 {getattr(self, tool.replace('-', '_'))(*words) or ''}"
+                    expect(not line.startswith(self.failing), "it is broken")
+                    printed = None if line.startswith(self.ignored) else getattr(self, tool.replace("-", "_"))(*words)
+                    reply = f"0 {printed or ''}"
                 except Refused as refusal:
                     reply = f"1 {tool}: {refusal}\n"
                 replies.write(reply.replace("\\", "\\\\").replace("\n", "\\n") + "\n")
@@ -85,7 +90,7 @@ class Machine:
     def boot(self, files):
         """Does with these files of /etc what systemd would. The server must be as it comes up."""
         self.server.files |= files
-        for path, text in sorted(files.items(), key=lambda file: "boot.d" in file[0]):
+        for path, text in sorted(files.items(), key=lambda file: ("boot.d" in file[0], file[0])):
             if path.startswith("/etc/modules-load.d/"):
                 [self.modprobe(module) for module in text.split()]
             elif path.startswith("/etc/sysctl.d/"):
@@ -144,7 +149,7 @@ class Machine:
 
     def _set_pfc(self, netdev, priorities):
         driver, state = self._nic(netdev).pci.driver, self._state("dcb", netdev)
-        expect(driver != "bnxt_en" or (netdev in self.has_ets and not state["firmware_managed"]))
+        expect(driver != "bnxt_en" or (netdev in self.ets and not state["firmware_managed"]))
         self._state("dcb", netdev, pfc=priorities, buffers=[156096 if p in priorities else 20016 for p in range(8)])
 
     def _map(self, netdev, selector, key, priority):
@@ -171,9 +176,11 @@ class Machine:
         line = "link {ifname}/1 lqpn 70 rqpn 71 type {type} state {state} pdn 2 pid {pid} comm python3 \n"
         return "".join(kernels + [line.format_map(each) for each in self.server.queue_pairs])
 
-    def mlnx_qos(self, flag, netdev, option, value):
+    def mlnx_qos(self, flag, netdev, option=None, value=None):
         expect(flag == "-i" and self._nic(netdev).pci.driver == "mlx5_core")
         apps = self._state("dcb", netdev)["apps"]
+        if option is None:
+            return
         if option == "--trust":
             expect(value in ("dscp", "pcp"))
             table = apps or [[DSCP, dscp >> 3, dscp] for dscp in range(64)]
@@ -186,11 +193,37 @@ class Machine:
             expect(option == "--pfc" and re.fullmatch(r"[01](,[01]){7}", value), "pfc list must have 8 items")
             self._set_pfc(netdev, [priority for priority in range(8) if value[2 * priority] == "1"])
 
-    def dcb(self, kind, verb, dev, netdev, key, *values):
+    def dcb(self, *words):
+        return self._show_dcb(*words[-4:]) if "show" in words else self._set_dcb(*words)
+
+    def _show_dcb(self, kind, verb, dev, netdev):
+        """In the form of iproute2's manual pages."""
+        state = self._state("dcb", netdev)
+        if kind == "pfc":
+            states = (f"{priority}:{'on' if priority in state['pfc'] else 'off'}" for priority in range(8))
+            return f"pfc-cap 8 macsec-bypass off delay 7\nprio-pfc {' '.join(states)}\n"
+        if kind == "ets":
+            tables = {
+                name: [f"{key}:{value}" for key, value in table.items()]
+                for name, table in self.ets.get(netdev, {}).items()
+            }
+        else:
+            tables = {"dscp-prio": [], "dgram-port-prio": []}
+            for selector, priority, key in state["apps"]:
+                tables["dscp-prio" if selector == DSCP else "dgram-port-prio"].append(f"{key}:{priority}")
+        return "".join(f"{name} {' '.join(entries)}\n" for name, entries in tables.items() if entries)
+
+    def _set_dcb(self, kind, verb, dev, netdev, key, *values):
         expect(dev == "dev" and self._state("dcb", netdev))
         if (kind, verb) == ("ets", "set"):
             expect(not self._state("dcb", netdev)["firmware_managed"])
-            self.has_ets.add(netdev)
+            tables = self.ets[netdev] = {}
+            for word in (key, *values):
+                index, is_entry, value = word.partition(":")
+                if not is_entry:
+                    table = tables[word] = {}
+                else:
+                    table.update(dict.fromkeys("01234567" if index == "all" else index, value))
         elif (kind, verb, key) == ("pfc", "set", "prio-pfc"):
             expect(values[0] == "all:off" and all(re.fullmatch("[0-7]:on", each) for each in values[1:]))
             self._set_pfc(netdev, [int(each[0]) for each in values[1:]])
@@ -200,12 +233,16 @@ class Machine:
                 self._map(netdev, DSCP if key == "dscp-prio" else UDP, *map(int, value.split(":")))
 
     def ethtool(self, flag, netdev, *words):
+        if flag == "-a":
+            rx, tx = ("on" if self._state("ethtool_pause", netdev)[way] else "off" for way in ("rx", "tx"))
+            return f"Pause parameters for {netdev}:\nAutonegotiate:\toff\nRX:\t\t{rx}\nTX:\t\t{tx}\n"
         expect(flag == "-A" and re.fullmatch("rx (on|off) tx (on|off)", " ".join(words)))
         self._state("ethtool_pause", netdev, rx=int(words[1] == "on"), tx=int(words[3] == "on"))
         if (driver := self._nic(netdev).pci.driver) == "mlx5_core":
             self._set_pfc(netdev, [])
         elif driver == "ionic":  # Link pause takes the place of PFC.
             self._card(self.server.nics.index(self._nic(netdev)))["pfc"] = 0
+        return None
 
     def _card(self, number):
         if not self.cards:
@@ -257,8 +294,11 @@ class Machine:
 
     def setpci(self, flag, bdf, assignment):
         device = next((each for each in self.server.devices if each.bdf == bdf), None)
-        expect(flag == "-s" and device and assignment.startswith("ECAP_ACS+0x6.w="))
+        expect(flag == "-s" and device and assignment.startswith("ECAP_ACS+0x6.w"))
+        if "=" not in assignment:
+            return f"{device.acs:04x}\n"
         (device.acs,) = struct.unpack(">H", bytes.fromhex(assignment.partition("=")[2]))
+        return None
 
     def sysctl(self, flag, *assignments):
         expect(flag == "-w")

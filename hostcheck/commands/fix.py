@@ -21,6 +21,10 @@ from hostcheck.outputs.terminal import complain
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.finding import UNKNOWN_KIND
 
+_TRIAL = (
+    "This plan is for a trial, because --config or NCCL_IB_HCA is set. It is not remembered, so a later "
+    "`hostcheck fix --persist` leaves it out."
+)
 _NO_STEPS = (
     "This report has format 1, which holds no steps, so the plan only lists each finding's advice. "
     "For a script, run `hostcheck fix` on the host, or make the report again with this release."
@@ -56,10 +60,13 @@ def fix(
         host = _host_of_report(given, config).with_only(chosen)
         plan = plan_for(host.outcome.findings, host.parts)
     else:
+        usual_store = target.store
         report = _check(target, since, has_own_config=config is not None)
         host = planned_host(report).with_only(chosen)
         plan = plan_for(host.outcome.findings, host.parts)
-        if target.store:
+        if target.store is not usual_store:
+            host = host._replace(caveats=[_TRIAL] if plan else [])
+        elif target.store:
             plan = _with_memory(plan, host, target.store.folder, report.host.clock.boot_id.assuming(""), persist)
     if persist:
         plan = persistence.lasting_plan(host, plan)
@@ -81,8 +88,7 @@ def _check(target: Target, since: str | None, has_own_config: bool) -> Report:
 def _with_memory(plan: list[Planned], host: PlannedHost, folder: str, boot_id: str, persist: bool) -> list[Planned]:
     """Remember a plan that is printed. For `--persist`, add the steps of earlier plans that have been applied."""
     if persist:
-        earlier = printed.recall(folder, boot_id)
-        return printed.seen_to_work(earlier, host.outcome) + printed.begun(earlier, plan) + plan
+        return printed.with_applied(printed.recall(folder, boot_id), plan, host.outcome)
     try:
         printed.remember(folder, boot_id, plan)
     except OSError as error:

@@ -20,6 +20,7 @@ class Planned(NamedTuple):
     what: str = ""
     parts: tuple[Part, ...] = ()
     commands: tuple[str, ...] = ()  # the commands that a manual step's advice refers to
+    plan_number: int = 0  # where several plans are joined, a later one has a higher number
 
     @property
     def is_applied(self) -> bool:
@@ -32,10 +33,10 @@ def plan_for(findings: Iterable[Finding], parts: Sequence[Part] = ()) -> list[Pl
 
 
 def in_order(steps: Iterable[Planned]) -> list[Planned]:
-    """Sort steps by stage, then rule, then device. A step that several findings ask for is kept once."""
+    """Sort steps by plan, stage, rule and device. A step that several findings of a plan ask for is kept once."""
     unique: dict[object, Planned] = {}
     for each in steps:
-        key = each.step if each.is_applied else each
+        key = (each.plan_number, each.step) if each.is_applied else each
         first = unique.setdefault(key, each)
         label = first.label if first.label == each.label or first.step.device else ""  # a setting of the whole host
         unique[key] = first._replace(subjects=tuple(dict.fromkeys(first.subjects + each.subjects)), label=label)
@@ -44,7 +45,8 @@ def in_order(steps: Iterable[Planned]) -> list[Planned]:
     def rank(each: Planned) -> tuple[int, ...]:
         step = each.step
         groups = ((step.stage, each.rule), (step.stage, each.rule, step.device))
-        return step.stage, _KINDS_IN_ORDER.get(step.kind, 0), *(places.setdefault(key, len(places)) for key in groups)
+        first_seen = [places.setdefault(key, len(places)) for key in groups]
+        return each.plan_number, step.stage, _KINDS_IN_ORDER.get(step.kind, 0), *first_seen
 
     return sorted(unique.values(), key=rank)
 

@@ -18,10 +18,10 @@ _FILE = "printed-plans.json"
 
 
 def remember(folder: str, boot_id: str, plan: Sequence[Planned]) -> None:
-    """Raises OSError. A new plan takes the place of what earlier ones had for the same rule and device."""
+    """Store a plan, which replaces the steps that earlier plans had for the same findings. Raises OSError."""
     if steps := [each for each in plan if each.step.at_boot]:
         earlier = recall(folder, boot_id)
-        steps = in_order(begun(earlier, steps) + steps)
+        steps = _as_newest(earlier, steps)
         renewed = set(map(_finding_of, steps))
         earlier = [each for each in earlier if _finding_of(each) not in renewed]
         stored = [each._asdict() | {"step": each.step._asdict()} for each in earlier + steps]
@@ -29,6 +29,7 @@ def remember(folder: str, boot_id: str, plan: Sequence[Planned]) -> None:
 
 
 def recall(folder: str, boot_id: str) -> list[Planned]:
+    """Return the steps that were printed in this boot, oldest first."""
     try:
         with open(os.path.join(folder, _FILE), "rb") as stream:
             stored = json.load(stream)
@@ -39,11 +40,22 @@ def recall(folder: str, boot_id: str) -> list[Planned]:
                 tuple(each["subjects"]),
                 each["label"],
                 each["what"],
+                plan_number=int(each.get("plan_number", 0)),
             )
             for each in (stored["steps"] if stored["boot_id"] == boot_id else ())
         ]
     except (OSError, *BAD_JSON):
         return []
+
+
+def with_applied(printed: Sequence[Planned], plan: Sequence[Planned], outcome: Outcome) -> list[Planned]:
+    """Return the earlier steps that have worked, and then the plan. Where two set one thing, the later one wins."""
+    return seen_to_work(printed, outcome) + _as_newest(printed, plan)
+
+
+def _as_newest(printed: Sequence[Planned], plan: Sequence[Planned]) -> list[Planned]:
+    number = 1 + max((planned.plan_number for planned in printed), default=-1)
+    return in_order(planned._replace(plan_number=number) for planned in [*begun(printed, plan), *plan])
 
 
 def seen_to_work(printed: Sequence[Planned], outcome: Outcome) -> list[Planned]:

@@ -6,17 +6,18 @@ from collections.abc import Iterator, Sequence
 
 from hostcheck.fixing.plan import Planned, in_order
 from hostcheck.fixing.planned_host import PlannedHost
+from hostcheck.outputs.fix.functions import FUNCTIONS
 from hostcheck.outputs.fix.script import ROOT, script
-from hostcheck.outputs.fix.shell import FUNCTIONS, Writer, comment
+from hostcheck.outputs.fix.shell import BOOT_SCRIPTS, Writer, comment
 from hostcheck.rules.steps import RELOAD_UNITS, Stage, Step, change, set_line, write_file
 
-UNIT, SCRIPTS = "hostcheck-boot-settings.service", "/etc/hostcheck/boot.d"
+UNIT = "hostcheck-boot-settings.service"
 _SYSCTLS = "/etc/sysctl.d/99-zz-hostcheck.conf"  # after 99-sysctl.conf, which is /etc/sysctl.conf
 _MODULES = "/etc/modules-load.d/hostcheck.conf"
 _UNIT_TEXT = f"""\
 [Unit]
 Description=Settings of NICs and PCIe switches that are lost at boot
-ConditionPathExistsGlob={SCRIPTS}/*.sh
+ConditionPathExistsGlob={BOOT_SCRIPTS}/*.sh
 # A network manager would undo what is set before it has finished.
 Wants=network-online.target
 After=network-online.target openibd.service
@@ -25,7 +26,7 @@ Before=slurmd.service kubelet.service hostcheck.service hostcheck-serve.service
 [Service]
 Type=oneshot
 RemainAfterExit=yes
-ExecStart=/bin/sh -c 'failed=0; for script in {SCRIPTS}/*.sh; do sh "$$script" || failed=1; done; exit $$failed'
+ExecStart=/bin/sh -c 'failed=0; for script in {BOOT_SCRIPTS}/*.sh; do sh "$$script" || failed=1; done; exit $$failed'
 TimeoutStartSec=10min
 
 [Install]
@@ -49,20 +50,22 @@ write() {
 
 
 def lasting_plan(host: PlannedHost, plan: Sequence[Planned]) -> list[Planned]:
-    """Its steps change nothing until the next boot, or the next start of a job."""
+    """Return the steps that make a plan last. They change nothing until the next boot, or the next job."""
     plan = in_order(plan)
     steps = [each._replace(step=step) for each in plan for step in _lasting(each.step)]
+    newest = max((planned.plan_number for planned in plan), default=0)
     if repeated := [each for each in plan if each.step.at_boot == "script"]:
         text = _boot_script(repeated)
-        # Each plan has a file of its own. Later plans run later, so their values win.
         printed = time.strftime("%Y%m%d-%H%M%S", time.gmtime(host.time or 0))
         enable = change(Stage.SERVICES, "systemctl", "enable", UNIT, is_lost_at_boot=False)
         rules = ", ".join(dict.fromkeys(each.rule for each in repeated))
         subjects = tuple(dict.fromkeys(name for each in repeated for name in each.subjects))
         steps += [
-            Planned(step, repeated[0].rule, subjects, what=f"at each boot, repeat the steps of {rules}")
+            Planned(
+                step, repeated[0].rule, subjects, what=f"at each boot, repeat the steps of {rules}", plan_number=newest
+            )
             for step in (
-                write_file(f"{SCRIPTS}/{printed}-{zlib.crc32(text.encode()):08x}.sh", text),
+                write_file(f"{BOOT_SCRIPTS}/{printed}-{zlib.crc32(text.encode()):08x}.sh", text),
                 write_file(f"/etc/systemd/system/{UNIT}", _UNIT_TEXT),
                 RELOAD_UNITS,
                 enable,
@@ -96,11 +99,15 @@ def _boot_script(steps: Sequence[Planned]) -> str:
     waits = any(block.waits_for for block in blocks)
     heading = f"#!/bin/sh\n# Run at boot by {UNIT}. A device that fails or stays away costs only its own steps."
     variables = [*writer.assignments, *(["WAIT_SECONDS=120", ROOT] if waits else []), "failed=0"]
-    functions = [_WRITE if name == "write" else FUNCTIONS[name] for name in writer.functions] + [_WAIT_FOR] * waits
+    functions = [_WRITE if name == "write" else FUNCTIONS[name].text for name in writer.functions] + [_WAIT_FOR] * waits
     paragraphs = [heading, "\n".join(variables), "\n".join(functions)]
     for block in blocks:
         first, *others = [*(f"wait_for {path}" for path in block.waits_for), *block.commands]
         chain = [first, *(f"    {command}" for command in others)]
+        if block.ends_pause:
+            chain.append("    paused=''")
         lines = [*(f"{line} &&" for line in chain[:-1]), f"{chain[-1]} || failed=1"]
+        if block.ends_pause:
+            lines.append("restore_pause")
         paragraphs.append("\n".join([*comment(block.title), *block.looped(lines)]))
     return "\n\n".join([*paragraphs, 'exit "$failed"\n'])

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from hostcheck.collectors.names import fold
 from hostcheck.fixing.plan import Planned
 from hostcheck.fixing.planned_host import PlannedHost
-from hostcheck.outputs.fix.shell import FUNCTIONS, Writer, comment, here_document, word
+from hostcheck.outputs.fix.functions import FUNCTIONS, WRITE_FILES
+from hostcheck.outputs.fix.shell import Writer, comment, here_document, word
 from hostcheck.outputs.report.text import blind_spot_lines, utc
 from hostcheck.outputs.terminal import printable
 
@@ -52,7 +53,7 @@ def script(
     closing: str,
     minds_jobs: bool = False,
 ) -> str:
-    """`steps` are changes and edits. `closing` is printed at the end."""
+    """Return a script that makes the changes and edits in `steps`, and then prints `closing`."""
     now = host.time
     heading = [f"{title} of hostcheck for {host.name}{f', as it was at {utc(now)}' if now else ''}."]
     if steps:
@@ -73,7 +74,7 @@ def _body(host: PlannedHost, steps: Sequence[Planned], minds_jobs: bool) -> Iter
     rails = host.fabric_nics if minds_jobs else ()
     variables = [f"HOST={word(host.name)}", *([f"RAILS={word(' '.join(rails))}"] if rails else [])]
     minds_gpus = any(each.step.needs_idle_gpus for each in steps)
-    needs_root = rails or minds_gpus or writer.functions != ["run"]
+    needs_root = rails or minds_gpus or WRITE_FILES.intersection(writer.functions)
     yield "\n".join([*variables, *writer.assignments, *([ROOT] if needs_root else [])])
     yield "set -eu\numask 022"
     tools = dict.fromkeys(word(each.step.argv[0]) for each in steps if each.step.argv)
@@ -81,16 +82,21 @@ def _body(host: PlannedHost, steps: Sequence[Planned], minds_jobs: bool) -> Iter
     yield "\n".join([_GUARDS, *checks])
     yield from [_JOB_GUARD] if rails else []
     yield from [_GPU_GUARD] if minds_gpus else []
-    yield "\n".join(FUNCTIONS[name] for name in writer.functions)
+    yield "\n".join(FUNCTIONS[name].text for name in writer.functions)
+    ends_pause = any(block.ends_pause for block in blocks)
+    if ends_pause:
+        yield "trap restore_pause EXIT\ntrap 'exit 1' HUP INT TERM"
     for block in blocks:
         warning = f"WARNING: the link of {fold(block.devices)} drops for a moment"
         lines = [f"printf '%s\\n' {word(warning)} >&2"] if block.drops_link else []
         yield "\n".join([*comment(block.title), *lines, *block.looped(block.commands)])
+    if ends_pause:
+        yield "trap - EXIT"
 
 
 def _left_to_do(plan: Sequence[Planned]) -> str:
     lines = []
-    for kind, heading in (("hands", "This needs hands:"), ("reboot", "This needs a reboot:")):
+    for kind, heading in (("hands", "Manual steps:"), ("reboot", "Steps that need a reboot:")):
         alike: dict[tuple[str, str, str], list[Planned]] = {}
         for each in (each for each in plan if each.step.kind == kind):
             alike.setdefault((each.rule, each.what, each.step.text), []).append(each)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.names import fold
 from hostcheck.fixing.plan import Planned
+from hostcheck.outputs.fix.functions import with_those_called
 from hostcheck.outputs.terminal import printable
 from hostcheck.rules.steps import Step
 
@@ -15,25 +16,14 @@ _WIDTH = 100
 _END = "HOSTCHECK_END"
 _DEVICE = "\0"  # stands for the loop's variable. No argument or path can hold one
 _TAKEN_NAMES = ("HOST", "ROOT", "RAILS", "FORCE", "WAIT_SECONDS", "PATH", "IFS", "HOME")
-
-FUNCTIONS = {
-    "run": """run() { printf '+ %s\\n' "$*"; "$@"; }""",
-    "write": """write() { printf '+ write %s to %s\\n' "$2" "$1"; printf '%s\\n' "$2" >"$ROOT$1"; }""",
-    "put": """put() { printf '+ write %s\\n' "$1"; mkdir -p "$ROOT${1%/*}"; cat >"$ROOT$1"; }""",
-    "back_up": """\
-back_up() {
-    [ ! -e "$ROOT$1" ] || [ -e "$ROOT$1.before-hostcheck" ] || cp -p "$ROOT$1" "$ROOT$1.before-hostcheck"
-}""",
-    "set_line": """\
-# In file $1, puts line $3 in the place of those that set $2. With no $3, removes them.
-set_line() {
-    printf '+ in %s, %s\\n' "$1" "${3:-remove $2}"
-    mkdir -p "$ROOT${1%/*}"
-    : >>"$ROOT$1"
-    others=$(NAME=$2 awk -F= '$1 != ENVIRON["NAME"]' "$ROOT$1")
-    printf '%s\\n' ${others:+"$others"} ${3:+"$3"} >"$ROOT$1"
-}""",
+_READ_BACK = {"setpci": "run_setpci", "dcb": "run_dcb"}  # the functions for tools whose exit status proves nothing
+_PAUSE_OFF = ("rx", "off", "tx", "off")
+# For each tool that sets PFC, a command that changes nothing and shows that the tool works.
+_TOOL_TESTS = {
+    "mlnx_qos": ("mlnx_qos", "-i", _DEVICE),
+    "dcb": ("dcb", "pfc", "show", "dev", _DEVICE),
 }
+BOOT_SCRIPTS = "/etc/hostcheck/boot.d"
 
 
 class Block(NamedTuple):
@@ -44,6 +34,7 @@ class Block(NamedTuple):
     commands: list[str]
     waits_for: list[str]
     drops_link: bool
+    ends_pause: bool
 
     def looped(self, lines: Sequence[str]) -> list[str]:
         if len(self.devices) == 1:
@@ -52,7 +43,7 @@ class Block(NamedTuple):
 
 
 def word(text: str) -> str:
-    """One word to the shell, whatever the host put in it."""
+    """Quote a text so that the shell takes it as one word, whatever it holds."""
     pieces = [re.sub(r"""(["\\$`])""", r"\\\1", printable(piece)) for piece in text.split(_DEVICE)]
     return text if re.fullmatch(r"[\w@%+:,./-][\w@%+=:,./-]*", text, re.ASCII) else f'"{"$device".join(pieces)}"'
 
@@ -69,7 +60,7 @@ def comment(text: str, lead: str = "# ", indent: str = "# ") -> list[str]:
 
 
 def here_document(command: str, text: str) -> str:
-    """No line of `text` may be a host's alone, or it could end the document."""
+    """Feed a text to a command. No line may come whole from a host, because it could end the document."""
     return f"{command} <<'{_END}'\n{text.rstrip()}\n{_END}"
 
 
@@ -79,7 +70,6 @@ class Writer:
     def __init__(self) -> None:
         self.variables: dict[str, str] = {}
         self._functions: set[str] = set()
-        self._backed_up: set[str] = set()
 
     @property
     def assignments(self) -> list[str]:
@@ -87,7 +77,7 @@ class Writer:
 
     @property
     def functions(self) -> list[str]:
-        return [name for name in FUNCTIONS if name in self._functions]
+        return with_those_called(self._functions)
 
     def blocks(self, plan: Sequence[Planned]) -> Iterator[Block]:
         for (_, rule), steps in groupby(plan, lambda each: (each.step.stage, each.rule)):
@@ -103,25 +93,39 @@ class Writer:
                 yield Block(
                     _title(rule, asking),
                     devices,
-                    [line for step in written for line in self._commands(step)],
+                    list(self._block_commands(written, devices[0] if len(devices) == 1 else _DEVICE)),
                     list(dict.fromkeys(word(step.waits_for) for step in written if step.waits_for)),
                     any(step.drops_link for step in written),
+                    any(map(_ends_pause, written)),
                 )
+
+    def _block_commands(self, steps: Sequence[Step], device: str) -> Iterator[str]:
+        """Before pause is turned off, the tools that must then turn PFC on are tested."""
+        for position, step in enumerate(steps):
+            if not _ends_pause(step):
+                yield from self._commands(step)
+                continue
+            later_tools = {later.argv[0] for later in steps[position:] if later.argv}
+            for tool, test in _TOOL_TESTS.items():
+                if tool in later_tools:
+                    yield self._call("must_work", *(word(part.replace(_DEVICE, device)) for part in test))
+            yield self._call("pause_off", word(step.argv[2]))
 
     def _commands(self, step: Step) -> Iterator[str]:
         path = word(step.path)
-        if step.kind == "change":
+        if step.kind == "change" and step.argv[0] in _READ_BACK:
+            _, *arguments = self._arguments(step)
+            yield self._call(_READ_BACK[step.argv[0]], *arguments)
+        elif step.kind == "change":
             yield self._call("run", *self._arguments(step))
         elif step.writes == "attribute":
             yield self._call(
                 "write", path, self._variable(step.name, step.content) if step.name else word(step.content)
             )
         elif step.writes == "file":
-            yield here_document(self._call("put", path), step.content)
+            function = "put_last" if step.path.startswith(BOOT_SCRIPTS) else "put"
+            yield here_document(self._call(function, path), step.content)
         else:
-            if "hostcheck" not in step.path.rpartition("/")[2] and step.path not in self._backed_up:
-                self._backed_up.add(step.path)
-                yield self._call("back_up", path)
             _, equals, value = step.content.partition("=")
             line = word(step.content)
             if equals and step.name.isupper():
@@ -143,7 +147,7 @@ class Writer:
             yield from (self._variable(name, each) if is_named and each in figures else word(each) for each in others)
 
     def _variable(self, name: str, value: str) -> str:
-        """Another value of the same name gets a number."""
+        """Return a variable that holds the value. If the name has another value already, it gets a number."""
         candidates = (f"{name}_{number}" if number > 1 else name for number in range(1, len(self.variables) + 3))
         free = next(
             each for each in candidates if self.variables.get(each, value) == value and each not in _TAKEN_NAMES
@@ -154,6 +158,10 @@ class Writer:
     def _call(self, function: str, *words: str) -> str:
         self._functions.add(function)
         return " ".join((function, *words))
+
+
+def _ends_pause(step: Step) -> bool:
+    return step.argv[:2] == ("ethtool", "-A") and step.argv[3:] == _PAUSE_OFF
 
 
 def _for_any_device(step: Step) -> Step:

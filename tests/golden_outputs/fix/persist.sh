@@ -17,17 +17,51 @@ case ${1:-} in "" | --force) ;; *) stop "the only option is --force" ;; esac
 command -v systemctl >/dev/null || stop "systemctl is not installed"
 
 run() { printf '+ %s\n' "$*"; "$@"; }
-put() { printf '+ write %s\n' "$1"; mkdir -p "$ROOT${1%/*}"; cat >"$ROOT$1"; }
-back_up() {
-    [ ! -e "$ROOT$1" ] || [ -e "$ROOT$1.before-hostcheck" ] || cp -p "$ROOT$1" "$ROOT$1.before-hostcheck"
+# Replaces file $1 with standard input in one step, with the owner and mode of file $2.
+replace() {
+    mkdir -p "$ROOT${1%/*}" && file=$(readlink -f "$ROOT$1") && new=$(mktemp "$file.XXXXXX") || return
+    if [ -e "$ROOT$2" ]; then cp -p "$ROOT$2" "$new"; else chmod 644 "$new"; fi &&
+        cat >"$new" && sync "$new" && mv -f "$new" "$file" && return
+    rm -f "$new"
+    return 1
 }
-# In file $1, puts line $3 in the place of those that set $2. With no $3, removes them.
+put() { printf '+ write %s\n' "$1"; replace "$1" "$1"; }
+# Boot scripts run in the order of their names. This one is renamed to come last, so that its values win.
+put_last() {
+    name=$(printf '%s\n' "$ROOT${1%/*}"/*.sh | NAME=${1##*/} awk -F/ '
+        BEGIN { split(ENVIRON["NAME"], own, "-") }
+        $NF ~ /^[0-9]+-[0-9]+-/ && split($NF, other, "-") && other[3] != own[3] && other[1] other[2] >= own[1] own[2] {
+            own[1] = other[1]
+            own[2] = sprintf("%06d", other[2] + 1)
+        }
+        END { print own[1] "-" own[2] "-" own[3] }')
+    put "${1%/*}/$name"
+}
+# A copy that differs from the file may be old or incomplete, so it is kept and a new one is made beside it.
+backed_up=''
+back_up() {
+    case ${1##*/} in *hostcheck*) return ;; esac
+    [ -e "$ROOT$1" ] && [ "$1" != "$backed_up" ] || return 0
+    copy=$1.before-hostcheck number=1
+    while [ -e "$ROOT$copy" ] && ! cmp -s "$ROOT$1" "$ROOT$copy"; do
+        number=$((number + 1))
+        copy=$1.before-hostcheck.$number
+    done
+    replace "$copy" "$1" <"$ROOT$1"
+    backed_up=$1
+}
+# In file $1, replaces the lines that set $2 by line $3. With no $3, removes them.
 set_line() {
     printf '+ in %s, %s\n' "$1" "${3:-remove $2}"
-    mkdir -p "$ROOT${1%/*}"
-    : >>"$ROOT$1"
-    others=$(NAME=$2 awk -F= '$1 != ENVIRON["NAME"]' "$ROOT$1")
-    printf '%s\n' ${others:+"$others"} ${3:+"$3"} >"$ROOT$1"
+    old=$ROOT$1
+    [ -e "$old" ] || old=/dev/null
+    lines=$(NAME=$2 LINE=${3:-} awk -F= '
+        function put_line() { if (ENVIRON["LINE"] != "" && !done++) print ENVIRON["LINE"] }
+        { if ($1 == ENVIRON["NAME"]) put_line(); else print }
+        END { put_line() }' "$old")
+    [ "$lines" != "$(cat "$old")" ] || return 0
+    back_up "$1"
+    printf '%s\n' "$lines" | replace "$1" "$1"
 }
 
 # gpudirect-unavailable: GPUDirect RDMA has no kernel support, so messages go through host memory
@@ -40,7 +74,6 @@ set_line /etc/sysctl.d/99-zz-hostcheck.conf net/ipv4/conf/rail1/arp_ignore net/i
 set_line /etc/sysctl.d/99-zz-hostcheck.conf net/ipv4/conf/rail1/arp_announce net/ipv4/conf/rail1/arp_announce=2
 
 # nccl-socket-interface: NCCL will fail to start: it finds no IP interface
-back_up /etc/nccl.conf
 set_line /etc/nccl.conf NCCL_SOCKET_IFNAME "NCCL_SOCKET_IFNAME=$SOCKET_IFNAME"
 
 # rdma-memlock-low, slurmd: hands its jobs a limit of 64 KiB of locked memory, too little for RDMA
@@ -51,7 +84,7 @@ HOSTCHECK_END
 
 # pcie-acs-redirect: at each boot, repeat the steps of pcie-acs-redirect, roce-mtu,
 # pfc-global-pause, ecn-disabled
-put /etc/hostcheck/boot.d/20260922-141320-6b461e6b.sh <<'HOSTCHECK_END'
+put_last /etc/hostcheck/boot.d/20260922-141320-13643a50.sh <<'HOSTCHECK_END'
 #!/bin/sh
 # Run at boot by hostcheck-boot-settings.service. A device that fails or stays away costs only its own steps.
 
@@ -62,6 +95,31 @@ ROOT=${HOSTCHECK_ROOT:-} # a folder that stands for /, as of an image
 failed=0
 
 run() { printf '+ %s\n' "$*"; "$@"; }
+# setpci exits 0 even if the kernel refuses the write, so the register is read back.
+run_setpci() {
+    run setpci "$@" || return
+    [ "$(setpci "$1" "$2" "${3%=*}")" != "${3#*=}" ] || return 0
+    printf '%s did not take the value. Kernel lockdown, as under Secure Boot, refuses such writes.\n' "$2" >&2
+    return 1
+}
+must_work() {
+    "$@" >/dev/null || { printf '"%s" fails, so global pause is left on.\n' "$*" >&2; return 1; }
+}
+# A port with neither pause nor PFC drops packets, so restore_pause undoes pause_off if a later step fails.
+paused=''
+pause_off() {
+    shown=$(ethtool -a "$1") || return
+    before=$(printf '%s\n' "$shown" | awk '$1 == "RX:" { rx = $2 } $1 == "TX:" { tx = $2 } END { print rx, tx }')
+    [ "$before" != "off off" ] || return 0
+    paused=$(printf '%s\n' "$1 $before" ${paused:+"$paused"})
+    run ethtool -A "$1" rx off tx off
+}
+restore_pause() {
+    printf '%s\n' "$paused" | while read -r port rx tx; do
+        [ -z "$port" ] || run ethtool -A "$port" rx "${rx:-on}" tx "${tx:-on}" || :
+    done
+    paused=''
+}
 write() {
     case $1 in /sys/kernel/config/*) mkdir -p "$ROOT${1%/*}" || return ;; esac
     printf '+ write %s to %s\n' "$2" "$1"
@@ -78,7 +136,7 @@ wait_for() {
 
 # pcie-acs-redirect, switch port 0000:[11,17]:00.0: ACS redirects peer traffic through the CPU
 for device in 0000:11:00.0 0000:17:00.0; do
-    run setpci -s "$device" ECAP_ACS+0x6.w=0000 || failed=1
+    run_setpci -s "$device" ECAP_ACS+0x6.w=0000 || failed=1
 done
 
 # roce-mtu, mlx5_[2-3]: the RDMA MTU is 1024, on the other rails 4096
@@ -90,9 +148,12 @@ done
 # pfc-global-pause, mlx5_[2-3]: global pause is on in place of the PFC that the other rails have
 for device in rail2 rail3; do
     wait_for "/sys/class/net/$device" &&
-        run ethtool -A "$device" rx off tx off &&
+        must_work mlnx_qos -i "$device" &&
+        pause_off "$device" &&
         run mlnx_qos -i "$device" --trust dscp &&
-        run mlnx_qos -i "$device" --pfc "$PFC" || failed=1
+        run mlnx_qos -i "$device" --pfc "$PFC" &&
+        paused='' || failed=1
+    restore_pause
 done
 
 # ecn-disabled, mlx5_[2-3]: ECN is off

@@ -41,26 +41,77 @@ if [ "${1:-}" != --force ] && is_in_use; then
 fi
 
 run() { printf '+ %s\n' "$*"; "$@"; }
-write() { printf '+ write %s to %s\n' "$2" "$1"; printf '%s\n' "$2" >"$ROOT$1"; }
-put() { printf '+ write %s\n' "$1"; mkdir -p "$ROOT${1%/*}"; cat >"$ROOT$1"; }
-back_up() {
-    [ ! -e "$ROOT$1" ] || [ -e "$ROOT$1.before-hostcheck" ] || cp -p "$ROOT$1" "$ROOT$1.before-hostcheck"
+# setpci exits 0 even if the kernel refuses the write, so the register is read back.
+run_setpci() {
+    run setpci "$@" || return
+    [ "$(setpci "$1" "$2" "${3%=*}")" != "${3#*=}" ] || return 0
+    printf '%s did not take the value. Kernel lockdown, as under Secure Boot, refuses such writes.\n' "$2" >&2
+    return 1
 }
-# In file $1, puts line $3 in the place of those that set $2. With no $3, removes them.
+must_work() {
+    "$@" >/dev/null || { printf '"%s" fails, so global pause is left on.\n' "$*" >&2; return 1; }
+}
+# A port with neither pause nor PFC drops packets, so restore_pause undoes pause_off if a later step fails.
+paused=''
+pause_off() {
+    shown=$(ethtool -a "$1") || return
+    before=$(printf '%s\n' "$shown" | awk '$1 == "RX:" { rx = $2 } $1 == "TX:" { tx = $2 } END { print rx, tx }')
+    [ "$before" != "off off" ] || return 0
+    paused=$(printf '%s\n' "$1 $before" ${paused:+"$paused"})
+    run ethtool -A "$1" rx off tx off
+}
+restore_pause() {
+    printf '%s\n' "$paused" | while read -r port rx tx; do
+        [ -z "$port" ] || run ethtool -A "$port" rx "${rx:-on}" tx "${tx:-on}" || :
+    done
+    paused=''
+}
+write() { printf '+ write %s to %s\n' "$2" "$1"; printf '%s\n' "$2" >"$ROOT$1"; }
+# Replaces file $1 with standard input in one step, with the owner and mode of file $2.
+replace() {
+    mkdir -p "$ROOT${1%/*}" && file=$(readlink -f "$ROOT$1") && new=$(mktemp "$file.XXXXXX") || return
+    if [ -e "$ROOT$2" ]; then cp -p "$ROOT$2" "$new"; else chmod 644 "$new"; fi &&
+        cat >"$new" && sync "$new" && mv -f "$new" "$file" && return
+    rm -f "$new"
+    return 1
+}
+put() { printf '+ write %s\n' "$1"; replace "$1" "$1"; }
+# A copy that differs from the file may be old or incomplete, so it is kept and a new one is made beside it.
+backed_up=''
+back_up() {
+    case ${1##*/} in *hostcheck*) return ;; esac
+    [ -e "$ROOT$1" ] && [ "$1" != "$backed_up" ] || return 0
+    copy=$1.before-hostcheck number=1
+    while [ -e "$ROOT$copy" ] && ! cmp -s "$ROOT$1" "$ROOT$copy"; do
+        number=$((number + 1))
+        copy=$1.before-hostcheck.$number
+    done
+    replace "$copy" "$1" <"$ROOT$1"
+    backed_up=$1
+}
+# In file $1, replaces the lines that set $2 by line $3. With no $3, removes them.
 set_line() {
     printf '+ in %s, %s\n' "$1" "${3:-remove $2}"
-    mkdir -p "$ROOT${1%/*}"
-    : >>"$ROOT$1"
-    others=$(NAME=$2 awk -F= '$1 != ENVIRON["NAME"]' "$ROOT$1")
-    printf '%s\n' ${others:+"$others"} ${3:+"$3"} >"$ROOT$1"
+    old=$ROOT$1
+    [ -e "$old" ] || old=/dev/null
+    lines=$(NAME=$2 LINE=${3:-} awk -F= '
+        function put_line() { if (ENVIRON["LINE"] != "" && !done++) print ENVIRON["LINE"] }
+        { if ($1 == ENVIRON["NAME"]) put_line(); else print }
+        END { put_line() }' "$old")
+    [ "$lines" != "$(cat "$old")" ] || return 0
+    back_up "$1"
+    printf '%s\n' "$lines" | replace "$1" "$1"
 }
+
+trap restore_pause EXIT
+trap 'exit 1' HUP INT TERM
 
 # gpudirect-unavailable: GPUDirect RDMA has no kernel support, so messages go through host memory
 run modprobe nvidia_peermem
 
 # pcie-acs-redirect, switch port 0000:[11,17]:00.0: ACS redirects peer traffic through the CPU
 for device in 0000:11:00.0 0000:17:00.0; do
-    run setpci -s "$device" ECAP_ACS+0x6.w=0000
+    run_setpci -s "$device" ECAP_ACS+0x6.w=0000
 done
 
 # roce-mtu, mlx5_[2-3]: the RDMA MTU is 1024, on the other rails 4096
@@ -72,7 +123,8 @@ done
 # pfc-global-pause, mlx5_[2-3]: global pause is on in place of the PFC that the other rails have
 printf '%s\n' "WARNING: the link of rail[2-3] drops for a moment" >&2
 for device in rail2 rail3; do
-    run ethtool -A "$device" rx off tx off
+    must_work mlnx_qos -i "$device"
+    pause_off "$device"
     run mlnx_qos -i "$device" --trust dscp
     run mlnx_qos -i "$device" --pfc "$PFC"
 done
@@ -91,7 +143,6 @@ for device in rail0 rail1; do
 done
 
 # nccl-socket-interface: NCCL will fail to start: it finds no IP interface
-back_up /etc/nccl.conf
 set_line /etc/nccl.conf NCCL_SOCKET_IFNAME "NCCL_SOCKET_IFNAME=$SOCKET_IFNAME"
 
 # rdma-memlock-low, slurmd: hands its jobs a limit of 64 KiB of locked memory, too little for RDMA
@@ -104,8 +155,10 @@ HOSTCHECK_END
 run systemctl daemon-reload
 run systemctl restart slurmd
 
+trap - EXIT
+
 cat <<'HOSTCHECK_END'
-This needs hands:
+Manual steps:
 - rdma-rate-degraded, mlx5_1: the link runs at 200 Gb/s, other rails at 400
   Where: mlx5_1, 0000:0c:00.0, slot 4, serial MT2309X0, cabled to leaf-1 port swp1
   Reseat or replace the cable and optics, and check the speed set on leaf-1 port swp1.
@@ -114,7 +167,7 @@ This needs hands:
   Where: mlx5_1, 0000:0c:00.0, slot 4, serial MT2309X0, cabled to leaf-1 port swp1
   Unless that is done, route each rail by its source address, in the network settings.
 
-This needs a reboot:
+Steps that need a reboot:
 - iommu-translation: the IOMMU translates the DMA of 1 GPUs and NICs
   Add iommu=pt to the kernel's command line (iommu.passthrough=1 on Arm), and reboot.
 
