@@ -1,0 +1,42 @@
+"""What one kind of dump says about a job that may hang."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from hostcheck.collectors.ranges import write_ranges
+from hostcheck.rules.finding import Scope, Severity
+
+
+class Diagnosis(NamedTuple):
+    """A suspect is named by its global rank where that is known, and otherwise by its process."""
+
+    severity: Severity
+    what: str  # it follows the suspects' names, if there are any
+    fix: str
+    evidence: tuple[str, ...]
+    ranks: tuple[int, ...] = ()
+    processes: tuple[tuple[str | None, int], ...] = ()  # host and pid
+    scope: Scope = "job"
+
+    @property
+    def has_suspects(self) -> bool:
+        return bool(self.ranks or self.processes)
+
+    @property
+    def suspects(self) -> str:
+        """The suspects in words."""
+        return in_words(self.ranks, self.processes)
+
+
+def in_words(ranks: Iterable[int], processes: Iterable[tuple[str | None, int]] = ()) -> str:
+    """Name ranks and processes, as in "ranks 0-2, 5" or "pid 57 on gpu-02"."""
+    names = []
+    if listed := write_ranges(ranks, ", "):
+        names.append(f"rank {listed}" if listed.isdecimal() else f"ranks {listed}")
+    by_host: dict[str | None, list[int]] = {}
+    for host, pid in processes:
+        by_host.setdefault(host, []).append(pid)
+    for host, pids in by_host.items():
+        word = "pid" if len(set(pids)) == 1 else "pids"
+        names.append(f"{word} {write_ranges(pids, ', ')}" + (f" on {host}" if host else ""))
+    return "; ".join(names)
