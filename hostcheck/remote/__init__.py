@@ -1,0 +1,1 @@
+"""Runs hostcheck on other hosts through what the site already has: srun, kubectl or ssh."""
