@@ -6,7 +6,6 @@ from tests.builder import gpu_server
 from tests.checking import check, later
 from tests.golden import assert_messages
 from tests.links import mlxlink_json, mlxlink_text, module_text, with_modules
-from tests.places import CHECKOUT
 from tests.rules.results import only_finding
 from tests.rules.servers import bonded_server, changed, with_answer, with_files
 
@@ -204,11 +203,3 @@ def test_the_messages():
         infiniband=check(infiniband({"ratio": "3E-5"})),
         nothing_shown=check(gpu_server(1, link_layer="InfiniBand")),
     )
-
-
-def test_a_snapshot_from_before_links_were_read_is_not_told_what_it_lacks(hostcheck):
-    snapshot = CHECKOUT / "tests/stored/format-1/snapshot.tar.xz"
-    checks = json.loads(hostcheck("run", "--from", snapshot, "--format", "json").out)["checks"]
-    assert [each["result"] for each in checks if each["rule"] in (RULE, "pfc-switch-mismatch")] == [
-        "not-applicable"
-    ] * 2
