@@ -186,7 +186,7 @@ def test_a_switchs_row_has_its_address(compare):
 
 
 def test_the_text_says_how_to_make_a_fix_last(compare, reports):
-    assert "On gpu-03, `hostcheck fix` prints one plan, and with --persist" in compare(reports).out
+    assert "On gpu-[03-04], `hostcheck fix` prints one plan, and with --persist" in compare(reports).out
     assert "--persist" not in compare(reports[3:]).out
 
 
