@@ -23,6 +23,8 @@ from hostcheck.outputs.report.json import report_fields
 from hostcheck.outputs.terminal import complain, screen_for
 from hostcheck.rules.views.fleet.hosts import Fleet, HostReport, host_list
 
+_LISTS = (*STATES, "cause", "drain")
+
 
 class Format(str, Enum):
     text = "text"
@@ -44,13 +46,18 @@ def compare(
     ] = None,
     states: Annotated[
         list[str] | None,
-        typer.Option("--list", metavar="STATE", help="Print only the hosts in pass, warn, fail, partial or missing."),
+        typer.Option(
+            "--list",
+            metavar="STATE",
+            help="Print only a host list: pass, warn, fail, partial, missing, cause (hosts with a fault of their own), "
+            "or drain (those of them that should take no jobs).",
+        ),
     ] = None,
     form: Annotated[Format, typer.Option("--format")] = Format.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
 ) -> None:
-    """Say which of a fleet's hosts pass, and what is wrong with the others."""
+    """Say which of a fleet's hosts pass, what is wrong with the others, and which are only victims."""
     listed = _parse_states(states, form)
     policy, expected = load_config(config, LiveSource()).policy, expand(",".join(expect or ()))
     good = None if reference is None else _load_reference(reference, config)
@@ -71,8 +78,8 @@ def compare(
 
 def _parse_states(entries: Sequence[str] | None, form: Format) -> set[str]:
     states = {state for entry in entries or () for state in entry.split(",")}
-    if unknown := sorted(states.difference(STATES)):
-        raise InputError(f'--list takes {", ".join(STATES)}, not "{unknown[0]}"')
+    if unknown := sorted(states.difference(_LISTS)):
+        raise InputError(f'--list takes {", ".join(_LISTS)}, not "{unknown[0]}"')
     if states and form is not Format.text:
         raise InputError("--list prints a host list, and goes with no --format")
     return states
@@ -81,13 +88,17 @@ def _parse_states(entries: Sequence[str] | None, form: Format) -> set[str]:
 def _host_list(comparison: Comparison, states: Collection[str], expected: Sequence[str]) -> str:
     """Hosts are spelled as in --expect, which is how the scheduler knows them. Of namesakes, the worst counts."""
     spellings = {name.lower().partition(".")[0]: name for name in expected} | {name.lower(): name for name in expected}
-    worst: dict[str, str] = {}
+    chosen = {
+        *(comparison.sources() if "cause" in states else ()),
+        *(comparison.to_drain() if "drain" in states else ()),
+    }
+    is_listed: dict[str, bool] = {}
     for label, verdict in comparison.verdicts.items():
         name = verdict.report.name if verdict.report else label
         short = name.lower().partition(".")[0]
         name = spellings.get(name.lower()) or (spellings[short] if spellings.get(short, "").lower() == short else name)
-        worst.setdefault(name, verdict.state)
-    names = [name for name, state in worst.items() if state in states]
+        is_listed[name] = label in chosen or is_listed.get(name, verdict.state in states)
+    names = [name for name in is_listed if is_listed[name]]
     for name in (name for name in names if not is_host_name(name)):
         complain(f'"{name}" is left out of the list, since it is not safe as a host name')
     listed = compress(filter(is_host_name, names))

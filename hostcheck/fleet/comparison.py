@@ -11,6 +11,8 @@ from hostcheck.rules.engine import Outcome, apply_policy, evaluate
 from hostcheck.rules.finding import SEVERITIES, BlindSpot, Finding, Ref, Severity
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy, Silence
+from hostcheck.rules.views.fleet.cabling import Pods
+from hostcheck.rules.views.fleet.causes import Cause, find_causes
 from hostcheck.rules.views.fleet.drift import FieldTallies
 from hostcheck.rules.views.fleet.expectations import shortfalls
 from hostcheck.rules.views.fleet.hosts import Fleet, HostReport, host_list
@@ -35,10 +37,21 @@ class Comparison(NamedTuple):
     own_skipped: Mapping[str, list[str]]  # by rule, the hosts that could not check it in full
     time: float | None  # of the newest report
     verdicts: Mapping[str, HostVerdict]  # by label, the worst first
+    causes: Sequence[Cause]  # the gravest first
     changes: Sequence[Change] | None = None  # since the reports of --before
 
     def hosts(self, state: State) -> list[str]:
         return [label for label, verdict in self.verdicts.items() if verdict.state == state]
+
+    def sources(self) -> list[str]:
+        """Return the hosts that have a fault of their own."""
+        return list(dict.fromkeys(cause.host for cause in self.causes if cause.host))
+
+    def to_drain(self) -> list[str]:
+        """Return the hosts whose own faults take a node out of service, by the same policy as the schedulers' hooks."""
+        drains_for = self.views[Policy].drains_for
+        own = (cause for cause in self.causes if any(map(drains_for, (*cause.findings, *cause.echoes))))
+        return list(dict.fromkeys(cause.host for cause in own if cause.host))
 
     def since(self, before: "Comparison") -> "Comparison":
         return self._replace(changes=changes_since(before.verdicts, self.verdicts, self.outcome))
@@ -92,7 +105,8 @@ def compare_fleet(fleet: Fleet, policy: Policy) -> Comparison:
         for rule in report.skipped:
             skipped.setdefault(rule, []).append(report.label)
     verdicts = judge_hosts(fleet, findings, outcome.findings, views[FieldTallies])
-    return Comparison(fleet, outcome, views, _count(findings), skipped, time, verdicts)
+    causes = find_causes(fleet, {label: verdict.faults for label, verdict in verdicts.items()}, views[Pods])
+    return Comparison(fleet, outcome, views, _count(findings), skipped, time, verdicts, causes)
 
 
 def day_of(time: float | None) -> datetime.date | None:

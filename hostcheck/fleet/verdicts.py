@@ -34,7 +34,8 @@ def judge_hosts(
     about: dict[str, list[Finding]] = {}
     for finding in (each for each in compared if each.is_alarm):
         topics = finding.named("topic")
-        for label in finding.at_fault("host"):
+        right = _right_although_odd(finding, own, tallies)
+        for label in (each for each in finding.at_fault("host") if each not in right):
             # A cabling fault's topics are the host's NICs.
             nics = [topic.partition(":")[0] for topic in topics if finding.rule == "rail-miscabled"]
             fault = finding._replace(label="", refs=refs_named(nics) + refs_named(topics, "topic"))
@@ -44,6 +45,23 @@ def judge_hosts(
     verdicts = {each.label: _verdict(each, own[each.label], about.get(each.label, ())) for each in fleet.reports}
     verdicts |= dict.fromkeys(fleet.missing, HostVerdict("missing"))
     return dict(sorted(verdicts.items(), key=lambda item: _rank(item[1])))
+
+
+def _right_although_odd(drift: Finding, own: Mapping[str, Sequence[Finding]], tallies: FieldTallies) -> set[str]:
+    """Return the hosts that differ only because most of the others have an alarm about that very fact."""
+    right: set[str] = set()
+    for group, found in tallies.by_kind:
+        for tally in (each for each in found if each.odd and each.key in drift.named("topic")):
+            faulty = set()
+            for report in group.reports:
+                if any(alarm.is_alarm and _says_the_same(alarm, drift) for alarm in own[report.label]):
+                    faulty.add(report.label)
+            compared = tally.agreeing + sum(map(len, tally.odd.values()))
+            for reports in tally.odd.values():
+                labels = {report.label for report in reports}
+                if faulty.isdisjoint(labels) and len(faulty) * 2 > compared - len(labels):
+                    right |= labels
+    return right
 
 
 def _rank(verdict: HostVerdict) -> tuple[int, ...]:

@@ -9,8 +9,9 @@ from hostcheck.collectors.job_log.log import Line
 from hostcheck.collectors.job_log.signatures import SIGNATURES
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, critical, shell, warning
+from hostcheck.rules.finding import Finding, Ref, Unchecked, critical, shell, warning
 from hostcheck.rules.units import byte_size
+from hostcheck.rules.views.fleet.symptoms import LOCAL_REASON
 from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.logs.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
 from hostcheck.rules.views.nccl.setups import setups_of
@@ -61,6 +62,8 @@ def fell_back(
     elif not any(nic.is_efa for nic in roles.fabric):
         fix += " With NCCL_NET=IB, such a fallback becomes an error."
     finding = critical(job, what, evidence=[*evidence, *route.evidence], fix=fix, commands=commands)
+    if obstacle:  # This host puts the job on TCP, and the job's other hosts may be only its victims.
+        finding = finding.with_refs([Ref("topic", LOCAL_REASON, affected=True)])
     yield finding._replace(confirm_after=route.seconds)
 
 

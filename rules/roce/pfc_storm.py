@@ -36,6 +36,7 @@ def paused(rail: RoceRail, growth: CounterGrowth, policy: Policy) -> Iterator[Fi
             "ACS, the IOMMU and the load on memory.",
             scope="node",
             kind="sent",
+            peak=share or None,
         )
     if received:
         share = min(1, max(delta.per_second for delta in received))
@@ -46,4 +47,5 @@ def paused(rail: RoceRail, growth: CounterGrowth, policy: Policy) -> Iterator[Fi
             fix=f"Look at the network: the pauses come from {rail.far_end}. Follow them to the congested port or the "
             "host that sends them, and check the switches' ECN thresholds.",
             kind="received",
+            peak=share,
         )

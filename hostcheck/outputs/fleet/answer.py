@@ -11,6 +11,8 @@ from hostcheck.outputs.report.folding import fold_findings
 from hostcheck.outputs.report.text import blind_spot_lines
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
+from hostcheck.rules.views.fleet.causes import Cause
+from hostcheck.rules.views.fleet.symptoms import BROKEN_LINKS, SPREADS
 
 WORDS: dict[State, str] = {
     "fail": "fail",
@@ -19,6 +21,8 @@ WORDS: dict[State, str] = {
     "missing": "sent nothing",
     "pass": "pass",
 }
+# Other faults that have no host as their source keep the host's entry, because their fixes differ from port to port.
+_TOLD_BY_CAUSE = {*BROKEN_LINKS, *(rule for spread in SPREADS for rule in spread.victims)}
 
 
 class Fault(NamedTuple):
@@ -41,19 +45,34 @@ def tally(comparison: Comparison) -> str:
     return ", ".join(f"{counts[state]} {WORDS[state]}" for state in STATES if counts[state]) + "."
 
 
+def leading_causes(comparison: Comparison) -> Sequence[Cause]:
+    """Return the causes to list first. If none has a victim, the hosts' own entries already say it all."""
+    return comparison.causes if any(cause.victims for cause in comparison.causes) else ()
+
+
 def troubles(comparison: Comparison) -> list[Trouble]:
-    """The worst first."""
+    """Return each host's own faults, the worst host first. What a host only suffers from is left out."""
     new = {(each.host, each.fault.rule, each.fault.what) for each in comparison.changes or () if each.course == "new"}
+    suffered: dict[str, list[Finding]] = {}
+    for cause in comparison.causes:
+        for host, findings in cause.victims.items():
+            suffered.setdefault(host, []).extend(finding for finding in findings if finding.rule in _TOLD_BY_CAUSE)
+    # Hosts whose faults have victims come first, and the others keep the order of their verdicts.
+    hosts = dict.fromkeys(
+        [*(cause.host for cause in comparison.causes if cause.host and cause.victims), *comparison.verdicts]
+    )
     alike: dict[object, Trouble] = {}
-    for host, verdict in comparison.verdicts.items():
-        if verdict.state in ("pass", "missing"):
+    for host in hosts:
+        verdict = comparison.verdicts[host]
+        own_alarms = [fault for fault in verdict.faults if fault not in suffered.get(host, ())]
+        if not own_alarms and not (verdict.report and verdict.report.blind_spots):
             continue
         faults, repeats = [], list(verdict.repeats)
-        for finding in fold_findings(verdict.faults):
+        for finding in fold_findings(own_alarms):
             own = tuple(drift.what for rule, drift in repeats if rule == finding.rule)
             repeats = [each for each in repeats if each[0] != finding.rule]
             faults.append(Fault(finding, own, (host, finding.rule, finding.what) in new))
-        remarks = _remarks(verdict)
+        remarks = _remarks(verdict) + (["It is also a victim of a cause above."] if suffered.get(host) else [])
         wording = (
             (each.finding.severity, each.finding.rule, each.finding.summary, each.finding.fix) for each in faults
         )

@@ -7,7 +7,17 @@ from hostcheck.collectors.names import fold, natural
 from hostcheck.fleet.comparison import Comparison
 from hostcheck.fleet.progress import COURSES
 from hostcheck.fleet.verdicts import STATES, State
-from hostcheck.outputs.fleet.answer import WORDS, Fault, Trouble, by_fault, progress_line, tally, troubles
+from hostcheck.outputs.fleet.answer import (
+    WORDS,
+    Fault,
+    Trouble,
+    by_fault,
+    leading_causes,
+    progress_line,
+    tally,
+    troubles,
+)
+from hostcheck.outputs.fleet.causes import causes_html
 from hostcheck.outputs.fleet.text import overview, skipped_line
 from hostcheck.outputs.html.markup import Content, Html, folded, join, section, table, tag
 from hostcheck.outputs.html.page import SIGNS, badge, closing_sections, finding_cards, page, with_code
@@ -44,6 +54,7 @@ def render(comparison: Comparison) -> str:
         comparison.overall,
         filter(None, [progress_line(comparison)]),
         comparison.time,
+        section("Causes", causes_html(leading_causes(comparison))),
         section("Failing rules", _failing_rules(comparison, anchors)),
         section("Hosts", _map(comparison, anchors)),
         section("Not read", _long_table(("File", "Why"), comparison.fleet.unreadable)),

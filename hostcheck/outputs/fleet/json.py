@@ -3,6 +3,7 @@
 from hostcheck.fleet.comparison import NAME, Comparison
 from hostcheck.fleet.progress import COURSES
 from hostcheck.fleet.verdicts import HostVerdict
+from hostcheck.outputs.fleet.causes import cause_fields
 from hostcheck.outputs.report.json import dump, outcome_fields
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.views.fleet.cabling import Pods
@@ -14,6 +15,7 @@ def render(comparison: Comparison) -> str:
     fields: dict[str, object] = {
         "time": comparison.time,
         "coverage": "partial" if overall.blind_spots else "full",
+        "causes": [cause_fields(cause) for cause in comparison.causes],
         "by_host": {label: verdict.state for label, verdict in comparison.verdicts.items()},
         "faults": {label: _faults(verdict) for label, verdict in comparison.verdicts.items() if verdict.faults},
         "hosts": [report.label for report in fleet.reports],

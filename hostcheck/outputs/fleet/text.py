@@ -4,7 +4,8 @@ from hostcheck.collectors.names import fold
 from hostcheck.fleet.comparison import Comparison
 from hostcheck.fleet.progress import COURSES
 from hostcheck.fleet.verdicts import STATES, State
-from hostcheck.outputs.fleet.answer import WORDS, Trouble, by_fault, progress_line, tally, troubles
+from hostcheck.outputs.fleet.answer import WORDS, Trouble, by_fault, leading_causes, progress_line, tally, troubles
+from hostcheck.outputs.fleet.causes import causes_text
 from hostcheck.outputs.report.text import counted, join_blocks, outcome_blocks, state_of
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.views.fleet.cabling import Pods
@@ -22,6 +23,7 @@ def render(comparison: Comparison, screen: Screen) -> str:
     return join_blocks(
         [
             _answer(comparison, screen),
+            causes_text(leading_causes(comparison), screen),
             "\n".join(unreadable),
             _progress(comparison, screen),
             *(_trouble(trouble, screen) for trouble in troubles(comparison)),
@@ -74,7 +76,7 @@ def _plans(comparison: Comparison, screen: Screen) -> str:
     hosts = [
         label
         for label, verdict in comparison.verdicts.items()
-        if any(fault.commands and "across boots" in fault.advice for fault in verdict.faults)
+        if any(step.at_boot for fault in verdict.faults for step in fault.steps)
     ]
     return screen.wrap(f"On {host_list(hosts)}, {_HAS_A_PLAN}") if hosts else ""
 
