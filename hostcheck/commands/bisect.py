@@ -67,7 +67,9 @@ def bisect(
     folder = SearchFolder.open(resume) if resume else None
     request = folder.request if folder else _request(command or [], hosts, libraries or [], timeout, metric)
     report = Target(None, config).look("run")
-    is_json, output = form is options.TextOrJson.json, (output and output != "-" and os.path.abspath(output)) or None
+    is_json = form is options.TextOrJson.json
+    if output and output != "-":
+        output = os.path.abspath(output)  # A resumed search changes to the job's directory.
     if dry_run:
         clues = (folder and folder.clues) or gather_clues(report, Log(), "", request.hosts)
         plan = _plan(request, clues, seeks_speed=request.metric is not None)

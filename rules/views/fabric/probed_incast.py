@@ -18,13 +18,14 @@ Verdict = Literal[
 ]
 _MOST_SHARE_WHEN_CONGESTED = 0.75  # of what the senders carry alone
 _FEWEST_DATAGRAMS = 8
+_FEWEST_LOSSES = 10  # Bit errors cost a healthy link at full rate a packet or two.
 
 
 def verdict_of(incast: Incast) -> Verdict:
     """Return what the marks, notifications, pauses and losses at both ends show."""
     if not 0 < incast.together_gbps <= _MOST_SHARE_WHEN_CONGESTED * incast.alone_gbps:
         return "not-congested"
-    if losses(incast):
+    if losses(incast) >= _FEWEST_LOSSES:
         return "loss-despite-pfc" if pauses_received(incast) else "lossy"
     if not incast.at_target.get("ecn_marked_packets") and not incast.marked_datagrams:
         datagrams_tell = incast.datagrams >= _FEWEST_DATAGRAMS and not any(

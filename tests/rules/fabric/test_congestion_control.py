@@ -46,6 +46,10 @@ def test_nothing_is_concluded_without_congestion():
     assert not_congested().alarms(incast=True) == []
 
 
+def test_a_few_packets_lost_to_bit_errors_do_not_make_a_priority_lossy():
+    assert fabric_with(HEALTHY_INCAST | {"sequence_errors": 2}).alarms(incast=True) == []
+
+
 def test_it_is_opt_in():
     assert fabric_with(COUNTERS["lossy"]).alarms() == []
 
