@@ -22,6 +22,8 @@ from hostcheck.probe.experiments import probe_fabric
 from hostcheck.probe.measure import Deadline
 from hostcheck.probe.plan import Load
 from hostcheck.probe.protocol import VERSION
+from hostcheck.remote.commands import command_on
+from hostcheck.remote.slurm import current_allocation
 from hostcheck.rules.catalogue import Command, all_rules
 from hostcheck.rules.engine import evaluate
 from hostcheck.rules.finding import BlindSpot
@@ -50,12 +52,22 @@ class Wanted(NamedTuple):
 def agent_commands(listed: str | None, wanted: Wanted) -> dict[str, list[str]]:
     """Return, by host, the command that starts its agent. It is empty if this host is to test only its own NICs."""
     arguments = ["probe", "--agent"]
+    allocation = current_allocation()
     hosts = expand(listed or "")
-    if wanted.tests_fabric and len(hosts) < 2 and (listed is not None or wanted.incast):
-        raise InputError("testing the fabric takes at least two hosts: name them with --hosts")
-    if wanted.nccl and not hosts:
+    # Under `srun hostcheck probe`, every host runs its own probe, and they would disturb each other.
+    if listed is None and allocation and os.environ.get("SLURM_STEP_NUM_TASKS", "1") == "1":
+        hosts = allocation.hosts
+    if wanted.tests_fabric and len(hosts) < 2:
+        if listed is not None or wanted.incast:
+            raise InputError("testing the fabric takes at least two hosts: name them with --hosts")
+        return {}
+    if not hosts:
         return {os.uname().nodename: [sys.executable, "-m", "hostcheck", *arguments]}
-    return {host: ["ssh", "-o", "BatchMode=yes", "--", host, "hostcheck", *arguments] for host in hosts}
+    commands = {}
+    for host in hosts:
+        slurm_job = allocation.job if allocation and host in allocation.hosts else None
+        commands[host] = command_on(host, arguments, slurm_job=slurm_job)
+    return commands
 
 
 def probe_hosts(
@@ -99,7 +111,7 @@ def _greet(agents: Agents, names: Sequence[str], wanted: Wanted, show: Callable[
     }
     answers = agents.ask(dict.fromkeys(names, hello), _HELLO_SECONDS)
     if not answers:
-        raise InputError(f"hostcheck could not start on {fold(names)}. {names[0]}: {agents.lost[names[0]]}")
+        raise InputError(f"the probe could not start on {fold(names)}. On {names[0]}: {agents.lost[names[0]]}")
     if (busy := [host for host, answer in answers.items() if answer["user"]]) and not wanted.force:
         raise InputError(
             f"{fold(busy)} may be in use. On {busy[0]}, {answers[busy[0]]['user']}. "
