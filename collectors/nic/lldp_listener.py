@@ -26,6 +26,7 @@ class Listener:
         self._warned: set[str] = set()
         self._sockets: dict[tuple[str, int], socket.socket] = {}  # by interface and its index
         self._texts: dict[str, str] = {}
+        self._connections: dict[str, int | None] = {}  # by interface, at the last look
 
     def follow(self, interfaces: Iterable[str]) -> None:
         """Listen on these and no others. One that has been made anew gets a new socket."""
@@ -34,6 +35,7 @@ class Listener:
             try:
                 key = (name, socket.if_nametoindex(name))
                 self._sockets[key] = before.pop(key) if key in before else _open(*key)
+                self._connections.setdefault(name, heard.connection_number(name))
             except PermissionError:
                 self._warn_once("cannot listen for LLDP: that takes root, or CAP_NET_RAW")
             except OSError as error:
@@ -76,7 +78,9 @@ class Listener:
                     found.append(parse_frame(frame, name))
                 except ValueError as error:
                     self._warn_once(f"an LLDP frame on {name} is left out: {error}")
-        return found
+        before, self._connections[name] = self._connections[name], heard.connection_number(name)
+        # If the link has come up again since the last look, the earlier frames may be from the old switch.
+        return found if before == self._connections[name] else found[-1:]
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:

@@ -1,6 +1,7 @@
 """What hostcheck's own listener has heard over LLDP on an interface, and still holds."""
 
 import contextlib
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from hostcheck.collectors.fact import BAD_JSON
@@ -10,6 +11,7 @@ from hostcheck.collectors.sources.shelf import Shelf, now
 if TYPE_CHECKING:
     from hostcheck.collectors.nic.lldp_frame import Announcement
 
+_INTERFACES = Path("/sys/class/net")
 _MOST_SENDERS = 4
 
 
@@ -17,26 +19,48 @@ class _Heard(NamedTuple):
     sender: str
     until: float
     text: str
+    connection: int | None = None  # see `connection_number`
 
 
 def note(shelf: Shelf, interface: str, announcements: "list[Announcement]") -> None:
-    """They are given in the order in which they came."""
-    standing = _standing(shelf, interface)
+    """Store announcements, which are given in the order in which they came."""
+    standing, connection = _standing(shelf, interface), connection_number(interface)
     for new in announcements:
         others = [each for each in standing if each.sender != new.sender]
-        standing = [_Heard(new.sender, now() + new.seconds, new.text), *others] if new.seconds else others
+        standing = [_Heard(new.sender, now() + new.seconds, new.text, connection), *others] if new.seconds else others
     shelf.keep(f"lldp {interface}", standing[:_MOST_SENDERS])
 
 
 def ask(shelf: Shelf, interface: str) -> str:
-    """As lldpctl's text. The newest comes first, so a cable that was moved shows its new switch at once."""
+    """Return what was heard, as lldpctl's text, with the newest sender first."""
     return "".join(each.text for each in _standing(shelf, interface))
+
+
+def connection_number(interface: str) -> int | None:
+    """Return a number that rises each time the link comes up, since the cable may then lead to another switch.
+
+    It stays the same when the link goes down, so that the finding for a port that is down can name its switch.
+    """
+    folder = _INTERFACES / interface
+    try:
+        drops = int((folder / "carrier_down_count").read_text())
+    except (OSError, ValueError):
+        return None
+    try:
+        return drops + int((folder / "carrier").read_text())
+    except (OSError, ValueError):  # An interface that is switched off shows no carrier.
+        return drops
 
 
 def _standing(shelf: Shelf, interface: str) -> list[_Heard]:
     with contextlib.suppress(*BAD_JSON):
-        kept = shelf.recall(f"lldp {interface}")
-        return [_Heard(str(sender), until, str(text)) for sender, until, text in kept if until > now()]
+        kept = [_Heard(*fields) for fields in shelf.recall(f"lldp {interface}")]
+        current = (None, connection_number(interface))
+        return [
+            heard._replace(text=str(heard.text))
+            for heard in kept
+            if heard.until > now() and heard.connection in current
+        ]
     return []
 
 

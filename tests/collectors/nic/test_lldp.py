@@ -117,6 +117,22 @@ def test_what_was_heard_holds_for_its_time_to_live_and_the_newest_switch_counts(
     assert heard.ask(Shelf(tmp_path, lambda: "another boot"), "rail0") == ""
 
 
+def test_the_old_switch_is_forgotten_when_the_link_comes_up_again(tmp_path, monkeypatch):
+    def switch_ports(drops, carrier, *frames):
+        (tmp_path / "rail0/carrier_down_count").write_text(f"{drops}\n")
+        (tmp_path / "rail0/carrier").write_text(f"{carrier}\n")
+        shelf = Shelf(tmp_path, lambda: "boot")
+        heard.note(shelf, "rail0", [parse_frame(each, "rail0") for each in frames])
+        return [each.port for each in parse_lldp(heard.ask(shelf, "rail0")).values()]
+
+    (tmp_path / "rail0").mkdir()
+    monkeypatch.setattr(heard, "_INTERFACES", tmp_path)
+    assert switch_ports(0, 1, frame(port="old")) == ["old"]
+    assert switch_ports(1, 0) == ["old"]
+    assert switch_ports(1, 1) == []
+    assert switch_ports(1, 1, frame(port="new")) == ["new"]
+
+
 def test_our_listener_fills_in_what_lldpd_lacks():
     server = gpu_server(2)
     server.nics[1].switch = None
