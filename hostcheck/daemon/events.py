@@ -1,4 +1,4 @@
-"""The kernel's word that a device has changed or that a GPU has logged an Xid."""
+"""Watches udev for changes of devices, and /dev/kmsg for GPU faults."""
 
 import os
 from typing import Protocol

@@ -1,10 +1,12 @@
 """Reads a host again and again for `watch`, and records nothing."""
 
+import contextlib
 import time
 
 from hostcheck.checking import Report, judge_with_state
 from hostcheck.collectors.nic.interface_bytes import read_interface_bytes
 from hostcheck.collectors.sources.base import Source
+from hostcheck.daemon.events import XidWatch
 from hostcheck.daemon.fact_cache import FactCache
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.traffic.rates import Interval, Reading
@@ -18,7 +20,11 @@ class Watcher:
 
     def __init__(self, source: Source, policy: Policy, state: State, interval: float) -> None:
         self._source, self._policy, self._state = source, policy, state
-        self._cache = FactCache(interval, is_told_of_xids=True)  # so that the kernel's log waits for a full reading
+        # Without a watch that tells of new events, the kernel's whole log is read at each interval.
+        self._xids: XidWatch | None = None
+        with contextlib.suppress(OSError):
+            self._xids = XidWatch() if source.live else None
+        self._cache = FactCache(interval, is_told_of_xids=self._xids is not None)
         self._cache.max_ages["processes"] = max(interval, _PROCESSES_MAX_AGE)
         self.report, self._reading = self._read(None)
 
@@ -29,6 +35,8 @@ class Watcher:
 
     def _read(self, last: Report | None) -> tuple[Report, Reading]:
         self._source.renew()
+        if self._xids and self._xids.has_news():
+            self._cache.outdate("xids")
         host = self._cache.read(self._source, time.monotonic())
         software = [device for device in host.rdma.assuming(()) if device.driver in ("rxe", "siw")]
         names = [port.netdev for device in software for port in device.ports if port.netdev]

@@ -80,6 +80,13 @@ def test_json_has_a_line_for_each_interval(watch):
     assert (ran.status, ran.err) == (0, "")
 
 
+def test_a_new_xid_is_shown_at_the_next_interval(watch):
+    after = later(before := gpu_server(2), 1)
+    after.kernel_log = [f"[86400.5] NVRM: Xid (PCI:{after.gpus[0].pci.bdf[:-2]}): 79, GPU has fallen off the bus."]
+    ran = watch(before, after, "--count", 1, "--format", "json")
+    assert [each["rule"] for each in json.loads(ran.out)["findings"]] == ["gpu-errors"]
+
+
 def test_off_a_terminal_it_prints_blocks(watch):
     ran = watch(*busy_second(3), "--count", 2)
     assert ran.out.count("RAIL ") == 2 and "\x1b" not in ran.out
