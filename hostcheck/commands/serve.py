@@ -22,6 +22,7 @@ _FIRST_CYCLE_PATIENCE = 2.0  # seconds that the first requests wait for a result
 def serve(
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to answer.")] = "127.0.0.1:9817",
     interval: Annotated[float, typer.Option(metavar="SECONDS", help="The time between checks.")] = 15,
+    report: Annotated[bool, typer.Option(help="Serve /report, which names jobs and their settings.")] = True,
     capture: options.FromOption = None,
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
@@ -46,11 +47,8 @@ def serve(
             reporter = reporter_for_own_pod(kubernetes_node, agent.latest.lapse)
             agent.listeners.append(reporter.take)
             stack.enter_context(reporter.running())
-        server.routes = {
-            "/metrics": agent.latest.metrics,
-            "/healthz": agent.latest.health,
-            "/report": agent.latest.report,
-        }
+        routes = {"/metrics": agent.latest.metrics, "/healthz": agent.latest.health}
+        server.routes = routes | {"/report": agent.latest.report} if report else routes
 
         def answer() -> None:
             agent.has_cycled.wait(_FIRST_CYCLE_PATIENCE)

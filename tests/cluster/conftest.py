@@ -26,5 +26,5 @@ def node(tmp_path_factory):
 @pytest.fixture(scope="session")
 def installed(node):
     config = {"expect": {"gpus": 2}, "thresholds": {"boot_grace_seconds": 0}, "run": {"deadline": 60}}
-    node.helm("install", config=config)
+    node.helm("install", config=config, report={"enabled": True})
     return node

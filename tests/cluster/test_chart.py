@@ -45,6 +45,11 @@ def test_the_values_become_a_config_that_hostcheck_takes(node):
     assert policy.silences[0].reason == silence["reason"]
 
 
+def test_the_report_is_served_only_on_request(node):
+    assert "--no-report" in str(rendered(node)["DaemonSet/hostcheck"])
+    assert "--no-report" not in str(rendered(node, report={"enabled": True})["DaemonSet/hostcheck"])
+
+
 def test_the_alerts_and_the_dashboard_are_those_of_deploy(node, tmp_path):
     on = {"enabled": True, "labels": {"release": "monitoring"}}
     objects = rendered(node, podMonitor=on, prometheusRule=on, dashboard=on)

@@ -13,8 +13,12 @@ config: {}
 
 # Seconds between checks.
 interval: 15
-# /metrics, /healthz and /report, on the node's own address.
+# /metrics and /healthz, on the node's own address.
 port: 9817
+
+# Also serves /report there. Any pod can then read the node's serial numbers, switches and jobs' NCCL settings.
+report:
+  enabled: false
 
 # Sets the Node condition HostcheckNodeFault, and posts events. Needs Kubernetes 1.30.
 reporter:

@@ -41,6 +41,11 @@ def test_the_routes(served):
     assert served.get("/metric")[0] == 404
 
 
+def test_the_report_can_be_turned_off(tmp_path):
+    with serving("--from", gpu_server(1).write(tmp_path), "--no-report") as running:
+        assert (running.get("/report")[0], running.get("/metrics")[0]) == (404, 200)
+
+
 def test_no_command_line_or_environment_is_shown_and_no_request_logged(served):
     assert "private" not in served.get("/report")[1] + served.get("/metrics")[1] + served.log
     log = served.log

@@ -56,6 +56,9 @@ spec:
             - serve
             - --listen=[$(NODE_ADDRESS)]:{{ .Values.port }}
             - --interval={{ .Values.interval }}
+            {{- if not (.Values.report).enabled }}
+            - --no-report
+            {{- end }}
             {{- if .Values.reporter.enabled }}
             - --kubernetes-node=$(NODE_NAME)
             {{- end }}
