@@ -59,6 +59,11 @@ class Outcome(NamedTuple):
         return "partial" if self.blind_spots else "full"
 
     @property
+    def is_unknown(self) -> bool:
+        """Whether nothing could be checked, and no alarm is held from an earlier run."""
+        return self.coverage == "none" and not self.status
+
+    @property
     def status(self) -> int:
         """0 with no alarm, 1 with a warning, 2 with a critical finding."""
         return max((SEVERITIES.index(finding.severity) for finding in self.findings), default=0)

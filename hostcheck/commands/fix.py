@@ -9,7 +9,7 @@ from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.commands import options
-from hostcheck.commands.ending import Finished
+from hostcheck.commands.ending import Finished, exit_status
 from hostcheck.commands.target import Target, refuse_another_host
 from hostcheck.files import deliver
 from hostcheck.fixing import printed
@@ -72,7 +72,7 @@ def fix(
         plan = persistence.lasting_plan(host, plan)
     render = json.render if form is Format.json else persistence.render if persist else script.render
     deliver(render(host, plan), output)
-    raise Finished(host.outcome.status)
+    raise Finished(exit_status(host.outcome))
 
 
 def _check(target: Target, since: str | None, has_own_config: bool) -> Report:

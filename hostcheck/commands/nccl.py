@@ -10,7 +10,7 @@ from hostcheck.collectors.job.nccl_settings import Settings
 from hostcheck.collectors.job.pod_process import find_pod_process
 from hostcheck.collectors.sources.decoding import decode_text
 from hostcheck.commands import options
-from hostcheck.commands.ending import Finished
+from hostcheck.commands.ending import Finished, exit_status
 from hostcheck.commands.options import TextOrJson
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
@@ -60,7 +60,7 @@ def nccl(
     report = target.look("nccl", variables, viewpoint)
     if not (wants_settings or for_shell):
         deliver(forms.as_json(report) if form is TextOrJson.json else forms.as_text(report, screen_for(output)), output)
-        raise Finished(report.outcome.status)
+        raise Finished(exit_status(report.outcome))
     try:
         suggestions = list(suggest(report.views))
     except Unseen as unseen:

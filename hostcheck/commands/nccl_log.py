@@ -9,6 +9,7 @@ from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.job_log.log import Log
 from hostcheck.collectors.job_log.reader import read_into
 from hostcheck.collectors.names import natural
+from hostcheck.commands.ending import exit_status
 from hostcheck.commands.options import FromOption, TextOrJson
 from hostcheck.commands.target import Target
 from hostcheck.config import load_config
@@ -41,7 +42,7 @@ def report_on_logs(
     outcome = evaluate(rules_of("nccl --log"), "nccl --log", views, hostname=together(job.hosts).label, today=today)
     is_json = form is TextOrJson.json
     deliver(render_json(job, outcome, log) if is_json else render_text(job, outcome, log, screen_for(output)), output)
-    return outcome.status
+    return exit_status(outcome)
 
 
 def _policy(config: str | None) -> Policy:

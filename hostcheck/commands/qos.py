@@ -1,5 +1,5 @@
 from hostcheck.commands import options
-from hostcheck.commands.ending import Finished
+from hostcheck.commands.ending import Finished, exit_status
 from hostcheck.commands.options import TextOrJson
 from hostcheck.commands.target import Target
 from hostcheck.files import deliver
@@ -20,4 +20,4 @@ def qos(
     options.check_lldp(lldp, capture)
     report = Target(capture, config, host_root).look("qos", options.parse_variables(env), lldp=lldp)
     deliver(as_json(report) if form is TextOrJson.json else as_text(report, screen_for(output)), output)
-    raise Finished(report.outcome.status)
+    raise Finished(exit_status(report.outcome))

@@ -9,7 +9,7 @@ from hostcheck.collectors.errors import InputError, IsAReport
 from hostcheck.collectors.host import SECTIONS, collect
 from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.commands import options
-from hostcheck.commands.ending import BAD_INPUT, Finished
+from hostcheck.commands.ending import BAD_INPUT, UNKNOWN, Finished
 from hostcheck.commands.target import Target, refuse_another_host
 from hostcheck.files import deliver
 from hostcheck.outputs.terminal import complain, screen_for
@@ -104,11 +104,12 @@ def _render(report: Report, form: Format, output: str | None) -> str:
 
 
 def _status(outcome: Outcome, form: Format, required: set[str], fail_on: FailOn) -> int:
-    if form is Format.nagios and outcome.coverage == "none":
-        return BAD_INPUT  # which is UNKNOWN to Nagios
     checked = {check.rule for check in outcome.checks if not check.unchecked}
     if missed := sorted((required & {rule.id for rule in rules_of("run")}) - checked):
         complain(f"required, but not checked: {', '.join(missed)}")
         return BAD_INPUT
+    is_nagios_unknown = form is Format.nagios and outcome.coverage != "full" and not outcome.status
+    if outcome.is_unknown or is_nagios_unknown:
+        return UNKNOWN
     least = list(FailOn).index(fail_on) + 1
     return outcome.status if outcome.status >= least else 0

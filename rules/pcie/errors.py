@@ -16,7 +16,7 @@ from hostcheck.rules.views.topology.pcie_hops import PcieHop, PcieHops
 
 _RESEAT = "The fault is in this host. Reseat the card and its riser or cable; if the errors stay, replace them."
 _HARMLESS = {"correctable": "correctable NonFatalErr", "nonfatal": "nonfatal UnsupReq"}
-_MANY = {"correctable": 100, "nonfatal": 10, "fatal": 1}
+_MANY = {"correctable": 100, "nonfatal": 10}
 _LOGGED_IN_AN_HOUR = 10
 
 
@@ -31,8 +31,9 @@ def rising(
     are left out. Where the firmware handles AER, the kernel may count nothing; ConnectX on Ethernet also counts
     how often errors made it retrain its own link.
 
-    On a first run, a total since boot that is ten times the siblings' is a note. In a pasted kernel log, an
-    uncorrected error is an alarm, as are ten corrected ones within an hour.
+    On a first run, a fatal error since boot is a warning, because its time is not known. Another total that is ten
+    times the siblings' is a note. In a pasted kernel log, an uncorrected error is an alarm, as are ten corrected ones
+    within an hour.
     """
     ends = [device.bdf for device in (hop.upper, hop.lower) if device]
     if not any(map(host.counters.pcie.get, ends)):
@@ -63,7 +64,7 @@ def rising(
 @rising.also()
 def high_since_boot(host: Host, hops: PcieHops, history: History) -> Iterator[Finding]:
     def total(hop: PcieHop, kind: str) -> Fact[int]:
-        """That of the end which counted more."""
+        """Return the count of the link's end that counted more."""
         counts = []
         for end in filter(None, (hop.upper, hop.lower)):
             readings = host.counters.pcie.get(end.bdf, {})
@@ -73,6 +74,10 @@ def high_since_boot(host: Host, hops: PcieHops, history: History) -> Iterator[Fi
         return max(counts, key=lambda count: count.value) if counts else Unknown(hop.lower.bdf, "no AER counters")
 
     for hop in hops.all if history.is_first_run else ():
+        if (fatal := total(hop, "fatal")).assuming(0):
+            what = "the PCIe link has had a fatal error since boot"
+            yield warning(hop, what, evidence=[fatal], fix=_RESEAT, steps=[AT_PCIE_LINK], kind="fatal-since-boot")
+            continue
         if not (high := [kind for kind, least in _MANY.items() if total(hop, kind).assuming(0) >= least]):
             continue
         others = [each for each in hops.all if each is not hop]

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from hostcheck.outputs.report.text import render
@@ -56,6 +58,28 @@ def test_nagios_says_unknown_when_nothing_was_checked(hostcheck, tmp_path):
     folder = with_files(gpu_server(2), {QUERY: None, "/queries/kmsg.json": None}).write(tmp_path)
     ran = hostcheck("run", "--from", folder, "--only", "gpu-errors", "--format", "nagios")
     assert (ran.status, ran.out.split(" - ")[0]) == (3, "HOSTCHECK UNKNOWN")
+
+
+def test_a_run_that_checked_nothing_is_unknown(hostcheck, tmp_path):
+    folder = with_files(gpu_server(2), {QUERY: None, "/queries/kmsg.json": None}).write(tmp_path)
+    for command in ("run", "fix"):
+        ran = hostcheck(command, "--from", folder, "--only", "gpu-errors", "--format", "json")
+        assert (ran.status, json.loads(ran.out)["status"]) == (3, "unknown")
+
+
+@pytest.mark.parametrize(("port", "status", "word"), [("ACTIVE", 3, "UNKNOWN"), ("DOWN", 2, "CRITICAL")])
+def test_partial_coverage_is_unknown_to_nagios_but_hides_no_alarm(hostcheck, tmp_path, port, status, word):
+    server = gpu_server(2)
+    server.nics[1].state = port
+    ran = hostcheck("run", "--from", with_files(server, {QUERY: None}).write(tmp_path), "--format", "nagios")
+    assert (ran.status, ran.out.split(" - ")[0]) == (status, f"HOSTCHECK {word}")
+
+
+def test_the_heading_promises_no_rdma_above_a_job_whose_transport_is_unknown():
+    server = with_files(with_job(gpu_server(2)), {"/commands/ss_-Htine": None, "/queries/queue_pairs.json": None})
+    text = " ".join(text_of(check(server)).split())
+    assert "will use RDMA" not in text
+    assert "It is not known which transport" in text
 
 
 def test_the_heading_never_promises_rdma_above_a_job_on_tcp():

@@ -24,7 +24,8 @@ def as_json(report: Report) -> str:
         for row in chain_rows(report)
     ]
     switches = list(map(_switch_fields, report.views[RocePorts].all))
-    return dump(outcome_fields(report.hostname, report.outcome) | {"chains": chains, "switches": switches})
+    fields = {"coverage": report.outcome.coverage, "chains": chains, "switches": switches}
+    return dump(outcome_fields(report.hostname, report.outcome) | fields)
 
 
 def _switch_fields(port: RocePort) -> dict[str, object]:

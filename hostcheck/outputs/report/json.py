@@ -39,7 +39,7 @@ def outcome_fields(host: str, outcome: Outcome) -> dict[str, Any]:
         "schema": SCHEMA,
         "version": __version__,
         "host": host,
-        "status": STATUS_NAMES[outcome.status],
+        "status": "unknown" if outcome.is_unknown else STATUS_NAMES[outcome.status],
         "findings": [encode_finding(finding) for finding in outcome.findings],
         "silenced": [
             encode_finding(finding) | {"reason": silence.reason, "until": silence.until and silence.until.isoformat()}

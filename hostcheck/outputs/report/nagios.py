@@ -29,7 +29,7 @@ def render_outcome(outcome: Outcome) -> str:
     details = [f"{finding.severity} {finding.rule}: {finding.summary}" for finding in findings]
     details += [f"not checked: {', '.join(rules)}: {why}" for why, rules in unchecked_by_reason(outcome.checks).items()]
     details += [f"not seen: {line}" for line in blind_spot_lines(outcome)]
-    word = "UNKNOWN" if outcome.coverage == "none" else _WORDS[outcome.status]
+    word = _WORDS[outcome.status] if alarms or outcome.coverage == "full" else "UNKNOWN"
     status = f"HOSTCHECK {word} - {_plain(headline)} | {figures}"
     return "\n".join([status, *map(_plain, details)]) + "\n"
 

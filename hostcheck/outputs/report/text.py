@@ -22,6 +22,7 @@ from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
+from hostcheck.rules.views.traffic.routes import Traffic
 
 _WORDS = {"info": "note", "warning": "warning", "critical": "critical finding"}
 # Beside an alarm of these, the heading promises no RDMA.
@@ -128,8 +129,19 @@ def _describe(views: Views, outcome: Outcome) -> list[str]:
         is_direct = views[GpuDirects].of(setup).for_every_gpu and "gpudirect-unavailable" not in failed
         how = " with GPUDirect" if is_direct else ""
         how = " without full GPUDirect" if views[GpuDirects].of(setup).for_every_gpu is False else how
-        second.append(f"{setup.environment.name} will use RDMA{how}")
+        if doubt := _unknown_transports(views):
+            second += [f"{setup.environment.name} is set up for RDMA{how}", f"It is not known {doubt}"]
+        else:
+            second.append(f"{setup.environment.name} will use RDMA{how}")
     return [". ".join(line) + "." for line in (parts, second) if line]
+
+
+def _unknown_transports(views: Views) -> str:
+    """Name the running jobs whose transport could not be seen, as a clause. It is empty if there are none."""
+    jobs = [str(traffic.job) for traffic in views[Traffic].by_id.values() if not traffic.route.known]
+    if len(jobs) > 1:
+        return f"which transport {len(jobs)} running jobs use"
+    return f"which transport {jobs[0]} uses" if jobs else ""
 
 
 def outcome_blocks(outcome: Outcome, screen: Screen) -> list[str]:

@@ -77,3 +77,10 @@ def test_a_counter_that_has_restarted_is_unchecked_and_hides_no_other():
     server.nics[0].port.aer, after.nics[0].pci.aer = {"correctable": 9}, {"fatal": 1}
     result = check(after, since=server)
     assert (result.alarms, result.why_unchecked(RULE)) == ({RULE}, {"the counter has restarted"})
+
+
+@pytest.mark.parametrize(("errors", "severities"), [({"fatal": 1}, ["warning"]), ({"correctable": 3}, [])])
+def test_a_fatal_error_is_an_alarm_on_a_first_run_even_if_every_nic_had_one(server, errors, severities):
+    for nic in server.nics:
+        nic.port.aer = errors
+    assert [each.severity for each in check(server).findings if "mlx5_2" in each.subjects] == severities
