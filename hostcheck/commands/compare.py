@@ -18,6 +18,7 @@ from hostcheck.fleet.hostlist import compress, expand, is_host_name
 from hostcheck.fleet.loading import Loader
 from hostcheck.fleet.verdicts import STATES
 from hostcheck.outputs.fleet import csv, html, json, text
+from hostcheck.outputs.fleet.answer import caveats
 from hostcheck.outputs.progress import progress
 from hostcheck.outputs.report.json import report_fields
 from hostcheck.outputs.terminal import complain, screen_for
@@ -68,6 +69,8 @@ def compare(
         earlier = _load_fleet(before, config, "--before: ")._replace(reference=good)
         comparison = comparison.since(compare_fleet(earlier, policy))
     if listed:
+        for line in caveats(comparison):
+            complain(line)
         deliver(_host_list(comparison, listed, expected), output)
         return
     if form is Format.csv and (unseen := comparison.hosts("partial") + comparison.hosts("missing")):
@@ -120,7 +123,7 @@ def _load_fleet(paths: Sequence[str], config: str | None, lead: str, is_quiet: b
         raise InputError(f"{lead}no report or capture to compare. Make reports with: hostcheck run --format json")
     if twice := {each.name for each in loader.superseded}:
         complain(f"{lead}given more than once, so the newest counts: {host_list(twice)}")
-    return Fleet(reports, unreadable=loader.unreadable)
+    return Fleet(reports, unreadable=loader.unreadable, cut_short=loader.cut_short)
 
 
 def _load(paths: Sequence[str], config: str | None) -> Loader:

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from hostcheck.fleet.doubts import newest_time, with_doubts
 from hostcheck.fleet.progress import Change, changes_since
 from hostcheck.fleet.verdicts import HostVerdict, State, judge_hosts
 from hostcheck.rules.catalogue import all_rules, rules_of
@@ -76,7 +77,7 @@ class Comparison(NamedTuple):
         ]
         findings = sorted((*self.outcome.findings, *alarms), key=lambda each: -SEVERITIES.index(each.severity))
         partial = [report.label for report in self.fleet.reports if report.blind_spots]
-        unseen = [BlindSpot(f"parts of {host_list(partial)}", "gather their reports as root")] if partial else []
+        unseen = [BlindSpot(f"parts of {host_list(partial)}", "gather their reports again, as root")] if partial else []
         unseen += [BlindSpot("the files that were not read", "gather them again")] if self.fleet.unreadable else []
         return self.outcome._replace(findings=tuple(findings), blind_spots=tuple(unseen))
 
@@ -93,7 +94,7 @@ def absentees(expected: Iterable[str], reports: Sequence[HostReport]) -> list[st
 
 
 def compare_fleet(fleet: Fleet, policy: Policy) -> Comparison:
-    time = max((report.time for report in fleet.reports if report.time), default=None)
+    fleet, time = with_doubts(fleet), newest_time(fleet.reports)
     today = day_of(time)
     # A silence holds for one host, and a finding here is about many, so the policy is applied host by host.
     views = Views(fleet, policy._replace(silences=(), severities={}))

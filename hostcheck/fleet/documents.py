@@ -17,6 +17,17 @@ MAX_BYTES = 256 << 20
 _HEAD = 1 << 16
 _LABEL = re.compile(r"\s*([\w.-]+): ?(.*)")  # as clush, pdsh and `srun --label` put before each line
 _START = re.compile(r'\{\s*"')
+_SCHEMA = re.compile(r'"schema":\s*\d')
+_HOST = re.compile(r'"host":\s*"([\w.-]+)"')
+
+
+class CutShort(ValueError):
+    """Stands for a report that breaks off or is damaged. `host` is its host, if the text still shows that."""
+
+    def __init__(self, text: str, error: Exception) -> None:
+        self.host = match[1] if (match := _HOST.search(text)) and match[1] != "unknown" else None
+        whose = f"the report of {self.host}" if self.host else "a report"
+        super().__init__(f"{whose} is cut short or damaged ({error})")
 
 
 def find_inputs(paths: Iterable[str]) -> list[str]:
@@ -52,23 +63,29 @@ def read_reports(path: str) -> Iterable[Any] | None:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as stream:
             content = decompressed(stream, path)[1] if is_compressed(stream.peek(10)) else stream
             data = content.read(_HEAD)
-            if is_tar(data) or '"schema"' not in decode_text(data):
-                if path == "-":
-                    raise InputError("it holds no JSON report")
-                return None
-            data += content.read(MAX_BYTES) if len(data) == _HEAD else b""
+            if len(data) == _HEAD and not is_tar(data):  # Any amount of login banners may come first.
+                data += content.read(MAX_BYTES)
     except IsADirectoryError:
         return None
     except OSError as error:
         raise InputError(error.strerror) from None
+    text = "" if is_tar(data) else decode_text(data)
+    if not _SCHEMA.search(text):
+        if path == "-":
+            raise InputError("it holds no JSON report")
+        return None
     if len(data) > MAX_BYTES:
         raise InputError(f"it is larger than {MAX_BYTES >> 20} MiB; give each host a file of its own")
-    return documents_in(data)
+    return _documents_in_text(text)
 
 
 def documents_in(data: bytes) -> Iterable[Any]:
     """Return the JSON documents in a file's content, with a ValueError in place of each damaged one."""
-    text = decode_text(data).replace("\xa0", " ")  # A web page makes blanks unbreakable.
+    return _documents_in_text(decode_text(data))
+
+
+def _documents_in_text(text: str) -> Iterable[Any]:
+    text = text.replace("\xa0", " ")  # A web page makes blanks unbreakable.
     try:
         whole = json.loads(text)
     except (ValueError, RecursionError):
@@ -96,7 +113,7 @@ def _documents(text: str) -> Iterator[Any]:
             try:
                 document, end = decoder.raw_decode(piece, start.start())
             except (ValueError, RecursionError) as error:
-                yield ValueError(f"a report is cut short or damaged ({error})")
+                yield CutShort(piece, error)
                 break
             yield document
             start = _START.search(piece, end)

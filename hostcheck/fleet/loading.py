@@ -6,7 +6,7 @@ from typing import Any
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.names import natural
-from hostcheck.fleet.documents import read_reports
+from hostcheck.fleet.documents import CutShort, read_reports
 from hostcheck.fleet.stored_report import host_report, open_report
 from hostcheck.rules.views.fleet.hosts import HostReport
 
@@ -17,6 +17,7 @@ class Loader:
         self._check_capture = check_capture
         self._reports: list[HostReport] = []
         self.unreadable: list[tuple[str, str]] = []
+        self.cut_short: list[str] = []  # hosts
         self.superseded: list[HostReport] = []
 
     def add(self, path: str) -> None:
@@ -31,6 +32,8 @@ class Loader:
             self.unreadable.append((source, "it holds no report"))
 
     def add_report(self, document: Any, source: str) -> None:
+        if isinstance(document, CutShort) and document.host:
+            self.cut_short.append(document.host)
         try:
             self._reports.append(host_report(open_report(document), source))
         except InputError as error:

@@ -32,8 +32,15 @@ def changes_since(before: Mapping[str, HostVerdict], now: Mapping[str, HostVerdi
             changes.append(Change("remains" if _has(earlier, fault) else "new", host, fault))
         for fault in (each for each in earlier.faults if not _has(later, each)):
             is_judged = host not in unjudged[fault.rule] if fault.rule in unjudged else _was_judged(later, fault)
-            changes.append(Change("fixed" if later.report and is_judged else "unchecked", host, fault))
+            changes.append(Change("fixed" if _is_newer(later, earlier) and is_judged else "unchecked", host, fault))
     return changes
+
+
+def _is_newer(later: HostVerdict, earlier: HostVerdict) -> bool:
+    """True unless the later report is missing or old, or was made before the one that has the fault."""
+    if later.report is None or later.report.is_old:
+        return False
+    return not (later.report.time and earlier.report and later.report.time < (earlier.report.time or 0))
 
 
 def _devices(fault: Finding) -> set[str]:

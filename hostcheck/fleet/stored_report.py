@@ -15,6 +15,7 @@ from hostcheck.rules.finding import BlindSpot, Unchecked
 from hostcheck.rules.finding_json import SCHEMA, decode_finding
 from hostcheck.rules.policy import Silence
 from hostcheck.rules.views.fabric.ceiling import Ceiling
+from hostcheck.rules.views.fabric.counter_growth import COUNTERS
 from hostcheck.rules.views.fleet.hosts import HostReport
 from hostcheck.rules.views.fleet.parts import Part
 from hostcheck.rules.views.job.job_json import decode_launches
@@ -109,6 +110,10 @@ def _parse(report: dict[str, Any], source: str) -> HostReport:
         serial=report.get("serial"),
         jobs=[_job(fields, name, releases) for fields in report.get("jobs") or ()],
         job_releases=releases,
+        rules_left_out=max(0, int(report.get("rule_count", 0)) - len(results)),
+        lacks_earlier_reading=any(
+            gap["origin"] == COUNTERS for each in report["checks"] for gap in each.get("gaps", ())
+        ),
         rail_gbps=_rates(report),
         unpack_parts=partial(_unpack_parts, marshal.dumps(list(report.get("parts") or ()))),
     )

@@ -59,7 +59,7 @@ def absent(fleet: Fleet) -> Iterator[Finding | Unchecked]:
         yield warning(
             hosts_about(["missing"], fleet.missing),
             "sent no report",
-            evidence=["named in --expect, but in no file that could be read"],
+            evidence=["no file has a whole report of them"],
             fix="See that they are up and have hostcheck, and gather their reports again.",
             scope="node",
         )

@@ -12,6 +12,7 @@ from hostcheck.outputs.report.text import blind_spot_lines
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.views.fleet.causes import Cause
+from hostcheck.rules.views.fleet.hosts import host_list
 from hostcheck.rules.views.fleet.symptoms import BROKEN_LINKS, SPREADS
 
 WORDS: dict[State, str] = {
@@ -43,6 +44,20 @@ class Trouble(NamedTuple):
 def tally(comparison: Comparison) -> str:
     counts = Counter(verdict.state for verdict in comparison.verdicts.values())
     return ", ".join(f"{counts[state]} {WORDS[state]}" for state in STATES if counts[state]) + "."
+
+
+def caveats(comparison: Comparison) -> list[str]:
+    """Return a sentence for each way in which some hosts' reports prove less than a reader would assume."""
+    reports = comparison.fleet.reports
+    hosts_by_sentence = {
+        "The reports of {} may be out of date, so these hosts do not pass.": [each for each in reports if each.is_old],
+        "--only or --skip has cut the reports of {}, so these hosts do not pass.": [
+            each for each in reports if each.rules_left_out
+        ],
+        "The counters of {} had no earlier reading, so flaps, errors and pauses were not checked there. "
+        "Gather the reports with --sample 10.": [each for each in reports if each.lacks_earlier_reading],
+    }
+    return [text.format(host_list(each.label for each in hosts)) for text, hosts in hosts_by_sentence.items() if hosts]
 
 
 def leading_causes(comparison: Comparison) -> Sequence[Cause]:

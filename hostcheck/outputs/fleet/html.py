@@ -12,6 +12,7 @@ from hostcheck.outputs.fleet.answer import (
     Fault,
     Trouble,
     by_fault,
+    caveats,
     leading_causes,
     progress_line,
     tally,
@@ -52,7 +53,7 @@ def render(comparison: Comparison) -> str:
     return page(
         counted(len(comparison.verdicts), "host"),
         comparison.overall,
-        filter(None, [progress_line(comparison)]),
+        filter(None, [progress_line(comparison), *caveats(comparison)]),
         comparison.time,
         section("Causes", causes_html(leading_causes(comparison))),
         section("Failing rules", _failing_rules(comparison, anchors)),

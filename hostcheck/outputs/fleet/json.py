@@ -21,6 +21,8 @@ def render(comparison: Comparison) -> str:
         "hosts": [report.label for report in fleet.reports],
         "reference": fleet.reference and fleet.reference.label,
         "missing": fleet.missing,
+        "old": [report.label for report in fleet.reports if report.is_old],
+        "no_earlier_reading": [report.label for report in fleet.reports if report.lacks_earlier_reading],
         "unreadable": [{"file": file, "reason": reason} for file, reason in fleet.unreadable],
         "kinds": [
             {

@@ -4,14 +4,22 @@ from hostcheck.collectors.names import fold
 from hostcheck.fleet.comparison import Comparison
 from hostcheck.fleet.progress import COURSES
 from hostcheck.fleet.verdicts import STATES, State
-from hostcheck.outputs.fleet.answer import WORDS, Trouble, by_fault, leading_causes, progress_line, tally, troubles
+from hostcheck.outputs.fleet.answer import (
+    WORDS,
+    Trouble,
+    by_fault,
+    caveats,
+    leading_causes,
+    progress_line,
+    tally,
+    troubles,
+)
 from hostcheck.outputs.fleet.causes import causes_text
 from hostcheck.outputs.report.text import counted, join_blocks, outcome_blocks, state_of
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.views.fleet.cabling import Pods
 from hostcheck.rules.views.fleet.hosts import HardwareGroups, host_list
 
-_DAY = 86400
 _MOST_COMMANDS = 4
 _HAS_A_PLAN = "`hostcheck fix` prints one plan, and with --persist what makes it last across boots."
 _STYLES: dict[State, str] = {"fail": "critical", "warn": "warning", "partial": "bold", "missing": "bold", "pass": "ok"}
@@ -27,6 +35,7 @@ def render(comparison: Comparison, screen: Screen) -> str:
             "\n".join(unreadable),
             _progress(comparison, screen),
             *(_trouble(trouble, screen) for trouble in troubles(comparison)),
+            "\n".join(map(screen.wrap, caveats(comparison))),
             _plans(comparison, screen),
             "\n".join(map(screen.wrap, overview(comparison))),
             *outcome_blocks(comparison.outcome._replace(findings=notes), screen),
@@ -92,9 +101,6 @@ def overview(comparison: Comparison) -> list[str]:
         lines.append(f"{counted(hosts, 'host')} in {counted(len(railed), 'pod')} cabled by rails.")
     elif any(len(pod.reports) > 1 for pod in pods):
         lines.append("The network is not cabled by rails.")
-    newest = comparison.time or 0
-    if stale := [each.label for each in fleet.reports if each.time and newest - each.time > _DAY]:
-        lines.append(f"Over a day older than the newest report: {host_list(stale)}.")
     return lines
 
 

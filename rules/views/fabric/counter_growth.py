@@ -18,6 +18,7 @@ _OF_THE_WIRE = {name for name, meaning in PORT.items() if not meaning.signal.end
 # `mlxlink -pc` clears these apart from the others, so their fall is no sign that the device was reset.
 _OF_FEC = {name for name, meaning in MEANINGS.items() if meaning.signal.startswith(("fec_", "wire_"))}
 _PCIE_ERRORS = Meaning("pcie_errors")
+COUNTERS = "counters"  # the origin of every gap that comes from the lack of a usable earlier reading
 
 
 class Delta(NamedTuple):
@@ -90,12 +91,12 @@ class CounterGrowth:
 
     def __init__(self, host: Host, history: History) -> None:
         if not history.baseline:
-            raise Unseen("counters", history.why_no_baseline)
+            raise Unseen(COUNTERS, history.why_no_baseline)
         if history.baseline.boot_id != host.clock.boot_id.value:
-            raise Unseen("counters", "the host has rebooted since the earlier reading")
+            raise Unseen(COUNTERS, "the host has rebooted since the earlier reading")
         self.seconds = host.clock.uptime.value - history.baseline.uptime
         if self.seconds < MIN_BASELINE_AGE:
-            raise Unseen("counters", f"the earlier reading is not {MIN_BASELINE_AGE:g} s older than this one")
+            raise Unseen(COUNTERS, f"the earlier reading is not {MIN_BASELINE_AGE:g} s older than this one")
         self._host, self._port_owners = host, _port_owners(host)
         self._before = history.baseline.counts
         self._by_rail: dict[str, dict[str, list[Fact[Delta]]]] = {}

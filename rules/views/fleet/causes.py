@@ -19,6 +19,7 @@ from hostcheck.rules.views.fleet.symptoms import (
     SPREADS,
     Place,
     Spread,
+    is_shared,
     place_of,
     rail_names,
     spreads_suffered,
@@ -190,7 +191,7 @@ def _groups(
     of_nobody: dict[tuple[str, str], list[int]] = {}
     for position in left:
         place, finding, *_ = alarms[position]
-        if suffered[position] or (finding.scope == "network" and finding.rule != "rail-miscabled"):
+        if is_shared(finding, suffered[position]):
             of_nobody.setdefault((finding.rule, "" if suffered[position] else finding.kind), []).append(position)
         else:
             of_hosts.setdefault((place.host, finding.rule), []).append(position)

@@ -43,6 +43,9 @@ class HostReport(NamedTuple):
     unpack_parts: Callable[[], list[Part]]  # few hosts' are ever needed
     jobs: Sequence[Job] = ()  # only those that span hosts have a key
     job_releases: Mapping[str, Mapping[str, str]] = {}  # of those that span hosts, by job id and component
+    rules_left_out: int = 0  # by --only or --skip
+    lacks_earlier_reading: bool = False  # so its counters were not judged
+    is_old: bool = False  # True if it may not be the host's latest word
 
     @property
     def parts(self) -> list[Part]:
@@ -56,6 +59,7 @@ class Fleet(NamedTuple):
     reference: HostReport | None = None
     missing: Sequence[str] = ()  # expected, and sent nothing
     unreadable: Sequence[tuple[str, str]] = ()  # each file, and why
+    cut_short: Sequence[str] = ()  # the hosts whose report breaks off
 
 
 class HardwareGroup(NamedTuple):

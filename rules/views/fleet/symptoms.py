@@ -130,3 +130,9 @@ def spreads_suffered(finding: Finding, place: Place, alarms: Sequence[Finding]) 
 
     spreads = (spread for spread in SPREADS if finding.rule in spread.victims)
     return [spread for spread in spreads if not spread.is_source(finding) or has_likelier_source(spread)]
+
+
+def is_shared(finding: Finding, suffered: Sequence[Spread]) -> bool:
+    """True if an alarm that no source explains is a fault of the network or of a job, and not of its host."""
+    is_the_networks = finding.scope == "network" and finding.rule != "rail-miscabled"
+    return is_the_networks or any(not spread.is_source(finding) for spread in suffered)

@@ -95,7 +95,7 @@ def test_drift_that_repeats_a_hosts_own_finding_folds_into_it(compare, reports):
     [("pass", "gpu-[05-07]\n"), ("fail,warn", "gpu-[01,03-04]\n"), ("partial", "gpu-02\n"), ("missing", "")],
 )
 def test_a_list_for_the_scheduler(compare, reports, states, listed):
-    assert compare(reports, "--list", states) == (0, listed, "")
+    assert compare(reports, "--list", states)[:2] == (0, listed)
 
 
 def test_a_list_spells_hosts_as_the_scheduler_does_and_holds_only_host_names(compare, reports):
@@ -187,7 +187,7 @@ def test_a_switchs_row_has_its_address(compare):
 
 def test_the_text_says_how_to_make_a_fix_last(compare, reports):
     assert "On gpu-[03-04], `hostcheck fix` prints one plan, and with --persist" in compare(reports).out
-    assert "--persist" not in compare(reports[3:]).out
+    assert "--persist" not in compare([reports[0], *reports[4:]]).out
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(1)", " =1", "\t=1", "\r=1", "a;=1", 'a",=1', "a\n=1"])

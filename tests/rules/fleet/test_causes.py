@@ -83,6 +83,13 @@ def test_it_does_not_explain_another_rail_or_another_job(other):
     ]
 
 
+def test_a_links_errors_stay_its_hosts_fault_long_after_it_flapped():
+    report = host(1, flaps(1), damages(1))
+    flap = next(finding for finding in report["findings"] if finding["rule"] == FLAP)
+    flap |= {"first_seen": report["time"] - 3000, "last_seen": report["time"] - 2400}
+    assert causes(report, host(2)) == [("rdma-link-errors", 1, []), (FLAP, 1, [])]
+
+
 def test_a_victim_keeps_its_own_fault():
     reports = [host(1, flaps(1)), host(2, times_out(1), xid=48)]
     assert causes(*reports) == [("gpu-errors", 2, []), (FLAP, 1, [2])]
