@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo examples test coverage lint docs system lab cluster bundle image packages deleted bench soak fuzz mutants
+.PHONY: run demo examples test coverage lint docs system lab cluster nccl bundle image packages deleted bench soak fuzz mutants
 
 # The tools that only developers need are left out until a target asks for them.
 .venv/.installed: pyproject.toml
@@ -59,6 +59,9 @@ bundle image packages: %: dist/.%
 
 cluster: .venv/.installed-dev
 	$(BIN)/pytest --quiet tests/cluster
+
+nccl: .venv/.installed-dev
+	$(BIN)/pytest --quiet -rs tests/nccl
 
 system: .venv/.installed-dev
 	$(BIN)/pip install --quiet --editable '.[bundle]'
