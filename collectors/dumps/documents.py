@@ -9,6 +9,7 @@ from hostcheck.collectors.fact import BAD_JSON
 
 T = TypeVar("T")
 
+MAX_DUMP = 64 << 20  # bytes. That is a flight recorder of about 100,000 entries
 MAX_NAME = 200  # characters of a function, file, host or group name that are kept
 _START = re.compile(r'^[ \t]*(?=\{\s*"|\[\s*\{)', re.MULTILINE)
 

@@ -4,9 +4,10 @@ The formats are those of NCCL's `src/ras/client_support.cc`, from 2.24 on.
 """
 
 import re
+from collections import deque
 from typing import Any
 
-from hostcheck.collectors.dumps.documents import is_json, name_of, number_of, read_documents
+from hostcheck.collectors.dumps.documents import MAX_DUMP, is_json, name_of, number_of, read_documents
 from hostcheck.collectors.dumps.records import Communicator, RasCount, RasProcess, RasRank, RasReport
 
 HEADING = "Job summary"
@@ -20,6 +21,10 @@ _ERRORS = {
     5: "Invalid usage",
     6: "Remote process error",
 }
+_MOST_FOREIGN_LINES = 5000  # after this many lines of other output, a report has ended
+_JSON_HEAD = 10  # lines, within which the communicators begin
+_JSON_START = re.compile(r'"nccl_version": "[^"]{1,64}",$')
+_JSON_LINE = re.compile(r'(?<!\S)(?:"\w{1,64}": .{1,200}|[][{}],?)$')
 _NUMBER = r"(\d{1,19})"
 _TOTALS = re.compile(rf"(?<!\S)\d+\s+\d+\s+{_NUMBER}$")
 _GROUP_ROW = re.compile(rf"(?<!\S){_NUMBER}\s+\d+\s+\d+\s+[\d-]+\s+{_NUMBER}\s+\d+\s+[A-Z,]+\s+[A-Z,]+$")
@@ -33,7 +38,7 @@ _REPORTED = re.compile(r"(?:\d ranks|Rank \d+) reported (.{1,60}?)(?: --|$)")
 
 
 def parse_ras(text: str) -> list[RasReport]:
-    """Return each report in the text. Raises ValueError if its JSON is damaged."""
+    """Return the reports in the text, or the last two of the text form. Raises ValueError if its JSON is damaged."""
     if is_json(text) and HEADING not in text:
         return read_documents(text, _from_json)
     reader = RasReader()
@@ -53,7 +58,8 @@ def _from_json(document: Any) -> RasReport:
             if process and member["status"]["considered_dead"]:
                 dead[process] = True
     gpus = {(rank.process, rank.gpu) for communicator in communicators for rank in communicator.ranks}
-    return RasReport(len(gpus) or None, tuple(communicators), tuple(unresponsive), tuple(dead), bool(communicators))
+    report = RasReport(len(gpus) or None, tuple(communicators), tuple(unresponsive), tuple(dead), bool(communicators))
+    return report._replace(timestamp=name_of(document.get("timestamp", "")))
 
 
 def _communicator_from_json(fields: Any) -> Communicator:
@@ -186,22 +192,67 @@ def _process_in(line: str) -> RasProcess | None:
 
 
 class RasReader:
-    """Reads the text form line by line. A line may have any prefix, and other output may lie between the reports."""
+    """Reads the reports in a log line by line, and keeps the last two. A line may have any prefix."""
 
     def __init__(self) -> None:
-        self._reports: list[_Report] = []
+        self._reports: deque[RasReport] = deque(maxlen=2)
+        self._text: _Report | None = None
+        self._json: list[str] = []  # the lines of a JSON report that has not ended yet
+        self._origin, self._depth, self._size, self._foreign_lines = "", 0, 0, 0
 
-    def read(self, line: str, origin: str = "") -> bool:
-        """Read one line, and return whether it is part of a report."""
+    @property
+    def is_open(self) -> bool:
+        """Whether the next lines may belong to a report that has begun."""
+        return bool(self._text or self._json)
+
+    def read(self, line: str, origin: str = "") -> None:
+        """Read one line. Raises ValueError if a report is damaged or too long, and can then go on with the next."""
         line = line.rstrip()
         if line.endswith(HEADING):
-            self._reports.append(_Report(origin))
-            return True
-        if not self._reports and (section := _SECTION.search(line)) and section[2]:  # an excerpt
-            self._reports.append(_Report(origin))
-            self._reports[0].is_past_summary = True
-        return bool(self._reports) and self._reports[-1].read(line)
+            self._begin(origin)
+            self._text = _Report(origin)
+        elif first := _JSON_START.search(line):
+            self._begin(origin)
+            self._json, self._depth = ["{", first[0]], 1
+        elif not self.is_open and (section := _SECTION.search(line)) and section[2]:  # an excerpt
+            self._begin(origin)
+            self._text = _Report(origin)
+            self._text.is_past_summary = True
+            self._text.read(line)
+        elif self._text.read(line) if self._text else self._read_json(line):
+            self._size, self._foreign_lines = self._size + len(line), 0
+        else:
+            self._foreign_lines += 1
+        if self.is_open and self._size > MAX_DUMP:
+            self._text, self._json = None, []
+            raise ValueError(f"a RAS report in it is over {MAX_DUMP >> 20} MiB")
+        if self._foreign_lines > _MOST_FOREIGN_LINES:
+            self._end()
 
     def reports(self) -> list[RasReport]:
-        """Return the reports that have been read, without the "Job summary" of any other program."""
-        return [report.finished() for report in self._reports if report.is_past_summary]
+        """End the input, and return the reports. One whose JSON is cut short has no data and is not complete."""
+        self._end()
+        return list(self._reports)
+
+    def _begin(self, origin: str) -> None:
+        self._end()
+        self._origin, self._size, self._foreign_lines = origin, 0, 0
+
+    def _end(self) -> None:
+        if self._text and self._text.is_past_summary:  # Other programs print "Job summary" too.
+            self._reports.append(self._text.finished())
+        if any('"communicators' in line for line in self._json[:_JSON_HEAD]):
+            self._reports.append(RasReport(None, (), has_data=False, is_complete=False, origin=self._origin))
+        self._text, self._json = None, []
+
+    def _read_json(self, line: str) -> bool:
+        if not self._json or not (part := _JSON_LINE.search(line)):
+            return False
+        self._json.append(part[0])
+        self._depth += sum(map(part[0].count, "{[")) - sum(map(part[0].count, "}]"))
+        if self._depth <= 0:
+            lines, self._json = self._json, []
+            if any('"communicators' in line for line in lines[:_JSON_HEAD]):  # Other programs print a version too.
+                reports = read_documents("".join(lines), _from_json)
+                self._reports.extend(report._replace(origin=self._origin) for report in reports)
+        return True

@@ -73,38 +73,55 @@ class RasReport(NamedTuple):
     dead: tuple[RasProcess, ...] = ()  # unresponsive for about a minute
     has_data: bool = True  # False if no communicator has finished starting
     is_complete: bool = True  # False if the text ends early
+    timestamp: str = ""  # only JSON has one
     origin: str = ""
 
 
 class Call(NamedTuple):
-    """A collective, send or receive that a rank has started and not finished."""
+    """A collective, send or receive that a rank has made."""
 
     group: str
     sequence: int  # its number among the group's collectives
-    backend: str  # "nccl" or "gloo"
+    backend: str  # such as "nccl" or "gloo"
     name: str  # such as "all_reduce"
     payload: str  # its elements and their type, where every rank must give the same. Otherwise it is empty
     peer: int | None  # the other end of a send or a receive, by its rank in the group
-    caller: Frame | None  # the innermost frame outside PyTorch
+    frames: tuple[Frame, ...]  # where it was called. Only pickles have them
+
+    @property
+    def holds_all(self) -> bool:
+        """Whether no rank can finish it before all have entered it. A broadcast or a send lets some run ahead."""
+        return any(word in self.name for word in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier"))
+
+
+class Arrivals(NamedTuple):
+    """When one rank called a sample of a group's collectives. The three columns have the same length."""
+
+    sequences: Sequence[int]
+    times: Sequence[int]  # in nanoseconds, by its host's clock
+    kinds: Sequence[int]  # equal for calls of one name and size, and 0 for a barrier
 
 
 class GroupRecord(NamedTuple):
-    """One rank's part in one process group."""
+    """One rank's collectives in one process group."""
 
-    description: str
-    members: Sequence[int]  # global ranks. It is empty if the dump does not list them
-    last: int | None  # the number of the last collective that the dump has an entry for
-    counter: int | None  # PyTorch's count of the calls that were started, which sends and receives also set
-    times: Sequence[int]  # when each of the latest collectives was called, in nanoseconds. The last is `last`'s
-    peers: frozenset[int]  # those that it sends to or receives from, by their ranks in the group
+    index: str  # the group's key in `Recording.counters`. Other members usually have the same
+    last: Call
+    passed: int  # the number of the last call that it has finished, of those that hold all ranks
+    arrivals: Arrivals
 
 
 class Recording(NamedTuple):
-    """What one rank's flight recorder held."""
+    """What one rank's flight recorder held. A group's name is the same on all ranks."""
 
-    groups: Mapping[str, GroupRecord]  # by name, which is the same on all ranks
+    groups: Mapping[str, GroupRecord]  # by name, those that it has entries for
+    members: Mapping[str, Sequence[int]]  # the global ranks of each group that it lists them for
+    descriptions: Mapping[str, str]
+    counters: Mapping[str, int]  # the number of the last call in each group, which sends and receives also set
     unfinished: tuple[Call, ...]  # the oldest comes first
     latest: Call | None  # its last call, finished or not
+    latest_at: int  # in nanoseconds
+    stage: int | None  # its place in a pipeline, if it sends or receives
     origin: str = ""
 
 
@@ -114,6 +131,11 @@ class Dumps(NamedTuple):
     recordings: dict[int, Recording]  # by global rank
     stacks: list[Stack]
     ras_reports: list[RasReport]  # in the order in which they were read
+    left_out: dict[str, str]  # by file, why some or all of it is not used
+
+    @classmethod
+    def empty(cls) -> "Dumps":
+        return cls({}, [], [], {})
 
     @property
     def is_empty(self) -> bool:

@@ -9,12 +9,15 @@ Thread 57 (idle): "MainThread"
 """
 
 import re
+from collections import deque
 from typing import Any
 
 from hostcheck.collectors.dumps.documents import MAX_NAME, is_json, name_of, number_of, read_documents
 from hostcheck.collectors.dumps.records import Frame, Stack
 
 MAX_FRAMES = 200
+MAX_STACKS = 20_000  # of one file. The latest are kept
+_MOST_LABELS = 20_000
 _MAIN_THREAD = "MainThread"
 _LABEL = re.compile(r"([\w.-]{1,64}): ")  # pdsh and clush put the host there, and srun its task's number
 _PROCESS = re.compile(r"\bProcess (\d{1,9}): ")
@@ -60,7 +63,7 @@ class _Process:
     def __init__(self, stack: Stack) -> None:
         self.stack = stack
         self.frames: list[Frame] = []
-        self.has_main_thread = False
+        self.is_listed = self.has_main_thread = False
         self.is_reading = False  # the lines that follow are frames of the thread that is kept
 
 
@@ -68,13 +71,17 @@ class StackReader:
     """Reads the text form line by line. The dumps of several hosts may be interleaved, if each line has a label."""
 
     def __init__(self) -> None:
-        self._processes: list[_Process] = []
+        self._processes: deque[_Process] = deque(maxlen=MAX_STACKS)
+        self._frames: dict[Frame, Frame] = {}  # Most ranks have the same frames, so each is stored once.
         self._current: dict[str, _Process] = {}  # by label
         self._previous: dict[str, str] = {}  # by label, the last line that was no part of a dump
 
     def read(self, line: str, origin: str = "") -> bool:
         """Read one line, and return whether it is part of a dump."""
         label = match[1] if (match := _LABEL.match(line)) else ""
+        for table in (self._frames, self._current, self._previous):
+            if len(table) > _MOST_LABELS:
+                table.clear()
         process = self._current.get(label)
         if header := _PROCESS.search(line):
             heading = f"{self._previous.pop(label, '')} {line[: header.start()]}"
@@ -83,7 +90,8 @@ class StackReader:
             self._begin_thread(label, thread, origin)
         elif process and (frame := _FRAME.search(line)):
             if process.is_reading and len(process.frames) < MAX_FRAMES:
-                process.frames.append(Frame(frame[1], frame[2], int(frame[3])))
+                found = Frame(frame[1], frame[2], int(frame[3]))
+                process.frames.append(self._frames.setdefault(found, found))
         else:
             if line.strip():
                 self._previous[label] = line
@@ -97,7 +105,6 @@ class StackReader:
     def _begin(self, label: str, pid: int | None, rank: int | None, origin: str) -> _Process:
         host = label if label and not label.isdecimal() and rank_in(label) is None else None
         process = self._current[label] = _Process(Stack(pid, (), False, rank, host, origin))
-        self._processes.append(process)
         return process
 
     def _begin_thread(self, label: str, thread: re.Match[str], origin: str) -> None:
@@ -106,6 +113,9 @@ class StackReader:
         if process is None or (is_main and process.has_main_thread):  # People often paste only the threads.
             pid = int(thread[1]) if is_main and thread[1].isdecimal() else None
             process = self._begin(label, pid, rank_in(self._previous.pop(label, "")), origin)
+        if not process.is_listed:  # Other programs print "Process 7: " too, but no thread after it.
+            self._processes.append(process)
+            process.is_listed = True
         process.is_reading = is_main or not (process.frames or process.has_main_thread)
         if process.is_reading:
             process.frames, process.has_main_thread = [], is_main

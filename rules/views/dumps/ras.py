@@ -26,11 +26,15 @@ def diagnose(reports: Sequence[RasReport]) -> Diagnosis | None:
     if not reports:
         return None
     report = reports[-1]
+    if not report.has_data and not report.is_complete:
+        return None
     if not report.has_data:
         fix = "If the job has been starting for minutes, look for a rank that never started or cannot reach the others."
-        return Diagnosis("info", "RAS shows no communicator that has finished NCCL's start-up", fix, (report.origin,))
+        return Diagnosis("info", "RAS shows no communicator that has finished NCCL's start-up", fix, (f"{report.origin}: no communicator data",))
     numbers = global_ranks(report)
     earlier = reports[-2] if len(reports) > 1 else None
+    if earlier and report.timestamp and earlier.timestamp == report.timestamp:  # One reading was given twice.
+        earlier = None
     return _gone(report, numbers) or _failed(report, numbers) or _behind(report, earlier, numbers) or _left(report)
 
 
@@ -76,7 +80,7 @@ def _behind(report: RasReport, earlier: RasReport | None, numbers: Mapping[RasPr
     evidence = []
     for (name, collective), counts in list((standing or unequal).items())[:_MOST_LINES]:
         figures = "; ".join(f"{_members(count)} at {count.launched}" for count in counts)
-        evidence.append(f"{report.origin}: {collective} calls launched in communicator {name}: {figures}")
+        evidence.append(f"{report.origin}: {collective} calls launched, by rank in communicator {name}: {figures}")
     if not standing:
         what = "ranks have launched different numbers of collectives, which is also usual in a busy job"
         fix = "Nothing: the counts have changed since the earlier report." if before else _ASK_AGAIN
@@ -119,7 +123,7 @@ def _figures(counts: Iterable[RasCount]) -> list[tuple[int, int]]:
 
 def _members(count: RasCount) -> str:
     is_listed = len(count.ranks) == count.size
-    return f"its {in_words(rank.number for rank in count.ranks)}" if is_listed else f"{count.size} ranks"
+    return in_words(rank.number for rank in count.ranks) if is_listed else f"{count.size} ranks"
 
 
 def _title(rank: RasRank) -> str:

@@ -50,8 +50,13 @@ def waits_for_others(frames: Sequence[Frame]) -> bool:
 
 def describe(frames: Sequence[Frame]) -> str:
     """Name the innermost frame, and the innermost one outside PyTorch and the standard library."""
-    own = next((frame for frame in frames if not _is_library(frame)), frames[0])
+    own = own_frame(frames)
     return str(own) if own is frames[0] else f"{frames[0]}, called from {own}"
+
+
+def own_frame(frames: Sequence[Frame]) -> Frame:
+    """Return the innermost frame outside PyTorch and the standard library, or else the innermost of all."""
+    return next((frame for frame in frames if not _is_library(frame)), frames[0])
 
 
 def places(stacks: Iterable[Stack]) -> list[Place]:
@@ -67,42 +72,61 @@ def places(stacks: Iterable[Stack]) -> list[Place]:
 
 def diagnose(stacks: Iterable[Stack]) -> Diagnosis | None:
     """Name the ranks that the others wait for. One look cannot prove a hang, so this is a warning at most."""
+    stacks = list(stacks)
     found = places(stacks)
     if not found:
         return None
-    evidence = [f"{place.who}: {place}" for place in found[:_MOST_PLACES_SHOWN]]
-    if rest := found[_MOST_PLACES_SHOWN:]:
-        evidence.append(f"{sum(len(place.stacks) for place in rest)} more processes are in {len(rest)} other places")
-    if not (odd := _odd_places(found)):
+    odd = _odd_places(found)
+    rest = [place for place in found if place not in odd]
+    evidence = _evidence([*odd[: _MOST_PLACES_SHOWN - 1], *rest, *odd[_MOST_PLACES_SHOWN - 1 :]])
+    if not odd:
         what = "every stack is in the same place" if len(found) == 1 else "the stacks are in several places"
         fix = "If the job hangs, give the stacks of all its ranks, with the output of `ncclras` or its flight recorder."
-        return Diagnosis("info", f"{what}, so they do not show which rank is the cause", fix, tuple(evidence))
+        return Diagnosis("info", f"{what}, so they do not show which rank is the cause", fix, evidence)
     suspects = [stack for place in odd for stack in place.stacks]
-    waiting = next(place for place in found if place not in odd)
-    what = f"is in {odd[0]}, while the others wait in {waiting}"
-    if len(suspects) > 1:
-        where = f"in {odd[0]}" if len(odd) == 1 else "elsewhere"
-        what = f"are {where}, while the others wait in {waiting}"
+    where = f"in {odd[0]}" if len(odd) == 1 else "elsewhere"
+    what = f"{'is' if len(suspects) == 1 else 'are'} {where}, while the others wait in {rest[0]}"
     if all(waits_for_others(place.frames) for place in odd):
-        fix = (
-            "Make every rank call the same collectives in the same order. Look for a branch that only some ranks take."
-        )
+        fix = "Make every rank call the same collectives in the same order. Look for a branch that only some ranks take."
     else:
         fix = "Find out what that code waits for. If it is only slow, raise the process group's timeout."
-    # A rank that computes may only be a moment behind.
-    is_blocked = not any(stack.is_active for stack in suspects)
-    if not is_blocked:
-        fix = f"Take the stacks again: that code was running, so it may have moved on. If it has not: {fix}"
-    return Diagnosis("warning" if is_blocked else "info", what, fix, tuple(evidence), *_names_of(suspects))
+    if _looks_stuck(suspects, rest, stacks):
+        return Diagnosis("warning", what, fix, evidence, *_names_of(suspects))
+    fix = f"A running job can look like this too, so take the stacks again. If they have not changed: {fix}"
+    return Diagnosis("info", what, fix, evidence, *_names_of(suspects))
+
+
+def _evidence(found: Sequence[Place]) -> tuple[str, ...]:
+    lines = []
+    for place in found[:_MOST_PLACES_SHOWN]:
+        origin = f"{place.stacks[0].origin}: " if place.stacks[0].origin else ""
+        lines.append(f"{origin}{place.who} {'is' if len(place.stacks) == 1 else 'are'} in {place}")
+    if rest := found[_MOST_PLACES_SHOWN:]:
+        lines.append(f"{sum(len(place.stacks) for place in rest)} more processes are in {len(rest)} other places")
+    return tuple(lines)
+
+
+def _looks_stuck(suspects: Sequence[Stack], waiting: Sequence[Place], every_look: Sequence[Stack]) -> bool:
+    """Return False where a running job is as likely: a suspect has moved, or most ranks may be working."""
+    looks = group_by(every_look, lambda stack: (stack.rank, stack.host, stack.pid) if stack.rank is not None else None)
+    repeated = [own for stack in suspects if len(own := looks.get((stack.rank, stack.host, stack.pid), ())) > 1]
+    if repeated:
+        return all(own[-1].frames == own[-2].frames for own in repeated)
+    if len(suspects) > sum(len(place.stacks) for place in waiting):
+        return False
+    largest = waiting[0]
+    is_idle = not any(stack.is_active for stack in largest.stacks)
+    surely_waits = waits_for_others(largest.frames) and (is_idle or "backward" not in largest.frames[0].function)
+    return surely_waits or not any(stack.is_active for stack in suspects)
 
 
 def _odd_places(found: Sequence[Place]) -> list[Place]:
     """Return the places of the ranks that hold the rest up, or none if the stacks do not show that."""
     total, largest = sum(len(place.stacks) for place in found), found[0]
+    has_majority = 2 * len(largest.stacks) > total
     waiting = [place for place in found if waits_for_others(place.frames)]
     # A majority on a line of user code probably waits for its GPUs. One inside the standard library does not.
-    has_majority = 2 * len(largest.stacks) > total
-    if has_majority and largest not in waiting and not _STANDARD_LIBRARY.search(largest.frames[0].file):
+    if has_majority and not waiting and not _STANDARD_LIBRARY.search(largest.frames[0].file):
         waiting.append(largest)
     if not waiting:
         return []
