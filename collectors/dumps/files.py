@@ -77,7 +77,9 @@ def _add_recording(dumps: Dumps, recording: Recording, name: str) -> None:
     both.sort(key=lambda each: (each.latest_at, bool(each.latest and each.latest.frames)))
     dumps.recordings[rank] = both[-1]
     if both[0].latest_at != both[-1].latest_at:
-        dumps.left_out[both[0].origin] = f"{both[0].origin} was left out: {both[-1].origin} is a later dump of rank {rank}"
+        dumps.left_out[both[0].origin] = (
+            f"{both[0].origin} was left out: {both[-1].origin} is a later dump of rank {rank}"
+        )
 
 
 def _rank_in_path(name: str) -> int | None:

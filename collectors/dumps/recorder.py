@@ -100,7 +100,9 @@ def _unfinished(entries: list[Any], status: Any) -> list[Any]:
         start -= 1
     rest = entries[start:]
     # A dump of only the active calls lacks the entry that shows a batch's end.
-    if status and (done := number_of(status["last_completed_collective"])) == number_of(status["last_enqueued_collective"]):
+    if status and (done := number_of(status["last_completed_collective"])) == number_of(
+        status["last_enqueued_collective"]
+    ):
         rest = [entry for entry in rest if entry.get("retired") or _own_number(entry) > done]
     return rest[:_MOST_UNFINISHED]
 

@@ -91,7 +91,9 @@ class Call(NamedTuple):
     @property
     def holds_all(self) -> bool:
         """Whether no rank can finish it before all have entered it. A broadcast or a send lets some run ahead."""
-        return any(word in self.name for word in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier"))
+        return any(
+            word in self.name for word in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
+        )
 
 
 class Arrivals(NamedTuple):
@@ -105,7 +107,7 @@ class Arrivals(NamedTuple):
 class GroupRecord(NamedTuple):
     """One rank's collectives in one process group."""
 
-    index: str  # the group's key in `Recording.counters`. Other members usually have the same
+    counter: str  # the group's key in `Recording.counters`. Other members usually have the same
     last: Call
     passed: int  # the number of the last call that it has finished, of those that hold all ranks
     arrivals: Arrivals

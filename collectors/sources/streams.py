@@ -36,10 +36,10 @@ class _Joined(io.RawIOBase):
 
 def decompressed(stream: BinaryIO, name: str) -> tuple[bytes, BinaryIO]:
     """Return the first bytes of the content, and a stream of all of it. Reading damaged data raises InputError."""
-    head, content = _peek(stream)
+    head, content = peeked(stream)
     if kind := _NOT_READ.get(head[:4]):
         raise UnreadFormat(f"{name} is a {kind} file. Unpack it, or give a tar file: plain, gz, bz2 or xz")
-    return _peek(_join(_unpacked(content, head, name))) if is_compressed(head) else (head, content)
+    return peeked(_join(_unpacked(content, head, name))) if is_compressed(head) else (head, content)
 
 
 def is_tar(head: bytes) -> bool:
@@ -54,8 +54,9 @@ def _join(chunks: Iterator[bytes]) -> BinaryIO:
     return io.BufferedReader(_Joined(chunks), _CHUNK)
 
 
-def _peek(stream: BinaryIO) -> tuple[bytes, BinaryIO]:
-    head = stream.read(_HEAD)
+def peeked(stream: BinaryIO, size: int = _HEAD) -> tuple[bytes, BinaryIO]:
+    """Return a stream's first bytes, and a stream that still has all of them."""
+    head = stream.read(size)
     return head, _join(itertools.chain([head], iter(lambda: stream.read(_CHUNK), b"")))
 
 

@@ -81,7 +81,7 @@ class _Job:
         shown = first[:_MOST_LINES]
         lines = [self._waiting(wait) for wait in shown]
         if rest := self.heads.keys() - {rank for wait in shown for rank in wait.ranks}:
-            lines.append(f"in other calls, these wait too: {in_words(rest)}")
+            lines.append(f"{in_words(rest)} also {'waits' if len(rest) == 1 else 'wait'} in another call")
         return lines
 
     def different_calls(self) -> Diagnosis | None:
@@ -154,7 +154,7 @@ class _Job:
             return None
         waits = list(dict.fromkeys(missing.values()))
         evidence = [self._idle(rank) for rank in sorted(missing)[:_MOST_LINES]] + self._chain(waits)
-        what = f"did not enter {self.groups.title(waits[0].call)}, and the other ranks wait there"
+        what = f"did not enter {self.groups.title(waits[0].call)}, in which other ranks wait"
         return Diagnosis("warning", what, _FIND_WHAT_KEPT_IT, tuple(evidence), tuple(sorted(missing)))
 
     def _idle(self, rank: int) -> str:
@@ -176,7 +176,9 @@ class _Job:
         severity: Severity = "info" if may_have_ended else "warning"
         if absent:
             what = f"ranks wait in {title}, and there is no dump of {in_words(absent)}, which they need"
-            fix = "Give the missing dumps. A rank that wrote none may have died or be stuck: read the end of its output."
+            fix = (
+                "Give the missing dumps. A rank that wrote none may have died or be stuck: read the end of its output."
+            )
             return Diagnosis(severity, what, fix, evidence)
         if call.group not in self.groups.listed:
             what = f"ranks wait in {title}, and the dumps do not list that group's members"
@@ -204,7 +206,9 @@ class _Job:
             what = "ranks wait for each other in different calls, and the dumps cannot say which side is wrong"
             return Diagnosis("warning", what, _SAME_ORDER, evidence)
         own, usual = (self.groups.title(wait.call) for wait in (cycle[1], cycle[0]))
-        return Diagnosis("critical", f"called {own} while the others wait in {usual}", _SAME_ORDER, evidence, (*others,))
+        return Diagnosis(
+            "critical", f"called {own} while the others wait in {usual}", _SAME_ORDER, evidence, (*others,)
+        )
 
 
 def _needed(waits: Collection[_Wait]) -> list[_Wait]:

@@ -47,8 +47,8 @@ class Groups:
             return records[rank].last.sequence >= call.sequence
         # A dump may hold only the unfinished calls. Its counters have no names, so only a plausible one is believed.
         other = next(iter(records.values()))
-        counter = self._recordings[rank].counters.get(other.index, 0)
-        is_taken = any(group.index == other.index for group in self._recordings[rank].groups.values())
+        counter = self._recordings[rank].counters.get(other.counter, 0)
+        is_taken = any(group.counter == other.counter for group in self._recordings[rank].groups.values())
         return not is_taken and call.sequence <= counter <= max(call.sequence, other.last.sequence)
 
     def has_finished(self, rank: int, call: Call) -> bool:

@@ -68,8 +68,12 @@ def diagnose(recordings: Mapping[int, Recording], hosts: Mapping[int, str]) -> D
     worst = max(causes.values(), key=lambda late: late.delay)
     what = f"came {worst.delay / 1e6:.0f} ms late to a collective at every step, and the other ranks waited"
     if worst.may_be_clock and not _shares_a_clock(list(causes), hosts, len(recordings)):
-        what = f"{in_words(causes)} came {worst.delay / 1e6:.0f} ms late to every collective, or the hosts' clocks differ"
-        return Diagnosis("info", what, f"Compare the clocks with `chronyc tracking`. If they agree: {_FIX}", (*evidence,))
+        what = (
+            f"{in_words(causes)} came {worst.delay / 1e6:.0f} ms late to every collective, or the hosts' clocks differ"
+        )
+        return Diagnosis(
+            "info", what, f"Compare the clocks with `chronyc tracking`. If they agree: {_FIX}", (*evidence,)
+        )
     return Diagnosis("warning", what, _FIX, tuple(evidence), tuple(sorted(causes)))
 
 

@@ -30,7 +30,12 @@ def diagnose(reports: Sequence[RasReport]) -> Diagnosis | None:
         return None
     if not report.has_data:
         fix = "If the job has been starting for minutes, look for a rank that never started or cannot reach the others."
-        return Diagnosis("info", "RAS shows no communicator that has finished NCCL's start-up", fix, (f"{report.origin}: no communicator data",))
+        return Diagnosis(
+            "info",
+            "RAS shows no communicator that has finished NCCL's start-up",
+            fix,
+            (f"{report.origin}: no communicator data",),
+        )
     numbers = global_ranks(report)
     earlier = reports[-2] if len(reports) > 1 else None
     if earlier and report.timestamp and earlier.timestamp == report.timestamp:  # One reading was given twice.

@@ -87,7 +87,9 @@ def diagnose(stacks: Iterable[Stack]) -> Diagnosis | None:
     where = f"in {odd[0]}" if len(odd) == 1 else "elsewhere"
     what = f"{'is' if len(suspects) == 1 else 'are'} {where}, while the others wait in {rest[0]}"
     if all(waits_for_others(place.frames) for place in odd):
-        fix = "Make every rank call the same collectives in the same order. Look for a branch that only some ranks take."
+        fix = (
+            "Make every rank call the same collectives in the same order. Look for a branch that only some ranks take."
+        )
     else:
         fix = "Find out what that code waits for. If it is only slow, raise the process group's timeout."
     if _looks_stuck(suspects, rest, stacks):
@@ -108,8 +110,9 @@ def _evidence(found: Sequence[Place]) -> tuple[str, ...]:
 
 def _looks_stuck(suspects: Sequence[Stack], waiting: Sequence[Place], every_look: Sequence[Stack]) -> bool:
     """Return False where a running job is as likely: a suspect has moved, or most ranks may be working."""
-    looks = group_by(every_look, lambda stack: (stack.rank, stack.host, stack.pid) if stack.rank is not None else None)
-    repeated = [own for stack in suspects if len(own := looks.get((stack.rank, stack.host, stack.pid), ())) > 1]
+    ranks = {stack.rank for stack in suspects}
+    looks = group_by(every_look, lambda stack: stack.rank if stack.rank in ranks and _may_be_rank(stack) else None)
+    repeated = [own for own in looks.values() if len(own) > 1]
     if repeated:
         return all(own[-1].frames == own[-2].frames for own in repeated)
     if len(suspects) > sum(len(place.stacks) for place in waiting):
