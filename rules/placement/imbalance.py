@@ -5,7 +5,9 @@ from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.history import History
+from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.moves import Moves
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import PlacedGpu, Placement
 from hostcheck.rules.views.topology.roles import Roles
@@ -21,12 +23,14 @@ def crowded_nics(
     history: History,
     strays: StrayNics,
     devices: Devices,
+    views: Views,
 ) -> Iterator[Finding | Unchecked]:
     """Some GPUs share their NICs with more GPUs than others do.
 
     A collective runs at the pace of the GPU with the least network bandwidth, so the other groups' extra NICs
     are wasted. GPUs are grouped by their closest fabric NICs, and each group's load is `max(1, GPUs / NICs)`.
-    A server with few NICs, spread evenly, is not flagged. In a guest or a cloud instance it is a note.
+    A server with few NICs, spread evenly, is not flagged. Nor are GPUs on a switch compared with GPUs in CPU slots
+    that have no more NICs. In a guest or a cloud instance it is a note.
     """
     if strays.moved:
         raise Unseen(str(strays.moved[0]), IN_A_CONTAINER)
@@ -36,14 +40,20 @@ def crowded_nics(
     groups = placement.groups()
     loads = {nics: max(1, len(gpus) / len(nics)) for nics, gpus in groups.items()}
     own = placed.path.map(lambda _: tuple(nic.name for nic in placed.near)).value
-    # A far GPU can choose among many NICs, which does not make it well served.
-    if loads[own] > min(load for nics, load in loads.items() if not set(own) < set(nics)):
-        is_rented = devices.is_rented.value
-        yield (info if is_rented else warning)(
-            placed,
-            f"{loads[own]:.3g} GPUs share each NIC here, but only {min(loads.values()):.3g} elsewhere",
-            evidence=[f"{fold(map(str, gpus))} use {fold(nics)}" for nics, gpus in groups.items()],
-            fix="This machine type is built so, unless it offers more NICs than were attached."
-            if is_rented
-            else "Add a NIC beside these GPUs, or move one there, so that every group has the same number.",
-        )
+    others = []
+    for nics, gpus in groups.items():
+        is_far = set(own) < set(nics)  # A far GPU can choose among many NICs, which does not make it well served.
+        is_in_cpu_slots = gpus[0].path.value == "PHB" and placed.path.value in ("PIX", "PXB")
+        if not is_far and not (is_in_cpu_slots and len(nics) <= len(own)):
+            others.append(loads[nics])
+    if loads[own] <= min(others, default=loads[own]):
+        return
+    what = f"{loads[own]:.3g} GPUs share each NIC here, but only {min(others):.3g} elsewhere"
+    evidence = [f"{fold(map(str, gpus))} use {fold(nics)}" for nics, gpus in groups.items()]
+    if devices.is_rented.value:
+        fix = "This machine type is built so, unless it offers more NICs than were attached."
+        yield info(placed, what, evidence=evidence, fix=fix)
+        return
+    fix = " ".join(move.advice for move in views[Moves].to(placed.gpu))
+    fix = fix or "Add a NIC beside these GPUs, so that every group has the same number."
+    yield warning(placed, what, evidence=evidence, fix=fix)

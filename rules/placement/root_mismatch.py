@@ -3,7 +3,9 @@ from collections.abc import Iterator
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
+from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.moves import Moves
 from hostcheck.rules.views.topology.paths import DISTANCE, MEANING, Paths
 from hostcheck.rules.views.topology.placement import PlacedGpu, Placement
 from hostcheck.rules.views.topology.stray_nics import IN_A_CONTAINER, StrayNics
@@ -13,14 +15,15 @@ _ACROSS_ROOTS = "NCCL_NET_GDR_LEVEL=PHB allows GPUDirect across roots; measure w
 
 @rule("gpu-nic-root-mismatch", scope="node", explained_by=["device-missing"])
 def far_nic(
-    placed: PlacedGpu, placement: Placement, devices: Devices, paths: Paths, strays: StrayNics
+    placed: PlacedGpu, placement: Placement, devices: Devices, paths: Paths, strays: StrayNics, views: Views
 ) -> Iterator[Finding | Unchecked]:
     """A GPU has no fabric NIC under its own PCIe root.
 
     Its network traffic then crosses the CPU, or the link between sockets, and by default NCCL copies it
     through host memory. The slowest rank sets the pace of the whole job.
 
-    A NIC on the GPU's own socket is only a note where no GPU does better, as on a board without PCIe switches.
+    A NIC on the GPU's own socket is only a note where no GPU does better, as on a board without PCIe switches,
+    unless another NIC has taken the slot on the GPU's switch.
     Grace systems are judged by socket alone. In a guest or a cloud instance it is a note, as no card can be moved.
     So it is on a Slingshot blade, where the two dies of an MI250X share a NIC.
     """
@@ -43,15 +46,20 @@ def far_nic(
         what = "its NIC hangs on the other die of its package"
         yield info(placed, what, evidence=evidence, fix="Nothing: the blade is built so.")
         return
-    if is_on_socket and not better:
+    moves = [] if devices.is_rented.assuming(False) else views[Moves].to(placed.gpu)
+    how_to_move = " ".join(move.advice for move in moves)
+    # Another NIC on the GPU's switch shows that the switch has a slot.
+    is_slot_taken = any(move.displaces for move in moves)
+    if is_on_socket and not better and not is_slot_taken:
         is_even = all(each.path.or_none() == "NODE" or each.shares_socket.or_none() for each in placement.gpus)
         advice = [] if placed.gpu.lacks_gpudirect else [_ACROSS_ROOTS]
-        yield info(
-            placed,
-            "no GPU has a fabric NIC under its own PCIe root, as on a board without switches",
-            evidence=evidence,
-            fix=" ".join(["Nothing to move." if is_even else "These GPUs have one on their own socket.", *advice]),
-        )
+        what = "no GPU has a fabric NIC under its own PCIe root"
+        if any(move.switch for move in moves):
+            fix = f"Check whether the GPUs' switch has a slot for a NIC. If it has: {how_to_move}"
+        else:
+            what += ", as on a board without switches"
+            fix = "Nothing to move." if is_even else "These GPUs have one on their own socket."
+        yield info(placed, what, evidence=evidence, fix=" ".join([fix, *advice]))
         return
     if better:
         evidence.append(f"{fold(map(str, better))} have one under their own root")
@@ -62,11 +70,11 @@ def far_nic(
     if devices.is_rented.value:
         yield info(placed, what, evidence=evidence, fix=f"This machine type is built so. Where it matters, {remedy}.")
         return
+    how_to_move = how_to_move or "No fabric NIC is spare, so add one in a slot under the same PCIe switch or root."
     yield warning(
         placed,
         what,
         evidence=evidence,
-        fix=f"Move or add a NIC, to a slot under the same PCIe switch or root. Until then, {remedy}. "
-        "The tree shows the slots in use:",
+        fix=f"{how_to_move} Until then, {remedy}. The tree shows the slots in use:",
         commands=["hostcheck topo"],
     )

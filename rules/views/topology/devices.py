@@ -84,6 +84,11 @@ class Nic(NamedTuple):
         return (self.pci and self.pci.model) or (self.rdma and self.rdma.board.or_none()) or None
 
     @property
+    def card(self) -> str:
+        """A name for the physical card, which its ports and virtual functions share."""
+        return card_of(self.pci.physical_function or self.pci.bdf) if self.pci else self.name
+
+    @property
     def is_software(self) -> bool:
         """Soft-RoCE or Soft-iWARP, which someone has set up on an ordinary NIC."""
         return self.rdma is not None and self.rdma.driver in ("rxe", "siw")

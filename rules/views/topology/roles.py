@@ -1,5 +1,6 @@
-"""Which NICs carry GPU traffic. docs/config.md says it in words."""
+"""Decides which NICs carry GPU traffic. docs/config.md states the same steps."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from hostcheck.rules.history import History, SeenDevice
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic
-from hostcheck.rules.views.topology.layout import Layout
+from hostcheck.rules.views.topology.layout import Layout, cards_of
+from hostcheck.rules.views.topology.nic_kinds import fabric_kind, is_alike, may_be_equal, used_by_jobs
 from hostcheck.rules.views.topology.paths import Paths
 
 _FULL_SETS = (4, 8, 16)  # the numbers of rails that servers are built with
@@ -27,7 +29,7 @@ class Roles(NamedTuple):
     idle: tuple[Nic, ...] = ()  # built in as the rails, but with no link or no RDMA device, and no sign of use
 
     def of(self, nic: Nic) -> str:
-        return "fabric" if any(nic.name == each.name for each in self.fabric) else "other"
+        return "fabric" if any(nic.name == rail.name for rail in self.fabric) else "other"
 
     @property
     def names_for_nccl(self) -> list[str]:
@@ -48,43 +50,8 @@ def roles(host: Host, devices: Devices, paths: Paths, policy: Policy, history: H
         return Roles(tuple(nic for nic in named if not (nic.rdma and nic.rdma.manages_planes)))
     if devices.is_hypervisor:
         return Roles(())
-    listed = parse_name_list(host.nccl.settings.map(lambda settings: settings.text("NCCL_IB_HCA")).or_none())
-    nics, layout = _candidates(nics, listed), Layout(devices.gpus, paths)
-    bare = [nic for nic in devices.bare_cards if not is_named_in(nic, policy.other_nics)]
-    far = _far_from_rails(nics, bare, listed, layout, history, devices)
-    far = _without(far, _left_by_their_gpus(far, devices.gpus, host.pci.assuming({})))
-    nics = _without(nics, far)
-
-    # 1. The kind of cabled NIC that gives the GPUs the most bandwidth.
-    core = _main_kind([nic for nic in nics if nic.is_cabled and not _is_management(nic, listed)], listed, layout)
-
-    # 2. Unless the rails are all out: a storage NIC does not become the fabric for that, unless the list says so.
-    dormant = _dormant_rails([nic for nic in nics if not nic.is_cabled] + bare, core, layout)
-    if _takes_only(core, dormant, listed):
-        nics, dormant = _without(nics, dormant), []
-    if dormant:
-        core = []
-    fabric = core + [nic for nic in dormant if _is_in_use(nic, listed, host)]
-
-    for nic in sorted(_without(nics, fabric), key=lambda nic: not nic.is_cabled):
-        # 3. A similar NIC, without which some GPUs would be short.
-        fills_a_gap = bool(core) and _is_like(nic, core) and layout.leaves_a_gap(nic, fabric, core)
-        # 4. One that was a rail, or that the list asks for.
-        if (
-            fills_a_gap
-            or _has_declined(nic, listed, history)
-            or _is_asked_for(nic, core, listed)
-            or _is_only_a_name(nic)
-        ):
-            fabric.append(nic)
-
-    shows_layout = devices.all_gpus_seen.known and (host.pci.known or devices.vendor.matrix.known)
-    if not shows_layout and not host.has_pci_sysfs:
-        fabric += _missing_from_a_full_set(_without(nics, fabric), core, fabric)
-    left_out = _without(nics, fabric)
-    unsure = [] if shows_layout else left_out + far
-    doubtful = [nic for nic in unsure if not core or _may_be_equal(nic.model, core[0].model)]
-    return Roles(tuple(_without(nics, left_out)), tuple(doubtful), () if fabric else tuple(dormant))
+    bare_cards = [nic for nic in devices.bare_cards if not is_named_in(nic, policy.other_nics)]
+    return _Inference(host, devices, paths, history, nics, bare_cards).roles()
 
 
 @subjects
@@ -92,158 +59,187 @@ def each_fabric_nic(roles: Roles) -> Iterator[Nic]:
     yield from roles.fabric
 
 
-def _without(nics: list[Nic], others: list[Nic]) -> list[Nic]:
-    names = {nic.name for nic in others}
-    return [nic for nic in nics if nic.name not in names]
+class _Inference:
+    """Works out the roles where the config does not state them."""
 
+    def __init__(
+        self, host: Host, devices: Devices, paths: Paths, history: History, nics: list[Nic], bare_cards: list[Nic]
+    ) -> None:
+        self._host, self._devices, self._history = host, devices, history
+        self._layout = Layout(devices.gpus, paths)
+        self._listed = parse_name_list(host.nccl.settings.map(lambda settings: settings.text("NCCL_IB_HCA")).or_none())
+        self._nics = _candidates(nics, self._listed)
+        self._bare_cards = bare_cards
+        self._nics_per_card = Counter(nic.card for nic in nics if not _physical_function(nic))
 
-def _far_from_rails(
-    nics: list[Nic], bare: list[Nic], listed: NameList, layout: Layout, history: History, devices: Devices
-) -> list[Nic]:
-    """Where every GPU has a NIC on its own switch, the others serve storage, whatever their model."""
-    near = [nic for nic in nics if layout.is_on_a_gpus_switch(nic) and not _is_management(nic, listed)]
-    if not any(nic.is_cabled for nic in near):
+    def roles(self) -> Roles:
+        listed = self._listed
+        unused = [nic for nic in self._nics if not nic.is_cabled] + self._bare_cards
+        cabled = [nic for nic in self._nics if nic.is_cabled and not _is_management(nic, listed)]
+
+        # 1. The kind of NIC that gives the GPUs the most bandwidth, without those that NCCL_IB_HCA leaves out.
+        working = fabric_kind(cabled, unused, listed, self._layout, self._host)
+        # A topology matrix gives only its NICs' names, so any of them may be of that kind.
+        working += [nic for nic in _without(cabled, working) if not nic.pci and not nic.rdma]
+        working = [nic for nic in working if listed.admits(nic.name)] or working
+
+        # 2. A storage NIC does not become the fabric because all rails are out, unless the list says so.
+        dormant = _dormant_rails(unused, working, self._layout)
+        if _is_listed(working, listed) and not _is_listed(dormant, listed):
+            self._nics, dormant = _without(self._nics, dormant), []
+        if dormant:
+            working = []
+        fabric = [nic for nic in dormant if self._shows_signs_of_use(nic)]
+
+        # 3. Position tells the rails from the spares, and finds the rails that failed.
+        if working:
+            fabric = self._rails_by_position(working)
+
+        # 4. A NIC that is out or slow is still a rail if an earlier run or the list shows that it should be one.
+        fabric += [nic for nic in _without(self._nics, fabric) if self._is_expected(nic, working)]
+        return self._with_doubts(fabric, working, dormant)
+
+    def _rails_by_position(self, working: list[Nic]) -> list[Nic]:
+        layout = self._layout
+        far = [nic for nic in layout.far_ones(working) if not self._listed.names(nic.name)]
+        far = _without(far, self._left_by_their_gpus(far))
+        near = _without(working, far)
+        others = sorted(_without(self._nics, working), key=lambda nic: not nic.is_cabled)
+        similar = [nic for nic in others if _could_replace(nic, near)]
+
+        # The same card as the rails, in a rail's place: it is down, slow or left out of the list.
+        rails = list(near)
+        for nic in similar:
+            if self._is_same_card(nic, near) and layout.fills_a_gap(nic, rails, near):
+                rails.append(nic)
+        if not self._missing_cards(near) and self._missing_cards(rails):  # The set was whole, so a rail has only moved.
+            rails = near + [nic for nic in _without(rails, near) if not nic.is_cabled]
+
+        # A card of the rails' kind in another slot, which makes up a missing rail.
+        rails += self._misplaced_rails(far, rails)
+
+        # Another card in a rail's place, if a rail is still missing.
+        if self._missing_cards(rails) or not self._devices.gpus:
+            for nic in _without(similar, rails):
+                if layout.fills_a_gap(nic, rails, near):
+                    rails.append(nic)
+        return rails
+
+    def _missing_cards(self, rails: list[Nic]) -> int:
+        without_driver = [nic for nic in self._bare_cards if self._layout.is_beside_a_gpu(nic)]
+        return self._layout.missing_cards(rails + [nic for nic in without_driver if is_alike(nic, rails[0])])
+
+    def _misplaced_rails(self, far: list[Nic], rails: list[Nic]) -> list[Nic]:
+        if not far or not (missing := self._missing_cards(rails)):
+            return []
+        rails_before = _remembered(self._history, "nic")
+        if _has_lost_some(rails_before, self._devices.nics):  # The missing rail is gone, and has not moved.
+            return [nic for nic in far if nic.bdf in rails_before]
+        if missing * 4 > len(self._devices.gpus) and missing > 1:  # So many are the design, and no mistake.
+            return far
+        in_use = used_by_jobs(self._host)
+        same_cards = [nic for nic in far if self._is_same_card(nic, rails)]
+        for chosen in (
+            [nic for nic in far if nic.bdf in rails_before],
+            same_cards,
+            [nic for nic in same_cards or far if nic.name in in_use],
+        ):
+            if 0 < len(cards_of(chosen)) <= missing:
+                return chosen
         return []
-    far = [nic for nic in nics if _is_known_to_be_far(nic, layout) and not listed.names(nic.name)]
-    rails_before = _remembered(history, "nic")
-    never_rails = [nic for nic in far if nic.bdf not in rails_before]
-    if not (unserved := layout.unserved(near + bare)):
-        # A rail stays one while its GPU is gone.
-        return never_rails if _has_lost_some(_remembered(history, "gpu"), devices.gpus) else far
-    # Nor do they take the place of a rail that has gone. Rails in wrong slots would be no more than the gaps.
-    models = {nic.model for nic in near}
-    alike = {nic.pci.card for nic in far if nic.pci and nic.is_cabled and nic.model in models}
-    are_too_many = 0 < unserved < len(alike) and 4 * unserved <= len(devices.gpus)
-    return never_rails if are_too_many or _has_lost_some(rails_before, devices.nics) else []
 
+    def _is_same_card(self, nic: Nic, rails: list[Nic]) -> bool:
+        """A storage card often has the rails' chip, but on a board with two ports."""
+        for rail in rails:
+            boards = [card.rdma.board.or_none() if card.rdma else None for card in (nic, rail)]
+            has_same_ports = self._nics_per_card[nic.card] == self._nics_per_card[rail.card]
+            if may_be_equal(nic.model, rail.model) and may_be_equal(*boards) and has_same_ports:
+                return True
+        return False
 
-def _left_by_their_gpus(far: list[Nic], gpus: Sequence[Gpu], tree: PciTree) -> list[Nic]:
-    """With seven GPUs, the one NIC on a switch like theirs is the rail of the eighth."""
+    def _left_by_their_gpus(self, far: list[Nic]) -> list[Nic]:
+        """Return the rails that are far only because their GPU is gone."""
+        gpus, tree = self._devices.gpus, self._host.pci.assuming({})
+        if _has_lost_some(_remembered(self._history, "gpu"), gpus):
+            return [nic for nic in far if nic.bdf in _remembered(self._history, "nic")]
+        # With seven GPUs, the one NIC on a switch like theirs is the rail of the eighth.
+        switch_models = {_switch_model(gpu, tree) for gpu in gpus} - {None}
+        orphans = [nic for nic in far if _switch_model(nic, tree) in switch_models]
+        is_short = len(gpus) not in (1, 2, *_FULL_SETS)
+        return orphans if is_short and len(gpus) + len(cards_of(orphans)) in _FULL_SETS else []
 
-    def switch_model(device: Gpu | Nic) -> object:
-        switch = tree.get(device.pci.bridges[-1]) if device.pci and len(device.pci.bridges) > 1 else None
-        return switch and (switch.vendor.or_none(), switch.device.or_none())
+    def _shows_signs_of_use(self, nic: Nic) -> bool:
+        netdevs = {port.netdev for port in nic.ports}
+        own = [interface for interface in self._host.nccl.interfaces.assuming(()) if interface.name in netdevs]
+        return _is_listed([nic], self._listed) or any(interface.has_outside_address for interface in own)
 
-    models = set(map(switch_model, gpus)) - {None}
-    alike = [nic for nic in far if switch_model(nic) in models]
-    cards = {nic.pci.card for nic in alike if nic.pci}
-    is_short = len(gpus) not in (1, 2, *_FULL_SETS)
-    return alike if is_short and len(gpus) + len(cards) in _FULL_SETS else []
+    def _is_expected(self, nic: Nic, working: list[Nic]) -> bool:
+        before = seen_before(nic, self._history.devices)
+        if before and self._listed.admits(nic.name) and (nic.gbps or 0) < (before.gbps or 1):
+            return True
+        return self._listed.names(nic.name) and not nic.is_cabled and (not working or nic.model == working[0].model)
 
-
-def _is_known_to_be_far(nic: Nic, layout: Layout) -> bool:
-    return layout.is_placed(nic) and not layout.is_on_a_gpus_switch(nic)
-
-
-def _remembered(history: History, kind: str) -> set[str]:
-    return {seen.bdf for seen in history.devices if seen.kind == kind}
-
-
-def _has_lost_some(before: set[str], now: Iterable[Gpu | Nic]) -> bool:
-    """Where all are gone, they have only moved to other addresses."""
-    return 0 < len(before & {each.bdf for each in now}) < len(before)
-
-
-def _missing_from_a_full_set(nics: list[Nic], core: list[Nic], fabric: list[Nic]) -> list[Nic]:
-    """With no topology to go by: six equal rails that work and two that are down are eight, and no six with spares."""
-    if not core or not (core[0].model or core[0].gbps):  # nothing shows that those which work are equal
-        return []
-    down = [nic for nic in nics if not nic.is_cabled and _is_same_kind(nic, core[0])]
-    sizes = {len(core) + len(down), len(fabric) + len(down)}  # a rail may also be slow
-    full_sets = _FULL_SETS if all(nic.model for nic in down) else _FULL_SETS[1:]
-    return down if len(down) < len(core) and not sizes.isdisjoint(full_sets) else []
-
-
-def _takes_only(core: list[Nic], dormant: list[Nic], listed: NameList) -> bool:
-    return bool(listed.entries) and any(listed.admits(nic.name) for nic in core) and not _is_listed(dormant, listed)
-
-
-def _is_in_use(nic: Nic, listed: NameList, host: Host) -> bool:
-    return nic.rdma is not None and (_is_listed([nic], listed) or _has_address(nic, host))
-
-
-def seen_before(nic: Nic, remembered: Iterable[SeenDevice]) -> SeenDevice | None:
-    """By its function, since names change. Where a function has or had several RDMA devices, by name as well."""
-    there = [seen for seen in remembered if seen.kind == "nic" and seen.bdf == nic.bdf]
-    if len(there) == 1 and not nic.shares_function:
-        return there[0]
-    return next((seen for seen in there if seen.name == nic.name), None)
-
-
-def best_rate_before(nic: Nic, remembered: Iterable[SeenDevice]) -> float:
-    seen = seen_before(nic, remembered)
-    return (seen.gbps or 0) if seen else 0
-
-
-def _has_declined(nic: Nic, listed: NameList, history: History) -> bool:
-    """It was a rail, and is now down or slower."""
-    seen = seen_before(nic, history.devices)
-    return seen is not None and listed.admits(nic.name) and (nic.gbps or 0) < (seen.gbps or 1)
-
-
-def _is_asked_for(nic: Nic, core: list[Nic], listed: NameList) -> bool:
-    return listed.names(nic.name) and not nic.is_cabled and (not core or nic.model == core[0].model)
-
-
-def _is_only_a_name(nic: Nic) -> bool:
-    """A topology matrix says nothing more of its NICs, so all of them count."""
-    return not nic.pci and not nic.rdma
+    def _with_doubts(self, fabric: list[Nic], working: list[Nic], dormant: list[Nic]) -> Roles:
+        """Where the input shows no topology, a NIC of the rails' model that was left out may yet be a rail."""
+        host, devices = self._host, self._devices
+        shows_layout = devices.all_gpus_seen.known and (host.pci.known or devices.vendor.matrix.known)
+        if not shows_layout and not host.has_pci_sysfs:
+            fabric = fabric + _missing_from_a_full_set(_without(self._nics, fabric), working, fabric)
+        left_out = _without(self._nics, fabric)
+        unsure = [] if shows_layout else left_out
+        doubtful = [nic for nic in unsure if not working or may_be_equal(nic.model, working[0].model)]
+        return Roles(tuple(_without(self._nics, left_out)), tuple(doubtful), () if fabric else tuple(dormant))
 
 
 def _candidates(nics: list[Nic], listed: NameList) -> list[Nic]:
+    """Return the NICs that can carry traffic, with either a card or its virtual functions."""
     nics = [nic for nic in nics if not nic.has_stand_in and not (nic.rdma and (nic.rdma.is_internal or not nic.ports))]
     # Virtual functions only divide their card, unless it can carry nothing itself or the list takes them in its place.
     cards = {nic.bdf for nic in nics if nic.bdf and listed.admits(nic.name)}
-    nics = _without(nics, [nic for nic in nics if _physical_function(nic) in cards])
-    # Beside one that has an address, those with none wait for pods.
+    nics = [nic for nic in nics if _physical_function(nic) not in cards]
+    # Beside a virtual function that has an address, those with none wait for pods.
     in_use = {_physical_function(nic) for nic in nics if _has_routable_gid(nic) and listed.admits(nic.name)} - {None}
     spare = [nic for nic in nics if _physical_function(nic) in in_use and nic.link_layer == ETHERNET]
     return _without(nics, [nic for nic in spare if not _has_routable_gid(nic) and not listed.names(nic.name)])
 
 
-def _physical_function(nic: Nic) -> str | None:
-    return nic.pci.physical_function if nic.pci else None
-
-
-def _has_routable_gid(nic: Nic) -> bool:
-    """True also where the table cannot be read."""
-    return any(not port.gids.known or any(gid.is_routable for gid in port.gids.value.values()) for port in nic.ports)
-
-
-def _dormant_rails(unused: list[Nic], core: list[Nic], layout: Layout) -> list[Nic]:
-    """Several equal cards with no link or RDMA device, if they are beside more GPUs than the working NICs are."""
-    kinds: dict[object, dict[str, Nic]] = {}
+def _dormant_rails(unused: list[Nic], working: list[Nic], layout: Layout) -> list[Nic]:
+    """Return several equal cards with no link or RDMA device, if they are beside more GPUs than the working NICs."""
+    cards_by_model: dict[object, dict[str, Nic]] = {}
     for nic in unused:
         # Beside a rail of their own kind that works, they are simply rails that are out.
-        is_sibling = any(layout.is_beside_a_gpu(each) and _is_same_kind(nic, each) for each in core)
+        is_sibling = any(layout.is_beside_a_gpu(rail) and is_alike(nic, rail) for rail in working)
         if nic.pci and layout.is_beside_a_gpu(nic) and not is_sibling:
-            kinds.setdefault(nic.model, {}).setdefault(nic.pci.card, nic)
-    best = max((list(cards.values()) for cards in kinds.values() if len(cards) > 1), key=layout.served, default=[])
-    return best if best and layout.served(best) > layout.served(core) else []
+            cards_by_model.setdefault(nic.model, {}).setdefault(nic.card, nic)
+    sets = [list(cards.values()) for cards in cards_by_model.values() if len(cards) > 1]
+    best = max(sets, key=layout.served, default=[])
+    return best if best and layout.served(best) > layout.served(working) else []
 
 
-def _is_same_kind(one: Nic, other: Nic) -> bool:
-    return _may_be_equal(one.model, other.model) and _may_be_equal(one.link_layer, other.link_layer)
+def _could_replace(nic: Nic, rails: list[Nic]) -> bool:
+    """Return whether the NIC could be a rail that is down, slow, left out of a list, or of another model."""
+    usual = rails[0]
+    is_same_model = may_be_equal(nic.model, usual.model)
+    if not nic.is_cabled:
+        # The unused second port of a card, and an idle virtual function, are spares.
+        return is_same_model and any((nic.bdf or "")[-1:] == (rail.bdf or "")[-1:] for rail in rails)
+    is_fast = (nic.gbps or 0) * 2 >= (usual.gbps or float("inf"))
+    return may_be_equal(nic.link_layer, usual.link_layer) and (is_same_model or is_fast)
 
 
-def _is_listed(nics: list[Nic], listed: NameList) -> bool:
-    return bool(listed.entries) and any(nic.rdma and listed.admits(nic.name) for nic in nics)
+def _missing_from_a_full_set(nics: list[Nic], working: list[Nic], fabric: list[Nic]) -> list[Nic]:
+    """With no topology to go by, six equal rails that work and two that are down are a set of eight."""
+    if not working or not (working[0].model or working[0].gbps):  # Nothing shows that the working ones are equal.
+        return []
+    down = [nic for nic in nics if not nic.is_cabled and is_alike(nic, working[0])]
+    sizes = {len(working) + len(down), len(fabric) + len(down)}  # A rail may also be slow.
+    full_sets = _FULL_SETS if all(nic.model for nic in down) else _FULL_SETS[1:]
+    return down if len(down) < len(working) and not sizes.isdisjoint(full_sets) else []
 
 
-def _has_address(nic: Nic, host: Host) -> bool:
-    netdevs = {port.netdev for port in nic.ports}
-    return any(each.name in netdevs and each.has_outside_address for each in host.nccl.interfaces.assuming(()))
-
-
-def absent_names(listed: NameList, devices: Devices) -> list[str]:
-    """The entries that ask for a NIC, and match none here."""
-    alone = {entry[0]: listed._replace(entries=(entry,)) for entry in listed.entries if not listed.excludes}
-    return [name for name, entry in alone.items() if not any(entry.admits(nic.name) for nic in devices.nics)]
-
-
-def is_named_in(nic: Nic, patterns: Sequence[str]) -> bool:
-    names = (*nic.ids, *(port.netdev for port in nic.ports if port.netdev))
-    return any(matches(name, pattern) for pattern in patterns for name in names)
+def _without(nics: list[Nic], others: list[Nic]) -> list[Nic]:
+    names = {nic.name for nic in others}
+    return [nic for nic in nics if nic.name not in names]
 
 
 def _is_management(nic: Nic, listed: NameList) -> bool:
@@ -251,32 +247,54 @@ def _is_management(nic: Nic, listed: NameList) -> bool:
     return nic.link_layer == ETHERNET and (nic.gbps or _MANAGEMENT_GBPS) < _MANAGEMENT_GBPS and not is_deliberate
 
 
-def _main_kind(nics: list[Nic], listed: NameList, layout: Layout) -> list[Nic]:
-    """The NICs of the model, rate and link layer that give the GPUs the most bandwidth."""
-
-    def worth(nic: Nic) -> float:
-        link = nic.pci.max_link.or_none() if nic.pci else None
-        rate = nic.gbps or (link.gbps if link and not nic.rdma else 1)
-        return rate * (2 if layout.is_beside_a_gpu(nic) else 1) * (2 if listed.admits(nic.name) else 1)
-
-    kinds: dict[object, list[Nic]] = {}
-    for nic in nics:
-        kinds.setdefault(nic.is_software or (nic.model, nic.gbps, nic.link_layer), []).append(nic)
-    best = max(kinds.values(), key=lambda kind: (sum(map(worth, kind)), kind[0].gbps or 0), default=[])
-    return [nic for nic in best if listed.admits(nic.name)] or best
+def _is_listed(nics: list[Nic], listed: NameList) -> bool:
+    return bool(listed.entries) and any(nic.rdma and listed.admits(nic.name) for nic in nics)
 
 
-def _is_like(nic: Nic, core: list[Nic]) -> bool:
-    """It could be one of these that is down, slow, left out of a list, or replaced by another model."""
-    usual = core[0]
-    is_same_model = _may_be_equal(nic.model, usual.model)
-    if not nic.is_cabled:
-        # The unused second port of a card, and an idle virtual function, are spares.
-        return is_same_model and any((nic.bdf or "")[-1:] == (each.bdf or "")[-1:] for each in core)
-    is_fast = (nic.gbps or 0) * 2 >= (usual.gbps or float("inf"))
-    return _may_be_equal(nic.link_layer, usual.link_layer) and (is_same_model or is_fast)
+def _physical_function(nic: Nic) -> str | None:
+    return nic.pci.physical_function if nic.pci else None
 
 
-def _may_be_equal(one: object, other: object) -> bool:
-    """A fact that could not be read must not take a rail out of the fabric."""
-    return one is None or other is None or one == other
+def _has_routable_gid(nic: Nic) -> bool:
+    """This is also true where the GID table cannot be read."""
+    return any(not port.gids.known or any(gid.is_routable for gid in port.gids.value.values()) for port in nic.ports)
+
+
+def _switch_model(device: Gpu | Nic, tree: PciTree) -> object:
+    switch = tree.get(device.pci.bridges[-1]) if device.pci and len(device.pci.bridges) > 1 else None
+    return switch and (switch.vendor.or_none(), switch.device.or_none())
+
+
+def _remembered(history: History, kind: str) -> set[str]:
+    return {seen.bdf for seen in history.devices if seen.kind == kind}
+
+
+def _has_lost_some(before: set[str], now: Iterable[Gpu | Nic]) -> bool:
+    """If all are gone, they have only moved to other addresses."""
+    return 0 < len(before & {device.bdf for device in now}) < len(before)
+
+
+def seen_before(nic: Nic, remembered: Iterable[SeenDevice]) -> SeenDevice | None:
+    """Find a NIC by its PCI function, since names change. If the function has several devices, the name counts too."""
+    there = [seen for seen in remembered if seen.kind == "nic" and seen.bdf == nic.bdf]
+    if len(there) == 1 and not nic.shares_function:
+        return there[0]
+    return next((seen for seen in there if seen.name == nic.name), None)
+
+
+def best_rate_before(nic: Nic, remembered: Iterable[SeenDevice]) -> float:
+    """Return the highest rate in Gb/s that an earlier run saw on this NIC, or 0."""
+    seen = seen_before(nic, remembered)
+    return (seen.gbps or 0) if seen else 0
+
+
+def absent_names(listed: NameList, devices: Devices) -> list[str]:
+    """Return the entries of the list that ask for a NIC and match none on this host."""
+    alone = {entry[0]: listed._replace(entries=(entry,)) for entry in listed.entries if not listed.excludes}
+    return [name for name, entry in alone.items() if not any(entry.admits(nic.name) for nic in devices.nics)]
+
+
+def is_named_in(nic: Nic, patterns: Sequence[str]) -> bool:
+    """Return whether a pattern matches the NIC's name, its PCI address or one of its interfaces."""
+    names = (*nic.ids, *(port.netdev for port in nic.ports if port.netdev))
+    return any(matches(name, pattern) for pattern in patterns for name in names)

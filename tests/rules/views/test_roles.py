@@ -2,6 +2,7 @@ import pytest
 
 from tests.builder import Server, gpu_server
 from tests.checking import check, later
+from tests.job_hosts import hold_queue_pair
 from tests.rules.results import as_json
 from tests.rules.servers import changed, odd_rail, shared_switches, with_files
 
@@ -186,12 +187,60 @@ def test_ethernet_below_40_gbps_is_a_fabric_only_if_it_is_named(nic, env, is_rai
     assert fabric(gpu_server(1, **nic), env=env) == RAILS[:is_rail]
 
 
-@pytest.mark.parametrize(("gbps", "env", "rail"), [(300, {}, 0), (500, {}, 1), (300, {"NCCL_IB_HCA": "mlx5_1"}, 1)])
-def test_being_close_and_being_listed_each_count_double(gbps, env, rail):
+@pytest.mark.parametrize(
+    ("gbps", "env", "rail"),
+    [(300, {}, 0), (400, {}, 1), (300, {"NCCL_IB_HCA": "mlx5_1"}, 1), (400, {"NCCL_IB_HCA": "mlx5_0"}, 0)],
+)
+def test_twice_the_bandwidth_decides_and_else_the_list_or_the_slot(gbps, env, rail):
     server = gpu_server(1, gbps=200)
     server.add_gpu(server.root_port(1))
     server.add_nic(server.root_port(), model=0x1023, gbps=gbps, link_layer="InfiniBand")
     assert fabric(server, env=env) == [RAILS[rail]]
+
+
+def two_kinds(model, gbps):
+    """Two Ethernet cards on the GPUs' switches, and two 200 Gb/s InfiniBand cards in CPU slots."""
+    server = gpu_server(2, model=model, gbps=gbps)
+    for node in (0, 1):
+        server.add_nic(server.root_port(node), model=0x101B, gbps=200, link_layer="InfiniBand")
+    return server
+
+
+@pytest.mark.parametrize(
+    ("model", "gbps", "rails"), [(0xA2D6, 100, RAILS[2:]), (0xA2DC, 200, RAILS[:2]), (0x101D, 200, RAILS[:2])]
+)
+def test_bluefields_on_the_gpus_switches_are_the_rails_only_if_they_are_as_fast(model, gbps, rails):
+    assert fabric(two_kinds(model, gbps)) == rails
+
+
+@pytest.mark.parametrize(("gbps", "rails"), [(200, RAILS[2:]), (400, RAILS[:2])])
+def test_a_job_settles_a_doubt_but_does_not_make_slower_cards_the_rails(gbps, rails):
+    server = two_kinds(0x1021, gbps)
+    server.add_job(uses_rdma=False)
+    hold_queue_pair(server, 5050, "mlx5_2")
+    assert fabric(server) == rails
+
+
+def test_a_storage_client_that_is_no_rank_settles_nothing():
+    server = two_kinds(0x1021, 200)
+    server.add_job(uses_rdma=False)
+    assert fabric(hold_queue_pair(server, 777, "mlx5_2")) == RAILS[:2]
+
+
+def test_one_working_rail_of_four_still_outweighs_the_storage_cards():
+    server = server_with_dead_rails(0x101D, link_layer="InfiniBand")
+    server.nics[0].state, server.nics[0].gbps = "ACTIVE", 200
+    assert fabric(server) == RAILS
+
+
+def test_of_three_equal_cards_in_cpu_slots_only_the_one_that_a_job_uses_makes_up_a_missing_rail():
+    server = gpu_server(3)
+    server.add_gpu(server.switch(1))
+    for _ in range(3):
+        server.add_nic(server.root_port())
+    assert fabric(server) == RAILS[:3]
+    server.add_job()
+    assert fabric(hold_queue_pair(server, 5050, "mlx5_5")) == [*RAILS[:3], "mlx5_5"]
 
 
 @pytest.mark.parametrize(
