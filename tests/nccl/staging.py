@@ -39,7 +39,8 @@ def write_program(path, text):
 
 
 def _add_bus(root, device):
-    """NCCL finds a PCI device through /sys/class/pci_bus, which hostcheck does not read."""
+    """Add the links by which NCCL finds and recognises a PCI device. hostcheck reads neither."""
+    Path(f"{root}{device.folder}/subsystem").symlink_to("/sys/bus/pci")
     bus = Path(f"{root}{device.folder}").parent / "pci_bus" / device.bdf[:7]
     link = root / "sys/class/pci_bus" / bus.name
     if not link.exists():

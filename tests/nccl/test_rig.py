@@ -1,5 +1,7 @@
 """The real NCCL works over the stand-ins, so that the other tests here can trust what it does."""
 
+import subprocess
+
 from tests.builder import gpu_server
 from tests.nccl.hosts import CONNECT_ONLY, alarms
 
@@ -21,5 +23,6 @@ def test_a_healthy_server_connects_with_gpudirect_and_has_no_alarm(cluster):
 
 
 def test_ssh_reaches_a_host_by_name(stable_cluster):
-    first, _ = stable_cluster.add(gpu_server(1))
-    assert first.sh(f"{stable_cluster.folder}/bin/ssh -o BatchMode=yes root@gpu-02 -- hostname") == "gpu-02\n"
+    stable_cluster.add(gpu_server(1))
+    command = [stable_cluster.folder / "bin/ssh", "-o", "BatchMode=yes", "root@gpu-02", "--", "hostname"]
+    assert subprocess.check_output(command, text=True) == "gpu-02\n"
