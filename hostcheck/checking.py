@@ -18,9 +18,11 @@ from hostcheck.rules.moved_nics import with_commands_for_pods
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.fabric.baseline import sample_of
+from hostcheck.state.check import check_of
+from hostcheck.state.episodes import Episode
 from hostcheck.state.faults import Change
-from hostcheck.state.memory import State, remember_devices
-from hostcheck.state.moment import moment_of
+from hostcheck.state.memory import MANUAL, State, remember_devices
+from hostcheck.state.strikes import offenders
 from hostcheck.state.verdict import Verdict, decide
 
 _HOST_VIEW = Viewpoint()
@@ -33,9 +35,11 @@ class Report(NamedTuple):
     runs: int = 1  # on its track, with this one
     config_notes: tuple[str, ...] = ()  # the entries that do nothing here
     serials: Mapping[str, str] = {}  # of the server, and of its faulty NICs by PCI address
-    # A check that has a state also gives these two.
+    # A check that has a state also gives these.
     verdict: Verdict = Verdict("unknown")
     changes: tuple[Change, ...] = ()  # since the last check of its track
+    recent_episodes: tuple[Episode, ...] = ()  # that have ended
+    episode_totals: Mapping[str, int] = {}  # by rule
 
     @property
     def host(self) -> Host:
@@ -105,22 +109,26 @@ def judge_with_state(
             devices=seen,
             is_first_run=history.is_first_run and is_sampled,
         )
-    report = judge(
-        host,
-        policy,
-        history,
-        command=command,
-        rules=rules,
-        held=state.still_held(host.clock),
-        suspected=state.suspected_for(host.clock, track),
-        last=last,
-    )
-    return recorded(report, state, track)
+    held, suspected = state.still_held(host.clock), state.suspected_for(host.clock, track)
+    judged = partial(judge, host, policy, command=command, rules=rules, held=held, suspected=suspected)
+    report, after = recorded(judged(history, last=last), state, track)
+    if (now_offending := offenders(after.strikes)) != history.offenders:  # This check has found a third episode.
+        report, after = recorded(judged(history._replace(offenders=now_offending), last=report), state, track)
+    return report, after
 
 
 def recorded(report: Report, state: State, track: str) -> tuple[Report, State]:
     """Add a check to the state. Return its report with the verdict and the changes, and the new state."""
-    after = state.after(report.views, report.outcome, track)
-    verdict = decide(after.faults, report.outcome, report.views[Policy], moment_of(report.host.clock))
-    changes = tuple(state.faults.changes_until(after.faults, report.outcome, track))
-    return report._replace(runs=after.runs[track], verdict=verdict, changes=changes), after
+    check = check_of(report.views, report.outcome)
+    after = state.after(report.views, check, track)
+    outcome = after.faults.at_peak(report.outcome)
+    verdict, outage = decide(after.faults, state.outage, check._replace(outcome=outcome))
+    report = report._replace(
+        outcome=outcome,
+        runs=after.runs[track],
+        verdict=verdict,
+        changes=tuple(state.faults.changes_until(after.faults, outcome, track)),
+        recent_episodes=tuple(after.faults.recent.values()),
+        episode_totals=after.faults.totals,
+    )
+    return report, after if track == MANUAL else after._replace(outage=outage)

@@ -20,6 +20,7 @@ COMMANDS = (
     "nccl",
     "qos",
     "watch",
+    "history",
     "topo",
     "affinity",
     "probe",

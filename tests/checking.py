@@ -6,8 +6,11 @@ from hostcheck.checking import judge, judge_with_state
 from hostcheck.collectors.fact import Cause
 from hostcheck.collectors.host import collect
 from hostcheck.config import parse_config
+from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.history import History
 from hostcheck.rules.viewpoint import Viewpoint
+from hostcheck.state.acknowledging import Choice, acknowledge
+from hostcheck.state.check import check_of
 from hostcheck.state.memory import MANUAL, State
 
 
@@ -48,6 +51,13 @@ def check_job_view(server, *, pid=None, env=None):
     """As `hostcheck nccl`."""
     host = collect(server.capture(), pid=pid, variables=env or {}, is_job=True)
     return Result(judge(host, _policy(""), History(), command="nccl", viewpoint=Viewpoint(True, pid)))
+
+
+def acknowledged(state, report, *rules, devices=()):
+    """The state after `hostcheck ack` on the host of this report."""
+    return acknowledge(
+        state, Choice(rules or all_rules(), devices), report.views, check_of(report.views, report.outcome)
+    )
 
 
 def later(server, seconds=60):

@@ -15,6 +15,8 @@ from hostcheck.files import deliver
 from hostcheck.masking import masked
 from hostcheck.outputs.terminal import complain
 from hostcheck.state.encoding import encode
+from hostcheck.state.episodes import encode_episode
+from hostcheck.state.moment import moment_of
 
 
 def snapshot(
@@ -36,13 +38,14 @@ def snapshot(
     recorder = Recorder(target.source)
     host = collect(recorder, pid=pid)
     recorder.start(lambda: read_cores(recorder, host.numa.assuming({}).values()))()
+    history = [encode_episode(episode) for episode in target.episodes(moment_of(host.clock))]
     manifest = Manifest(
         hostname=host.system.hostname.or_none() if target.source.live else target.source.hostname().or_none(),
         listings=recorder.listings,
         misses=recorder.misses,
         kept=recorder.kept,
         config=[list(each) for each in target.config.files],
-        state=encode(target.state()),
+        state=encode(target.state()) | {"history": history},
     )
     tree = recorder.tree()
     if mask or mask_key:

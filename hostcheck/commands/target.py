@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from hostcheck.checking import Report, judge, judge_with_state
 from hostcheck.collectors.errors import InputError
+from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.collectors.host import SECTIONS, Host, collect
 from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.collectors.machine.serials import read_serials
@@ -19,8 +20,10 @@ from hostcheck.outputs.terminal import complain
 from hostcheck.rules.catalogue import Command, Rule
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.state.encoding import NewerFormat, decode
+from hostcheck.state.episodes import KEPT_SECONDS, Episode, decode_episode
 from hostcheck.state.machine import read_identity
 from hostcheck.state.memory import MANUAL, State
+from hostcheck.state.moment import Moment
 from hostcheck.state.store import Store, own_store
 
 
@@ -82,6 +85,18 @@ class Target:
         except (ValueError, NewerFormat) as error:
             raise InputError(f"{self.source.name}: the state in capture.json cannot be read ({error})") from None
 
+    def episodes(self, now: Moment) -> list[Episode]:
+        """Return the host's episodes, oldest first. The state has the latest word on those that are in it."""
+        episodes = self.store.archive().read() if self.store else []
+        if isinstance(self.source, Capture) and not self.store:
+            try:
+                episodes = [decode_episode(each) for each in (self.source.manifest.state or {}).get("history", ())]
+            except BAD_JSON as error:
+                raise InputError(f"{self.source.name}: the history in capture.json cannot be read ({error})") from None
+        by_key = {episode.key: episode for episode in (*episodes, *self.state().faults.episodes(now))}
+        kept = [episode for episode in by_key.values() if now.time - (episode.end or now.time) < KEPT_SECONDS]
+        return sorted(kept, key=lambda episode: (episode.start, episode.id))
+
     def keep_state_of_capture(self, folder: str) -> None:
         """Let the timer follow a series of captures. Their state has a file of its own, and begins as the first's."""
         if self.store is None:
@@ -118,6 +133,8 @@ class Target:
             )
             if self.store and is_recorded and after != state and not is_paused(self.host_root):
                 self.store.save(after)
+                if track != MANUAL:
+                    self.store.archive_episodes(after, host.clock.now or 0)
         return report
 
     def with_serials(self, report: Report) -> Report:

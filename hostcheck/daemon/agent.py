@@ -14,8 +14,11 @@ from hostcheck.daemon.latest_result import CycleResult, LatestResult
 from hostcheck.daemon.shared_state import SharedState
 from hostcheck.outputs.report.changes import journal_lines
 from hostcheck.outputs.terminal import complain
+from hostcheck.rules.finding import Unchecked
 from hostcheck.state.faults import Change
 from hostcheck.state.memory import SERVE
+
+_ASK_NVIDIA_SMI = ("gpu-errors", "gpu-driver-unresponsive", "gpu-fabric-not-ready", "gpu-link-degraded")
 
 
 class Agent:
@@ -41,6 +44,7 @@ class Agent:
         self._has_logged = False
         self._alarms: set[object] = set()
         self._suspected: set[str] = set()
+        self._gpu_gaps: set[Unchecked] = set()
         self._reads_all_next = False
         self._error = ""
 
@@ -100,11 +104,16 @@ class Agent:
             report, after = judge_with_state(fresh, policy, self.state.current(), SERVE, last=report)
         source.renew()  # What it remembers includes other processes' environments.
         self._alarms = _alarms_of(report)
-        self.state.keep(after, now)
+        self.state.keep(after, now, report.host.clock.now)
         # What takes two checks must be read twice, and a tool that failed may do better.
         has_tool_failed = report.host.nvidia.failure.or_none() or report.host.amd.failure
         self._reads_all_next = bool(has_tool_failed) or not set(report.outcome.suspected) <= self._suspected
         self._suspected = set(report.outcome.suspected)
+        # An answer that was killed or that lacks something new, as during a GPU's reset, is not kept for its usual age.
+        gaps = {gap for check in report.outcome.checks if check.rule in _ASK_NVIDIA_SMI for gap in check.blind}
+        if gaps and (not report.host.nvidia.health.known or not gaps <= self._gpu_gaps):
+            self.facts.outdate("nvidia")
+        self._gpu_gaps = gaps
         return report
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -23,6 +24,7 @@ class SharedState:
         self._state = self._in_file = state
         self._stamp: object = None
         self._saved_at = -math.inf
+        self._unix_time = 0.0
 
     def current(self) -> State:
         """With what others have written since."""
@@ -31,8 +33,10 @@ class SharedState:
             self._take_in(self._store.load())
         return self._state
 
-    def keep(self, state: State, now: float) -> None:
+    def keep(self, state: State, now: float, unix_time: float | None = None) -> None:
+        """Take the state after a cycle. `now` is monotonic, and `unix_time` is the host's own."""
         is_news = _outline(state) != _outline(self._state)
+        self._unix_time = unix_time or self._unix_time
         self._state = state
         if is_news or now - self._saved_at >= SAVE_SECONDS:
             self._saved_at = now
@@ -44,10 +48,12 @@ class SharedState:
                 self._take_in(found)
                 if self._store.save(self._state):
                     self._in_file, self._stamp = self._state, _stamp(self._store)
+                self._store.archive_episodes(self._state, self._unix_time)
 
     def _take_in(self, theirs: State) -> None:
         versions = (self._in_file, self._state, theirs)
         devices = _merge(*({seen.bdf: seen for seen in each.devices} for each in versions))
+        outage = theirs.outage if theirs.outage != self._in_file.outage else self._state.outage
         self._in_file = theirs
         self._state = theirs._replace(
             samples=_merge(*(each.samples for each in versions)),
@@ -56,6 +62,8 @@ class SharedState:
             logged=_merge(*(each.logged for each in versions)),
             runs=_merge(*(each.runs for each in versions)),
             suspected=_merge(*(each.suspected for each in versions)),
+            strikes=_merge(*(each.strikes for each in versions)),
+            outage=outage,
         )
 
 
@@ -72,11 +80,14 @@ def _merge_records(base: Record, ours: Record, theirs: Record) -> Record:
         logged = base.open[key].logged if key in base.open else {}
         faults[key] = _merge_fault(logged, ours.open[key], theirs.open[key])
     ended = _merge(*map(_ended_by_start, (base, ours, theirs)))
-    return Record(faults, tuple(ended.values()))
+    totals = Counter(ours.totals) | Counter(theirs.totals)
+    return Record(faults, tuple(ended.values()), _merge(base.recent, ours.recent, theirs.recent), totals, ours.jobs)
 
 
 def _merge_fault(logged_before: Mapping[str, str], ours: Fault, theirs: Fault) -> Fault:
-    latest = max(ours, theirs, key=lambda fault: fault.seen.time)
+    latest = ours if theirs.seen.age_at(ours.seen) > 0 else theirs
+    if ours.episode and theirs.episode and ours.episode.key == theirs.episode.key:
+        latest = latest._replace(episode=ours.episode.joined(theirs.episode))
     return latest._replace(logged=_merge(logged_before, ours.logged, theirs.logged))
 
 
@@ -88,7 +99,7 @@ def _outline(state: State) -> object:
     """What must not be lost in a crash, or be missed by `run` and `ack`."""
     faults = {(key, fault.logged.get(SERVE)) for key, fault in state.faults.open.items() if fault.finding.is_alarm}
     logged = {event.identity for events in state.logged.values() for event in events}
-    return set(state.samples), set(state.devices), faults, logged
+    return set(state.samples), set(state.devices), faults, logged, state.outage, state.strikes
 
 
 def _stamp(store: Store) -> object:

@@ -2,44 +2,39 @@
 
 import re
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from hostcheck.kubernetes.api import Json
 from hostcheck.outputs.report.node_verdict import explain
 from hostcheck.outputs.terminal import printable
-from hostcheck.rules.catalogue import all_rules
 from hostcheck.state.verdict import Verdict
 
 TYPE = "HostcheckNodeFault"
 _MAX_MESSAGE_LENGTH = 1024
-_AWAITING = "Not seen to be mended"
 
 
 class Condition(NamedTuple):
     status: str  # "True" is a fault
     reason: str
     message: str
-    fault: str | None = None  # the rule that must be checked in full before the node is good again
+    needs: tuple[str, ...] = ()  # what a verdict must prove before the node is good again
 
     def says_the_same_as(self, other: "Condition") -> bool:
         """The figures in a fault's message move, and wait for the next heartbeat."""
-        return (self.status, self.reason, self.fault) == (other.status, other.reason, other.fault)
+        return (self.status, self.reason, self.needs) == (other.status, other.reason, other.needs)
 
 
-def condition_for(verdict: Verdict, earlier_fault: str | None) -> Condition:
+def condition_for(verdict: Verdict, earlier_needs: Iterable[str]) -> Condition:
+    """Return the condition for a verdict. `earlier_needs` are those of the condition that the Node has."""
+    needs = tuple(sorted({*earlier_needs, *verdict.needs}))
     if verdict.state == "fault":
-        rule = verdict.faults[0].rule
-        return Condition("True", reason_for(rule), explain(verdict), rule)
+        return Condition("True", reason_for(verdict.faults[0].rule), explain(verdict), needs)
     if verdict.state == "unknown":
-        return unknown("NotChecked", explain(verdict), earlier_fault)
-    if earlier_fault in all_rules() and earlier_fault not in verdict.checked:
-        return unknown("NotChecked", "the rule that failed cannot be checked", earlier_fault)
+        return Condition("Unknown", "NotChecked", explain(verdict), needs)
+    if unproven := verdict.unproven(needs):
+        return Condition("Unknown", "NotChecked", f"an earlier fault is not proven gone: {' '.join(unproven)}", needs)
     return Condition("False", "NoFault", explain(verdict))
-
-
-def unknown(reason: str, why: str, earlier_fault: str | None) -> Condition:
-    """The message names the fault, since the Node is all that the next agent has to go by."""
-    return Condition("Unknown", reason, f"{_AWAITING}: {earlier_fault}; {why}" if earlier_fault else why, earlier_fault)
 
 
 def reason_for(rule: str) -> str:
@@ -54,18 +49,21 @@ def fields_on(node: Json) -> Json | None:
 
 def parse(fields: Json) -> Condition:
     status, reason, message = (str(fields.get(key, "")) for key in ("status", "reason", "message"))
-    named = re.match(r"([a-z-]+): " if status == "True" else rf"{_AWAITING}: ([a-z-]+); ", message)
-    return Condition(status, reason, message, named[1] if named else None)
+    # An agent of an earlier release may have left the condition, with only the rule at the start of its message.
+    first_rule = r"^([a-z-]+): " if status == "True" else r"^Not seen to be mended: ([a-z-]+); "
+    named = re.search(r" \[needs ([\w= -]+)\]$", message) or re.search(first_rule, message)
+    return Condition(status, reason, message, tuple(named[1].split()) if named and status != "False" else ())
 
 
 def setting_patch(condition: Condition, before: Json | None, now: float) -> Json:
-    """The server sets no times."""
+    """The server sets no times. The message ends with the needs, since the next agent may have nothing but the Node."""
+    needs = f" [needs {' '.join(condition.needs)}]" if condition.needs else ""
     since = before.get("lastTransitionTime") if before and before.get("status") == condition.status else None
     fields = {
         "type": TYPE,
         "status": condition.status,
         "reason": condition.reason,
-        "message": shortened(condition.message),
+        "message": shortened(condition.message, _MAX_MESSAGE_LENGTH - len(needs)) + needs,
         "lastHeartbeatTime": timestamp(now),
         "lastTransitionTime": since or timestamp(now),
     }
@@ -84,8 +82,8 @@ def timestamp(unix_time: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_time))
 
 
-def shortened(text: str) -> str:
+def shortened(text: str, length: int = _MAX_MESSAGE_LENGTH) -> str:
     data = printable(text).encode()
-    if len(data) > _MAX_MESSAGE_LENGTH:
-        data = data[: _MAX_MESSAGE_LENGTH - 3] + b"..."
+    if len(data) > length:
+        data = data[: length - 3] + b"..."
     return data.decode("utf-8", "ignore")

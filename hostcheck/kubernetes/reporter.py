@@ -20,7 +20,6 @@ from hostcheck.kubernetes.condition import Condition
 from hostcheck.kubernetes.events import Event, events_for
 from hostcheck.kubernetes.pacing import HEARTBEAT_SECONDS, Allowance, Backoff
 from hostcheck.outputs.terminal import complain
-from hostcheck.rules.history import History
 from hostcheck.state.verdict import Verdict
 
 MAX_WAITING_EVENTS = 100
@@ -45,15 +44,13 @@ class Reporter:
         self._dice = dice or random.Random()
         # Written by the checks' thread.
         self._verdict: Verdict | None = None
-        self._last_ack: float | None = None
-        self._is_acknowledged = False
         self._events: deque[Event] = deque()
         self._lock = threading.Lock()
         self._is_dropping = False
         # The reporter's own.
         self._node_uid: str | None = None
         self._on_node: Json | None = None  # our condition, as the server last gave it
-        self._fault: str | None = None
+        self._needs: tuple[str, ...] = ()
         self._heartbeat_due = -math.inf
         self._allowance = Allowance(clock())
         self._backoffs = {"the condition": Backoff(self._dice), "events": Backoff(self._dice)}
@@ -68,14 +65,9 @@ class Reporter:
             self._verdict = Verdict("unknown", Cause.BUG.value)
 
     def _take(self, report: Report) -> None:
-        last_ack = report.views[History].acknowledged_uptime
-        # `ack` is the way out for a finding whose rule can no longer be checked.
-        is_acknowledged = self._verdict is not None and last_ack != self._last_ack
         events = list(events_for(report.changes, report.host.pods, time.time()))
-        self._last_ack = last_ack
         with self._lock:
             self._verdict = report.verdict
-            self._is_acknowledged |= is_acknowledged
             self._events.extend(events)
             is_full = len(self._events) > MAX_WAITING_EVENTS
             while len(self._events) > MAX_WAITING_EVENTS:
@@ -110,7 +102,7 @@ class Reporter:
     def withdraw(self) -> None:
         """Nothing ages a condition, so an agent that ends does not leave the node called good."""
         if self._on_node and self._on_node.get("status") == "False":
-            self._patch(conditions.unknown("Stopped", "the agent has stopped", None))
+            self._patch(Condition("Unknown", "Stopped", "the agent has stopped"))
 
     def _attempt(self, what: str, write: Callable[[], None]) -> None:
         if self._clock() < self._backoffs[what].until:
@@ -132,11 +124,11 @@ class Reporter:
     def _write_condition(self) -> None:
         if self._node_uid is None:
             self._note(self._api.request("GET", conditions.status_path(self._node)))
-            self._fault = conditions.parse(self._on_node).fault if self._on_node else None
+            self._needs = conditions.parse(self._on_node).needs if self._on_node else ()
             self._succeed("the condition")
         if (wanted := self._wanted()) is None:
             return
-        self._fault = wanted.fault
+        self._needs = wanted.needs
         is_current = self._on_node and wanted.says_the_same_as(conditions.parse(self._on_node))
         if (not is_current or self._clock() >= self._heartbeat_due) and self._allowance.take(self._clock()):
             self._patch(wanted)
@@ -144,12 +136,10 @@ class Reporter:
     def _wanted(self) -> Condition | None:
         """None until the first check has ended or is overdue."""
         with self._lock:
-            verdict, is_acknowledged, self._is_acknowledged = self._verdict, self._is_acknowledged, False
-        if is_acknowledged:
-            self._fault = None
+            verdict = self._verdict
         if lapse := self._lapse():
-            return conditions.unknown(*lapse, self._fault)
-        return conditions.condition_for(verdict, self._fault) if verdict else None
+            return Condition("Unknown", *lapse, self._needs)
+        return conditions.condition_for(verdict, self._needs) if verdict else None
 
     def _patch(self, condition: Condition) -> None:
         patch = conditions.setting_patch(condition, self._on_node, time.time())

@@ -6,11 +6,14 @@ from typing import Any
 from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.collectors.machine.tools.dmesg import KernelEvent
 from hostcheck.rules.finding_json import decode_finding, encode_finding
-from hostcheck.rules.history import Sample, SeenDevice
+from hostcheck.rules.history import Offence, Sample, SeenDevice
+from hostcheck.state.episodes import begin_episode, decode_episode, decode_time, encode_episode
 from hostcheck.state.faults import Fault, Record, key_of
 from hostcheck.state.memory import State, Suspected
 from hostcheck.state.migration import upgrade
 from hostcheck.state.moment import Moment
+from hostcheck.state.strikes import Strike
+from hostcheck.state.verdict import Outage
 
 FORMAT = 2
 
@@ -27,7 +30,13 @@ def encode(state: State) -> dict[str, Any]:
         "faults": {
             "open": [_encode_fault(fault) for fault in state.faults.open.values()],
             "ended": [_encode_fault(fault) for fault in state.faults.ended],
+            "recent": [encode_episode(episode) for episode in state.faults.recent.values()],
+            "totals": state.faults.totals,
+            "jobs": state.faults.jobs,
         },
+        "strikes": state.strikes,
+        "outage": state.outage._asdict(),
+        "cleared": state.cleared,
         "acknowledged": state.acknowledged,
         "runs": state.runs,
         "logged": {boot: [event._asdict() for event in events] for boot, events in state.logged.items()},
@@ -53,6 +62,9 @@ def decode(fields: Any, standing: Any = None, written: float = 0.0) -> State:
             runs={str(track): int(count) for track, count in fields["runs"].items()},
             logged={str(boot): tuple(map(_event, events)) for boot, events in fields["logged"].items()},
             suspected={str(track): _suspected(each) for track, each in fields["suspected"].items()},
+            cleared={str(boot): _stamps(stamps) for boot, stamps in fields.get("cleared", {}).items()},
+            strikes={str(bdf): tuple(map(_strike, own)) for bdf, own in fields.get("strikes", {}).items() if own},
+            outage=_outage(fields.get("outage") or Outage()._asdict()),
         )
     except BAD_JSON as error:
         raise ValueError(f"{type(error).__name__}: {error}") from None
@@ -70,32 +82,61 @@ def _device(fields: Mapping[str, Any]) -> SeenDevice:
 
 
 def _encode_fault(fault: Fault) -> dict[str, Any]:
-    return fault._asdict() | {"finding": encode_finding(fault.finding)}
+    episode = fault.episode and encode_episode(fault.episode)
+    return fault._asdict() | {"finding": encode_finding(fault.finding), "episode": episode}
 
 
 def _record(fields: Mapping[str, Any]) -> Record:
     standing = {key_of(fault.finding): fault for fault in map(_fault, fields["open"])}
-    return Record(standing, tuple(map(_fault, fields["ended"])))
+    return Record(
+        open=standing,
+        ended=tuple(map(_fault, fields["ended"])),
+        recent={episode.key: episode for episode in map(decode_episode, fields.get("recent", ()))},
+        totals={str(rule): int(count) for rule, count in fields.get("totals", {}).items()},
+        jobs={str(job): _moment(*seen) for job, seen in fields.get("jobs", {}).items()},
+    )
 
 
 def _fault(fields: Mapping[str, Any]) -> Fault:
+    finding, start = decode_finding(fields["finding"]), _moment(*fields["start"])
+    if "episode" in fields:
+        episode = fields["episode"] and decode_episode(fields["episode"])
+    else:
+        episode = begin_episode(finding, start.time) if finding.is_alarm else None
     return Fault(
-        finding=decode_finding(fields["finding"]),
-        start=_moment(*fields["start"]),
+        finding=finding,
+        start=start,
         seen=_moment(*fields["seen"]),
         logged={str(track): str(level) for track, level in fields["logged"].items()},
-        end=None if fields["end"] is None else _time(fields["end"]),
+        end=None if fields["end"] is None else decode_time(fields["end"]),
+        episode=episode or None,
+        peaked=_moment(*fields.get("peaked", fields["seen"])),
+        counted=_moment(*fields.get("counted", fields["seen"])),
+        devices=int(fields.get("devices", 0)),
     )
 
 
 def _moment(boot_id: Any, uptime: Any, time: Any) -> Moment:
-    return Moment(str(boot_id), float(uptime), _time(time))
+    return Moment(str(boot_id), float(uptime), decode_time(time))
 
 
-def _time(value: Any) -> float:
-    if not 0 <= value < 1e11:
-        raise ValueError(f"{value} is not a time")
-    return float(value)
+def _stamps(fields: Mapping[str, Any]) -> dict[str, float]:
+    return {str(device): float(stamp) for device, stamp in fields.items()}
+
+
+def _strike(fields: Any) -> Strike:
+    at, (time, rule, what, label, ids) = fields
+    return Strike(_moment(*at), Offence(decode_time(time), str(rule), str(what), str(label), tuple(map(str, ids))))
+
+
+def _outage(fields: Mapping[str, Any]) -> Outage:
+    return Outage(
+        is_open=bool(fields["is_open"]),
+        rules=tuple(map(str, fields["rules"])),
+        devices=int(fields["devices"]),
+        accepted=tuple(map(str, fields["accepted"])),
+        usual_gaps=None if fields["usual_gaps"] is None else tuple(map(str, fields["usual_gaps"])),
+    )
 
 
 def _suspected(fields: Mapping[str, Any]) -> Suspected:

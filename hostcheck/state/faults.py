@@ -4,42 +4,84 @@ The timer and `serve` share one record. Each is a track, and a fault notes what 
 A manual run has no track. It adds only events, because it may be the only run that sees them.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
-from hostcheck.rules.finding import UNKNOWN_KIND, Finding
+from hostcheck.rules.finding import SEVERITIES, UNKNOWN_KIND, Finding
+from hostcheck.state.check import Check
+from hostcheck.state.episodes import MOST_JOBS, Episode, begin_episode
 from hostcheck.state.moment import Moment
-from hostcheck.state.passing import was_judged
+from hostcheck.state.passing import has_passed, was_judged
 
 HOLD_SECONDS = 3600
 SILENCED = "silenced"
 _TRACK_TIMEOUT = 600  # seconds after which a track that no longer finds a fault cannot keep it open
-_MOST_ENDED = 100
+RECENT_SECONDS = 7 * 86400
+_MOST_ENDED, _MOST_RECENT = 100, 50
+_SETTINGS = ("power-limit",)  # These kinds of an event rule end as soon as they are fixed.
+_KINDS_FROM_THE_LOG = ("xid-", "off-bus", "fatal")
 
 
 class Fault(NamedTuple):
     """One finding, from the first check that gave it until its end."""
 
-    finding: Finding  # at its worst
+    finding: Finding  # at its worst; for an event, the worst of the last hour
     start: Moment
     seen: Moment  # the last check that found it
     logged: Mapping[str, str] = {}  # by track, the severity that it last logged, or SILENCED
     end: float | None = None  # Unix time
+    episode: Episode | None = None  # A note has none, and neither has an alarm that was always silenced.
+    peaked: Moment = Moment()  # the check that gave `finding`
+    counted: Moment = Moment()  # the last check that counted as an occurrence
+    devices: int = 0  # how many the host has when the faulty one is there
 
     @property
     def is_event(self) -> bool:
         """True if the fault is reported for an hour after it was last found."""
         rule = all_rules().get(self.finding.rule)
-        return rule is not None and rule.is_event and self.finding.is_alarm
+        return rule is not None and rule.is_event and self.finding.is_alarm and self.finding.kind not in _SETTINGS
+
+    @property
+    def is_logged_by_kernel(self) -> bool:
+        """True if the fault was read from the kernel's log, which each boot begins anew."""
+        return self.finding.rule == "gpu-errors" and self.finding.kind.startswith(_KINDS_FROM_THE_LOG)
 
     def is_held(self, now: Moment) -> bool:
         return self.is_event and self.seen.age_at(now) < HOLD_SECONDS
 
+    def has_expired(self, now: Moment) -> bool:
+        """Return whether the same finding would now be a new fault."""
+        if self.is_logged_by_kernel:
+            return self.seen.in_boot_of(now).uptime < 0
+        return self.is_event and not self.is_held(now)
+
+    def in_boot_of(self, now: Moment) -> "Fault":
+        start, seen, peaked, counted = (at.in_boot_of(now) for at in (self.start, self.seen, self.peaked, self.counted))
+        return self._replace(start=start, seen=seen, peaked=peaked, counted=counted)
+
+    def found_again(self, finding: Finding, check: Check) -> "Fault":
+        """Return the fault after a check that has found it."""
+        now, fault = check.now, self
+        is_peak_old = self.is_event and self.peaked.age_at(now) >= HOLD_SECONDS
+        if is_peak_old or finding.weight >= self.finding.weight:
+            fault = fault._replace(finding=finding._replace(first_seen=None), peaked=now)
+        if fault.episode:
+            episode = fault.episode.with_peak(finding).with_jobs(finding.at_fault("job") or check.jobs)
+            # `serve` finds one event in several cycles, since their measurements overlap.
+            if self.is_event and self.counted != now and (check.measured_from or 0) >= self.counted.uptime:
+                episode, fault = episode._replace(occurrences=episode.occurrences + 1), fault._replace(counted=now)
+            fault = fault._replace(episode=episode)
+        return fault._replace(seen=now, devices=len(check.devices) + check.lacks_device_of(finding))
+
     def ended_at(self, now: Moment) -> "Fault":
-        """An event ended when it was last found. Any other fault ends now."""
-        return self._replace(end=self.seen.time if self.is_event else now.time)
+        """An event ended when it was last found, and an Xid at the reboot. Any other fault ends now."""
+        end = self.seen.time if self.is_event else now.time
+        if self.is_logged_by_kernel and self.has_expired(now):
+            end = max(now.time - now.uptime, self.seen.time)
+        return self._replace(end=end, episode=self.episode and self.episode.ended_at(end))
 
     def logged_as(self, track: str | None, level: str | None) -> "Fault":
         others = {name: value for name, value in self.logged.items() if name != track}
@@ -58,7 +100,10 @@ class Record(NamedTuple):
     """A host's faults. Notes are in it too, so that each is logged once."""
 
     open: Mapping[str, Fault] = {}  # by `key_of` their finding
-    ended: tuple[Fault, ...] = ()  # oldest first
+    ended: tuple[Fault, ...] = ()  # those whose end a track has yet to log, oldest first
+    recent: Mapping[str, Episode] = {}  # by key, the latest episodes that have ended. The archive has older ones too
+    totals: Mapping[str, int] = {}  # by rule, how many episodes have begun
+    jobs: Mapping[str, Moment] = {}  # those of the last check, with its moment
 
     def held(self, now: Moment) -> list[Finding]:
         """Return the findings of recent events, with their times."""
@@ -68,44 +113,91 @@ class Record(NamedTuple):
             if fault.is_held(now)
         ]
 
-    def after(self, outcome: Outcome, track: str | None, now: Moment) -> "Record":
+    def after(self, check: Check, track: str | None) -> "Record":
         """Return the record with one more check in it."""
-        found = {key_of(finding): finding for finding in outcome.with_silenced}
-        silenced = {key_of(finding) for finding, _ in outcome.silenced}
+        now = check.now
+        found = {key_of(finding): finding for finding in check.outcome.with_silenced}
+        silenced = {key_of(finding) for finding, _ in check.outcome.silenced}
         faults: dict[str, Fault] = {}
-        ended = [fault.logged_as(track, None) for fault in self.ended]
+        ended = []
         for fault in self.open.values():
-            fault = _identified(fault, found)._replace(
-                start=fault.start.in_boot_of(now), seen=fault.seen.in_boot_of(now)
-            )
+            fault = _identified(fault, found).in_boot_of(now)
             key = key_of(fault.finding)
             if key in found:
-                is_over = fault.is_event and not fault.is_held(now)  # This is a new event of the same kind.
-            elif is_gone(fault, outcome, now):
+                is_over = fault.has_expired(now) and (fault.is_event or track is not None)
+            elif is_gone(fault, check):
                 fault = fault.logged_as(track, None)
                 is_over = fault.is_event or not fault.logged or fault.seen.age_at(now) > _TRACK_TIMEOUT
                 is_over = is_over and (fault.is_event or track is not None)
             else:
                 is_over = False
             if is_over:
-                ended.append(fault.logged_as(track, None).ended_at(now))
+                ended.append(fault.ended_at(now))
             else:
                 faults[key] = fault
+        totals = Counter(self.totals)
         for key, finding in found.items():
-            fault = faults.get(key) or Fault(finding, now, now)
+            fault = faults.get(key) or Fault(finding, now, now, counted=now)
             if track is None and not fault.is_event:
                 continue
+            if finding.is_alarm and not fault.episode and key not in silenced:
+                fault = fault._replace(episode=self._new_episode(finding, now))
+                totals[finding.rule] += 1
             if finding.last_seen is None:
-                worst = fault.finding if fault.finding.weight > finding.weight else finding._replace(first_seen=None)
-                fault = fault._replace(finding=worst, seen=now)
-            faults[key] = fault.logged_as(track, SILENCED if key in silenced else finding.severity)
-        return Record(faults, tuple(fault for fault in ended if fault.logged)[-_MOST_ENDED:])
+                fault = fault.found_again(finding, check)
+            severity = fault.finding.severity if fault.is_event and finding.last_seen is None else finding.severity
+            faults[key] = fault.logged_as(track, SILENCED if key in silenced else severity)
+        record = self._with_ended(ended, now)
+        unlogged = [fault.logged_as(track, None) for fault in record.ended]
+        return record._replace(
+            open=faults,
+            ended=tuple(fault for fault in unlogged if fault.logged)[-_MOST_ENDED:],
+            totals=dict(totals),
+            jobs=dict.fromkeys(check.jobs[:MOST_JOBS], now),
+        )
+
+    def _new_episode(self, finding: Finding, now: Moment) -> Episode:
+        """A fault often ends its job before a check finds it, so the jobs of the check before count too."""
+        just_before = [job for job, seen in self.jobs.items() if seen.age_at(now) <= _TRACK_TIMEOUT]
+        return begin_episode(finding, now.time).with_jobs(() if finding.at_fault("job") else just_before)
+
+    def _with_ended(self, faults: Iterable[Fault], now: Moment) -> "Record":
+        recent = {key: each for key, each in self.recent.items() if now.time - (each.end or 0) < RECENT_SECONDS}
+        ended = list(self.ended)
+        for fault in faults:
+            ended.append(fault._replace(episode=None))
+            if fault.episode:
+                recent[fault.episode.key] = fault.episode
+        # Any user can cause episodes of jobs, so those are the first to make room.
+        kept = sorted(recent.values(), key=lambda episode: (episode.scope != "job", episode.end))[-_MOST_RECENT:]
+        return self._replace(ended=tuple(ended), recent={episode.key: episode for episode in kept})
 
     def ending(self, is_chosen: Callable[[Finding], bool], now: Moment) -> "Record":
         """Return the record with the chosen faults ended, as `ack` does."""
         chosen = {key: fault.ended_at(now) for key, fault in self.open.items() if is_chosen(fault.finding)}
         remaining = {key: fault for key, fault in self.open.items() if key not in chosen}
-        return self._replace(open=remaining, ended=(*self.ended, *chosen.values()))
+        return self._with_ended(chosen.values(), now)._replace(open=remaining)
+
+    def episodes(self, now: Moment) -> list[Episode]:
+        """Return the recent episodes and the open ones."""
+        faults = (fault.ended_at(now) if fault.has_expired(now) else fault for fault in self.open.values())
+        return [*self.recent.values(), *(fault.episode for fault in faults if fault.episode)]
+
+    def episodes_so_far(self) -> list[Episode]:
+        """Return the episodes for the archive. There an open one ends at its last check, in case the state is lost."""
+        standing = [fault.episode.ended_at(fault.seen.time) for fault in self.open.values() if fault.episode]
+        return [*self.recent.values(), *standing]
+
+    def at_peak(self, outcome: Outcome) -> Outcome:
+        """Return the outcome with each event at its worst of the last hour. `after` must have been given it."""
+        findings = []
+        for finding in outcome.findings:
+            fault = self.open.get(key_of(finding))
+            if fault and fault.is_event and finding.last_seen is None and fault.finding.weight > finding.weight:
+                evidence = (*fault.finding.evidence, f"that was its peak. At the latest check, {finding.what}")
+                finding = fault.finding._replace(first_seen=finding.first_seen, evidence=evidence)
+            findings.append(finding)
+        return outcome.with_findings(sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity)))
 
     def changes_until(self, after: "Record", outcome: Outcome, track: str) -> Iterator[Change]:
         """Yield what a track has to log about the check that gave `outcome` and led to the record `after`."""
@@ -136,14 +228,22 @@ def key_of(finding: Finding) -> str:
     return finding.id if finding.is_alarm else f"{finding.id} (note)"
 
 
-def is_gone(fault: Fault, outcome: Outcome, now: Moment) -> bool:
+def is_gone(fault: Fault, check: Check) -> bool:
     """Return whether this check looked for the fault and did not find it."""
-    finding = fault.finding
-    if fault.is_held(now) or any(
-        finding.is_same_fault(other) for other in outcome.findings if _is_like(other, finding)
-    ):
+    finding, outcome = fault.finding, check.outcome
+    if fault.is_held(check.now):
         return False
-    return finding.rule not in all_rules() or was_judged(finding.rule, finding.subjects, outcome)
+    if any(finding.is_same_fault(other) for other in outcome.findings if _is_like(other, finding)):
+        return False
+    if finding.rule not in all_rules():
+        return True
+    if not check.policy.drains_for(finding):
+        return was_judged(finding.rule, finding.subjects, outcome)
+    # If the host has as many devices as before, the buses were only renumbered.
+    has_vanished = check.lacks_device_of(finding) and len(check.devices) < fault.devices
+    if has_vanished and finding.rule != "device-missing":
+        return False
+    return has_passed(finding.rule, finding.subjects, outcome, is_strict=True)
 
 
 def _is_like(one: Finding, other: Finding) -> bool:

@@ -7,22 +7,23 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.system import Clock
 from hostcheck.collectors.machine.tools.dmesg import KernelEvent
 from hostcheck.rules.catalogue import all_rules
-from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.history import MIN_BASELINE_AGE, History, Sample, SeenDevice
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.baseline import sample_of
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles, best_rate_before
+from hostcheck.state.check import Check
 from hostcheck.state.faults import Record
 from hostcheck.state.moment import moment_of
+from hostcheck.state.strikes import Strike, offenders, strikes_after
+from hostcheck.state.verdict import Outage
 
 MANUAL, TIMER, SERVE = "manual", "timer", "serve"  # the tracks, which say who runs the checks
 MAX_BASELINE_AGE = 7200  # seconds; older, and an event could be long past
 # Limits are per minute. Over one short cycle of `serve`, a single CRC error would pass its limit.
 _SPANS = {SERVE: 60.0}
 _LASTING_EVENTS = ("xid", "sxid", "no-start", "off-bus")
-_RULES_THAT_REMEMBER_DEVICES = {"device-missing", "rdma-port-down", "rdma-rate-degraded"}
 
 
 class Suspected(NamedTuple):
@@ -38,10 +39,13 @@ class State(NamedTuple):
     samples: Mapping[str, tuple[Sample, ...]] = {}  # by track
     devices: tuple[SeenDevice, ...] = ()
     faults: Record = Record()
-    acknowledged: tuple[str, float] | None = None  # boot id and uptime of the last `ack`
+    acknowledged: tuple[str, float] | None = None  # boot id and uptime of the last `ack` of events
     runs: Mapping[str, int] = {}  # by track
     suspected: Mapping[str, Suspected] = {}  # by track
     logged: Mapping[str, tuple[KernelEvent, ...]] = {}  # by boot id, of which only the last is kept
+    cleared: Mapping[str, Mapping[str, float]] = {}  # likewise by boot id, `History.acknowledged`
+    strikes: Mapping[str, tuple[Strike, ...]] = {}  # by PCI address
+    outage: Outage = Outage()
 
     def suspected_for(self, clock: Clock, track: str) -> Mapping[str, float] | None:
         """Return by id the seconds since each suspected finding was first seen. A manual run confirms nothing."""
@@ -69,25 +73,25 @@ class State(NamedTuple):
         own = track != MANUAL and (newest([track], _SPANS.get(track, MIN_BASELINE_AGE)) or newest([track]))
         baseline = own or newest(self.samples)
         is_this_boot = self.acknowledged and self.acknowledged[0] == clock.boot_id.or_none()
-        acknowledged = self.acknowledged[1] if self.acknowledged and is_this_boot else None
         logged = self.logged.get(clock.boot_id.assuming(""), ())
         return History(
             baseline,
             devices=self.devices,
-            acknowledged_uptime=acknowledged,
+            acknowledged=self.cleared.get(clock.boot_id.assuming(""), {}),
             logged=logged,
             is_first_run=not baseline and not is_this_boot,
+            offenders=offenders(self.strikes),
         )
 
     def still_held(self, clock: Clock) -> list[Finding]:
         """Return the findings of recent events."""
         return self.faults.held(moment_of(clock))
 
-    def after(self, views: Views, outcome: Outcome, track: str) -> "State":
-        host = views[Host]
+    def after(self, views: Views, check: Check, track: str) -> "State":
+        host, outcome = views[Host], check.outcome
         samples, earlier = dict(self.samples), self.samples.get(track, ())
         # A run of only some rules has not judged the interval, so it must not end it.
-        is_whole = {check.rule for check in outcome.checks} >= {r.id for r in all_rules().values() if r.is_event}
+        is_whole = {result.rule for result in outcome.checks} >= {r.id for r in all_rules().values() if r.is_event}
         earlier = tuple(each for each in earlier if each.boot_id == host.clock.boot_id.or_none())
         is_due = not earlier or host.clock.uptime.assuming(0.0) - earlier[-1].uptime >= _SPANS.get(
             track, MIN_BASELINE_AGE
@@ -101,10 +105,12 @@ class State(NamedTuple):
             since = {key: before.get(key, host.clock.uptime.assuming(0.0)) for key in outcome.suspected}
             suspected[track] = Suspected(host.clock.boot_id.assuming(""), since)
         devices = remember_devices(self.devices, views)
+        faults = self.faults.after(check, None if track == MANUAL else track)
         return self._replace(
             samples=samples,
             devices=devices,
-            faults=self.faults.after(outcome, None if track == MANUAL else track, moment_of(host.clock)),
+            faults=faults,
+            strikes=strikes_after(self.strikes, self.faults, faults, check),
             runs=runs,
             suspected=suspected,
             logged=self._logged_after(host),
@@ -128,16 +134,6 @@ class State(NamedTuple):
     def paused(self) -> "State":
         """Measured from before the pause, a cable that was reseated would be a flap."""
         return self._replace(samples={}, suspected={})
-
-    def acknowledge(self, clock: Clock, rules: Collection[str]) -> "State":
-        """Samples go too: measured from one of them, the same event would be found again."""
-        moment = (clock.boot_id.value, clock.uptime.value) if clock.boot_id.known and clock.uptime.known else None
-        return self._replace(
-            samples={} if any(all_rules()[rule].is_event for rule in rules) else self.samples,
-            devices=self.devices if _RULES_THAT_REMEMBER_DEVICES.isdisjoint(rules) else (),
-            faults=self.faults.ending(lambda finding: finding.rule in rules, moment_of(clock)),
-            acknowledged=moment if "gpu-errors" in rules else self.acknowledged,
-        )
 
 
 def remember_devices(before: tuple[SeenDevice, ...], views: Views) -> tuple[SeenDevice, ...]:

@@ -15,6 +15,9 @@ def upgrade(fields: Mapping[str, Any], standing: Mapping[str, Any] | None, now: 
         faults = [_fault(finding, {}, now) for finding in fields["held"]]
         # The suspected findings had no ids. Without them, such a finding takes one more check to become an alarm.
         fields = {"runs": {}, "logged": {}, **fields, "suspected": {}, "faults": {"open": faults, "ended": []}}
+        if fields["acknowledged"]:  # In format 1, `ack` cleared every device's events until its own uptime.
+            boot, uptime = fields["acknowledged"]
+            fields = {**fields, "cleared": {boot: {"": uptime}}}
     if standing is None:
         return fields
     faults = list(fields["faults"]["open"])

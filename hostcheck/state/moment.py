@@ -22,7 +22,9 @@ class Moment(NamedTuple):
         """Return the same moment, counted from the present boot. Its uptime is negative if it was before that boot."""
         if not now.boot_id or self.boot_id == now.boot_id:
             return self
-        return Moment(now.boot_id, now.uptime - self.age_at(now), self.time)
+        uptime = now.uptime - self.age_at(now)
+        # It was before this boot, even if the wall clock has been set back since.
+        return Moment(now.boot_id, min(uptime, -1.0) if self.boot_id else uptime, self.time)
 
 
 def moment_of(clock: Clock) -> Moment:

@@ -8,7 +8,7 @@ import math
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.locks import take_lock
@@ -18,6 +18,10 @@ from hostcheck.state.machine import Identity, is_another_machine, read_identity
 from hostcheck.state.memory import State
 from hostcheck.state.migration import NO_STATE, STANDING
 
+if TYPE_CHECKING:
+    from hostcheck.state.archive import Archive
+
+HOST_FOLDER = "/var/lib/hostcheck"
 _LOCK_PATIENCE = 5.0
 _MOST_TRIALS = 8
 _BLOCK = 4096  # bytes; a file may grow to the end of its last block
@@ -27,7 +31,7 @@ def default_folder() -> str:
     if folder := os.environ.get("HOSTCHECK_STATE_DIR"):
         return folder
     if os.geteuid() == 0:
-        return "/var/lib/hostcheck"
+        return HOST_FOLDER
     # A home folder is often shared by all of a cluster's hosts.
     home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return f"{home}/hostcheck/{os.uname().nodename}"
@@ -35,6 +39,12 @@ def default_folder() -> str:
 
 def own_store(source: Source, warn: Callable[[str], None]) -> "Store":
     return Store(default_folder(), warn, read_identity(source))
+
+
+def store_of_host(source: Source, warn: Callable[[str], None]) -> "Store":
+    """Return the store that the timer and `serve` write. Any user may read it."""
+    folder = os.environ.get("HOSTCHECK_STATE_DIR") or (HOST_FOLDER if os.path.isdir(HOST_FOLDER) else default_folder())
+    return Store(folder, warn, read_identity(source))
 
 
 def write_despite_full_disk(path: str, versions: Iterable[bytes], warn: Callable[[str], None]) -> bool:
@@ -71,6 +81,7 @@ class Store:
     ) -> None:
         self.folder = folder
         self.path = f"{folder}/{name}.json"
+        self._archive_path = f"{folder}/{'history' if name == 'state' else name}.db"
         self._standing_path = None if name.startswith("trial-") else f"{folder}/{STANDING}"
         self._machine = machine or {}
         self._warn = warn
@@ -92,6 +103,17 @@ class Store:
 
         files = glob.glob("trial-????????.json", root_dir=self.folder)
         return [Store(self.folder, self._warn, self._machine, file.removesuffix(".json")) for file in files]
+
+    def archive(self) -> "Archive":
+        """Return the archive of episodes. Only the commands that need it load SQLite."""
+        from hostcheck.state.archive import Archive
+
+        return Archive(self._archive_path, self._machine, self._warn)
+
+    def archive_episodes(self, state: State, now: float) -> None:
+        """Copy the state's episodes to the archive. Call it inside `locked`. If it fails, the next call catches up."""
+        if self._may_write and (episodes := state.faults.episodes_so_far()):
+            self.archive().write(episodes, now)
 
     def change_all(self, change: Callable[[State], State]) -> bool:
         """Here and in the trials. False if this state could not be written."""
@@ -150,8 +172,9 @@ class Store:
         return state
 
     def save(self, state: State) -> bool:
-        """Write the state inside `locked`. On a full disk, the counters' samples make room for a fault."""
-        versions = map(self._content, (state, state._replace(samples={})))
+        """Write the state inside `locked`. On a full disk, samples and then past episodes make room for a fault."""
+        smaller = state._replace(samples={})
+        versions = map(self._content, (state, smaller, smaller._replace(faults=state.faults._replace(recent={}))))
         if not self._may_write or not write_despite_full_disk(self.path, versions, self._warn):
             return False
         if self._standing_path:

@@ -66,6 +66,7 @@ class _Symptom(NamedTuple):
     remedy: str
     evidence: object
     is_xid: bool = False
+    is_doubtful: bool = False  # A healthy GPU shows it too, while it is being reset or nvidia-smi does not answer.
 
 
 @rule("gpu-errors", scope="node", explained_by=["device-missing"])
@@ -75,7 +76,7 @@ def nvidia_errors(gpu: Gpu, host: Host, events: KernelEvents) -> Iterator[Findin
     Such a GPU crashes the jobs that land on it, or corrupts their results. On NVIDIA, the kernel log's Xids and fatal
     SXids are judged, with the ECC counts since the driver was loaded, row remapping, the recovery that the driver
     asks for, and "GPU is lost" in nvidia-smi's fields. On AMD, the uncorrectable and deferred RAS counts are, and a
-    GPU with no KFD node. A grave Xid stands until a reboot or `hostcheck ack`, even if the log has lost it.
+    GPU with no KFD node. A grave Xid stands until a reboot or `hostcheck ack gpu-errors`, even if the log has lost it.
 
     Not flagged: corrected errors, lifetime totals, Xids that programs cause (13, 31, 43) or that follow from another
     (45), any not in the table, and a GPU that is excluded or hidden from this job. Xids 63, 92, 94, non-fatal NVLink
@@ -91,14 +92,12 @@ def nvidia_errors(gpu: Gpu, host: Host, events: KernelEvents) -> Iterator[Findin
         symptoms += _health_symptoms(health.value)
     yield from (unchecked(gpu, fact) for fact in facts if not fact.known)
     logged = events.of(*_GPU_EVENTS).get(gpu.bdf or "", [])
-    symptoms += _logged_symptoms(logged, has_started=health.known and not health.value.is_lost)
+    for symptom in _logged_symptoms(logged, has_started=health.known and not health.value.is_lost):
+        symptoms.append(symptom._replace(is_doubtful=symptom.kind == "no-start"))
     if gpu.bdf in host.nvidia.unstarted and not any(each.severity == "critical" for each in symptoms):
-        symptom = _Symptom(
-            "no-start", "critical", _NO_START, _POWER_CYCLE, "nvidia-smi lists the other GPUs, and not this one"
-        )
-        yield from (finding._replace(confirm_after=0) for finding in _one_finding(gpu, [symptom]))
-    else:
-        yield from _one_finding(gpu, symptoms)
+        evidence = "nvidia-smi lists the other GPUs, and not this one"
+        symptoms = [_Symptom("no-start", "critical", _NO_START, _POWER_CYCLE, evidence, is_doubtful=True)]
+    yield from _one_finding(gpu, symptoms)
 
 
 @nvidia_errors.also()
@@ -191,9 +190,13 @@ def _health_symptoms(health: Health) -> Iterator[_Symptom]:
     if health.uncorrectable.or_none():
         yield _Symptom("uncorrectable", "critical", "had uncorrectable memory errors", _RESET, health.uncorrectable)
     if health.is_lost:
-        yield _Symptom("lost", "critical", "is lost, says its driver", _POWER_CYCLE, "nvidia-smi -q: GPU is lost")
+        yield _Symptom(
+            "lost", "critical", "is lost, says its driver", _POWER_CYCLE, "nvidia-smi -q: GPU is lost", is_doubtful=True
+        )
     if health.needs_reset:
-        yield _Symptom("recovery", "critical", _NEEDS_RECOVERY, _RESET, "nvidia-smi -q: GPU requires reset")
+        yield _Symptom(
+            "recovery", "critical", _NEEDS_RECOVERY, _RESET, "nvidia-smi -q: GPU requires reset", is_doubtful=True
+        )
     if health.recovery_action.known and (asked := _recovery(health.recovery_action.value)):
         yield _Symptom("recovery", *asked, health.recovery_action)
     for fact in health.pending_repairs:
@@ -250,7 +253,7 @@ def _one_finding(gpu: Subject, symptoms: list[_Symptom]) -> Iterator[Finding]:
         _WATCH: [],
     }.get(worst.remedy, ["nvidia-bug-report.sh"])
     if worst.remedy == _RESET and any(each.is_xid for each in symptoms):
-        commands.append("hostcheck ack")
+        commands.append(shell("hostcheck", "ack", "gpu-errors", "--device", gpu.ids[0]))
     finding = {"critical": critical, "warning": warning, "info": info}[worst.severity](
         gpu,
         worst.what,
@@ -260,6 +263,8 @@ def _one_finding(gpu: Subject, symptoms: list[_Symptom]) -> Iterator[Finding]:
         steps=[REBOOT] if worst.remedy == _POWER_CYCLE else [],
         kind=worst.kind,
     )
+    if all(each.is_doubtful for each in symptoms if each.severity == worst.severity):
+        finding = finding._replace(confirm_after=0)
     # Each symptom that is an alarm keeps its id while a graver one names the finding.
     kinds = dict.fromkeys([worst.kind, *(symptom.kind for symptom in symptoms if symptom.severity != "info")])
     ids = tuple(finding._replace(rule=nvidia_errors.id, kind=kind).id for kind in kinds)

@@ -2,8 +2,10 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.gpu.tools.nvidia_query import Fabric
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.machine.system import BOOTING
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, critical, info, unchecked, warning
+from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.steps import (
     restart_service,
@@ -29,7 +31,7 @@ _BAD_HEALTH = {
 
 
 @rule("gpu-fabric-not-ready", scope="node", explained_by=["device-missing", "gpu-driver-unresponsive"])
-def fabric_not_ready(devices: Devices, host: Host, policy: Policy) -> Iterator[Finding | Unchecked]:
+def fabric_not_ready(devices: Devices, host: Host, policy: Policy, history: History) -> Iterator[Finding | Unchecked]:
     """GPUs behind NVSwitch have not joined their fabric, or the fabric is unhealthy.
 
     Until Fabric Manager has set up the switches, every CUDA program fails with error 802, "system not yet
@@ -58,7 +60,13 @@ def fabric_not_ready(devices: Devices, host: Host, policy: Policy) -> Iterator[F
     is_booting = host.clock.is_booting(policy.thresholds.boot_grace_seconds)
     judged = [each for each in fabrics if each[1].state == "Completed" or not host.nvidia.shares_switches]
     findings = list(_judge_states(judged, is_stopped, is_booting, devices.on_grace))
-    yield from findings
+    # A GPU that was reset takes a while to join again, so one answer is enough only if no GPU may ever have joined.
+    has_worked = not history.is_first_run or any(not _problem(fabric) for _, fabric in judged)
+    for finding in findings:
+        is_doubtful = finding.severity == "critical" and has_worked and not is_stopped
+        yield finding._replace(confirm_after=0) if is_doubtful else finding
+    if is_booting and (is_stopped or any(not finding.is_alarm for finding in findings)):
+        yield Unchecked((), str(_FABRIC), BOOTING)
     if is_stopped and not findings:
         # GPUs that have registered keep working, until one is reset or a job needs a multicast group.
         yield (info if is_booting else warning if fabrics else critical)(

@@ -24,20 +24,27 @@ _REASONS = {
 }
 _LASTING_SHARE = 0.1  # of the time between two readings
 _SAME_LIMIT_SHARE = 0.98
+_BUSY_PERCENT = 80
+# Heavy matrix work at the power cap runs up to a third slower than light work does.
+_CLOCK_SHARE, _CAPPED_CLOCK_SHARE = 0.75, 0.6
 
 
-@rule("gpu-throttled", scope="node", explained_by=["device-missing", "gpu-errors"])
-def slowed(gpu: Gpu, host: Host, history: History) -> Iterator[Finding | Unchecked]:
-    """A GPU is held back by heat, by the power brake, or by a power limit below its siblings'.
+@rule("gpu-throttled", scope="node", explained_by=["device-missing", "gpu-errors"], is_event=True)
+def slowed(gpu: Gpu, host: Host, history: History, devices: Devices) -> Iterator[Finding | Unchecked]:
+    """A GPU is held back by heat or the power brake, or its clock or power limit is far below its siblings'.
 
     Every collective waits for its slowest GPU. The hardware's thermal slowdown and the power brake count at once. The
     driver's thermal slowdown, and a hardware slowdown with no cause named, are a note until a second reading shows
     them too. Any of them also counts if the driver's counter gives it a tenth of the time between two readings.
+    With no reason named, a busy GPU counts if its clock is below 75% of the median of its busy siblings', or below 60%
+    while it is at its power cap. A slowdown often ends with its job, so all but a low limit are held for an hour.
 
-    Not flagged: power capping under load, and a limit that is lowered on all GPUs alike. AMD GPUs are not judged.
+    Not flagged: ordinary power capping under load, an idle GPU's low clock, and a limit that is lowered on all GPUs
+    alike. AMD GPUs are not judged.
     """
     clocks = _clocks_of(gpu, host)
-    if all(fact.absent for fact in clocks.slowdowns.values()):
+    slow_clock = list(_slow_clock(gpu, clocks, host, devices))
+    if all(fact.absent for fact in clocks.slowdowns.values()) and not slow_clock:
         raise NotApplicable
     yield from (unchecked(gpu, fact) for fact in clocks.slowdowns.values() if not fact.known and not fact.absent)
     before, seconds = _earlier(gpu, host, history)
@@ -46,23 +53,59 @@ def slowed(gpu: Gpu, host: Host, history: History) -> Iterator[Finding | Uncheck
         fact = clocks.slowdowns[reason]
         evidence = [f"{fact.origin}: Active"] if fact.or_none() else []
         lasts = bool(evidence) and f"{reason} active" in before
+        share = 0.0
         if reason in before and reason in clocks.microseconds:
             share = (clocks.microseconds[reason] - before[reason]) / 1e6 / seconds
             lasts = share >= _LASTING_SHARE
             evidence += [f"{reason} for {min(share, 1):.0%} of the last {seconds:.0f} s"] if lasts else []
         if evidence:
-            watch = shell("nvidia-smi", "-q", "-d", "PERFORMANCE,TEMPERATURE,POWER", "-i", gpu.bdf)
             found.append(
                 (warning if is_enough or lasts else info)(
                     gpu,
                     what,
                     evidence=evidence,
                     fix=fix,
-                    commands=[watch],
+                    commands=[_watch(gpu)],
                     kind="power" if reason == "hw_power_brake_slowdown" else "heat",
+                    peak=min(share, 1),
                 )
             )
-    yield from sorted(found, key=lambda finding: not finding.is_alarm)[:1]
+    if found and slow_clock and not any(finding.is_alarm for finding in found):
+        # The clock shows that the slowdown is real, so it needs no second reading.
+        found = [found[0]._replace(severity="warning", evidence=found[0].evidence + slow_clock[0].evidence)]
+    yield from sorted(found or slow_clock, key=lambda finding: not finding.is_alarm)[:1]
+
+
+def _slow_clock(gpu: Gpu, clocks: Clocks, host: Host, devices: Devices) -> Iterator[Finding]:
+    siblings = [health_of(each, host) for each in devices.gpus if each.model == gpu.model and each.number != gpu.number]
+    busy = [health.value.clocks for health in siblings if health.known and _is_busy(health.value.clocks)]
+    if not busy or not _is_busy(clocks):
+        return
+    own, wanted = clocks.sm_mhz.value, sorted(each.sm_mhz.value for each in busy)[(len(busy) - 1) // 2]
+    is_capped = clocks.is_power_capped.or_none()
+    if is_capped and any(
+        clocks.power_limit.assuming(0) < each.power_limit.assuming(0) * _SAME_LIMIT_SHARE for each in busy
+    ):
+        return  # The low limit is the cause, and has its own finding.
+    if own < wanted * (_CAPPED_CLOCK_SHARE if is_capped else _CLOCK_SHARE):
+        yield warning(
+            gpu,
+            f"is busy at {own} MHz, while its busy siblings run at {wanted} MHz",
+            evidence=[f"{clocks.sm_mhz} MHz", f"{clocks.busy_percent}%"],
+            fix="If its clock was locked, unlock it with `nvidia-smi --reset-gpu-clocks`. Otherwise check its "
+            "cooling and power, and reset the GPU. To watch it:",
+            commands=[_watch(gpu)],
+            kind="clock",
+            peak=1 - own / wanted,
+        )
+
+
+def _is_busy(clocks: Clocks) -> bool:
+    return clocks.sm_mhz.known and clocks.busy_percent.assuming(0) >= _BUSY_PERCENT
+
+
+def _watch(gpu: Gpu) -> str:
+    return shell("nvidia-smi", "-q", "-d", "PERFORMANCE,TEMPERATURE,POWER", "-i", gpu.bdf)
 
 
 @slowed.also()

@@ -21,7 +21,6 @@ _POWER_CYCLE = (
     "Look for its address in the kernel log, then power-cycle the host. If it stays away, reseat or replace it."
 )
 _COMPARE = "Compare with a sibling host to find the missing address, then power-cycle the host."
-_IF_MEANT = "If it was removed on purpose, run `hostcheck ack`."
 _BASEBOARD_SIZES = (8, 16)
 _DIGITS = "0123456789"  # importing `string` compiles a pattern
 
@@ -33,8 +32,8 @@ def gone(
     """A GPU or fabric NIC is gone: seen before and now absent, without its driver, dead, or short of a count.
 
     Jobs fail, or run on fewer rails with no error. The loss is remembered across reboots, until the device is
-    back or `hostcheck ack` accepts the change. Devices that only moved to other addresses are not flagged.
-    A NIC whose RDMA device may have moved into a container's namespace is unchecked. Where no NIC beside the
+    back or `hostcheck ack device-missing` accepts the change. Devices that only moved to other addresses are not
+    flagged. A NIC whose RDMA device may have moved into a container's namespace is unchecked. Where no NIC beside the
     GPUs has ever had one, that may be meant, and is only a warning.
 
     A first run also misses a GPU of an NVSwitch or xGMI baseboard, which holds 8 or 16, and a NIC that the config or
@@ -60,7 +59,7 @@ def gone(
                 _all(noun),
                 f"the host has {counts[kind]} {noun}, and had {len(before)}",
                 evidence=["the PCI buses were renumbered, so the addresses do not tell which is gone"],
-                fix=f"{_COMPARE} {_IF_MEANT}",
+                fix=f"{_COMPARE} {_if_meant()}",
                 steps=[REBOOT],
                 affects=affected,
             )
@@ -70,10 +69,14 @@ def gone(
                 _named(seen),
                 "is gone from the PCI bus",
                 evidence=[f"{host.pci.origin} no longer lists it, as it did at an earlier reading"],
-                fix=f"{_POWER_CYCLE} {_IF_MEANT}",
+                fix=f"{_POWER_CYCLE} {_if_meant('--device', seen.bdf)}",
                 steps=[REBOOT],
                 affects=affected,
             )
+
+
+def _if_meant(*options: str) -> str:
+    return f"If it was removed on purpose, run `{shell('hostcheck', 'ack', 'device-missing', *options)}`."
 
 
 def _named(seen: SeenDevice) -> Named:
@@ -201,7 +204,7 @@ def short_baseboard(
 @gone.also()
 def named_and_absent(
     host: Host, devices: Devices, placement: Placement, strays: StrayNics, history: History, policy: Policy
-) -> Iterator[Finding]:
+) -> Iterator[Finding | Unchecked]:
     # In a container, or with a card that has no RDMA device, a name may be absent while its NIC is not.
     if not host.has_rdma_sysfs or not devices.nics or strays.moved or strays.lost:
         raise NotApplicable
@@ -217,7 +220,10 @@ def named_and_absent(
         absent = [name for name in dict.fromkeys(names) if not any(is_named_in(nic, [name]) for nic in devices.nics)]
         absent = [name for name in absent if name not in remembered and name not in host.netdevs]
         # With none of its names right, the list is another kind of host's.
-        if len(absent) == len(set(names)) or host.clock.is_booting(policy.thresholds.boot_grace_seconds):
+        if len(absent) == len(set(names)):
+            continue
+        if host.clock.is_booting(policy.thresholds.boot_grace_seconds):
+            yield from (Unchecked((name,), name, BOOTING) for name in absent)
             continue
         for name in absent:
             yield (critical if worse_off or name in spelled_out else info)(

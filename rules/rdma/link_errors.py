@@ -41,7 +41,8 @@ def damaged(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator
     )
     yield from gaps
     if over:
-        yield warning(rail, "the link is damaging packets", evidence=over, fix=_fix(rail))
+        peak = max(delta.per_second for delta in over)
+        yield warning(rail, "the link is damaging packets", evidence=over, fix=_fix(rail), peak=peak)
 
 
 @damaged.also()

@@ -37,6 +37,7 @@ def flapped(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator
             f"the link went down {_times(downs)}",
             evidence=over,
             fix=_fix(rail.far_end),
+            peak=downs,
         )
 
 

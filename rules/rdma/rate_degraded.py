@@ -13,7 +13,8 @@ from hostcheck.rules.views.topology.roles import best_rate_before
 def slow_port(rail: ActiveRail, rails: Rails, history: History, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A rail's link came up at a lower rate than its siblings', than it had before, or than `[expect] gbps`.
 
-    The slowest rail sets the pace of a collective. `hostcheck ack` accepts a rate that was lowered on purpose.
+    The slowest rail sets the pace of a collective. `hostcheck ack rdma-rate-degraded` accepts a rate that was lowered
+    on purpose.
     """
     rate, layer = rail.port.gbps.value, rail.port.link_layer.value
     alike = [

@@ -6,6 +6,7 @@ from hostcheck.outputs.report.changes import journal_lines
 from hostcheck.rules.engine import CheckResult, Outcome
 from hostcheck.rules.finding import Finding, Unchecked, refs_named
 from hostcheck.rules.policy import Silence
+from hostcheck.state.check import Check
 from hostcheck.state.faults import Record
 from hostcheck.state.moment import Moment
 
@@ -30,7 +31,7 @@ class Journal:
 
     def check(self, result, track="timer", after=100):
         self.uptime += after
-        before, self.record = self.record, self.record.after(result, track, self.now)
+        before, self.record = self.record, self.record.after(Check(result, self.now), track)
         return journal_lines(before.changes_until(self.record, result, track))
 
 

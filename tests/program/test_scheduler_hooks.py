@@ -7,7 +7,7 @@ import pytest
 
 from tests.scheduled import DEPLOY, PORT_DOWN, Node, server_that_is
 
-OURS = f"hostcheck: {PORT_DOWN}"
+OURS = f"hostcheck: {PORT_DOWN} [needs devices=4 rdma-port-down]"
 DRAIN = f"update,NodeName=gpu-01,State=DRAIN,Reason={OURS},"
 UNDRAIN = "update,NodeName=gpu-01,State=UNDRAIN,"
 

@@ -5,12 +5,11 @@ import threading
 import pytest
 
 from hostcheck.collectors.host import collect
-from hostcheck.rules.catalogue import all_rules
 from hostcheck.state.encoding import decode, encode
 from hostcheck.state.faults import Record
 from hostcheck.state.store import Store
 from tests.builder import gpu_server
-from tests.checking import check, later
+from tests.checking import acknowledged, check, later
 
 
 @pytest.fixture
@@ -43,8 +42,7 @@ def test_ack_clears_events_and_lost_devices(flapped):
     server.remove(server.gpus[1])
     result = check(server, state=state)
     assert result.alarms == {"rdma-link-flapping", "device-missing"}
-    acknowledged = result.state.acknowledge(collect(server.capture()).clock, all_rules())
-    assert not check(later(server), state=acknowledged).alarms
+    assert not check(later(server), state=acknowledged(result.state, result.report)).alarms
 
 
 def test_the_ack_command_says_what_it_cleared(hostcheck, flapped, tmp_path, monkeypatch):

@@ -35,12 +35,15 @@ _SLOWDOWNS = {
 
 
 class Clocks(NamedTuple):
-    """What holds a GPU's clocks down. Power capping under load is normal, and is left out."""
+    """A GPU's clock, and what holds it down. Power capping under load is normal, and is not among the `slowdowns`."""
 
     slowdowns: Mapping[str, Fact[bool]]  # by reason, whether it is active now
     microseconds: Mapping[str, int]  # by reason, since the driver was loaded
     power_limit: Fact[float]  # watts
     default_power_limit: Fact[float]
+    sm_mhz: Fact[int]
+    busy_percent: Fact[int]  # the share of the last moment in which a kernel ran
+    is_power_capped: Fact[bool]
 
 
 class Fabric(NamedTuple):
@@ -224,6 +227,9 @@ def _clocks(gpu: "Element") -> Clocks:
         microseconds={reason: count.value for reason, count in counts.items() if count.known},
         power_limit=watts("current_power_limit", "enforced_power_limit", "power_limit"),
         default_power_limit=watts("default_power_limit"),
+        sm_mhz=_field(gpu, "clocks/sm_clock").map(lambda text: int(text.split()[0])),
+        busy_percent=_field(gpu, "utilization/gpu_util").map(lambda text: int(text.split()[0])),
+        is_power_capped=_field(gpu, f"{stem}s/{stem}_sw_power_cap").map(is_active),
     )
 
 

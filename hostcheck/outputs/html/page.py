@@ -33,12 +33,17 @@ def page(
         (tag("p", with_code(line)) for line in lines),
         css=tone,
     )
+    return document(f"{name}: {status}", header, sections)
+
+
+def document(title: str, header: Html, sections: Content, more_style: str = "") -> str:
+    """Return a whole page that loads nothing and runs no script."""
     return (
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">\n"""
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f'<meta name="generator" content="hostcheck {__version__}">\n'
-        f"{tag('title', f'{name}: {status} - hostcheck')}\n<style>{STYLE}</style>\n</head>\n"
+        f"{tag('title', f'{title} - hostcheck')}\n<style>{STYLE}{more_style}</style>\n</head>\n"
         f"{tag('body', header, tag('main', sections))}\n</html>\n"
     )
 

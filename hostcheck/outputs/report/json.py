@@ -68,6 +68,7 @@ def report_fields(report: Report) -> dict[str, Any]:
     views, now = report.views, report.host.clock.now
     fields = outcome_fields(report.hostname, report.outcome) | {"time": now and round(now)}
     fields |= coverage_fields(report) | input_fields(report)
+    fields["recent_episodes"] = len(report.recent_episodes)
     parts = {"gpus": _gpus, "nics": nic_fields, "nccl": _nccl, "jobs": _jobs, "inventory": _inventory}
     parts["versions"] = lambda views: record(views[Software].stacks[:1])
     for name, part in parts.items():

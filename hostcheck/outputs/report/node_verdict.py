@@ -1,8 +1,9 @@
-"""The verdict file, which the schedulers' hooks in deploy/ read. It has three lines:
+"""The verdict file, which the schedulers' hooks in deploy/ read. It has four lines:
 
 good|fault|unknown UNIX_TIME BOOT_ID
 why, in ASCII
-the rules that were checked in full
+what a good verdict has proven
+what the node needs to return, after a fault
 """
 
 from hostcheck.collectors.machine.system import Clock
@@ -19,5 +20,5 @@ def explain(verdict: Verdict) -> str:
 
 def render(verdict: Verdict, clock: Clock) -> str:
     heading = f"{verdict.state} {clock.now or 0:.0f} {clock.boot_id.assuming('unknown')}"
-    lines = (heading, explain(verdict), " ".join(verdict.checked))
+    lines = (heading, explain(verdict), " ".join(verdict.proven), " ".join(verdict.needs))
     return "".join(f"{printable(line)}\n" for line in lines).encode("ascii", "replace").decode()

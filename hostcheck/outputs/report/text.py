@@ -8,6 +8,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.report.folding import fold_findings, unchecked_by_reason
 from hostcheck.outputs.report.input_account import input_lines
+from hostcheck.outputs.report.recent import recent_lines
 from hostcheck.outputs.report.vantage import where_it_ran
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.coverage import own_gpus
@@ -94,7 +95,7 @@ def overview(report: Report) -> list[str]:
     lines += [str(ceiling)] if (ceiling := ceiling_of(report)) else []
     if any(step.is_applied for finding in report.outcome.findings if finding.is_alarm for step in finding.steps):
         lines.append(_HAS_A_PLAN)
-    lines += input_lines(report)
+    lines += recent_lines(report) + input_lines(report)
     lines += [f"In the config, {note}." for note in report.config_notes]
     return lines + [f"A bug in hostcheck cost {failure.origin}." for failure in report.failures.values()]
 

@@ -44,6 +44,9 @@ class KernelEvents(NamedTuple):
 def kernel_events(host: Host, history: History) -> KernelEvents:
     events, earlier = host.xids.assuming(((), ()))
     lost = sorted(set(history.logged) - set(events), key=lambda event: event.uptime or 0)
-    acknowledged = -1 if history.acknowledged_uptime is None else history.acknowledged_uptime
-    standing = (event for event in (*lost, *events) if event.uptime is None or event.uptime > acknowledged)
+    standing = []
+    for event in (*lost, *events):
+        cleared_until = max(history.acknowledged.get(device, -1) for device in (event.device, ""))
+        if event.uptime is None or event.uptime > cleared_until:
+            standing.append(event)
     return KernelEvents(tuple(standing), earlier)

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from hostcheck.collectors.machine.system import read_clock
 from hostcheck.state.store import Store
+from tests.checking import acknowledged, check
 from tests.scheduled import PORT_DOWN, Node, server_that_is
 
 
@@ -30,8 +30,8 @@ def test_ack_ends_a_finding_that_can_no_longer_be_checked(node):
     node.tick("down")
     node.tick(server := server_that_is("unreadable"))
     assert (node.state / "verdict").read_text().startswith("unknown ")
-    clock = read_clock(server.capture())
-    Store(str(node.state), print, name="replay").change_all(lambda state: state.acknowledge(clock, ["rdma-port-down"]))
+    report = check(server).report
+    Store(str(node.state), print, name="replay").change_all(lambda state: acknowledged(state, report, "rdma-port-down"))
     node.tick(server)
     assert (node.state / "verdict").read_text().startswith("good ")
 

@@ -1,10 +1,8 @@
 import pytest
 
-from hostcheck.collectors.machine.system import read_clock
-from hostcheck.rules.catalogue import all_rules
 from hostcheck.state.store import Store
 from tests.builder import gpu_server
-from tests.checking import check
+from tests.checking import acknowledged, check
 from tests.program.daemon.agents import Watched
 
 
@@ -52,7 +50,7 @@ def test_ack_reaches_a_running_daemon(watched, store, cycles_before):
     flap(watched)
     watched.cycle(cycles_before)
     with store.locked() as state:
-        store.save(state.acknowledge(read_clock(watched.source), all_rules()))
+        store.save(acknowledged(state, watched.latest.result.report))
     watched.cycle(2)
     assert not watched.alarms and not store.load().faults.open
 

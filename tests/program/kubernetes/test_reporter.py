@@ -12,10 +12,9 @@ from hostcheck.kubernetes import pacing
 from hostcheck.kubernetes.api import ApiError, api_of_own_pod
 from hostcheck.kubernetes.cleaning import remove_conditions
 from hostcheck.kubernetes.reporter import MAX_WAITING_EVENTS, Reporter
-from hostcheck.rules.catalogue import all_rules
 from hostcheck.state.memory import SERVE, State
 from tests.builder import gpu_server
-from tests.checking import check
+from tests.checking import acknowledged, check
 from tests.job_hosts import POD_UID
 from tests.pod_hosts import add_pod, gpu_node
 from tests.program.daemon.agents import Watched
@@ -133,7 +132,7 @@ def test_ack_drops_a_fault_that_cannot_be_checked(cluster, down, unseen_server):
     cluster.see(down)
     before = check(unseen_server, track=SERVE)
     assert cluster.see(before.report)[0] == "Unknown"
-    cluster.state = cluster.state.acknowledge(before.report.host.clock, set(all_rules()))
+    cluster.state = acknowledged(cluster.state, before.report)
     assert cluster.see(report_of(unseen_server, state=cluster.state)) == ("False", "NoFault")
 
 

@@ -27,9 +27,9 @@ def on_bus(kind, numbers):
     }
 
 
-def outcome(files, acknowledged=None):
+def outcome(files, acknowledged=-1):
     views = Views(
-        collect(capture({"/proc/cpuinfo": "flags: fpu\n"} | files)), Policy(), History(acknowledged_uptime=acknowledged)
+        collect(capture({"/proc/cpuinfo": "flags: fpu\n"} | files)), Policy(), History(acknowledged={"": acknowledged})
     )
     found = evaluate(RULES, "run", views)
     assert not [gap for check in found.checks for gap in check.unchecked if gap.why == Cause.BUG.value]

@@ -1,0 +1,95 @@
+"""Counts each device's episodes of hardware faults, for the rule `repeat-offender`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hostcheck.rules.finding import Finding
+from hostcheck.rules.history import Offence
+from hostcheck.state.check import Check, addresses_of
+from hostcheck.state.faults import HOLD_SECONDS, SILENCED, Fault, Record
+from hostcheck.state.moment import Moment
+
+HARDWARE_RULES = (
+    *("device-missing", "pcie-errors", "pcie-link-degraded", "gpu-errors", "gpu-link-degraded"),
+    *("rdma-port-down", "rdma-rate-degraded", "rdma-link-flapping", "rdma-link-errors"),
+)
+_SOFTWARE_KINDS = ("no-driver", "slot")
+_LIMIT, _WINDOW_SECONDS = 3, 7 * 86400
+
+
+class Strike(NamedTuple):
+    """One episode that counts against a device."""
+
+    at: Moment
+    offence: Offence
+
+
+Strikes = Mapping[str, tuple[Strike, ...]]  # by PCI address, oldest first
+
+
+def offenders(strikes: Strikes) -> dict[str, tuple[Offence, ...]]:
+    """Return the offences of the devices that have reached the limit."""
+    return {bdf: tuple(each.offence for each in own) for bdf, own in strikes.items() if len(own) >= _LIMIT}
+
+
+def strikes_after(strikes: Strikes, before: Record, after: Record, check: Check) -> Strikes:
+    """Add the episodes that began with this check. An offender's strikes stay until `ack`."""
+    now, updated = check.now, {}
+    for bdf, own in strikes.items():
+        own = tuple(strike._replace(at=strike.at.in_boot_of(now)) for strike in own)
+        updated[bdf] = own if len(own) >= _LIMIT else tuple(s for s in own if s.at.age_at(now) < _WINDOW_SECONDS)
+    found = [fault for fault in after.open.values() if fault.seen == now and _is_hardware(fault)]
+    devices_by_rule = Counter(fault.finding.rule for fault in found for _ in _devices(fault.finding))
+    for fault in found:
+        # A fault of most GPUs or rails at once comes from a switch or a driver.
+        if devices_by_rule[fault.finding.rule] > max(1, len(check.devices) / 4):
+            continue
+        for bdf in _devices(fault.finding):
+            own = updated.get(bdf, ())
+            if len(own) < _LIMIT and _is_another_incident(fault, bdf, own, before, now):
+                updated[bdf] = (*own, Strike(now, _offence(fault.finding, bdf, now)))
+    return {bdf: own for bdf, own in updated.items() if own}
+
+
+def _is_hardware(fault: Fault) -> bool:
+    finding = fault.finding
+    is_alarm = finding.is_alarm and SILENCED not in fault.logged.values()
+    return (
+        is_alarm and finding.rule in HARDWARE_RULES and finding.scope == "node" and finding.kind not in _SOFTWARE_KINDS
+    )
+
+
+def _devices(finding: Finding) -> list[str]:
+    """A PCIe link's finding names the devices behind the link first, and the link's own lower end last."""
+    addresses = addresses_of(finding)
+    return addresses[-1:] if finding.rule.startswith("pcie-") else addresses
+
+
+def _is_another_incident(fault: Fault, bdf: str, own: tuple[Strike, ...], before: Record, now: Moment) -> bool:
+    """One incident often gives several findings, as when a port is down and then counts a flap."""
+    rule, last = fault.finding.rule, own[-1].at if own else None
+    if last == now:
+        return False
+    if fault.start != now:
+        # A link that keeps flapping is one endless episode, so each further hour of it counts.
+        return rule == "rdma-link-flapping" and (last or fault.start).age_at(now) >= HOLD_SECONDS
+    if rule == "pcie-link-degraded" and last and last.uptime >= 0:
+        return False  # A GPU's slow link shows only under load, so it comes and goes within one boot.
+    for other in before.open.values():
+        if _is_hardware(other) and bdf in _devices(other.finding) and not other.has_expired(now):
+            is_recent = other.start.in_boot_of(now).age_at(now) < HOLD_SECONDS
+            is_cause = other.finding.severity == "critical" or (is_recent and other.is_event == fault.is_event)
+            if is_cause:
+                return False
+    # A lasting fault that was acknowledged and still stands has not come back.
+    is_acknowledged = any(other.finding.is_same_fault(fault.finding) for other in before.ended if other.logged)
+    return fault.is_event or fault.is_logged_by_kernel or not is_acknowledged
+
+
+def _offence(finding: Finding, bdf: str, now: Moment) -> Offence:
+    names = finding.at_fault("device")
+    is_alone = len(addresses_of(finding)) == 1
+    return Offence(
+        now.time, finding.rule, finding.what, finding.label if is_alone else bdf, names if is_alone else (bdf,)
+    )
