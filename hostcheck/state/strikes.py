@@ -79,8 +79,7 @@ def _is_another_incident(fault: Fault, bdf: str, own: tuple[Strike, ...], before
     for other in before.open.values():
         if _is_hardware(other) and bdf in _devices(other.finding) and not other.has_expired(now):
             is_recent = other.start.in_boot_of(now).age_at(now) < HOLD_SECONDS
-            is_cause = other.finding.severity == "critical" or (is_recent and other.is_event == fault.is_event)
-            if is_cause:
+            if is_recent or other.finding.severity == "critical":
                 return False
     # A lasting fault that was acknowledged and still stands has not come back.
     is_acknowledged = any(other.finding.is_same_fault(fault.finding) for other in before.ended if other.logged)
