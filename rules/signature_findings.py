@@ -4,19 +4,22 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
 from hostcheck.collectors.job_log.log import Line
-from hostcheck.collectors.job_log.signatures import SIGNATURES, Signature
+from hostcheck.collectors.job_log.signatures import LOST_PEER, SIGNATURES, Signature
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, Rule
 from hostcheck.rules.finding import Finding, Named, critical, info, warning
+from hostcheck.rules.views.logs.attempts import Attempts
 from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob, together
 
 MOST_QUOTED = 3
 LEAST_SHARE_FOR_A_PEER = 2 / 3  # of the hosts whose errors name any peer
 
 
-def reported_signatures(job: LoggedJob) -> list[Signature]:
-    """Return the signatures in the log that get a finding: not those that only follow from another."""
+def reported_signatures(job: LoggedJob, attempts: Attempts) -> list[Signature]:
+    """Return the signatures in the log that get a finding: not those that only follow from another error."""
     seen = {note.kind for host in job.everyone for note in host.lines}
+    if attempts.has_own_error:
+        seen.difference_update(LOST_PEER)
     return [
         signature
         for signature in SIGNATURES
@@ -31,11 +34,13 @@ def finding_of(signature: Signature, job: LoggedJob) -> Finding:
         return finding
     hosts = [host for host in job.everyone if host.first(signature.name)]
     make = info if signature.report == "note" else critical if signature.is_fatal else warning
+    from hostcheck.rules.views.logs.signature_advice import fix_for  # Every command loads this module.
+
     return make(
         together(hosts),
         signature.meaning,
         evidence=_evidence(signature, hosts),
-        fix=signature.fix,
+        fix=fix_for(signature, hosts[0], job),
         commands=filter(None, [signature.command]),
         scope=signature.scope,
         kind=signature.name,
@@ -89,9 +94,9 @@ def add_checks(rules: Mapping[str, Rule]) -> None:
             rules[rule_id].also("nccl --log")(_check_for(rule_id))
 
 
-def _check_for(rule_id: str) -> Callable[[LoggedJob], Iterator[Finding]]:
-    def check(job: LoggedJob) -> Iterator[Finding]:
-        signatures = [signature for signature in reported_signatures(job) if signature.rule == rule_id]
+def _check_for(rule_id: str) -> Callable[[LoggedJob, Attempts], Iterator[Finding]]:
+    def check(job: LoggedJob, attempts: Attempts) -> Iterator[Finding]:
+        signatures = [signature for signature in reported_signatures(job, attempts) if signature.rule == rule_id]
         if not signatures:
             raise NotApplicable
         for signature in signatures:

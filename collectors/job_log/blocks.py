@@ -20,6 +20,13 @@ _LONGEST_LINE_SEARCHED = 4000  # longer lines are split, which bounds the time t
 _DIGITS = b"0123456789abcdef"
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _QUOTED = re.compile(r'"(?<!\\")[^"\\\n]*(?:\\.[^"\\\n]*)*"')
+# PyTorch prints NCCL's last warning, without its level, on its process's next line after "Last error:".
+_LAST_ERROR = re.compile(
+    r"(?:^|(?<=\r))([^\r\n]{0,200})Last error: *[\r\n](?:(?!\1)[^\r\n]{0,2000}[\r\n]){0,50}\1"
+    r"(?=[A-Za-z])(?!Exception raised|Traceback|terminate|NCCL WARN|\S+:\d+:\d+ )"
+    r"|(?<=\. Last error: )(?=[A-Z])(?!Exception raised|Traceback|NCCL WARN)",  # in a paste that lost its line ends
+    re.MULTILINE,
+)
 _END_OF_MESSAGE = re.compile(r"""[\n\x1b]|\\n|"(?:,|}|$)|\s?[\w.-]{1,64}:\d+:\d+ (?:\[|$)|\\+$""")
 
 
@@ -79,9 +86,13 @@ def read_blocks(stream: BinaryIO, name: str) -> Iterator[Block]:
     while text := lines.read(BLOCK_SIZE):
         is_excerpt = is_first and len(text) < BLOCK_SIZE
         text += lines.readline(_LONGEST_LINE_READ)
+        if text.rstrip().endswith("Last error:"):
+            text += lines.readline(_LONGEST_LINE_READ)
         if is_first and "\n" not in text:
             line_end = "\r"
         text = _plain(text.replace(line_end, "\n") if "\r" in text else text)
+        if "Last error:" in text:
+            text = _LAST_ERROR.sub(r"\g<0>NCCL WARN ", text)
         block = Block(_tidied(text) if is_excerpt else text, name, number, is_excerpt)
         yield block
         number, is_first = block.next_number, False

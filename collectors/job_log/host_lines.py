@@ -3,12 +3,13 @@
 import heapq
 import re
 from functools import lru_cache
+from typing import NamedTuple
 
-from hostcheck.collectors.job_log.blocks import Block
+from hostcheck.collectors.job_log.blocks import LONGEST_QUOTE, Block
 from hostcheck.collectors.job_log.log import HostNotes, Log, Note, StartUp
 from hostcheck.collectors.job_log.nccl_messages import meaning, wanted
 from hostcheck.collectors.job_log.search import find_all
-from hostcheck.collectors.job_log.signatures import SIGNATURES
+from hostcheck.collectors.job_log.signatures import FATAL, SIGNATURES
 
 # NCCL's prefix ends the text before "NCCL", whatever a launcher put in front. Warnings add their place in the source.
 _NCCL_PREFIX = re.compile(r"(?<![\w.-])([\w.-]+):(\d+):\d+ \[-?\d+\] (?:\S+:\d+ (?:\(\S+\) )?)?\Z", re.ASCII)
@@ -22,12 +23,18 @@ _MOST_THREADS = 100_000
 _GPU_CALL, _ERROR = Note("gpu-call"), Note("error")
 
 
+class _Process(NamedTuple):
+    host: HostNotes
+    notes: set[Note]
+    key: tuple[str, str]  # its host's name and its pid
+
+
 class HostReader:
     """Files each message under the host and process that printed it."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._threads: dict[str, tuple[HostNotes, set[Note]]] = {}
+        self._threads: dict[str, _Process] = {}
 
     def read(self, block: Block) -> None:
         text, threads = block.text, self._threads
@@ -39,21 +46,29 @@ class HostReader:
             if not prefix or not text.endswith(prefix, 0, at):
                 words = text[at - 100 if at > 100 else 0 : at].rsplit(None, 2)
                 thread = words[-2] if len(words) > 1 else ""
-                host, process = threads.get(thread) or self._writer(block, at, thread)
+                host, process, key = threads.get(thread) or self._writer(block, at, thread)
                 prefix = text[at - len(thread) - len(words[-1]) - 3 : at] if thread in threads else ""
             if isinstance(found, Note):
                 _add_note(host, process, found, block, at)
             elif found.lastgroup:
                 has_stages = True
                 _add_stage(host, process, block, found)
+                self._add_rank(key, block.file, found)
             elif (note := meaning(found[found.lastindex or 0])) not in process:
                 _add_note(host, process, note, block, at)
         self._log.omits_repeats |= has_stages and block.omits_repeats
 
-    def _writer(self, block: Block, at: int, thread: str) -> tuple[HostNotes, set[Note]]:
+    def _add_rank(self, process: tuple[str, str], file: str, match: re.Match[str]) -> None:
+        processes, place = self._log.processes.setdefault(file, {}), (int(match["size"]), int(match["rank"]))
+        if place[0] > processes.get(process, (0, 0))[0]:
+            processes[process] = place
+            if (key := _communicator_id(match["stage"] or "")).strip("0x"):
+                self._log.communicators.setdefault(file, set()).add(key)
+
+    def _writer(self, block: Block, at: int, thread: str) -> _Process:
         name, pid = _parse_prefix(block.before(at))
         host = self._log.host(name) if name else self._log.unnamed.setdefault(block.file, HostNotes.empty())
-        writer = host, host.processes.setdefault(pid, set())
+        writer = _Process(host, host.processes.setdefault(pid, set()), (name, pid))
         if name and f"{name}:{pid}:" in thread:
             if len(self._threads) > _MOST_THREADS:
                 self._threads.clear()
@@ -81,7 +96,9 @@ def _add_note(host: HostNotes, process: set[Note], note: Note, block: Block, at:
     if note not in host.lines:
         if len(host.lines) > _MOST_NOTES and any(known.kind == note.kind for known in host.lines):
             return
-        line = host.lines[note] = block.line(at, block.message(at))
+        line = host.lines[note] = block.line(
+            at, block.message(at, LONGEST_QUOTE if note.kind not in FATAL else 2 * LONGEST_QUOTE)
+        )
         if note.kind == "devices" and (whole := _WHOLE_LIST.search(block.message(at, _LONGEST_DEVICE_LIST))):
             host.lines[Note("whole-device-list", note.value)] = line
             if whole[1]:
@@ -103,11 +120,15 @@ def _add_stage(host: HostNotes, process: set[Note], block: Block, match: re.Matc
         process.remove(_GPU_CALL)
         if not any(_GPU_CALL in notes for notes in host.processes.values()):
             del host.lines[_GPU_CALL]
-    key = stage.partition("commId ")[2].partition(" ")[0] or size
+    key = _communicator_id(stage) or size
     known = host.start_ups.get(key)
     is_news = (is_finished and not known.is_finished) if known else len(host.start_ups) < _MOST_START_UPS
     if is_news:
         host.start_ups[key] = StartUp(ranks, is_finished, block.line(match.start(), match[0]))
+
+
+def _communicator_id(stage: str) -> str:
+    return stage.partition("commId ")[2].partition(" ")[0]
 
 
 @lru_cache(maxsize=1 << 12)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 DEFAULT_GROUP = "0"  # PyTorch's process group of all ranks
+STEP, SURVIVAL = 15, 60  # of `Error.progress`
 
 
 class Line(NamedTuple):
@@ -63,11 +64,54 @@ class Progress(NamedTuple):
     line: Line
 
 
-class Crash(NamedTuple):
-    """An exception that a rank did not catch."""
+class Writer(NamedTuple):
+    """The process that a line is from or about, as far as the line shows."""
 
-    line: Line
-    is_after_timeout: bool  # in its file
+    rank: int | None = None  # in the job
+    local_rank: int | None = None  # on its host
+    task: int | None = None  # of srun or mpirun. It is the rank unless each task starts several
+    host: str | None = None
+    pid: str | None = None
+
+
+# exit: a report that a process exited or got a signal. fatal: a message that its process never survives.
+# uncaught: one that it rarely survives. logged: an exception that something may have caught.
+# mention: the last line before an exit that speaks of an error.
+ErrorKind = Literal["exit", "fatal", "uncaught", "logged", "mention"]
+
+
+class Error:
+    """An exception, an abort or a bad exit. The lines after it complete the record."""
+
+    def __init__(
+        self,
+        kind: ErrorKind,
+        line: Line,
+        writer: Writer,
+        clock: int | None = None,
+        *,
+        code: int | None = None,
+        frame: str | None = None,
+    ) -> None:
+        self.kind, self.line, self.writer = kind, line, writer
+        self.clock = clock  # seconds into the year, on its host
+        self.code = code  # of an exit. It is negative for a signal
+        self.frame = frame  # the file and line of the code that raised it
+        self.details: list[str] = []  # the next few lines of the same process
+        self.is_after_timeout = False  # in its file
+        self.progress = 0  # how much of the job's ordinary output came after it. A plain line counts 1
+        self.led_to: Error | None = None  # the exception that was raised while this one was handled
+
+    @property
+    def is_survived(self) -> bool:
+        """Whether the job went on for longer than other ranks can without one of them."""
+        return self.progress >= SURVIVAL
+
+    @property
+    def is_final(self) -> bool:
+        """Whether a process of the job has certainly ended, and not just some other program."""
+        writer = self.writer
+        return self.kind in ("exit", "fatal") and (writer.rank, writer.local_rank, writer.task) != (None, None, None)
 
 
 class Exit(NamedTuple):
@@ -82,11 +126,15 @@ class Exit(NamedTuple):
     line: Line
 
 
+# damaged: a timeout's line that is cut or torn. signalled: another rank's timeout. waited: a timeout with no call.
+# start-up: a wait for the other ranks to join. unique-id: a wait for the id of a new NCCL communicator.
+SignKind = Literal["damaged", "signalled", "waited", "start-up", "unique-id"]
+
+
 class Sign(NamedTuple):
     """A line that shows a timeout, but not the call."""
 
-    # damaged: a timeout's line that is cut or torn. signalled: another rank's timeout. start-up: a wait for the others
-    kind: Literal["damaged", "signalled", "start-up"]
+    kind: SignKind
     rank: int | None
 
 
@@ -95,7 +143,7 @@ class Attempt(NamedTuple):
 
     timeouts: dict[tuple[int | None, int], Timeout]  # the first, by rank and rank in the group
     progress: dict[tuple[int, str], Progress]  # the first, by rank and group
-    crashes: dict[int, list[Crash]]  # the last few
+    errors: dict[tuple[str, Writer], list[Error]]  # by file and writer, the first few
     exits: dict[int, Exit]
     stuck: dict[int | None, Line]  # processes whose watchdog itself stopped
     lagging: dict[int, Line]  # by rank in the group, as TORCH_NCCL_DESYNC_DEBUG reports them
@@ -113,7 +161,7 @@ class Attempt(NamedTuple):
     @property
     def entries(self) -> int:
         reports = len(self.timeouts) + len(self.progress) + len(self.lagging) + len(self.signs)
-        return reports + len(self.crashes) + len(self.exits)
+        return reports + len(self.exits)
 
 
 class Measured(NamedTuple):
@@ -149,6 +197,9 @@ class Log:
         self.files: list[str] = []
         self.hosts: dict[str, HostNotes] = {}
         self.unnamed: dict[str, HostNotes] = {}
+        # By file, then by host and pid: the size of the process's largest communicator, and its rank in that.
+        self.processes: dict[str, dict[tuple[str, str], tuple[int, int]]] = {}
+        self.communicators: dict[str, set[str]] = {}  # by file, the ids that NCCL gave them
         self.attempts: dict[int, Attempt] = {}  # by the number of restarts before each
         self.runs: list[BenchmarkRun] = []
         self.unread: dict[str, str] = {}  # by file, why some or all of it was left out

@@ -11,15 +11,16 @@ _WANTED = r"""NCCL%(unless)s(?:[ ]INFO[ ](?:
     C(?: hannel[ ]%(link)s | onnected[ ]all[ ]rings,[ ]use[ ]ring[ ]PXN[ ]\d[ ]GDR[ ]\d
        | ould[ ]not[ ]find[ ]a[ ]path[ ]for[ ]pattern )
   | R(?: ing[ ]%(link)s | CCL[ ]version[ :]+[\d.]+ )
-  | N(?: ET/(?: IB[ ]?:[ ](?: Using[ ][^\n;:]*(?::\d/[^\n;:]*)* | \[\d+\][ ]\S+
+  | N(?: ET/(?: IB[ ]?:[ ](?: Using[ ][^\n;:]*(?::\d[:\d-]{0,12}/[^\n;:]*)* | \[\d+\][ ]\S+
                             | GPU[ ]Direct[ ]RDMA[ ]\w+[ ]for[ ](?:HCA|GPU) )
-              | Socket[ ]?:[ ]Using | OFI[ ](?:Selected|Need[ ]to[ ]force)[^\n\[(]{0,80}
+              | Socket[ ]?:[ ]Using(?:[ ]\[\d+\][^\s<]{1,80}<\d+>){0,8}
+              | OFI[ ](?:Selected|Need[ ]to[ ]force)[^\n\[(]{0,80}
               | OFI[ ](?:Initializing[ ]aws-ofi-nccl|Using[ ]Libfabric[ ]version)[ ][\d.]+ )
        | CCL(?: [ ]version[ ][\d.]+
               | _(?!COMM_ID|HOSTID)[A-Z0-9_]{1,40}[ ]set[ ][^\n\["]{0,200} ) )
   | comm[ ]\w+[ ]rank[ ]\d+[ ]nRanks[ ](?: \d+[ ](nNodes[ ]\d+)(?![ \w]{0,40}MNNVL[ ]1) | [ \w]{0,60}(MNNVL[ ]1) )
-  | [nc](?:cclCommInit\w+[ ]c)?omm[ ]\w+[ ]rank[ ](?P<rank>\d{1,7})[ ]nranks[ ](?P<size>\d{1,7})
-        (?P<stage>[ ]cudaDev[ \w]{1,150}-[ ](?:Init[ ]START|Init[ ]COMPLETE|Destroy[ ]COMPLETE))?
+  | (?:\[Rank[ ]\d+\][ ])?[nc](?:cclCommInit\w+[ ]c)?omm[ ]\w+[ ]rank[ ](?P<rank>\d{1,7})[ ]nranks[ ](?P<size>\d{1,7})
+        (?P<stage>[ ]cudaDev[ \w]{1,150}-[ ](?:Init[ ]START|Init[ ]COMPLETE|(?:Destroy|Abort)[ ]COMPLETE))?
   | Bootstrap[ ]?:[ ]Using[ ]\S{1,100}
   | Using[ ](?:internal[ ]N|n)etwork[ ][\w -]{1,30} | Assigned[ ]NET[ ]plugin[ ][\w -]{1,30}
   | GPU[ ]Direct[ ]RDMA[ ]Disabled[ ]for[ ]GPU
@@ -36,7 +37,11 @@ _MEANINGS = (
     ("staged-send", r"\[send\] via NET/([\w -]+)/\d+(?:\(\d+\))?(?:$|/[^G])"),
     ("staged", r"via NET/([\w -]+)/\d+(?:\(\d+\))?(?:$|/[^G])"),
     ("link", r"via NET/([\w -]+)/"),
-    ("network", r"(?:[Nn]etwork|NET plugin) ((?:Fast)?Socket|IBext(?:_v\d+)?|(?:AWS )?Libfabric|[\w-]+)"),
+    (
+        "network",
+        r"(?:[Nn]etwork|NET plugin) "
+        r"((?:Fast)?Socket|IBext(?:_v\d+)?|NCCL RDMA Plugin(?: v\d+)?|(?:AWS )?Libfabric|[\w-]+)",
+    ),
     ("devices", r"NET/IB ?: (?:Using )?(\[\d.*)"),
     ("address", r"Bootstrap ?: Using [^:]+:([^<]+)<"),
     ("sockets", r"NET/Socket ?: Using"),
@@ -67,20 +72,20 @@ def meaning(text: str) -> Note:
     for kind, pattern in _MEANINGS:
         if match := re.search(pattern, text.strip()):
             if kind == "devices":
-                listed = re.sub(r":uverbs\d+", "", match[1])  # a device's node, and no device
+                listed = re.sub(r":uverbs\d+|(?<=:\d):[-\d]*:[-\d]*(?=/)", "", match[1])  # a node, or a rail and plane
                 return Note(kind, " ".join(re.findall(r"[\w.-]{1,64}:\d+/(?:IB|RoCE)", listed)))
             return Note(kind, " ".join(match.groups()))
     return Note("other")
 
 
 def with_level(line: str) -> str:
-    """Puts back the `NCCL INFO` or `NCCL WARN` that a write-up, or PyTorch's "Last error", leaves off."""
-    if "NCCL INFO" in line or "NCCL WARN" in line:
+    """Put back the `NCCL INFO` or `NCCL WARN` that a write-up leaves off."""
+    if re.search("NCCL (?:INFO|WARN|ATTN)", line):
         return line
     if failure := re.search(
         r"Call to ibv_|NET/IB ?: Got completion|Duplicate GPU|Bootstrap : no socket|Cuda fail", line
     ):
-        return line if "retrying" in line else f"NCCL WARN {line[failure.start() :]}"
+        return line if "retrying" in line else f"{line[: failure.start()]}NCCL WARN {line[failure.start() :]}"
     start = re.search(
         r"(?:Channel|Ring) \d.{1,90} via NET/|NET/(?:OFI|IB ?:|Socket ?:) |RCCL version|Using network [IS]", line
     )

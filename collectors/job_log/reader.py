@@ -1,26 +1,32 @@
-"""Reads a log once, and shows each block to the readers of NCCL's, PyTorch's and nccl-tests' lines."""
+"""Reads a log once, and shows each block to the readers of hosts' messages, timeouts, errors and nccl-tests."""
 
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from hostcheck.collectors.job_log.benchmark import BenchmarkReader
 from hostcheck.collectors.job_log.blocks import read_blocks
+from hostcheck.collectors.job_log.errors import ErrorReader
 from hostcheck.collectors.job_log.host_lines import HostReader
 from hostcheck.collectors.job_log.log import HostNotes, Log
 from hostcheck.collectors.job_log.watchdog import WatchdogReader
+
+_SIGNS_OF_A_JOB = ("NCCL INFO ", "] [c10d] ", "[Gloo] Rank ", "torch/distributed/", "torch.distributed.")
 
 
 def read_into(log: Log, stream: BinaryIO, name: str) -> Iterator[None]:
     """Add one file to the log, and yield after each block. Raises OSError, or InputError on damaged compression."""
     log.files.append(name)
     hosts, watchdog, benchmark = HostReader(log), WatchdogReader(log, name), BenchmarkReader(log)
-    has_info = False
+    errors, is_of_a_job = ErrorReader(watchdog.place), False
     for block in read_blocks(stream, name):
         hosts.read(block)
         watchdog.read(block)
+        errors.read(block)
         benchmark.read(block)
-        has_info = has_info or block.may_have("NCCL INFO ")
+        is_of_a_job = is_of_a_job or any(map(block.may_have, _SIGNS_OF_A_JOB))
         yield
     benchmark.end_run()
-    if log.is_empty and (has_info or log.runs or any(attempt.has_hung for attempt in log.attempts.values())):
+    errors.settle()
+    has_errors = any(attempt.has_hung or attempt.errors or attempt.exits for attempt in log.attempts.values())
+    if log.is_empty and (is_of_a_job or log.runs or has_errors):
         log.unnamed[name] = HostNotes.empty()

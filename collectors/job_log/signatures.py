@@ -80,7 +80,9 @@ SIGNATURES = (
     Signature(
         name="mixed-transports",
         library="NCCL",
-        pattern=_warning(r"wrong (?:socket )?type"),
+        pattern=_warning(r"[Ww]rong (?:socket )?type")
+        + "|"
+        + _message(r"[Ww]rong socket type \(peer [34] != expected [34]"),
         sample="NCCL WARN socketFinalizeAccept: wrong type 3 != 4",
         is_fatal=True,
         rule=_FAILURE,
@@ -109,9 +111,8 @@ SIGNATURES = (
         sample="NCCL WARN Call to ibv_modify_qp failed with error Invalid argument",
         is_fatal=True,
         rule=_FAILURE,
-        meaning="a queue pair could not be connected, most often because of a wrong GID or a NIC that is not on the "
-        "fabric",
-        fix="Unset NCCL_IB_GID_INDEX on NCCL 2.21.5 or later, and check NCCL_IB_HCA. In the job's environment there:",
+        meaning="an RDMA connection (a queue pair) could not be set up",
+        fix="Check that NCCL_IB_HCA names only NICs that are on the fabric. In the job's environment there:",
         command="hostcheck nccl",
         scope="config",
     ),
@@ -123,8 +124,9 @@ SIGNATURES = (
         is_fatal=True,
         rule=_FAILURE,
         meaning="the NIC could not pin memory, most often because the job's memlock limit is low",
-        fix="Lift the limit: --ulimit memlock=-1 for Docker, LimitMEMLOCK=infinity for slurmd or containerd. To see "
-        "what the job has, in its environment:",
+        fix="Lift the limit: --ulimit memlock=-1 for Docker, LimitMEMLOCK=infinity for slurmd or containerd. If it is "
+        "unlimited and /proc/meminfo has more CmaFree than CmaTotal, as on a GB10 with Linux 7.0, boot with kho=off. "
+        "To see the job's limit, in its environment:",
         command="hostcheck nccl",
         scope="config",
     ),
@@ -181,6 +183,20 @@ SIGNATURES = (
         blames_peer=True,
     ),
     Signature(
+        name="verbs-retries",
+        library="libibverbs",
+        pattern=r"transport retry counter exceeded",
+        sample="error when reading incoming request from worker1: transport retry counter exceeded",
+        is_fatal=False,
+        rule=_FAILURE,
+        meaning="a peer did not answer over RDMA: it died, or the NIC that this library chose does not reach it",
+        fix="Look for an earlier error on the peer. If there is none, make the library use a NIC that is cabled to "
+        "the fabric. This lists them, on both hosts:",
+        command="hostcheck run",
+        scope="network",
+        follows=("retries", "completion"),
+    ),
+    Signature(
         name="fatal-event",
         library="NCCL",
         pattern=_warning(r"async fatal event", r"Got async event ?: .*(?:catastrophic|work queue error|CQ error)"),
@@ -230,12 +246,47 @@ SIGNATURES = (
     Signature(
         name="duplicate-gpu",
         library="NCCL",
-        pattern=_warning(r"Duplicate GPU detected"),
+        pattern=_warning(r"Duplicate GPU detected", r"Multiple [Rr]anks are using the same GPU"),
         sample="NCCL WARN Duplicate GPU detected : rank 0 and rank 8 both on CUDA device 18000",
         is_fatal=True,
         rule=_FAILURE,
         meaning="two ranks use the same GPU",
         fix="Select the GPU by local rank before the first collective, and start no more ranks than there are GPUs.",
+    ),
+    Signature(
+        name="world-size",
+        library="NCCL",
+        pattern=_warning(r"Bootstrap Root : (?:mismatch in|rank \d+ of \d+ ranks has already checked in)"),
+        sample="NCCL WARN Bootstrap Root : mismatch in info from procs, nranks 2 vs 3, nroots 1 vs 1",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="the ranks disagree on the size of the job, or two have the same number, so start-up never ends",
+        fix="Give every host the same number of nodes and of processes per node, and its own node rank.",
+    ),
+    Signature(
+        name="nvls-bind",
+        library="NCCL",
+        pattern=_warning(r"Failed to bind NVLink SHARP"),
+        sample="NCCL WARN Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error 401",
+        is_fatal=True,
+        rule=_FAILURE,
+        meaning="NCCL could not set up NVLink SHARP (NVLS), usually because of Fabric Manager or an NVSwitch",
+        fix="NCCL_NVLS_ENABLE=0 works around it, at a cost in bandwidth. To cure it, reset the GPUs and restart Fabric "
+        "Manager. To check that host first:",
+        command="hostcheck run",
+        scope="node",
+    ),
+    Signature(
+        name="degraded-nvlink",
+        library="NCCL",
+        pattern=r"NCCL (?:ATTN|WARN) [^\n\[]{0,300}?NVLink fabric health reports DEGRADED",
+        sample="NCCL ATTN NVLink fabric health reports DEGRADED_BANDWIDTH",
+        is_fatal=False,
+        rule=_FAILURE,
+        meaning="the NVLink fabric runs below its full bandwidth, which slows every collective",
+        fix="Look for NVLinks that are down. On that host:",
+        command="hostcheck run",
+        scope="node",
     ),
     Signature(
         name="gpu-call",
@@ -245,7 +296,7 @@ SIGNATURES = (
         is_fatal=True,
         rule=_FAILURE,
         meaning="a call to the GPU's runtime failed",
-        fix="If it is out of memory, leave more for NCCL's buffers. Otherwise check the GPUs on that host:",
+        fix="Check the GPUs on that host:",
         command="hostcheck run",
     ),
     Signature(
@@ -317,9 +368,26 @@ SIGNATURES = (
         blames_peer=True,
     ),
     Signature(
+        name="routine",
+        library="NCCL",
+        pattern=_warning(
+            r"lib wrapper not initialized",
+            r"ibv_open_device failed",
+            r"failed to NVLS register",
+            r"NUMA auto balancing",
+            r'Missing "iommu=pt"',
+            r"Got async event ?: (?:client rereg|GID table|port active|communication est)",
+            r", retrying",
+        ),
+        sample="NCCL WARN lib wrapper not initialized.",
+        is_fatal=False,
+        rule=None,
+        meaning="NCCL carries on after this warning",
+    ),
+    Signature(
         name="warning",
         library="NCCL",
-        pattern="NCCL WARN ",
+        pattern="NCCL WARN |NCCL ATTN ",
         sample="NCCL WARN Something new went wrong",
         is_fatal=False,
         rule=None,
@@ -329,8 +397,9 @@ SIGNATURES = (
         name="error",
         library="NCCL",
         pattern=rf"NCCL error{_RESULT}|NCCL Error{_RESULT}|NCCL failure{_RESULT}"
-        r"|NCCL INFO (?:/\S{1,300}/)?group\.cc:\d+ (?:\(\w+\) )?-> [1-6]\b"
-        r"|NCCL INFO (?:/\S{1,300}/)?enqueue\.cc:\d+ (?:\(\w+\) )?-> [1-6]\b",
+        r"|NCCL INFO (?:\S{1,300}/)?group\.cc:\d+ (?:\(\w+\) )?-> [1-6]\b"
+        r"|NCCL INFO (?:\S{1,300}/)?enqueue\.cc:\d+ (?:\(\w+\) )?-> [1-6]\b"
+        r"|NCCL INFO (?:\S{1,300}/)?transport/net\.cc:\d+ (?:\(\w+\) )?-> 6\b",
         sample="NCCL error in: NCCLUtils.cpp:77, unhandled system error",
         is_fatal=True,
         rule=_FAILURE,
@@ -339,5 +408,7 @@ SIGNATURES = (
         report="evidence",
     ),
 )
+# A rank also prints these when its peer has died.
+LOST_PEER = ("retries", "verbs-retries", "unresponsive", "completion", "connect", "closed", "error")
 BY_NAME = {signature.name: signature for signature in SIGNATURES}
 FATAL = tuple(signature.name for signature in SIGNATURES if signature.is_fatal)

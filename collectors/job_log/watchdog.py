@@ -5,31 +5,30 @@
 The formats are in torch/csrc/distributed/c10d/ProcessGroupNCCL.cpp and TraceUtils.h, and in torch/distributed/elastic.
 """
 
-import itertools
 import re
+from bisect import bisect_right
 from collections.abc import Callable
+from operator import itemgetter
 from typing import NamedTuple
 
 from hostcheck.collectors.job_log.blocks import LONGEST_QUOTE, Block
-from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Exit, Line, Log, Progress, Sign, Timeout
+from hostcheck.collectors.job_log.labels import clock_in, split_labels
+from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Exit, Line, Log, Progress, Sign, SignKind, Timeout
 from hostcheck.collectors.job_log.search import find_all
 
 _LONGEST_PREFIX = 420
 _LONGEST_SUMMARY_ENTRY = 600
 _MOST_ENTRIES = 200_000  # of one attempt
 _MOST_ATTEMPTS = 20  # the latest are kept
-_MOST_CRASHES = 4  # of one rank
-_DAYS_BEFORE_MONTH = (0, *itertools.accumulate((0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30)))
 
 # The last "[rank5]:" is the rank in the job. One before it is torchrun's, and counts within the host.
 _PREFIX = (
-    r"(?:\[rank(\d{1,7})\]: ?)?\[?[EFWI](?:(\d\d?)(\d\d) (\d\d):(\d\d):(\d\d)[\d. ]{0,40})? ?"
+    r"(?:\[rank(\d{1,7})\]: ?)?\[?[EFWI](?:\d{3,4} [\d:. ]{8,48})? ?"
     r"ProcessGroupNCCL\.cpp:\d+\]"
 )
 _GROUP = r"\[PG (?:ID \d+ PG GUID )?(\w{1,64})[^\[\]]{0,120}?Rank (\d{1,7})\]"
 _ECHO = r"exception: |what\(\)|Error: "  # a timeout's text comes again as the process ends, often without the rank
 _END_OF_QUOTE = r'[\r\n]|"[,}]| without making| before timing| and we will try'
-_LAUNCHER_CLOCK = r"[EW](\d\d)(\d\d) (\d\d):(\d\d):(\d\d)\.|\d{4}-(\d\d)-(\d\d)[ _](\d\d):(\d\d):(\d\d)"
 
 
 class _Writer(NamedTuple):
@@ -53,11 +52,13 @@ class WatchdogReader:
         self._has_ended = False  # torchrun has reported a failure in this attempt
         self._ended_at: int | None = None
         self._attempts_left: str | None = None
+        self._history: list[tuple[int, int, bool]] = []  # in this block: a line's number, restarts, whether timed out
         if in_path:  # it counts even if it has nothing to say
             self._restarts -= 1
             self._begin_attempt()
 
     def read(self, block: Block) -> None:
+        self._history = [(0, self._restarts, self._has_timed_out)]
         found = [(match, take) for pattern, take in _MESSAGES for match in find_all(pattern, block)]
         self._log.omits_repeats |= bool(found) and block.omits_repeats
         for match, take in sorted(found, key=lambda message: message[0].start()):
@@ -65,15 +66,25 @@ class WatchdogReader:
                 self._log.unread[block.file] = f"only the first {_MOST_ENTRIES:,} lines of PyTorch's were judged"
                 return
             take(self, block, match)
+            if self._history[-1][1:] != (self._restarts, self._has_timed_out):
+                self._history.append((block.line(match.start(), "").number, self._restarts, self._has_timed_out))
+
+    def place(self, number: int) -> tuple[Attempt, bool]:
+        """Return the attempt of a line of the last block, and whether a timeout came before it."""
+        _, restarts, has_timed_out = self._history[bisect_right(self._history, number, key=itemgetter(0)) - 1]
+        return self._attempt_number(restarts), has_timed_out
 
     @property
     def _attempt(self) -> Attempt:
+        return self._attempt_number(self._restarts)
+
+    def _attempt_number(self, restarts: int) -> Attempt:
         attempts = self._log.attempts
-        if self._restarts not in attempts:
+        if restarts not in attempts:
             if len(attempts) >= _MOST_ATTEMPTS:
                 del attempts[min(attempts, key=lambda number: (attempts[number].has_hung, number))]
-            attempts[self._restarts] = Attempt({}, {}, {}, {}, {}, {}, {}, {})
-        return attempts[self._restarts]
+            attempts[restarts] = Attempt({}, {}, {}, {}, {}, {}, {}, {})
+        return attempts[restarts]
 
     def _begin_attempt(self) -> Attempt:
         self._restarts += 1
@@ -120,10 +131,29 @@ class WatchdogReader:
         self._add_sign(Sign("signalled", writer.rank), writer, _quote(block, match))
 
     def _start_up_timeout(self, block: Block, match: re.Match[str]) -> None:
-        ranks = re.findall(r"\[rank(\d{1,7})\]: ", block.before(match.start()))
-        line = block.line(match.start(), match[0])
-        self._attempt.signs.setdefault(Sign("start-up", int(ranks[-1]) if ranks else None), line)
+        self._add_wait("start-up", block, match)
+
+    def _id_timeout(self, block: Block, match: re.Match[str]) -> None:
+        """The message numbers ranks within their group, so only in the job's own group is "[0]" rank 0."""
+        before = block.before(match.start())
+        in_group = re.search(r"\[(\d{1,7})\] is setting up", before)
+        is_whole_job = in_group and split_labels(before)[0].rank in (None, int(in_group[1]))
+        self._add_wait("unique-id" if is_whole_job else "start-up", block, match)
+
+    def _bare_timeout(self, block: Block, match: re.Match[str]) -> None:
+        """gloo, and NCCL's backend from PyTorch 2.15, do not say which call timed out."""
+        self._add_wait("waited", block, match)
+        self._has_timed_out = True
+
+    def _add_wait(self, kind: SignKind, block: Block, match: re.Match[str]) -> None:
+        writer, _ = split_labels(block.before(match.start()))
+        self._attempt.signs.setdefault(Sign(kind, writer.rank), block.line(match.start(), match[0]))
         self._has_ever_timed_out = True
+
+    def _missed_barrier(self, block: Block, match: re.Match[str]) -> None:
+        for rank in match[1].split(","):
+            self._attempt.lagging.setdefault(int(rank), block.line(match.start(), match[0]))
+        self._bare_timeout(block, match)
 
     def _attempt_of(self, writer: _Writer) -> Attempt:
         """Return the attempt that a line belongs to, if the line follows a timeout."""
@@ -191,23 +221,6 @@ class WatchdogReader:
             for rank in listed[1].split(","):
                 self._attempt.lagging.setdefault(int(rank), line)
 
-    def _crash(self, block: Block, match: re.Match[str]) -> None:
-        self._add_crash(int(match[1]), _quote(block, match))
-        if label := _label(block.before(match.start())):
-            self._attempt.labels[int(match[1])] = label
-
-    def _gpu_error(self, block: Block, match: re.Match[str]) -> None:
-        """The watchdog is often the first to meet a GPU's fault, and ends the process with no traceback."""
-        writer = _writer(block, match)
-        if writer.rank is not None:
-            self._add_crash(writer.rank, _quote(block, match, f"[rank{writer.rank}]: "))
-            _add_label(self._attempt, writer)
-
-    def _add_crash(self, rank: int, line: Line) -> None:
-        crashes = self._attempt.crashes.setdefault(rank, [])
-        if not (crashes and crashes[-1].is_after_timeout):
-            crashes[:] = [*crashes[1 - _MOST_CRASHES :], Crash(line, self._has_timed_out)]
-
     def _exit(self, block: Block, match: re.Match[str]) -> None:
         before = block.text[max(0, match.start() - _LONGEST_SUMMARY_ENTRY) : match.start()]
         after = block.text[match.end() : match.end() + _LONGEST_SUMMARY_ENTRY]
@@ -216,7 +229,6 @@ class WatchdogReader:
         rank = re.search(r"rank +: (\d{1,7}) \Z", entry)
         code = re.search(r"exitcode +: (-?\d{1,3})\b", after)
         if len(hosts) == 1 and rank and code:  # several hosts' summaries can be mixed
-            times = re.findall(r"time +: \d{4}-(\d\d)-(\d\d)_(\d\d):(\d\d):(\d\d)", entry)
             line = block.line(match.start(), f"rank {rank[1]} on {hosts[0]} ended with exit code {code[1]}")
             self._attempt.exits[int(rank[1])] = Exit(
                 host=hosts[0],
@@ -224,14 +236,13 @@ class WatchdogReader:
                 code=int(code[1]),
                 is_first="Root Cause" in entry,
                 is_after_timeout=self._has_timed_out,
-                clock=_clock(*times[-1]) if times else None,
+                clock=clock_in("".join(re.findall(r"time +: \S+", entry))),
                 line=line,
             )
 
     def _end(self, block: Block, match: re.Match[str]) -> None:
         self._has_ended = True
-        if time := re.search(_LAUNCHER_CLOCK, block.before(match.start())):
-            self._ended_at = _clock(*filter(None, time.groups()))
+        self._ended_at = clock_in(block.before(match.start())) or self._ended_at
 
     def _success(self, block: Block, match: re.Match[str]) -> None:
         """A scheduler has started the job again, and this time it finished."""
@@ -255,7 +266,13 @@ _MESSAGES: tuple[tuple[str, Callable[[WatchdogReader, Block, re.Match[str]], Non
     ),
     (r"Received a (?:global dump signal from|dump signal due to a collective timeout)", WatchdogReader._signalled),
     (r"Timeout at NCCL work: ", WatchdogReader._signalled),
-    (r"retrieving ncclUniqueId from .{1,400}?(?:wait timeout|Socket Timeout)", WatchdogReader._start_up_timeout),
+    (r"retrieving ncclUniqueId from \[0\].{1,200}? got error: [^\n.]{0,60}", WatchdogReader._id_timeout),
+    (r"Timed out waiting \d+ms for \w+ operation to complete", WatchdogReader._bare_timeout),
+    (
+        r"\[TC\]\[rank=\d+\]\S* (?:Operation timed out after \d+ ms|Aborting .{1,40} timeout)",
+        WatchdogReader._bare_timeout,
+    ),
+    (r"Ranks? (\d{1,7}(?:, \d{1,7})*) failed to pass monitoredBarrier in \d+ ms", WatchdogReader._missed_barrier),
     (
         r"Timed out (?:after \d+ seconds waiting for clients\. \d+/\d+ clients joined"
         r"|initializing process group in store based barrier)",
@@ -268,8 +285,6 @@ _MESSAGES: tuple[tuple[str, Callable[[WatchdogReader, Block, re.Match[str]], Non
     (r"ProcessGroupNCCL's watchdog got stuck for \d+ ?seconds", WatchdogReader._stuck),
     (r"\] are the lagging ranks", WatchdogReader._lagging),
     (r"\] finished collective #\d+, but didn", WatchdogReader._lagging),
-    (r"\[rank(\d{1,7})\]: [\w.]{0,120}(?:Error|Exception|Interrupt)(?=:|$)", WatchdogReader._crash),
-    (r"watchdog thread terminated with exception: (?:CUDA|HIP) error", WatchdogReader._gpu_error),
     (r"\(local_rank: (\d{1,4})\)", WatchdogReader._exit),
     (r"failed \(exitcode: ", WatchdogReader._end),
     (r"worker group successfully finished", WatchdogReader._success),
@@ -284,7 +299,7 @@ def _writer(block: Block, match: re.Match[str]) -> _Writer:
         prefix = prefixes[-1]
         start = start[prefix.end() :]
         rank = int(prefix[1]) if prefix[1] else None
-        clock = _clock(*prefix.groups()[1:]) if prefix[2] else None
+        clock = clock_in(prefix[0])
     group = re.search(_GROUP, start)
     if rank is None and group and group[1] == DEFAULT_GROUP:
         rank = int(group[2])
@@ -300,11 +315,6 @@ def _label(line: str) -> str | None:
 def _add_label(attempt: Attempt, writer: _Writer) -> None:
     if writer.label and writer.rank is not None:
         attempt.labels[writer.rank] = writer.label
-
-
-def _clock(*fields: str) -> int | None:
-    month, day, hours, minutes, seconds = map(int, fields)
-    return (((_DAYS_BEFORE_MONTH[month] + day) * 24 + hours) * 60 + minutes) * 60 + seconds if month <= 12 else None
 
 
 def _quote(block: Block, match: re.Match[str], start: str = "") -> Line:

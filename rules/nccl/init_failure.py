@@ -3,30 +3,45 @@ from collections.abc import Iterator
 from hostcheck.collectors.job_log.log import Log
 from hostcheck.collectors.job_log.signatures import BY_NAME
 from hostcheck.rules.catalogue import rule
-from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical
+from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical, info
 from hostcheck.rules.signature_findings import MOST_QUOTED, finding_about_peer, reported_signatures
+from hostcheck.rules.views.logs.attempts import Attempts
 from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob, together
 
 
 @rule("nccl-init-failure", scope="job", commands=("nccl --log",))
-def failed(job: LoggedJob, log: Log) -> Iterator[Finding | Unchecked]:
+def failed(job: LoggedJob, log: Log, attempts: Attempts) -> Iterator[Finding | Unchecked]:
     """A job's log shows a fatal NCCL error, at start-up or later.
 
     The usual ones are explained: a forced network that is missing, no interface, hosts on different transports,
     mixed link layers, a wrong GID, low memlock, an unreachable peer, a small `/dev/shm`, two ranks on one GPU.
 
     Warnings that NCCL carries on after, such as a plugin that declines or a device that cannot be opened, are not
-    flagged. A warning that is not known counts only when the error is seen to reach the application. So does a CUDA
-    warning that NCCL can do without. Where most hosts' errors point at one peer, the finding names that peer.
+    flagged. A warning that is not known is quoted in a note, and makes the result partial. It is an alarm when the
+    error is seen to reach the application. PyTorch's `Last error:` counts as NCCL's warning. Where most hosts' errors
+    point at one peer, the finding names that peer, unless `job-failed` has the error that ended it.
     """
     yield from (Unchecked((), file, why) for file, why in log.unread.items())
-    if any(signature.is_fatal for signature in reported_signatures(job)):
+    if attempts.has_own_error or any(signature.is_fatal for signature in reported_signatures(job, attempts)):
         return
     about_peer = finding_about_peer(BY_NAME["closed"], job)
     if hosts := [host for host in job.everyone if host.first("error")]:
         yield about_peer or _unexplained(hosts, job, log)
     elif about_peer and not _may_close_by_right(log):
         yield about_peer._replace(severity="warning")  # no line shows that the job failed
+    elif warned := [host for host in job.everyone if host.first("warning")]:
+        yield _unknown_warning(warned)
+
+
+def _unknown_warning(hosts: list[LoggedHost]) -> Finding:
+    lines = sorted(filter(None, (host.first("warning") for host in hosts)))
+    return info(
+        together(hosts),
+        "NCCL printed a warning that hostcheck does not know",
+        evidence=lines[:MOST_QUOTED],
+        fix="If the job went on, NCCL did without what failed. If not, this line is the likely cause.",
+        kind="warning",
+    )
 
 
 def _may_close_by_right(log: Log) -> bool:
@@ -49,5 +64,11 @@ def _unexplained(hosts: list[LoggedHost], job: LoggedJob, log: Log) -> Finding:
             evidence.append(f"{subject} is the only host in all of those")
         elif not subject.ids:
             subject = HOST
+    fix = signature.fix
+    if signature.name == "error" and any(host.first("warning") for host in job.everyone):
+        fix = "The quoted warning is NCCL's own reason. Run `hostcheck run` and `hostcheck nccl` on its host."
+    elif signature.name == "error" and (warnings or "remote process" in errors[0].text):
+        fix = "A peer ended, or cannot be reached. Look for an earlier error in the logs of the other ranks."
+        subject = subject if stopped else HOST  # These hosts only noticed it.
     commands = filter(None, [signature.command])
-    return critical(subject, signature.meaning, evidence=evidence, fix=signature.fix, commands=commands, kind="error")
+    return critical(subject, signature.meaning, evidence=evidence, fix=fix, commands=commands, kind="error")

@@ -1,18 +1,21 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from hostcheck.collectors.job_log.log import Attempt, Log
-from hostcheck.collectors.names import fold
+from hostcheck.collectors.job_log.log import Attempt, Log, StartUp
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, critical, info, warning
+from hostcheck.rules.finding import Finding, Unchecked, critical, info, warning
+from hostcheck.rules.views.logs.attempts import Attempts
 from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob, together
 
 if TYPE_CHECKING:
     from hostcheck.rules.views.logs.hang import Hang
 
-_RECORD = (
-    "Run again with NCCL_DEBUG=INFO, TORCH_NCCL_DUMP_ON_TIMEOUT=1 and TORCH_NCCL_TRACE_BUFFER_SIZE=2000, "
-    "and give the output of every rank."
+_RECORD = "Run again with {variables}, and give the output and the flight recorder's dump of every rank."
+_RECORDER = "TORCH_NCCL_DUMP_ON_TIMEOUT=1 and TORCH_NCCL_TRACE_BUFFER_SIZE=2000"
+_WITH_GLOO = "While it hangs, `hostcheck job` or `py-spy dump` on each rank shows which rank the others wait for."
+_WITHOUT_P2P = (
+    "Run with NCCL_P2P_DISABLE=1. If that cures it, ACS or the IOMMU blocks traffic between the GPUs: "
+    "`hostcheck run` on that host shows which."
 )
 # By cause: what happened around the call, and the fix.
 _WORDS = {
@@ -40,6 +43,16 @@ _WORDS = {
         "or else a stuck GPU",
         "Run `hostcheck run` on the job's hosts, then `hostcheck probe --peer` or nccl-tests between them.",
     ),
+    "one-host": (
+        "every rank entered {call} and none finished it. They are all on one host, so suspect the links between its "
+        "GPUs, or a stuck GPU",
+        _WITHOUT_P2P,
+    ),
+    "unique-id": (
+        "never handed out the id that the other ranks need to start NCCL, so they gave up waiting",
+        "Read the end of rank 0's output. It died, or was still busy with work that only it does, such as preparing "
+        "data. Do such work before the job, or raise the timeout of init_process_group.",
+    ),
     "stuck": (
         "PyTorch's watchdog itself got stuck, and the log cannot say which rank is the cause",
         f"A call to CUDA or NCCL did not return. Check the GPUs with `hostcheck run`. {_RECORD}",
@@ -51,78 +64,98 @@ _WORDS = {
     "unnamed": ("a collective timed out, and the log cannot say which, or which rank is the cause", _RECORD),
     "unknown": ("{call} timed out, and the log cannot say which rank is the cause", _RECORD),
 }
+_LARGEST_HOST = 8  # GPUs
 _BEGUN = ("network", "devices", "address")  # the kinds of line that a host prints on its way
 _UNDECIDED = "ranks made different calls in the place of {call}, and the log cannot say which side is wrong"
 
 
 @rule("nccl-job-hung", scope="job", commands=("nccl --log",))
-def hung(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
+def hung(log: Log, job: LoggedJob, attempts: Attempts) -> Iterator[Finding | Unchecked]:
     """A job's log shows a collective that timed out, or a host that never finished NCCL's start-up.
 
-    PyTorch's watchdog reports a timeout with or without `NCCL_DEBUG`. The finding names the rank and host to look at
-    first: one that failed earlier, is behind, called something else, or alone never reported. If every rank entered the
-    call, the network is the suspect. Ranks that only waited are never named, and where the log cannot say, the finding
-    says so.
+    PyTorch reports a timeout of NCCL or gloo with or without `NCCL_DEBUG`. The finding names the rank and host to look
+    at first: one that failed earlier, is behind, called something else, or alone never reported. If every rank entered
+    the call, it suspects the network, or on one host the links between the GPUs. Ranks that only waited are never
+    named, nor are ranks whose file may be missing. Where the log cannot say, the finding says so.
 
     Each attempt of a restarted job is judged alone. A hang is only a note once a later attempt shows no failure.
     """
     from hostcheck.rules.views.logs.hang import Hang  # every command loads this module
 
-    attempts = [log.attempts[number] for number in sorted(log.attempts)]
-    has_failed = any(host.has_failed for host in (*job.hosts, *job.strays))
-    if not any(_has_hung(attempt, has_failed) for attempt in attempts):
-        start_ups = [start_up for host in job.hosts for start_up in host.start_ups.values()]
-        if not start_ups:
-            raise NotApplicable
-        if not any(start_up.is_finished for start_up in start_ups) and not has_failed:
-            yield Unchecked((), start_ups[0].line.file, "the log ends before any host has finished NCCL's start-up")
+    hangs = [failure for failure in attempts.all if failure.reporter == "hang"]
+    for failure in hangs:
+        finding = _finding(Hang(failure, job.hosts, log), _how_to_record(failure.attempt, job))
+        finding = finding._replace(evidence=(*finding.evidence, *attempts.place_of(failure)))
+        yield finding._replace(severity="info") if attempts.has_recovered else finding
+    if hangs:
         return
-    last = attempts[-1]
-    has_recovered = not (last.has_hung or last.crashes or last.exits)
-    for number, attempt in enumerate(attempts, 1):
-        if _has_hung(attempt, has_failed):
-            finding = _finding(Hang(attempt, job.hosts, log.omits_repeats))
-            if len(attempts) > 1:
-                outcome = ", and the last shows no failure" if has_recovered else ""
-                place = f"this was attempt {number} of the {len(attempts)} in the log{outcome}"
-                finding = finding._replace(evidence=(*finding.evidence, place))
-            yield finding._replace(severity="info") if has_recovered else finding
+    start_ups = [start_up for host in job.hosts for start_up in host.start_ups.values()]
+    if not start_ups:
+        raise NotApplicable
+    has_failed = any(host.has_failed for host in job.everyone) or any(failure.cause for failure in attempts.all)
+    if not any(start_up.is_finished for start_up in start_ups) and not has_failed:
+        yield Unchecked((), start_ups[0].line.file, "the log ends before any host has finished NCCL's start-up")
+        yield from _never_joined(job, start_ups[0], log)
 
 
-def _has_hung(attempt: Attempt, has_nccl_failed: bool) -> bool:
-    """An error of NCCL's also makes a rank signal the others, or keeps them waiting at start-up."""
-    has_timed_out = attempt.timeouts or attempt.stuck or any(sign.kind == "damaged" for sign in attempt.signs)
-    return bool(has_timed_out or (attempt.signs and not has_nccl_failed))
+def _never_joined(job: LoggedJob, start_up: StartUp, log: Log) -> Iterator[Finding]:
+    """Yield a note, and no alarm: the job may still be starting, or the other ranks' file may be missing."""
+    from hostcheck.rules.views.logs.placement import ranks_as_subject, ranks_in_words
+
+    joined = set().union(*(host.ranks.get(start_up.ranks, ()) for host in job.hosts))
+    if len(joined) < start_up.ranks <= 2 * len(joined) and not log.omits_repeats:
+        missing = sorted(set(range(start_up.ranks)) - joined)
+        yield info(
+            ranks_as_subject(missing, ()),
+            "had not joined NCCL's start-up when the log ended, unless that output is missing",
+            evidence=[f"{ranks_in_words(joined)} of {start_up.ranks} began it: {start_up.line}"],
+            fix="The others wait without a timeout. Check that every rank was started, and read what the missing "
+            "ones printed last.",
+            kind="never-joined",
+        )
 
 
-def _finding(hang: "Hang") -> Finding:
-    from hostcheck.rules.views.logs.hang import ranks_in_words, waiters_in_words
+def _how_to_record(attempt: Attempt, job: LoggedJob) -> str:
+    """Return the advice for a hang that the log cannot explain. It asks only for what the job did not have."""
+    if any("operation to complete" in line.text for line in attempt.signs.values()):
+        return _WITH_GLOO
+    has_info = any(host.transport or host.ranks for host in job.hosts)
+    return _RECORD.format(variables=_RECORDER if has_info else f"NCCL_DEBUG=INFO, {_RECORDER}")
+
+
+def _finding(hang: "Hang", how_to_record: str) -> Finding:
+    from hostcheck.rules.views.logs.hang import waiters_in_words
+    from hostcheck.rules.views.logs.placement import ranks_as_subject
 
     verdict, call = hang.verdict(), hang.call
     what, fix = _WORDS[verdict.cause]
-    subject, evidence = HOST, list(verdict.evidence)
-    if verdict.ranks:
-        hosts = list(dict.fromkeys(filter(None, map(hang.launch.hosts_by_rank.get, verdict.ranks))))
-        label = ranks_in_words(verdict.ranks) + (f" on {fold(hosts)}" if hosts else "")
-        subject = Named(label, (*(f"rank:{rank}" for rank in verdict.ranks), *hosts), "host")
-    elif verdict.cause == "differs":
-        what = _UNDECIDED
-    if call:
-        what = what.format(call=f"{call.operation} {call.sequence}")
-        if verdict.cause != "differs":
-            evidence.append(f"{waiters_in_words(hang.timeouts)} waited for {call.seconds} s: {call.line}")
-    return critical(subject, what, evidence=evidence, fix=fix, scope="network" if verdict.cause == "network" else "job")
+    subject = ranks_as_subject(verdict.ranks, map(hang.launch.hosts_by_rank.get, verdict.ranks))
+    evidence = list(verdict.evidence)
+    if not verdict.ranks:
+        what = {"differs": _UNDECIDED, "failed": f"a rank {what}"}.get(verdict.cause, what)
+    hosts = set(hang.launch.hosts_by_rank.values())
+    if verdict.cause == "network" and len(hosts) < 2 and len(hang.launch.ranks) <= _LARGEST_HOST:
+        fix = f"If the job has one host, no network is involved. {_WITHOUT_P2P} Otherwise: {fix}"
+    if call and verdict.cause != "differs":
+        evidence.append(f"{waiters_in_words(hang.timeouts)} waited for {call.seconds} s: {call.line}")
+    return critical(
+        subject,
+        what.format(call=f"{call.operation} {call.sequence}" if call else "a collective"),
+        evidence=evidence,
+        fix=fix.replace(_RECORD, how_to_record),
+        scope="network" if verdict.cause == "network" else "job",
+    )
 
 
 @hung.also()
-def never_started(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
+def never_started(log: Log, job: LoggedJob, attempts: Attempts) -> Iterator[Finding | Unchecked]:
     hosts = [host for host in job.hosts if host.is_named]
     finishers: dict[str, list[LoggedHost]] = {}
     for host in hosts:
         for key, start_up in host.start_ups.items():
             if start_up.is_finished and start_up.ranks > len(host.ranks.get(start_up.ranks, ())):
                 finishers.setdefault(key, []).append(host)
-    if not finishers or log.omits_repeats:
+    if not finishers or log.omits_repeats or any(failure.cause for failure in attempts.all):
         raise NotApplicable
     # A job that got past its first call has started everywhere. A killed process loses its last lines.
     has_run = any(each.sequence > 1 for attempt in log.attempts.values() for each in attempt.timeouts.values())

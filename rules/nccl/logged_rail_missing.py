@@ -28,12 +28,23 @@ def lacks_a_rail(job: LoggedJob) -> Iterator[Finding | Unchecked]:
             own = f"lacks {fold(set(usual) - set(devices))}" if set(devices) < set(usual) else f"has {fold(devices)}"
             contrast = f"it {own}, where {together(by_devices[usual])} use {fold(usual)}"
             listed = hosts[0].setting("NCCL_IB_HCA")
+            unopened = hosts[0].first("unopened")
             yield warning(
                 together(hosts),
                 f"NCCL uses {len(devices)} NICs here and {usual_count} on the other hosts, which slows the whole job",
-                evidence=filter(None, [contrast, hosts[0].first("whole-device-list"), listed and listed[1]]),
-                fix="NCCL skips a port that is down, or that NCCL_IB_HCA leaves out. In the job's environment there:",
+                evidence=filter(
+                    None, [contrast, hosts[0].first("whole-device-list"), unopened or (listed and listed[1])]
+                ),
+                fix=f"{_why_left_out(hosts[0])} In the job's environment there:",
                 commands=["hostcheck run", "hostcheck nccl"],
                 scope="node",
                 kind="left-out",
             )
+
+
+def _why_left_out(host: LoggedHost) -> str:
+    if host.first("unopened"):
+        return "NCCL could not open that device. Give the job access to its node in /dev/infiniband."
+    if host.setting("NCCL_IB_HCA"):
+        return "NCCL skips a port that is down, or that NCCL_IB_HCA leaves out."
+    return "NCCL skips a port that is down, or a device that the job cannot see."

@@ -5,28 +5,43 @@ A rank that times out is one that waited, so it is never a suspect for that alon
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
-from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Attempt, Crash, Line, Timeout
-from hostcheck.collectors.ranges import write_ranges
+from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Line, Log, Timeout
+from hostcheck.rules.views.logs.failure import Failure
 from hostcheck.rules.views.logs.logged import LoggedHost
-from hostcheck.rules.views.logs.placement import logged_launch, placed_by_nccl, shown_ranks
+from hostcheck.rules.views.logs.placement import (
+    logged_launch,
+    placed_by_nccl,
+    ranks_by_file,
+    ranks_in_words,
+    shown_ranks,
+)
 
-Cause = Literal["failed", "behind", "differs", "silent", "network", "stuck", "start-up", "unnamed", "unknown"]
+Cause = Literal[
+    "failed",
+    "behind",
+    "differs",
+    "silent",
+    "network",
+    "one-host",
+    "stuck",
+    "unique-id",
+    "start-up",
+    "unnamed",
+    "unknown",
+]
 
 MOST_SILENT_SHARE = 0.25  # more than that are likelier to have been killed or filtered than to be at fault
 _MOST_QUOTED = 3
 _MOST_RANKS = 1 << 20
 _ABORTED = -6  # by the watchdog, so it had waited
-_KILLED = (-4, -7, -8, -9, -11)  # by a fault of its own, or by the kernel for lack of memory
+_SMALLEST_HOST = 4  # ranks
 # No rank finishes one of these before all have entered it. A broadcast, reduce or send lets some run ahead.
 _HOLDS_ALL = r"ALLREDUCE|ALLGATHER|REDUCE_SCATTER|BARRIER"
 _SAME_SIZES = ("ALLREDUCE", "BROADCAST", "REDUCE", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE")
 _COUNTED_APART = ("SEND", "RECV", "RECVANYSOURCE", "COALESCED")
-_FOLLOWS_ANOTHER = (
-    r"Dist(?:Backend|Network|Store)Error|NCCL|[Gg]loo|Connection (?:closed|reset)|Broken pipe|SignalException|Interrupt"
-)
 _DAMAGED = "the watchdog's lines are cut, torn or in a form that is not known: give the log as the job wrote it"
 
 
@@ -39,9 +54,11 @@ class Diagnosis(NamedTuple):
 class Hang:
     """One attempt of a job in which a call timed out."""
 
-    def __init__(self, attempt: Attempt, hosts: Sequence[LoggedHost], omits_repeats: bool) -> None:
-        self._attempt, self._omits_repeats = attempt, omits_repeats
+    def __init__(self, failure: Failure, hosts: Sequence[LoggedHost], log: Log) -> None:
+        attempt = failure.attempt
+        self._attempt, self._failure, self._omits_repeats = attempt, failure, log.omits_repeats
         self._shown = shown_ranks(attempt)
+        self._with_a_file = set(ranks_by_file(log.files).values())
         self._nccl_hosts, self.size = placed_by_nccl(hosts, max(self._shown, default=0))
         self.launch = logged_launch(attempt, hosts)
         self.timeouts = _distinct(attempt.timeouts.values(), self.size)
@@ -51,6 +68,7 @@ class Hang:
         self._innocent = {each.group_rank if each.rank is None else each.rank for each in self.timeouts} | {
             sign.rank for sign in attempt.signs if sign.kind != "signalled" and sign.rank is not None
         }
+        self._innocent |= {each.rank for each in failure.victims if each.rank is not None} - attempt.stuck.keys()
         calls = Counter((each.group, each.sequence, each.operation) for each in self.timeouts)
         # The call that most ranks waited in, or else the first to time out.
         self.call = max(self.timeouts, key=lambda each: calls[each.group, each.sequence, each.operation], default=None)
@@ -58,41 +76,66 @@ class Hang:
     def verdict(self) -> Diagnosis:
         if self.call is None:
             return self._without_a_call()
-        return (
+        diagnosis = (
             self._failed_earlier(self.call.clock)
             or self._behind()
             or self._called_something_else(self.call)
             or self._silent_or_network(self.call)
         )
+        return self._with_other_errors(diagnosis)
+
+    def _with_other_errors(self, diagnosis: Diagnosis) -> Diagnosis:
+        """Quote the first error too, even if the log does not show whose it is or that it caused the timeout."""
+        cause = self._failure.cause
+        if diagnosis.cause == "failed" or not cause:
+            return diagnosis
+        if cause.rank is None and not cause.error.is_after_timeout and diagnosis.cause in ("silent", "unknown"):
+            return Diagnosis("failed", diagnosis.ranks, [cause.line])
+        return diagnosis._replace(evidence=[*diagnosis.evidence, f"the log also has this error: {cause.line}"])
 
     def _without_a_call(self) -> Diagnosis:
-        if self._attempt.stuck:
-            return Diagnosis("stuck", evidence=list(self._attempt.stuck.values())[:_MOST_QUOTED])
-        kinds = {sign.kind for sign in self._attempt.signs}
-        lines = list(self._attempt.signs.values())[:_MOST_QUOTED]
-        if kinds == {"start-up"}:
+        attempt = self._attempt
+        if attempt.stuck:
+            return self._with_other_errors(Diagnosis("stuck", evidence=list(attempt.stuck.values())[:_MOST_QUOTED]))
+        kinds = {sign.kind for sign in attempt.signs}
+        lines = list(attempt.signs.values())[:_MOST_QUOTED]
+        if "unique-id" in kinds and 0 not in self._innocent:
+            lines = [line for sign, line in attempt.signs.items() if sign.kind == "unique-id"]
+            return Diagnosis("unique-id", [0], lines[:_MOST_QUOTED])
+        if kinds <= {"start-up", "unique-id"}:
             return Diagnosis("start-up", evidence=lines)
+        if "waited" in kinds and "damaged" not in kinds:
+            return self._behind() or self._waited_for(lines)
         why = _DAMAGED if "damaged" in kinds else "the line of the rank that timed out is not in this log"
-        return Diagnosis("unnamed", evidence=[why, *lines])
+        return self._with_other_errors(Diagnosis("unnamed", evidence=[why, *lines]))
+
+    def _waited_for(self, lines: list[Line]) -> Diagnosis:
+        """Judge timeouts that name no call. A rank that was still alive, and alone did not time out, stands out."""
+        waiting = {sign.rank for sign in self._attempt.signs if sign.rank is not None}
+        evidence = [f"{ranks_in_words(waiting)} waited: {lines[0]}"] if waiting else lines
+        count = max(self.size or 0, max(self._shown, default=0) + 1)
+        if waiting and count <= _MOST_RANKS:
+            silent = set(range(count)) - self._innocent
+            if silent and silent <= self._shown | self._nccl_hosts.keys() and self._stand_out(silent, count):
+                return Diagnosis("silent", sorted(silent), evidence)
+        return Diagnosis("unnamed", evidence=evidence)
 
     def _failed_earlier(self, timed_out_at: int | None) -> Diagnosis | None:
-        lines: dict[int, Line] = {}
-        for rank, ended in self._attempt.exits.items():
-            is_before = ended.clock < timed_out_at if ended.clock and timed_out_at else not ended.is_after_timeout
-            if ended.is_first and is_before and (ended.code in _KILLED or ended.code > 0):
-                hint = ", which is usually the kernel's out-of-memory killer" * (ended.code == -9)
-                lines[rank] = ended.line._replace(text=ended.line.text + hint)
-        crashes = self._attempt.crashes
+        failure = self._failure
         # An error that a rank survived, to wait in the call, has stopped no other.
         survived = {
-            _error(each) for rank in self.waiting for each in crashes.get(rank, ()) if not each.is_after_timeout
+            each.wording for each in failure.all if each.rank in self.waiting and not each.error.is_after_timeout
         }
-        for rank, own in crashes.items():
-            crash = next((each for each in own if _error(each) not in survived), None)
-            if crash and re.search(_FOLLOWS_ANOTHER, crash.line.text):
-                lines.pop(rank, None)
-            elif crash and (not crash.is_after_timeout or "out of memory" in crash.line.text):
-                lines[rank] = crash.line
+        first_exits = [each for each in failure.errors if failure.is_first_exit(each) and (each.error.code or 0) > 0]
+        lines: dict[int, Line] = {}
+        for each in (*failure.causes, *first_exits):
+            error = each.error
+            is_timed = error.kind == "exit" and error.clock and timed_out_at
+            is_before = (error.clock or 0) < (timed_out_at or 0) if is_timed else not error.is_after_timeout
+            if each.rank is not None and each.wording not in survived and (is_before or "of memory" in each.line.text):
+                hint = ", which is usually the kernel's out-of-memory killer" * (error.code == -9)
+                line = self._attempt.exits[each.rank].line if error.code and failure.is_first_exit(each) else each.line
+                lines.setdefault(each.rank, line._replace(text=line.text + hint))
         in_a_call = {rank for (rank, _), at in self._attempt.progress.items() if at.enqueued > at.completed}
         ranks = sorted(lines.keys() - self._innocent - in_a_call)
         return Diagnosis("failed", ranks, [lines[rank] for rank in ranks[:_MOST_QUOTED]]) if ranks else None
@@ -149,6 +192,8 @@ class Hang:
             return Diagnosis("unknown", evidence=[f"the log has ranks beyond {_MOST_RANKS:,}, which no job has"])
         everyone = set(range(count))
         if entered == everyone:
+            if self.size and len(self._nccl_hosts) == count and len(set(self._nccl_hosts.values())) == 1:
+                return Diagnosis("one-host", evidence=[f"{ranks_in_words(everyone)} entered it, all on one host"])
             return _all_entered(len(everyone), is_size_known=size is not None)
         aborted = {rank for rank, ended in self._attempt.exits.items() if ended.code == _ABORTED}
         silent = (
@@ -158,8 +203,9 @@ class Hang:
             return Diagnosis("unknown", evidence=[_DAMAGED])
         silent -= self._innocent
         rest_waited = everyone - silent <= entered | aborted | self._innocent
-        if silent and rest_waited and re.search(_HOLDS_ALL, call.operation) and self._stand_out(silent, len(everyone)):
-            crashes = [self._attempt.crashes[rank][-1].line for rank in sorted(silent & self._attempt.crashes.keys())]
+        holds_all = re.search(_HOLDS_ALL, call.operation) or self.size == len(everyone) == 2
+        if silent and rest_waited and holds_all and self._stand_out(silent, len(everyone)):
+            crashes = [each.line for each in self._failure.causes if each.rank in silent]
             stuck = [line for rank, line in self._attempt.stuck.items() if rank in silent]
             return Diagnosis("silent", sorted(silent), [*crashes, *stuck][:_MOST_QUOTED])
         why = "a launcher may have hidden or killed them, or their log is not here"
@@ -178,18 +224,28 @@ class Hang:
         return None not in hosts and len(hosts) == 1 and (silent == on_those or len(silent) == 1)
 
     def _lack_a_log(self, silent: set[int]) -> bool:
-        """NCCL's lines show every other rank, and nothing shows these, though they took part in its start-up."""
-        absent = set(range(self.size or 0)) - self._nccl_hosts.keys()
-        return len(silent) > 1 and silent == absent and silent.isdisjoint(self._shown)
+        """Whether nothing shows these ranks, and they are what one missing file would hold."""
+        if not silent.isdisjoint(self._shown | self._nccl_hosts.keys() | self._with_a_file):
+            return False
+        by_file: dict[str, list[int]] = {}
+        for each in self.timeouts:
+            by_file.setdefault(each.line.file, []).append(each.group_rank)
+        if len(by_file) > 1 and len(silent) >= max(map(len, by_file.values())):
+            return True
+        is_all_absent = silent == set(range(self.size or 0)) - self._nccl_hosts.keys()
+        are_whole_hosts = len(silent) == _SMALLEST_HOST * len({rank // _SMALLEST_HOST for rank in silent})
+        return are_whole_hosts or (is_all_absent and len(silent) > 1)
 
     def _is_whole_job(self, timeouts: Collection[Timeout]) -> bool:
         """Whether they waited in the group of all ranks. Before 2.3 no line names the group."""
         if any(each.group == DEFAULT_GROUP for each in timeouts):
             return all(each.group in (DEFAULT_GROUP, None) for each in timeouts)
+        if not timeouts:  # as with gloo, whose barrier names ranks of the job
+            return True
         if any(each.rank != each.group_rank for each in timeouts):
             return False
         # Another group is the whole job's only if it has too many members to be a part of it.
-        is_large = self.size is not None and 2 * len(timeouts) > self.size
+        is_large = self.size is not None and (2 * len(timeouts) > self.size or self.size == 2)
         return is_large or (self.size is None and all(each.group is None for each in timeouts))
 
     def _scatter(self) -> list[str]:
@@ -202,10 +258,6 @@ class Hang:
             for (group, sequence, operation), side in sorted(by_call.items())
         ]
         return lines[: 2 * _MOST_QUOTED]
-
-
-def _error(crash: Crash) -> str:
-    return crash.line.text.partition(" ")[2]
 
 
 def _all_entered(count: int, is_size_known: bool) -> Diagnosis:
@@ -224,7 +276,7 @@ def _distinct(timeouts: Collection[Timeout], size: int | None) -> list[Timeout]:
     for each in timeouts:
         if each.rank is not None:
             ranked.setdefault(each.rank, each)
-    if not ranked and size and 2 * len(timeouts) > size:
+    if not ranked and size and (2 * len(timeouts) > size or size == 2):
         return [each._replace(rank=each.group_rank) for each in timeouts]
     known = {each.group_rank for each in ranked.values()}
     return [*ranked.values(), *(each for each in timeouts if each.rank is None and each.group_rank not in known)]
@@ -241,9 +293,3 @@ def _gathered_from(call: Timeout) -> int | None:
 def waiters_in_words(timeouts: Collection[Timeout]) -> str:
     ranks = [each.rank for each in timeouts if each.rank is not None]
     return ranks_in_words(ranks) if ranks else f"{ranks_in_words(each.group_rank for each in timeouts)} of a group"
-
-
-def ranks_in_words(ranks: Iterable[int]) -> str:
-    """As "rank 3" or "ranks 0-2, 5"."""
-    listed = write_ranges(ranks, ", ")
-    return f"rank {listed}" if listed.isdecimal() else f"ranks {listed}"

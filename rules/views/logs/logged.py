@@ -149,7 +149,7 @@ def transport_of(network: str, provider: str | None = None) -> str | None:
         return _PROVIDERS.get(provider or "")
     if network in ("Socket", "FastSocket"):
         return "socket"
-    return "rdma" if network == "IB" or network.startswith("IBext") else None
+    return "rdma" if network == "IB" or network.startswith(("IBext", "NCCL RDMA Plugin", "SPCX")) else None
 
 
 def _implied(notes: Collection[Note], lines: Mapping[Note, Line]) -> str | None:

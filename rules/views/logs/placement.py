@@ -1,13 +1,18 @@
 """Works out from a log which host each rank ran on."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
 from hostcheck.collectors.job_log.log import Attempt, Exit
+from hostcheck.collectors.names import fold
+from hostcheck.collectors.ranges import write_ranges
+from hostcheck.rules.finding import Named
 from hostcheck.rules.views.job.model import Launch, Rank
 from hostcheck.rules.views.logs.logged import LoggedHost
 
 _MOST_RANKS_OF_A_HOST = 64
+_RANK_IN_NAME = r"(?<![a-zA-Z])(?<!local.)(?<!node.)rank[._-]?(\d{1,7})"
 
 
 def logged_launch(attempt: Attempt, hosts: Sequence[LoggedHost]) -> Launch:
@@ -29,7 +34,31 @@ def logged_launch(attempt: Attempt, hosts: Sequence[LoggedHost]) -> Launch:
 def shown_ranks(attempt: Attempt) -> set[int]:
     """Return the ranks that PyTorch or torchrun mention in an attempt."""
     ranks = {rank for rank, _ in (*attempt.timeouts, *attempt.progress)} | attempt.stuck.keys()
-    return {rank for rank in ranks if rank is not None} | attempt.crashes.keys() | attempt.exits.keys()
+    ranks |= {sign.rank for sign in attempt.signs if sign.kind != "damaged"}
+    ranks |= {writer.rank for _, writer in attempt.errors}
+    return {rank for rank in ranks if rank is not None} | attempt.exits.keys()
+
+
+def ranks_by_file(files: Iterable[str]) -> dict[str, int]:
+    """Return the ranks in files' names, such as rank3.log or mpirun's rank.3/stderr. One name alone proves nothing."""
+    ranks = {}
+    for file in files:
+        if found := re.findall(_RANK_IN_NAME, "/".join(file.split("/")[-2:])):
+            ranks[file] = int(found[-1])
+    return ranks if len(set(ranks.values())) > 1 else {}
+
+
+def ranks_in_words(ranks: Iterable[int]) -> str:
+    """Return words such as "rank 3" or "ranks 0-2, 5"."""
+    listed = write_ranges(ranks, ", ")
+    return f"rank {listed}" if listed.isdecimal() else f"ranks {listed}"
+
+
+def ranks_as_subject(ranks: Sequence[int], hosts: Iterable[str | None]) -> Named:
+    """Return the subject of a finding about these ranks and their hosts. Either may be empty."""
+    names = list(dict.fromkeys(filter(None, hosts)))
+    label = " on ".join(filter(None, [ranks_in_words(ranks) if ranks else "", fold(names)]))
+    return Named(label, (*(f"rank:{rank}" for rank in ranks), *names), "host")
 
 
 def placed_by_nccl(hosts: Sequence[LoggedHost], highest_rank: int) -> tuple[dict[int, str], int | None]:

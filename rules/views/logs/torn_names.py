@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from hostcheck.collectors.job_log.log import HostNotes, Note
 
 _MOST_CANDIDATES = 64  # in containers, every host has the same pids
+_CONTAINER_ID_LENGTH = 12  # A name this long does not end another by chance.
 _TESTED = Note("tested")
 
 
@@ -54,7 +55,7 @@ def _part(piece: HostNotes, pids: list[str]) -> HostNotes:
 def _is_made_from(piece: str, name: str) -> bool:
     """Text before the name, its end alone, or its end after another's start. "gpu-1" is not made from "gpu-11"."""
     if re.sub(r"\d+", "0", piece) == re.sub(r"\d+", "0", name):
-        return False
+        return len(name) >= _CONTAINER_ID_LENGTH and piece.endswith(name)
     is_spliced = any(name.startswith(piece[:cut]) and name.endswith(piece[cut:]) for cut in range(len(piece)))
     return is_spliced or piece.endswith(name)
 

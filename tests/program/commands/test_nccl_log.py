@@ -214,7 +214,7 @@ def test_sends_alone_without_gpudirect_are_a_note(read):
         ("Error: network IB not found.", "NCCL_NET asks for"),
         ("Bootstrap : no socket interface found", "no IP interface"),
         ("NET/IB : Remote RoCE device is incompatible with the local [0]mlx5_0:1/IB.", "InfiniBand port to a RoCE"),
-        ("Call to ibv_modify_qp failed with 110 Connection timed out, on dev mlx5_0:1", "wrong GID"),
+        ("Call to ibv_modify_qp failed with 110 Connection timed out, on dev mlx5_0:1", "queue pair"),
         ("Call to ibv_create_cq failed with error Cannot allocate memory", "memlock"),
         ("Call to ibv_reg_mr_iova2 failed with error Bad address", "refused a buffer"),
         ("NET/IB: Got completion from peer 192.0.2.1<1> with status=IBV_WC_RETRY_EXC_ERR(12) opcode=0", "not answer"),

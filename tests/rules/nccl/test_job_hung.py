@@ -54,7 +54,7 @@ CASES = {
     "a_stuck_watchdog": ([[torch_line(5, STUCK)]], []),
     "only_another_ranks_signal": ([signalled(8, 7, 6)], []),
     "lines_that_are_cut": ([started(1), [line[:130] for line in waiting(but(3))]], []),
-    "a_store_that_times_out": ([crashed(3, NO_ID)], []),
+    "a_store_that_times_out": ([crashed(3, NO_ID)], ["rank:0"]),
     "a_start_up_that_stalls": ([unfinished(started(3), "gpu-02")], ["gpu-02"]),
 }
 

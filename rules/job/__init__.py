@@ -1,0 +1,1 @@
+"""Rules about one job: why it failed, or what it waits for."""

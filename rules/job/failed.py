@@ -1,0 +1,82 @@
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from hostcheck.rules.catalogue import rule
+from hostcheck.rules.finding import Finding, Unchecked, critical, info, warning
+from hostcheck.rules.views.logs.attempts import Attempts
+
+if TYPE_CHECKING:
+    from hostcheck.rules.views.logs.failure import Failure, Placed
+
+_MOST_QUOTED = 3
+_LONGEST_IN_SUMMARY = 160
+
+
+@rule("job-failed", scope="job", commands=("nccl --log",))
+def failed(attempts: Attempts) -> Iterator[Finding | Unchecked]:
+    """A job's log shows that it crashed or was killed.
+
+    The finding quotes the earliest error that does not follow from another, whatever its wording: a Python exception,
+    an abort, a CUDA or HIP error, a signal, the out-of-memory killer, or an exit that torchrun, srun or mpirun
+    reports. Ranks that lost a connection, timed out or got SIGTERM are never named, even as torchrun's "Root Cause".
+
+    An error that ordinary output follows was survived, and is not flagged. A time limit, a SIGTERM from outside, and an
+    exception that was only logged are warnings. A job that was cancelled by hand, or restarted and went on, is a note.
+    A timeout is reported by `nccl-job-hung`, and an error of NCCL's own by `nccl-init-failure`.
+    """
+    for failure in attempts.all:
+        if failure.first and failure.reporter == "job-failed":
+            finding = _finding(failure, failure.first, attempts.place_of(failure))
+            yield finding._replace(severity="info") if attempts.has_recovered or failure.was_restarted else finding
+
+
+def _finding(failure: "Failure", first: "Placed", more_evidence: list[str]) -> Finding:
+    from hostcheck.rules.views.logs.error_advice import advice_for  # Every command loads this module.
+    from hostcheck.rules.views.logs.placement import ranks_as_subject
+
+    advice, suspects = advice_for(first), failure.suspects
+    ranks = sorted({each.rank for each in suspects if each.rank is not None})
+    subject = ranks_as_subject(ranks, (each.host for each in suspects))
+    what = advice.what if ranks else f"the job {advice.what}"
+    if first.role == "own" and first.error.kind != "exit":
+        text = first.line.text.rpartition("with exception: ")[2]
+        what += f": {text[:_LONGEST_IN_SUMMARY]}{'...' * (len(text) > _LONGEST_IN_SUMMARY)}"
+    make = critical if (first.error.led_to or first.error).kind != "logged" or failure.has_ended else warning
+    if first.role == "stop" and advice.scope != "node":
+        make = info if re.search(r"CANCELLED AT \S+$|Interrupt|signal: 2\b", first.line.text) else warning
+    evidence = [*_evidence(failure, first), *more_evidence]
+    return make(subject, what, evidence=evidence, fix=advice.fix, scope=advice.scope)
+
+
+def _evidence(failure: "Failure", first: "Placed") -> Iterator[object]:
+    from hostcheck.rules.views.logs.placement import ranks_in_words
+
+    error = first.error
+    yield first.line
+    if first.line.text.endswith(":") or first.line.text.endswith("Error"):
+        yield from error.details[:2]
+    last = error
+    while last.led_to:
+        last = last.led_to
+    if last is not error:
+        yield f"which led to {last.line}"
+    if frame := error.frame or last.frame:
+        yield f"it was raised at {frame}"
+    if first.role in ("exit", "report"):
+        mentions = [each.line for each in failure.all if each.error.kind == "mention"]
+        yield from (f"this line before it may be the reason: {line}" for line in mentions[:1])
+    others = {each.wording: each for each in reversed(failure.causes) if each.error is not last}
+    others.pop(first.wording, None)
+    worded = [each for each in others.values() if each.error.kind != "exit"]
+    for each in sorted(worded, key=lambda each: each.line)[:_MOST_QUOTED]:
+        yield f"another error{'' if each.rank is None else f', of rank {each.rank}'}: {each.line}"
+    if victims := [each for each in failure.victims if each.rank is None or each not in failure.suspects]:
+        ranks = {each.rank for each in victims if each.rank is not None} - {each.rank for each in failure.suspects}
+        who = ranks_in_words(ranks) if ranks else "other processes"
+        if first is not victims[0]:
+            yield f"{who} lost a peer or gave up waiting: {victims[0].line}"
+        elif ranks:
+            yield f"{who} lost a peer or gave up waiting"
+    if failure.was_restarted:
+        yield "the job's output goes on after it, so torchrun has started the ranks again"
