@@ -192,12 +192,7 @@ class ErrorReader:
             self._mention = None
         elif not _AFTERMATH.search(text):
             self._add_progress(1)
-        if (
-            _SPEAKS_OF_ERROR.search(text)
-            and not traceback
-            and not self._pending
-            and not re.search("NCCL|[Ww]arn|WARN", text)
-        ):
+        if _SPEAKS_OF_ERROR.search(text) and not traceback and not re.search("NCCL|[Ww]arn|WARN", text):
             self._mention = block.line(at, text.strip()[:LONGEST_QUOTE]), writer
 
     def _add_progress(self, weight: int) -> None:

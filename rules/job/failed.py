@@ -44,7 +44,7 @@ def _finding(failure: "Failure", first: "Placed", more_evidence: list[str]) -> F
         what += f": {text[:_LONGEST_IN_SUMMARY]}{'...' * (len(text) > _LONGEST_IN_SUMMARY)}"
     make = critical if (first.error.led_to or first.error).kind != "logged" or failure.has_ended else warning
     if first.role == "stop" and advice.scope != "node":
-        make = info if re.search(r"CANCELLED AT \S+$|Interrupt|signal: 2\b", first.line.text) else warning
+        make = info if re.search(r"CANCELLED AT \S+(?!\S| DUE TO)|Interrupt|signal: 2\b", first.line.text) else warning
     evidence = [*_evidence(failure, first), *more_evidence]
     return make(subject, what, evidence=evidence, fix=advice.fix, scope=advice.scope)
 

@@ -239,7 +239,8 @@ def test_an_unknown_warning_counts_once_it_reaches_the_application(read):
         info("gpu-01", "Call to ibv_modify_qp failed with 110 Connection timed out, retrying 1/34"),
         info("gpu-01", "misc/socket.cc:47 -> 3"),
     ]
-    assert not read(harmless)["findings"]
+    (note,) = read(harmless)["findings"]
+    assert note["severity"] == "info" and "Something new" in note["evidence"][0]
     for end in (info("gpu-01", "group.cc:64 -> 2 [Async thread]"), "NCCL error in: x.cpp:1, unhandled system error"):
         (finding,) = read([*harmless, end])["findings"]
         assert "Something new" in finding["evidence"][1]
