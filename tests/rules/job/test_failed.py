@@ -68,11 +68,7 @@ CASES = {
     ),
     "a_time_limit": ([STEPS, [STOP.format(" DUE TO TIME LIMIT")], crashed(1, LOST), crashed(2, BAD_SHARD)], []),
     "no_rendezvous": (
-        [
-            [
-                "[E socket.cpp:793] [c10d] The client socket has timed out after 60s while trying to connect to (a, 29500)."
-            ]
-        ],
+        [["[E socket.cpp:793] [c10d] The client socket has timed out while trying to connect to (a, 29500)."]],
         [],
     ),
     "a_crash_that_nccls_peers_notice": (
