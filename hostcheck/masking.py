@@ -1,13 +1,14 @@
 """Masks a snapshot with the config and state in it."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from hostcheck.checking import judge_with_state
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.inputs.masked_tree import mask_snapshot
 from hostcheck.collectors.inputs.masking import Mask
+from hostcheck.collectors.inputs.public_words import message_words
 from hostcheck.collectors.names import matches
 from hostcheck.collectors.sources.capture import Capture
 from hostcheck.collectors.sources.manifest import Manifest
@@ -25,11 +26,12 @@ def masked(
     """Warns if the masked snapshot is judged differently."""
     mask, hostname = Mask(key), manifest.hostname or "unknown"
     new_tree, new = mask_snapshot(tree, manifest, mask)
+    mask.allow(message_words())
     config = [
         [f"config-{number}.toml", "".join(_config_lines(parse_toml(text), hostname, mask))]
         for number, (_, text) in enumerate(manifest.config or (), 1)
     ]
-    new = new._replace(config=config, state=manifest.state and _state(manifest.state, mask))
+    new = new._replace(config=config, state=_walk(_without_prose(manifest.state), mask))
     before = {(rule, result, frozenset(_walk(names, mask))) for rule, result, names in _results(tree, manifest)}
     after = {(rule, result, frozenset(names)) for rule, result, names in _results(new_tree, new)}
     if changed := sorted({rule for rule, _, _ in before ^ after}):
@@ -75,24 +77,24 @@ def _known_bad_lines(entry: dict[str, Any], mask: Mask) -> Iterator[str]:
         yield from (f"{name} = {json.dumps(each, ensure_ascii=False)}\n" for name, each in pairs.items())
 
 
-def _state(state: Mapping[str, Any], mask: Mask) -> dict[str, Any]:
-    # A finding may name a switch that the host no longer hears, and so cannot be searched for.
-    faults = {
-        part: [fault | {"finding": _without_prose(fault["finding"])} for fault in state["faults"][part]]
-        for part in ("open", "ended")
-    }
-    found: dict[str, Any] = _walk({**state, "faults": state["faults"] | faults}, mask)
-    return found
-
-
-def _without_prose(finding: Mapping[str, Any]) -> dict[str, Any]:
-    advice = f"See `hostcheck explain {finding['rule']}`."
-    return {**finding, "evidence": [_LEFT_OUT], "advice": advice, "fix": advice, "commands": [], "steps": []}
+def _without_prose(value: Any) -> Any:
+    """Drop the evidence and advice of every finding and episode in the state, since they quote the host the most."""
+    if isinstance(value, list | tuple):
+        return [_without_prose(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {key: _without_prose(each) for key, each in value.items()}
+    if "rule" in fields and "evidence" in fields:
+        advice = f"See `hostcheck explain {fields['rule']}`."
+        blanks = {"evidence": [_LEFT_OUT], "advice": advice, "fix": advice, "commands": [], "steps": []}
+        fields |= {key: blank for key, blank in blanks.items() if key in fields}
+    return fields
 
 
 def _walk(value: Any, mask: Mask) -> Any:
+    """Mask every string as free text. The state may name a switch or a job that the host no longer shows."""
     if isinstance(value, str):
-        return mask.text(value, is_prose=False)
+        return mask.free_text(value, is_prose=False)
     if isinstance(value, dict):
         return {_walk(key, mask): _walk(each, mask) for key, each in value.items()}
     return [_walk(each, mask) for each in value] if isinstance(value, list | tuple) else value

@@ -45,7 +45,8 @@ class Tool(Generic[T_co]):
     keep     leaves what `parse` needs, and only that enters a snapshot
     secrets  by kind, a pattern whose group `--mask` replaces in this output
     names    by kind (host or switch), a pattern whose group `--mask` replaces everywhere
-    is_prose the output is free text, in which a short word may be a host's name
+    free_text a pattern whose group people choose, so that `--mask` keeps only its harmless words
+    is_prose the output is sentences, in which a short word may be a host's name
     sos      its places in a sos report's sos_commands/
     is_log   its end is of use without its beginning
     """
@@ -60,13 +61,14 @@ class Tool(Generic[T_co]):
         keep: Callable[[str], str] | None = None,
         secrets: Mapping[str, str] = {},
         names: Mapping[str, str] = {},
+        free_text: str = "",
         is_prose: bool = False,
         sos: Sequence[str] = (),
         is_log: bool = False,
     ) -> None:
         self.command, self.parse, self.keep = command, parse, keep
         self.mark, self.paste = mark, paste or InPaste()
-        self.secrets, self.names, self.is_prose = secrets, names, is_prose
+        self.secrets, self.names, self.free_text, self.is_prose = secrets, names, free_text, is_prose
         self.sos, self.is_log = sos, is_log
 
     @property

@@ -161,6 +161,7 @@ def start_of_last_boot(lines: list[str]) -> int:
 
 
 _HOST_NAME = r"(?m)^.{0,40}?[\d\]A-Z] ([\w.-]+) (?:kern\.[a-z]+ )?kernel:"
+_FILE_NAME = rf"(?m)^({_PREFIXES[0]}|[\w.-]+(?=: kern: ))"  # or the node that talosctl names
 DMESG = Tool(
     "dmesg",
     parse_log,
@@ -173,6 +174,7 @@ DMESG = Tool(
     paste=InPaste(adds_up=True, omissions=_unread_events),
     keep=event_lines,
     names={"host": _HOST_NAME},
+    free_text=_FILE_NAME,
     is_prose=True,
     sos=("kernel/dmesg",),
     is_log=True,
@@ -183,5 +185,6 @@ EARLIER_BOOTS = Tool(
     paste=InPaste(adds_up=True),
     keep=event_lines,
     names={"host": _HOST_NAME},
+    free_text=_FILE_NAME,
     is_prose=True,
 )

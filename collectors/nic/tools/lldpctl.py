@@ -126,6 +126,7 @@ LLDPCTL = Tool(
     mark=r"lldp\.\S+=",
     paste=InPaste(adds_up=True, hints={"LLDP neighbors:": "of lldpctl, give the output of `-f keyvalue`"}),
     keep=_without_unread_keys,
-    secrets={"switch": r"\.chassis\.(?:name|local)=(.*\S)", "port": r"\.port\.descr=(.*\S)"},
+    secrets={"switch": r"\.chassis\.(?:name|local|ifname|ifalias)=(.*\S)", "port": r"\.port\.(?:descr|ifalias)=(.*\S)"},
+    free_text=r"\.(?:port\.(?:ifname|local|ip|mac)|chassis\.(?:ip|mac))=(.*\S)",
     names={"switch": r"\.chassis\.name=(.*\S)"},
 )

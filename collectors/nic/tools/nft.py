@@ -53,5 +53,6 @@ RULESET = Tool(
     _COMMAND,
     parse_listing,
     keep=keep_input_chains,
+    free_text=r"(?s)(.+)",  # tables, chains and sets have any name
     sos=("firewall_tables/nft_-a_list_ruleset", "firewall_tables/nft_list_ruleset"),
 )

@@ -9,6 +9,7 @@ from hostcheck.state.encoding import encode
 from tests.builder import gpu_server
 from tests.checking import check, later
 from tests.fleets import troubled_rack
+from tests.job_hosts import put_in_pod
 
 BOOT, UUID, SERIAL = "5d1c0f22-77e1-49b3-8c21-0a1b2c3d4e5f", "GPU-00000002-0000", b"\x52\x7e\xc1\x00\x03\xae\x6d\x94"
 CONFIG = """# ask walter
@@ -103,6 +104,39 @@ def test_no_original_is_left_and_the_findings_stay(tmp_path, hostcheck):
         ("findings", "nccl-tcp-fallback-live"),
         ("silenced", "pfc-disabled"),
     }
+
+
+def test_free_text_keeps_only_harmless_words(tmp_path, hostcheck):
+    server = gpu_server(2)
+    variables = {
+        "LD_LIBRARY_PATH": "/data/quokka/lib:/usr/local/cuda-12.8/lib64",
+        "NCCL_DEBUG_FILE": "/scratch/Überbank/mem@link.so/%h.log",
+        "NCCL_TOPO_FILE": "https://wombat:4471@[::1]/topo?id=990017",
+        "NCCL_ALGO": "Ring",
+        "NCCL_NET_PLUGIN": "numbat7",
+    }
+    server.add_job(env=variables, uses_rdma=False)
+    put_in_pod(server, 5000, name="dingo_bilby")
+    server.files["/proc/5100/comm"] = "potoroo\n"
+    server.files["/commands/dmesg"] = "/srv/galah/kern.log:[1.000000] NVRM: Xid (PCI:0000:04:00): 13, Exception\n"
+    server.files["/queries/kmsg.json"] = None
+    fields = ["chassis.ifalias=echidna", "port.ifname=to cassowary", "port.ifalias=for dugong", "port.local=emu 1"]
+    server.files["/commands/lldpctl_-f_keyvalue"] = "".join(f"lldp.rail0.{field}\n" for field in fields)
+    capture, plain, masked = server.write(tmp_path / "host"), tmp_path / "plain.tar", tmp_path / "masked.tar"
+    hostcheck("snapshot", plain, "--from", capture)
+    assert "changed" not in hostcheck("snapshot", masked, "--from", capture, "--mask-key", "test").err
+    private = "quokka Überbank mem@link wombat:4471 id=990017 numbat dingo bilby potoroo galah echidna cassowary dugong"
+    before, after = contents(plain), contents(masked)
+    assert [word for word in private.split() if word.encode() not in before or word.encode() in after] == []
+    assert b":/usr/local/cuda-12.8/lib64" in after and b"NCCL_ALGO=Ring" in after
+
+
+def test_the_state_loses_names_that_the_host_no_longer_shows(tmp_path, hostcheck):
+    server = private_server()
+    server.files["/capture.json"] = server.files["/capture.json"].replace("went down", "to quokka-3 went down")
+    hostcheck("snapshot", tmp_path / "masked.tar", "--from", server.write(tmp_path / "host"), "--mask")
+    assert "quokka" in server.files["/capture.json"] and b"quokka" not in contents(tmp_path / "masked.tar")
+    assert "-3 went down" in hostcheck("run", "--from", tmp_path / "masked.tar", "--only", "rdma-link-flapping").out
 
 
 @pytest.mark.parametrize("name", ["gpu", "node0", "nvidia", "sys", "10.0.0.1", "ib"])
