@@ -29,6 +29,8 @@ class Driver(NamedTuple):
     firmware_locks_qos: bool = False  # while DCBX runs in firmware, the host can set nothing
     plugin_folders: tuple[str, ...] = ()  # where the NCCL plugin that it needs is usually installed
     has_hidden_queue_pairs: bool = False
+    dead_counters: tuple[str, ...] = ()  # it lists these, but they always read 0
+    no_module_pages_until: tuple[int, ...] = ()  # up to this Linux, its own driver cannot read a module's limits
     has_plain_datagrams: bool = False  # it sends datagrams without ECN bits, and all from one UDP port
 
 
@@ -64,6 +66,7 @@ DRIVERS: Mapping[str, Driver] = {
         ecn_hint="only Broadcom's own driver shows ECN state, after mkdir /sys/kernel/config/bnxt_re/DEVICE",
         set_qos=qos_commands.by_dcb_with_ets,
         firmware_locks_qos=True,
+        dead_counters=("rp_cnp_ignored",),
     ),
     "irdma": Driver(
         ("ice", "i40e"),
@@ -79,6 +82,7 @@ DRIVERS: Mapping[str, Driver] = {
         ecn_tool=NICCTL_DCQCN,
         set_qos=qos_commands.by_nicctl,
         shows_pfc_as_pause=True,
+        no_module_pages_until=(6, 12),
         has_plain_datagrams=True,
     ),
     "mlx4": Driver(("mlx4_core",)),

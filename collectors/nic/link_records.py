@@ -19,12 +19,15 @@ class LinkReading(NamedTuple):
     temperature: Gauge = Gauge()  # Celsius
     received: Gauge = Gauge()  # light, in dBm
     sent: Gauge = Gauge()
+    cable_gbps: float | None = None  # the highest rate that the cable or module states
     # Only mlxlink gives the rest.
     is_up: bool | None = None
     why_down: str | None = None
     error_ratio: float | None = None  # before FEC, since the counters were cleared
     lane_errors: tuple[int, ...] = ()
     counted_seconds: float | None = None
+    gbps: float | None = None  # the link's present rate
+    enabled_gbps: tuple[float, ...] = ()  # the rates that the port offers
 
 
 def reading_of(fields: Mapping[str, Any]) -> LinkReading:
@@ -38,6 +41,9 @@ def reading_of(fields: Mapping[str, Any]) -> LinkReading:
         temperature=optional("temperature", _gauge) or Gauge(),
         received=optional("received", _gauge) or Gauge(),
         sent=optional("sent", _gauge) or Gauge(),
+        cable_gbps=optional("cable_gbps", finite),
+        gbps=optional("gbps", finite),
+        enabled_gbps=tuple(map(finite, fields.get("enabled_gbps", ()))),
         is_up=optional("is_up", bool),
         why_down=optional("why_down", str),
         error_ratio=optional("error_ratio", finite),

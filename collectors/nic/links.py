@@ -1,9 +1,11 @@
 """The physical side of each link: its module, InfiniBand's error ratio, and why it is down."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Unknown
+from hostcheck.collectors.nic.drivers import driver_of
 from hostcheck.collectors.nic.link_records import LinkReading, reading_of
 from hostcheck.collectors.nic.netdev import Netdevs, ethernet_ports, physical_ports
 from hostcheck.collectors.nic.queries.ethtool_netlink import LINK_STATE, MODULE
@@ -41,9 +43,11 @@ class Links(NamedTuple):
 
 
 def read_links(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Links:
-    ethernet = dict.fromkeys(netdev.name for _, _, netdev in ethernet_ports(rdma, netdevs))
+    ethernet = {netdev.name: device for device, _, netdev in ethernet_ports(rdma, netdevs)}
+    unreadable = [name for name, device in ethernet.items() if source.live and _lacks_module_pages(source, device)]
     infiniband = [device.name for device in rdma.assuming(()) if _needs_mlxlink(device)]
-    answers = _in_turn(source, MODULE, ethernet)
+    answers = _in_turn(source, MODULE, (name for name in ethernet if name not in unreadable))
+    answers |= {name: Unknown(f"module {name}", "this kernel's driver cannot read its limits") for name in unreadable}
     for name, answer in _in_turn(source, MLXLINK_QUERY, infiniband).items():
         answers[name] = Unknown(answer.origin, "needs mlxlink or mstlink") if answer.absent else answer
     for name, answer in _from_texts(source).items():
@@ -53,6 +57,14 @@ def read_links(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Lin
         {name: answer.map_json(reading_of) for name, answer in answers.items()},
         {name: source.query(LINK_STATE, name).map_json(_why_down) for name in _down_netdevs(rdma, netdevs)},
     )
+
+
+def _lacks_module_pages(source: Source, device: RdmaDevice) -> bool:
+    """Such a driver is not asked, because each attempt adds a line to the kernel log."""
+    if not (until := driver_of(device.driver).no_module_pages_until) or not device.driver_version.absent:
+        return False
+    kernel = source.attribute("/proc/sys/kernel/osrelease")
+    return kernel.map(lambda release: tuple(map(int, re.findall(r"\d+", release)[:2])) <= until).assuming(False)
 
 
 def _needs_mlxlink(device: RdmaDevice) -> bool:

@@ -5,6 +5,7 @@ from hostcheck.collectors.fact import Cause, Unseen
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.counter_names import MEANINGS
 from hostcheck.collectors.nic.link_records import LinkReading
+from hostcheck.collectors.nic.queries.mlxlink import device_argument
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, shell, unchecked, warning
 from hostcheck.rules.history import History
@@ -44,8 +45,9 @@ def little_margin(cable: Cable, host: Host, views: Views, policy: Policy) -> Ite
     """A link works, but is close to failing: by its error ratio before FEC, or its module's light or temperature.
 
     A link decays for days before it loses a packet. Errors that FEC corrects are normal; the alarm is at 1 bit in
-    100,000, where FEC gives out at 24. Light and temperature are held against the module's own warning limits.
-    Copper has neither, and a dark channel on a link at its full rate is unused. Lanes are numbered from 1.
+    100,000, where FEC gives out at 24. Light and temperature are held against the module's own warning limits, or on
+    InfiniBand its alarm limits. Copper has neither, and a dark channel on a link at its full rate is unused.
+    Lanes are numbered from 1.
 
     InfiniBand shows all this only through mlxlink or mstlink. Those and the modules are slow, so each run reads a
     few and keeps their answers; `--sample 10` reads all anew.
@@ -146,7 +148,9 @@ def _finding(cable: Cable, signs: list[_Sign], needs_clearing: bool) -> Finding:
     named = f"the cable{f' ({part})' if part else ''} to {cable.switch or 'its switch port'}"
     steps = [step.format(cable=named) for step in dict.fromkeys(sign.step for sign in signs)]
     if needs_clearing:
-        steps.append(f"Then clear its counters, with `{shell('mlxlink', '-d', cable.name, '-pc')}`.")
+        device = cable.rail and (cable.rail.physical or cable.rail.device)
+        argument = device_argument(device.name, device.bdf) if device else cable.name
+        steps.append(f"Then clear its counters, with `{shell('mlxlink', '-d', argument, '-pc')}`.")
     return warning(
         cable,
         f"the link has little margin: {'; '.join(sign.what for sign in signs)}",

@@ -3,15 +3,25 @@
 import contextlib
 import errno
 import os
+import re
 from typing import TYPE_CHECKING, Any
 
+from hostcheck.collectors.machine.pci import addresses_in
+from hostcheck.collectors.machine.pci_sysfs import RDMA_CLASS
 from hostcheck.collectors.sources.query import Pace, Query
 
 if TYPE_CHECKING:
     from hostcheck.collectors.sources.programs import ProgramRunner
 
 
-def ask(programs: "ProgramRunner", device: str) -> dict[str, Any]:
+def device_argument(name: str, bdf: str | None) -> str:
+    """Return how to name an RDMA device to the tool. mstlink takes mlx5_N or a PCI address, but no other name."""
+    return bdf if bdf and not re.fullmatch(r"mlx5_\d+", name) else name
+
+
+def ask(programs: "ProgramRunner", name: str) -> dict[str, Any]:
+    places = addresses_in(os.path.realpath(f"{RDMA_CLASS}/{name}/device"))
+    device = device_argument(name, places[-1] if places else None)
     for program in ("mlxlink", "mstlink"):
         with contextlib.suppress(FileNotFoundError):
             return _run(programs, program, device)

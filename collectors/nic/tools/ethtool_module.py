@@ -51,6 +51,8 @@ def parse_module(text: str) -> dict[str, Any]:
         "received": light(_RECEIVED, "Laser rx power"),
         "sent": light(_SENT, "Laser output power"),
     }
+    if rates := re.findall(r"Transceiver type\s*:.{0,40}?\b(\d{2,4})G", text, re.ASCII):
+        reading["cable_gbps"] = max(map(int, rates))
     if (name := "Module temperature") in fields:
         reading["temperature"] = temperature_fields(celsius(name), *ranges(name, celsius))
     elif not re.search(_IDENTIFIER, text) and not reading["received"]["values"] and not reading["sent"]["values"]:

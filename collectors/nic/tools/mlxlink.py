@@ -22,6 +22,7 @@ _FIRST_SECTION = "Operational Info"
 _SECTIONS = f"{_FIRST_SECTION}|Module Info|Physical Counters and BER Info"
 _JSON_START = re.compile(r'(?m)^[ \t]*(\{\s*")')
 _UP_STATES = ("Active", "Physical LinkUp")
+_LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
 _NO_ERRORS = 1e-100  # it prints zero as 15E-255
 
 
@@ -52,7 +53,25 @@ def parse_mlxlink(text: str) -> dict[str, Any]:
         if name in given:
             values, limits = _with_range(given[name])
             reading[key] = gauge_fields(values, *limits)
-    return reading
+    return reading | _rates(given)
+
+
+def _rates(fields: Mapping[str, str]) -> dict[str, Any]:
+    """Return the link's, the port's and the cable's rates. InfiniBand names them by lane."""
+    width = re.fullmatch(r"(\d{1,2})x", fields.get("Width", ""), re.ASCII)
+
+    def listed(name: str) -> list[float]:
+        text = fields.get(f"{name} (Ext.)") or fields.get(name, "")
+        rates = [float(gbps) for gbps in re.findall(r"\b(\d{1,4})G", text, re.ASCII)]
+        if width:
+            rates += [_LANE_GBPS[word] * int(width[1]) for word in re.findall(r"\w+", text) if word in _LANE_GBPS]
+        return sorted(set(rates))
+
+    return {
+        "gbps": max(listed("Speed"), default=None),
+        "enabled_gbps": listed("Enabled Link Speed"),
+        "cable_gbps": max(listed("Supported Cable Speed"), default=None),
+    }
 
 
 def _text_fields(text: str) -> Iterator[tuple[str, str]]:

@@ -121,3 +121,18 @@ def test_a_damaged_text_gives_finite_readings_or_a_value_error(parse, text, data
         reading = reading_of(parse(data.draw(damaged(text))))
         assert json.dumps(reading, allow_nan=False)
         assert all(gauge.limits[0] < gauge.limits[1] for gauge in reading[1:4] if gauge.limits)
+
+
+@pytest.mark.parametrize(
+    ("channels", "offset", "codes", "gbps"),
+    [(8, 0x56, [0x4D, 0, 0, 0, 0x4F, 0, 0, 0, 0xFF, 0, 0, 0, 0x51], 400), (4, 0xC0, [0x0B], 100)],
+)
+def test_the_highest_rate_that_a_module_advertises(channels, offset, codes, gbps):
+    pages = module_memory(channels=channels)
+    pages[0][offset : offset + len(codes)] = codes
+    assert from_memory(pages).cable_gbps == gbps
+
+
+def test_the_rate_in_ethtools_text():
+    text = module_text() + "\tTransceiver type : 100G Ethernet: 100G Base-CR4 or 25G Base-CR CA-L\n"
+    assert parse_module(text)["cable_gbps"] == 100

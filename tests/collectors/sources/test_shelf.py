@@ -2,13 +2,17 @@
 
 import pytest
 
-from hostcheck.collectors.fact import Known, Unknown
+from hostcheck.collectors.fact import Known
+from hostcheck.collectors.host import Unknown, collect
 from hostcheck.collectors.nic.links import read_links
+from hostcheck.collectors.nic.queries import mlxlink
 from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaPort
 from hostcheck.collectors.sources import shelf
 from hostcheck.collectors.sources.live import LiveSource
 from hostcheck.collectors.sources.query import Pace
+from tests.builder import gpu_server
 from tests.links import mlxlink_json
+from tests.platforms import pollara_server
 
 PACE = Pace(100, ())
 
@@ -94,3 +98,26 @@ def test_every_port_gets_its_turn_and_no_serial_is_kept(tmp_path, monkeypatch, p
     assert [each.value.error_ratio for each in links.readings.values()] == [5e-10] * 3
     assert (kept := list(tmp_path.glob("kept-*")))
     assert not any("2301X0042" in path.read_text() for path in kept)
+
+
+def test_mstlink_is_given_the_address_of_a_renamed_device(tmp_path, monkeypatch):
+    server = gpu_server(1, name="ibp25s0", link_layer="InfiniBand")
+    root = server.write(tmp_path / "host")
+    (tmp_path / "answer").write_text(mlxlink_json())
+    (tmp_path / "mstlink").write_text(f'#!/bin/sh\n[ "$2" = {server.nics[0].pci.bdf} ] && /bin/cat {tmp_path}/answer\n')
+    (tmp_path / "mstlink").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(mlxlink, "RDMA_CLASS", f"{root}/sys/class/infiniband")
+    source = LiveSource(lock_folder=str(tmp_path), root=root)
+    source.shelf.effort = "quick"
+    assert read_links(source, collect(server.capture()).rdma, {}).readings["ibp25s0"].value.error_ratio == 5e-10
+
+
+@pytest.mark.parametrize(("kernel", "is_skipped"), [("6.12.9", True), ("6.18.1", False)])
+def test_pollaras_module_is_not_read_with_a_driver_that_would_only_log_an_error(tmp_path, kernel, is_skipped):
+    server = pollara_server()
+    server.kernel = kernel
+    host = collect(server.capture())
+    source = LiveSource(lock_folder=str(tmp_path), root=server.write(tmp_path / "host"))
+    reading = read_links(source, host.rdma, host.netdevs).readings["rail0"]
+    assert ("cannot read its limits" in reading.why) == is_skipped
