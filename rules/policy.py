@@ -26,6 +26,7 @@ class Thresholds(NamedTuple):
     sequence_error_share: float = 1e-5
     transmit_discards_per_second: float = 100
     ignored_cnps_per_second: float = 1
+    congestion_share: float = 0.01
     pcie_stall_share: float = 0.1
     pcie_correctable_per_minute: float = 60
     oversubscription_info: float = 5

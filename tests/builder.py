@@ -310,7 +310,7 @@ class _Writer:
         self.files[f"{folder}/tc/1/traffic_class"] = "" if forced is None else f"Global tclass={forced}\n"
         self._put(f"/sys/class/infiniband_verbs/uverbs{number}", ibdev=nic.name)
         self._put(folder, board_id="MT_0000000838", fw_ver=nic.firmware, hca_type="MT4129", node_type="1: CA")
-        self._put(folder, sys_image_guid=f"0000:5eff:fe00:{number:04x}")
+        self._put(folder, sys_image_guid=f"0000:5eff:fe00:{number:04x}", node_guid=f"0000:5eff:fe01:{number:04x}")
         state = f"{('DOWN', 'INIT', 'ARMED', 'ACTIVE').index(nic.state) + 1}: {nic.state}"
         physical = "2: Polling" if nic.state == "DOWN" else "5: LinkUp"
         self._put(port, state=state, phys_state=physical, link_layer=nic.link_layer, rate=f"{nic.gbps} Gb/sec (4X NDR)")

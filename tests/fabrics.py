@@ -6,7 +6,13 @@ from hostcheck.probe.plan import Load
 from hostcheck.probe.protocol import FLOWS
 from hostcheck.rules.policy import Policy
 
-HEALTHY_INCAST = {"ecn_marked_packets": 9000, "cnps_sent": 800, "cnps_handled": 400, "sequence_errors": 0}
+HEALTHY_INCAST = {
+    "cnps_ignored": 0,
+    "ecn_marked_packets": 9000,
+    "cnps_sent": 800,
+    "cnps_handled": 400,
+    "sequence_errors": 0,
+}
 
 
 class Fabric:

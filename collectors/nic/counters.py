@@ -9,6 +9,7 @@ from hostcheck.collectors.machine.pci import DEVICES, PciTree
 from hostcheck.collectors.machine.pci_sysfs import RDMA_CLASS
 from hostcheck.collectors.machine.system import Clock, read_clock
 from hostcheck.collectors.nic import counter_names, netdev
+from hostcheck.collectors.nic.drivers import driver_of
 from hostcheck.collectors.nic.netdev import Netdevs, ethernet_ports
 from hostcheck.collectors.nic.queries.ethtool import ETHTOOL
 from hostcheck.collectors.nic.rdma_records import PortKey, RdmaDevice, RdmaDevices, ports_in_use
@@ -52,7 +53,9 @@ def _read_port(source: Source, device: RdmaDevice, port: int) -> Readings:
     hardware = f"{RDMA_CLASS}/{device.name}" if own_folder.absent else folder
     unrecorded = source.not_recorded("hw_counters", counter_names.HARDWARE_BY_DRIVER.get(device.driver or "", ()))
     unknown = dict.fromkeys(sorted(unrecorded), Unknown(f"{hardware}/hw_counters", Cause.NOT_CAPTURED))
-    return {**unknown, **_read_folder(source, f"{hardware}/hw_counters", counter_names.HARDWARE), **readings}
+    dead = driver_of(device.driver).dead_counters
+    own = _read_folder(source, f"{hardware}/hw_counters", counter_names.HARDWARE)
+    return {**unknown, **{name: count for name, count in own.items() if name not in dead}, **readings}
 
 
 def _read_folder(source: Source, folder: str, wanted: Mapping[str, object]) -> Readings:

@@ -57,12 +57,18 @@ def _read_device(
         firmware=source.attribute(f"{folder}/fw_ver"),
         driver_version=source.attribute(f"/sys/module/{module}/version") if module else NOT_GIVEN,
         adapter=source.attribute(f"{folder}/sys_image_guid"),
+        has_guid=source.text(f"{folder}/node_guid", _zero_or_one, 64).map(lambda text: bool(int(text))),
         verbs_node=verbs_nodes.map(lambda nodes: nodes.get(name, "")),
         is_internal=is_internal,
         is_iwarp=source.attribute(f"{folder}/node_type").assuming("").endswith("RNIC"),
         physical_function=source.link_name(f"{DEVICES}/{bdf}/physfn").or_none() if bdf else None,
         plugin=_find_plugin(source, driver_of(family).plugin_folders),
     )
+
+
+def _zero_or_one(guid: str) -> str:
+    """A GUID identifies the card, so a snapshot holds only whether it is set."""
+    return str(min(1, int(guid.replace(":", ""), 16)))
 
 
 def _find_plugin(source: Source, folders: Sequence[str]) -> Fact[str]:

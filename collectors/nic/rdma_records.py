@@ -61,6 +61,7 @@ class RdmaDevice(NamedTuple):
     firmware: Fact[str] = NOT_GIVEN
     driver_version: Fact[str] = NOT_GIVEN  # of its PCI driver; absent for most that come with the kernel
     adapter: Fact[str] = NOT_GIVEN  # the system image GUID, which the devices of one adapter share
+    has_guid: Fact[bool] = NOT_GIVEN  # its node GUID is not zero
     verbs_node: Fact[str] = NOT_GIVEN  # as "uverbs0"; empty if it has none
     is_internal: bool = False  # it manages a GPU board's NVSwitches, and must not be polled
     is_iwarp: bool = False  # RDMA over TCP, which needs no lossless network

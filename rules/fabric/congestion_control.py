@@ -10,6 +10,7 @@ _GAPS: dict[Verdict, str] = {
     "not-congested": "the port did not become congested, so the incast proves nothing",
     "marks-unseen": "these NICs do not show ECN marks",
     "marks": "the switch marks packets, but these NICs do not count the notifications",
+    "notifications-received": "the senders receive notifications, but these NICs do not show whether they slow down",
 }
 _FAULTS: dict[Verdict, tuple[str, str]] = {
     "lossy": (

@@ -25,7 +25,8 @@ def leaves_out(
 
     A rail left out costs its share of the bandwidth. A storage or management NIC taken in slows the job to its
     own rate, and connecting InfiniBand to Ethernet fails. `mlx5_1` in `NCCL_IB_HCA` also matches `mlx5_10`,
-    unless the list begins with `=`. A job that uses some of the GPUs needs only their NICs.
+    unless the list begins with `=`. A job that uses some of the GPUs needs only their NICs. One port on two
+    PCIe links shows as two devices, and needs both.
     """
     choice = choices.of(setup)
     if choice.transport.value != "rdma" or not roles.fabric:
@@ -33,6 +34,7 @@ def leaves_out(
     require(devices.all_gpus_seen, *(placed.path for placed in placement.gpus))
     taken, used = {nic.name for nic in choice.nics}, {gpu.number for gpu in setup.gpus}
     missed: dict[str, Nic] = {}
+    halves = []
     for group in placement.groups().values():
         ready = [nic for nic in group[0].near if any(port.state.value == "ACTIVE" for port in nic.ports)]
         users = sum(placed.gpu.number in used for placed in group)
@@ -41,6 +43,10 @@ def leaves_out(
         needed = max(needed, min(len(ready), users))
         if sum(nic.name in taken for nic in ready) < needed:
             missed |= {nic.name: nic for nic in ready if nic.name not in taken}
+        for nic in ready if users else ():
+            if nic.name not in taken and (half := next(filter(nic.is_other_half_of, choice.nics), None)) in ready:
+                missed[nic.name] = nic
+                halves.append(f"{half} and {nic} are one port on two PCIe links, and one link cannot fill the port")
     if missed:
         steps = {choice.unusable.get(name, _LIST) for name in missed}
         finding = warning(
@@ -48,6 +54,7 @@ def leaves_out(
             f"{setup.environment.name} will not use {len(missed)} of the {len(roles.fabric)} fabric NICs",
             evidence=[
                 f"left out: {fold(missed)}",
+                *halves,
                 *(f"{step.name}: {step.reason}" for step in choice.steps if step.name in steps),
             ],
             fix=_correct(setup, roles, devices)

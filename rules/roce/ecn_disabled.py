@@ -22,7 +22,7 @@ def switched_off(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked
     judged on the priority that RoCE travels on; the receiver's side is on if any priority has it.
 
     Inbox drivers do not show these switches. There the rule is unchecked, unless the NIC counts notifications
-    that it ignored. `[roce] mode = "pfc-only"` turns the rule off.
+    that it ignored, which Broadcom's does not. `[roce] mode = "pfc-only"` turns the rule off.
     """
     if policy.roce_mode == "pfc-only":
         raise NotApplicable

@@ -11,16 +11,17 @@ from hostcheck.rules.steps import by_hand
 from hostcheck.rules.views.fabric.both_ends import other_ports, protect, right_priority, switch_line
 from hostcheck.rules.views.fabric.lossless import SET_BY_SWITCH, USUAL_PRIORITY, RocePort, RocePorts, pfc_line, spoken
 from hostcheck.rules.views.fabric.qos_steps import class_steps
+from hostcheck.rules.views.topology.devices import Devices
 
 
 @rule("pfc-disabled", scope="config", commands=("run", "qos"), explained_by=["pfc-global-pause"])
-def no_pfc(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding | Unchecked]:
+def no_pfc(port: RocePort, ports: RocePorts, policy: Policy, devices: Devices) -> Iterator[Finding | Unchecked]:
     """A RoCE rail has no priority flow control, where it should.
 
     Congestion then drops packets, and each drop makes RDMA send a whole window again. With no `[roce] mode`
     set, a rail is flagged if its siblings have PFC, or if it still has its factory settings: PCP trusted and
     global pause on. Rails that all trust DSCP are lossy, or use global pause, by design. Where the switch tells
-    its PFC, the fix takes the priority from there.
+    its PFC, the fix takes the priority from there. Two hosts on one cable have no switch to match, and need no PFC.
     """
     if policy.roce_mode == "lossy":
         raise NotApplicable
@@ -37,7 +38,14 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding
         evidence.append(f"{fold(map(str, ports.with_pfc))} have it on {spoken(wanted)}")
     elif policy.roce_mode != "auto":
         what = f"PFC is off, though the config declares the fabric {policy.roce_mode}"
+    elif port.switch.is_a_host:
+        return
     elif port.was_never_classified and qos.pause.known and qos.pause.value.is_on:
+        if sign := _sign_of_a_direct_cable(port, devices):
+            what = "PFC is off and global pause is on, which is right for a cable that goes straight to another host"
+            fix = 'Nothing, if there is no switch. If there is one, set [roce] mode = "lossless" to get the commands.'
+            yield info(port, what, evidence=[*evidence, f"no switch was heard, and {sign}"], fix=fix, kind="no-switch")
+            return
         what = "QoS was never set up: no PFC, DSCP not trusted and global pause on, as from the factory"
         trust = "trust pcp" if qos.trust.known else "no DSCP entry"
         evidence += [f"{qos.trust.origin}: {trust}", str(qos.pause)]
@@ -70,6 +78,18 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding
         commands=port.protecting_commands(wanted, ports.with_pfc),
         steps=[*([] if ports.with_pfc else class_steps(port, wanted[0])), *switch_steps],
     )
+
+
+def _sign_of_a_direct_cable(port: RocePort, devices: Devices) -> str | None:
+    """Return what suggests that the port is cabled to another host, where LLDP does not tell."""
+    if port.switch.name or port.switch.pfc.known:
+        return None
+    if any(gpu.is_gb10 for gpu in devices.gpus):
+        return "GB10 machines are usually cabled to each other"
+    addresses = [gid for gid in port.rail.port.gids.assuming({}).values() if gid.is_ipv4]
+    if addresses and all(gid.address[12:14] == bytes((169, 254)) for gid in addresses):
+        return "the port has only a self-assigned address"
+    return None
 
 
 @no_pfc.also()

@@ -24,6 +24,8 @@ def ends_disagree(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[
     Not flagged: a link that is lossy at both ends, and other priorities that either end protects. A switch that is
     silent, or that offers to follow the host, is unchecked. With `[roce] mode = "lossy"`, a switch's PFC is a note.
     """
+    if port.switch.is_a_host and not port.switch.pfc.known:
+        raise NotApplicable
     require(port.switch.pfc, port.qos.pfc)
     if not (dispute := _dispute(port)):
         return

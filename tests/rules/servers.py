@@ -125,3 +125,23 @@ def ipv6_server(gpus=1):
     server = gpu_server(gpus)
     gid = "2001:0db8:0000:0000:0000:0000:0000:0001"
     return with_files(server, {f"{port_folder(server.nics[0])}/gids/{index}": gid for index in (2, 3)})
+
+
+def bond(mode="802.3ad 4", speeds=(400, 400)):
+    server = bonded_server()
+    server.files["/sys/class/net/bond0/bonding/mode"] = mode
+    for nic, gbps in zip(server.nics, speeds, strict=True):
+        server.files[f"{nic.pci.folder}/net/{nic.netdev}/speed"] = gbps * 1000
+        server.links[f"{nic.pci.folder}/net/{nic.netdev}/master"] = "/sys/class/net/bond0"
+    return server
+
+
+def desk_machine():
+    """A GB10 with factory QoS, whose one 200 Gb/s port shows as mlx5_0 and mlx5_1, each on a Gen5 x4 link."""
+    server = Server(sockets=1)
+    server.add_gpu(server.root_port()).pci.device = 0x2E12
+    for _ in range(2):
+        nic = server.add_nic(server.root_port(), gbps=200, pfc=(), trust="pcp", pause=True, switch=None)
+        nic.pci.link = nic.pci.max_link = (32, 4)
+        server.files[f"{nic.pci.folder}/infiniband/{nic.name}/sys_image_guid"] = "0000:5eff:fe00:0001"
+    return server

@@ -31,7 +31,7 @@ from tests.platforms import (
 from tests.rules.results import as_json, check_files, check_probe, grown, only_finding, placed, severity, transport
 from tests.rules.servers import (
     OFI,
-    bonded_server,
+    bond,
     changed,
     efa_server,
     odd_rail,
@@ -125,15 +125,6 @@ def test_the_carrier_counts_only_where_hardware_does_not():
 
 def test_an_infiniband_port_is_not_raised_with_ip():
     assert not only_finding(check(odd_rail({"link_layer": "InfiniBand"}, state="DOWN"))).commands
-
-
-def bond(mode="802.3ad 4", speeds=(400, 400)):
-    server = bonded_server()
-    server.files["/sys/class/net/bond0/bonding/mode"] = mode
-    for nic, gbps in zip(server.nics, speeds, strict=True):
-        server.files[f"{nic.pci.folder}/net/{nic.netdev}/speed"] = gbps * 1000
-        server.links[f"{nic.pci.folder}/net/{nic.netdev}/master"] = "/sys/class/net/bond0"
-    return server
 
 
 @pytest.mark.parametrize(("mode", "gbps"), [("802.3ad 4", 800), ("active-backup 1", 400)])

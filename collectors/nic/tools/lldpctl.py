@@ -37,6 +37,7 @@ class Neighbour(NamedTuple):
     pfc: tuple[int, ...] | None = None  # the priorities that have it
     is_willing: bool = False  # it offers to take over the host's PFC
     apps: tuple[tuple[int, int, int], ...] = ()  # selector, priority and number, as DCB netlink has them
+    is_host: bool = False  # it says that it is neither a bridge nor a router
 
     @property
     def standing(self) -> tuple[bool, bool]:
@@ -87,6 +88,7 @@ def _neighbour(switch: str, fields: dict[str, str]) -> Neighbour:
         switch,
         _first(fields, *_PORT_KEYS),
         is_switch=any(fields.get(key) == "on" for key in _ROLE_KEYS),
+        is_host=all(fields.get(key) == "off" for key in _ROLE_KEYS),
         frame_bytes=size if size >= _SMALLEST_FRAME else None,
         pfc=tuple(priority for priority in range(8) if pfc[1] >> priority & 1) if len(pfc) == 2 else None,
         is_willing=len(pfc) == 2 and bool(pfc[0] & _WILLING),

@@ -14,6 +14,7 @@ Verdict = Literal[
     "marks",
     "no-notifications",
     "notifications-ignored",
+    "notifications-received",
     "ecn-works",
 ]
 _MOST_SHARE_WHEN_CONGESTED = 0.75  # of what the senders carry alone
@@ -36,7 +37,10 @@ def verdict_of(incast: Incast) -> Verdict:
         return "marks"
     if not incast.at_target["cnps_sent"]:
         return "no-notifications"
-    return "ecn-works" if incast.at_senders["cnps_handled"] else "notifications-ignored"
+    if not incast.at_senders["cnps_handled"]:
+        return "notifications-ignored"
+    # A NIC that does not count ignored notifications counts every one that it receives as handled.
+    return "ecn-works" if "cnps_ignored" in incast.at_senders else "notifications-received"
 
 
 def losses(incast: Incast) -> float:

@@ -34,7 +34,7 @@ def reference_host(views: Views, name: str) -> ReferenceHost:
     """From the views of that host."""
     try:
         rails, devices = views[Rails], views[Devices]
-        rates = tuple(rail.port.gbps.value for rail in rails.active)
+        rates = tuple(rail.gbps.value for rail in rails.active)
     except Unseen as unseen:
         return ReferenceHost(Unknown(unseen.origin, unseen.why))
     if not rates:

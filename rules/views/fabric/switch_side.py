@@ -19,6 +19,7 @@ class SwitchSide(NamedTuple):
     roce_priority: int | None  # that it names for RoCE's UDP port
     dscp_priorities: Mapping[int, int]
     frame_bytes: int | None
+    is_a_host: bool = False  # LLDP shows that the cable goes straight to another host
 
     @property
     def has_spoken(self) -> bool:
@@ -53,4 +54,5 @@ def switch_side(host: Host, netdev: str, qos: Qos) -> SwitchSide:
         roce_priority_in(apps),
         dscp_priorities_in(apps),
         neighbour.frame_bytes if neighbour else None,
+        neighbour is not None and neighbour.is_host,
     )

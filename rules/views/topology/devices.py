@@ -46,7 +46,12 @@ class Gpu(NamedTuple):
     def lacks_gpudirect(self) -> bool:
         """GeForce and GB10 have no GPUDirect RDMA, under any module or setting."""
         words = set(re.findall(r"\w+", self.model or ""))
-        return bool(words & {"GeForce", "TITAN", "GB10"} or (self.pci and self.pci.device.or_none() == _GB10))
+        return bool(words & {"GeForce", "TITAN"}) or self.is_gb10
+
+    @property
+    def is_gb10(self) -> bool:
+        """The GPU of DGX Spark and similar desk machines."""
+        return "GB10" in re.findall(r"\w+", self.model or "") or bool(self.pci and self.pci.device.or_none() == _GB10)
 
     @property
     def is_half_a_package(self) -> bool:
@@ -87,6 +92,16 @@ class Nic(NamedTuple):
     def card(self) -> str:
         """A name for the physical card, which its ports and virtual functions share."""
         return card_of(self.pci.physical_function or self.pci.bdf) if self.pci else self.name
+
+    def is_other_half_of(self, other: "Nic") -> bool:
+        """Return whether both NICs are one port on two PCIe links, as on GB10 or with Socket Direct."""
+        if not (self.pci and self.rdma and other.pci and other.rdma) or self.card == other.card:
+            return False
+        adapter = self.rdma.adapter.assuming("")
+        is_one_adapter = bool(adapter.strip("0:x")) and adapter == other.rdma.adapter.or_none()
+        link = other.pci.link.or_none()
+        is_link_too_slow = link is not None and link.gbps < (other.gbps or 0)
+        return is_one_adapter and is_link_too_slow and self.pci.bdf[-1] == other.pci.bdf[-1]
 
     @property
     def is_software(self) -> bool:

@@ -94,6 +94,7 @@ class _Inference:
         # 3. Position tells the rails from the spares, and finds the rails that failed.
         if working:
             fabric = self._rails_by_position(working)
+        fabric += [nic for nic in _without(cabled, fabric) if any(map(nic.is_other_half_of, fabric))]
 
         # 4. A NIC that is out or slow is still a rail if an earlier run or the list shows that it should be one.
         fabric += [nic for nic in _without(self._nics, fabric) if self._is_expected(nic, working)]

@@ -13,6 +13,7 @@ COUNTERS = {
     "loss-despite-pfc": HEALTHY_INCAST | {"sequence_errors": 70} | PAUSED,
     "no-notifications": HEALTHY_INCAST | {"cnps_sent": 0, "cnps_handled": 0} | PAUSED,
     "notifications-ignored": HEALTHY_INCAST | {"cnps_handled": 0, "cnps_ignored": 400} | PAUSED,
+    "notifications-received": {name: rise for name, rise in HEALTHY_INCAST.items() if name != "cnps_ignored"},
     "marks": {"switch_marks": 1},
 }
 
@@ -27,7 +28,7 @@ def fabric_with(counters, hosts=3):
 def test_each_row_of_the_table(verdict):
     report = fabric_with(COUNTERS[verdict]).probe(incast=True)
     assert {verdict_of(incast) for incast in report.fabric.incasts} == {verdict}
-    assert bool(report.outcome.findings) == (verdict not in ("ecn-works", "marks"))
+    assert bool(report.outcome.findings) == (verdict not in ("ecn-works", "notifications-received", "marks"))
 
 
 @pytest.mark.parametrize("hosts", range(3, 12))

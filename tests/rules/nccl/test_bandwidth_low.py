@@ -7,10 +7,12 @@ from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import evaluate
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fabric.reference_host import ReferenceHost
+from hostcheck.rules.views.fabric.reference_host import ReferenceHost, reference_host
+from tests.checking import check
 from tests.golden import assert_messages
 from tests.nccl_logs import benchmark, read_log, text_of
 from tests.rules.results import check_log
+from tests.rules.servers import bond
 
 RULE = "nccl-bandwidth-low"
 HOSTS = [f"gpu-{number}" for number in range(1, 7)]
@@ -111,3 +113,8 @@ def test_a_run_on_some_gpus_is_held_to_their_share_of_the_rails():
 def test_a_gigabyte_fills_the_rails_of_no_more_than_128_ranks(hosts, is_judged):
     lines = benchmark([f"gpu-{number}" for number in range(hosts)], 92, largest=1 << 30)
     assert bool(against_rails(lines).findings) == is_judged
+
+
+@pytest.mark.parametrize(("mode", "gbps"), [("802.3ad 4", 800), ("active-backup 1", 400)])
+def test_a_bond_counts_with_all_its_sending_members(mode, gbps):
+    assert reference_host(check(bond(mode)).report.views, "gpu-01").rail_gbps.value == (gbps,)

@@ -4,7 +4,16 @@ from tests.builder import gpu_server
 from tests.checking import check, check_job_view
 from tests.golden import assert_messages
 from tests.rules.results import severity
-from tests.rules.servers import OFI, changed, efa_server, odd_rail, shared_switches, with_files, with_plugin
+from tests.rules.servers import (
+    OFI,
+    changed,
+    desk_machine,
+    efa_server,
+    odd_rail,
+    shared_switches,
+    with_files,
+    with_plugin,
+)
 
 RULE = "nccl-hca-selection"
 
@@ -67,3 +76,19 @@ def test_the_messages():
         ethernet_beside_infiniband=check_job_view(with_storage(link_layer="InfiniBand")),
         one_rail_on_infiniband=mixed,
     )
+
+
+def test_one_port_on_two_pcie_links_needs_both_halves():
+    server = desk_machine()
+    assert RULE not in check(server).alarms
+    server.nccl_conf["NCCL_IB_HCA"] = "mlx5_0"
+    finding = check(server).finding(RULE)
+    assert "one port on two PCIe links" in finding.evidence[1]
+    assert "NCCL_IB_HCA==mlx5_0,mlx5_1 " in finding.advice
+
+
+def test_one_pcie_link_is_enough_if_it_fills_the_port():
+    server = changed(desk_machine(), nccl_conf={"NCCL_IB_HCA": "mlx5_0"})
+    for nic in server.nics:
+        nic.gbps = 100
+    assert RULE not in check(server).alarms

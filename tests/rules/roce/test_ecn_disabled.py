@@ -3,6 +3,7 @@ import pytest
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
+from tests.platforms import broadcom_server
 from tests.rules.results import grown
 from tests.rules.servers import changed, with_files
 
@@ -50,6 +51,12 @@ def test_ignored_notifications_count_from_one_a_second_where_the_switches_are_no
     assert grown(gpu_server(2, ecn=None), rp_cnp_ignored=61).alarms == {RULE}
     assert not grown(gpu_server(2), rp_cnp_ignored=5000).alarms
     assert not grown(gpu_server(2, ecn=None), config='[roce]\nmode = "pfc-only"', rp_cnp_ignored=5000).alarms
+
+
+def test_broadcoms_counter_of_ignored_notifications_proves_nothing():
+    result = grown(broadcom_server(), rp_cnp_ignored=0)
+    assert result.results[RULE] == "skipped"
+    assert "rp_cnp_ignored" not in result.report.host.counters.ports["mlx5_1", 1]
 
 
 def test_the_messages():

@@ -3,8 +3,9 @@ import pytest
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
-from tests.rules.results import only_finding
-from tests.rules.servers import changed, odd_rail, with_answer, with_files
+from tests.links import lldp_text
+from tests.rules.results import only_finding, severity
+from tests.rules.servers import changed, desk_machine, odd_rail, with_answer, with_files
 
 RULE = "pfc-disabled"
 
@@ -69,3 +70,25 @@ def test_a_rail_that_may_have_its_factory_settings_is_unchecked():
 
 def test_a_priority_without_pfc_needs_no_buffer():
     assert check(starved(5), env={"NCCL_IB_TC": "160"}).alarms == {"pfc-priority-mismatch"}
+
+
+def test_desk_machines_need_pfc_only_if_there_is_a_switch():
+    server = desk_machine()
+    assert (severity(check(server), RULE), check(server).finding(RULE).commands) == ("info", ())
+    assert severity(check(server, config='[roce]\nmode = "lossless"'), RULE) == "warning"
+    server.nics[0].switch = "leaf-0"
+    assert severity(check(server), RULE) == "warning"
+
+
+@pytest.mark.parametrize(("address", "expected"), [("169.254.3.1/16", "info"), ("198.18.0.1/24", "warning")])
+def test_a_self_assigned_address_suggests_a_direct_cable(address, expected):
+    server = gpu_server(1, pfc=(), trust="pcp", pause=True, switch=None, address=address)
+    assert severity(check(server), RULE) == expected
+
+
+@pytest.mark.parametrize(("is_switch", "expected"), [(False, None), (True, "warning")])
+def test_a_neighbour_that_says_it_is_no_switch_needs_no_pfc(is_switch, expected):
+    heard = lldp_text("rail0", "gpu-02", pfc=None, bridge=is_switch) + "lldp.rail0.chassis.Router.enabled=off\n"
+    server = with_files(gpu_server(1, pfc=(), trust="pcp", pause=True), {"/commands/lldpctl_-f_keyvalue": heard})
+    result = check(server)
+    assert (severity(result, RULE), bool(result.why_unchecked("pfc-switch-mismatch"))) == (expected, is_switch)
