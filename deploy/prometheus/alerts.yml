@@ -1,19 +1,51 @@
 groups:
   - name: hostcheck-findings
     rules:
+      # A summary's figures and a host's jobs change while a fault stands. As labels they would begin a new alert,
+      # and so a new page, each time. That is why the annotations look them up.
       - alert: HostcheckCritical
-        expr: instance_device:hostcheck_finding:max{severity="critical"}
+        expr: alarm:hostcheck_alert:group{severity="critical"}
         for: 1m
-        annotations:
-          summary: "{{ $labels.instance }}: {{ $labels.rule }} on {{ $labels.device }}"
-          description: "On the host, `hostcheck run` gives the evidence and `hostcheck fix` the plan."
+        annotations: &about_the_alarm
+          summary: |-
+            {{- $which := printf "{instance=%q, rule=%q, scope=%q, device=%q}" $labels.instance $labels.rule $labels.scope $labels.device -}}
+            {{- if not $labels.instance -}}
+              {{- $which = printf " and on (instance, rule, scope, device) alarm:hostcheck_victim:group{cause=%q}" $labels.cause -}}
+              {{ $labels.cause }}: no host that reports is the source. For example,{{ " " }}
+            {{- end -}}
+            {{- with print "alarm:hostcheck_standing:group" $which | query -}}
+              {{- $alarm := (. | sortByLabel "instance" | sortByLabel "severity" | first).Labels -}}
+              {{ $alarm.instance }}: {{ or $alarm.summary (printf "%s on %s" $alarm.rule $alarm.device) }}
+            {{- end -}}
+          # A job that died of the fault is still named for ten minutes.
+          job_id: |-
+            {{- $hosts := printf "instance=%q" $labels.instance -}}
+            {{- if not $labels.instance }}{{ $hosts = "instance!=''" }}{{ end -}}
+            {{- $alarms := printf "last_over_time(alarm:hostcheck_standing:group{%s, rule=%q, job_id!=''}[10m])" $hosts $labels.rule -}}
+            {{- if not $labels.instance -}}
+              {{- $alarms = printf "%s and on (instance) alarm:hostcheck_victim:group{cause=%q}" $alarms $labels.cause -}}
+            {{- end -}}
+            {{- range $number, $job := printf "group by (job_id) (%s)" $alarms | query | sortByLabel "job_id" -}}
+              {{ if $number }},{{ end }}{{ $job.Labels.job_id }}
+            {{- end -}}
+          description: |-
+            {{- if eq $labels.role "victim" -}}
+              This host is only a victim. See the alert of the cause: {{ $labels.cause }}.
+            {{- else -}}
+              {{- with printf "count(group by (instance) (alarm:hostcheck_victim:group{cause=%q, instance!=%q}))" $labels.cause $labels.instance | query -}}
+                Hosts that suffer from it: {{ . | first | value }}.{{ " " }}
+              {{- end -}}
+              {{- if $labels.instance -}}
+                On the host, `hostcheck run` gives the evidence and `hostcheck fix` the plan.
+              {{- else -}}
+                Run `hostcheck compare` on their reports: it names the switches or the job to look at.
+              {{- end -}}
+            {{- end -}}
 
       - alert: HostcheckWarning
-        expr: instance_device:hostcheck_finding:max{severity="warning"}
+        expr: alarm:hostcheck_alert:group{severity="warning"}
         for: 5m
-        annotations:
-          summary: "{{ $labels.instance }}: {{ $labels.rule }} on {{ $labels.device }}"
-          description: "On the host, `hostcheck run` gives the evidence and `hostcheck fix` the plan."
+        annotations: *about_the_alarm
 
       # Healthy links wander by more than tenfold far below 1e-8.
       - alert: HostcheckErrorRatioGrowing
@@ -50,6 +82,15 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }}: hostcheck has stopped checking, and its metrics are old"
+
+      - alert: HostcheckCoveragePartial
+        expr: instance:hostcheck_partly_checked:group
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }}: hostcheck cannot see all of the host, so a fault may go unreported"
+          description: "On the host, `hostcheck run` says what was not seen, and why."
 
       - alert: HostcheckRuleSkipped
         expr: |

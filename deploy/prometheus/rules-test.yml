@@ -19,8 +19,9 @@ tests:
       - alertname: HostcheckCritical
         eval_time: 2m
         exp_alerts:
-          - exp_labels: {instance: a, rule: rdma-port-down, severity: critical, scope: node, device: mlx5_1}
+          - exp_labels: {instance: a, rule: rdma-port-down, severity: critical, scope: node, device: mlx5_1, role: source, cause: a rdma-port-down}
             exp_annotations:
+              job_id: ""
               summary: "a: rdma-port-down on mlx5_1"
               description: &look "On the host, `hostcheck run` gives the evidence and `hostcheck fix` the plan."
       - alertname: HostcheckWarning
@@ -28,8 +29,58 @@ tests:
       - alertname: HostcheckWarning
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {instance: b, rule: roce-mtu, severity: warning, scope: config, device: mlx5_2}
-            exp_annotations: {summary: "b: roce-mtu on mlx5_2", description: *look}
+          - exp_labels: {instance: b, rule: roce-mtu, severity: warning, scope: config, device: mlx5_2, role: source, cause: b roce-mtu}
+            exp_annotations: {summary: "b: roce-mtu on mlx5_2", job_id: "", description: *look}
+
+  - name: an alarm outlives its exporter, and ends with a repair or a pause
+    interval: 1m
+    input_series:
+      - {series: 'hostcheck_alarm_info{instance="dead", rule="gpu-errors", severity="critical", scope="node", device="GPU1", role="source", summary="GPU1: Xid 48", job_id="slurm:7"}', values: 1 1 stale}
+      - {series: 'hostcheck_status{instance="dead"}', values: 2 2 stale}
+      - {series: 'hostcheck_paused{instance="dead"}', values: 0 0 stale}
+      - {series: 'hostcheck_alarm_info{instance="repaired", rule="gpu-errors", severity="critical", role="source"}', values: 1 1 stale}
+      - {series: 'hostcheck_status{instance="repaired"}', values: 2 2 0x120}
+      - {series: 'hostcheck_paused{instance="repaired"}', values: 0x122}
+      - {series: 'hostcheck_alarm_info{instance="paused", rule="gpu-errors", severity="critical", role="source"}', values: 1 1 stale}
+      - {series: 'hostcheck_status{instance="paused"}', values: 2 2 stale}
+      - {series: 'hostcheck_paused{instance="paused"}', values: 0 0 1 stale}
+    alert_rule_test:
+      - alertname: HostcheckCritical
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {instance: dead, rule: gpu-errors, severity: critical, scope: node, device: GPU1, role: source, cause: dead gpu-errors}
+            exp_annotations: {summary: "dead: GPU1: Xid 48", job_id: "slurm:7", description: *look}
+
+  - name: a source explains no victim that it is too weak for, that it does not reach, or that comes long after it
+    interval: 1m
+    input_series:
+      - {series: 'hostcheck_alarm_link{instance="a", rule="pfc-storm", role="source", link="leaf-1"}', values: 0.1x40}
+      - {series: 'hostcheck_alarm_link{instance="b", rule="pfc-storm", role="source", link="leaf-2"}', values: 0.7x5 stale}
+      - {series: 'hostcheck_alarm_link{instance="near", cause="network", role="victim", link="leaf-1"}', values: 0.02x40}
+      - {series: 'hostcheck_alarm_link{instance="hard-hit", cause="network", role="victim", link="leaf-1"}', values: 0.18x40}
+      - {series: 'hostcheck_alarm_link{instance="far", cause="network", role="victim", link="leaf-9"}', values: 0.02x40}
+      - {series: 'hostcheck_alarm_link{instance="late", cause="network", role="victim", link="leaf-2"}', values: _x20 0.02x20}
+    promql_expr_test:
+      - expr: alarm:hostcheck_explained:group
+        eval_time: 30m
+        exp_samples:
+          - {labels: 'alarm:hostcheck_explained:group{instance="near", cause="network", source="a pfc-storm"}', value: 1}
+
+  - name: a host that cannot be seen in full alerts, unless its other route sees all of it
+    interval: 1m
+    input_series:
+      - {series: 'hostcheck_coverage{instance="blind", coverage="full"}', values: 0x20}
+      - {series: 'hostcheck_coverage{instance="booting", coverage="full"}', values: 0x5 1x15}
+      - {series: 'hostcheck_coverage{instance="both", job="node", coverage="full"}', values: 1x20}
+      - {series: 'hostcheck_coverage{instance="both", job="hostcheck", coverage="full"}', values: 0x20}
+    alert_rule_test:
+      - alertname: HostcheckCoveragePartial
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: blind, severity: warning}
+            exp_annotations:
+              summary: "blind: hostcheck cannot see all of the host, so a fault may go unreported"
+              description: "On the host, `hostcheck run` says what was not seen, and why."
 
   - name: an agent that is down or a textfile that is gone is silent, unless it was paused
     interval: 1m

@@ -8,7 +8,7 @@ from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.sources.live import LiveSource
 from hostcheck.commands import options
-from hostcheck.commands.ending import Finished
+from hostcheck.commands.ending import Finished, exit_status
 from hostcheck.commands.target import Target
 from hostcheck.config import load_config
 from hostcheck.files import deliver
@@ -76,7 +76,7 @@ def compare(
     if form is Format.csv and (unseen := comparison.hosts("partial") + comparison.hosts("missing")):
         complain(f"partly checked or sent nothing, so they have no row: {host_list(unseen)}")
     deliver(_render(comparison, form, output), output)
-    raise Finished(comparison.overall.status)
+    raise Finished(exit_status(comparison.overall))
 
 
 def _parse_states(entries: Sequence[str] | None, form: Format) -> set[str]:

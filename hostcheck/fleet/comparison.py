@@ -8,7 +8,7 @@ from hostcheck.fleet.doubts import newest_time, with_doubts
 from hostcheck.fleet.progress import Change, changes_since
 from hostcheck.fleet.verdicts import HostVerdict, State, judge_hosts
 from hostcheck.rules.catalogue import all_rules, rules_of
-from hostcheck.rules.engine import Outcome, apply_policy, evaluate
+from hostcheck.rules.engine import CheckResult, Outcome, apply_policy, evaluate
 from hostcheck.rules.finding import SEVERITIES, BlindSpot, Finding, Ref, Severity
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy, Silence
@@ -79,7 +79,9 @@ class Comparison(NamedTuple):
         partial = [report.label for report in self.fleet.reports if report.blind_spots]
         unseen = [BlindSpot(f"parts of {host_list(partial)}", "gather their reports again, as root")] if partial else []
         unseen += [BlindSpot("the files that were not read", "gather them again")] if self.fleet.unreadable else []
-        return self.outcome._replace(findings=tuple(findings), blind_spots=tuple(unseen))
+        # Whether anything was checked depends on the hosts' own checks: one host alone cannot be compared.
+        checked = CheckResult(NAME, "skipped" if all(report.is_unchecked for report in self.fleet.reports) else "pass")
+        return self.outcome._replace(findings=tuple(findings), blind_spots=tuple(unseen), checks=(checked,))
 
 
 def absentees(expected: Iterable[str], reports: Sequence[HostReport]) -> list[str]:

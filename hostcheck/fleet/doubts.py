@@ -23,9 +23,9 @@ def with_doubts(fleet: Fleet) -> Fleet:
     reports = []
     for report in fleet.reports:
         age = newest - report.time if newest and report.time else 0
-        report = report._replace(is_old=age > _DAY or report.name in cut)
-        doubts = tuple(_doubts(report, age, report.name in cut))
-        reports.append(report._replace(blind_spots=report.blind_spots + doubts))
+        if doubts := tuple(_doubts(report, age, report.name in cut)):
+            report = report._replace(blind_spots=report.blind_spots + doubts, is_old=age > _DAY or report.name in cut)
+        reports.append(report)
     known = {name.lower().partition(".")[0] for name in (*fleet.missing, *(report.name for report in reports))}
     unheard = [name for name in dict.fromkeys(fleet.cut_short) if name.lower().partition(".")[0] not in known]
     return fleet._replace(reports=reports, missing=[*fleet.missing, *unheard])

@@ -110,6 +110,7 @@ def _parse(report: dict[str, Any], source: str) -> HostReport:
         serial=report.get("serial"),
         jobs=[_job(fields, name, releases) for fields in report.get("jobs") or ()],
         job_releases=releases,
+        is_unchecked=report.get("coverage") == "none",
         rules_left_out=max(0, int(report.get("rule_count", 0)) - len(results)),
         lacks_earlier_reading=any(
             gap["origin"] == COUNTERS for each in report["checks"] for gap in each.get("gaps", ())

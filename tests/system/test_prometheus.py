@@ -98,12 +98,13 @@ def test_the_fault_fires_one_alert_for_each_host_and_nothing_else_does(query):
 @pytest.mark.parametrize("host", ROUTES)
 def test_every_query_of_the_dashboard_has_data(query, host):
     def ask(template):
-        return query(string.Template(template).substitute(instance=host, nic="mlx5_0", window="10m"))
+        return query(string.Template(template).substitute(instance=host, nic="mlx5_0", window="10m", __range="6h"))
 
     expressions = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
     wait_for(lambda: len(ask("instance_device:hostcheck_finding:max")) == 2)
-    # No host here is silent: rules-test.yml has some.
-    assert [expression for expression in expressions if not ask(expression)] == ["instance:hostcheck_silent:group"]
+    # No host here is silent or partly checked: rules-test.yml has some. test_alertmanager.py has jobs and pauses.
+    empty = [each for each in expressions if not ask(each) and not re.search("hostcheck_job_|pause_sent.* > 0", each)]
+    assert empty == ["instance:hostcheck_partly_checked:group", "instance:hostcheck_silent:group"]
     menus = [each["query"] for each in DASHBOARD["templating"]["list"] if each["type"] == "query"]
     for menu, choice in zip(menus, (host, "mlx5_0"), strict=True):
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", menu).groups()

@@ -45,6 +45,7 @@ def render(comparison: Comparison) -> str:
             course: [{"host": each.host} | _brief(each.fault) for each in changes if each.course == course]
             for course in COURSES
         }
+    fields["checks"] = outcome_fields(NAME, comparison.outcome)["checks"]
     return dump(outcome_fields(NAME, overall) | fields)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from hostcheck import __version__
 from hostcheck.checking import Report
+from hostcheck.outputs.metrics.alarms import alarm_series, devices_of
 from hostcheck.outputs.metrics.counters import counter_series
 from hostcheck.outputs.metrics.devices import DEVICE_SERIES
 from hostcheck.outputs.metrics.jobs import job_series
@@ -54,8 +55,10 @@ def report_series(report: Report) -> Iterator[Series]:
     for finding in outcome.findings:
         for subject in _subjects(finding):
             yield FINDING(1, rule=finding.rule, severity=finding.severity, scope=finding.scope, subject=subject)
-        for device in _devices(finding):
+        for device in devices_of(finding):
             yield FAULT(1, rule=finding.rule, severity=finding.severity, scope=finding.scope, device=device)
+    alarms = alarm_series(report.hostname, outcome.findings, views)
+    yield from views.attempt("the metrics of alarms", lambda: list(alarms)) or ()
     for rule, count in Counter(finding.rule for finding, _ in outcome.silenced).items():
         yield SILENCED(count, rule=rule)
     for part in (_nccl, *DEVICE_SERIES, counter_series, link_series, job_series):
@@ -79,7 +82,3 @@ def _subjects(finding: Finding) -> list[str]:
     """A pid or a job's id would make a new series for every job, so they are all named `process`."""
     of_jobs = finding.named("job", "process")
     return ["process" if name in of_jobs else name for name in finding.subjects] or ["host"]
-
-
-def _devices(finding: Finding) -> tuple[str, ...]:
-    return ("process",) if _subjects(finding)[0] == "process" else finding.labels or ("host",)

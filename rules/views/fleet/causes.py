@@ -15,6 +15,7 @@ from hostcheck.rules.views.fleet.cabling import Pods
 from hostcheck.rules.views.fleet.hosts import Fleet, HostReport, host_list
 from hostcheck.rules.views.fleet.symptoms import (
     BROKEN_LINKS,
+    MOST_AMPLIFICATION,
     SAME_TIME,
     SPREADS,
     Place,
@@ -28,7 +29,6 @@ from hostcheck.rules.views.job.model import job_title
 
 _MOST_SOURCES_PER_LINK = 16  # keeps the join linear where many hosts are sources
 _LEAST_LINKS_OF_A_SWITCH = 3  # two links can break at the same time by chance
-_MOST_AMPLIFICATION = 5  # sources that pause for a short time cannot keep other hosts paused for a long time
 # By symptom: what it means and what to do, if no host is its source.
 _NO_SOURCE = {
     "pauses": (
@@ -161,7 +161,7 @@ def _are_too_weak(sources: Sequence[Finding], symptom: Finding) -> bool:
     """Peaks can be compared only within one rule."""
     if symptom.peak is None or any(source.rule != symptom.rule or source.peak is None for source in sources):
         return False
-    return symptom.peak > _MOST_AMPLIFICATION * sum(source.peak or 0 for source in sources)
+    return symptom.peak > MOST_AMPLIFICATION * sum(source.peak or 0 for source in sources)
 
 
 def _likelihood(spread: Spread, source: _Alarm, victim: _Alarm) -> tuple[object, ...]:

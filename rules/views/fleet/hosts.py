@@ -45,6 +45,7 @@ class HostReport(NamedTuple):
     job_releases: Mapping[str, Mapping[str, str]] = {}  # of those that span hosts, by job id and component
     rules_left_out: int = 0  # by --only or --skip
     lacks_earlier_reading: bool = False  # so its counters were not judged
+    is_unchecked: bool = False  # True if no rule could be checked on it
     is_old: bool = False  # True if it may not be the host's latest word
 
     @property

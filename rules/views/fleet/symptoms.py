@@ -13,6 +13,7 @@ Role = Literal["source", "victim"]
 LOCAL_REASON = "local-reason"
 # Seconds by which two findings may be apart and still be one incident. Hosts are not all checked at the same moment.
 SAME_TIME = 600
+MOST_AMPLIFICATION = 5  # A source that pauses for a short time cannot keep other hosts paused for a long time.
 
 
 class Place(NamedTuple):
@@ -102,7 +103,7 @@ SPREADS = (
     Spread("link", BROKEN_LINKS[2:], BROKEN_LINKS[1:], _same_device),
     Spread("pauses", ("pfc-storm",), ("pfc-storm",), _same_fabric, _is_the_hosts_own),
     Spread("loss", ("rdma-transport-errors",), (*BROKEN_LINKS[:3], "roce-lossless-drops"), _same_rail_of_a_job),
-    Spread("loss", ("rdma-transport-errors",), ("pfc-storm",), _same_fabric),
+    Spread("loss by pauses", ("rdma-transport-errors",), ("pfc-storm",), _same_fabric),
     Spread(
         "tcp",
         ("nccl-tcp-fallback-live",),
@@ -113,7 +114,6 @@ SPREADS = (
     Spread("idle rails", ("gpu-nic-traffic-imbalance",), ("rdma-port-down", "nccl-hca-selection"), _same_job),
     Spread("stall", _STOPPED, (*_STOPS_A_JOB, *_STOPPED), _same_job, _has_local_reason),
 )
-RULES_THAT_SPREAD = {rule for spread in SPREADS for rule in (*spread.victims, *spread.sources)}
 
 
 def spreads_suffered(finding: Finding, place: Place, alarms: Sequence[Finding]) -> list[Spread]:

@@ -80,3 +80,9 @@ def test_hosts_with_no_earlier_reading_are_named(compare):
 def test_reports_are_found_behind_any_amount_of_banners(compare, label):
     banners = f"{label}{'*' * 70}\n{label}Authorised use only.\n" * 3000
     assert compare([banners, label + json.dumps(host(1))], "--list", "pass").out == "gpu-01\n"
+
+
+@pytest.mark.parametrize(("coverage", "status", "word"), [("full", 0, "ok"), ("none", 3, "unknown")])
+def test_the_status_is_unknown_only_if_no_host_could_be_checked(compare, coverage, status, word):
+    ran = compare([host(1) | {"coverage": coverage}], "--format=json")
+    assert (ran.status, json.loads(ran.out)["status"]) == (status, word)

@@ -16,6 +16,7 @@ from hostcheck.state.encoding import decode, encode
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.golden import assert_golden
+from tests.incidents import checked, paused, pausing
 from tests.places import CHECKOUT
 from tests.serving import series_of
 
@@ -46,7 +47,18 @@ def test_a_finding_has_a_series_for_each_name_and_none_for_a_pid():
     assert any(name.startswith("pid:") for finding in result.findings for name in finding.subjects)
     text = prometheus.render(result.report)
     assert any("subject=process" in labels for labels in series_of(text, "hostcheck_finding"))
-    assert not re.search(r"pid|\b5[01]00\b", re.sub(r"(?m)^hostcheck_job_.*", "", text))
+    assert not re.search(r"pid|\b5[01]00\b", re.sub(r"(?m)^hostcheck_(job|alarm)_.*", "", text))
+
+
+def test_a_storms_source_and_its_victim_share_a_link_until_the_event_is_over():
+    def links(report, role):
+        series = series_of(prometheus.render(report), "hostcheck_alarm_link")
+        return {re.search("link=(.*) role=", labels)[1] for labels in series if f"role={role}" in labels}
+
+    source, victim = checked(pausing(1)).report, checked(paused(1), job=4712).report
+    assert "pauses: switch leaf-1" in links(source, "source") & links(victim, "victim")
+    held = tuple(finding._replace(last_seen=1) for finding in source.outcome.findings)
+    assert not links(source._replace(outcome=source.outcome._replace(findings=held)), "source")
 
 
 def test_a_finding_about_no_device_is_about_the_host():
