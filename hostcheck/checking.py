@@ -69,7 +69,7 @@ def judge(
     What has not changed since the `last` report is not computed again.
     """
     views, hostname, now = (
-        Views(host, policy, history, viewpoint, *extra, earlier=last and last.views),
+        Views(host, policy, history, viewpoint._replace(command=command), *extra, earlier=last and last.views),
         host.system.hostname.assuming("unknown"),
         host.clock.now,
     )

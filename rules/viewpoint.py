@@ -8,3 +8,4 @@ class Viewpoint(NamedTuple):
 
     is_job: bool = False
     pid: int | None = None
+    command: str = "run"  # the one that prints the findings, so their advice does not point back to it

@@ -11,6 +11,7 @@ from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Ref, Unchecked, critical, shell, warning
 from hostcheck.rules.units import byte_size
+from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.fleet.symptoms import LOCAL_REASON
 from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.logs.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
@@ -26,7 +27,7 @@ _CAUSES = {signature.name: signature.fix for signature in SIGNATURES if signatur
 
 @rule("nccl-tcp-fallback-live", scope="job", commands=("run", "nccl"))
 def fell_back(
-    job: LocalJob, traffic: Traffic, host: Host, devices: Devices, roles: Roles
+    job: LocalJob, traffic: Traffic, host: Host, devices: Devices, roles: Roles, viewpoint: Viewpoint
 ) -> Iterator[Finding | Unchecked]:
     """A job sends its bytes between hosts over TCP, not RDMA, as its connections or its log show.
 
@@ -52,6 +53,9 @@ def fell_back(
         evidence = [f"its TCP connections to other ranks: {byte_size(sent)} sent, {byte_size(received)} received"]
     whom = ("--pod", job.id.removeprefix("pod:")) if job.id.startswith("pod:") else ("--pid", job.ranks[0].pid)
     fix, commands = "Find the cause, and restart the job.", [shell("hostcheck", "nccl", *whom)]
+    if viewpoint.command == "nccl":
+        fix = "This host shows no cause. One host without RDMA puts a whole job on TCP, so check the job's other hosts."
+        commands = []
     choices = (TransportChoice(setup, host, devices) for setup in setups_of(job, devices))
     if obstacle := next((choice.obstacle for choice in choices if choice.obstacle), None):
         fix, commands = (

@@ -5,6 +5,7 @@ from hostcheck.collectors.fact import Fact, Known
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, unchecked, warning
 from hostcheck.rules.siblings import usual
+from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.fabric.lossless import RocePort, RocePorts, spoken
 from hostcheck.rules.views.fabric.qos_steps import steps_to_match
 
@@ -15,7 +16,7 @@ from hostcheck.rules.views.fabric.qos_steps import steps_to_match
     commands=("run", "qos"),
     explained_by=["pfc-disabled", "pfc-priority-mismatch", "pfc-global-pause", "pfc-switch-mismatch", "ecn-disabled"],
 )
-def odd_rail(port: RocePort, ports: RocePorts) -> Iterator[Finding | Unchecked]:
+def odd_rail(port: RocePort, ports: RocePorts, viewpoint: Viewpoint) -> Iterator[Finding | Unchecked]:
     """One RoCE rail's QoS settings differ from its siblings'.
 
     Rails are set up alike, so a difference is a step that was missed or lost. Trust, PFC, global pause, the forced
@@ -36,12 +37,14 @@ def odd_rail(port: RocePort, ports: RocePorts) -> Iterator[Finding | Unchecked]:
         elif not own.known and (common is not None or name == "PFC"):
             yield unchecked(port, own)
     if differences:
+        commands = [] if viewpoint.command == "qos" else ["hostcheck qos"]
+        fix = "Apply the settings of the other rails, and make them last across boots."
         yield warning(
             port,
             f"differs from the other rails in {', '.join(differences)}",
             evidence=differences.values(),
-            fix="Apply the settings of the other rails, and make them last across boots. This shows them side by side:",
-            commands=["hostcheck qos"],
+            fix=f"{fix} This shows them side by side:" if commands else fix,
+            commands=commands,
             steps=steps_to_match(port, _most_usual(protected or siblings, alike)),
         )
 

@@ -5,6 +5,7 @@ import pytest
 from hostcheck.fleet.comparison import compare_fleet
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fleet.hosts import Fleet
+from tests.builder import gpu_server
 from tests.fleets import in_format_1, members_of
 from tests.golden import assert_golden
 from tests.incidents import damages, flaps, host, paused, pausing, times_out
@@ -138,3 +139,15 @@ def test_the_json_and_the_page_have_the_causes(hostcheck, bad_night):
     assert (first["host"], first["subjects"][0], first["jobs"]) == ("gpu-04", "mlx5_1", ["slurm:4711"])
     assert first["victims"] == ["gpu-01", "gpu-02", "gpu-03", "gpu-05"]
     assert "gpu-[01-03,05] (pfc-storm)" in hostcheck("compare", bad_night, "--format", "html").out
+
+
+def test_no_advice_points_back_to_the_command_that_printed_it(hostcheck, tmp_path):
+    server = gpu_server(3)
+    server.add_job(hosts=3, uses_rdma=False)
+    server.files[f"{server.nics[1].pci.folder}/net/rail1/ecn/roce_np/cnp_dscp"] = "46"
+    capture = server.write(tmp_path)
+    for command, rule in (["nccl", "--pid=5000"], TCP), (["qos"], "qos-inconsistent"):
+        for arguments, is_advised in (["run"], True), (command, False):
+            findings = json.loads(hostcheck(*arguments, "--from", capture, "--format=json").out)["findings"]
+            fix = next(finding["fix"] for finding in findings if finding["rule"] == rule)
+            assert (f"hostcheck {command[0]}" in fix) == is_advised
