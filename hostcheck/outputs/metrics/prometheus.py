@@ -8,6 +8,7 @@ from hostcheck.checking import Report
 from hostcheck.outputs.metrics.alarms import alarm_series, devices_of
 from hostcheck.outputs.metrics.counters import counter_series
 from hostcheck.outputs.metrics.devices import DEVICE_SERIES
+from hostcheck.outputs.metrics.episodes import episode_series
 from hostcheck.outputs.metrics.jobs import job_series
 from hostcheck.outputs.metrics.links import link_series
 from hostcheck.outputs.metrics.series import Metric, Series, expose
@@ -61,6 +62,7 @@ def report_series(report: Report) -> Iterator[Series]:
     yield from views.attempt("the metrics of alarms", lambda: list(alarms)) or ()
     for rule, count in Counter(finding.rule for finding, _ in outcome.silenced).items():
         yield SILENCED(count, rule=rule)
+    yield from episode_series(report.episode_totals)
     for part in (_nccl, *DEVICE_SERIES, counter_series, link_series, job_series):
         yield from _guarded(part, views)
     yield BUGS(len(report.failures) or None)
