@@ -135,10 +135,6 @@ class Dumps(NamedTuple):
     ras_reports: list[RasReport]  # in the order in which they were read
     left_out: dict[str, str]  # by file, why some or all of it is not used
 
-    @classmethod
-    def empty(cls) -> "Dumps":
-        return cls({}, [], [], {})
-
     @property
     def is_empty(self) -> bool:
         return not (self.recordings or self.stacks or self.ras_reports)

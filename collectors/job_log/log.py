@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from hostcheck.collectors.dumps.records import Dumps
+
 DEFAULT_GROUP = "0"  # PyTorch's process group of all ranks
 STEP, SURVIVAL = 15, 60  # of `Error.progress`
 
@@ -203,6 +205,7 @@ class Log:
         self.attempts: dict[int, Attempt] = {}  # by the number of restarts before each
         self.runs: list[BenchmarkRun] = []
         self.unread: dict[str, str] = {}  # by file, why some or all of it was left out
+        self.dumps = Dumps({}, [], [], self.unread)
         self.omits_repeats = False  # Ray prints one of several like lines, so a missing line proves nothing
 
     @property

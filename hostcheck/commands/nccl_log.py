@@ -29,12 +29,12 @@ def report_on_logs(
     paths: list[str], form: TextOrJson, output: str | None, config: str | None, capture: FromOption
 ) -> int:
     policy, reference, log = _policy(config), _reference(capture), _read(paths)
-    if log.is_empty:
+    if log.is_empty and log.dumps.is_empty:
         for why in log.unread.values():
             complain(why)
         where = log.files[0] if len(log.files) == 1 else "these files"
         raise InputError(
-            f"no line of NCCL's or RCCL's, PyTorch's watchdog or nccl-tests in {where}. "
+            f"no line of NCCL's or RCCL's, PyTorch's watchdog or nccl-tests in {where}, and no dump of a job. "
             "Run the job with NCCL_DEBUG=INFO, and give its standard output, or the files that NCCL_DEBUG_FILE names"
         )
     views = Views(policy, log, reference)

@@ -71,29 +71,38 @@ _UNDECIDED = "ranks made different calls in the place of {call}, and the log can
 
 @rule("nccl-job-hung", scope="job", commands=("nccl --log",))
 def hung(log: Log, job: LoggedJob, attempts: Attempts) -> Iterator[Finding | Unchecked]:
-    """A job's log shows a collective that timed out, or a host that never finished NCCL's start-up.
+    """A job's log or dumps show ranks that wait in a collective, or a host that never finished NCCL's start-up.
 
     PyTorch reports a timeout of NCCL or gloo with or without `NCCL_DEBUG`. The finding names the rank and host to look
     at first: one that failed earlier, is behind, called something else, or alone never reported. If every rank entered
     the call, it suspects the network, or on one host the links between the GPUs. Ranks that only waited are never
     named, nor are ranks whose file may be missing. Where the log cannot say, the finding says so.
 
+    Flight-recorder dumps, RAS reports and py-spy dumps are joined with the log by rank.
     Each attempt of a restarted job is judged alone. A hang is only a note once a later attempt shows no failure.
     """
-    from hostcheck.rules.views.logs.hang import Hang  # every command loads this module
+    from hostcheck.rules.views.logs.dumped import dumps_alone, with_dumps  # Every command loads this module.
+    from hostcheck.rules.views.logs.hang import Hang
 
     hangs = [failure for failure in attempts.all if failure.reporter == "hang"]
     for failure in hangs:
-        finding = _finding(Hang(failure, job.hosts, log), _how_to_record(failure.attempt, job))
+        hang = Hang(failure, job.hosts, log)
+        finding = _finding(hang, _how_to_record(failure.attempt, job))
         finding = finding._replace(evidence=(*finding.evidence, *attempts.place_of(failure)))
-        yield finding._replace(severity="info") if attempts.has_recovered else finding
+        finding = finding._replace(severity="info") if attempts.has_recovered else finding
+        if failure is hangs[-1] and not log.dumps.is_empty:  # Each attempt overwrites the dumps of the one before.
+            yield from with_dumps(log, job, finding, is_certain=hang.verdict().cause == "failed")
+        else:
+            yield finding
     if hangs:
         return
+    if not log.dumps.is_empty:
+        yield from dumps_alone(log, job, has_failed=attempts.has_own_error)
     start_ups = [start_up for host in job.hosts for start_up in host.start_ups.values()]
-    if not start_ups:
+    if not start_ups and log.dumps.is_empty:
         raise NotApplicable
     has_failed = any(host.has_failed for host in job.everyone) or any(failure.cause for failure in attempts.all)
-    if not any(start_up.is_finished for start_up in start_ups) and not has_failed:
+    if start_ups and not any(start_up.is_finished for start_up in start_ups) and not has_failed:
         yield Unchecked((), start_ups[0].line.file, "the log ends before any host has finished NCCL's start-up")
         yield from _never_joined(job, start_ups[0], log)
 

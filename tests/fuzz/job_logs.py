@@ -24,6 +24,10 @@ def job_log(data):
         list(reader.read_into(log, io.BytesIO(data), "job.log"))
     except InputError:
         return
+    judge_log(log)
+
+
+def judge_log(log):
     views = Views(Policy(), log, ReferenceHost(Known((400.0,) * 8, "gpu-01"), 8))
     outcome = evaluate(rules_of("nccl --log"), "nccl --log", views)
     assert not [gap for check in outcome.checks for gap in check.unchecked if gap.why == Cause.BUG.value]

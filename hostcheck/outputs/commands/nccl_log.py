@@ -1,5 +1,6 @@
 """The report on a job's logs: each host's network, the hosts that differ, and the findings."""
 
+from hostcheck.collectors.dumps.records import Dumps
 from hostcheck.collectors.job_log.log import BenchmarkRun, Log
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.report.json import dump, outcome_fields
@@ -20,13 +21,14 @@ _WORDS: dict[object, str] = {
 
 def render_text(job: LoggedJob, outcome: Outcome, log: Log, screen: Screen) -> str:
     named = sum(host.is_named for host in job.hosts)
-    title = counted(named, "host") if named > 1 else together(job.hosts).label
+    title = counted(named, "host") if named > 1 else together(job.hosts).label or "the job"
     alike: dict[str, list[LoggedHost]] = {}
     for host in job.hosts:
         alike.setdefault(_described(host), []).append(host)
     lines = [headline(title, outcome, screen)]
     lines += [screen.wrap(f"{together(hosts)}: {text}", "  ") for text, hosts in alike.items()]
     lines += [screen.wrap(text, "  ") for text in _described_runs(log.runs)]
+    lines += [screen.wrap(f"Dumps: {', '.join(parts)}", "  ")] if (parts := _described_dumps(log.dumps)) else []
     differences = [
         screen.wrap(f"{together(hosts)}: {_contrast(field, usual, value)}", "Differs: ")
         for field, usual, value, hosts in job.differences()
@@ -60,6 +62,11 @@ def _described_runs(runs: list[BenchmarkRun]) -> list[str]:
         else f"{test}: peak bus bandwidth {min(found):g} to {max(found):g} GB/s in {len(found)} runs"
         for test, found in peaks.items()
     ]
+
+
+def _described_dumps(dumps: Dumps) -> list[str]:
+    counts = {"flight recorder": dumps.recordings, "Python stack": dumps.stacks, "RAS report": dumps.ras_reports}
+    return [counted(len(found), name) for name, found in counts.items() if found]
 
 
 def _run_fields(run: BenchmarkRun) -> dict[str, object]:
@@ -98,6 +105,11 @@ def render_json(job: LoggedJob, outcome: Outcome, log: Log) -> str:
             },
             "files": [file for file in log.files if file not in log.unread],
             "unread": [{"file": file, "reason": why} for file, why in log.unread.items()],
+            "dumps": {
+                "flight_recorders": len(log.dumps.recordings),
+                "stacks": len(log.dumps.stacks),
+                "ras_reports": len(log.dumps.ras_reports),
+            },
             "tests": list(map(_run_fields, log.runs)),
             "hosts": [
                 {

@@ -7,6 +7,7 @@ of that clock if it was ever on time.
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
+from operator import sub
 from statistics import median, median_low
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ class _Late(NamedTuple):
     step: float
     late_calls: int
     calls: int
-    may_be_clock: bool  # it was never seen on time
+    may_be_clock: bool = False  # it was never seen on time
 
 
 def comparable_groups(recordings: Mapping[int, Recording]) -> dict[str, dict[int, GroupRecord]]:
@@ -89,25 +90,32 @@ def _shared_calls(records: Mapping[int, GroupRecord]) -> list[int]:
     return sorted(set(first.arrivals.sequences).intersection(*(record.arrivals.sequences for record in others)))
 
 
-def _late_members(group: str, records: Mapping[int, GroupRecord]) -> Iterator[_Late]:
+def _late_members(group: str, records: Mapping[int, GroupRecord]) -> list[_Late]:
     calls = _shared_calls(records)
     times = {}
     for rank, record in records.items():
         by_call = dict(zip(record.arrivals.sequences, record.arrivals.times, strict=True))
         times[rank] = [by_call[call] for call in calls]
-    usual = [median_low(column) for column in zip(*times.values(), strict=True)]
-    series = _series(calls, next(iter(records.values())))
+    earliest = list(map(min, zip(*times.values(), strict=True)))
+    corrected = {}
     for rank, own in times.items():
-        delays = [time - others for time, others in zip(own, usual, strict=True)]
-        if max(delays) < LEAST_DELAY:
-            continue
-        clock_error = max(sorted(delays)[_OUTLIERS], 0)
-        for error in dict.fromkeys((clock_error, 0)):
-            verdicts = (_judge([delays[at] - error for at in each], [usual[at] for at in each]) for each in series)
-            if verdict := next(filter(None, verdicts), None):
-                # Nobody can be later than a whole step, at every step: that is a clock.
-                if error == clock_error or verdict[0] < verdict[1]:
-                    yield _Late(rank, group, *verdict, may_be_clock=error != clock_error)
+        clock_error = sorted(map(sub, own, earliest))[_OUTLIERS]
+        corrected[rank] = [time - clock_error for time in own]
+    series = _series(calls, next(iter(records.values())))
+    found = list(_late_by(corrected, series, group))
+    # A rank that was never on time shows only by the clocks as they are. Nobody is later than a whole step.
+    return found or [
+        late._replace(may_be_clock=True) for late in _late_by(times, series, group) if late.delay < late.step
+    ]
+
+
+def _late_by(times: Mapping[int, Sequence[int]], series: Sequence[Sequence[int]], group: str) -> Iterator[_Late]:
+    usual = list(map(median_low, zip(*times.values(), strict=True)))
+    for rank, own in times.items():
+        delays = list(map(sub, own, usual))
+        for positions in series if max(delays) >= LEAST_DELAY else ():
+            if verdict := _judge([delays[at] for at in positions], [usual[at] for at in positions]):
+                yield _Late(rank, group, *verdict)
                 break
 
 

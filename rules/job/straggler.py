@@ -1,0 +1,26 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.job_log.log import Log
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Finding, Unchecked
+from hostcheck.rules.views.logs.logged import LoggedJob
+
+
+@rule("job-straggler", scope="job", commands=("nccl --log",))
+def late_in_dumps(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
+    """One rank comes late at every step, and the others wait for it.
+
+    The whole job runs at that rank's speed. In flight-recorder dumps, the rank was late for three quarters of at least
+    eight like calls, by 20 ms and a tenth of a step. A rank that a straggler delays in another group is not named.
+    Ranks that were never on time may only have a wrong clock, which is a note if they may be all of a host.
+    """
+    if not log.dumps.recordings:
+        raise NotApplicable
+    from hostcheck.rules.views.dumps import lateness  # Every command loads this module.
+    from hostcheck.rules.views.logs.dumped import as_finding, hosts_of_ranks
+
+    if not lateness.comparable_groups(log.dumps.recordings):
+        raise NotApplicable
+    hosts = hosts_of_ranks(log, job)
+    if diagnosis := lateness.diagnose(log.dumps.recordings, hosts):
+        yield as_finding(diagnosis, hosts)
