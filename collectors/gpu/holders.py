@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from hostcheck.collectors.machine.system import read_first_cpu
 from hostcheck.collectors.sources.base import Source, keep_lines
 
 _FIRST_USER_ID = 1000
@@ -31,7 +32,7 @@ def count_held_gpus(source: Source) -> int:
 
 def is_confidential_guest(source: Source) -> bool:
     """Under TDX or SEV a GPU starts once for each reset, so a first client that exits leaves it unusable."""
-    flags = set(source.text("/proc/cpuinfo", keep_lines("flags", "Features"), limit=8192).assuming("").split())
+    flags = set(read_first_cpu(source).assuming({}).get("flags", "").split())
     if "hypervisor" not in flags:
         return False
     has_flag = not flags.isdisjoint(("tdx_guest", "sev", "sev_es", "sev_snp"))

@@ -9,6 +9,7 @@ from hostcheck.collectors.job.loader import Loader
 from hostcheck.collectors.job.nccl_settings import Settings, parse_integer, read_settings
 from hostcheck.collectors.job.process import Process
 from hostcheck.collectors.job.process_root import ProcessRoot
+from hostcheck.collectors.job.shared_memory import read_shm_bytes
 from hostcheck.collectors.job.versions import LibraryVersions, library_release, read_versions
 from hostcheck.collectors.libraries import CURRENT, Library, Version, collective_library
 from hostcheck.collectors.machine.pci import AMD, NVIDIA, PciTree, gpu_vendors
@@ -52,6 +53,7 @@ class NcclEnvironment(NamedTuple):
     in_container: bool
     has_own_network: bool
     versions: LibraryVersions
+    shm_bytes: Fact[int | None]
     no_prediction: Unknown | None = None  # why no job will find what is here
 
     @property
@@ -115,6 +117,7 @@ def read_environment(
         # Under its systemd unit, hostcheck has a mount namespace of its own.
         in_container=own_mounts and namespace(source, pid, "mnt") != namespace(source, 1, "mnt"),
         has_own_network=own_network,
+        shm_bytes=read_shm_bytes(source, pid),
         versions=read_versions(
             root,
             loader,

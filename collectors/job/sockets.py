@@ -1,5 +1,6 @@
 """The TCP connections of ranks that could be NCCL's, and the bytes on them."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +14,8 @@ from hostcheck.collectors.sources.base import Budget, Source
 
 _BUDGET = Budget("sockets", 0.2)
 _USUAL_FREE_PORTS = "32768 60999"
-_ONE_WAY_RATIO = 20
+_ONE_WAY_RATIO, _BALANCED_RATIO = 20, 4
+_FEWEST_RING_CONNECTIONS = 4  # two channels, in both directions
 
 
 class Connection(NamedTuple):
@@ -88,7 +90,22 @@ def _on_free_ports(rows: Iterable[Sequence[Any]], free_ports: str) -> list[Conne
         Connection(int(inode), str(here), int(port), str(there), int(far_port), int(sent), int(received))
         for inode, here, port, there, far_port, sent, received in rows
     )
-    return [each for each in found if lowest <= each.port <= highest and lowest <= each.far_port <= highest]
+    own = [each for each in found if lowest <= each.port <= highest]
+    in_range = [each for each in own if lowest <= each.far_port <= highest]
+    return in_range + _ring_among([each for each in own if not lowest <= each.far_port <= highest])
+
+
+def _ring_among(connections: list[Connection]) -> list[Connection]:
+    """Return those that form a ring with peers whose kernels choose ports from another range than ours.
+
+    Each channel of a ring has a far port of its own in each direction, and a ring sends about as much as it receives.
+    """
+    uses = Counter((each.there, each.far_port) for each in connections)
+    single = [each for each in connections if uses[each.there, each.far_port] == 1 and each.far_port >= 1024]
+    ports_of_peer = Counter(each.there for each in single)
+    ring = [each for each in single if ports_of_peer[each.there] > 1]
+    less, more = sorted((sum(each.sent for each in ring), sum(each.received for each in ring)))
+    return ring if len(ring) >= _FEWEST_RING_CONNECTIONS and more <= less * _BALANCED_RATIO else []
 
 
 def _by_holder(connections: list[Connection], holders: Mapping[int, RankProcess]) -> dict[int, list[Connection]]:

@@ -20,6 +20,16 @@ _CONTAINER_FILES = (
 )
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel fixes this number
 
+# By vendor. Intel's X series, which ends in X or XE, and AMD's Threadripper have the root complex of a server.
+_DESKTOP_CPUS = {"GenuineIntel": r"Core\(TM\)(?!.*\dXE?\b)|Pentium|Celeron", "AuthenticAMD": r"Ryzen(?! Threadripper)"}
+
+
+class DesktopCpu(NamedTuple):
+    """A CPU for desktops or laptops, whose makers do not promise traffic between its PCIe root ports."""
+
+    name: str
+    is_intel: bool
+
 
 class System(NamedTuple):
     hostname: Fact[str]
@@ -32,6 +42,7 @@ class System(NamedTuple):
     input: InputAccount
     in_container: bool = False  # hostcheck itself runs in one, and sees its files
     vantage: Vantage = Vantage()
+    desktop_cpu: DesktopCpu | None = None  # None for any other CPU, and where the input does not name it
 
 
 class Clock(NamedTuple):
@@ -50,12 +61,12 @@ class Clock(NamedTuple):
 
 def read_system(source: Source) -> System:
     product = source.attribute("/sys/class/dmi/id/product_name")
-    vantage = read_vantage(source)
+    vantage, cpu = read_vantage(source), read_first_cpu(source)
     return System(
         hostname=source.hostname(),
         kernel=source.attribute("/proc/sys/kernel/osrelease"),
         iommu_options=source.text("/proc/cmdline", lambda text: " ".join(re.findall(r"\S*iommu\S*", text))),
-        is_guest=_is_guest(source, product),
+        is_guest=_is_guest(cpu, product),
         product=product,
         bios=source.attribute("/sys/class/dmi/id/bios_version"),
         has_mlnx_qos=any(name.startswith("mlnx_qos") for name in source.stored_commands())
@@ -63,7 +74,25 @@ def read_system(source: Source) -> System:
         input=read_account(source),
         in_container=not vantage.has_host_root and _is_in_container(source),
         vantage=vantage,
+        desktop_cpu=_desktop_cpu(cpu.assuming({})),
     )
+
+
+def read_first_cpu(source: Source) -> Fact[dict[str, str]]:
+    """Return the first CPU's vendor, model name and flags, by their names in /proc/cpuinfo."""
+
+    def fields(text: str) -> dict[str, str]:
+        pairs = (line.partition(":") for line in reversed(text.splitlines()))
+        return {name.strip(): value.strip() for name, _, value in pairs}
+
+    keep = keep_lines("flags", "Features", "vendor_id", "model name")
+    return source.text("/proc/cpuinfo", keep, limit=8192).map(fields)
+
+
+def _desktop_cpu(cpu: dict[str, str]) -> DesktopCpu | None:
+    vendor, name = cpu.get("vendor_id", ""), cpu.get("model name", "")
+    is_desktop = vendor in _DESKTOP_CPUS and re.search(_DESKTOP_CPUS[vendor], name)
+    return DesktopCpu(name, vendor == "GenuineIntel") if is_desktop else None
 
 
 def read_clock(source: Source) -> Clock:
@@ -105,13 +134,12 @@ def _has_the_hosts_root(source: Source) -> bool:
     return own is not None and own == first
 
 
-def _is_guest(source: Source, product: Fact[str]) -> Fact[bool]:
-    cpu = source.text("/proc/cpuinfo", keep_lines("flags", "Features"), limit=8192)
-    if cpu.assuming("").startswith("flags"):
-        return cpu.map(lambda flags: "hypervisor" in flags.split())
+def _is_guest(cpu: Fact[dict[str, str]], product: Fact[str]) -> Fact[bool]:
+    if "flags" in cpu.assuming({}):
+        return cpu.map(lambda fields: "hypervisor" in fields["flags"].split())
     # Only x86 has that flag.
     if any(maker in product.assuming("") for maker in _GUEST_MAKERS):
         return Known(True, product.origin)
-    return (
-        product.map(lambda _: False) if cpu.or_none() else Unknown(cpu.origin, cpu.cause or cpu.why or Cause.MALFORMED)
-    )
+    if "Features" in cpu.assuming({}):
+        return product.map(lambda _: False)
+    return Unknown(cpu.origin, cpu.cause or cpu.why or Cause.MALFORMED)

@@ -10,7 +10,6 @@ from hostcheck.rules.views.nccl.setups import NcclSetup
 
 _INTEGER_ENDINGS = ("_DISABLE", "_ENABLE", "_TC", "_SL", "_INDEX", "_TIMEOUT", "_CNT", "_NUM", "_NCHANNELS", "_READ")
 _INTEGERS = ("NCCL_CROSS_NIC", "NCCL_IB_MERGE_NICS", "NCCL_IB_QPS_PER_CONNECTION", "NCCL_BUFFSIZE", "NCCL_NET_GDR_C2C")
-_LIMITS = {"NCCL_IB_TC": 255, "NCCL_IB_FIFO_TC": 255, "NCCL_IB_SL": 15}
 _LISTS = ("NCCL_IB_HCA", "NCCL_SOCKET_IFNAME")
 _FAMILIES = ("NCCL_IB_ADDR_FAMILY", "NCCL_SOCKET_FAMILY")
 # Networks whose plugins are on the jobs' library path alone: Google's, and that of EFA and Slingshot.
@@ -27,7 +26,7 @@ def misread(setup: NcclSetup) -> Iterator[Finding | Unchecked]:
     It reports none of these. `true` and `"1"` are 0. A conf file is no shell script: `export`, indentation and
     blanks round `=` leave a variable unset, while quotes and comments stay in its value, and the first of two
     definitions wins. `NODE` is no GPUDirect level. A misspelt name sets nothing. RCCL does not
-    read `nccl.conf`.
+    read `nccl.conf`. A number outside its sensible range counts too: `NCCL_IB_TIMEOUT=2` is 16 microseconds.
     """
     settings = setup.settings
     problems = [(setting, _problem(setting, setup)) for setting in settings.values.values()]
@@ -83,9 +82,7 @@ def _integer_problem(name: str, value: str) -> str | None:
     words = {"": 0, "false": 0, "no": 0, "off": 0}
     is_decimal = re.fullmatch(r"[+-]?[0-9]{1,18}", bare)
     meant = int(bare) if is_decimal else read if re.fullmatch(r"0x[0-9a-f]+", bare) and read else words.get(bare)
-    if meant != read:
-        return f"{name}={value} is read as {read}"
-    return f"{name}={value} is above its largest value, {_LIMITS[name]}" if read > _LIMITS.get(name, read) else None
+    return f"{name}={value} is read as {read}" if meant != read else None
 
 
 def _text_problem(name: str, value: str, setup: NcclSetup) -> str | None:

@@ -29,7 +29,8 @@ def on_the_host(setups: NcclSetups, devices: Devices, views: Views) -> Iterator[
     all but as many NICs idle. A job on one host is judged too.
 
     Only a note: peer-to-peer off between GPUs that have no links of their own, where it is a common way round
-    hangs; shared memory off on such GPUs; and `NCCL_NVLS_ENABLE=0` behind NVSwitch.
+    hangs; shared memory off on such GPUs; `NCCL_NVLS_ENABLE=0` behind NVSwitch; and
+    `NCCL_IB_SPLIT_DATA_ON_QPS=1` with several queue pairs.
     """
     setup = setups.all[0]
     if not setup.is_job:
@@ -53,7 +54,8 @@ def _judge(setup: NcclSetup, gpus: Sequence[Gpu], views: Views) -> Iterator[Find
     """`gpus` are those of the whole job on this host."""
     links = derive("", lambda: _links_between(gpus, views[GpuLinks]))
     nics = min(len(gpus), len(views[Roles].fabric)) if setup.needs_network else 0
-    for finding in (*_between_gpus(setup, gpus, links, views), *_of_channels(setup, links, nics)):
+    between_gpus = _between_gpus(setup, gpus, links, views)
+    for finding in (*between_gpus, *_of_channels(setup, links, nics), *_of_queue_pairs(setup, nics)):
         yield finding._replace(scope=setup.scope)
     if setup.settings.is_partial:
         yield Unchecked(setup.ids, str(setup), Cause.OVERWRITTEN.value)
@@ -127,6 +129,19 @@ def _of_channels(setup: NcclSetup, links: Fact[str | None], nics: int) -> Iterat
             evidence=low,
             fix="Nothing, if it is there to leave more of the GPU for compute.",
             topics=[low[0].name],
+        )
+
+
+def _of_queue_pairs(setup: NcclSetup, nics: int) -> Iterator[Finding]:
+    settings, name = setup.settings, "NCCL_IB_SPLIT_DATA_ON_QPS"
+    pairs = _number(settings, "NCCL_IB_QPS_PER_CONNECTION", 1)
+    if nics and pairs > 1 and _number(settings, name, 0):
+        yield info(
+            setup,
+            f"{name} cuts each message into {pairs} parts, which adds latency and can lower the bandwidth",
+            evidence=[settings.values[name], settings.values["NCCL_IB_QPS_PER_CONNECTION"]],
+            fix=f"Nothing, if it was measured to help on this fabric. Otherwise set it to 0 {setup.where(name)}.",
+            topics=[name],
         )
 
 

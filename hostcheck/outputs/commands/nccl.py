@@ -67,7 +67,8 @@ def _gids(setup: NcclSetup, choice: TransportChoice, host: Host) -> Iterator[tup
 def _bootstrap(setup: NcclSetup) -> Iterator[tuple[bool, str]]:
     chosen = bootstrap.chosen_interface(setup)
     which = f"{chosen.name} ({chosen.addresses[0]})" if chosen else "no interface"
-    yield bool(chosen and bootstrap.reaches_other_hosts(chosen)), f"{which}: {setup.setting_line(bootstrap.SETTING)}"
+    setting = setup.setting_line(bootstrap.deciding_setting(setup))
+    yield bool(chosen and bootstrap.reaches_other_hosts(chosen)), f"{which}: {setting}"
 
 
 def _gpudirect(setup: NcclSetup, direct: GpuDirect) -> Iterator[tuple[bool, str]]:

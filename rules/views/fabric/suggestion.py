@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import parse_name_list
+from hostcheck.collectors.libraries import Version, dotted
 from hostcheck.collectors.names import fold, natural
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.siblings import usual
@@ -52,6 +53,7 @@ def suggest(views: Views) -> Iterator[Suggestion]:
         "NCCL_IB_DISABLE": "0",
         "NCCL_IBEXT_DISABLE": "0",
         "NCCL_DMABUF_ENABLE": "1",
+        "NCCL_NET_GDR_READ": "1",
         "NCCL_IB_ROCE_VERSION_NUM": "2",
     }
     yield from (
@@ -60,7 +62,7 @@ def suggest(views: Views) -> Iterator[Suggestion]:
         if settings.text(name) not in (None, value)
     )
     yield _device_list(setup, views)
-    yield from _gid(setup, views[Rails])
+    yield from _gid(setup, views[Rails], views[Host])
     ports = views[RocePorts].with_pfc
     wanted = usual(port.protecting_setting() for port in ports)
     if wanted and not all(port.flows[0].is_forced for port in ports):
@@ -104,7 +106,7 @@ def _may_force_verbs(setup: NcclSetup, devices: Devices) -> bool:
     return devices.cloud != GOOGLE and (setup.environment.plugin.absent or is_for_libfabric)
 
 
-def _gid(setup: NcclSetup, rails: Rails) -> Iterator[Suggestion]:
+def _gid(setup: NcclSetup, rails: Rails, host: Host) -> Iterator[Suggestion]:
     tables = [rail.port.gids.assuming({}) for rail in rails.roce]
     good = [{at: gid for at, gid in table.items() if gid.is_routable_v2} for table in tables]
     if not any(good):
@@ -112,8 +114,22 @@ def _gid(setup: NcclSetup, rails: Rails) -> Iterator[Suggestion]:
     has_ipv4 = any(gid.is_ipv4 for table in good for gid in table.values())
     if not has_ipv4 or "NCCL_IB_ADDR_FAMILY" in setup.settings.values:
         yield Suggestion("NCCL_IB_ADDR_FAMILY", "AF_INET" if has_ipv4 else "AF_INET6", "the rails' kind of address")
-    if setup.environment.version < (2, 21, 5):
-        if common := set.intersection(*map(set, good)):
-            yield Suggestion("NCCL_IB_GID_INDEX", str(min(common)), "RoCE v2 on every rail; this NCCL does not find it")
-    elif "NCCL_IB_GID_INDEX" in setup.settings.values:
-        yield Suggestion("NCCL_IB_GID_INDEX", "-1", "lets NCCL 2.21.5 and later find each port's GID")
+    versions = _versions_in_use(setup, host)
+    name, finds_since = setup.variables.gid_index, setup.environment.library.finds_gid_since
+    common = set.intersection(*map(set, good))
+    pinned = setup.settings.integer(name, -1)
+    if versions and min(versions) < finds_since:
+        if common:
+            index = pinned if pinned in common else min(common)
+            yield Suggestion(name, str(index), f"RoCE v2 on every rail; NCCL {dotted(min(versions))} does not find it")
+    elif pinned in common and not (setup.process.pid and versions):
+        yield Suggestion(name, str(pinned), f"RoCE v2 on every rail; NCCL before {dotted(finds_since)} needs it")
+    elif name in setup.settings.values:
+        yield Suggestion(name, "-1", f"lets NCCL {dotted(finds_since)} and later find each port's GID")
+
+
+def _versions_in_use(setup: NcclSetup, host: Host) -> list[Version]:
+    """Return the releases that will read these settings. Jobs often bring their own NCCL, and read the host's file."""
+    of_jobs = [] if setup.process.pid else [rank.environment for rank in host.processes.ranks]
+    alike = [each for each in (setup.environment, *of_jobs) if each.library is setup.environment.library]
+    return [each.found_version for each in alike if each.found_version]
