@@ -233,7 +233,7 @@ def _drop_explained(findings: list[Finding], rules: dict[str, Rule]) -> tuple[li
         devices = set(finding.named("device", "host", "rank"))
         for at in (at for rule_id in rules[finding.rule].explained_by for at in alarms.get(rule_id, ())):
             cause = kept.get(at)
-            if cause and (not cause.subjects or not devices.isdisjoint(cause.subjects)):
+            if cause and (not cause.subjects or not devices.isdisjoint(_reach(cause, finding))):
                 if finding.is_alarm:
                     kept[at] = cause._replace(
                         evidence=(*cause.evidence, f"as a result, {finding.summary}"),
@@ -243,6 +243,12 @@ def _drop_explained(findings: list[Finding], rules: dict[str, Rule]) -> tuple[li
                 del kept[position]
                 break
     return list(kept.values()), explained
+
+
+def _reach(cause: Finding, consequence: Finding) -> tuple[str, ...]:
+    """A device's own grave fault is never the result of another's: a lost NIC slows its GPU, but causes no Xid."""
+    is_grave = consequence.severity == "critical" and consequence.scope == "node"
+    return (cause.at_fault("device") if is_grave else ()) or cause.subjects
 
 
 def _with_the_rest(cause: Finding, consequence: Finding) -> tuple[Step, ...]:

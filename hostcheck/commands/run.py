@@ -11,7 +11,7 @@ from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.commands import options
 from hostcheck.commands.ending import BAD_INPUT, UNKNOWN, Finished
 from hostcheck.commands.target import Target, refuse_another_host
-from hostcheck.files import deliver
+from hostcheck.files import deliver_verdict
 from hostcheck.outputs.terminal import complain, screen_for
 from hostcheck.rules.catalogue import all_rules, rules_of
 from hostcheck.rules.engine import Outcome
@@ -68,7 +68,7 @@ def run(
         from hostcheck.commands.gathered import open_gathered
 
         gathered = open_gathered(given.content, given.name, config, chosen if wanted or unwanted else None)
-        deliver(gathered.render(form.value, screen_for(output)), output)
+        deliver_verdict(gathered.render(form.value, screen_for(output)), output)
         raise Finished(_status(gathered.outcome, form, required, fail_on)) from None
     target.begin_trial(variables, has_own_config=config is not None)
     earlier = collect(open_capture(since)) if since else None
@@ -82,7 +82,7 @@ def run(
         lasting = [name for name, section in SECTIONS.items() if section.max_age and name != "nvidia"]
         earlier, host = host, collect(target.source, previous=host, reuse=lasting)
     report = target.check(host, rules, earlier, is_recorded=not since)
-    deliver(_render(target.with_serials(report) if form is Format.json else report, form, output), output)
+    deliver_verdict(_render(target.with_serials(report) if form is Format.json else report, form, output), output)
     raise Finished(_status(report.outcome, form, required, fail_on))
 
 

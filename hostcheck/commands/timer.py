@@ -8,7 +8,7 @@ from hostcheck.collectors.bugs import tell_of_bug
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.host import collect
 from hostcheck.commands.target import Target
-from hostcheck.files import deliver
+from hostcheck.files import deliver, deliver_verdict, write_despite_full_disk
 from hostcheck.live_host import chosen_root, open_live
 from hostcheck.maintenance import is_paused
 from hostcheck.outputs.metrics import prometheus
@@ -17,7 +17,7 @@ from hostcheck.outputs.report import node_verdict
 from hostcheck.outputs.report.changes import journal_lines
 from hostcheck.outputs.terminal import complain
 from hostcheck.state.memory import TIMER, State
-from hostcheck.state.store import own_store, write_despite_full_disk
+from hostcheck.state.store import own_store
 from hostcheck.unit_files import REPORT, TEXTFILE, VERDICT
 
 
@@ -34,7 +34,7 @@ def check_once(
     if is_paused(chosen_root(host_root)):
         _withdraw(f"{folder}/{VERDICT}")  # It would not be true of the host after its repair.
         own_store(open_live(chosen_root(host_root)), complain).change_all(State.paused)
-        deliver(prometheus.render_paused(), f"{textfile_folder}/{TEXTFILE}")
+        deliver_verdict(prometheus.render_paused(), f"{textfile_folder}/{TEXTFILE}")
         return
     try:
         target = Target(capture, config, host_root)

@@ -1,5 +1,6 @@
 """Text for people: harmless whatever the host put in it, and coloured only on a terminal."""
 
+import contextlib
 import os
 import sys
 import textwrap
@@ -19,7 +20,8 @@ def export_line(name: str, value: str) -> str:
 
 
 def complain(message: str) -> None:
-    print(f"hostcheck: {printable(message)}", file=sys.stderr)
+    with contextlib.suppress(OSError):  # A log on a full disk must not cost the verdict.
+        print(f"hostcheck: {printable(message)}", file=sys.stderr)
 
 
 class Screen(NamedTuple):

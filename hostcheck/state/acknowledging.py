@@ -13,6 +13,7 @@ from hostcheck.rules.views.fabric.baseline import sample_of
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.state.check import Check
 from hostcheck.state.memory import MANUAL, State
+from hostcheck.state.verdict import accepting
 
 
 class Choice(NamedTuple):
@@ -32,7 +33,7 @@ def acknowledge(state: State, choice: Choice, views: Views, check: Check) -> Sta
     """Return the state without the chosen faults. `views` and `check` are of a reading that `ack` has just made."""
     host = views[Host]
     devices = tuple(_remembered(state.devices, choice, views))
-    gone = {seen.bdf for seen in state.devices} - {seen.bdf for seen in devices} - check.devices
+    gone = {seen.bdf for seen in state.devices} - {seen.bdf for seen in devices} - check.census.addresses
 
     def is_ended(finding: Finding) -> bool:
         """A device whose loss is accepted can never pass its other checks."""
@@ -43,8 +44,7 @@ def acknowledge(state: State, choice: Choice, views: Views, check: Check) -> Sta
     }
     state = state._replace(devices=devices, faults=state.faults.ending(is_ended, check.now), strikes=strikes)
     if not choice.devices:
-        accepted = tuple(sorted({*state.outage.accepted, *choice.rules}))
-        state = state._replace(outage=state.outage._replace(accepted=accepted))
+        state = state._replace(outage=accepting(state.outage, choice.rules, check))
     if any(all_rules()[rule].is_event for rule in choice.rules):
         # From an older sample the same event would be found again, and with no sample the next one would be missed.
         sample = sample_of(host)

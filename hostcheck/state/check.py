@@ -14,13 +14,30 @@ from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.state.moment import Moment, moment_of
 
 
+class Census(NamedTuple):
+    """A host's GPUs, NVSwitches and RDMA NICs, by their PCI addresses."""
+
+    addresses: frozenset[str] = frozenset()
+    size: int = 0  # without virtual functions, which come and go
+    unlinked: frozenset[str] = frozenset()  # the physical NICs that have no link
+
+    @property
+    def working(self) -> int:
+        return self.size - len(self.unlinked)
+
+    def lacks_device_of(self, finding: Finding) -> bool:
+        """Return whether the finding blames a PCI device that the host does not have."""
+        addresses = addresses_of(finding)
+        return bool(addresses) and self.addresses.isdisjoint(addresses)
+
+
 class Check(NamedTuple):
     """What the rules found, and what the host had at that moment."""
 
     outcome: Outcome
     now: Moment
     policy: Policy = Policy()
-    devices: frozenset[str] = frozenset()  # the PCI addresses of the GPUs, NVSwitches and physical RDMA NICs
+    census: Census = Census()
     jobs: tuple[str, ...] = ()
     measured_from: float | None = None  # the uptime of the earlier reading of the counters
 
@@ -28,10 +45,10 @@ class Check(NamedTuple):
     def is_booting(self) -> bool:
         return bool(self.now.boot_id) and self.now.uptime < self.policy.thresholds.boot_grace_seconds
 
-    def lacks_device_of(self, finding: Finding) -> bool:
-        """Return whether the finding blames a PCI device that the host does not have."""
-        addresses = addresses_of(finding)
-        return bool(addresses) and self.devices.isdisjoint(addresses)
+    def drains_for(self, finding: Finding) -> bool:
+        """Return whether a finding drains the node under today's config. It may have been stored under another."""
+        severity = self.policy.severities.get(finding.rule, finding.severity)
+        return finding.is_alarm and self.policy.drains_for(finding._replace(severity=severity))
 
 
 def check_of(views: Views, outcome: Outcome) -> Check:
@@ -41,7 +58,7 @@ def check_of(views: Views, outcome: Outcome) -> Check:
         outcome,
         moment_of(views[Host].clock),
         views[Policy],
-        devices=views.attempt("the list of devices", lambda: _addresses(views)) or frozenset(),
+        census=views.attempt("the list of devices", lambda: _census(views)) or Census(),
         jobs=views.attempt("the list of jobs", lambda: tuple(job.id for job in views[Jobs].all)) or (),
         measured_from=baseline.uptime if baseline else None,
     )
@@ -52,9 +69,12 @@ def addresses_of(finding: Finding) -> list[str]:
     return [name for name in finding.at_fault("device") if re.fullmatch(r"\w+:\w\w:\w\w\.\d", name)]
 
 
-def _addresses(views: Views) -> frozenset[str]:
+def _census(views: Views) -> Census:
     devices = views[Devices]
-    found = [gpu.bdf for gpu in devices.gpus]
-    found += [(nic.pci and nic.pci.physical_function) or nic.bdf for nic in devices.nics]
-    found += [bdf for bdf, device in views[Host].pci.assuming({}).items() if device.is_nvswitch]
-    return frozenset(filter(None, found))
+    switches = [bdf for bdf, device in views[Host].pci.assuming({}).items() if device.is_nvswitch]
+    nics = [nic for nic in devices.nics if nic.bdf]
+    physical = [nic for nic in nics if not (nic.pci and nic.pci.physical_function)]
+    counted = {*switches, *(gpu.bdf for gpu in devices.gpus), *(nic.bdf for nic in physical)} - {None}
+    unlinked = {nic.bdf for nic in physical} - {nic.bdf for nic in physical if nic.is_cabled}
+    addresses = counted | {nic.bdf for nic in nics}
+    return Census(frozenset(filter(None, addresses)), len(counted), frozenset(filter(None, unlinked)))

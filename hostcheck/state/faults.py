@@ -74,7 +74,7 @@ class Fault(NamedTuple):
             if self.is_event and self.counted != now and (check.measured_from or 0) >= self.counted.uptime:
                 episode, fault = episode._replace(occurrences=episode.occurrences + 1), fault._replace(counted=now)
             fault = fault._replace(episode=episode)
-        return fault._replace(seen=now, devices=len(check.devices) + check.lacks_device_of(finding))
+        return fault._replace(seen=now, devices=check.census.size + check.census.lacks_device_of(finding))
 
     def ended_at(self, now: Moment) -> "Fault":
         """An event ended when it was last found, and an Xid at the reboot. Any other fault ends now."""
@@ -237,10 +237,10 @@ def is_gone(fault: Fault, check: Check) -> bool:
         return False
     if finding.rule not in all_rules():
         return True
-    if not check.policy.drains_for(finding):
+    if not check.drains_for(finding):
         return was_judged(finding.rule, finding.subjects, outcome)
     # If the host has as many devices as before, the buses were only renumbered.
-    has_vanished = check.lacks_device_of(finding) and len(check.devices) < fault.devices
+    has_vanished = check.census.lacks_device_of(finding) and check.census.size < fault.devices
     if has_vanished and finding.rule != "device-missing":
         return False
     return has_passed(finding.rule, finding.subjects, outcome, is_strict=True)

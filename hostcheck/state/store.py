@@ -1,18 +1,15 @@
 """The state file: locked, replaced whole while the disk has room, and never a reason for a run to fail."""
 
 import contextlib
-import errno
-import itertools
 import json
-import math
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.locks import take_lock
-from hostcheck.files import write_atomically
+from hostcheck.files import write_atomically, write_despite_full_disk
 from hostcheck.state.encoding import NewerFormat, decode, encode
 from hostcheck.state.machine import Identity, is_another_machine, read_identity
 from hostcheck.state.memory import State
@@ -24,7 +21,6 @@ if TYPE_CHECKING:
 HOST_FOLDER = "/var/lib/hostcheck"
 _LOCK_PATIENCE = 5.0
 _MOST_TRIALS = 8
-_BLOCK = 4096  # bytes; a file may grow to the end of its last block
 
 
 def default_folder() -> str:
@@ -45,32 +41,6 @@ def store_of_host(source: Source, warn: Callable[[str], None]) -> "Store":
     """Return the store that the timer and `serve` write. Any user may read it."""
     folder = os.environ.get("HOSTCHECK_STATE_DIR") or (HOST_FOLDER if os.path.isdir(HOST_FOLDER) else default_folder())
     return Store(folder, warn, read_identity(source))
-
-
-def write_despite_full_disk(path: str, versions: Iterable[bytes], warn: Callable[[str], None]) -> bool:
-    """Replace a file with the first version of its content, and return whether any version was written.
-
-    A full disk has no room for a second copy. There, the first version that fits is written over the old content.
-    """
-    versions = iter(versions)
-    first = next(versions)
-    try:
-        write_atomically(path, first)
-        return True
-    except OSError as error:
-        warn(f"cannot write {path}: {error.strerror}")
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            return False
-    with contextlib.suppress(OSError), open(path, "r+b") as stream:
-        status = os.fstat(stream.fileno())
-        room = math.ceil(status.st_size / _BLOCK) * _BLOCK
-        for content in itertools.chain([first], versions):
-            if len(content) <= room:
-                # JSON may end in spaces, which keep the blocks for the next version.
-                stream.write(content.ljust(status.st_size) if path.endswith(".json") else content)
-                stream.truncate()
-                return True
-    return False
 
 
 class Store:

@@ -43,7 +43,7 @@ def strikes_after(strikes: Strikes, before: Record, after: Record, check: Check)
     devices_by_rule = Counter(fault.finding.rule for fault in found for _ in _devices(fault.finding))
     for fault in found:
         # A fault of most GPUs or rails at once comes from a switch or a driver.
-        if devices_by_rule[fault.finding.rule] > max(1, len(check.devices) / 4):
+        if devices_by_rule[fault.finding.rule] > max(1, check.census.size / 4):
             continue
         for bdf in _devices(fault.finding):
             own = updated.get(bdf, ())

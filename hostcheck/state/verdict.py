@@ -1,6 +1,6 @@
 """Decides whether the node may take jobs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from hostcheck.collectors.names import matches
@@ -11,7 +11,7 @@ from hostcheck.state.check import Check, addresses_of
 from hostcheck.state.faults import SILENCED, Record, is_gone
 from hostcheck.state.passing import has_passed
 
-DEVICES = "devices="  # A need that begins so gives the number of devices that the host must have.
+DEVICES = "devices="  # A need that begins so gives the least number of GPUs, NVSwitches and NICs with a link.
 _ANY_NUMBER = 9999
 # These rules drain by default. So do two rules of events, but an event cannot be waited for.
 _RULES_THAT_DRAIN = (
@@ -46,15 +46,15 @@ class Outage(NamedTuple):
 
     is_open: bool = False
     rules: tuple[str, ...] = ()  # that drained the node
-    devices: int = 0  # the number that the host had, with those that were lost
-    accepted: tuple[str, ...] = ()  # the rules that `ack` has cleared for the whole host
+    devices: int = 0  # how many work when the faults are repaired
+    accepted: tuple[str, ...] = ()  # the rules that `ack` has cleared for the whole host, and their gaps at that time
     # What draining rules could not check at any good verdict. It is how the host is built, and is not waited for.
     usual_gaps: tuple[str, ...] | None = None
 
 
 def decide(record: Record, outage: Outage, check: Check) -> tuple[Verdict, Outage]:
     """Return the verdict of a check, and the outage after it. `record` already has that check in it."""
-    outcome, drains = check.outcome, check.policy.drains_for
+    outcome, drains = check.outcome, check.drains_for
     standing = [fault for fault in record.open.values() if drains(fault.finding)]
     standing = [fault for fault in standing if SILENCED not in fault.logged.values() and not is_gone(fault, check)]
     found = tuple(filter(drains, outcome.findings))
@@ -69,9 +69,8 @@ def decide(record: Record, outage: Outage, check: Check) -> tuple[Verdict, Outag
         return Verdict("unknown", "seen once: ", faults, needs), outage
     gaps = dict(_gaps(check))
     for name, (rule, gap) in gaps.items():
-        is_accepted = rule in outage.accepted and not check.is_booting
-        if outage.is_open and name not in (outage.usual_gaps or ()) and not is_accepted:
-            return Verdict("unknown", f"waiting for {rule}: {gap.origin}: {gap.why}", (), needs), outage
+        if outage.is_open and name not in (*outage.accepted, *(outage.usual_gaps or ())):
+            return Verdict("unknown", f"waiting for {rule}, which is not checked: {gap.why}", (), needs), outage
     skipped = sum(bool(result.blind) for result in outcome.checks)
     if skipped and all(result.blind or result.result == "not-applicable" for result in outcome.checks):
         return Verdict("unknown", "no rule could be checked", (), needs), outage
@@ -80,8 +79,14 @@ def decide(record: Record, outage: Outage, check: Check) -> tuple[Verdict, Outag
         usual = tuple(name for name in gaps if usual is None or name in usual)
     outage = outage._replace(is_open=False, usual_gaps=usual)
     why = "no critical fault of the node" + (f"; rules not checked: {skipped}" if skipped else "")
-    is_whole = all(rule in outage.accepted and not check.is_booting for rule, _ in gaps.values())
+    is_whole = gaps.keys() <= set(outage.accepted)
     return Verdict("good", why, proven=_proven(outage, check, is_whole)), outage
+
+
+def accepting(outage: Outage, rules: Collection[str], check: Check) -> Outage:
+    """Return the outage after an `ack` of these rules. What they cannot check now is no longer waited for."""
+    gaps = [] if check.is_booting else [name for name, (rule, _) in _gaps(check) if rule in rules]
+    return outage._replace(accepted=tuple(sorted({*outage.accepted, *rules, *gaps})))
 
 
 def _with_faults(outage: Outage, faults: Iterable[Finding], check: Check) -> Outage:
@@ -90,11 +95,12 @@ def _with_faults(outage: Outage, faults: Iterable[Finding], check: Check) -> Out
     rules, lost = set(outage.rules), set()
     for finding in faults:
         rules.add(finding.rule)
-        if check.lacks_device_of(finding):
+        lost.update(check.census.unlinked.intersection(addresses_of(finding)))
+        if check.census.lacks_device_of(finding):
             lost.update(addresses_of(finding))
         elif finding.rule == "device-missing" and not addresses_of(finding):
             lost.add(finding.id)
-    return outage._replace(rules=tuple(sorted(rules)), devices=max(outage.devices, len(check.devices) + len(lost)))
+    return outage._replace(rules=tuple(sorted(rules)), devices=max(outage.devices, check.census.working + len(lost)))
 
 
 def _gaps(check: Check) -> Iterator[tuple[str, tuple[str, Unchecked]]]:
@@ -119,11 +125,11 @@ def _proven(outage: Outage, check: Check, is_whole: bool) -> tuple[str, ...]:
     It may have lost others with its state. It does not know their devices, so their rule must pass on every device,
     and nothing that can drain may be unchecked. Only `ack` ends a repeat offender.
     """
-    rules = {*outage.rules, *outage.accepted}
+    rules = {*outage.rules, *outage.accepted} & all_rules().keys()
     for result in check.outcome.checks if is_whole else ():
         if result.rule != "repeat-offender" and has_passed(result.rule, (), check.outcome, is_strict=True):
             rules.add(result.rule)
-    devices = _ANY_NUMBER if "device-missing" in outage.accepted else max(outage.devices, len(check.devices))
+    devices = _ANY_NUMBER if "device-missing" in outage.accepted else max(outage.devices, check.census.working)
     return (*sorted(rules), f"{DEVICES}{devices}")
 
 

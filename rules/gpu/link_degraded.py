@@ -38,8 +38,10 @@ def fewer_links(links: GpuLinks, devices: Devices, host: Host, policy: Policy) -
     if findings and links.is_switched and host.clock.is_booting(policy.thresholds.boot_grace_seconds):
         yield Unchecked((), "NVLink", "the fabric may still be training, so soon after boot")
     else:
-        # A GPU's links are down while it is being reset.
-        yield from (each._replace(confirm_after=0) if each.severity == "critical" else each for each in findings)
+        for finding in findings:
+            # A GPU's links are down while it is being reset, so one answer must not drain the node.
+            drains = policy.drains_for(finding._replace(rule=fewer_links.id, scope=fewer_links.scope))
+            yield finding._replace(confirm_after=0) if drains else finding
 
 
 def _cut_off(links: GpuLinks, devices: Devices) -> Iterator[Finding]:

@@ -76,7 +76,7 @@ def test_with_a_full_disk_no_older_good_is_left_standing(node, monkeypatch, can_
     node.tick("healthy")
     monkeypatch.setattr("os.fsync", fail)
     if not can_overwrite:
-        monkeypatch.setattr("hostcheck.state.store.math.ceil", lambda _: 0)
+        monkeypatch.setattr("hostcheck.files.math.ceil", lambda _: 0)
     assert node.tick("down").status == 3
     for name, sign in {
         "verdict": "fault ",
