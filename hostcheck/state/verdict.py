@@ -92,7 +92,7 @@ def accepting(outage: Outage, rules: Collection[str], check: Check) -> Outage:
 def _with_faults(outage: Outage, faults: Iterable[Finding], check: Check) -> Outage:
     if not outage.is_open:
         outage = Outage(is_open=True, usual_gaps=outage.usual_gaps)
-    rules, lost = set(outage.rules), set()
+    rules, lost = set(outage.rules), set[str]()
     for finding in faults:
         rules.add(finding.rule)
         lost.update(check.census.unlinked.intersection(addresses_of(finding)))
