@@ -141,13 +141,19 @@ groups:
             alarm:hostcheck_victim:group and ignoring (role) alarm:hostcheck_unexplained:group{role="victim"}
           )
 
-      # What the alerts fire on. A source is critical if one of its victims is. A victim ends with its source.
+      # What the alerts fire on. A victim ends with its source. A source is critical if it, or one of its victims,
+      # was critical in the last ten minutes. Otherwise a storm that dips below the limit would page twice.
       - record: alarm:hostcheck_alert:group
         expr: |
           label_replace(
             label_replace(
-              alarm:hostcheck_source:group{severity="warning"}
-              and on (cause) alarm:hostcheck_victim:group{severity="critical"}
+              (
+                alarm:hostcheck_source:group{severity="warning"}
+                and on (cause) last_over_time(alarm:hostcheck_victim:group{severity="critical"}[10m])
+                or
+                alarm:hostcheck_source:group{severity="warning"}
+                and ignoring (severity) last_over_time(alarm:hostcheck_source:group{severity="critical"}[10m])
+              )
               unless on (cause) alarm:hostcheck_source:group{severity="critical"},
               "severity", "critical", "", ""
             )

@@ -51,6 +51,19 @@ tests:
           - exp_labels: {instance: dead, rule: gpu-errors, severity: critical, scope: node, device: GPU1, role: source, cause: dead gpu-errors}
             exp_annotations: {summary: "dead: GPU1: Xid 48", job_id: "slurm:7", description: *look}
 
+  - name: a critical alarm that dips to a warning stays one alert, and becomes a warning if that lasts
+    interval: 1m
+    input_series:
+      - {series: 'hostcheck_device_finding{instance="a", rule="pfc-storm", severity="critical", scope="node", device="mlx5_1"}', values: 1x5 stale}
+      - {series: 'hostcheck_device_finding{instance="a", rule="pfc-storm", severity="warning", scope="node", device="mlx5_1"}', values: _x6 1x20}
+    promql_expr_test:
+      - expr: count by (severity, alertstate) (ALERTS)
+        eval_time: 7m
+        exp_samples: [{labels: '{severity="critical", alertstate="firing"}', value: 1}]
+      - expr: count by (severity, alertstate) (ALERTS)
+        eval_time: 25m
+        exp_samples: [{labels: '{severity="warning", alertstate="firing"}', value: 1}]
+
   - name: a source explains no victim that it is too weak for, that it does not reach, or that comes long after it
     interval: 1m
     input_series:
