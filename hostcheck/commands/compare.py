@@ -69,8 +69,9 @@ def compare(
         earlier = _load_fleet(before, config, "--before: ")._replace(reference=good)
         comparison = comparison.since(compare_fleet(earlier, policy))
     if listed:
-        for line in caveats(comparison):
-            complain(line)
+        if "pass" in listed or any(report.is_old for report in comparison.fleet.reports):
+            for line in caveats(comparison):
+                complain(line)
         deliver(_host_list(comparison, listed, expected), output)
         return
     if form is Format.csv and (unseen := comparison.hosts("partial") + comparison.hosts("missing")):
