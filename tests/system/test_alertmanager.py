@@ -1,11 +1,15 @@
 """One page for each cause. Needs Debian's prometheus and prometheus-alertmanager."""
 
 import json
+import string
+import time
+import urllib.parse
 
 import pytest
 
 from hostcheck.outputs.metrics.prometheus import render
 from tests.incidents import checked, damages, flaps, paused, pausing, times_out
+from tests.places import CHECKOUT
 from tests.serving import wait_for
 from tests.system.paging import STEP, played
 
@@ -17,9 +21,22 @@ def metrics(name, *counters, is_over=False, **settings):
     return f"{render(report)}hostcheck_stale 0\n"
 
 
+def shown_by(prometheus):
+    """By the title of a panel, the labels of the series that each of its queries gave in the last two minutes."""
+
+    def ask(target):
+        query = string.Template(target["expr"]).substitute(instance="", nic="", window="20s", __range="1h")
+        arguments = urllib.parse.urlencode({"query": query, "start": time.time() - 120, "end": time.time(), "step": 2})
+        answer = json.loads(prometheus.get(f"/api/v1/query_range?{arguments}")[1])
+        return [series["metric"] for series in answer["data"]["result"]]
+
+    panels = json.loads((CHECKOUT / "deploy/grafana/hostcheck.json").read_text())["panels"]
+    return {panel["title"]: list(map(ask, panel["targets"])) for panel in panels if "targets" in panel}
+
+
 @pytest.fixture(scope="module")
 def night(tmp_path_factory):
-    """The pages that were sent, and the alerts that stand at the end."""
+    """The pages that were sent, the alerts that stand at the end, and what the dashboard showed."""
     far = {"job": 4713, "leaf": "far"}
     faulty = {
         "flaps": metrics("flaps", flaps(2), damages(2)),
@@ -42,7 +59,7 @@ def night(tmp_path_factory):
     with played(timeline, tmp_path_factory.mktemp("paging"), speed=30) as (pages, prometheus, alertmanager):
         wait_for(lambda: any(page["groupLabels"]["alertname"] == "HostcheckSilent" for page in pages))
         assert "Evaluating rule failed" not in prometheus.log and "template" not in prometheus.log
-        return list(pages), json.loads(alertmanager.get("/api/v2/alerts")[1])
+        return list(pages), json.loads(alertmanager.get("/api/v2/alerts")[1]), shown_by(prometheus)
 
 
 def firing(pages):
@@ -83,3 +100,13 @@ def test_only_the_acknowledged_fault_is_resolved_and_not_that_of_the_dead_export
     assert [page["groupLabels"]["cause"] for page in night[0] if page["status"] == "resolved"] == ["pauses pfc-storm"]
     standing = next(alert for alert in night[1] if alert["labels"].get("rule") == "gpu-errors")
     assert "Xid 48" in standing["annotations"]["summary"] and standing["status"]["state"] == "active"
+
+
+def test_the_dashboard_shows_the_sources_of_pauses_and_a_row_for_each_job(night):
+    shown = night[2]
+    for title in ("Sources of pauses: rails that pause their switch", "Pauses that hosts send"):
+        assert [(series["instance"], series["nic"]) for series in shown[title][0]] == [("pauses", "mlx5_1")]
+    hosts, on_tcp, with_alarms, rates = ({series["job_id"] for series in answer} for answer in shown["Jobs"])
+    assert hosts == with_alarms == {"slurm:4711", "slurm:4712", "slurm:4713"} and on_tcp == {"slurm:4712"}
+    assert "slurm:4711" in rates
+    assert {"pauses pfc-storm", "network pfc-storm"} <= {series["cause"] for series in shown["Causes"][0]}
