@@ -25,10 +25,11 @@ Doubts = Iterator[Fact[object]]
 
 
 def blind_spots(views: Views, command: Command) -> tuple[BlindSpot, ...]:
+    is_amd = any(gpu.is_amd for gpu in views[Devices].gpus)
     parts = {
-        "the GPUs' health": (_gpu_health, "add `nvidia-smi -q -x` and `dmesg`"),
-        "the GPUs' placement": (_placement, "add `nvidia-smi topo -m` or `lspci -vvv`"),
-        "the ports": (_ports, "add `ibstat` and `nvidia-smi topo -m`"),
+        "the GPUs' health": (_gpu_health, _AS_ROOT if is_amd else "add `nvidia-smi -q -x` and `dmesg`"),
+        "the GPUs' placement": (_placement, f"add {'' if is_amd else '`nvidia-smi topo -m` or '}`lspci -vvv`"),
+        "the ports": (_ports, f"add `ibstat` and `{'lspci -vvv' if is_amd else 'nvidia-smi topo -m'}`"),
         "NCCL's transport": (_transport, "run `hostcheck nccl` on the host, or `hostcheck nccl --log` on a job's log"),
     }
     if command != "run":

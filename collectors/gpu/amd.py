@@ -88,7 +88,7 @@ def _read_tools(
         return {tool: output for tool, output in outputs.items() if output and not output.was_killed}
 
     sections = (rocm_smi.BUS, rocm_smi.TOPOLOGY, rocm_smi.NUMA, rocm_smi.BANDWIDTH, rocm_smi.METRICS)
-    whole = (rocm_smi.JSON, amd_smi.TOPOLOGY_JSON, amd_smi.TOPOLOGY, amd_smi.XGMI)
+    whole = (rocm_smi.JSON, amd_smi.TOPOLOGY_JSON, amd_smi.TOPOLOGY, amd_smi.XGMI, rocm_smi.CONCISE)
     if not source.live:
         ran = run(*sections, *whole)
     else:

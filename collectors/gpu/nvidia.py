@@ -13,6 +13,7 @@ from hostcheck.collectors.gpu.tools.nvidia_nvlink import NVLINKS, NvLinks
 from hostcheck.collectors.gpu.tools.nvidia_query import COMMAND, QUERY, Health, Query
 from hostcheck.collectors.machine.pci import NVIDIA, PciTree, addresses_in, normal_address
 from hostcheck.collectors.machine.system import read_clock
+from hostcheck.collectors.machine.tools.collect_env import COLLECT_ENV
 from hostcheck.collectors.sources.base import Output, Source, keep_lines
 from hostcheck.collectors.sources.driver_roots import DRIVER_ROOTS
 from hostcheck.collectors.sources.tool import Tool
@@ -46,7 +47,8 @@ def read_nvidia(source: Source, pci: Fact[PciTree]) -> Nvidia:
     if not any(name.startswith("nvidia-smi") for name in source.stored_commands()):
         drivers = [each.driver for each in tree.values() if each.is_gpu and each.vendor.or_none() == NVIDIA]
         if not drivers:
-            return Nvidia()
+            gpus = _reported_gpus(source)
+            return Nvidia(VendorView(gpus, _read_version(source))) if gpus else Nvidia()
         # nvidia-smi would load the module, and finds nothing where every GPU is kept for guests.
         module = source.exists(f"{_MODULE}/initstate")
         is_loaded = module.or_none() or source.exists(f"{_DRIVER}/version").or_none()
@@ -189,6 +191,7 @@ def _list_gpus(
         found = tuple(gpu._replace(number=number) for number, gpu in enumerate(ordered))
     if not found:
         named = {number: VendorGpu(number, model=links.model, uuid=links.uuid) for number, links in nvlinks.items()}
+        named = {gpu.number: gpu for gpu in _reported_gpus(source)} | named
         numbers = {*named, *(int(name[3:]) for name in (matrix.gpus if matrix else ()))}
         found = tuple(named.get(number, VendorGpu(number)) for number in sorted(numbers))
     if not matrix:
@@ -200,6 +203,11 @@ def _list_gpus(
         )
         for gpu in found
     )
+
+
+def _reported_gpus(source: Source) -> tuple[VendorGpu, ...]:
+    models = source.stored(COLLECT_ENV).map(lambda report: report.gpu_models).assuming({})
+    return tuple(VendorGpu(number, model=model) for number, model in sorted(models.items()))
 
 
 def _read_driver_gpus(source: Source) -> tuple[VendorGpu, ...]:
@@ -219,6 +227,7 @@ def _read_version(source: Source) -> Fact[str]:
     return first_known(
         source.attribute(f"{_MODULE}/version"),
         lambda: source.text(f"{_DRIVER}/version").map(lambda text: str(re.findall(r"\s(\d{3}\.[\d.]+)\s", text)[0])),
+        lambda: source.stored(COLLECT_ENV).map(lambda report: report.nvidia_driver.value),
     )
 
 

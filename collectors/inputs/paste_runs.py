@@ -85,6 +85,7 @@ class _Splitter:
         self._asked: dict[Tool[Any], str] = {}
         self._seen_once: set[str] = set()
         self._host: str | None = None
+        self._outer: Tool[Any] | None = None  # since the last prompt, a tool whose output holds those of others
         self._command_line = ""  # the last one, until it has printed something
         self._unmarked: list[str] = []  # where the lines since the last mark went
         self._unmarked_count = 0
@@ -97,7 +98,7 @@ class _Splitter:
         line = raw.rstrip() if "|" in raw and _DRAWINGS.match(raw.strip()[:500]) else tidy_line(raw)
         if line is None:
             return
-        if tool := tool_of(line):
+        if tool := tool_of(line) or self._resumed_by(line):
             self._run_for(tool, line).lines.append(line)
             self._unmarked_count = 0
         else:
@@ -108,17 +109,23 @@ class _Splitter:
         if line.strip():
             self._command_line = ""
 
+    def _resumed_by(self, line: str) -> Tool[Any] | None:
+        return self._outer if self._outer and re.match(self._outer.paste.resumes, line.strip()) else None
+
     def _begin_command(self, raw: str, prompt: re.Match[str] | None, named: dict[Tool[Any], str]) -> None:
         for silent, interface in interfaces_named(self._command_line).items():
             if prompt and silent.paste.may_be_empty:
                 self.runs.append(Run(silent, [], interface, self._host))
         self._current, self._asked, self._command_line, self._unmarked_count = None, named, raw, 0
+        self._outer = None
         self._host = (prompt and prompt[1]) or self._host
         self.strays.append([])
 
     def _run_for(self, tool: Tool[Any], line: str) -> Run:
         """The run that a marked line goes on with, or begins."""
         current = self._current
+        if tool.paste.resumes:
+            self._outer = tool
         if current and current.tool is tool.paste.ends:
             tool = current.tool
         once = re.match(tool.paste.once, line.strip()) if tool.paste.once else None

@@ -34,9 +34,9 @@ def ask() -> list[str]:
 
 
 def is_of_a_gpu(record: bytes) -> bool:
-    """Live, counters tell of PCIe errors and NICs' links."""
+    """Live, counters tell of PCIe, link and AMD errors, and nvidia-smi tells which GPU needs a reset."""
     header, _, message = record.partition(b";")
-    if not message.startswith((b"NVRM: ", b"nvidia-nvswitch")):
+    if not message.startswith((b"NVRM: ", b"nvidia-nvswitch")) or b"[NV_ERR_RESET_REQUIRED]" in message:
         return False
     # Root may write here to test an alert. What the journal forwards for anyone else carries their pid.
     is_the_kernels = header.partition(b",")[0] in _KERNEL_PRIORITIES

@@ -56,6 +56,7 @@ class PciDevice(NamedTuple):
     slot: str | None = None
     adapter: str | None = None  # pairs a NIC with its data-direct function
     is_from_sysfs: bool = False
+    computes: bool = False  # CUDA, ROCm or OpenCL lists it, so it is more than a display
 
     @property
     def is_gpu(self) -> bool:

@@ -4,7 +4,8 @@ import re
 import zlib
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
+from hostcheck.collectors.fact import Cause, Fact, Known, Unknown, first_known
+from hostcheck.collectors.machine.tools.collect_env import COLLECT_ENV
 from hostcheck.collectors.sources.account import InputAccount, read_account
 from hostcheck.collectors.sources.base import Source, keep_lines
 from hostcheck.collectors.sources.vantage import Vantage, read_vantage
@@ -62,11 +63,14 @@ class Clock(NamedTuple):
 def read_system(source: Source) -> System:
     product = source.attribute("/sys/class/dmi/id/product_name")
     vantage, cpu = read_vantage(source), read_first_cpu(source)
+    reported = source.stored(COLLECT_ENV)
     return System(
         hostname=source.hostname(),
-        kernel=source.attribute("/proc/sys/kernel/osrelease"),
+        kernel=first_known(
+            source.attribute("/proc/sys/kernel/osrelease"), lambda: reported.map(lambda found: found.kernel.value)
+        ),
         iommu_options=source.text("/proc/cmdline", lambda text: " ".join(re.findall(r"\S*iommu\S*", text))),
-        is_guest=_is_guest(cpu, product),
+        is_guest=first_known(_is_guest(cpu, product), lambda: reported.map(lambda found: found.is_guest.value)),
         product=product,
         bios=source.attribute("/sys/class/dmi/id/bios_version"),
         has_mlnx_qos=any(name.startswith("mlnx_qos") for name in source.stored_commands())

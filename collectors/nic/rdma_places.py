@@ -22,7 +22,7 @@ def with_places(source: Source, devices: tuple[RdmaDevice, ...]) -> tuple[RdmaDe
     for device in devices:
         ports = tuple(_with_netdevs(port, owners) for port in device.ports)
         paths = [source.link(f"/sys/class/net/{port.netdev}").assuming("") for port in ports if port.netdev]
-        bdf = next((found[-1] for found in map(addresses_in, paths) if found), None)
+        bdf = next((found[-1] for found in map(addresses_in, paths) if found), device.bdf)
         placed.append(device._replace(ports=ports, bdf=bdf))
     return tuple(placed)
 

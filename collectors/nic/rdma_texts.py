@@ -8,6 +8,7 @@ from hostcheck.collectors.nic.rdma_places import with_places
 from hostcheck.collectors.nic.rdma_records import ETHERNET, RdmaDevice, RdmaDevices, RdmaPort, Record, by_name
 from hostcheck.collectors.nic.tools.dcb import DCB_APP, DCB_PFC
 from hostcheck.collectors.nic.tools.ethtool import PAUSE, STATISTICS
+from hostcheck.collectors.nic.tools.ibdev2netdev import IBDEV2NETDEV
 from hostcheck.collectors.nic.tools.mlnx_qos import MLNX_QOS
 from hostcheck.collectors.nic.tools.rdma_tools import (
     IBSTAT,
@@ -26,7 +27,8 @@ def read_rdma_texts(source: Source) -> Fact[RdmaDevices]:
     if not source.live and not ibstat.known:
         # ibstat gives up at the first device that it cannot read; those before it still count.
         ibstat = source.command(*IBSTAT.argv()).map(lambda output: IBSTAT.parse(output.text))
-    parsed = [source.stored(IBV_DEVINFO), ibstat, *map(source.stored, (IBSTATUS, RDMA_LINK, RDMA_LINK_JSON, SHOW_GIDS))]
+    others = (IBSTATUS, RDMA_LINK, RDMA_LINK_JSON, IBDEV2NETDEV, SHOW_GIDS)
+    parsed = [source.stored(IBV_DEVINFO), ibstat, *map(source.stored, others)]
     known = [fact for fact in parsed if fact.known]
     if not known:
         tried = next((fact for fact in parsed if fact.cause is not Cause.NOT_CAPTURED), parsed[0])

@@ -12,6 +12,7 @@ class InPaste(NamedTuple):
 
     once: str = ""  # a line that each run prints once, so a second one begins another run
     adds_up: bool = False  # runs on different devices make one output
+    resumes: str = ""  # its lines that follow another tool's output inside its own
     only_marked: bool = False  # any other line among its lines is someone's remark
     body: str = ""  # its lines that have no mark, from their start; the report names any other as not understood
     is_drawing: bool = False  # its bars are no table's borders

@@ -31,7 +31,8 @@ def tidy_text(text: str) -> str:
     if not text.isascii():
         text = _ODD_SPACE.sub(" ", text).translate(_TYPOGRAPHY)
     text = _FENCE.sub("", _QUOTE_MARKS.sub("", _LOG_TIME.sub("", text)))
-    return text.replace("\\_", "_").replace("**", "")
+    # Markdown escapes an underscore with one backslash. Two are JSON's way to write a backslash.
+    return re.sub(r"\\_(?<!\\\\_)", "_", text).replace("**", "")
 
 
 def tidy_line(line: str) -> str | None:

@@ -77,6 +77,8 @@ def nvidia_errors(gpu: Gpu, host: Host, events: KernelEvents) -> Iterator[Findin
     SXids are judged, with the ECC counts since the driver was loaded, row remapping, the recovery that the driver
     asks for, and "GPU is lost" in nvidia-smi's fields. On AMD, the uncorrectable and deferred RAS counts are, and a
     GPU with no KFD node. A grave Xid stands until a reboot or `hostcheck ack gpu-errors`, even if the log has lost it.
+    In a pasted kernel log, amdgpu's uncorrectable errors and failed resets are critical, as is NVIDIA's
+    NV_ERR_RESET_REQUIRED. A reset that amdgpu completed is a warning.
 
     Not flagged: corrected errors, lifetime totals, Xids that programs cause (13, 31, 43) or that follow from another
     (45), any not in the table, and a GPU that is excluded or hidden from this job. Xids 63, 92, 94, non-fatal NVLink
@@ -226,6 +228,12 @@ def _logged_symptoms(events: list[KernelEvent], has_started: bool) -> list[_Symp
             kind = f"xid-{event.code}" if event.kind == "xid" else event.kind
             latest[event.identity] = _Symptom(kind, severity, what, remedy, f"kernel log: {event}", True)
     return list(latest.values())
+
+
+def is_grave(event: KernelEvent) -> bool:
+    """Tell whether an event is a critical fault of an NVIDIA GPU."""
+    meaning = _classify(event, has_started=False) if event.kind in _GPU_EVENTS else None
+    return meaning is not None and meaning[0] == "critical"
 
 
 def _classify(event: KernelEvent, has_started: bool) -> tuple[Severity, str, str] | None:

@@ -261,3 +261,51 @@ table inet filter { # handle 2
 \t}
 }
 """
+IBDEV2NETDEV = """\
+mlx5_0 port 1 ==> ens1np0 (Up)
+mlx5_1 port 1 ==> ens2np0 (Down)
+mlx5_2 port 1 ==> ib0 (Down)
+0000:4b:00.0 mlx5_3 (MT4129 - MCX75310AAS-NEAT) ConnectX-7, 400GbE      fw 28.41.1000 port 1 (INIT  ) ==> ib1 (Down)
+"""
+ROCM_PLAIN = """\
+============================ Concise Info ============================
+Device  Node  IDs              Temp        Power     Partitions          SCLK    MCLK    Fan  Perf  PwrCap  VRAM%  GPU%
+              (DID,     GUID)  (Junction)  (Socket)  (Mem, Compute, ID)
+======================================================================
+0       2     0x74a1,   11111  40.0C       140.0W    NPS1, DPX, 0        130Mhz  900Mhz  0%   auto  750.0W  0%     0%
+1       3     0x74a1,   22222  N/A         N/A       NPS1, DPX, 1        N/A     N/A     0%   n/a   N/A     0%     0%
+2       4     0x74a1,   33333  41.0C       141.0W    NPS1, SPX, 0        130Mhz  900Mhz  0%   auto  750.0W  0%     0%
+======================================================================
+"""
+DMESG_JSON = """\
+{
+   "dmesg": [
+      {
+         "pri": 4,
+         "time":   812.000001,
+         "msg": "NVRM: Xid (PCI:0000:13:00): 79, GPU has fallen off the bus."
+      },{
+         "pri": 3,
+         "time":   900.500000,
+         "msg": "amdgpu 0000:68:00.0: amdgpu: {2}1 uncorrectable hardware errors detected in umc block"
+      }
+   ]
+}
+"""
+COLLECT_ENV = """\
+PyTorch version: 2.7.0+cu126
+OS: Ubuntu 24.04.2 LTS (x86_64)
+Python platform: Linux-6.8.0-60-generic-x86_64-with-glibc2.39
+GPU models and configuration:
+GPU 0: NVIDIA H100 80GB HBM3
+GPU 1: NVIDIA H100 80GB HBM3
+
+Nvidia driver version: 570.133.20
+CPU:
+Architecture:        x86_64
+Hypervisor vendor:   KVM
+
+Versions of relevant libraries:
+[pip3] nvidia-nccl-cu12==2.26.2
+[conda] Could not collect
+"""

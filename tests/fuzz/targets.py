@@ -9,16 +9,20 @@ from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import Cause, Known
 from hostcheck.collectors.gpu.tools.nvidia_matrix import MATRIX
 from hostcheck.collectors.gpu.tools.nvidia_query_text import QUERY_TEXT
+from hostcheck.collectors.gpu.tools.rocm_smi import CONCISE
 from hostcheck.collectors.host import collect
 from hostcheck.collectors.inputs.paste import load_paste
 from hostcheck.collectors.machine.pci_config import parse_config
+from hostcheck.collectors.machine.tools.collect_env import COLLECT_ENV
 from hostcheck.collectors.machine.tools.dmesg import DMESG
+from hostcheck.collectors.machine.tools.dmesg_json import DMESG_JSON
 from hostcheck.collectors.machine.tools.lspci_tree import LSPCI_TREE
 from hostcheck.collectors.nic.link_records import reading_of
 from hostcheck.collectors.nic.lldp_frame import parse_frame
 from hostcheck.collectors.nic.module_memory import decode_module
 from hostcheck.collectors.nic.queries import dcb, ethtool, queue_pairs
 from hostcheck.collectors.nic.tools.ethtool_module import parse_module
+from hostcheck.collectors.nic.tools.ibdev2netdev import IBDEV2NETDEV
 from hostcheck.collectors.nic.tools.lldpctl import LLDPCTL, parse_lldp
 from hostcheck.collectors.nic.tools.mlxlink import parse_mlxlink
 from hostcheck.collectors.nic.tools.rdma_tools import IBSTATUS, RDMA_LINK_JSON
@@ -56,7 +60,7 @@ def bug_report(data):
 def parsers(data):
     """Each with no paste around it, as a capture's file is read. They may only reject a text."""
     text = data.decode(errors="replace")
-    for tool in (LSPCI_TREE, MATRIX, IBSTATUS, RDMA_LINK_JSON, DMESG):
+    for tool in (LSPCI_TREE, MATRIX, IBSTATUS, RDMA_LINK_JSON, DMESG, DMESG_JSON, COLLECT_ENV, IBDEV2NETDEV, CONCISE):
         with contextlib.suppress(ValueError):
             tool.parse(text)
     try:

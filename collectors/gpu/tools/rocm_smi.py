@@ -1,4 +1,4 @@
-"""`rocm-smi`: --showbus, --showtopo, --showtoponuma, --shownodesbw and --showmetrics, alone, together or as JSON."""
+"""`rocm-smi`: plain, and --showbus, --showtopo, --showtoponuma, --shownodesbw and --showmetrics, as text or JSON."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from hostcheck.collectors.machine.pci import normal_address
 from hostcheck.collectors.sources.tool import InPaste, Tool
 
 _LINK_STATES = "xgmi_link_status (Up/Down)"
+_CONCISE_ROW = r" *([0-9]{1,4})((?: +\S+){7,})"
 
 
 def parse_rocm_smi(text: str) -> AmdReading:
@@ -40,6 +41,16 @@ def parse_rocm_smi_json(text: str) -> AmdReading:
     ]
     gpus = _gpus({number: {} for cell in cells for number in cell[:2]} | fields)
     return AmdReading(gpus, peers_from(cells), _ports(fields), str(system.get("Driver version", "")) or None)
+
+
+def parse_concise(text: str) -> AmdReading:
+    """Read the table of plain `rocm-smi`, whose columns vary between releases. Raises ValueError."""
+    fields: dict[int, dict[str, str]] = {}
+    for number, row in re.findall(rf"(?m)^{_CONCISE_ROW}", text.replace("\t", " ")):
+        partition = re.search(r"NPS\d+, +\w+, +(\d+)", row)
+        if not partition or partition[1] == "0":  # Each further partition of a GPU has a row too.
+            fields[int(number)] = {}
+    return AmdReading(_gpus(fields))
 
 
 def _ports(fields: Mapping[int, Mapping[str, object]]) -> dict[int, XgmiPorts]:
@@ -71,6 +82,12 @@ def _gpu(number: int, fields: Mapping[str, object]) -> VendorGpu:
     )
 
 
+CONCISE = Tool(
+    "rocm-smi",
+    parse_concise,
+    mark=r"=+ *Concise Info",
+    paste=InPaste(once="=+ *Concise Info", body=r"\s*(?:\d|=|GPU|Device|\(DID|Name|\[Model|0x|ERROR: )"),
+)
 BUS = Tool(
     "rocm-smi --showbus",
     parse_rocm_smi,

@@ -14,7 +14,19 @@ from typing import Literal, NamedTuple
 
 from hostcheck.collectors.sources.tool import InPaste, Tool
 
-EventKind = Literal["xid", "sxid", "no-start", "off-bus", "aer", "link", "cable"]
+EventKind = Literal[
+    "xid",
+    "sxid",
+    "no-start",
+    "off-bus",
+    "aer",
+    "link",
+    "cable",
+    "uncorrectable",
+    "reset",
+    "reset-failed",
+    "needs-reset",
+]
 
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _PREFIXES = (
@@ -32,12 +44,22 @@ _PREFIXES = (
 )
 _PREFIX = rf"(?:(?:{'|'.join(_PREFIXES)})\s*){{0,6}}"
 _PCI = r"(?P<device>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?)"
+_AMDGPU = rf"amdgpu {_PCI}: (?:amdgpu: )?(?:\{{\d+\}} ?)?"
 # By kind, a word that passes over most lines quickly, and the message.
 _MESSAGES: tuple[tuple[EventKind, str, str], ...] = (
     ("xid", "Xid", rf"NVRM: Xid \((?:PCI:)?{_PCI}[^)]{{0,30}}\): (?P<code>\d{{1,4}})\b,? ?(?P<detail>.*)"),
     ("sxid", "SXid", rf"nvidia-nvswitch\d*: SXid \(PCI:{_PCI}\): (?P<code>\d{{1,6}}), (?P<detail>(?:Non-f|F)atal,.*)"),
     ("no-start", "RmInit", rf"NVRM: GPU {_PCI}: (?P<detail>RmInitAdapter failed.*)"),
     ("off-bus", "NVRM", rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_PCI}.{{0,120}}?(?P<detail>fallen off the bus)"),
+    ("needs-reset", "RESET_REQUIRED", r"NVRM: .{0,120}?(?P<detail>Reset required \[NV_ERR_RESET_REQUIRED\])"),
+    (
+        "uncorrectable",
+        "uncorrectable hardware",
+        rf"{_AMDGPU}(?:socket: \d+,? (?:die: \d+,? )?)?"
+        r"(?P<detail>(?:[1-9]\d* (?:new )?)?uncorrectable hardware error.*)",
+    ),
+    ("reset-failed", "GPU reset", rf"{_AMDGPU}(?P<detail>GPU reset(?:\(\d+\) failed| end with ret = -).*)"),
+    ("reset", "GPU reset", rf"{_AMDGPU}(?P<detail>GPU reset(?: begin|\(\d+\) succeeded).*)"),
     ("aer", "Bus Error", rf"[\w-]+ {_PCI}: (?:AER: )?PCIe Bus Error: severity=(?P<detail>.*)"),
     (
         "link",
@@ -55,6 +77,7 @@ _MESSAGES: tuple[tuple[EventKind, str, str], ...] = (
 WORDS = tuple(dict.fromkeys(word for _, word, _ in _MESSAGES))
 _CRASH = r"\[\d+\]:? (?:segfault|general protection|trap )"
 _EVENT_SIGN = r"NVRM: Xid|SXid \(PCI:[^)]*\):(?: \d+,)?(?: *$| (?:Non-f|F)atal)|PCIe Bus Error:|Cable error"
+_EVENT_SIGN += r"|(?<!\b0 )(?<!\b0 new )uncorrectable hardware error|GPU reset\(\d+\) failed|\[NV_ERR_RESET_REQUIRED\]"
 _KEPT_OF_EACH = 20
 
 
@@ -62,7 +85,7 @@ class KernelEvent(NamedTuple):
     """Its fields are stored in the state."""
 
     kind: EventKind
-    device: str  # its PCI address
+    device: str  # its PCI address, or empty if the message gives none
     code: int = 0
     uptime: float | None = None  # None where the log gives calendar times
     detail: str = ""
@@ -82,7 +105,7 @@ class KernelEvent(NamedTuple):
     def __str__(self) -> str:
         name = {"xid": f"Xid {self.code}", "sxid": f"SXid {self.code}"}.get(self.kind, self.device)
         when = "" if self.uptime is None else f" at {self.uptime:.0f} s after boot"
-        return f"{name}{when}: {self.detail}".removesuffix(": ")
+        return f"{name}{when}: {self.detail}".removesuffix(": ").lstrip(": ")
 
 
 def split_line(line: str) -> tuple[float | None, str]:
@@ -143,11 +166,15 @@ def _event(line: str) -> KernelEvent | None:
     uptime, message = split_line(line)
     for kind, word, pattern in _MESSAGES:
         if word in message and (match := re.match(pattern, message)):
-            domain, _, rest = match["device"].lower().partition(":")
-            device = f"{int(domain, 16):04x}:{rest}" + ("" if "." in rest else ".0")
+            device = _address(match["device"]) if "device" in match.groupdict() else ""
             detail = re.sub(r"^pid=[^,]*,? ?", "", match["detail"]).strip(", ")[:200]
             return KernelEvent(kind, device, int(match.groupdict().get("code", 0)), uptime, detail)
     return None
+
+
+def _address(logged: str) -> str:
+    domain, _, rest = logged.lower().partition(":")
+    return f"{int(domain, 16):04x}:{rest}" + ("" if "." in rest else ".0")
 
 
 def start_of_last_boot(lines: list[str]) -> int:
@@ -170,7 +197,8 @@ DMESG = Tool(
     r"|[a-z]+ *:[a-z]+ *: \[|\d{1,3},\d+,\d+,[^; ]*;|\[ *\+\d+\.\d{6}\] |\[\w{3} ?\d\d? \d\d:\d\d\] "
     r"|\[ *\d{1,8}\.\d{6} <"
     r"|(?:[a-z]+ *:[a-z]+ *: )?\d{4}-\d\d-\d\dT[\d:]{8},\d{6}[+-]"
-    r"|.{0,120}?\b(?:NVRM: |SXid \(PCI|PCIe Bus Error: |Port module event|mlx5_core \S+ \S+ Link )",
+    r"|.{0,120}?\b(?:NVRM: |amdgpu [0-9a-f:.]{12}: |SXid \(PCI|PCIe Bus Error: "
+    r"|Port module event|mlx5_core \S+ \S+ Link )",
     paste=InPaste(adds_up=True, omissions=_unread_events),
     keep=event_lines,
     names={"host": _HOST_NAME},

@@ -119,6 +119,7 @@ def _hwloc_device(pci: "Element", root: str, bridges: tuple[str, ...], node: Fac
         name=None if rdma is None else rdma.get("name"),
         model=info.get("GPUModel") or info.get("PCIDevice"),
         slot=info.get("PCISlot"),
+        computes=any(re.match("cuda|nvml|rsmi|opencl", child.get("name", "")) for child in pci.findall("object")),
     )
 
 

@@ -227,10 +227,10 @@ def _gpus_on_bus(tree: PciTree, vendor: VendorView) -> list[Gpu]:
     found = sorted(
         (device for device in tree.values() if device.is_gpu), key=lambda device: (len(device.bdf), device.bdf)
     )
-    # Beside another maker's GPUs, a display adapter is only a display.
+    # Beside another maker's GPUs, a display adapter is only a display, unless the input says that it computes.
     makers = {device.vendor.or_none() for device in found if device.class_id.or_none() != DISPLAY_CLASS}
     makers = makers or {device.vendor.or_none() for device in found if device.vendor.or_none() == NVIDIA}
-    found = [device for device in found if not makers or device.vendor.or_none() in makers]
+    found = [device for device in found if not makers or device.vendor.or_none() in makers or device.computes]
     details = {gpu.bdf: gpu for gpu in vendor.gpus if gpu.bdf}
     if not details and len(vendor.gpus) == len(found):
         details = {device.bdf: gpu for device, gpu in zip(found, vendor.gpus, strict=True)}

@@ -1,6 +1,7 @@
 import contextlib
 import html
 import io
+import json
 import re
 
 import pytest
@@ -27,6 +28,9 @@ OUTPUTS = {
     "lstopo_--of_xml": texts.NCCL_XML,
     "ibv_devinfo_-v": texts.DEVINFO,
     "ibstat": texts.IBSTAT,
+    "ibdev2netdev": texts.IBDEV2NETDEV,
+    "rocm-smi": texts.ROCM_PLAIN,
+    "collect_env": texts.COLLECT_ENV,
     "ibstatus": texts.IBSTATUS,
     "rdma_link_-j": texts.RDMA_LINK_JSON,
     "lspci_-tv": texts.LSPCI_TREE,
@@ -224,3 +228,12 @@ def test_every_real_sample_is_recognised():
     assert paths
     for path in paths:
         assert len({name.removesuffix(".status") for name in load(path.read_bytes())}) == 1, path
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_an_untidy_kernel_log_in_json_gives_what_a_clean_one_does(form):
+    assert load(FORMS[form](texts.DMESG_JSON)) == load(texts.DMESG_JSON)
+
+
+def test_a_backslash_in_json_is_no_markdown_escape():
+    assert load(json.dumps({"dmesg": [{"msg": "ACPI: \\_SB_"}]})) == {"dmesg": ["ACPI:", "\\_SB_"]}
