@@ -16,6 +16,7 @@ REPORT, VERDICT, TEXTFILE = "report.json", "verdict", "hostcheck.prom"
 TEXTFILE_FOLDERS = ("/var/lib/prometheus/node-exporter", "/var/lib/node_exporter/textfile_collector")
 
 _SHIPPED_PROGRAM = "/usr/local/bin/hostcheck"
+_FOR_MSTLINK = "ReadWritePaths=-/tmp/mstflint_lockfiles\n"  # a line of the shipped units
 _FOR_LLDP = "CapabilityBoundingSet=CAP_NET_RAW\nRestrictAddressFamilies=AF_PACKET\n"  # these add to the unit's own
 _PACKAGE = os.path.dirname(__file__)
 
@@ -51,7 +52,9 @@ def render_drop_ins(textfile_folder: str, listen: str | None, lldp: float | None
     for name, differs in ((SERVICE, textfile_folder != STATE_FOLDER or lldp), (SERVE, listen)):
         if differs:
             lines = [
-                line for line in units[name].splitlines(True) if line.startswith(("ExecStart=", "ReadWritePaths="))
+                line
+                for line in units[name].replace(_FOR_MSTLINK, "").splitlines(True)
+                if line.startswith(("ExecStart=", "ReadWritePaths="))
             ]
             lines += [_FOR_LLDP] if name == SERVICE and lldp else []
             drop_ins[f"{name}.d/{DROP_IN}"] = "[Service]\nExecStart=\n" + "".join(lines)
@@ -59,7 +62,7 @@ def render_drop_ins(textfile_folder: str, listen: str | None, lldp: float | None
 
 
 def textfile_folder_of(service: str) -> str | None:
-    found = re.search(r'^ReadWritePaths="?-(.*?)"?$', service, re.MULTILINE)
+    found = re.search(r'^ReadWritePaths="?-(.*?)"?$', service.replace(_FOR_MSTLINK, ""), re.MULTILINE)
     return found[1].replace("%%", "%") if found else None
 
 
