@@ -8,7 +8,8 @@ from hostcheck.collectors.sources.base import Source
 
 _POD_LOGS = "/var/log/pods"
 _MAX_BYTES = 64 << 10
-_SLURM_JOB = r"slurm[^\n]*?/job_([0-9]{1,10})\b"
+# From Slurm 26.05 a job's cgroup is named by its SLUID, which is "s" and 13 characters, in place of job_NUMBER.
+_SLURM_JOB = r"slurm[^\n]*?/(?:job_)?((?<=_)[0-9]{1,10}|s[0-9A-Z]{13})\b"
 # From another pod's cgroup namespace, a path lacks the part that the two have in common.
 _POD = r"(?:kubepods|:/\.\./)[^\n]*?pod_?([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})\b"
 _SERVICE = r"(?m):/system\.slice/(nvidia-[a-z]+)\.service$"

@@ -72,6 +72,7 @@ def test_another_users_variables_are_not_inherited():
     ("path", "name"),
     [
         ("/system.slice/slurmstepd.scope/job_4711/step_0/user/task_0", "slurm:4711"),
+        ("/system.slice/slurmstepd.scope/s8FZ3K1MB7TC00/step_0/user/task_0/job_7", "slurm:s8FZ3K1MB7TC00"),
         ("/slurm_gpu-01/uid_1000/job_4711/step_batch", "slurm:4711"),
         (f"/kubepods/burstable/pod{POD_UID}/crio-4f", f"pod:{POD_UID}"),
         ("/user.slice/user-1000.slice/user@1000.service/slurm/job_4711", "pid:4000"),
