@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import NOT_NEEDED, Fact
 from hostcheck.collectors.machine.pci import AMD, PciTree, gpu_vendors
 from hostcheck.collectors.nic.rdma_records import RdmaDevices
-from hostcheck.collectors.sources.base import Source
+from hostcheck.collectors.sources.base import Source, keep_lines
 
 _FABRIC_MANAGER = "Package: nvidia-fabricmanager"
 
@@ -17,6 +17,7 @@ class Installed(NamedTuple):
     numa_balancing: Fact[int]
     fabric_manager: Fact[str]  # empty if dpkg has none
     bnxt_abis: Mapping[str, Fact[int]]  # by RDMA device, the version of the verbs interface that its driver speaks
+    has_handover_memory: Fact[bool] = NOT_NEEDED  # Kexec HandOver has set aside memory that cannot be pinned
 
 
 def read_installed(source: Source, pci: Fact[PciTree], rdma: Fact[RdmaDevices]) -> Installed:
@@ -32,7 +33,14 @@ def read_installed(source: Source, pci: Fact[PciTree], rdma: Fact[RdmaDevices]) 
             device.name: source.number(f"/sys/class/infiniband_verbs/{device.verbs_node.value}/abi_version")
             for device in broadcom
         },
+        has_handover_memory=source.text("/proc/meminfo", keep_lines("CmaTotal:", "CmaFree:")).map(_has_extra_cma),
     )
+
+
+def _has_extra_cma(meminfo: str) -> bool:
+    """The kernel counts the handover area as free CMA memory, but not in the CMA total."""
+    sizes = dict(re.findall(r"(\w+):\s*(\d+)", meminfo))
+    return int(sizes.get("CmaFree", 0)) > int(sizes.get("CmaTotal", 0))
 
 
 def _keep_fabric_manager(packages: str) -> str:

@@ -58,7 +58,7 @@ def with_rdma_core(server, release):
     return server
 
 
-def aws_server(plugin="1.18.0", installer="1.47.0", rdma_core="60.0", needs=b"EFA_1.3", driver=None, gpu_id=0x2330):
+def aws_server(plugin="1.21.0", installer="1.47.0", rdma_core="60.0", needs=b"EFA_1.3", driver=None, gpu_id=0x2330):
     """Its plugin is on the loader's path."""
     server = with_rdma_core(efa_server(), rdma_core)
     for gpu in server.gpus:

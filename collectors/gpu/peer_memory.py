@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Unknown, any_holds
+from hostcheck.collectors.fact import Absent, Fact, Unknown, any_holds
 from hostcheck.collectors.machine.pci import AMD, NVIDIA, PciTree, gpu_vendors
 from hostcheck.collectors.machine.system import System
 from hostcheck.collectors.sources.base import Source, keep_lines
 
+TOPOLOGY_OVERRIDE = "GrdmaPciTopoCheckOverride"
 # The files that NCCL and RCCL look for.
 _NVIDIA_PEERMEM = (
     "/sys/module/nvidia_peermem/version",
@@ -22,6 +23,7 @@ class PeerMemory(NamedTuple):
     has_module: Fact[bool] = _NO_GPU
     allows_dmabuf: Fact[bool] = _NO_GPU  # NVIDIA: the open kernel module. AMD: the kernel's build options
     is_at_old_place: Fact[bool] = _NO_GPU  # the module shows under /sys/kernel/mm, which Linux 6.6 ended
+    skips_topology_check: Fact[bool] = _NO_GPU  # NVIDIA's driver maps memory for a NIC in another IOMMU group
 
 
 def read_peer_memory(source: Source, pci: Fact[PciTree], system: System) -> PeerMemory:
@@ -37,7 +39,16 @@ def _read_nvidia(source: Source) -> PeerMemory:
         _any_exists(source, _NVIDIA_PEERMEM),
         version.map(lambda text: "Open Kernel Module" in text.split("NVRM version")[1]),
         _any_exists(source, _NVIDIA_PEERMEM[1:]),
+        _read_override(source),
     )
+
+
+def _read_override(source: Source) -> Fact[bool]:
+    """The fact is absent if the driver is too old to have the option."""
+    line = source.text("/proc/driver/nvidia/params", keep_lines(f"{TOPOLOGY_OVERRIDE}:"))
+    if line.or_none() == "":
+        return Absent(line.origin)
+    return line.map(lambda text: int(text.partition(":")[2]) == 1)
 
 
 def _read_amd(source: Source, kernel: Fact[str]) -> PeerMemory:

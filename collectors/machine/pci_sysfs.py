@@ -56,7 +56,8 @@ def _read_sysfs_tree(source: Source) -> Fact[PciTree]:
     ends |= {_physical_function(source, bdf) or bdf for bdf in ends} & tree.keys()
     for bdf in ends | {bridge for end in ends for bridge in tree[end].bridges if bridge in tree}:
         tree[bdf] = _describe(source, tree[bdf], is_end=bdf in ends)
-    for bdf in ends if direct else ():
+    has_efa = any(tree[bdf].driver.or_none() == "efa" for bdf in ends)
+    for bdf in ends if direct or has_efa else ():
         is_card = tree[bdf].vendor.or_none() == MELLANOX and not tree[bdf].physical_function
         group = source.link_name(f"{DEVICES}/{bdf}/iommu_group")
         tree[bdf] = tree[bdf]._replace(iommu_group=group, adapter=read_adapter(source, bdf) if is_card else None)

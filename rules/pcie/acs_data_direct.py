@@ -9,21 +9,26 @@ from hostcheck.rules.catalogue import NotApplicable
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.pcie.acs_redirect import redirected
 from hostcheck.rules.steps import REBOOT
-from hostcheck.rules.views.topology.data_direct import function_beside
-from hostcheck.rules.views.topology.devices import Gpu
+from hostcheck.rules.views.topology.data_direct import function_beside, skips_topology_check
+from hostcheck.rules.views.topology.devices import Devices, Gpu
 from hostcheck.rules.views.topology.paths import shared_bridges
 
 
 @redirected.also()
-def isolated_from_data_direct(gpu: Gpu, host: Host) -> Iterator[Finding | Unchecked]:
+def isolated_from_data_direct(gpu: Gpu, host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
     tree = host.pci.assuming({})
     if not gpu.pci or gpu.pci.is_passed_through or not (function := function_beside(gpu, tree)):
         raise NotApplicable
     if gpu.pci.iommu_group.value == function.iommu_group.value:
         return
     what = "is in another IOMMU group than its NIC's data-direct function"
-    evidence, commands = [gpu.pci.iommu_group, function.iommu_group], ["rdma_topo write-grub-acs"]
-    if (_redirect(gpu.pci, function, tree), _redirect(function, gpu.pci, tree)) == _AS_NEEDED:
+    evidence: list[object] = [gpu.pci.iommu_group, function.iommu_group]
+    commands = ["rdma_topo write-grub-acs"]
+    is_set_late = (_redirect(gpu.pci, function, tree), _redirect(function, gpu.pci, tree)) == _AS_NEEDED
+    skips = skips_topology_check(host, devices)
+    if is_set_late and skips.or_none() is False:
+        evidence.append(f"ACS was set after boot, which the driver refuses: {skips.origin}")
+    elif is_set_late:
         fix = "ACS was set after boot, which works only with NVreg_GrdmaPciTopoCheckOverride=1. To set it at boot:"
         yield info(gpu, what, evidence=evidence, fix=fix, commands=commands, kind="data-direct")
         return

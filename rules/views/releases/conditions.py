@@ -14,6 +14,7 @@ from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, GpuDirects, has_
 from hostcheck.rules.views.nccl.software import Stack
 from hostcheck.rules.views.nccl.transport import TransportChoice, TransportChoices
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of
+from hostcheck.rules.views.topology.gpu_links import GpuLinks
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
 
@@ -181,6 +182,19 @@ def _has_vendor_bnxt_driver(place: OnHost) -> bool:
     raise Unseen(str(stack.setup), "Broadcom's provider may be mounted over rdma-core's")
 
 
+def _lacks_gpu_links(place: OnHost) -> bool:
+    links = place.views[GpuLinks]
+    if len(place.views[Devices].gpus) < 2 or any(gpu.active for gpu in links.counted):
+        return False
+    require(*(why for _, why in links.unseen))
+    return True
+
+
+def _uses_two_ports_of_a_card(place: OnHost) -> bool:
+    cards = [nic.card for nic in place.nics for port in nic.ports if port.state.value == "ACTIVE"]
+    return len(set(cards)) < len(cards)
+
+
 CONDITIONS = {
     "several-hosts": Condition(
         "a job on several hosts", lambda place: place.stack.setup.needs_network, lambda host: host.spans_hosts
@@ -232,6 +246,16 @@ CONDITIONS = {
         "neither /sys/kernel/mm/memory_peers nor DMA-BUF",
         _has_peer_memory_elsewhere,
         lambda host: None if host.gpudirect is False else False,
+    ),
+    "no-gpu-links": Condition("several GPUs without NVLink or xGMI", _lacks_gpu_links),
+    "two-port-cards": Condition("two ports of one card in use", _uses_two_ports_of_a_card),
+    "spcx-plugin": Condition(
+        "the SPCX plugin",
+        lambda place: "spcx" in (place.stack.plugin or "").lower(),
+        lambda host: "SPCX" in host.networks,
+    ),
+    "kexec-handover": Condition(
+        "more CmaFree than CmaTotal", lambda place: place.host.installed.has_handover_memory.if_absent(False).value
     ),
     "libfabric-needs-efa-1.4": Condition("a Libfabric that needs libefa's EFA_1.4", _needs_new_libefa),
     "fabric-manager-unlike-driver": Condition("a driver of another release", _is_unlike_driver),

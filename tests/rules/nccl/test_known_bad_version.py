@@ -1,15 +1,19 @@
+import re
+
 import pytest
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.config import parse_config, suggestion
 from hostcheck.rules.known_bad import is_among, packaged_entries
 from hostcheck.site_entries import site_entries
-from tests.builder import gpu_server
+from tests.builder import LIBRARIES, gpu_server
 from tests.checking import check, check_job_view
 from tests.fleets import compare
 from tests.golden import assert_messages
+from tests.gpu_texts import KFD, kfd_files
 from tests.nccl_logs import info, rank_lines
 from tests.places import CHECKOUT
+from tests.platforms import add_function
 from tests.rules.results import as_json, check_files, check_log, severity
 from tests.rules.servers import changed, shared_switches, switchless_server, with_files, with_nccl, with_process
 from tests.software_hosts import (
@@ -76,6 +80,39 @@ def pollara(firmware):
     return server
 
 
+def with_second_port(server):
+    add_function(server, server.nics[0], 1, name="mlx5_9", netdev="rail9", address=None)
+    return server
+
+
+def with_spcx(server):
+    return with_files(server, {f"{LIBRARIES}/libnccl-net-spcx.so": ""})
+
+
+def with_xgmi(bandwidth, rocm="5.7.1"):
+    server = amd_job("2.17.1", rocm)
+    server.files |= kfd_files([0, 1], lambda a, b: bandwidth)
+    for node, gpu in enumerate(server.gpus, 2):
+        path = f"{KFD}/{node}/properties"
+        server.files[path] = re.sub(
+            r"location_id \d+", f"location_id {int(gpu.pci.bdf[5:7], 16) << 8}", server.files[path]
+        )
+    return server
+
+
+def with_free_cma(kilobytes):
+    meminfo = f"MemTotal: 127600000 kB\nCmaTotal: 32768 kB\nCmaFree: {kilobytes} kB\n"
+    return with_files(changed(nvidia_server(), kernel="7.0.0-31-generic"), {"/proc/meminfo": meminfo})
+
+
+def geforce(driver, gpus=2):
+    server = with_driver(nvidia_server(gpus), driver)
+    for path, text in server.tree().files.items():
+        if b"H100" in text:
+            server.files[path] = re.sub(rb"\n\t Link.*", b"", text.replace(b"H100", b"GeForce RTX 3090"))
+    return server
+
+
 def mixed(release, *gpu_ids):
     env = {"SLURM_JOB_ID": 4711}
     return [changed(job(release, env, gpu_id=each), hostname=f"gpu-{place}") for place, each in enumerate(gpu_ids)]
@@ -118,10 +155,26 @@ HOSTS = {
     "nccl-roce-ece": lambda: [
         roce_job("2.26.2"),
         roce_job("2.26.3"),
+        roce_job("2.26.2", {"NCCL_IB_ECE_ENABLE": 0}),
         job("2.26.2"),
         roce_job("2.26.2", {"NCCL_IB_DISABLE": 1}),
         roce_job("2.26.2", {"WORLD_SIZE": 8}),
     ],
+    "nccl-roce-ece-always-on": lambda: [roce_job("2.22.3", {"NCCL_IB_ECE_ENABLE": 0}), roce_job("2.23.4")],
+    "nccl-uneven-all-to-all-hang": lambda: [job("2.8.3"), job("2.8.4")],
+    "nccl-nvls-two-port-cards": lambda: [
+        with_second_port(job("2.19.3")),
+        with_second_port(job("2.19.3", {"NCCL_NVLS_ENABLE": 0})),
+        job("2.19.3"),
+    ],
+    "nccl-all-to-all-connect-hang": lambda: [job("2.19.1", LARGE), job("2.19.1", LARGE | {"NCCL_CUMEM_ENABLE": 0})],
+    "nccl-arm-hang": lambda: [job("2.29.2", gpu_id=GH200), job("2.29.3", gpu_id=GH200), job("2.29.2")],
+    "spcx-corrupts-all-to-all": lambda: [with_spcx(job("2.30.7", {"NCCL_NET_PLUGIN": "spcx"})), job("2.30.7")],
+    "rccl-all-to-all-hang": lambda: [with_xgmi(None), with_xgmi(64000), with_xgmi(None, "6.0.0")],
+    "ofi-plugin-small-message-hang": lambda: [aws_server("1.20.0"), aws_server("1.21.0")],
+    "ofi-plugin-leaks-at-teardown": lambda: [aws_server("1.18.0"), aws_server("1.21.0")],
+    "kernel-handover-memory": lambda: [with_free_cma(9_752_000), with_free_cma(30_000)],
+    "nvidia-545-geforce-hang": lambda: [geforce("545.23.08"), geforce("535.129.03"), geforce("545.23.08", gpus=1)],
     "nccl-host-memory-in-docker": lambda: [
         in_container(job("2.24.3")),
         job("2.24.3"),
@@ -195,6 +248,7 @@ HOSTS = {
         broadcom_server(rdma_core="50.0", model=0x1750),
     ],
     "thor-2-firmware-without-mori": lambda: [
+        broadcom_server(firmware="231.2.63.0"),
         broadcom_server(firmware="232.0.155.5"),
         broadcom_server(firmware="235.2.86.0"),
         nvidia_server(firmware="231.2.63.0"),
@@ -363,7 +417,7 @@ def test_a_log_names_the_hosts_with_the_release():
 def test_a_logs_settings_and_network_decide():
     cross = "NCCL_CROSS_NIC set by environment to 1."
     assert logged(log_of("2.25.1", cross)).keys() == {"n1", "nccl-cross-nic-rings", "nccl-roce-ece"}
-    assert not logged(log_of("2.25.1", "NCCL_ECE_ENABLE set by environment to 0."))
+    assert not logged(log_of("2.25.1", "NCCL_IB_ECE_ENABLE set by environment to 0."))
     assert not logged(log_of("2.25.1", cross, nodes=1))
     assert "nccl-ampere-graph-search" in logged(log_of("2.27.3", "Could not find a path for pattern 4, falling back"))
     assert "ofi-plugin-leaks-memory" in logged(log_of("2.30.7", "NET/OFI Initializing aws-ofi-nccl 1.9.1-aws"))
