@@ -25,6 +25,10 @@ _TRIAL = (
     "This plan is for a trial, because --config or NCCL_IB_HCA is set. It is not remembered, so a later "
     "`hostcheck fix --persist` leaves it out."
 )
+_NO_LASTING_TRIAL = (
+    "--persist does not make a trial's plan last. Put the config in /etc/hostcheck/config.toml and NCCL_IB_HCA in "
+    "/etc/nccl.conf, then run it without --config and without that variable"
+)
 _NO_STEPS = (
     "This report has format 1, which holds no steps, so the plan only lists each finding's advice. "
     "For a script, run `hostcheck fix` on the host, or make the report again with this release."
@@ -65,6 +69,8 @@ def fix(
         host = planned_host(report).with_only(chosen)
         plan = plan_for(host.outcome.findings, host.parts)
         if target.store is not usual_store:
+            if persist:
+                raise InputError(_NO_LASTING_TRIAL)
             host = host._replace(caveats=[_TRIAL] if plan else [])
         elif target.store:
             plan = _with_memory(plan, host, target.store.folder, report.host.clock.boot_id.assuming(""), persist)

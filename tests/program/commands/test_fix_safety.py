@@ -142,5 +142,7 @@ def test_a_plan_from_a_trial_is_not_remembered(is_trial, hostcheck, tmp_path, mo
     live_host_is(sick("roce-mtu"), "before")
     plan = hostcheck("fix", *(["--config", config] if is_trial else [])).out
     assert ("mtu" in plan, "for a trial" in plan) == (True, is_trial)
+    refused = hostcheck("fix", "--persist", "--config", config)
+    assert (refused.status, refused.out, "a trial's plan" in refused.err) == (3, "", True)
     live_host_is(sick(), "after")
     assert ("mtu" in hostcheck("fix", "--persist").out) != is_trial
