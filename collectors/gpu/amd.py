@@ -78,7 +78,7 @@ def _read_tools(
 ) -> tuple[list[Fact[AmdReading]], ToolFailure | None]:
     stored = source.stored_commands()
     has_xgmi = kfd.known and any(peer.is_xgmi for peer in kfd.value.peers.values())
-    is_needed = source.live and may_run and (kfd.absent or has_xgmi)
+    is_needed = source.live and may_run and (kfd.absent or (has_xgmi and not _has_old_rocm(source)))
     if not is_needed and not any(name.startswith(("rocm-smi", "amd-smi")) for name in stored):
         return [], None
     from hostcheck.collectors.gpu.tools import amd_smi, rocm_smi
@@ -107,6 +107,12 @@ def _read_tools(
             message = " ".join(f"{output.text} {output.error}".split())[:300]
             return readings, ToolFailure(tool.command, output.status, message)
     return readings, None
+
+
+def _has_old_rocm(source: Source) -> bool:
+    """Up to ROCm 6.2 the tools show no xGMI ports, and give PCIe's rate as that of xGMI."""
+    release = re.match(r"(\d{1,3})\.(\d{1,3})", source.attribute("/opt/rocm/.info/version").assuming(""))
+    return release is not None and (int(release[1]), int(release[2])) <= (6, 2)
 
 
 def _by_package(reading: AmdReading, tree: PciTree) -> AmdReading:

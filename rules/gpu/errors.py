@@ -35,7 +35,7 @@ _NO_START = "has its driver, but fails to start"
 _NEEDS_RECOVERY = "needs recovery, says its driver"
 _REMEDIES = (_WATCH, _RESET, _POWER_CYCLE, _REPLACE)
 
-# From NVIDIA's Xid catalogue.
+# From NVIDIA's Xid catalogue, and the driver's nverror.h for the newest.
 _XIDS: dict[int, tuple[Severity, str, str]] = {
     48: ("critical", "had a double-bit memory error", _RESET),
     64: ("critical", "failed to remap a faulty memory row", _REPLACE),
@@ -50,6 +50,16 @@ _XIDS: dict[int, tuple[Severity, str, str]] = {
     110: ("critical", "had a security fault", _RESET),
     136: ("critical", "failed to train a link", _RESET),
     158: ("critical", "had a fatal timeout", _RESET),
+    167: ("critical", "had a fatal PCIe timeout", _POWER_CYCLE),
+    169: ("critical", "had its security micro-controller halt", _RESET),
+    173: ("critical", "lost its NVLink-C2C link to the CPU", _POWER_CYCLE),
+    # A program can cause some of these, so they do not drain the node.
+    46: ("warning", "stopped processing", _RESET),
+    109: ("warning", "had a context switch time out", _RESET),
+    155: ("warning", "had an NVLink error that software reported", _RESET),
+    156: ("warning", "retired a faulty unit", _RESET),
+    157: ("warning", "failed to retire a faulty unit", _RESET),
+    161: ("warning", "failed to retire a faulty channel", _RESET),
     63: ("info", "remapped a faulty memory row", _WATCH),
     92: ("info", "had frequent single-bit memory errors", _WATCH),
     94: ("info", "had a contained memory error, which ended one program", _WATCH),

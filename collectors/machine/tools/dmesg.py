@@ -94,8 +94,18 @@ class KernelEvent(NamedTuple):
     def is_fatal(self) -> bool:
         """By the message's own word."""
         if self.kind == "xid":  # The last counts: a process's name comes before it.
-            return re.findall(r"(\w+)\s+XC\d", self.detail)[-1:] == ["Fatal"]
+            return re.findall(r"(\w+)\s+XC\d", self.detail)[-1:] == ["Fatal"] and not self._is_harmless_link_down
         return self.detail.startswith("Fatal") or "(Fatal)" in self.detail
+
+    @property
+    def _is_harmless_link_down(self) -> bool:
+        """NVIDIA's catalogue says to ignore two reasons of Xid 149, though their message says "Fatal"."""
+        words = re.findall(r"Link \d+ \(0x([0-9a-fA-F]{8})\b", self.detail)
+        if self.code != 149 or not words:
+            return False
+        bits = int(words[-1], 16)
+        is_link_down = bits & 0x3FF == 0x1C6 or bits & 0x7F == 0x11  # Drivers use one of two layouts.
+        return is_link_down and bits >> 20 & 0x3F in (0x26, 0x28)
 
     @property
     def identity(self) -> tuple[object, ...]:

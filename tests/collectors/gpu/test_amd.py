@@ -125,10 +125,11 @@ AMD_SMI, ROCM_SMI = ["amd-smi topology --json", "amd-smi xgmi"], ["rocm-smi --sh
         (kfd_files([0, 1]), 0, AMD_SMI[1:]),
         (kfd_files([0, 1]), None, AMD_SMI[1:]),
         (kfd_files([0, 1]), 2, AMD_SMI[1:] + ROCM_SMI),
+        (kfd_files([0, 1]) | {"/opt/rocm/.info/version": "6.2.4-139"}, 0, []),
         ({}, 0, AMD_SMI),
         ({}, 2, [*AMD_SMI, ROCM_SMI[0], "rocm-smi --showtopo", ROCM_SMI[1]]),
     ],
-    ids=["no xGMI", "xGMI", "amd-smi hangs", "amd-smi fails", "no KFD", "no KFD and amd-smi fails"],
+    ids=["no xGMI", "xGMI", "amd-smi hangs", "amd-smi fails", "ROCm 6.2", "no KFD", "no KFD and amd-smi fails"],
 )
 def test_live_the_tools_run_only_for_what_sysfs_lacks(kfd, amd_smi_status, asked, monkeypatch):
     server = with_files(amd_server(), kfd or {"/sys/class/kfd": None})

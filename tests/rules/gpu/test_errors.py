@@ -17,7 +17,8 @@ def host(log="", **gpu):
 @pytest.mark.parametrize(
     ("codes", "severities"),
     [
-        ([48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 158], ["critical"]),
+        ([48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 158, 167, 169, 173], ["critical"]),
+        ([46, 109, 155, 156, 157, 161], ["warning"]),
         ([63, 92, 94], ["info"]),
         ([13, 31, 43, 45, 154], []),
     ],
@@ -30,6 +31,14 @@ def test_xid_classes(codes, severities):
 @pytest.mark.parametrize(("word", "status"), [("Fatal", 2), ("Nonfatal", 0)])
 def test_newer_nvlink_xids_say_how_grave_they_are(word, status):
     assert outcome(host(xid_line(149, detail=f"NETIR {word} XC0 i0 Link 08"))).status == status
+
+
+@pytest.mark.parametrize(
+    ("words", "status"), [(["026005c6"], 0), (["02800011"], 0), (["02a485c6"], 2), (["02a485c6", "026005c6"], 2)]
+)
+def test_two_reasons_for_a_fatal_link_down_need_no_reset(words, status):
+    lines = [xid_line(149, detail=f"NETIR_LINK_EVT Fatal XC0 i0 Link 08 (0x{word} 0x00000000)") for word in words]
+    assert outcome(host("\n".join(lines))).status == status
 
 
 def test_ack_clears_only_earlier_xids():
