@@ -14,7 +14,7 @@ def slow_port(rail: ActiveRail, rails: Rails, history: History, policy: Policy) 
     """A rail's link came up at a lower rate than its siblings', than it had before, or than `[expect] gbps`.
 
     The slowest rail sets the pace of a collective. `hostcheck ack rdma-rate-degraded` accepts a rate that was lowered
-    on purpose.
+    on purpose. Rails that are all slower than their card and cable get a note.
     """
     rate, layer = rail.port.gbps.value, rail.port.link_layer.value
     alike = [
