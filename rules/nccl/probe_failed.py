@@ -16,7 +16,7 @@ _FAULTS = {
 }
 
 
-@rule("nccl-probe-failed", scope="job", commands=("probe --nccl",))
+@rule("nccl-probe-failed", scope="job", commands=("probe --nccl",), explained_by=("nccl-init-failure",))
 def probe_failed(run: NcclRun) -> Iterator[Finding | Unchecked]:
     """The all-reduce of `probe --nccl` failed, hung or gave wrong sums.
 
