@@ -21,6 +21,7 @@ class Move(NamedTuple):
     gpus: tuple[Gpu, ...]
     switch: str | None  # the address of the PCIe switch above them
     displaces: Card = ()  # a card on that switch that carries no GPU traffic
+    is_one_of_several: bool = False  # `card` holds the NICs of several equal cards, any of which may be the rail
 
     @property
     def advice(self) -> str:
@@ -32,6 +33,9 @@ class Move(NamedTuple):
             target = f"a slot under PCIe root {pci.root.removeprefix('pci')}, beside {gpus}"
         else:
             target = f"a slot beside {gpus}"
+        if self.is_one_of_several:
+            names = fold(nic.name for nic in self.card)
+            return f"If one of {names} is cabled to the GPU fabric, move it to {target}. Otherwise add a NIC there."
         swap = f" If no slot is free there, swap it with {_describe(self.displaces)}." if self.displaces else ""
         return f"Move {_describe(self.card)} to {target}.{swap}"
 
@@ -84,6 +88,12 @@ def moves(host: Host, devices: Devices, paths: Paths, roles: Roles) -> Moves:
         displaced = next((other for other in other_cards if paths.distance(first, other[0]) <= DISTANCE["PXB"]), ())
         other_cards = [other for other in other_cards if other is not displaced]
         found.append(Move(card, target.gpus, _switch_above(first, tree), displaced))
+    kinds = {(nic.model, nic.gbps, nic.link_layer) for nic in roles.fabric}
+    equals = tuple(nic for nic in others if nic.model and (nic.model, nic.gbps, nic.link_layer) in kinds)
+    most_cards = max((len(group.cards) for group in groups), default=0)
+    for group in groups if equals else ():
+        if len(group.cards) < min(most_cards, len(group.gpus)):
+            found.append(Move(equals, group.gpus, _switch_above(group.gpus[0], tree), is_one_of_several=True))
     return Moves(tuple(found))
 
 

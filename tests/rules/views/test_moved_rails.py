@@ -9,7 +9,7 @@ from hostcheck.rules.policy import Policy
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.topology.roles import Roles
 from tests.checking import check
-from tests.designs import DESIGNS, ON_BOTH_CPUS
+from tests.designs import DESIGNS, ON_BOTH_CPUS, on_both_cpus
 from tests.rules.servers import shared_switches
 
 
@@ -73,3 +73,9 @@ def test_a_gpu_in_a_cpu_slot_with_its_own_rail_is_no_imbalance():
     server.add_nic(second, link_layer=server.nics[0].link_layer, gbps=server.nics[0].gbps)
     assert "mlx5_2" in fabric(server)
     assert not check(server).alarms
+
+
+def test_the_fix_names_all_the_equal_cards_that_the_moved_rail_may_be():
+    design = DESIGNS["dgx-h100"]
+    (text,) = advice(design._replace(others=on_both_cpus(design.rail)).build(0, ("cpu", 1)), "gpu-nic-root-mismatch")
+    assert text.startswith("If one of rail_0, storage_[0-1] is cabled to the GPU fabric, move it to a slot of PCIe")
