@@ -73,7 +73,7 @@ lab: .venv/.installed-dev
 
 # CAPTURE names a capture folder to measure on, instead of a built server. Every benchmark runs, even after a miss.
 bench: .venv/.installed-dev
-	@status=0; for name in "run $(CAPTURE)" "serve $(CAPTURE)" archive log compare prolog; do \
+	@status=0; for name in "run $(CAPTURE)" "serve $(CAPTURE)" archive log dumps compare prolog; do \
 		echo "== $$name"; $(BIN)/python -m tests.bench.bench_$$name || status=1; done; exit $$status
 
 soak: .venv/.installed-dev
@@ -82,7 +82,8 @@ soak: .venv/.installed-dev
 FUZZ_SECONDS ?= 180
 fuzz: .venv/.installed-dev
 	$(BIN)/pip install --quiet --editable '.[fuzz]'
-	for target in pasted_text parsers bug_report job_log config_space netlink_messages lldp_frames modules; do \
+	for target in pasted_text parsers bug_report job_log flight_recorder ras_report python_stacks \
+		config_space netlink_messages lldp_frames modules; do \
 		$(BIN)/python -m tests.fuzz $$target $(FUZZ_SECONDS) || exit; done
 
 # UNDER keeps the sample to one file or folder.

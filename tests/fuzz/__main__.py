@@ -7,7 +7,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(
-    include=["hostcheck.collectors", "hostcheck.rules.views.logs", "hostcheck.rules.views.nccl"]
+    include=["hostcheck.collectors", *(f"hostcheck.rules.views.{name}" for name in ("dumps", "logs", "nccl"))]
 ):
     from tests.fuzz.targets import SEEDS
 

@@ -21,7 +21,7 @@ def job_log(data):
     """Through the readers, the rules and the outputs."""
     log = Log()
     try:
-        list(reader.read_into(log, io.BytesIO(data), "job.log"))
+        list(reader.read_into(log, io.BytesIO(data), "job_0.log"))
     except InputError:
         return
     judge_log(log)

@@ -34,9 +34,10 @@ from hostcheck.outputs.report import json, text
 from hostcheck.outputs.terminal import Screen
 from hostcheck.rules.history import History
 from hostcheck.rules.policy import Policy
-from tests import links
+from tests import dumps, links
 from tests.builder import Device
 from tests.collectors import tool_texts
+from tests.fuzz.dumps import DUMP_SEEDS
 from tests.fuzz.job_logs import LOG_SEEDS, job_log
 
 
@@ -127,7 +128,8 @@ SEEDS = {
     pasted_text: [*_TEXTS, *_MODULES, b"\n".join(_TEXTS[:4])],
     parsers: _TEXTS,
     bug_report: [tool_texts.BUG_REPORT.replace("SYSLOG", _SYSLOG).encode()],
-    job_log: LOG_SEEDS,
+    job_log: [*LOG_SEEDS, dumps.Recorder(0, 2).call().waits().as_pickle()],
+    **DUMP_SEEDS,
     config_space: [Device("", "", 0x0604, 0x1000, 1, 0, acs=0x1D).config()],
     netlink_messages: [_DCB, _QUEUE_PAIRS, struct.pack("=IHHII", 16 + len(_DCB), 78, 0, 1, 0) + _DCB],
 }
