@@ -18,7 +18,9 @@ _SEARCHED = 1 << 16  # bytes at the start of a file
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _RECORDER = re.compile(r'"(?:pg_config|pg_status|profiling_name|nccl_comm_state)"\s*:')
 _PY_SPY = re.compile(r'"owns_gil"\s*:')
-_RAS_ON_ONE_LINE = re.compile(r'"nccl_version":.{0,300}"communicators(?:_count)?":')
+_RAS = re.compile(r'"(?:collective_counts|missing_ranks)"\s*:')
+# A report in NCCL's own layout is read with the log's lines. One that `jq` has compacted or sorted is read here.
+_RAS_AS_PRINTED = re.compile(r'"nccl_version": "[^"]*",\s*\n(?:.*\n){0,7}.*"communicators')
 
 
 def read_dump(dumps: Dumps, stream: BinaryIO, name: str) -> BinaryIO | None:
@@ -43,7 +45,7 @@ def read_dump(dumps: Dumps, stream: BinaryIO, name: str) -> BinaryIO | None:
             data = _whole(content)
             _add_recording(dumps, confined(lambda: parse_json(_decoded(data, encoding))), name)
             return None
-        if _PY_SPY.search(text) or _RAS_ON_ONE_LINE.search(text):
+        if _PY_SPY.search(text) or (_RAS.search(text) and not _RAS_AS_PRINTED.search(text)):
             data, content = peeked(content, MAX_DUMP + 1)
             _add_json(dumps, _decoded(_within_limit(data), encoding), name)
     except ValueError as error:

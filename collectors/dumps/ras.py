@@ -24,7 +24,7 @@ _ERRORS = {
 _MOST_FOREIGN_LINES = 5000  # after this many lines of other output, a report has ended
 _JSON_HEAD = 10  # lines, within which the communicators begin
 _JSON_START = re.compile(r'"nccl_version": "[^"]{1,64}",$')
-_JSON_LINE = re.compile(r'(?<!\S)(?:"\w{1,64}": .{1,200}|[][{}],?)$')
+_JSON_LINE = re.compile(r'(?:[^"{]*\s)?("\w{1,64}": .{1,200}|[][{}],?)')
 _NUMBER = r"(\d{1,19})"
 _TOTALS = re.compile(rf"(?<!\S)\d+\s+\d+\s+{_NUMBER}$")
 _GROUP_ROW = re.compile(rf"(?<!\S){_NUMBER}\s+\d+\s+\d+\s+[\d-]+\s+{_NUMBER}\s+\d+\s+[A-Z,]+\s+[A-Z,]+$")
@@ -246,10 +246,10 @@ class RasReader:
         self._text, self._json = None, []
 
     def _read_json(self, line: str) -> bool:
-        if not self._json or not (part := _JSON_LINE.search(line)):
+        if not self._json or not (part := _JSON_LINE.fullmatch(line)):
             return False
-        self._json.append(part[0])
-        self._depth += sum(map(part[0].count, "{[")) - sum(map(part[0].count, "}]"))
+        self._json.append(part[1])
+        self._depth += sum(map(part[1].count, "{[")) - sum(map(part[1].count, "}]"))
         if self._depth <= 0:
             lines, self._json = self._json, []
             if any('"communicators' in line for line in lines[:_JSON_HEAD]):  # Other programs print a version too.

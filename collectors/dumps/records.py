@@ -136,5 +136,10 @@ class Dumps(NamedTuple):
     left_out: dict[str, str]  # by file, why some or all of it is not used
 
     @property
+    def files(self) -> set[str]:
+        """The files that hold one rank's dump."""
+        return {dump.origin for dump in self.recordings.values()} | {stack.origin for stack in self.stacks}
+
+    @property
     def is_empty(self) -> bool:
         return not (self.recordings or self.stacks or self.ras_reports)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import pickle
 
 import pytest
@@ -25,6 +26,7 @@ TEXTS = {
     "ras": dumps.ras_text(errors=dumps.ras_missing(2)),
     "ras_json": dumps.ras_json([6, 6, None]),
     "ras_one_line": dumps.ras_json([6, 6, None], indent=None),
+    "ras_sorted": json.dumps(json.loads(dumps.ras_json([6, 6, None])), indent=4, sort_keys=True),
     "stack": dumps.py_spy(57, dumps.LOADING),
     "stack_json": dumps.py_spy_json(57, dumps.LOADING),
 }
@@ -50,7 +52,7 @@ def test_a_dump_reads_alike_however_it_was_saved(kind):
 @given(st.sampled_from(IN_LOGS), st.sampled_from(["", "0: ", "2026-03-04T11:22:33Z "]), st.integers(0, 600), st.data())
 def test_a_dump_reads_alike_inside_a_log(kind, prefix, overhang, data):
     lines = [prefix + line for line in TEXTS[kind].splitlines()]
-    lines.insert(data.draw(st.integers(0, len(lines))), "1: step 1200: loss 2.31")
+    lines.insert(data.draw(st.integers(0, len(lines))), '1: {"step": 1200, "loss": 2.31}')
     before = "step 1200: loss 2.31, learning rate 0.0003, tokens 4194304\n" * 5000
     text = before[: BLOCK_SIZE - overhang] + "\n" + "\n".join(lines) + "\n" + before[:900]
     assert read(text.encode()) == read(TEXTS[kind].encode())

@@ -58,7 +58,7 @@ class Hang:
         attempt = failure.attempt
         self._attempt, self._failure, self._omits_repeats = attempt, failure, log.omits_repeats
         self._shown = shown_ranks(attempt)
-        self._with_a_file = set(ranks_by_file(log.files).values())
+        self._with_a_file = set(ranks_by_file(set(log.files) - log.dumps.files).values())
         self._nccl_hosts, self.size = placed_by_nccl(hosts, max(self._shown, default=0))
         self.launch = logged_launch(attempt, hosts)
         self.timeouts = _distinct(attempt.timeouts.values(), self.size)
