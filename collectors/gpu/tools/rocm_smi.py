@@ -86,7 +86,7 @@ CONCISE = Tool(
     "rocm-smi",
     parse_concise,
     mark=r"=+ *Concise Info",
-    paste=InPaste(once="=+ *Concise Info", body=r"\s*(?:\d|=|GPU|Device|\(DID|Name|\[Model|0x|ERROR: )"),
+    paste=InPaste(once="=+ *Concise Info", body=r"\s*(?:\d+\s|=|GPU|Device|\(DID|Name|\[Model|0x|ERROR: )"),
 )
 BUS = Tool(
     "rocm-smi --showbus",

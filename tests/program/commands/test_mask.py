@@ -10,6 +10,8 @@ from tests.builder import gpu_server
 from tests.checking import check, later
 from tests.fleets import troubled_rack
 from tests.job_hosts import put_in_pod
+from tests.rules.servers import with_job
+from tests.stories import Story
 
 BOOT, UUID, SERIAL = "5d1c0f22-77e1-49b3-8c21-0a1b2c3d4e5f", "GPU-00000002-0000", b"\x52\x7e\xc1\x00\x03\xae\x6d\x94"
 CONFIG = """# ask walter
@@ -137,6 +139,24 @@ def test_the_state_loses_names_that_the_host_no_longer_shows(tmp_path, hostcheck
     hostcheck("snapshot", tmp_path / "masked.tar", "--from", server.write(tmp_path / "host"), "--mask")
     assert "quokka" in server.files["/capture.json"] and b"quokka" not in contents(tmp_path / "masked.tar")
     assert "-3 went down" in hostcheck("run", "--from", tmp_path / "masked.tar", "--only", "rdma-link-flapping").out
+
+
+def test_episodes_lose_their_pods_and_keep_their_meaning(tmp_path, hostcheck):
+    story = Story(put_in_pod(with_job(gpu_server(2)), 5000, 5100, name="dingo_bilby"))
+    story.xid()
+    story.tick()
+    story.reboot()
+    story.tick()
+    server = gpu_server(2)
+    server.files["/proc/stat"] = story.server.files["/proc/stat"]
+    server.files["/capture.json"] = json.dumps({"format": 2, "complete": True, "state": encode(story.state)})
+    capture, masked = server.write(tmp_path / "host"), tmp_path / "masked.tar"
+    hostcheck("snapshot", masked, "--from", capture, "--mask")
+    before, after = (
+        json.loads(hostcheck("history", "--from", each, "--format", "json").out) for each in (capture, masked)
+    )
+    assert "bilby" in str(before) and b"bilby" not in contents(masked)
+    assert [each["summary"] for each in after["episodes"]] == [each["summary"] for each in before["episodes"]]
 
 
 @pytest.mark.parametrize("name", ["gpu", "node0", "nvidia", "sys", "10.0.0.1", "ib"])
