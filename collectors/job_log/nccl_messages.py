@@ -32,10 +32,11 @@ _NO_COLLECTIVE = r"(?![ ]INFO[ ](?:All|Reduce|Broadcast|Send|Recv))"
 _LINK = r"(?![^v]{1,90}via[ ][PS])(?=[^N]{1,90}NET)[^N]*(.{14}NET/[\w -]{1,24}[\w/()]{0,40})"
 
 _MEANINGS = (
-    ("direct", r"NET/([\w -]+)/\d+(?:\(\d+\))?/GDRDMA"),
+    # The value of a connection is its network and the number of its device, as "IB/3".
+    ("direct", r"NET/([\w -]+/\d+)(?:\(\d+\))?/GDRDMA"),
     # Other output can tear a line. Only one that ends properly shows that GDRDMA is not there.
-    ("staged-send", r"\[send\] via NET/([\w -]+)/\d+(?:\(\d+\))?(?:$|/[^G])"),
-    ("staged", r"via NET/([\w -]+)/\d+(?:\(\d+\))?(?:$|/[^G])"),
+    ("staged-send", r"\[send\] via NET/([\w -]+/\d+)(?:\(\d+\))?(?:$|/[^G])"),
+    ("staged", r"via NET/([\w -]+/\d+)(?:\(\d+\))?(?:$|/[^G])"),
     ("link", r"via NET/([\w -]+)/"),
     (
         "network",

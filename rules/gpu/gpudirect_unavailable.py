@@ -6,16 +6,30 @@ from hostcheck.collectors.libraries import dotted
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, info, unchecked, warning
+from hostcheck.rules.inputs import Views
 from hostcheck.rules.steps import (
     load_module,
 )
 from hostcheck.rules.views.logs.logged import NEEDS_INFO, LoggedHost, LoggedJob, together
-from hostcheck.rules.views.nccl.gpudirect import DMABUF_KERNEL, LEVEL_SETTING, LEVELS, GpuDirects, kernel_version
+from hostcheck.rules.views.nccl.gpudirect import (
+    DMABUF_KERNEL,
+    LEVEL_SETTING,
+    LEVELS,
+    READ_SETTING,
+    GpuDirect,
+    GpuDirects,
+    Reach,
+    kernel_version,
+)
+from hostcheck.rules.views.nccl.rings import rings_of
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import DISPLAY_CLASS
+from hostcheck.rules.views.topology.gpu_links import GpuLinks
 from hostcheck.rules.views.topology.paths import CLASSES
 from hostcheck.rules.views.topology.roles import Roles
+
+_ACROSS_THE_CPU = ("PHB", "SYS")
 
 
 @rule(
@@ -25,20 +39,21 @@ from hostcheck.rules.views.topology.roles import Roles
     explained_by=["gpu-nic-root-mismatch", "topology-hidden", "nccl-hca-selection", "rdma-port-down", "device-missing"],
 )
 def staged(
-    setup: NcclSetup, choices: TransportChoices, directs: GpuDirects, host: Host, roles: Roles
+    setup: NcclSetup, choices: TransportChoices, directs: GpuDirects, host: Host, roles: Roles, views: Views
 ) -> Iterator[Finding | Unchecked]:
     """NCCL will use RDMA, but copy every message through host memory.
 
     GPUDirect RDMA needs a peer-memory module or DMA-BUF, and a NIC within `NCCL_NET_GDR_LEVEL` of the GPU.
     Without it, large collectives lose much of their bandwidth. A missing `nvidia_peermem` is no fault with the
     open kernel module on Linux 5.12 or later, where DMA-BUF takes its place; files cannot prove that it works.
-    GeForce and GB10 have none under any module, which is a note.
+    GeForce and GB10 have none under any module, which is a note. So is a desktop CPU between GPU and NIC, but
+    forcing GPUDirect across Intel's is a warning. `NCCL_NET_GDR_READ=0` takes GPUDirect off the sends.
     In a log, it is a connection without `GDRDMA`; only a note if receiving has it and sending does not.
     """
     if choices.of(setup).transport.or_none() == "socket" or not setup.gpus or not roles.fabric:
         require(host.rdma)
         raise NotApplicable
-    direct, level = directs.of(setup), setup.variables.gpudirect_level
+    direct = directs.of(setup)
     if direct.mechanism.assuming("") is None:
         if host.peer_memory.has_module.or_none() and not all(gpu.lacks_gpudirect for gpu in setup.gpus):
             raise NotApplicable  # this release overlooks the module, which known-bad-version reports
@@ -48,23 +63,83 @@ def staged(
         yield unchecked(setup, direct.mechanism)
     yield from (unchecked(setup, reach) for reach in direct.reaches if not reach.known)
     if beyond := [reach.value for reach in direct.reaches if reach.known and not reach.value.is_allowed]:
-        needs = max((reach.needs for reach in beyond), key=LEVELS.index)
-        farthest = max((reach.path for reach in beyond), key=CLASSES.index)
-        is_cut_off = direct.level == "LOC"
+        yield _out_of_reach(setup, direct, beyond, views)
+
+
+def _out_of_reach(setup: NcclSetup, direct: GpuDirect, beyond: list[Reach], views: Views) -> Finding:
+    level, gpus = setup.variables.gpudirect_level, [reach.gpu for reach in beyond]
+    needs = max((reach.needs for reach in beyond), key=LEVELS.index)
+    if (cpu := views[Host].system.desktop_cpu) and needs in _ACROSS_THE_CPU:
+        what = "messages go through host memory, because a desktop CPU is between the GPU and the NIC"
+        fix = "Nothing. GPUDirect needs both cards under one PCIe switch, or a workstation or server CPU."
+        return setup.graded(info(setup, what, evidence=[cpu.name], fix=fix, kind="desktop-cpu"))
+    farthest = max((reach.path for reach in beyond), key=CLASSES.index)
+    evidence = [setup.setting_line(level), f"the closest NIC that {setup.environment.name} uses is {farthest} away"]
+    rings = rings_of(setup, views)
+    lost = [nic for nic in rings.left_out if nic in views[Roles].fabric]
+    if lost and rings.gpudirect:
         finding = warning(
-            Named(setup.label) if is_cut_off else Named(fold(str(reach.gpu) for reach in beyond)),
-            "GPUDirect is switched off" if is_cut_off else f"the NIC is beyond GPUDirect's level, {direct.level}",
-            evidence=[
-                setup.setting_line(level),
-                f"the closest NIC that {setup.environment.name} uses is {farthest} away",
-            ],
-            fix=f"Set {level}={needs} {setup.where(level)}, and measure whether it helps.",
-            # Beyond PXB it may be slower, which takes someone to measure.
-            steps=setup.set_steps(level, "PXB") if LEVELS.index(needs) <= LEVELS.index("PXB") else (),
-            affects=[] if is_cut_off else [reach.gpu for reach in beyond],
-            kind="switched-off" if is_cut_off else "level",
+            Named(fold(map(str, gpus))),
+            f"no NIC is close enough for GPUDirect, so NCCL's rings leave out {fold(map(str, lost))}: a rail is lost",
+            evidence=evidence[1:],
+            fix=f"Move the NIC to the GPU's PCIe switch. Raising {level} does not bring the rail back. For the slot:",
+            commands=["hostcheck run"],
+            affects=gpus,
+            kind="level",
         )
-        yield setup.graded(finding, level)
+        return setup.graded(finding, level)
+    is_cut_off = direct.level == "LOC"
+    finding = warning(
+        Named(setup.label) if is_cut_off else Named(fold(map(str, gpus))),
+        "GPUDirect is switched off" if is_cut_off else f"the NIC is beyond GPUDirect's level, {direct.level}",
+        evidence=evidence,
+        fix=f"Set {level}={needs} {setup.where(level)}, and measure whether it helps.",
+        # Beyond PXB it may be slower, which takes someone to measure.
+        steps=setup.set_steps(level, "PXB") if LEVELS.index(needs) <= LEVELS.index("PXB") else (),
+        affects=[] if is_cut_off else gpus,
+        kind="switched-off" if is_cut_off else "level",
+    )
+    return setup.graded(finding, level)
+
+
+@staged.also()
+def for_sending(setup: NcclSetup, directs: GpuDirects, links: GpuLinks) -> Iterator[Finding | Unchecked]:
+    direct = directs.of(setup)
+    if not (direct.sends_off_because and direct.mechanism.or_none() and _allowed(direct)):
+        raise NotApplicable
+    # Where GPUs talk over PCIe, the NIC's reads compete with them, so switching those off can be right.
+    has_own_links = any(each.active for each in links.counted)
+    finding = (warning if has_own_links else info)(
+        setup,
+        "sends go through host memory, and only receiving uses GPUDirect",
+        evidence=[direct.sends_off_because],
+        fix=f"Set {READ_SETTING}=1 {setup.where(READ_SETTING)}, and measure whether it helps.",
+        kind="sends",
+    )
+    yield setup.graded(finding)
+
+
+@staged.also()
+def across_a_desktop_cpu(setup: NcclSetup, directs: GpuDirects, host: Host) -> Iterator[Finding | Unchecked]:
+    cpu, direct, level = host.system.desktop_cpu, directs.of(setup), setup.variables.gpudirect_level
+    if not (cpu and cpu.is_intel and direct.mechanism.or_none()) or direct.sends_off_because:
+        raise NotApplicable
+    if crossing := [reach.gpu for reach in _allowed(direct) if reach.needs in _ACROSS_THE_CPU]:
+        finding = warning(
+            setup,
+            f"{level} asks for GPUDirect across a desktop CPU, which does not pass a NIC's reads on to a GPU. "
+            "Sends then end in completion errors",
+            evidence=[setup.setting_line(level), cpu.name],
+            fix=f"Remove {level} {setup.where(level)}.",
+            steps=setup.set_steps(level),
+            affects=crossing,
+            kind="forced",
+        )
+        yield setup.graded(finding)
+
+
+def _allowed(direct: GpuDirect) -> list[Reach]:
+    return [reach.value for reach in direct.reaches if reach.known and reach.value.is_allowed]
 
 
 @staged.also("run")

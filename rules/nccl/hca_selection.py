@@ -6,6 +6,7 @@ from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.views.fabric.suggestion import exact_list_steps
+from hostcheck.rules.views.nccl.nic_speeds import outrun
 from hostcheck.rules.views.nccl.pods import ASK_FOR_NICS
 from hostcheck.rules.views.nccl.setups import NcclSetup
 from hostcheck.rules.views.nccl.transport import TransportChoices
@@ -90,9 +91,13 @@ def takes_in(
         for placed in placement.gpus
         if placed.nic
     )
-    is_alarm = len(layers) > 1 or is_close or _LIST in setup.settings.values
+    slow = outrun(choice.nics, setup.gpus, paths)
+    stay_idle = all(nic in slow for nic in strangers)
+    is_alarm = len(layers) > 1 or ((is_close or _LIST in setup.settings.values) and not stay_idle)
     strangers = strangers or [nic for nic in choice.nics if nic.link_layer != choice.nics[0].link_layer]
     kind = "mix InfiniBand and Ethernet ports" if len(layers) > 1 else "take a slower NIC beside the fabric's"
+    if stay_idle and not is_alarm:
+        kind = "list a slow NIC, but prefer the fabric's faster ones that are farther away"
     finding = (warning if is_alarm else info)(
         setup,
         f"{setup.environment.name} will {kind}: {fold(map(str, strangers))}",

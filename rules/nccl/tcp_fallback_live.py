@@ -14,7 +14,15 @@ from hostcheck.rules.units import byte_size
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.fleet.symptoms import LOCAL_REASON
 from hostcheck.rules.views.job.jobs import LocalJob
-from hostcheck.rules.views.logs.logged import LINKS, NEEDS_INFO, LoggedHost, LoggedJob, together, transport_of
+from hostcheck.rules.views.logs.logged import (
+    LINKS,
+    NEEDS_INFO,
+    LoggedHost,
+    LoggedJob,
+    network_of,
+    together,
+    transport_of,
+)
 from hostcheck.rules.views.nccl.setups import setups_of
 from hostcheck.rules.views.nccl.transport import TransportChoice
 from hostcheck.rules.views.topology.devices import Devices
@@ -122,7 +130,7 @@ def logged(job: LoggedJob) -> Iterator[Finding | Unchecked]:
 def _tcp_line(host: LoggedHost) -> Line | None:
     for kinds in (LINKS, ("network",)):
         for note, line in host.lines.items():
-            if note.kind in kinds and transport_of(note.value) == "socket":
+            if note.kind in kinds and transport_of(network_of(note.value)) == "socket":
                 return line
     return host.first("provider", "sockets")
 

@@ -1,13 +1,18 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import derive
+from hostcheck.collectors.host import Host
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.inputs import Views
+from hostcheck.rules.views.nccl.rings import Rings, rings_over_nvlink
 from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.gpu_links import GpuLinks
 from hostcheck.rules.views.topology.moves import Moves
 from hostcheck.rules.views.topology.paths import DISTANCE, MEANING, Paths
 from hostcheck.rules.views.topology.placement import PlacedGpu, Placement
+from hostcheck.rules.views.topology.roles import Roles
 from hostcheck.rules.views.topology.stray_nics import IN_A_CONTAINER, StrayNics
 
 _ACROSS_ROOTS = "NCCL_NET_GDR_LEVEL=PHB allows GPUDirect across roots; measure whether it helps."
@@ -19,8 +24,8 @@ def far_nic(
 ) -> Iterator[Finding | Unchecked]:
     """A GPU has no fabric NIC under its own PCIe root.
 
-    Its network traffic then crosses the CPU, or the link between sockets, and by default NCCL copies it
-    through host memory. The slowest rank sets the pace of the whole job.
+    With NVLink, NCCL's rings leave out a NIC that is beside no GPU, so the host loses that rail. Otherwise the
+    traffic may cross the CPU, through host memory. The slowest host sets the pace of the whole job.
 
     A NIC on the GPU's own socket is only a note where no GPU does better, as on a board without PCIe switches,
     unless another NIC has taken the slot on the GPU's switch.
@@ -50,9 +55,10 @@ def far_nic(
     how_to_move = " ".join(move.advice for move in moves)
     # Another NIC on the GPU's switch shows that the switch has a slot.
     is_slot_taken = any(move.displaces for move in moves)
+    may_cross_cpu = not placed.gpu.lacks_gpudirect and not views[Host].system.desktop_cpu  # with GPUDirect
     if is_on_socket and not better and not is_slot_taken:
         is_even = all(each.path.or_none() == "NODE" or each.shares_socket.or_none() for each in placement.gpus)
-        advice = [] if placed.gpu.lacks_gpudirect else [_ACROSS_ROOTS]
+        advice = [_ACROSS_ROOTS] if may_cross_cpu else []
         what = "no GPU has a fabric NIC under its own PCIe root"
         if any(move.switch for move in moves):
             fix = f"Check whether the GPUs' switch has a slot for a NIC. If it has: {how_to_move}"
@@ -63,9 +69,12 @@ def far_nic(
         return
     if better:
         evidence.append(f"{fold(map(str, better))} have one under their own root")
-    what = f"the closest fabric NIC is under {MEANING[path]} ({path}), so network traffic crosses the CPU"
+    rings = _rings(views)
+    what = f"the closest fabric NIC is under {MEANING[path]} ({path}), so {_cost(rings, bool(better))}"
     remedy = "keep multi-node ranks off these GPUs"
-    if not placed.gpu.lacks_gpudirect:
+    if rings:
+        evidence.append("NCCL sends this GPU's ring traffic over NVLink, through another GPU's NIC")
+    elif may_cross_cpu:
         remedy += f", or try NCCL_NET_GDR_LEVEL={'PHB' if path == 'NODE' else 'SYS'}"
     if devices.is_rented.value:
         yield info(placed, what, evidence=evidence, fix=f"This machine type is built so. Where it matters, {remedy}.")
@@ -77,4 +86,27 @@ def far_nic(
         evidence=evidence,
         fix=f"{how_to_move} Until then, {remedy}. The tree shows the slots in use:",
         commands=["hostcheck topo"],
+    )
+
+
+def _rings(views: Views) -> Rings | None:
+    """Return the rings over the fabric NICs, if NVLink makes them certain."""
+    gpus, paths = views[Devices].gpus, views[Paths]
+    if any(gpu.is_amd for gpu in gpus):
+        return None
+    nics = [nic for nic in views[Roles].fabric if nic.is_cabled]
+    return derive("", lambda: rings_over_nvlink(nics, gpus, paths) if views[GpuLinks].joins(gpus) else None).or_none()
+
+
+def _cost(rings: Rings | None, do_others_have_one: bool) -> str:
+    if rings and rings.left_out:
+        rails = len(rings.used) + len(rings.may_use) + len(rings.left_out)
+        lost = fold(map(str, rings.left_out))
+        return f"NCCL's rings leave out {lost}, and the host loses {len(rings.left_out)} of its {rails} rails"
+    if rings:
+        return "the GPU has no rail of its own"
+    return (
+        "a rail may be lost, or its traffic may cross the CPU"
+        if do_others_have_one
+        else "network traffic crosses the CPU"
     )

@@ -3,13 +3,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from hostcheck.collectors.fact import Unseen, require
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, warning
+from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.rails import Rail, Rails
 from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.nccl.setups import setups_of
 from hostcheck.rules.views.topology.devices import Devices, Nic
+from hostcheck.rules.views.topology.gpu_links import GpuLinks
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.traffic.routes import BUSY_SHARE, IDLE_SHARE, WAYS, Traffic, grown_bytes
 
@@ -26,7 +27,8 @@ def idle_rails(job: LocalJob, traffic: Traffic, views: Views) -> Iterator[Findin
 
     Not flagged: the rails of GPUs that the job does not use, spare rails where its GPUs have more than one each,
     and a job that is idle as a whole. A rail's counters are the whole host's, so one that is shared with another
-    job is not taken for this job's busiest.
+    job is not taken for this job's busiest. It is only a note without NVLink or xGMI between all of the job's GPUs,
+    because NCCL then leaves healthy NICs idle.
     """
     own = traffic.by_id[job.id]
     if not own.rails.value or (own.route.known and own.route.value.transport != "rdma"):
@@ -53,12 +55,23 @@ def idle_rails(job: LocalJob, traffic: Traffic, views: Views) -> Iterator[Findin
         f"the job uses {fold(map(str, job.gpus))}, and holds {fold(held)}",
         *_steering(job, views[Devices]),
     ]
+    if len(job.gpus) > 1 and not views[GpuLinks].joins(job.gpus):
+        yield info(
+            job,
+            f"{names} stood idle while {busiest} was busy. Without {views[GpuLinks].kind} between all of its GPUs, "
+            "NCCL may need only some of the NICs",
+            evidence=evidence,
+            fix="Nothing, unless a setting keeps the job off these NICs. PCIe between the GPUs limits a ring here.",
+            affects=idle,
+        )
+        return
     finding = warning(
         job,
         f"{names}, beside its GPUs, stood idle while {busiest} was busy",
         evidence=evidence,
         fix="Let the job use the NIC beside each GPU. Look for a narrow NCCL_IB_HCA, a cap on NCCL's channels, a "
-        "wrong topology file, or a container that was given only some of the NICs:",
+        "wrong topology file, or a container that was given only some of the NICs. A peer that has lost a rail idles "
+        "one here too. On this host:",
         commands=[f"hostcheck nccl --pid {job.ranks[0].pid}"],
         affects=idle,
     )

@@ -41,3 +41,11 @@ def stable_cluster(tmp_path):
 def newest_cluster(tmp_path):
     """An empty cluster with Debian's newest NCCL, for tests of what the stable one lacks, such as RAS."""
     yield from _cluster_of(NEWEST, tmp_path)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Print how often the differential test got a definite answer from hostcheck, and not "may"."""
+    answers = [answer for report in terminalreporter.stats.get("passed", []) for answer in report.user_properties]
+    for subject in dict(answers):
+        definite = [is_definite for name, is_definite in answers if name == subject]
+        terminalreporter.write_line(f"Definite about {subject} on {sum(definite)} of {len(definite)} servers on RDMA")

@@ -143,6 +143,12 @@ class Job:
     def signal(self, rank, number):
         os.kill(_child_of(self.processes[rank].pid), number)
 
+    def end(self):
+        """Kill the ranks of a job in which all are still running."""
+        for rank, process in enumerate(self.processes):
+            self.signal(rank, signal.SIGKILL)
+            process.wait()
+
 
 class Cluster:
     """A switch, the hosts on it, and their jobs. An `ssh` on every PATH reaches the hosts by name."""

@@ -15,6 +15,7 @@ from hostcheck.rules.views.nccl import bootstrap
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.nccl.gpudirect import GpuDirect, GpuDirects
 from hostcheck.rules.views.nccl.pods import gids_of
+from hostcheck.rules.views.nccl.rings import Rings, rings_of
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.nccl.software import Software, record, spelled_record
 from hostcheck.rules.views.nccl.transport import Step, TransportChoice, TransportChoices
@@ -32,6 +33,7 @@ def steps(report: Report) -> list[Step]:
     for name, more in (
         ("GID", _gids(setup, choice, report.host)),
         ("bootstrap", _bootstrap(setup)),
+        ("rings", _rings(rings_of(setup, report.views)) if len(choice.nics) > 1 else ()),
         ("GPUDirect", _gpudirect(setup, report.views[GpuDirects].of(setup)) if choice.ports else ()),
     ):
         try:
@@ -71,11 +73,21 @@ def _bootstrap(setup: NcclSetup) -> Iterator[tuple[bool, str]]:
     yield bool(chosen and bootstrap.reaches_other_hosts(chosen)), f"{which}: {setting}"
 
 
+def _rings(rings: Rings) -> Iterator[tuple[bool | None, str]]:
+    groups = {"use": rings.used, "may use": rings.may_use, "leave out": rings.left_out}
+    reason = ", and ".join(f"{verb} {fold(map(str, nics))}" for verb, nics in groups.items() if nics)
+    if rings.may_use or rings.left_out:
+        reason += f": {rings.why}"
+    yield None if rings.may_use else True, reason
+
+
 def _gpudirect(setup: NcclSetup, direct: GpuDirect) -> Iterator[tuple[bool, str]]:
     if not (mechanism := direct.mechanism.value):
         yield False, "neither a peer-memory module nor DMA-BUF"
         return
     yield True, f"by {mechanism}, up to {direct.level}: {setup.setting_line(setup.variables.gpudirect_level)}"
+    if direct.sends_off_because:
+        yield False, f"off for sending: {direct.sends_off_because}"
     groups: dict[tuple[bool, str], list[str]] = {}
     for reach in (fact.value for fact in direct.reaches):
         groups.setdefault((reach.is_allowed, reach.path), []).append(str(reach.gpu))
@@ -86,6 +98,13 @@ def _gpudirect(setup: NcclSetup, direct: GpuDirect) -> Iterator[tuple[bool, str]
 def as_json(report: Report) -> str:
     fields = report_fields(report)
     fields["nccl"]["steps"] = [step._asdict() for step in steps(report)]
+    rings = rings_of(report.views[NcclSetups].all[0], report.views)
+    fields["nccl"]["rings"] = {
+        "used": list(map(str, rings.used)),
+        "may_use": list(map(str, rings.may_use)),
+        "left_out": list(map(str, rings.left_out)),
+        "gpudirect": rings.gpudirect,
+    }
     return dump(fields)
 
 

@@ -14,7 +14,7 @@ from hostcheck.rules.steps import Step
 from hostcheck.rules.views.fabric.lossless import RocePorts
 from hostcheck.rules.views.fabric.rails import Rails
 from hostcheck.rules.views.nccl import bootstrap
-from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, LEVELS
+from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, LEVELS, level_for
 from hostcheck.rules.views.nccl.pods import may_open
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.topology.devices import Devices
@@ -67,12 +67,20 @@ def suggest(views: Views) -> Iterator[Suggestion]:
     wanted = usual(port.protecting_setting() for port in ports)
     if wanted and not all(port.flows[0].is_forced for port in ports):
         yield Suggestion(wanted[0], str(wanted[1]), "travels on the priority that PFC protects")
-    paths = {placed.path.assuming("PIX").replace("NODE", "PHB") for placed in views[Placement].gpus}
-    level = max({"PXB", *paths}, key=LEVELS.index)
-    has_gpudirect = not any(gpu.lacks_gpudirect for gpu in views[Devices].gpus)
-    if has_gpudirect and (level != "PXB" or LEVEL_SETTING in settings.values):
-        doubt = "; measure whether it helps" * (level != "PXB" and not views[Devices].on_grace)
-        yield Suggestion(LEVEL_SETTING, level, f"allows GPUDirect for every GPU{doubt}")
+    yield from _gpudirect_level(setup, views)
+
+
+def _gpudirect_level(setup: NcclSetup, views: Views) -> Iterator[Suggestion]:
+    if any(gpu.lacks_gpudirect for gpu in views[Devices].gpus):
+        return
+    levels = {level_for(placed.path.assuming("PIX")) for placed in views[Placement].gpus}
+    level, reason = max({"PXB", *levels}, key=LEVELS.index), "allows GPUDirect for every GPU"
+    if level != "PXB" and views[Host].system.desktop_cpu:
+        level, reason = "PXB", "keeps GPUDirect from crossing a desktop CPU"
+    elif level != "PXB" and not views[Devices].on_grace:
+        reason += "; measure whether it helps"
+    if level != "PXB" or LEVEL_SETTING in setup.settings.values:
+        yield Suggestion(LEVEL_SETTING, level, reason)
 
 
 def _device_list(setup: NcclSetup, views: Views) -> Suggestion:

@@ -141,7 +141,12 @@ def _values(notes: Iterable[Note], *kinds: str) -> list[str]:
 
 def _networks(notes: Collection[Note]) -> list[str]:
     """Connections show what is used. A choice may be that of a communicator which never leaves the host."""
-    return _values(notes, *LINKS) or _values(notes, "network")
+    return list(dict.fromkeys(map(network_of, _values(notes, *LINKS)))) or _values(notes, "network")
+
+
+def network_of(link: str) -> str:
+    """Return the network's name in a connection such as "IB/3"."""
+    return link.partition("/")[0]
 
 
 def transport_of(network: str, provider: str | None = None) -> str | None:

@@ -9,13 +9,17 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.nccl_settings import parse_integer
 from hostcheck.collectors.libraries import NCCL
 from hostcheck.rules.inputs import view
+from hostcheck.rules.views.nccl.nic_speeds import outrun
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups, SetupKey
 from hostcheck.rules.views.nccl.transport import TransportChoice, TransportChoices
 from hostcheck.rules.views.topology.devices import Devices, Gpu
+from hostcheck.rules.views.topology.gpu_links import GpuLinks
 from hostcheck.rules.views.topology.paths import Paths
 from hostcheck.rules.views.topology.placement import closest_path
 
 LEVEL_SETTING = NCCL.variables.gpudirect_level
+READ_SETTING = "NCCL_NET_GDR_READ"
+_FIRST_AMPERE = 0x2080  # a PCI device id
 DMABUF_KERNEL = (5, 12)
 LEVELS = ("LOC", "PIX", "PXB", "PHB", "SYS")  # by their numbers
 OTHER_LEVEL_NAMES = {"NVL": "LOC", "NVB": "LOC", "C2C": "LOC", "P2C": "PXB", "PXN": "PXB"}
@@ -36,12 +40,17 @@ class GpuDirect(NamedTuple):
     mechanism: Fact[str | None]  # "peermem", "DMA-BUF", or None
     level: str
     reaches: tuple[Fact[Reach], ...]
+    crosses_c2c: bool = False  # On Grace, it also reaches the NICs of the GPU's own CPU.
+    sends_off_because: str | None = None  # Receiving keeps GPUDirect then.
+
+    def allows(self, path: str) -> bool:
+        """Return whether a GPU gets GPUDirect with a NIC over a path of this class. Raises Unseen."""
+        return self.mechanism.value is not None and _is_within(path, self.level, self.crosses_c2c)
 
     @property
     def for_every_gpu(self) -> bool | None:
-        if self.mechanism.assuming("") is None or any(
-            reach.known and not reach.value.is_allowed for reach in self.reaches
-        ):
+        is_beyond = any(reach.known and not reach.value.is_allowed for reach in self.reaches)
+        if self.mechanism.assuming("") is None or is_beyond or self.sends_off_because:
             return False
         return True if self.mechanism.known and self.reaches and all(reach.known for reach in self.reaches) else None
 
@@ -56,11 +65,15 @@ class GpuDirects(NamedTuple):
 
 
 @view
-def gpudirects(host: Host, devices: Devices, paths: Paths, setups: NcclSetups, choices: TransportChoices) -> GpuDirects:
-    return GpuDirects({each.key: _judge(each, choices.of(each), host, devices, paths) for each in setups.all})
+def gpudirects(
+    host: Host, devices: Devices, paths: Paths, links: GpuLinks, setups: NcclSetups, choices: TransportChoices
+) -> GpuDirects:
+    return GpuDirects({each.key: _judge(each, choices.of(each), host, devices, paths, links) for each in setups.all})
 
 
-def _judge(setup: NcclSetup, choice: TransportChoice, host: Host, devices: Devices, paths: Paths) -> GpuDirect:
+def _judge(
+    setup: NcclSetup, choice: TransportChoice, host: Host, devices: Devices, paths: Paths, links: GpuLinks
+) -> GpuDirect:
     if choice.transport.or_none() == "socket":
         return GpuDirect(Known(None, choice.transport.origin), "LOC", ())
     if setup.gpus and all(gpu.lacks_gpudirect for gpu in setup.gpus):
@@ -73,18 +86,40 @@ def _judge(setup: NcclSetup, choice: TransportChoice, host: Host, devices: Devic
     if choice.network == "Libfabric":
         return GpuDirect(Unknown("GPUDirect on EFA", "only the Libfabric plugin knows"), "PXB", ())
     level = level_of(setup.settings.text(setup.variables.gpudirect_level))
+    crosses_c2c = devices.on_grace and level is None and _reaches_across_c2c(setup)
+    slow = outrun(choice.nics, setup.gpus, paths)
+    nics = [nic for nic in choice.nics if nic not in slow]
 
     def reach(gpu: Gpu) -> Reach:
-        path = closest_path(paths, gpu, choice.nics).value
-        # NCCL has one CPU per NUMA node, so it knows no NODE.
-        needs = "PHB" if path == "NODE" else path
-        by_c2c = devices.on_grace and level is None and needs == "PHB" and _reaches_across_c2c(setup)
-        return Reach(gpu, path, needs, by_c2c or LEVELS.index(needs) <= LEVELS.index(level or "PXB"))
+        path = closest_path(paths, gpu, nics).value
+        return Reach(gpu, path, level_for(path), _is_within(path, level or "PXB", crosses_c2c))
 
     reaches = tuple(Known(gpu, str(gpu)).map(reach) for gpu in setup.gpus)
-    return GpuDirect(
-        _mechanism(setup, host, choice.network == "IB" and _looks_only_at_old_place(setup)), level or "PXB", reaches
-    )
+    mechanism = _mechanism(setup, host, choice.network == "IB" and _looks_only_at_old_place(setup))
+    return GpuDirect(mechanism, level or "PXB", reaches, crosses_c2c, _why_sends_are_off(setup, links))
+
+
+def level_for(path: str) -> str:
+    """Return the level that allows a class of path. NCCL has one CPU for each NUMA node, so it knows no NODE."""
+    return "PHB" if path == "NODE" else path
+
+
+def _is_within(path: str, level: str, crosses_c2c: bool) -> bool:
+    needs = level_for(path)
+    return (crosses_c2c and needs == "PHB") or LEVELS.index(needs) <= LEVELS.index(level)
+
+
+def _why_sends_are_off(setup: NcclSetup, links: GpuLinks) -> str | None:
+    """To send, a NIC has to read the GPU's memory, which NCCL decides separately."""
+    reads = parse_integer(setup.settings.known_text(READ_SETTING) or "", -1)
+    if reads == 0:
+        return setup.setting_line(READ_SETTING)
+    models = [gpu.pci.device.or_none() if gpu.pci and not gpu.is_amd else None for gpu in setup.gpus]
+    are_old = all(model and model < _FIRST_AMPERE for model in models)
+    has_nvlink = links.unseen or any(each.active for each in links.counted)
+    if reads < 0 and are_old and len(setup.gpus) > 1 and not has_nvlink:
+        return "that is NCCL's default for GPUs before Ampere that have no NVLink"
+    return None
 
 
 def level_of(text: str | None) -> str | None:

@@ -1,10 +1,10 @@
 """How many NVLink or xGMI links each GPU has, and which GPUs they join."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Unknown
+from hostcheck.collectors.fact import Fact, Unknown, require
 from hostcheck.collectors.gpu.amd_records import Peer
 from hostcheck.collectors.gpu.nvidia import Nvidia
 from hostcheck.collectors.gpu.tools.nvidia_nvlink import NvLinks
@@ -38,6 +38,16 @@ class GpuLinks(NamedTuple):
     groups: tuple[frozenset[int], ...]  # the GPUs that reach each other, where that is known
     is_switched: bool = False
     is_comparable: bool = True  # false for a part of a cube mesh, whose GPUs differ by design
+
+    def joins(self, gpus: Sequence[Gpu]) -> bool:
+        """Return whether these links join all of these GPUs, and not only pairs of them. Raises Unseen."""
+        require(*(why for gpu, why in self.unseen if gpu in gpus))
+        linked = [each for each in self.counted if each.active and each.gpu in gpus]
+        if len(linked) < len(gpus):
+            return False
+        if self.groups and not self.is_switched:
+            return any(group.issuperset(each.number for each in linked) for group in self.groups)
+        return len(self.counted) == 2 or all(each.is_module or each.active == _MOST_NVLINKS for each in linked)
 
 
 @view

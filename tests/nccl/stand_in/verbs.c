@@ -122,12 +122,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *a) {
     return NEW(struct ibv_qp, .context = pd->context, .pd = pd, .qp_context = a->qp_context, .qp_num = ++pairs);
 }
 
-int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *a, int mask) {
-    if (mask & IBV_QP_AV) /* NCCL's own log does not say which GID a queue pair got. */
-        fprintf(stderr, "stand-in verbs: %s gid %d traffic class %d service level %d\n", qp->context->device->name,
-                a->ah_attr.grh.sgid_index, a->ah_attr.grh.traffic_class, a->ah_attr.sl);
-    return 0;
-}
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *a, int mask) { return 0; }
 
 int ibv_get_async_event(struct ibv_context *c, struct ibv_async_event *e) {
     for (;;)
