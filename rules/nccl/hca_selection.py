@@ -97,7 +97,7 @@ def takes_in(
     strangers = strangers or [nic for nic in choice.nics if nic.link_layer != choice.nics[0].link_layer]
     kind = "mix InfiniBand and Ethernet ports" if len(layers) > 1 else "take a slower NIC beside the fabric's"
     if stay_idle and not is_alarm:
-        kind = "list a slow NIC, but prefer the fabric's faster ones that are farther away"
+        kind = "prefer the fabric's fast NICs, although they are farther away than these slow ones"
     finding = (warning if is_alarm else info)(
         setup,
         f"{setup.environment.name} will {kind}: {fold(map(str, strangers))}",

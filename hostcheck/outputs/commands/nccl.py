@@ -29,12 +29,13 @@ def steps(report: Report) -> list[Step]:
     choice = report.views[TransportChoices].of(setup)
     if setup.environment.no_prediction is not None:
         return choice.steps
+    direct = report.views[GpuDirects].of(setup)
     found = [_library(setup), *choice.steps]
     for name, more in (
         ("GID", _gids(setup, choice, report.host)),
         ("bootstrap", _bootstrap(setup)),
-        ("rings", _rings(rings_of(setup, report.views)) if len(choice.nics) > 1 else ()),
-        ("GPUDirect", _gpudirect(setup, report.views[GpuDirects].of(setup)) if choice.ports else ()),
+        ("rings", _rings(rings_of(setup, report.views), direct.for_every_gpu) if len(choice.nics) > 1 else ()),
+        ("GPUDirect", _gpudirect(setup, direct) if choice.ports else ()),
     ):
         try:
             found += (Step(name, passed, reason) for passed, reason in more)
@@ -73,12 +74,16 @@ def _bootstrap(setup: NcclSetup) -> Iterator[tuple[bool, str]]:
     yield bool(chosen and bootstrap.reaches_other_hosts(chosen)), f"{which}: {setting}"
 
 
-def _rings(rings: Rings) -> Iterator[tuple[bool | None, str]]:
+def _rings(rings: Rings, has_gpudirect: bool | None) -> Iterator[tuple[bool | None, str]]:
+    if not (rings.used or rings.why):
+        return
     groups = {"use": rings.used, "may use": rings.may_use, "leave out": rings.left_out}
     reason = ", and ".join(f"{verb} {fold(map(str, nics))}" for verb, nics in groups.items() if nics)
     if rings.may_use or rings.left_out:
         reason += f": {rings.why}"
     yield None if rings.may_use else True, reason
+    if rings.gpudirect is None and has_gpudirect:
+        yield None, "may send through a NIC that is not beside the GPU, and so without GPUDirect"
 
 
 def _gpudirect(setup: NcclSetup, direct: GpuDirect) -> Iterator[tuple[bool, str]]:

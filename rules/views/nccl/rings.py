@@ -32,14 +32,14 @@ class Rings(NamedTuple):
     used: Sequence[Nic] = ()
     may_use: Sequence[Nic] = ()
     left_out: Sequence[Nic] = ()
-    why: str = ""  # why not all are used
+    why: str = ""  # why not all are sure to be used; empty also where hostcheck has no model of the search
     gpudirect: bool | None = None  # on every connection of every ring; None if it may go either way
 
 
 def rings_of(setup: NcclSetup, views: Views) -> Rings:
     """Predict the rings of one setup. They have no NICs unless NCCL will use RDMA."""
     choice, direct = views[TransportChoices].of(setup), views[GpuDirects].of(setup)
-    unknown = Rings(may_use=choice.nics, why="hostcheck cannot foresee this library's search here")
+    unknown = Rings(may_use=choice.nics)
     if not choice.nics or not setup.gpus or choice.network == "Libfabric" or setup.environment.library is not NCCL:
         return unknown
     return derive("NCCL's rings", lambda: _predict(setup, choice.nics, direct, views)).assuming(unknown)
