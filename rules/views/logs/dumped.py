@@ -91,18 +91,16 @@ def _is_another_cause(finding: Finding, lead: Finding) -> bool:
 
 
 def _ranks_by_pid(log: Log) -> dict[tuple[str | None, int], int]:
-    """Return ranks by host and pid. A pid that only one rank has is also there without its host."""
+    """Return ranks by host and pid. A pid that only one rank of the job has is also there without its host."""
     known: dict[tuple[str | None, int], int] = {}
     for report in log.dumps.ras_reports:
         known |= {(process.host, process.pid): rank for process, rank in ras.global_ranks(report).items()}
     logged = {key: place for processes in log.processes.values() for key, place in processes.items()}
     job_size = max((size for size, _ in logged.values()), default=0)
     known |= {(host, int(pid)): rank for (host, pid), (size, rank) in logged.items() if size == job_size}
-    known |= {
-        (each.host, each.pid): each.rank
-        for each in log.dumps.stacks
-        if each.host and each.pid and each.rank is not None
-    }
+    job_size = max([job_size, *(report.gpus or 0 for report in log.dumps.ras_reports)])
+    if len(set(known.values())) < job_size:  # Containers give out the same pids, so an unknown rank may have any.
+        return known
     for pid, keys in group_by(list(known), lambda key: key[1]).items():
         if len({known[key] for key in keys}) == 1:
             known[None, pid] = known[keys[0]]

@@ -175,6 +175,11 @@ def test_ras_gives_a_stack_its_rank():
     assert alarms(ras=ras_json([6] * 4), **files) == [["rank:2"]]
 
 
+def test_a_pid_alone_gives_no_rank_while_some_ranks_are_unknown():
+    files = {f"dump{pid}": py_spy(pid, LOADING if pid == 102 else BACKWARD) for pid in range(100, 104)}
+    assert alarms(ras=ras_text(warnings=dumps.ras_behind(2)), **files) == [["pid:102"]]
+
+
 def test_messages():
     outcomes = [
         judged(one_is_missing(), **stacks(BACKWARD, BACKWARD, BACKWARD, LOADING)),
