@@ -16,7 +16,9 @@ from hostcheck.collectors.job.node import read_own_environment
 from hostcheck.collectors.job.pods import Pods, read_pods
 from hostcheck.collectors.job.process import read_own_process
 from hostcheck.collectors.job.processes import read_processes
+from hostcheck.collectors.job.rendezvous import read_waiters
 from hostcheck.collectors.job.sockets import read_sockets
+from hostcheck.collectors.job.work import read_work
 from hostcheck.collectors.machine.numa import read_nodes
 from hostcheck.collectors.machine.pci_sysfs import read_pci
 from hostcheck.collectors.machine.system import Clock, read_system
@@ -47,6 +49,7 @@ class Host:
     own_process = Section(read_own_process, max_age=60)
     processes = Section(read_processes, max_age=60)
     nccl = Section(read_own_environment, max_age=60)
+    waiters = Section(read_waiters, max_age=60)
     pods = Section(read_pods, max_age=60)
     rdma = Section(read_rdma_for_jobs, max_age=60)
     active_mtus = Section(read_active_mtus, max_age=300, is_slow=True)
@@ -62,6 +65,7 @@ class Host:
     qos = Section(read_qos, max_age=60)
     congestion = Section(read_congestion, max_age=60)
     sockets = Section(read_sockets, max_age=0)
+    work = Section(read_work, max_age=0)
     counters = Section(read_counters, max_age=0)
 
     def __init__(self, readings: Mapping[str, object], failures: Mapping[str, Unknown]) -> None:
@@ -97,17 +101,19 @@ def collect(
     pid: int | None = None,
     variables: Mapping[str, str] = {},
     is_job: bool = False,
+    needs_gpu: bool = True,
     previous: Host | None = None,
     reuse: Collection[str] = (),
 ) -> Host:
     """Read a host. `variables` are added to the environment of `pid`, or else to our own.
 
+    Without `needs_gpu`, a process that has a rank's number is a rank even if it has opened no GPU.
     The sections named in `reuse` are taken from `previous`, unless a section failed there.
     """
     readings: dict[str, object] = {}
     running: dict[str, Callable[[], object]] = {}
     failures: dict[str, Unknown] = {}
-    asked = Asked(pid, variables, is_job)
+    given = {"asked": Asked(pid, variables, is_job), "needs_gpu": needs_gpu}
 
     def finished(name: str) -> object:
         if name in running:
@@ -127,7 +133,7 @@ def collect(
         if previous and name in reuse and not previous.failures:
             readings[name] = getattr(previous, name)
             continue
-        arguments = {need: asked if need == "asked" else finished(need) for need in section.needs}
+        arguments = {need: given[need] if need in given else finished(need) for need in section.needs}
         running[name] = source.start(partial(guarded, name, arguments))
         if not section.is_slow:
             finished(name)

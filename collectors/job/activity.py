@@ -9,7 +9,8 @@ from hostcheck.collectors.libraries import LIBRARIES
 from hostcheck.collectors.sources.base import Source
 
 # PyTorch makes a process a rank by itself: it has collectives of its own, and older wheels have NCCL linked in.
-_RANK_FILES = ("/libtorch_cuda.so", "/libtorch_hip.so", *(library.file for library in LIBRARIES))
+_PYTORCH_FILES = ("/libtorch_cuda.so", "/libtorch_hip.so", "/libtorch_cpu.so")
+_RANK_FILES = (*_PYTORCH_FILES, *(library.file for library in LIBRARIES))
 _POOLS = tuple(dict.fromkeys(library.connection_mark for library in LIBRARIES if library.connection_mark))
 _KEPT_FILES = (*_RANK_FILES, *_POOLS, "/libibverbs.so", "/libfabric.so", "/libamdhip64.so")
 _KEPT_PATTERNS = tuple(f"{name}*" for name in _KEPT_FILES)

@@ -1,4 +1,4 @@
-"""One process, as far as its libraries' choices depend on it. No command line is read, and few variables are kept."""
+"""One process, as far as its libraries' choices depend on it. Few variables are kept."""
 
 import re
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Absent, Cause, Fact, Known, Unknown, Unseen
+from hostcheck.collectors.job import torchrun
 from hostcheck.collectors.libraries import VARIABLE_PREFIXES
 from hostcheck.collectors.machine.cpu_lists import parse_list
 from hostcheck.collectors.sources.base import Source, User, keep_lines
@@ -20,6 +21,7 @@ _KEPT_VARIABLES = frozenset(
         *JOB_VARIABLES,
         *("WORLD_SIZE", "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
         *("PMI_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES"),
+        *("SLURM_NTASKS", *torchrun.VARIABLES),
         *("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
         *("HOME", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "FI_PROVIDER"),
         *("HSA_NO_SCRATCH_RECLAIM", "OFI_NCCL_EAGER_MAX_SIZE"),

@@ -31,6 +31,7 @@ class Processes(NamedTuple):
     shares_rdma_across_namespaces: bool = False
     helpers: Mapping[int, Activity] = {}  # by pid, the other processes that ranks have started
     incomplete: Mapping[str, Fact[Any]] = {}  # by owner, why its jobs may have processes that were not read
+    idle_launchers: Mapping[int, str] = {}  # by pid, the owner of each torchrun that has started no rank
 
     def runs(self, *names: str) -> Fact[bool]:
         return self.daemons.map(lambda daemons: any(daemon.name in names for daemon in daemons))
@@ -48,21 +49,23 @@ class _Census(NamedTuple):
     unnamed: dict[int, Fact[Any]]  # those that could be daemons without our seeing it
 
 
-def read_processes(source: Source, pci: Fact[PciTree], asked: Asked) -> Processes:
+def read_processes(source: Source, pci: Fact[PciTree], asked: Asked, needs_gpu: bool) -> Processes:
     everyone = source.unrecorded().listing("/proc", str.isdecimal)
     # Whoever asks about one process gets it, however many come before it.
     pids = sorted(map(int, everyone.assuming([])), key=lambda pid: (pid != asked.pid, pid))
     census, has_amd_gpus = _take_census(source.unrecorded(), pids), has_only_amd_gpus(source, pci)
-    finders = {owner: RankFinder(entries, has_amd_gpus, asked) for owner, entries in census.by_owner.items()}
+    finders = {owner: RankFinder(each, has_amd_gpus, asked, needs_gpu) for owner, each in census.by_owner.items()}
     take_turns(source, _RANKS, {owner: finder.steps() for owner, finder in finders.items()})
     ranks = {pid: rank for finder in finders.values() for pid, rank in finder.ranks.items()}
     helpers = {pid: helper for finder in finders.values() for pid, helper in finder.helpers.items()}
+    launchers = {pid: owner for owner, finder in finders.items() for pid in finder.idle_launchers}
     missed = census.missed | {pid: why for finder in finders.values() for pid, why in finder.missed.items()}
     incomplete = {owner: why for owner, finder in finders.items() for why in _not_for_lack_of_root(finder.missed)}
     daemons = [pid for pid in census.daemons if pid not in ranks or pid == asked.pid]
     if source is not source.unrecorded():
         ancestors = [pid for finder in finders.values() for pid in finder.ancestors]
-        _record(source, {*ranks, *helpers, *ancestors}, {1, *daemons, *list(missed)[:1], *list(census.unnamed)[:1]})
+        of_jobs = {*ranks, *helpers, *ancestors, *launchers}
+        _record(source, of_jobs, {1, *daemons, *list(missed)[:1], *list(census.unnamed)[:1]})
     unnamed = _first_reason(everyone, census.unnamed)
     processes = Processes(
         ranks=tuple(ranks[pid] for pid in sorted(ranks)),
@@ -71,6 +74,7 @@ def read_processes(source: Source, pci: Fact[PciTree], asked: Asked) -> Processe
         else unnamed,
         missed=_first_reason(everyone, missed),
         helpers=helpers,
+        idle_launchers=launchers,
         incomplete=incomplete | {owner: why for why in _not_for_lack_of_root(census.missed)[:1] for owner in finders},
     )
     if not any(map(_may_use_rdma, ranks.values())):  # each queue pair costs the NIC's firmware a command

@@ -9,7 +9,8 @@ from hostcheck.collectors.job.activity import Activity, Mapped, Opened, read_act
 from hostcheck.collectors.job.census import Entry, Step
 from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup, read_job_id
 from hostcheck.collectors.job.nccl import Asked, NcclEnvironment, namespace, read_environment
-from hostcheck.collectors.job.process import Process, read_process, read_variables
+from hostcheck.collectors.job.process import RANK_VARIABLES, Process, read_process, read_variables
+from hostcheck.collectors.job.torchrun import read_options
 from hostcheck.collectors.libraries import VARIABLE_PREFIXES
 from hostcheck.collectors.sources.base import Source
 
@@ -45,12 +46,19 @@ class RankProcess(NamedTuple):
         return self.activity.pools.map(bool)
 
 
+def _has_rank_number(source: Source, pid: int) -> bool:
+    return not read_variables(source, pid).assuming({}).keys().isdisjoint(RANK_VARIABLES)
+
+
 class RankFinder:
-    def __init__(self, entries: Mapping[int, Entry], has_amd_gpus: bool, asked: Asked) -> None:
+    def __init__(self, entries: Mapping[int, Entry], has_amd_gpus: bool, asked: Asked, needs_gpu: bool) -> None:
         self._entries, self._has_amd_gpus, self._asked = entries, has_amd_gpus, asked
+        self._needs_gpu = needs_gpu
+        self._parents = {entry.parent for entry in entries.values()}
         self._environments: dict[object, NcclEnvironment] = {}
         self.ranks: dict[int, RankProcess] = {}
         self.helpers: dict[int, Activity] = {}
+        self.idle_launchers: list[int] = []
         self.ancestors: set[int] = set()  # those that were looked at for their variables
         self.missed: dict[int, Fact[Any]] = {}
 
@@ -76,10 +84,18 @@ class RankFinder:
         elif mapped.value.can_communicate:
             if not (opened := read_opened(source, pid)).known:
                 self._miss(pid, opened)
-            elif opened.value.has_gpu:
-                if source is not source.unrecorded():
-                    read_mapped(source, pid)
+            elif read_options(source.unrecorded(), pid).or_none() is not None:
+                if pid not in self._parents:
+                    self._record(source, pid)
+                    self.idle_launchers.append(pid)
+            elif opened.value.has_gpu or (not self._needs_gpu and _has_rank_number(source, pid)):
+                self._record(source, pid)
                 self._read_rank(source, pid, mapped.value, opened.value)
+
+    def _record(self, source: Source, pid: int) -> None:
+        """Put into a snapshot the memory map by which a process was found."""
+        if source is not source.unrecorded():
+            read_mapped(source, pid)
 
     def _read_rank(self, source: Source, pid: int, mapped: Mapped, opened: Opened) -> None:
         process = read_process(source, pid)

@@ -11,6 +11,7 @@ from hostcheck.rules.finding import Finding
 from hostcheck.rules.history import MIN_BASELINE_AGE, History, Sample, SeenDevice
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.baseline import sample_of
+from hostcheck.rules.views.progress.local import with_still_jobs
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles, best_rate_before
 from hostcheck.state.check import Check
@@ -97,7 +98,7 @@ class State(NamedTuple):
             track, MIN_BASELINE_AGE
         )
         if is_whole and is_due and (sample := sample_of(host)) and sample.counts:
-            samples[track] = (*earlier[-1:], sample)
+            samples[track] = (*earlier[-1:], with_still_jobs(sample, views))
         runs = {**self.runs, track: self.runs.get(track, 0) + 1}
         suspected, before = dict(self.suspected), self._suspected_since(host.clock, track)
         suspected.pop(track, None)

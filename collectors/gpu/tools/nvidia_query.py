@@ -46,6 +46,13 @@ class Clocks(NamedTuple):
     is_power_capped: Fact[bool]
 
 
+class Load(NamedTuple):
+    """What a GPU was doing when it was asked."""
+
+    busy_percent: Fact[int]  # the share of the time in which a kernel ran
+    watts: Fact[float]
+
+
 class Fabric(NamedTuple):
     """A GPU's registration with its NVSwitch fabric."""
 
@@ -66,6 +73,7 @@ class Health(NamedTuple):
     recovery_action: Fact[str]  # "None", or what the driver asks for
     has_mig: bool
     clocks: Clocks
+    load: Load
     is_lost: bool = False
     needs_reset: bool = False  # said in place of its values
 
@@ -205,6 +213,10 @@ def _health(gpu: "Element") -> Health:
         recovery_action=action,
         has_mig=_field(gpu, "mig_mode/current_mig").or_none() == "Enabled",
         clocks=_clocks(gpu),
+        load=Load(
+            busy_percent=_field(gpu, "utilization/gpu_util").map(lambda text: int(text.split()[0])),
+            watts=_watts(gpu, "average_power_draw", "instant_power_draw", "power_draw"),
+        ),
         is_lost=_LOST in words,
         needs_reset=_NEEDS_RESET in words,
     )
@@ -216,21 +228,21 @@ def _clocks(gpu: "Element") -> Clocks:
     counted = "clocks_event_reasons_counters"
     times = {reason: _field(gpu, f"{counted}/{counted}_{counter}") for reason, counter in _SLOWDOWNS.items()}
     counts = {reason: fact.map(lambda text: int(text.split()[0])) for reason, fact in times.items()}
-
-    def watts(*names: str) -> Fact[float]:
-        facts = [_field(gpu, f"{group}/{name}") for group in ("gpu_power_readings", "power_readings") for name in names]
-        given = next((fact for fact in facts if not fact.absent), facts[0])
-        return given.map(lambda text: float(text.split()[0]))
-
     return Clocks(
         slowdowns={reason: _field(gpu, f"{stem}s/{stem}_{reason}").map(is_active) for reason in _SLOWDOWNS},
         microseconds={reason: count.value for reason, count in counts.items() if count.known},
-        power_limit=watts("current_power_limit", "enforced_power_limit", "power_limit"),
-        default_power_limit=watts("default_power_limit"),
+        power_limit=_watts(gpu, "current_power_limit", "enforced_power_limit", "power_limit"),
+        default_power_limit=_watts(gpu, "default_power_limit"),
         sm_mhz=_field(gpu, "clocks/sm_clock").map(lambda text: int(text.split()[0])),
         busy_percent=_field(gpu, "utilization/gpu_util").map(lambda text: int(text.split()[0])),
         is_power_capped=_field(gpu, f"{stem}s/{stem}_sw_power_cap").map(is_active),
     )
+
+
+def _watts(gpu: "Element", *names: str) -> Fact[float]:
+    facts = [_field(gpu, f"{group}/{name}") for group in ("gpu_power_readings", "power_readings") for name in names]
+    given = next((fact for fact in facts if not fact.absent), facts[0])
+    return given.map(lambda text: float(text.split()[0]))
 
 
 def _fabric(gpu: "Element") -> Fact[Fabric]:

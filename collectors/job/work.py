@@ -1,0 +1,56 @@
+"""How the kernel has scheduled each process of a job, and how much it has written."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+from hostcheck.collectors.fact import Fact
+from hostcheck.collectors.job.census import Step, take_turns
+from hostcheck.collectors.job.processes import Processes
+from hostcheck.collectors.sources.base import Budget, Source, keep_lines
+
+_BUDGET = Budget("work", 0.05)
+_MAX_BYTES = 4096
+
+
+class Scheduled(NamedTuple):
+    """The nanoseconds that a process's main thread has spent on a CPU, and in the queue for one."""
+
+    ran: int
+    queued: int
+
+
+class Work(NamedTuple):
+    """What one process has done since it started."""
+
+    state: Fact[str]  # the kernel's letter: R, S, D, T and so on. It is absent if the process has ended
+    scheduled: Fact[Scheduled]
+    written: Fact[int]  # bytes, to files, pipes and most sockets
+
+
+def read_work(source: Source, processes: Processes) -> Mapping[int, Work]:
+    """Return by pid the work of the ranks and of the processes that they started."""
+    found: dict[int, Work] = {}
+
+    def read(pid: int, turn: Source) -> None:
+        folder = f"/proc/{pid}"
+        state = turn.text(f"{folder}/stat", None, _MAX_BYTES).map(lambda text: text.rpartition(")")[2].split()[0])
+        scheduled = turn.text(f"{folder}/schedstat", None, _MAX_BYTES).map(_parse_schedstat)
+        written = turn.text(f"{folder}/io", keep_lines("wchar:"), _MAX_BYTES).map(lambda text: int(text.split()[1]))
+        found[pid] = Work(state, scheduled, written)
+
+    steps: dict[str, list[Step]] = {}
+    owners = {rank.pid: rank.owner for rank in processes.ranks}
+    for pid, helper in processes.helpers.items():  # A parent comes before its children.
+        owners[pid] = owners.get(helper.parent, "")
+    for pid, owner in owners.items():
+        steps.setdefault(owner, []).append(partial(read, pid))
+    take_turns(source, _BUDGET, {owner: iter(each) for owner, each in steps.items()})
+    return found
+
+
+def _parse_schedstat(text: str) -> Scheduled:
+    ran, queued, _ = map(int, text.split())
+    if not ran:
+        raise ValueError("a kernel without scheduler statistics shows zeros")
+    return Scheduled(ran, queued)

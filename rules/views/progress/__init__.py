@@ -1,0 +1,1 @@
+"""What one host shows of its jobs' progress, without looking into their processes."""

@@ -1,0 +1,1 @@
+"""What `hostcheck job` learns from the samples of all of a job's hosts."""
