@@ -8,3 +8,10 @@ def byte_size(count: float) -> str:
     unit, scale = next(((unit, scale) for unit, scale in _BYTE_UNITS if count >= scale), ("kB", 1e3))
     decimals = 1 if 0 < count / scale < 10 else 0
     return f"{count / scale:.{decimals}f} {unit}"
+
+
+def duration(seconds: float) -> str:
+    """Write a length of time in the unit that suits it."""
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -9,9 +9,9 @@ from hostcheck.rules.catalogue import rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, unchecked, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.odd_ones import group_by
+from hostcheck.rules.units import duration
 from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.progress.cpu_queues import CpuShares, shares_of, shares_since_start
-from hostcheck.rules.views.sampled.wording import duration
 
 _CONFINED_SHARE, _CROWDED_SHARE = 0.25, 0.5  # of the time, spent in the queue
 _OVERLOAD = 1.25  # CPUs asked for, for each one that is allowed
@@ -32,10 +32,10 @@ _FEWER_THREADS = (
 def queues_for_cpus(job: LocalJob, host: Host, views: Views) -> Iterator[Finding | Unchecked]:
     """A job's ranks spend much of their time in the queue for a CPU.
 
-    A rank that queues launches no kernels, so its GPU idles and the other ranks wait. The usual cause is Slurm's default
-    of one CPU for each task. The kernel's own count of the time in the queue decides, since the earlier reading or else
-    since the rank started. A quarter of the time is flagged if the job's processes ask for more CPUs than they may use,
-    and otherwise half. A rank that is pinned to few CPUs and does not queue is not flagged.
+    A rank that queues launches no kernels, so its GPU idles and the other ranks wait. The usual cause is Slurm's
+    default of one CPU for each task. The kernel's own count of the time in the queue decides, since the earlier reading
+    or else since the rank started. A quarter of the time is flagged if the job's processes ask for more CPUs than they
+    may use, and otherwise half. A rank that is pinned to few CPUs and does not queue is not flagged.
     """
     shares = {}
     for rank in job.ranks:

@@ -1,40 +1,16 @@
-from collections.abc import Iterator, Sequence
-from statistics import median_low
+from collections.abc import Iterator
 
 from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Named, Unchecked, critical, shell, warning
+from hostcheck.rules.finding import Finding, Named, Unchecked, shell, warning
+from hostcheck.rules.inputs import Views
+from hostcheck.rules.units import duration
 from hostcheck.rules.views.dumps.diagnosis import in_words
 from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.progress.local import Progresses, load_of, uses_gpu_collectives
-from hostcheck.rules.views.sampled.condition import Condition, Conditions
-from hostcheck.rules.views.sampled.job import SampledLaunch, SeenRank, names_of
-from hostcheck.rules.views.sampled.wording import (
-    common_place,
-    details,
-    duration,
-    own_place,
-    the_others,
-    where_they_are,
-)
 
 _UNATTENDED_SECONDS = 600
-_MOST_SUSPECTS_SHOWN = 3
-_ADVICE = {
-    "gone": "Read the end of that rank's output, and look for the OOM killer in its host's `dmesg`. "
-    "The other ranks cannot go on without it, so restart the job.",
-    "stopped": "Find out who stopped the process: a debugger, a profiler or a signal. `kill -CONT PID` on its host "
-    "lets it go on.",
-    "suspended": "Find out who suspended the job. Under Slurm, `scontrol resume` lets it go on.",
-    "elsewhere": "Find out what that code waits for, such as a file server or a lock. If it only saves a checkpoint or "
-    "evaluates, the job will go on by itself.",
-    "other-call": "Make every rank call the same collectives in the same order. Look for a branch that only some "
-    "ranks take.",
-    "alike": "No rank's code holds the others up, so suspect a GPU or the network. Mend any fault that is listed for "
-    "the job's hosts. If there is none, stop the job and test the paths between them with `hostcheck probe --hosts`.",
-}
-_SEE_THE_REST = "The cause is probably a rank that was not seen. Sample all the job's hosts, and check any silent one."
 
 
 @rule("job-stalled", scope="job")
@@ -82,63 +58,7 @@ def stands_still(job: LocalJob, host: Host, progresses: Progresses) -> Iterator[
 
 
 @stands_still.also("job")
-def waits_for_a_rank(conditions: Conditions) -> Iterator[Finding | Unchecked]:
-    if not conditions.all:
-        raise NotApplicable
-    for launch, condition in conditions.all:
-        if condition.state == "stalled":
-            yield _finding(launch, condition)
-        elif condition.state != "running":
-            yield Unchecked(launch.ids, str(launch), condition.why or "the job is still starting")
+def stalled_in_samples(views: Views) -> Iterator[Finding | Unchecked]:
+    from hostcheck.rules.views.sampled import stall  # Only `hostcheck job` needs it.
 
-
-def _finding(launch: SampledLaunch, condition: Condition) -> Finding:
-    suspects, reason = condition.suspects, condition.reason
-    seconds = _quiet_seconds(launch, condition.waiting)
-    evidence = [f"the job has made no progress for {'at least ' * (seconds == launch.seconds)}{duration(seconds)}"]
-    for rank in suspects[:_MOST_SUSPECTS_SHOWN]:
-        evidence += details(rank)
-    evidence += [*where_they_are(launch.ranks), *launch.describe_unseen()]
-    advice = _ADVICE.get(reason, "")
-    if reason == "ras" and launch.ras:
-        evidence += launch.ras.evidence
-        advice = launch.ras.fix
-    if reason == "alike":
-        evidence += _gpus_and_rails(launch)
-        advice = _SEE_THE_REST if launch.unseen else advice
-    make = critical if reason == "gone" else warning
-    subject = launch.job.subject(suspects)
-    return make(subject, _what(launch, condition), evidence=evidence, fix=advice, kind=reason, peak=seconds)
-
-
-def _what(launch: SampledLaunch, condition: Condition) -> str:
-    suspects, waiting, reason = condition.suspects, condition.waiting, condition.reason
-    if reason == "suspended":
-        return "all its ranks are stopped"
-    if reason == "alike":
-        who = f"all {len(waiting)} ranks" if len(waiting) == launch.size else f"the {len(waiting)} ranks that were seen"
-        return f"{who} wait alike{common_place(waiting)}"
-    if reason == "ras" and launch.ras:
-        return f"{names_of(suspects)} {launch.ras.what}" if suspects else launch.ras.what
-    places = {own_place(rank) if rank.frames else "" for rank in suspects}
-    where = f"in {min(places)}" if len(places) == 1 and min(places) else "elsewhere"
-    state = reason if reason in ("gone", "stopped") else where
-    if reason == "other-call":
-        state = f"in another collective{common_place(suspects).replace(' in ', ': ', 1)}"
-    return f"{names_of(suspects)} {'is' if len(suspects) == 1 else 'are'} {state}; {the_others(waiting)}"
-
-
-def _quiet_seconds(launch: SampledLaunch, waiting: Sequence[SeenRank]) -> float:
-    """The kernel knows when a TCP connection last moved a byte. That says nothing where the data goes by RDMA."""
-    quiet = [rank.sample.quiet_seconds for rank in waiting if rank.sample.quiet_seconds is not None]
-    return max(launch.seconds, median_low(quiet)) if quiet and not launch.uses_gpu_collectives else launch.seconds
-
-
-def _gpus_and_rails(launch: SampledLaunch) -> list[str]:
-    loads = [(rank, rank.sample.load) for rank in launch.ranks if rank.sample.load]
-    odd = [f"{names_of([rank])}: {load}" for rank, load in loads if not load.spins]
-    lines = [f"{len(loads) - len(odd)} of {len(loads)} GPUs run a kernel at idle power"] if loads else []
-    lines += odd if len(odd) <= _MOST_SUSPECTS_SHOWN else []
-    if launch.network_rates:
-        lines.append(f"the busiest host moved {max(launch.network_rates):,.0f} bytes a second for the job")
-    return lines
+    yield from stall.judge(views)

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.job_log.log import Log
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked
+from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.logs.logged import LoggedJob
 
 
@@ -10,7 +11,12 @@ from hostcheck.rules.views.logs.logged import LoggedJob
 def late_in_dumps(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
     """One rank comes late at every step, and the others wait for it.
 
-    The whole job runs at that rank's speed. In flight-recorder dumps, the rank was late for three quarters of at least
+    The whole job runs at that rank's speed. `hostcheck job` looks at each rank's stack twice a second. The straggler
+    waits at most a third as often as the others, who lose a quarter of their time or more, and chance must not explain
+    it. A longer `--sample` finds milder ones. If over a quarter of the ranks seldom wait, as in a pipeline, they are
+    named only if they share a host. A rank that is slow in the backward pass looks like one that waits there.
+
+    In flight-recorder dumps, the rank was late for three quarters of at least
     eight like calls, by 20 ms and a tenth of a step. A rank that a straggler delays in another group is not named.
     Ranks that were never on time may only have a wrong clock, which is a note if they may be all of a host.
     """
@@ -24,3 +30,10 @@ def late_in_dumps(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
     hosts = hosts_of_ranks(log, job)
     if diagnosis := lateness.diagnose(log.dumps.recordings, hosts):
         yield as_finding(diagnosis, hosts)
+
+
+@late_in_dumps.also("job")
+def late_in_samples(views: Views) -> Iterator[Finding | Unchecked]:
+    from hostcheck.rules.views.sampled import straggler  # Only `hostcheck job` needs it.
+
+    yield from straggler.judge(views)

@@ -59,6 +59,12 @@ def own_frame(frames: Sequence[Frame]) -> Frame:
     return next((frame for frame in frames if not _is_library(frame)), frames[0])
 
 
+def outline(frames: Sequence[Frame]) -> tuple[Frame, ...]:
+    """Shorten a stack to its innermost frame and the three innermost ones of the job's own code."""
+    own = [frame for frame in frames[1:] if not _is_library(frame)]
+    return (frames[0], *own[:3])
+
+
 def places(stacks: Iterable[Stack]) -> list[Place]:
     """Group the stacks, with the largest group first. Launchers and data loaders' workers are left out."""
     latest: dict[object, Stack] = {}

@@ -9,7 +9,7 @@ from hostcheck.collectors.ranges import write_ranges
 from hostcheck.rules.finding import Ref, refs_named
 from hostcheck.rules.inputs import subjects, view
 from hostcheck.rules.views.dumps.diagnosis import in_words
-from hostcheck.rules.views.dumps.stacks import describe
+from hostcheck.rules.views.dumps.stacks import describe, own_frame
 from hostcheck.rules.views.fleet.hosts import HostReport, host_list
 from hostcheck.rules.views.job.model import job_title
 from hostcheck.rules.views.progress.meetings import Meeting
@@ -79,6 +79,16 @@ class SeenRank(NamedTuple):
     @property
     def place(self) -> str:
         return describe(self.frames) if self.frames else ""
+
+    @property
+    def line(self) -> str:
+        """The innermost line of the job's own code in that place."""
+        return str(own_frame(self.frames)) if self.frames else ""
+
+
+def middle(values: Sequence[float]) -> float:
+    """Return the median, or the lower of the two middle values."""
+    return sorted(values)[(len(values) - 1) // 2]
 
 
 def names_of(ranks: Sequence[SeenRank]) -> str:

@@ -9,23 +9,11 @@ _MOST_PLACES = 6
 _STATES = {"stopped": "stopped", "blocked": "blocked in the kernel (state D)", "gone": "gone"}
 
 
-def duration(seconds: float) -> str:
-    """Write a length of time in the unit that suits it."""
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
 def whereabouts(rank: SeenRank) -> str:
     """Return a few words for a rank's state and place."""
     sample = rank.sample
     parts = [_STATES.get(sample.state, ""), rank.place and f"in {rank.place}"]
     return " ".join(filter(None, parts)) or "at a place that was not read"
-
-
-def own_place(rank: SeenRank) -> str:
-    """Return the innermost line of the job's own code that a rank is in, or else the innermost line."""
-    return str(rank.frames[1] if len(rank.frames) > 1 and rank.place != str(rank.frames[0]) else rank.frames[0])
 
 
 def where_they_are(ranks: Sequence[SeenRank]) -> list[str]:
@@ -60,6 +48,6 @@ def common_place(ranks: Sequence[SeenRank]) -> str:
     members = next(iter(groups.values()), [])
     if 2 * len(members) <= len(ranks):
         return ""
-    call, line = members[0].frames[0], own_place(members[0])
+    call, line = members[0].frames[0], members[0].line
     name = "the backward pass" if "backward" in call.function else call.function
     return f" in {line}" if line == str(call) else f" in {name}, at {line}"
