@@ -49,7 +49,7 @@ class _Census(NamedTuple):
     unnamed: dict[int, Fact[Any]]  # those that could be daemons without our seeing it
 
 
-def read_processes(source: Source, pci: Fact[PciTree], asked: Asked, needs_gpu: bool) -> Processes:
+def read_processes(source: Source, pci: Fact[PciTree], asked: Asked, needs_gpu: bool = True) -> Processes:
     everyone = source.unrecorded().listing("/proc", str.isdecimal)
     # Whoever asks about one process gets it, however many come before it.
     pids = sorted(map(int, everyone.assuming([])), key=lambda pid: (pid != asked.pid, pid))
