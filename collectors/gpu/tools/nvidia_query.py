@@ -124,7 +124,13 @@ def parse_query(text: str) -> Query:
         bdf = normal_address(element.get("id") or element.findtext("pci/pci_bus_id", ""))
         gpus.append(_gpu(element, number, bdf))
         health[bdf] = _health(element)
-    return Query(_field(log, "driver_version"), tuple(gpus), health, _field(log, "attached_gpus").map(int).or_none())
+    return Query(_driver_version(log), tuple(gpus), health, _field(log, "attached_gpus").map(int).or_none())
+
+
+def _driver_version(log: "Element") -> Fact[str]:
+    """Driver 610 adds "KMD Version", and puts a notice in brackets after the old field."""
+    name = "driver_version" if log.find("kmd_version") is None else "kmd_version"
+    return _field(log, name).map(lambda text: text.partition("[")[0].strip())
 
 
 def _field(element: "Element", path: str) -> Fact[str]:

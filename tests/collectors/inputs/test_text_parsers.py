@@ -238,3 +238,9 @@ def test_every_net_of_nccls_xml_counts():
       <nic><net name="rxe0" port="1"/><net name="eth0" port="0"/></nic>
     </cpu></system>""")
     assert [each.name for each in tree.values() if each.name] == ["mlx5_0", "mlx5_1", "mlx5_2", "0000:04:00.0", "rxe0"]
+
+
+@pytest.mark.parametrize("more", ["", "\nKMD Version                         : 610.43.02"])
+def test_the_notice_after_driver_610s_version_is_left_out(more):
+    text = NVIDIA_TEXT.replace("570.1", f"610.43.02 [Deprecated; use KMD Version instead]{more}")
+    assert parse_query(as_xml(text)).driver_version.value == "610.43.02"
