@@ -24,8 +24,11 @@ class SlurmNode(Node):
         (self.config / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.config / name).chmod(0o755)
 
-    def is_in(self, row):
-        self.tool("sinfo", f"echo '{row}'; echo '{row}'")
+    def is_in(self, row, drained=0, others=0):
+        """The cluster has so many more nodes: some that hostcheck has drained, and some that others have."""
+        rows = [f"ours-{n}|{OURS}" for n in range(drained)] + [f"other-{n}|see hostcheck: x" for n in range(others)]
+        (self.config / "cluster").write_text("".join(f"{each}\n" * 2 for each in ["gpu-01|none", *rows]))
+        self.tool("sinfo", f"case $* in *%N*) cat '{self.config}/cluster';; *) echo '{row}'; echo '{row}';; esac")
 
     def settle(self, text):
         (self.config / "slurm.env").write_bytes(f"{text}PATH='{self.config}':$PATH\n".encode())
@@ -80,6 +83,34 @@ def test_the_hooks_only_log_until_draining_is_switched_on(node):
     node.is_in(f"drained|{OURS}")
     node.tick("healthy")
     assert node.hook("health") == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("drained", "others", "settings", "drains"),
+    [
+        (3, 0, "", True),
+        (4, 3, "", False),
+        (9, 30, "", True),
+        (10, 29, "", False),
+        (10, 29, "MAX_DRAINED_PERCENT=50", True),
+    ],
+)
+def test_the_circuit_breaker_opens_at_a_quarter_of_the_cluster_and_four_nodes(node, drained, others, settings, drains):
+    node.tick("down")
+    node.settle(f"DRAIN=yes\n{settings}\n")
+    node.is_in("idle|none", drained, others)
+    assert node.hook("health") == (0, DRAIN if drains else "")
+    if not drains:
+        assert node.hook("prolog") == (0, "")
+        assert "the circuit breaker is open" in node.read("log") and PORT_DOWN in node.read("log")
+
+
+def test_the_reason_keeps_what_a_lost_state_knew(node):
+    node.is_in("drained|hostcheck: gpu-errors: GPU0 [x]: an Xid [needs device-missing devices=5 gpu-errors]")
+    node.tick("healthy")
+    assert node.hook("health") == (0, "") and "a GPU, NIC or link is missing" in node.read("log")
+    node.tick("down")
+    assert "[needs device-missing devices=4 devices=5 gpu-errors rdma-port-down]" in node.hook("health")[1]
 
 
 def test_settings_saved_on_windows_work(node):

@@ -30,10 +30,12 @@ SlurmdPidFile={0}/slurmd.pid
 ProctrackType=proctrack/pgid
 MailProg=/bin/true
 Prolog={0}/prolog
+SlurmdTimeout=0
 SchedulerParameters=nohold_on_prolog_fail
 NodeName=gpu-01 NodeAddr=127.0.0.1
+NodeName=gpu-[02-20] NodeAddr=127.0.0.1 Port=[7002-7020]
 PartitionName=one Nodes=gpu-01 Default=YES
-PartitionName=two Nodes=gpu-01
+PartitionName=two Nodes=gpu-[01-20]
 """
 
 
@@ -84,7 +86,10 @@ def cluster(node, tmp_path_factory):
 
 
 def test_a_fault_drains_the_node_and_its_job_runs_after_the_repair(node, cluster):
-    drained, job = f"drained|hostcheck: {PORT_DOWN}", ("squeue", "-h", "-t", "all", "-o", "%T")
+    drained, job = (
+        f"drained|hostcheck: {PORT_DOWN} [needs devices=4 rdma-port-down]",
+        ("squeue", "-h", "-t", "all", "-o", "%T"),
+    )
     cluster.wait_for("idle|none")
     node.tick("down")
     cluster.run("./health")
@@ -106,3 +111,22 @@ def test_a_fault_drains_the_node_and_its_job_runs_after_the_repair(node, cluster
     cluster.wait_for("COMPLETED", job)
     cluster.wait_for("idle|none")
     assert (cluster.folder / "ran").exists()
+
+
+def test_the_circuit_breaker_holds_when_every_node_fails_at_once(node, cluster):
+    """Only gpu-01 has a slurmd. The hook is run here under each node's name, on one shared verdict."""
+
+    def drained():
+        return cluster.run("sinfo", "-hN", "-p", "two", "-o", "%E").count("hostcheck: ")
+
+    everywhere = "for n in $(seq -w 1 20); do SLURMD_NODENAME=gpu-$n ./health {} done; wait"
+    cluster.wait_for("idle|none")
+    cluster.run("scontrol", "update", "NodeName=gpu-20", "State=DRAIN", "Reason=fan swap")
+    node.tick("down")
+    cluster.run("sh", "-c", everywhere.format("&"))
+    assert drained() <= 5
+    cluster.run("sh", "-c", everywhere.format(";"))
+    assert drained() == 5
+    node.tick("healthy")
+    cluster.run("sh", "-c", everywhere.format(";"))
+    assert drained() == 0 and "fan swap" in cluster.run("sinfo", "-hR")

@@ -95,3 +95,18 @@ def test_a_site_chooses_further_rules_that_drain(node, rules, verdict):
     server.files["/etc/hostcheck/config.toml"] = f"[drain]\nrules = {rules}\n"
     node.tick(server)
     assert (node.state / "verdict").read_text().split()[0] == verdict
+
+
+@pytest.mark.parametrize("can_overwrite", [True, False])
+def test_with_a_full_disk_run_leaves_no_older_ok_in_its_output(hostcheck, tmp_path, monkeypatch, can_overwrite):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (output := tmp_path / "hostcheck.prom").write_text("hostcheck_status 0\n".ljust(99_000 if can_overwrite else 0))
+    capture = server_that_is("down").write(tmp_path / "capture")
+    monkeypatch.setattr("os.fsync", fail)
+    ran = hostcheck("run", "--from", capture, "--format", "prometheus", "--output", output)
+    if can_overwrite:
+        assert ran.status == 2 and "hostcheck_status 2" in output.read_text()
+    else:
+        assert ran.status == 3 and "No space left" in ran.err and not output.exists()

@@ -147,3 +147,14 @@ def test_a_tool_that_failed_is_asked_again_at_the_next_cycle_and_only_a_second_f
     once.cycle()
     twice.cycle()
     assert (once.asked_nvidia_smi, once.alarms, twice.alarms) == (True, set(), {"gpu-driver-unresponsive"})
+
+
+def test_a_tool_that_was_killed_is_asked_again_at_the_next_cycle():
+    server = gpu_server(2)
+    server.files |= {"/commands/nvidia-smi_-q_-x": "", "/commands/nvidia-smi_-q_-x.status": "-9"}
+    watched = Watched(server)
+    watched.cycle(2)
+    assert not watched.alarms and watched.series("rule_skipped")["rule=gpu-errors"] == 1
+    server.files.clear()
+    watched.cycle()
+    assert watched.series("rule_skipped")["rule=gpu-errors"] == 0

@@ -128,6 +128,18 @@ def test_a_fault_that_can_no_longer_be_checked_is_not_mended(cluster, good, down
     assert cluster.see(good) == ("False", "NoFault")
 
 
+def test_a_second_fault_is_remembered_by_the_node_when_the_state_is_lost(cluster, good):
+    server = gpu_server(2)
+    cluster.see(good)
+    server.kernel_log.append(f"[86000.0] NVRM: Xid (PCI:{server.gpus[0].pci.bdf[:-2]}): 48, an error")
+    server.remove(server.nics[1])
+    server.nics[0].state = "DOWN"
+    assert cluster.see(report_of(server, state=cluster.state))[0] == "True"
+    server.kernel_log, server.nics[0].state = [], "ACTIVE"
+    assert cluster.start_agent().see(report_of(server)) == ("Unknown", "NotChecked")
+    assert cluster.start_agent().see(good) == ("False", "NoFault")
+
+
 def test_ack_drops_a_fault_that_cannot_be_checked(cluster, down, unseen_server):
     cluster.see(down)
     before = check(unseen_server, track=SERVE)

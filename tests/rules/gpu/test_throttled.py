@@ -57,6 +57,7 @@ def test_the_messages():
     assert_messages(
         RULE,
         heat=check(server([REASONS[0], REASONS[3]])),
+        slow_clock=check(clocked((1200, 100, False), FAST, FAST)),
         power_brake=check(server([REASONS[1]])),
         seen_once=check(server([REASONS[2]])),
         lasting=check(server([REASONS[2]], microseconds=30_000_000, seconds=60), since=server(microseconds=0)),
@@ -68,3 +69,39 @@ def test_a_count_from_another_boot_is_no_baseline():
     after = server(microseconds=7_000_000, seconds=60)
     after.boot_id = "boot-2"
     assert not check(after, since=server(microseconds=0)).alarms
+
+
+def clocked(*gpus):
+    """Each GPU is its clock, its load and whether it is at its power cap."""
+    built = gpu_server(len(gpus))
+    *parts, end = built.tree().files[QUERY].decode().split("</gpu>")
+    for number, (mhz, load, is_capped) in enumerate(gpus):
+        reasons = {"clocks_event_reason_sw_power_cap": "Active" if is_capped else "Not Active"}
+        parts[number] += element("clocks", {"sm_clock": f"{mhz} MHz"}) + element("clocks_event_reasons", reasons)
+        parts[number] += element("utilization", {"gpu_util": f"{load} %"})
+    built.files[QUERY] = "</gpu>".join([*parts, end])
+    return built
+
+
+FAST, IDLE = (1980, 100, False), (345, 0, False)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "is_slow"),
+    [
+        ([(1200, 100, False), FAST, FAST], True),
+        ([(900, 100, True), FAST, IDLE], True),
+        ([(1350, 100, True), FAST, FAST], False),
+        ([IDLE, FAST, FAST], False),
+        ([(1200, 100, False), (1980, 0, False), IDLE], False),
+        ([(1200, 100, False)] * 3 + [FAST], False),
+    ],
+)
+def test_a_busy_gpus_clock_is_held_against_its_busy_siblings(gpus, is_slow):
+    assert check(clocked(*gpus)).alarms == ({RULE} if is_slow else set())
+
+
+@pytest.mark.parametrize(("fault", "is_held"), [({"active": [REASONS[0]]}, True), ({"limits": (500, 700, 700)}, False)])
+def test_a_slowdown_is_held_after_it_ends_and_a_raised_limit_is_not(fault, is_held):
+    state = check(server(**fault), track="timer").state
+    assert (RULE in check(server(seconds=300), state=state).alarms) == is_held
