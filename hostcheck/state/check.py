@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.job.launch import first_number
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.history import History
@@ -59,7 +60,7 @@ def check_of(views: Views, outcome: Outcome) -> Check:
         moment_of(views[Host].clock),
         views[Policy],
         census=views.attempt("the list of devices", lambda: _census(views)) or Census(),
-        jobs=views.attempt("the list of jobs", lambda: tuple(job.id for job in views[Jobs].all)) or (),
+        jobs=views.attempt("the list of jobs", lambda: _job_names(views[Jobs])) or (),
         measured_from=baseline.uptime if baseline else None,
     )
 
@@ -67,6 +68,17 @@ def check_of(views: Views, outcome: Outcome) -> Check:
 def addresses_of(finding: Finding) -> list[str]:
     """Return the PCI addresses of the devices that a finding blames."""
     return [name for name in finding.at_fault("device") if re.fullmatch(r"\w+:\w\w:\w\w\.\d", name)]
+
+
+def _job_names(jobs: Jobs) -> tuple[str, ...]:
+    """A recent Slurm names a job's cgroup by its SLUID, but people ask for the job by its number."""
+    names = []
+    for job in jobs.all:
+        names.append(job.id)
+        number = first_number(job.ranks[0].variables, ["SLURM_JOB_ID"])
+        if job.id.startswith("slurm:s") and number is not None:
+            names.append(f"slurm:{number}")
+    return tuple(names)
 
 
 def _census(views: Views) -> Census:

@@ -22,7 +22,7 @@ _TRACK_TIMEOUT = 600  # seconds after which a track that no longer finds a fault
 RECENT_SECONDS = 7 * 86400
 _MOST_ENDED, _MOST_RECENT = 100, 50
 _SETTINGS = ("power-limit",)  # These kinds of an event rule end as soon as they are fixed.
-_KINDS_FROM_THE_LOG = ("xid-", "off-bus", "fatal")
+_PERMANENT_GPU_FAULTS = ("remap-failed", "unrepairable", "sram", UNKNOWN_KIND)
 
 
 class Fault(NamedTuple):
@@ -45,16 +45,16 @@ class Fault(NamedTuple):
         return rule is not None and rule.is_event and self.finding.is_alarm and self.finding.kind not in _SETTINGS
 
     @property
-    def is_logged_by_kernel(self) -> bool:
-        """True if the fault was read from the kernel's log, which each boot begins anew."""
-        return self.finding.rule == "gpu-errors" and self.finding.kind.startswith(_KINDS_FROM_THE_LOG)
+    def ends_with_its_boot(self) -> bool:
+        """True if the fault was read from the kernel's log or the GPU's driver, which each boot begins anew."""
+        return self.finding.rule == "gpu-errors" and self.finding.kind not in _PERMANENT_GPU_FAULTS
 
     def is_held(self, now: Moment) -> bool:
         return self.is_event and self.seen.age_at(now) < HOLD_SECONDS
 
     def has_expired(self, now: Moment) -> bool:
         """Return whether the same finding would now be a new fault."""
-        if self.is_logged_by_kernel:
+        if self.ends_with_its_boot:
             return self.seen.in_boot_of(now).uptime < 0
         return self.is_event and not self.is_held(now)
 
@@ -79,7 +79,7 @@ class Fault(NamedTuple):
     def ended_at(self, now: Moment) -> "Fault":
         """An event ended when it was last found, and an Xid at the reboot. Any other fault ends now."""
         end = self.seen.time if self.is_event else now.time
-        if self.is_logged_by_kernel and self.has_expired(now):
+        if self.ends_with_its_boot and self.has_expired(now):
             end = max(now.time - now.uptime, self.seen.time)
         return self._replace(end=end, episode=self.episode and self.episode.ended_at(end))
 
@@ -159,7 +159,11 @@ class Record(NamedTuple):
     def _new_episode(self, finding: Finding, now: Moment) -> Episode:
         """A fault often ends its job before a check finds it, so the jobs of the check before count too."""
         just_before = [job for job, seen in self.jobs.items() if seen.age_at(now) <= _TRACK_TIMEOUT]
-        return begin_episode(finding, now.time).with_jobs(() if finding.at_fault("job") else just_before)
+        episode = begin_episode(finding, now.time).with_jobs(() if finding.at_fault("job") else just_before)
+        taken = {earlier.key for earlier in self.episodes(now)}
+        while episode.key in taken:  # The wall clock was set back, or an earlier episode began in the same second.
+            episode = episode._replace(start=episode.start + 1)
+        return episode
 
     def _with_ended(self, faults: Iterable[Fault], now: Moment) -> "Record":
         recent = {key: each for key, each in self.recent.items() if now.time - (each.end or 0) < RECENT_SECONDS}

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from hostcheck.collectors.bugs import tell_of_bug
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.locks import take_lock
 from hostcheck.files import write_atomically, write_despite_full_disk
@@ -83,7 +84,10 @@ class Store:
     def archive_episodes(self, state: State, now: float) -> None:
         """Copy the state's episodes to the archive. Call it inside `locked`. If it fails, the next call catches up."""
         if self._may_write and (episodes := state.faults.episodes_so_far()):
-            self.archive().write(episodes, now)
+            try:
+                self.archive().write(episodes, now)
+            except Exception as error:  # The verdict is not written yet.
+                tell_of_bug("the archive of episodes", error)
 
     def change_all(self, change: Callable[[State], State]) -> bool:
         """Here and in the trials. False if this state could not be written."""

@@ -15,6 +15,7 @@ HARDWARE_RULES = (
     *("rdma-port-down", "rdma-rate-degraded", "rdma-link-flapping", "rdma-link-errors"),
 )
 _SOFTWARE_KINDS = ("no-driver", "slot")
+_KINDS_FROM_THE_LOG = ("xid-", "off-bus", "fatal")
 _LIMIT, _WINDOW_SECONDS = 3, 7 * 86400
 
 
@@ -74,16 +75,18 @@ def _is_another_incident(fault: Fault, bdf: str, own: tuple[Strike, ...], before
     if fault.start != now:
         # A link that keeps flapping is one endless episode, so each further hour of it counts.
         return rule == "rdma-link-flapping" and (last or fault.start).age_at(now) >= HOLD_SECONDS
-    if rule == "pcie-link-degraded" and last and last.uptime >= 0:
-        return False  # A GPU's slow link shows only under load, so it comes and goes within one boot.
+    # These come and go within one boot: a GPU's slow link shows only under load, and a total only to a first run.
+    if (rule == "pcie-link-degraded" or fault.finding.kind.endswith("since-boot")) and last and last.uptime >= 0:
+        return False
     for other in before.open.values():
         if _is_hardware(other) and bdf in _devices(other.finding) and not other.has_expired(now):
             is_recent = other.start.in_boot_of(now).age_at(now) < HOLD_SECONDS
             if is_recent or other.finding.severity == "critical":
                 return False
     # A lasting fault that was acknowledged and still stands has not come back.
-    is_acknowledged = any(other.finding.is_same_fault(fault.finding) for other in before.ended if other.logged)
-    return fault.is_event or fault.is_logged_by_kernel or not is_acknowledged
+    ended = [other for other in before.ended if not other.has_expired(now)]
+    is_acknowledged = any(other.finding.is_same_fault(fault.finding) for other in ended)
+    return fault.is_event or fault.finding.kind.startswith(_KINDS_FROM_THE_LOG) or not is_acknowledged
 
 
 def _offence(finding: Finding, bdf: str, now: Moment) -> Offence:

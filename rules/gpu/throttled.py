@@ -1,6 +1,6 @@
 from collections.abc import Iterator, Mapping
 
-from hostcheck.collectors.gpu.tools.nvidia_query import Clocks
+from hostcheck.collectors.gpu.tools.nvidia_query import Clocks, Health
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, shell, unchecked, warning
@@ -43,7 +43,7 @@ def slowed(gpu: Gpu, host: Host, history: History, devices: Devices) -> Iterator
     alike. AMD GPUs are not judged.
     """
     clocks = _clocks_of(gpu, host)
-    slow_clock = list(_slow_clock(gpu, clocks, host, devices))
+    slow_clock = list(_slow_clock(gpu, host, devices))
     if all(fact.absent for fact in clocks.slowdowns.values()) and not slow_clock:
         raise NotApplicable
     yield from (unchecked(gpu, fact) for fact in clocks.slowdowns.values() if not fact.known and not fact.absent)
@@ -76,10 +76,12 @@ def slowed(gpu: Gpu, host: Host, history: History, devices: Devices) -> Iterator
     yield from sorted(found or slow_clock, key=lambda finding: not finding.is_alarm)[:1]
 
 
-def _slow_clock(gpu: Gpu, clocks: Clocks, host: Host, devices: Devices) -> Iterator[Finding]:
+def _slow_clock(gpu: Gpu, host: Host, devices: Devices) -> Iterator[Finding]:
+    own_health = health_of(gpu, host).value
+    clocks = own_health.clocks
     siblings = [health_of(each, host) for each in devices.gpus if each.model == gpu.model and each.number != gpu.number]
-    busy = [health.value.clocks for health in siblings if health.known and _is_busy(health.value.clocks)]
-    if not busy or not _is_busy(clocks):
+    busy = [health.value.clocks for health in siblings if health.known and _is_busy(health.value)]
+    if not busy or not _is_busy(own_health):
         return
     own, wanted = clocks.sm_mhz.value, sorted(each.sm_mhz.value for each in busy)[(len(busy) - 1) // 2]
     is_capped = clocks.is_power_capped.or_none()
@@ -91,7 +93,7 @@ def _slow_clock(gpu: Gpu, clocks: Clocks, host: Host, devices: Devices) -> Itera
         yield warning(
             gpu,
             f"is busy at {own} MHz, while its busy siblings run at {wanted} MHz",
-            evidence=[f"{clocks.sm_mhz} MHz", f"{clocks.busy_percent}%"],
+            evidence=[f"{clocks.sm_mhz} MHz", f"{own_health.load.busy_percent}%"],
             fix="If its clock was locked, unlock it with `nvidia-smi --reset-gpu-clocks`. Otherwise check its "
             "cooling and power, and reset the GPU. To watch it:",
             commands=[_watch(gpu)],
@@ -100,8 +102,8 @@ def _slow_clock(gpu: Gpu, clocks: Clocks, host: Host, devices: Devices) -> Itera
         )
 
 
-def _is_busy(clocks: Clocks) -> bool:
-    return clocks.sm_mhz.known and clocks.busy_percent.assuming(0) >= _BUSY_PERCENT
+def _is_busy(health: Health) -> bool:
+    return health.clocks.sm_mhz.known and health.load.busy_percent.assuming(0) >= _BUSY_PERCENT
 
 
 def _watch(gpu: Gpu) -> str:

@@ -42,7 +42,6 @@ class Clocks(NamedTuple):
     power_limit: Fact[float]  # watts
     default_power_limit: Fact[float]
     sm_mhz: Fact[int]
-    busy_percent: Fact[int]  # the share of the last moment in which a kernel ran
     is_power_capped: Fact[bool]
 
 
@@ -240,7 +239,6 @@ def _clocks(gpu: "Element") -> Clocks:
         power_limit=_watts(gpu, "current_power_limit", "enforced_power_limit", "power_limit"),
         default_power_limit=_watts(gpu, "default_power_limit"),
         sm_mhz=_field(gpu, "clocks/sm_clock").map(lambda text: int(text.split()[0])),
-        busy_percent=_field(gpu, "utilization/gpu_util").map(lambda text: int(text.split()[0])),
         is_power_capped=_field(gpu, f"{stem}s/{stem}_sw_power_cap").map(is_active),
     )
 
