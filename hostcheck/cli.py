@@ -17,6 +17,7 @@ from hostcheck.outputs.terminal import complain
 COMMANDS = (
     "run",
     "fix",
+    "job",
     "nccl",
     "qos",
     "watch",

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import math
 import os
 import resource
 import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from hostcheck.probe.measure import Deadline
@@ -94,25 +95,42 @@ class Agents:
 
     def ask(self, requests: Mapping[str, Message], seconds: float) -> dict[str, Message]:
         """Send each host its request, and return the answers that come within that time."""
-        answers: dict[str, Message] = {}
-        patience = Deadline(self._deadline.left(seconds))
+        answers = dict(self.answers(requests, seconds))
+        return {host: answers[host] for host in requests if host in answers}
+
+    def answers(
+        self, requests: Mapping[str, Message], seconds: float, seconds_for_the_last: float = math.inf
+    ) -> Iterator[tuple[str, Message]]:
+        """As `ask`, but yield each answer as it comes.
+
+        Once half of the hosts have answered, stop when no answer has come for `seconds_for_the_last`.
+        """
+        began, patience, answered = time.monotonic(), Deadline(self._deadline.left(seconds)), 0
+        silence = Deadline(math.inf)
         with selectors.DefaultSelector() as waiting:
             for host in requests.keys() - self.lost.keys():
                 self._agents[host].send(json.dumps(requests[host]))
                 waiting.register(self._agents[host].output, selectors.EVENT_READ, host)
-            while waiting.get_map() and patience.left():
+            while waiting.get_map() and (left := patience.left(silence.left())):
                 self._send_heartbeats()
-                for key, _ in waiting.select(patience.left(HEARTBEAT_SECONDS)):
-                    if (answer := self._agents[key.data].receive()) is not None:
-                        answers[key.data] = answer
-                        waiting.unregister(key.fileobj)
-            late = f"it did not answer in {seconds:.0f} s" if self._deadline.left() else "the deadline passed"
-            answers |= {key.data: {"error": late} for key in waiting.get_map().values()}
-        for host, answer in answers.items():
-            if "error" in answer:
-                self.lost[host] = str(answer["error"])
-                self._agents[host].input.close()
-        return {host: answers[host] for host in requests if host not in self.lost}
+                for key, _ in waiting.select(min(left, HEARTBEAT_SECONDS)):
+                    if (answer := self._agents[key.data].receive()) is None:
+                        continue
+                    waiting.unregister(key.fileobj)
+                    if "error" in answer:
+                        self._lose(key.data, str(answer["error"]))
+                        continue
+                    yield key.data, answer
+                    answered += 1
+                    if answered >= len(waiting.get_map()):
+                        silence = Deadline(seconds_for_the_last)
+            late = f"it did not answer in {min(seconds, time.monotonic() - began):.0f} s"
+            for key in waiting.get_map().values():
+                self._lose(key.data, late if self._deadline.left() else "the deadline passed")
+
+    def _lose(self, host: str, why: str) -> None:
+        self.lost[host] = why
+        self._agents[host].input.close()
 
     def _send_heartbeats(self) -> None:
         if time.monotonic() >= self._next_heartbeat:

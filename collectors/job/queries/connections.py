@@ -10,9 +10,9 @@ from hostcheck.collectors.sources.query import Query
 
 FREE_PORTS_FILE = "/proc/sys/net/ipv4/ip_local_port_range"
 _NETLINK_SOCK_DIAG, _BY_FAMILY = 4, 20
-_IPV4, _IPV6, _TCP, _ESTABLISHED, _INFO = 2, 10, 6, 1, 2
+_IPV4, _IPV6, _TCP, _ESTABLISHED, INFO = 2, 10, 6, 1, 2
 _ENDS = struct.Struct(">B3xHH16s16s")
-_INODE_AT, _ATTRIBUTES_AT, _BYTES_ACKED_AT = 68, 72, 120
+INODE_AT, ATTRIBUTES_AT, BYTES_ACKED_AT = 68, 72, 120
 _MAPPED_IPV4 = bytes(10) + b"\xff\xff"
 _MAX_CONNECTIONS = 100_000
 
@@ -24,7 +24,7 @@ def ask(pid: str | None = None) -> dict[str, Any]:
 
 def _connections() -> dict[str, Any]:
     rows = []
-    for reply in _dump():
+    for reply in dump():
         if row := decode(reply):
             rows.append(row)
         if len(rows) > _MAX_CONNECTIONS:
@@ -33,9 +33,10 @@ def _connections() -> dict[str, Any]:
         return {"free_ports": file.read(), "connections": rows}
 
 
-def _dump() -> Iterator[bytes]:
+def dump() -> Iterator[bytes]:
+    """Yield the kernel's record of each established connection."""
     for family in (_IPV4, _IPV6):
-        question = struct.pack("=BBBBI48x", family, _TCP, 1 << _INFO - 1, 0, 1 << _ESTABLISHED)
+        question = struct.pack("=BBBBI48x", family, _TCP, 1 << INFO - 1, 0, 1 << _ESTABLISHED)
         try:
             yield from netlink.replies(_NETLINK_SOCK_DIAG, _BY_FAMILY, question, dump=True)
         except FileNotFoundError:
@@ -48,9 +49,9 @@ def decode(reply: bytes) -> list[Any] | None:
     family, port, far_port, here, there = _ENDS.unpack_from(reply)
     if here == there:
         return None
-    (inode,) = struct.unpack_from("=I", reply, _INODE_AT)
-    info = dict(netlink.attributes(reply[_ATTRIBUTES_AT:]))[_INFO]
-    moved = struct.unpack_from("=QQ", info, _BYTES_ACKED_AT)
+    (inode,) = struct.unpack_from("=I", reply, INODE_AT)
+    info = dict(netlink.attributes(reply[ATTRIBUTES_AT:]))[INFO]
+    moved = struct.unpack_from("=QQ", info, BYTES_ACKED_AT)
     return [inode, _address(family, here), port, _address(family, there), far_port, *moved]
 
 

@@ -18,7 +18,13 @@ _MOST_OPEN, _LONGEST_LABEL = 20, 40
 
 
 def page(
-    name: str, outcome: Outcome, lines: Iterable[str], moment: float | None, *sections: Content, counts: str = ""
+    name: str,
+    outcome: Outcome,
+    lines: Iterable[str],
+    moment: float | None,
+    *sections: Content,
+    counts: str = "",
+    style: str = "",
 ) -> str:
     """`counts` takes the place of the tally of findings."""
     status = state_of(outcome)
@@ -33,7 +39,7 @@ def page(
         (tag("p", with_code(line)) for line in lines),
         css=tone,
     )
-    return document(f"{name}: {status}", header, sections)
+    return document(f"{name}: {status}", header, sections, style)
 
 
 def document(title: str, header: Html, sections: Content, more_style: str = "") -> str:

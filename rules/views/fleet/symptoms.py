@@ -98,7 +98,7 @@ def _has_local_reason(finding: Finding) -> bool:
 
 BROKEN_LINKS = ("rdma-port-down", "rdma-link-flapping", "rdma-link-errors", "rdma-link-marginal")
 _STOPS_A_JOB = ("device-missing", "gpu-errors", "gpu-driver-unresponsive", *BROKEN_LINKS[:2])
-_STOPPED = ("job-stalled", "job-failed", "job-rendezvous-stuck")
+STOPPED = ("job-stalled", "job-failed", "job-rendezvous-stuck", "nccl-job-hung")
 SPREADS = (
     Spread("link", BROKEN_LINKS[2:], BROKEN_LINKS[1:], _same_device),
     Spread("pauses", ("pfc-storm",), ("pfc-storm",), _same_fabric, _is_the_hosts_own),
@@ -112,7 +112,7 @@ SPREADS = (
         _has_local_reason,
     ),
     Spread("idle rails", ("gpu-nic-traffic-imbalance",), ("rdma-port-down", "nccl-hca-selection"), _same_job),
-    Spread("stall", _STOPPED, (*_STOPS_A_JOB, *_STOPPED), _same_job, _has_local_reason),
+    Spread("stall", STOPPED, (*_STOPS_A_JOB, *STOPPED), _same_job, _has_local_reason),
 )
 
 

@@ -9,8 +9,9 @@ from hostcheck.collectors.job.launch import first_number
 from hostcheck.collectors.job.rendezvous import Waiter
 from hostcheck.rules.finding import Named, Unchecked, unchecked
 from hostcheck.rules.inputs import subjects
-from hostcheck.rules.views.job.jobs import Jobs
+from hostcheck.rules.views.job.jobs import Jobs, LocalJob
 from hostcheck.rules.views.job.model import job_title
+from hostcheck.rules.views.progress.local import load_of
 
 GRACE_SECONDS = 300  # half of the ten minutes after which PyTorch gives up
 _STATIC_PORT, _ELASTIC_PORT = 29500, 29400  # torchrun's defaults
@@ -68,8 +69,15 @@ def each_meeting(host: Host, jobs: Jobs) -> Iterator[Meeting | Unchecked]:
         if place:
             name = job_of[pid].id if pid in job_of else name
             meeting = _meeting(waiter, place, name, slurm_id, uptime - waiter.started, host)
-            if place.role == "launcher" or (meeting.serves and meeting.arrived < meeting.expected):
+            is_short = meeting.serves and meeting.arrived < meeting.expected
+            if place.role == "launcher" or (is_short and not _is_at_work(pid, job_of[pid], host)):
                 yield meeting
+
+
+def _is_at_work(pid: int, job: LocalJob, host: Host) -> bool:
+    """A program may open a store for itself alone, whatever size its variables state."""
+    load, work = load_of(job.gpu_by_pid.get(pid), host).or_none(), host.work.get(pid)
+    return (load is not None and not load.is_idle) or (work is not None and work.state.or_none() == "R")
 
 
 class _Place(NamedTuple):

@@ -59,7 +59,10 @@ def _finding(launch: SampledLaunch, condition: Condition) -> Finding:
         evidence += _gpus_and_rails(launch)
         advice = _SEE_THE_REST if launch.unseen else advice
     make = critical if reason == "gone" else warning
-    subject = launch.job.subject(suspects)
+    # A rank that no host showed must be on a host that is silent, or on one where the job no longer runs.
+    absent = [*launch.job.silent] if reason in ("alike", "ras") else launch.job.empty_hosts
+    is_unplaced = bool(launch.unseen) and not any(rank.host for rank in suspects)
+    subject = launch.job.subject(suspects, absent if is_unplaced else ())
     return make(subject, _what(launch, condition), evidence=evidence, fix=advice, kind=reason, peak=seconds)
 
 

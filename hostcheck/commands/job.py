@@ -1,0 +1,89 @@
+import json
+from enum import Enum
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from hostcheck.collectors.errors import InputError
+from hostcheck.commands import options
+from hostcheck.commands.ending import Finished, exit_status
+from hostcheck.files import deliver
+from hostcheck.outputs.terminal import screen_for
+
+_SHORTEST_SAMPLE, _LONGEST_SAMPLE = 2, 3600
+
+
+class Format(str, Enum):
+    text = "text"
+    json = "json"
+    html = "html"
+
+
+def job(
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[ID]", help="A Slurm job's number, a Kubernetes pod or workload as NAMESPACE/NAME, or pid:PID."
+        ),
+    ] = None,
+    hosts: Annotated[
+        str | None, typer.Option(metavar="HOSTLIST", help="The job's hosts, such as gpu-[01-16], to reach by ssh.")
+    ] = None,
+    sample: Annotated[float, typer.Option(metavar="SECONDS", help="How long to watch the job.")] = 10,
+    saved: Annotated[
+        list[str] | None,
+        typer.Option("--from", metavar="PATH", help="Judge this command's saved JSON, or hosts' reports or captures."),
+    ] = None,
+    logs: Annotated[
+        list[str] | None,
+        typer.Option("--log", metavar="PATH", help="Judge the job's output or dumps: a file or folder."),
+    ] = None,
+    form: Annotated[Format, typer.Option("--format")] = Format.text,
+    output: options.OutputOption = None,
+    config: options.ConfigOption = None,
+    is_agent: Annotated[bool, typer.Option("--agent", hidden=True)] = False,
+    only: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
+    asks_ras: Annotated[bool, typer.Option("--ask-ras", hidden=True)] = False,
+    period: Annotated[str | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Say why a job is slow or hung, across all its hosts."""
+    if not _SHORTEST_SAMPLE <= sample <= _LONGEST_SAMPLE:
+        raise InputError(f"--sample takes {_SHORTEST_SAMPLE} to {_LONGEST_SAMPLE} seconds")
+    if is_agent:
+        _answer(only or [], sample, asks_ras, period)
+        return
+    if hosts is not None and (saved or logs):
+        raise InputError("--hosts samples a live job, so it goes with neither --from nor --log")
+    # These load only here, because `hostcheck --help` imports every command.
+    from hostcheck.commands.job_saved import gather_saved
+    from hostcheck.commands.job_sources import Request, gather_live, job_id, parse_hosts
+    from hostcheck.commands.nccl_log import judge_logs, policy_for_other_hosts
+    from hostcheck.job.judging import Gathered, judge_job
+    from hostcheck.outputs.job import html, text
+    from hostcheck.outputs.job import json as as_json
+
+    wanted, policy = name and job_id(name), policy_for_other_hosts(config)
+    read_logs = partial(judge_logs, policy=policy)
+    if saved:
+        gathered = gather_saved(saved, wanted, config)
+    elif logs:
+        gathered = Gathered([wanted] if wanted else [], {})
+    else:
+        gathered = gather_live(Request(wanted, parse_hosts(hosts), sample, config, read_logs))
+    report = judge_job(gathered._replace(logged=read_logs(logs)) if logs else gathered, policy)
+    if form is Format.text:
+        deliver(text.render(report, screen_for(output)), output)
+    else:
+        deliver(as_json.render(report) if form is Format.json else html.render(report), output)
+    raise Finished(exit_status(report.outcome))
+
+
+def _answer(names: list[str], seconds: float, asks_ras: bool, period: str | None) -> None:
+    """Print this host's part as one marked line, which a login banner cannot be taken for."""
+    from hostcheck.commands.job_agent import LocalHost
+    from hostcheck.probe.protocol import MARK
+
+    local = LocalHost(None)
+    answer = local.past(*map(float, period.split(","))) if period else local.sample(names, seconds, asks_ras)
+    print(MARK + json.dumps(answer, separators=(",", ":")), flush=True)

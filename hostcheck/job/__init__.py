@@ -1,0 +1,1 @@
+"""`hostcheck job`: samples a job on one host, and judges the samples of all its hosts."""

@@ -1,0 +1,1 @@
+"""The report of `hostcheck job` as text, JSON and HTML."""
