@@ -23,9 +23,7 @@ class Format(str, Enum):
 def job(
     name: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[ID]", help="A Slurm job's number, a Kubernetes pod or workload as NAMESPACE/NAME, or pid:PID."
-        ),
+        typer.Argument(metavar="[ID]", help="A Slurm job's number, a pod or workload as NAMESPACE/NAME, or pid:PID."),
     ] = None,
     hosts: Annotated[
         str | None, typer.Option(metavar="HOSTLIST", help="The job's hosts, such as gpu-[01-16], to reach by ssh.")

@@ -14,7 +14,7 @@ from hostcheck.rules.views.fleet.hosts import HostReport, host_list
 from hostcheck.rules.views.sampled.samples import HostSample, LaunchSample, RankSample
 from hostcheck.state.episodes import Episode, decode_episode
 
-_NO_STACKS = "a host's report holds none (`hostcheck job --format json` saves them)"
+_NO_STACKS = "a report of `run` holds none"
 _LONG_AGO = 1e9  # seconds. A report does not say how old a rank is
 _MOST_LISTED = 10
 

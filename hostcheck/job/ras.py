@@ -39,7 +39,7 @@ def ask(port: int, pids: Collection[int], seconds: float) -> RasReport | None:
 
 def _answer(port: int, end: float) -> str:
     answer = bytearray()
-    with socket.create_connection(("localhost", port), timeout=1) as connection:
+    with socket.create_connection(("localhost", port), timeout=min(1, max(0.01, end - time.monotonic()))) as connection:
         connection.sendall(_QUESTION)
         # A rank that runs says OK at once, and only a report may take longer.
         while chunk := connection.recv(1 << 16):

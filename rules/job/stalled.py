@@ -49,7 +49,8 @@ def stands_still(job: LocalJob, host: Host, progresses: Progresses) -> Iterator[
     pids = [rank for rank in job.ranks if rank.pid in suspects or not suspects]
     yield warning(
         Named(str(job), (*job.ids_of(pids), *(f"rank:{number}" for number in numbers))),
-        f"has made no progress for {duration(seconds)}" + (f", and waits for {in_words(numbers)}" if numbers else ""),
+        f"it has made no progress for {duration(seconds)}"
+        + (f", and waits for {in_words(numbers)}" if numbers else ""),
         evidence=evidence,
         fix="Find the rank that holds the job up, on all of its hosts:",
         commands=[shell("hostcheck", "job", job.id)],

@@ -12,7 +12,16 @@ from hostcheck.rules.views.fleet.hosts import host_list
 from hostcheck.rules.views.sampled.job import SeenRank
 
 _STATES = {"ended": "has ended", "unknown": "is in an unknown state"}
-_RULES_OF_A_JOB = ("job-failed", "nccl-job-hung", "job-stalled", "job-rendezvous-stuck", "job-straggler")
+# The answer leads with the first of these that has an alarm.
+_RULES_OF_A_JOB = (
+    "job-failed",
+    "nccl-init-failure",
+    "nccl-job-hung",
+    "job-stalled",
+    "job-rendezvous-stuck",
+    "job-straggler",
+    "job-cpu-starved",
+)
 
 
 def _sentence(text: str) -> str:
@@ -35,11 +44,16 @@ def _lead(report: JobReport) -> Finding | None:
     return min(alarms, key=lambda finding: _RULES_OF_A_JOB.index(finding.rule), default=None)
 
 
+def _with_its_hosts(finding: Finding) -> str:
+    hosts = host_list(finding.at_fault("host"))
+    return finding.what if hosts in finding.what else f"on {hosts}, {finding.what}"
+
+
 def reasons(report: JobReport) -> list[str]:
     """Return the sentences that follow the state: what is wrong with the job, and the likeliest cause."""
     lines, lead = [], _lead(report)
     if lead:
-        lines.append(lead.what if lead.label == str(report.job.subject()) else lead.summary)
+        lines.append(_with_its_hosts(lead) if lead.label.endswith(str(report.job.subject())) else lead.summary)
     elif report.why:
         lines.append(report.why)
     for cause in report.causes:

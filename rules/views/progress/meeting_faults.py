@@ -20,7 +20,7 @@ def own_fault(meeting: Meeting, subject: Subject) -> Finding | None:
     """Return a fault that this process has whatever the other hosts do."""
     process = f"pid {meeting.pid}, which started {duration(meeting.age)} ago,"
     if meeting.role == "script" and meeting.age >= GRACE_SECONDS and meeting.arrived == 1:
-        kind, what = "no-srun", f"waits for {meeting.expected} tasks, but the batch script started only one process"
+        kind, what = "no-srun", f"it waits for {meeting.expected} tasks, but the batch script started only one process"
         seen = f"{process} runs outside any job step. It listens on port {meeting.port}, and only it has connected"
         fix = "In the batch script, put srun before the command, so that Slurm starts every task."
     elif meeting.role != "launcher" or meeting.age < SECONDS_TO_LISTEN:
@@ -56,7 +56,7 @@ def long_wait(meeting: Meeting, subject: Subject) -> Finding | None:
         )
         fix = f"Find the {peers} that are missing. They may not have started, or may not reach {meeting.endpoint}."
     elif not meeting.serves and not meeting.is_connected:
-        kind, what, fix = "not-reached", f"cannot reach its rendezvous at {meeting.endpoint}", OPEN_THE_PORT
+        kind, what, fix = "not-reached", f"it cannot reach its rendezvous at {meeting.endpoint}", OPEN_THE_PORT
     else:
         return None
     return warning(subject, what, evidence=[describe(meeting)], fix=fix, kind=kind, peak=meeting.age)
