@@ -73,7 +73,7 @@ lab: .venv/.installed-dev
 
 # CAPTURE names a capture folder to measure on, instead of a built server. Every benchmark runs, even after a miss.
 bench: .venv/.installed-dev
-	@status=0; for name in "run $(CAPTURE)" "serve $(CAPTURE)" archive log dumps compare prolog; do \
+	@status=0; for name in "run $(CAPTURE)" "serve $(CAPTURE)" archive log dumps compare job prolog; do \
 		echo "== $$name"; $(BIN)/python -m tests.bench.bench_$$name || status=1; done; exit $$status
 
 soak: .venv/.installed-dev

@@ -18,6 +18,7 @@ from hostcheck.rules.moved_nics import with_commands_for_pods
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.fabric.baseline import sample_of
+from hostcheck.rules.views.progress.local import with_still_jobs
 from hostcheck.state.check import check_of
 from hostcheck.state.episodes import Episode
 from hostcheck.state.faults import Change
@@ -102,9 +103,10 @@ def judge_with_state(
     """
     history = state.history(host.clock, track)
     if earlier:
-        seen = remember_devices(history.devices, Views(earlier, policy, history))
+        views, baseline = Views(earlier, policy, history, _HOST_VIEW), sample_of(earlier)
+        seen = remember_devices(history.devices, views)
         history = history._replace(
-            baseline=sample_of(earlier),
+            baseline=baseline and with_still_jobs(baseline, views),
             why_no_baseline="the earlier reading has no uptime",
             devices=seen,
             is_first_run=history.is_first_run and is_sampled,

@@ -26,6 +26,7 @@ class Connection(NamedTuple):
     far_port: int
     sent: int
     received: int
+    quiet_minutes: int = 0  # since its last byte. An older snapshot does not have it
 
     @property
     def moved(self) -> int:
@@ -87,8 +88,8 @@ def _on_free_ports(rows: Iterable[Sequence[Any]], free_ports: str) -> list[Conne
     """NCCL leaves the ports at both ends to the kernel. An object store, NFS or a web service has a fixed one."""
     lowest, highest = map(int, free_ports.split())
     found = (
-        Connection(int(inode), str(here), int(port), str(there), int(far_port), int(sent), int(received))
-        for inode, here, port, there, far_port, sent, received in rows
+        Connection(int(inode), str(here), int(port), str(there), int(far_port), *map(int, figures[:3]))
+        for inode, here, port, there, far_port, *figures in rows
     )
     own = [each for each in found if lowest <= each.port <= highest]
     in_range = [each for each in own if lowest <= each.far_port <= highest]

@@ -36,6 +36,7 @@ class LocalHost:
         self._target = Target(None, config)
         self._host = collect(self._target.source, needs_gpu=False)
         self._views = Views(self._host, self._target.config.policy, History(), Viewpoint())
+        self._target.store = store_of_host(self._target.source, complain)  # The timer's state is the one that counts.
         self.name = self._host.system.hostname.assuming("localhost")
 
     def job_ids(self) -> list[str]:
@@ -68,7 +69,6 @@ class LocalHost:
     def past(self, start: float, end: float) -> dict[str, Any]:
         """Return the host's report with the episodes that stood between two Unix times."""
         target = self._target
-        target.store = store_of_host(target.source, complain)
         state, episodes = target.state(), target.episodes(moment_of(read_clock(target.source)))
         report, _ = judge_with_state(self._host, target.config.policy, state, MANUAL)
         then = [each for each in episodes if each.start <= end and (each.end is None or each.end >= start)]

@@ -30,6 +30,9 @@ def causes_of(job: SampledJob, alarms: Sequence[Finding], time: float) -> list[C
             without_host.append(finding)
     fleet = Fleet([_in_one_job(job, host, time) for host in by_host])
     causes = find_causes(fleet, by_host, Views(fleet, Policy())[Pods])
+    for place, cause in enumerate(causes):  # A straggler slows the other hosts, though they have no alarm.
+        if cause.rule == "job-straggler":
+            causes[place] = cause._replace(victims=dict.fromkeys(sorted(active - {cause.host}), cause.findings))
     for each in without_host:
         causes.append(Cause(each.rule, None, each.severity, each.subjects, each.summary, each.advice, (each,), {}))
     return sorted(causes, key=lambda cause: -SEVERITIES.index(cause.severity))

@@ -12,7 +12,7 @@ from hostcheck.collectors.fact import Unseen, derive
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.launch import first_number
 from hostcheck.collectors.job.process import read_status
-from hostcheck.collectors.job.queries.transfers import Transfer, read_transfers
+from hostcheck.collectors.job.queries.connections import FREE_PORTS_FILE, Transfer, read_transfers
 from hostcheck.collectors.job.ranks import RankProcess
 from hostcheck.collectors.job.rendezvous import read_tcp_sockets
 from hostcheck.collectors.ranges import write_ranges
@@ -25,13 +25,20 @@ from hostcheck.rules.views.fabric.baseline import WRITTEN_BYTES
 from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.job.model import Launch
 from hostcheck.rules.views.progress.cpu_queues import shares_of
-from hostcheck.rules.views.progress.local import STOPPED_STATES, Interval, load_of, network_rate, uses_gpu_collectives
+from hostcheck.rules.views.progress.local import (
+    STOPPED_STATES,
+    Interval,
+    Progresses,
+    load_of,
+    network_rate,
+    uses_gpu_collectives,
+)
 from hostcheck.rules.views.sampled.samples import LaunchSample, RankSample
 
 T = TypeVar("T")
 
 _MOST_WATCHED_RANKS = 64  # of one launch on one host
-_LOWEST_FREE_PORT = 32768  # Ranks let the kernel choose their ports, while a service has a fixed one.
+_USUAL_LOWEST_PORT = 32768
 _SECONDS_TO_FINISH = 1
 
 
@@ -42,6 +49,9 @@ class LaunchWatcher:
         self._launch, self._earlier = launch, host
         self._model: Launch = launch.as_job(None).launches[0]
         self._stacks = {rank.pid: StackWatcher(rank.pid) for rank in launch.ranks}
+        # Ranks let the kernel choose their ports, while a service has a fixed one.
+        lowest = source.text(FREE_PORTS_FILE).map(lambda text: int(text.split()[0])).assuming(_USUAL_LOWEST_PORT)
+        self._lowest_port = min(lowest, _USUAL_LOWEST_PORT)
         self._reports: list[RasReport] = []
         self._transfers = [self._read_transfers()]
         tasks = [partial(watcher.watch, seconds) for watcher in self._stacks.values()][:_MOST_WATCHED_RANKS]
@@ -98,6 +108,7 @@ class LaunchWatcher:
             ranks=tuple(ranks),
             uses_gpu_collectives=is_on_gpus,
             network_rate=derive("", lambda: network_rate(launch, views)).or_none() if is_on_gpus else None,
+            still_seconds=_still_seconds(launch, views),
             ras=ras.summarize(list(self._reports)),
         )
 
@@ -131,7 +142,7 @@ class LaunchWatcher:
         moved, quiet = 0, []
         for inode in rank.activity.sockets & before.keys() & after.keys():
             ports = (after[inode].port, after[inode].far_port)
-            if min(ports) >= _LOWEST_FREE_PORT and store not in ports:
+            if min(ports) >= self._lowest_port and store not in ports:
                 moved += after[inode].moved - before[inode].moved
                 quiet.append(after[inode].quiet_seconds)
         return (moved, min(quiet)) if quiet else (None, None)
@@ -147,6 +158,11 @@ def _state(pid: int, earlier: Host, later: Host) -> str:
         return ""
     states = {before.state.or_none(), after.state.or_none()}
     return "stopped" if states <= set(STOPPED_STATES) else "blocked" if states == {"D"} else ""
+
+
+def _still_seconds(launch: LocalJob, views: Views) -> float:
+    progress, now = views[Progresses].by_id.get(launch.id), views[Host].clock.uptime
+    return now.value - progress.still_since if progress and progress.still_since is not None and now.known else 0
 
 
 def _tasks_of_step(rank: RankProcess, number: int | None) -> int | None:

@@ -8,7 +8,8 @@ import re
 
 from hostcheck.collectors.sources.tool import InPaste, Tool
 
-Row = tuple[int, str, int, str, int, int, int]  # inode; address and port here, and there; bytes sent and received
+# The inode; the address and port here, and there; the bytes sent and received; the whole minutes since the last byte.
+Row = tuple[int, str, int, str, int, int, int, int]
 
 _ENDS = r"(?m)^[ \t]*(?:([A-Z][A-Z0-9-]+)[ \t]+)?\d+[ \t]+\d+[ \t]+(\S+):(\d+)[ \t]+(\S+):(\d+)\b"
 
@@ -21,11 +22,13 @@ def parse_connections(text: str) -> list[Row]:
     for at in range(0, len(parts), 6):
         state, here, port, there, far_port, rest = parts[at : at + 6]
         if state in (None, "ESTAB"):
-            fields = dict(re.findall(r"\b(ino|rto|bytes_acked|bytes_received):(\d{1,20})", rest))
+            fields = dict(re.findall(r"\b(ino|rto|bytes_acked|bytes_received|lastsnd|lastrcv):(\d{1,20})", rest))
             if "ino" not in fields or len(fields) == 1:
                 raise ValueError("a connection lacks its inode or its figures: run ss with -i and -e")
             sent, received = int(fields.get("bytes_acked", 0)), int(fields.get("bytes_received", 0))
-            rows.append((int(fields["ino"]), _bare(here), int(port), _bare(there), int(far_port), sent, received))
+            quiet = min(int(fields.get("lastsnd", 0)), int(fields.get("lastrcv", 0))) // 60_000
+            ends = (_bare(here), int(port), _bare(there), int(far_port))
+            rows.append((int(fields["ino"]), *ends, sent, received, quiet))
     return rows
 
 

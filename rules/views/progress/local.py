@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Fact, Unknown, Unseen, derive
+from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, derive
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.ranks import RankProcess
 from hostcheck.collectors.libraries import LIBRARIES
@@ -132,6 +132,8 @@ def _progress(job: LocalJob, host: Host, views: Views) -> Progress:
     is_still = derive(str(job), lambda: _is_still(job, views))
     if len(stopped) == len(job.ranks):
         return Progress(Unknown(str(job), "it is suspended"), (), None)
+    if quiet := _quiet_seconds_on_tcp(job, views):
+        return Progress(Known(True, str(job)), stopped, host.clock.uptime.assuming(quiet) - quiet)
     if not is_still.assuming(bool(stopped)):
         return Progress(is_still, stopped, None)
     since = host.clock.uptime.or_none()
@@ -139,6 +141,13 @@ def _progress(job: LocalJob, host: Host, views: Views) -> Progress:
         since = baseline.uptime if is_still.known else since
         since = baseline.counts.get(owner_of(job.ranks[0]), {}).get(_STILL_SINCE, since)
     return Progress(is_still, stopped, since)
+
+
+def _quiet_seconds_on_tcp(job: LocalJob, views: Views) -> int:
+    """The kernel knows when a connection last moved a byte, so a job on TCP needs no earlier reading."""
+    minutes = min((each.quiet_minutes for each in job.connections.assuming(())), default=0)
+    route = views[Traffic].by_id[job.id].route.or_none() if minutes else None
+    return 60 * minutes if route and route.transport == "socket" else 0
 
 
 def _is_still(job: LocalJob, views: Views) -> bool:

@@ -109,6 +109,7 @@ class SampledLaunch(NamedTuple):
     seconds: float
     uses_gpu_collectives: bool
     network_rates: list[float]  # of the hosts that could measure one
+    still_seconds: float
     ras: RasSample | None
 
     @property
@@ -181,6 +182,7 @@ def _joined(job: SampledJob, parts: Sequence[tuple[str, LaunchSample]]) -> Sampl
         seconds=min(job.samples[host].seconds for host, _ in parts),
         uses_gpu_collectives=any(launch.uses_gpu_collectives for _, launch in parts),
         network_rates=[launch.network_rate for _, launch in parts if launch.network_rate is not None],
+        still_seconds=middle([launch.still_seconds for _, launch in parts]),
         ras=max(answers, key=lambda ras: (bool(ras.what), ras.launched is not None), default=None),
     )
 

@@ -57,6 +57,7 @@ class LaunchSample(NamedTuple):
     ranks: tuple[RankSample, ...]
     uses_gpu_collectives: bool = False
     network_rate: float | None = None  # of its GPU collectives, in bytes per second
+    still_seconds: float = 0  # for how long the host's own checks have seen it stand still
     ras: RasSample | None = None
 
 

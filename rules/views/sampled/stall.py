@@ -47,7 +47,7 @@ def judge(views: Views) -> Iterator[Finding | Unchecked]:
 def _finding(launch: SampledLaunch, condition: Condition) -> Finding:
     suspects, reason = condition.suspects, condition.reason
     seconds = _quiet_seconds(launch, condition.waiting)
-    evidence = [f"the job has made no progress for {'at least ' * (seconds == launch.seconds)}{duration(seconds)}"]
+    evidence = [f"the job has made no progress for at least {duration(seconds)}"]
     for rank in suspects[:_MOST_SUSPECTS_SHOWN]:
         evidence += details(rank)
     evidence += [*where_they_are(launch.ranks), *launch.describe_unseen()]
@@ -86,7 +86,8 @@ def _what(launch: SampledLaunch, condition: Condition) -> str:
 def _quiet_seconds(launch: SampledLaunch, waiting: Sequence[SeenRank]) -> float:
     """The kernel knows when a TCP connection last moved a byte. That says nothing where the data goes by RDMA."""
     quiet = [rank.sample.quiet_seconds for rank in waiting if rank.sample.quiet_seconds is not None]
-    return max(launch.seconds, middle(quiet)) if quiet and not launch.uses_gpu_collectives else launch.seconds
+    by_tcp = middle(quiet) if quiet and not launch.uses_gpu_collectives else 0
+    return max(launch.seconds, launch.still_seconds, by_tcp)
 
 
 def _gpus_and_rails(launch: SampledLaunch) -> list[str]:

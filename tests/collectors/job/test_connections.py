@@ -22,7 +22,7 @@ FIGURES = "ino:7 sk:2 <->\n\t cubic rto:204 bytes_sent:9 bytes_acked:8"
 )
 def test_ss_is_read_in_each_of_its_forms(ends, here, there):
     closing = "CLOSE-WAIT 1 0 192.0.2.1:22 192.0.2.2:40000 ino:0\n"
-    assert parse_connections(f"{closing}{ends} {FIGURES}\n") == [(7, here, 40001, there, 50001, 8, 0)]
+    assert parse_connections(f"{closing}{ends} {FIGURES}\n") == [(7, here, 40001, there, 50001, 8, 0, 0)]
 
 
 @pytest.mark.parametrize("text", ["ESTAB 0 0 192.0.2.1:40001 192.0.2.2:50001 ino:7\n", "ss: not found\n"])

@@ -3,7 +3,7 @@ import pytest
 from tests.builder import gpu_server
 from tests.checking import check, later
 from tests.golden import assert_messages
-from tests.job_hosts import GB, carry
+from tests.job_hosts import GB, SS, carry
 from tests.rules.servers import with_job
 from tests.working_ranks import set_loads, set_work
 
@@ -50,6 +50,19 @@ def test_short_intervals_add_up_to_ten_minutes_and_traffic_starts_the_count_agai
         state = result.state
         results.append(result.results[RULE])
     assert results == ["skipped", "pass", "pass", "fail", "pass", "pass", "pass", "fail"]
+
+
+@pytest.mark.parametrize("milliseconds, result", [(660_000, "fail"), (120_000, "pass"), (4, "skipped")])
+def test_a_job_on_tcp_needs_no_earlier_reading(milliseconds, result):
+    server = job(SPINS, SPINS, uses_rdma=False)
+    server.files[SS] = server.files[SS].replace("cubic", f"cubic lastsnd:{milliseconds} lastrcv:{milliseconds}")
+    assert check(server).results[RULE] == result
+
+
+def test_a_run_that_takes_its_own_sample_keeps_the_timers_count():
+    server = job(SPINS, SPINS)
+    state = check(later(server, 500), state=check(server, track="timer").state, track="timer").state
+    assert check(later(server, 610), since=later(server, 590), state=state).results[RULE] == "fail"
 
 
 def test_a_suspended_job_is_not_flagged():
