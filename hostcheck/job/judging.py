@@ -151,7 +151,11 @@ def _checks_of_hosts(answers: Mapping[str, Answer], is_past: bool) -> list[Check
     checks = [CheckResult(rule, "pass") for rule in sorted(passed - of_jobs)]
     checks += [CheckResult(rule, "not-applicable") for rule in sorted(failed)]  # It fails if its alarm is this job's.
     for rule in sorted(skipped.keys() - of_jobs):
-        gap = Unchecked(tuple(skipped[rule]), host_list(skipped[rule]), "`hostcheck run` on the host says why")
+        gap = Unchecked(
+            tuple(skipped[rule]),
+            host_list(skipped[rule]),
+            "some hosts could not check it, and their own reports say why",
+        )
         checks.append(CheckResult(rule, "skipped", (gap,)))
     return checks
 

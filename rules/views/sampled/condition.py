@@ -66,13 +66,13 @@ def _condition(launch: SampledLaunch) -> Condition:
         return Condition("stalled", "", "stopped", stopped, _without(alive, stopped))
     if joining := [rank for rank in alive if _is_steady(rank.sample) and rank.frames[0].function in _JOINING_FUNCTIONS]:
         return Condition("starting", "", "joining", _without([rank for rank in alive if rank.frames], joining), joining)
-    if launch.ras and launch.ras.what and not launch.ras.launched:
+    sign = _sign_of_progress(launch, alive)
+    # Counts that stood still outweigh traffic, which may be a checkpoint's. A rank that missed one answer does not.
+    if launch.ras and launch.ras.what and (launch.ras.launched == 0 or not sign):
         known = {rank.sample.number: rank for rank in launch.ranks}
         suspects = [known.get(number) or SeenRank("", RankSample(number, None)) for number in launch.ras.ranks]
         return Condition("stalled", "", "ras", suspects, _without(alive, suspects))
-    if sign := _sign_of_progress(launch, alive):
-        return Condition("running", sign)
-    return _condition_without_progress(launch, alive)
+    return Condition("running", sign) if sign else _condition_without_progress(launch, alive)
 
 
 def _condition_without_progress(launch: SampledLaunch, alive: Sequence[SeenRank]) -> Condition:
@@ -144,9 +144,9 @@ def _waiting(launch: SampledLaunch, alive: Sequence[SeenRank]) -> list[SeenRank]
         load = rank.sample.load
         if launch.uses_gpu_collectives and load and load.spins and (not rank.frames or _is_steady(rank.sample)):
             return True
-        if not _is_steady(rank.sample):
+        if not _is_steady(rank.sample) or (load and not load.spins and not load.is_idle):  # Its GPU computes.
             return False
-        is_at_work = bool(rank.sample.written_bytes) or (load is not None and not load.spins)
+        is_at_work = bool(rank.sample.written_bytes) or (load is not None and load.is_idle)
         return waits_for_others(rank.frames) or (rank.frames[0] == usual and not is_at_work)
 
     return list(filter(waits, alive))

@@ -62,6 +62,14 @@ QUIET = {
     "running": (samples_of(waiting_in(8)), "running"),
     "all save a checkpoint": (samples_of(at(SAVING, written_bytes=10**9), {0: at(LOADING)}, **NCCL), "unknown"),
     "an idle server": (samples_of(at(ITEM, load=IDLE), {0: at(LOADING)}, network_rate=0.0, **NCCL), "unknown"),
+    "a long backward pass": (
+        samples_of(at(ALL_REDUCE, load=SPINS._replace(watts=650)), network_rate=0.0, **NCCL),
+        "unknown",
+    ),
+    "one late RAS answer": (
+        samples_of(at(ITEM), ras=BEHIND._replace(launched=None), network_rate=1e9, **NCCL),
+        "running",
+    ),
     "on NVLink": (samples_of(at(ITEM), hosts=1, **NCCL), "unknown"),
     "RAS counts rise": (samples_of(at(ITEM), ras=RasSample(True, 40), **NCCL), "running"),
     "the rails move": (samples_of(at(ITEM), network_rate=1e9, **NCCL), "running"),
