@@ -16,7 +16,7 @@ from hostcheck.collectors.job_log.search import find_all
 _TRACEBACK = "Traceback (most recent call last)"
 _NAMED_EXCEPTION = r"(?:[\w<>]+\.)*(?:[A-Z]\w*|[a-z]+[A-Z]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?=:| *$)"
 _ANY_EXCEPTION = r"(?:[\w<>]+\.)+\w+(?=: |$)|[A-Z][a-z]+[A-Z]\w+(?=: |$)"
-_FRAME = re.compile(r'[ |]*File "([^"]{1,400})", line (\d+)(?:, in (\S+))?')
+_FRAME = re.compile(r'[ |]*File "([^"]{1,400})", line (\d+)(?:, in (\S+)| *$)')
 _STARTS_A_PROCESS = ("<module>", "_run_module_as_main", "_bootstrap", "_wrap")
 # Python prints these before a traceback that does not end the process.
 _IGNORED = re.compile(
@@ -24,6 +24,7 @@ _IGNORED = re.compile(
 )
 _MILD_LEVEL = re.compile(r"WARN|INFO|DEBUG|\b[WIV]\d{3,4} ")
 _LOG_LEVEL = re.compile(r"ERROR|CRITICAL|\bE\d{3,4} ")
+_VLLM_PREFIX = re.compile(r"ERROR \d\d-\d\d [\d:]{8} \[?[\w./]+:\d+\] ")
 _CHAINED = re.compile("During handling of the above exception|The above exception was the direct cause")
 _SPEAKS_OF_ERROR = re.compile(r"\b(?:error|fatal|panic(?:ked)?|failed|cannot|not found|denied)\b", re.IGNORECASE)
 # What a dying job prints, which does not show that it goes on.
@@ -50,11 +51,16 @@ _MOST_WRITERS = 100_000
 class _Traceback:
     """A traceback whose exception is still to come."""
 
-    def __init__(self, prefix: str, is_ignored: bool) -> None:
-        self.prefix, self.is_ignored = prefix, is_ignored  # a logger repeats its prefix on each line
+    def __init__(self, prefix: str | None, is_ignored: bool = False, is_logged: bool = False) -> None:
+        self.prefix = prefix or ""  # A logger may repeat its prefix on each line.
+        self.has_header, self.is_ignored, self.is_logged = prefix is not None, is_ignored, is_logged
         self.first_function: str | None = None
         self.last_frame: str | None = None
         self.is_in_frame = False
+
+    def ends_with(self, text: str) -> bool:
+        """Whether this line is its exception, though the name of that does not end in "Error"."""
+        return self.has_header and self.is_in_frame and re.match(_ANY_EXCEPTION, text) is not None
 
 
 class ErrorReader:
@@ -71,6 +77,7 @@ class ErrorReader:
         self._handled: dict[Writer, Error] = {}  # exceptions whose handler is about to raise another
         self._lines_to_follow = 0
         self._mention: tuple[Line, Writer] | None = None  # the last other line that speaks of an error
+        self._previous = Writer(), ""  # the line before this one
         self._relayed: Writer | None = None  # the process whose traceback a launcher is about to print
 
     def read(self, block: Block) -> None:
@@ -101,23 +108,31 @@ class ErrorReader:
         traceback = self._tracebacks.get(writer)
         if traceback and _shape(text[: len(traceback.prefix)]) == _shape(traceback.prefix):
             text = text[len(traceback.prefix) :]
+        if prefix := _VLLM_PREFIX.match(text):
+            text = text[prefix.end() :]
+        self._previous = writer, "" if "exitcode" in text else text
         if frame := _FRAME.match(text):
             self._add_frame(writer, frame)
         elif is_trigger and (found := _ending_in(text)) and not (found[0].kind != "exit" and _is_exception(text)):
             self._add_ending(block, at, line, writer, text, *found)
-        elif _is_exception(text) or (traceback and traceback.is_in_frame and re.match(_ANY_EXCEPTION, text)):
+        elif _is_exception(text) or (traceback and traceback.ends_with(text)):
             self._add_exception(block, at, line, writer, text)
         elif text.strip():
             self._read_other(block, at, writer, text)
 
     def _begin_traceback(self, writer: Writer, prefix: str) -> None:
         is_ignored = writer in self._ignoring or _MILD_LEVEL.search(prefix) is not None
-        self._tracebacks[writer] = _Traceback(prefix, is_ignored)
+        self._tracebacks[writer] = _Traceback(prefix, is_ignored, self._follows_an_error_message(writer, prefix))
         self._ignoring.discard(writer)
         self._detailed.pop(writer, None)
 
+    def _follows_an_error_message(self, writer: Writer, prefix: str) -> bool:
+        """Whether a logger printed the traceback that starts here, as `logging.exception` does."""
+        last_writer, last_text = self._previous
+        return bool(_LOG_LEVEL.search(prefix) or (last_writer == writer and _LOG_LEVEL.search(last_text[:100])))
+
     def _add_frame(self, writer: Writer, frame: re.Match[str]) -> None:
-        traceback = self._tracebacks.setdefault(writer, _Traceback("", False))
+        traceback = self._tracebacks.setdefault(writer, _Traceback(None))
         traceback.first_function = traceback.first_function or frame[3] or "<module>"
         traceback.last_frame, traceback.is_in_frame = f"{frame[1]}:{frame[2]}", True
         self._lines_to_follow = _LINES_FOLLOWED
@@ -129,11 +144,9 @@ class ErrorReader:
         if traceback and traceback.is_ignored:
             self._last.pop(writer, None)
             return
-        if traceback and _LOG_LEVEL.search(traceback.prefix):
-            kind = "logged"
-        elif writer.rank is not None and f"[rank{writer.rank}]: {text}" in line:
+        if writer.rank is not None and f"[rank{writer.rank}]: {text}" in line:
             kind = "fatal"  # PyTorch adds this label only to an exception that nothing caught.
-        elif traceback and traceback.first_function in _STARTS_A_PROCESS:
+        elif traceback and not traceback.is_logged and traceback.first_function in _STARTS_A_PROCESS:
             kind = "uncaught"
         elif not traceback and not (block.is_excerpt or self._pending):
             return  # In a long log, a metric may look the same: "MeanSquaredError: 0.3".

@@ -105,6 +105,14 @@ class Error:
         self.led_to: Error | None = None  # the exception that was raised while this one was handled
 
     @property
+    def last(self) -> "Error":
+        """The last exception of the chain that this one began."""
+        error = self
+        while error.led_to:
+            error = error.led_to
+        return error
+
+    @property
     def is_survived(self) -> bool:
         """Whether the job went on for longer than other ranks can without one of them."""
         return self.progress >= SURVIVAL

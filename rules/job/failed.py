@@ -42,7 +42,7 @@ def _finding(failure: "Failure", first: "Placed", more_evidence: list[str]) -> F
     if first.role == "own" and first.error.kind != "exit":
         text = first.line.text.rpartition("with exception: ")[2]
         what += f": {text[:_LONGEST_IN_SUMMARY]}{'...' * (len(text) > _LONGEST_IN_SUMMARY)}"
-    make = critical if (first.error.led_to or first.error).kind != "logged" or failure.has_ended else warning
+    make = critical if first.error.last.kind != "logged" or failure.has_ended else warning
     if first.role == "stop" and advice.scope != "node":
         make = info if re.search(r"CANCELLED AT \S+(?!\S| DUE TO)|Interrupt|signal: 2\b", first.line.text) else warning
     evidence = [*_evidence(failure, first), *more_evidence]
@@ -56,9 +56,7 @@ def _evidence(failure: "Failure", first: "Placed") -> Iterator[object]:
     yield first.line
     if first.line.text.endswith(":") or first.line.text.endswith("Error"):
         yield from error.details[:2]
-    last = error
-    while last.led_to:
-        last = last.led_to
+    last = error.last
     if last is not error:
         yield f"which led to {last.line}"
     if frame := error.frame or last.frame:

@@ -14,6 +14,7 @@ from hostcheck.rules.views.logs.error_places import ErrorPlaces
 from hostcheck.rules.views.logs.error_roles import Role, role_of
 from hostcheck.rules.views.logs.logged import LoggedJob
 
+_FEW_LINES, _ONLY_LOGGED = 5, 3
 _GPU_HARDWARE = r"uncorrectable (?:ECC|NVLink)"  # the GPU's peers then fail with vaguer errors
 
 
@@ -55,11 +56,10 @@ class Failure:
         self.causes = list(self._causes())
 
     def _stands(self, error: Error) -> bool:
-        while error.led_to:
-            error = error.led_to
-        if error.is_final:
-            return True
-        return error.kind != "mention" and (not error.is_survived if self.has_ended else error.progress < STEP)
+        error = error.last
+        if error.is_final or error.kind == "mention":
+            return error.is_final
+        return not error.is_survived if self.has_ended and error.kind != "logged" else error.progress < STEP
 
     def _causes(self) -> Iterator[Placed]:
         """Yield the errors of processes that had not lost a peer, and had not been told to stop."""
@@ -91,18 +91,15 @@ class Failure:
 
     @cached_property
     def cause(self) -> Placed | None:
-        """The first error that a process had by itself. An exception that was caught and logged comes last."""
-        hardware = (each for each in self.causes if re.search(_GPU_HARDWARE, each.line.text))
-        unhandled = (each for each in self.causes if (each.error.led_to or each.error).kind != "logged")
-        first = next(hardware, None) or next(unhandled, None)
-        if first and first.error.kind != "exit":
+        """The first error that a process had by itself. One that it may have caught gives way to a certain one."""
+        hardware = [each for each in self.causes if re.search(_GPU_HARDWARE, each.line.text)]
+        first = min(hardware or self.causes, key=_doubt, default=None)
+        if not first or first.error.kind != "exit":
             return first
-        # A signal says less than the words that came before it, and torchrun's summary says more than its first report.
-        worded = (each for each in self.causes if each.error.kind != "exit" and (not first or each.rank == first.rank))
-        ranked = (
-            each for each in self.causes if first and each.error.code == first.error.code and each.rank is not None
-        )
-        return next(worded, None) or next(ranked, None) or first
+        # A signal says less than the words that came before it, and less without its rank.
+        worded = (each for each in self.causes if each.error.kind != "exit" and each.rank == first.rank)
+        ranked = (each for each in self.causes if each.error.code == first.error.code and each.rank is not None)
+        return next((each for each in worded if _doubt(each) < _ONLY_LOGGED), None) or next(ranked, None) or first
 
     @cached_property
     def first(self) -> Placed | None:
@@ -167,6 +164,16 @@ class Failure:
         if attempt.signs:
             return "hang"
         return "job-failed" if first else None
+
+
+def _doubt(placed: Placed) -> int:
+    """Return how doubtful it is that an error ended its process, from 0 for not at all."""
+    error = placed.error.last
+    if error.kind == "fatal" and error.is_final:
+        return 0
+    if error.kind == "logged":
+        return _ONLY_LOGGED
+    return 1 if error.is_final or error.progress < _FEW_LINES else 2
 
 
 def _explains(signature: str, line: Line, cause: Placed) -> bool:
