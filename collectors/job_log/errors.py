@@ -10,7 +10,7 @@ from functools import cache
 from hostcheck.collectors.job_log.blocks import LONGEST_QUOTE, Block
 from hostcheck.collectors.job_log.endings import ENDINGS, Ending, exit_code
 from hostcheck.collectors.job_log.labels import clock_in, split_labels, with_fields
-from hostcheck.collectors.job_log.log import STEP, SURVIVAL, Attempt, Error, ErrorKind, Line, Writer
+from hostcheck.collectors.job_log.log import FEW_LINES, STEP, SURVIVAL, Attempt, Error, ErrorKind, Line, Writer
 from hostcheck.collectors.job_log.search import find_all
 
 _TRACEBACK = "Traceback (most recent call last)"
@@ -34,14 +34,13 @@ _AFTERMATH = re.compile(
     r"|^return |^self\.|\)$"
 )
 _PROGRESS = re.compile(
-    r"(?:step|iter(?:ation)?|epoch|loss)\W{1,4}\d|\d *(?:it/s|s/it|tokens/s)|HTTP/1\.1\" 200|Init COMPLETE",
+    r"(?:step|iter(?:ation)?|epoch|loss)\W{1,4}\d|\d *(?:it/s|s/it|tokens/s)|HTTP/1\.1\" 200|Bootstrap ?: Using"
+    r"|exits successfully|successfully finished|Avg bus bandwidth|startup complete",
     re.IGNORECASE,
 )
-_SUCCESS = re.compile(
-    r"(?:training|job|run) (?:is )?(?:completed?|finished|done)\b|exits successfully|successfully finished"
-    r"|Avg bus bandwidth|startup complete",
-    re.IGNORECASE,
-)
+# A batch script may print this after a crash too.
+_SUCCESS = re.compile(r"(?:training|job|run) (?:is )?(?:completed?|finished|done)\b|Init COMPLETE", re.IGNORECASE)
+_AFTERMATH_PER_LINE = 20  # Far from any error, so many such lines count as one ordinary line.
 _LINES_FOLLOWED = 200  # after the start of a traceback, or its last frame
 _MOST_DETAIL_LINES = 6
 _MOST_ERRORS_OF_A_WRITER = 24
@@ -71,8 +70,8 @@ class ErrorReader:
         self._tracebacks: dict[Writer, _Traceback] = {}
         self._ignoring: set[Writer] = set()  # whose next traceback does not end the process
         self._detailed: dict[Writer, Error] = {}  # errors whose message may go on in the next line
-        self._pending: dict[Error, int] = {}  # errors that may yet be survived, and the progress that came before
-        self._progress = 0
+        self._pending: dict[Error, float] = {}  # errors that may yet be survived, and the progress that came before
+        self._progress = 0.0
         self._last: dict[Writer, Error] = {}  # each writer's last exception
         self._handled: dict[Writer, Error] = {}  # exceptions whose handler is about to raise another
         self._lines_to_follow = 0
@@ -199,16 +198,18 @@ class ErrorReader:
             if len(error.details) >= _MOST_DETAIL_LINES:
                 del self._detailed[writer]
         if _SUCCESS.search(text) and not traceback:
-            self._add_progress(SURVIVAL)
+            self._add_progress(FEW_LINES)
         elif _PROGRESS.search(text) and not (traceback and traceback.is_in_frame):
             self._add_progress(STEP)
             self._mention = None
         elif not _AFTERMATH.search(text):
             self._add_progress(1)
+        elif not self._lines_to_follow:
+            self._add_progress(1 / _AFTERMATH_PER_LINE)
         if _SPEAKS_OF_ERROR.search(text) and not traceback and not re.search("NCCL|[Ww]arn|WARN", text):
             self._mention = block.line(at, text.strip()[:LONGEST_QUOTE]), writer
 
-    def _add_progress(self, weight: int) -> None:
+    def _add_progress(self, weight: float) -> None:
         self._progress += weight
         while self._pending:
             error, progress = next(iter(self._pending.items()))
@@ -220,7 +221,7 @@ class ErrorReader:
     def settle(self) -> None:
         """Stop following the errors so far, because the file or the job has ended."""
         for error, progress in self._pending.items():
-            error.progress = self._progress - progress
+            error.progress = int(self._progress - progress)
         self._pending.clear()
 
     def _add(self, error: Error) -> Error:

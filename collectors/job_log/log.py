@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 from hostcheck.collectors.dumps.records import Dumps
 
 DEFAULT_GROUP = "0"  # PyTorch's process group of all ranks
-STEP, SURVIVAL = 15, 60  # of `Error.progress`
+# Values of `Error.progress`. A scheduler's closing statistics are shorter than a step.
+FEW_LINES, STEP, SURVIVAL = 10, 60, 240
 
 
 class Line(NamedTuple):

@@ -1,7 +1,6 @@
 """`hostcheck nccl --log`: what a job did, from its logs."""
 
 import contextlib
-import datetime
 import os
 import sys
 
@@ -14,34 +13,50 @@ from hostcheck.commands.options import FromOption, TextOrJson
 from hostcheck.commands.target import Target
 from hostcheck.config import load_config
 from hostcheck.files import deliver
+from hostcheck.log_checking import alarms_of_host, joined, judge_log
 from hostcheck.outputs.commands.nccl_log import render_json, render_text
 from hostcheck.outputs.progress import progress
 from hostcheck.outputs.terminal import complain, screen_for
-from hostcheck.rules.catalogue import rules_of
-from hostcheck.rules.engine import evaluate
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fabric.reference_host import ReferenceHost, reference_host
-from hostcheck.rules.views.logs.logged import LoggedJob, together
+from hostcheck.rules.views.logs.logged import LoggedJob
+from hostcheck.rules.views.logs.separate_jobs import files_by_job
 
 
 def report_on_logs(
     paths: list[str], form: TextOrJson, output: str | None, config: str | None, capture: FromOption
 ) -> int:
-    policy, reference, log = _policy(config), _reference(capture), _read(paths)
+    policy, host = _policy(config), Target(capture).look("run") if capture else None
+    hostname = (host and host.host.system.hostname.or_none()) or "the host of --from"
+    reference = reference_host(host.views, hostname) if host else ReferenceHost(None)
+    log = _read(paths)
     if log.is_empty and log.dumps.is_empty:
         for why in log.unread.values():
             complain(why)
         where = log.files[0] if len(log.files) == 1 else "these files"
         raise InputError(
-            f"no line of NCCL's or RCCL's, PyTorch's watchdog or nccl-tests in {where}, and no dump of a job. "
+            f"no line of NCCL's or RCCL's, PyTorch's or nccl-tests' in {where}, and no error or dump of a job. "
             "Run the job with NCCL_DEBUG=INFO, and give its standard output, or the files that NCCL_DEBUG_FILE names"
         )
     views = Views(policy, log, reference)
-    job, today = views[LoggedJob], datetime.datetime.now(datetime.timezone.utc).date()
-    outcome = evaluate(rules_of("nccl --log"), "nccl --log", views, hostname=together(job.hosts).label, today=today)
+    jobs = [log.files] if "-" in paths else files_by_job(log)  # Standard input cannot be read again.
+    parts = (
+        [views]
+        if len(jobs) == 1
+        else [Views(policy, _read(files, must_be_readable=False), reference) for files in jobs]
+    )
+    outcomes = [
+        judge_log(part) for part in parts if part is views or not part[Log].is_empty or not part[Log].dumps.is_empty
+    ]
+    if host and any(outcome.status for outcome in outcomes):
+        outcomes.append(alarms_of_host(host.outcome, hostname))
+    outcome, job = joined(outcomes), views[LoggedJob]
     is_json = form is TextOrJson.json
-    deliver(render_json(job, outcome, log) if is_json else render_text(job, outcome, log, screen_for(output)), output)
+    deliver(
+        render_json(job, outcome, log, jobs) if is_json else render_text(job, outcome, log, screen_for(output), jobs),
+        output,
+    )
     return exit_status(outcome)
 
 
@@ -54,14 +69,7 @@ def _policy(config: str | None) -> Policy:
     return load_config(config, LiveSource()).policy
 
 
-def _reference(capture: FromOption) -> ReferenceHost:
-    if not capture:
-        return ReferenceHost(None)
-    report = Target(capture).look("nccl")
-    return reference_host(report.views, report.host.system.hostname.or_none() or "the host of --from")
-
-
-def _read(given: list[str]) -> Log:
+def _read(given: list[str], must_be_readable: bool = True) -> Log:
     """A file that was named must be readable. One that was only found in a folder is reported and left out."""
     log, done = Log(), 0
     paths = list(dict.fromkeys(path for each in given for path in _files_of(each, log)))
@@ -75,7 +83,7 @@ def _read(given: list[str]) -> Log:
                         show(os.path.basename(name), done + (stream.tell() if path in sizes else 0))
             except (OSError, InputError) as error:
                 why = f"cannot read {name}: {error.strerror}" if isinstance(error, OSError) else str(error)
-                if path in given:
+                if must_be_readable and path in given:
                     raise InputError(why) from None
                 log.unread[name] = why
             done += sizes.get(path, 0)

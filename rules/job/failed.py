@@ -28,7 +28,7 @@ def failed(attempts: Attempts) -> Iterator[Finding | Unchecked]:
     for failure in attempts.all:
         if failure.first and failure.reporter == "job-failed":
             finding = _finding(failure, failure.first, attempts.place_of(failure))
-            yield finding._replace(severity="info") if attempts.has_recovered or failure.was_restarted else finding
+            yield finding._replace(severity="info") if attempts.has_recovered or failure.has_gone_on else finding
 
 
 def _finding(failure: "Failure", first: "Placed", more_evidence: list[str]) -> Finding:
@@ -76,5 +76,5 @@ def _evidence(failure: "Failure", first: "Placed") -> Iterator[object]:
             yield f"{who} lost a peer or gave up waiting: {victims[0].line}"
         elif ranks:
             yield f"{who} lost a peer or gave up waiting"
-    if failure.was_restarted:
-        yield "the job's output goes on after it, so torchrun has started the ranks again"
+    if failure.has_gone_on:
+        yield "the job's output goes on after it: it was restarted, or only one of its steps failed"

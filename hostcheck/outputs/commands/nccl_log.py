@@ -1,5 +1,7 @@
 """The report on a job's logs: each host's network, the hosts that differ, and the findings."""
 
+from collections.abc import Sequence
+
 from hostcheck.collectors.dumps.records import Dumps
 from hostcheck.collectors.job_log.log import BenchmarkRun, Log
 from hostcheck.collectors.names import fold
@@ -19,7 +21,7 @@ _WORDS: dict[object, str] = {
 }
 
 
-def render_text(job: LoggedJob, outcome: Outcome, log: Log, screen: Screen) -> str:
+def render_text(job: LoggedJob, outcome: Outcome, log: Log, screen: Screen, jobs: Sequence[list[str]] = ()) -> str:
     named = sum(host.is_named for host in job.hosts)
     title = counted(named, "host") if named > 1 else together(job.hosts).label or "the job"
     alike: dict[str, list[LoggedHost]] = {}
@@ -29,6 +31,8 @@ def render_text(job: LoggedJob, outcome: Outcome, log: Log, screen: Screen) -> s
     lines += [screen.wrap(f"{together(hosts)}: {text}", "  ") for text, hosts in alike.items()]
     lines += [screen.wrap(text, "  ") for text in _described_runs(log.runs)]
     lines += [screen.wrap(f"Dumps: {', '.join(parts)}", "  ")] if (parts := _described_dumps(log.dumps)) else []
+    if len(jobs) > 1:
+        lines.append(screen.wrap(f"The files are of {len(jobs)} jobs, and each job was judged alone.", "  "))
     differences = [
         screen.wrap(f"{together(hosts)}: {_contrast(field, usual, value)}", "Differs: ")
         for field, usual, value, hosts in job.differences()
@@ -91,11 +95,13 @@ def _contrast(field: str, usual: object, value: object) -> str:
     return f"{_WORDS.get(value, value)}, where the others have {_WORDS.get(usual, usual)}"
 
 
-def render_json(job: LoggedJob, outcome: Outcome, log: Log) -> str:
+def render_json(job: LoggedJob, outcome: Outcome, log: Log, jobs: Sequence[list[str]] = ()) -> str:
     listed = [host.devices for host in job.hosts if host.devices is not None]
     return dump(
         outcome_fields(together(job.hosts).label, outcome)
         | {
+            "coverage": outcome.coverage,
+            "not_seen": [spot._asdict() for spot in outcome.blind_spots],
             "gpus": [],
             "nics": [],
             "nccl": {
@@ -104,6 +110,7 @@ def render_json(job: LoggedJob, outcome: Outcome, log: Log) -> str:
                 "gpudirect": job.gpudirect,
             },
             "files": [file for file in log.files if file not in log.unread],
+            "files_by_job": jobs,
             "unread": [{"file": file, "reason": why} for file, why in log.unread.items()],
             "dumps": {
                 "flight_recorders": len(log.dumps.recordings),

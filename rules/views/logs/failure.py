@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from hostcheck.collectors.job_log.log import STEP, Attempt, Error, Line, Log, Writer
+from hostcheck.collectors.job_log.log import FEW_LINES, STEP, Attempt, Error, Line, Log, Writer
 from hostcheck.collectors.job_log.signatures import BY_NAME, LOST_PEER
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.logs.attempts import Attempts
@@ -14,7 +14,7 @@ from hostcheck.rules.views.logs.error_places import ErrorPlaces
 from hostcheck.rules.views.logs.error_roles import Role, role_of
 from hostcheck.rules.views.logs.logged import LoggedJob
 
-_FEW_LINES, _ONLY_LOGGED = 5, 3
+_ONLY_LOGGED = 3
 _GPU_HARDWARE = r"uncorrectable (?:ECC|NVLink)"  # the GPU's peers then fail with vaguer errors
 
 
@@ -59,7 +59,9 @@ class Failure:
         error = error.last
         if error.is_final or error.kind == "mention":
             return error.is_final
-        return not error.is_survived if self.has_ended and error.kind != "logged" else error.progress < STEP
+        if error.kind == "logged":
+            return error.progress < (STEP if self.has_ended else FEW_LINES)
+        return not error.is_survived if self.has_ended else error.progress < STEP
 
     def _causes(self) -> Iterator[Placed]:
         """Yield the errors of processes that had not lost a peer, and had not been told to stop."""
@@ -141,11 +143,12 @@ class Failure:
         return only if len(victims) > 1 or only.error.code not in (1, -signal.SIGABRT, None) else None
 
     @property
-    def was_restarted(self) -> bool:
-        """Whether torchrun reported a failed rank, and the job then went on. By default it restarts without a word."""
+    def has_gone_on(self) -> bool:
+        """Whether the job went on after each exit, because torchrun restarted it or only a side step had failed."""
         exits = [each.error for each in self.errors if each.error.kind == "exit" and each.error.is_final]
-        is_torchrun = all("failed (exitcode" in error.line.text for error in exits) and not self.attempt.exits
-        return bool(exits) and is_torchrun and exits[-1].is_survived
+        is_torchrun = all("failed (exitcode" in error.line.text for error in exits)
+        is_minor = (is_torchrun or not (self.causes or self.victims)) and not self.attempt.exits
+        return bool(exits) and is_minor and exits[-1].is_survived
 
     @cached_property
     def reporter(self) -> Literal["job-failed", "hang", "signature", "nccl-tests"] | None:
@@ -173,7 +176,7 @@ def _doubt(placed: Placed) -> int:
         return 0
     if error.kind == "logged":
         return _ONLY_LOGGED
-    return 1 if error.is_final or error.progress < _FEW_LINES else 2
+    return 1 if error.is_final or error.progress < FEW_LINES else 2
 
 
 def _explains(signature: str, line: Line, cause: Placed) -> bool:

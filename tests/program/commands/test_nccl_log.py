@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hostcheck.collectors.job_log.blocks import BLOCK_SIZE
 from hostcheck.rules.views.logs.logged import logged_job
 from tests.golden import assert_golden
-from tests.nccl_logs import NICS, benchmark, info, rank_lines, read_log, text_of, warn
+from tests.nccl_logs import NICS, benchmark, crashed, info, rank_lines, read_log, text_of, waiting, warn
 from tests.places import SHARED
 
 SAMPLES = SHARED / "samples/nccl-logs"
@@ -314,3 +314,41 @@ def test_real_logs():
     for name, expected in json.loads((SAMPLES / "expected.json").read_text()).items():
         job = job_of((SAMPLES / name).read_bytes())
         assert (job.transport or "unknown", job.gpudirect) == (expected["transport"], expected["gpudirect"]), name
+
+
+def job_on(hosts, communicator, **options):
+    lines = [
+        line
+        for at, host in enumerate(hosts)
+        for gpu in range(8)
+        for line in rank_lines(host, gpu, rank=8 * at + gpu, **options)
+    ]
+    return [line.replace("0x1f2e3d4c5b6a7988", communicator) for line in lines]
+
+
+def test_the_files_of_two_jobs_are_judged_apart(hostcheck, tmp_path):
+    (tmp_path / "a.out").write_text(text_of(job_on(["big-1", "big-2"], "0xaa")))
+    (tmp_path / "a.err").write_text(text_of(crashed(3)))
+    (tmp_path / "b.out").write_text(text_of(job_on(["small-1", "small-2"], "0xbb", nics=NICS[:4]), waiting(range(16))))
+    report = json.loads(hostcheck("nccl", "--log", str(tmp_path), "--format", "json").out)
+    assert found(report) == {("job-failed", "critical", "rank:3", "big-1"), ("nccl-job-hung", "critical")}
+    assert list(map(len, report["files_by_job"])) == [2, 1]
+
+
+def test_the_files_of_one_jobs_hosts_are_judged_together(hostcheck, tmp_path):
+    for host, nics in (("a", NICS), ("b", NICS[1:])):
+        (tmp_path / host).write_text(text_of(line for line in job_on("ab", "0xaa", nics=nics) if line[0] == host))
+    report = json.loads(hostcheck("nccl", "--log", str(tmp_path), "--format", "json").out)
+    assert found(report) == {("nccl-hca-selection", "warning", "b")}
+
+
+def test_ok_needs_the_transport_and_no_unknown_warning(read):
+    assert read(HEALTHY)["coverage"] == "full"
+    assert read([*HEALTHY, warn("gpu-01", "lib wrapper not initialized.")])["coverage"] == "full"
+    assert read([*HEALTHY, warn("gpu-01", "Something new went wrong")])["coverage"] == "partial"
+    assert read(["NCCL version 2.27.7+cuda12.9"])["coverage"] == "partial"
+
+
+def test_nccl_debug_is_not_asked_for_where_nccl_never_started(read):
+    assert "NCCL_DEBUG" not in json.dumps(read(crashed(3, "ImportError: no flash_attn")))
+    assert "NCCL_DEBUG" in json.dumps(read(waiting([0]))["not_seen"])

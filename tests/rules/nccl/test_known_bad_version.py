@@ -122,6 +122,7 @@ VENDOR_PROVIDER = {"/etc/ld.so.conf": "/usr/local/lib\n", "/usr/local/lib/libbnx
 # By entry: a host that has it, then near misses.
 HOSTS = {
     "nccl-ll-hang": lambda: [job("2.4.2"), job("2.4.6")],
+    "nccl-launch-blocking-hang": lambda: [job("2.14.3"), job("2.17.1")],
     "nccl-ll128-wrong-results": lambda: [
         job("2.18.1", {"NCCL_PROTO": "Simple,LL128"}),
         job("2.18.3"),
