@@ -1,6 +1,5 @@
 """Tells apart the files of different jobs, whose hosts and ranks must not be compared with each other."""
 
-import os
 import re
 from collections.abc import Hashable, Iterable, Mapping
 
@@ -52,11 +51,11 @@ def connected(marks: Mapping[str, Iterable[Hashable]]) -> list[list[str]]:
 def _marks(file: str, log: Log) -> list[str]:
     """Files of one job share a communicator or a Slurm id, or are the output and the errors of one process."""
     stem = re.sub(r"\.(?:out|err)$|std(?:out|err)", "", file)
-    return [*log.communicators.get(file, ()), *re.findall(_SLURM_ID, os.path.basename(file)), f"file {stem}"]
+    return [*log.communicators.get(file, ()), *re.findall(_SLURM_ID, file.rpartition("/")[2]), f"file {stem}"]
 
 
 def _is_a_job(files: list[str], log: Log) -> bool:
-    return _has_all_ranks(files, log) or any(re.search(_SLURM_ID, os.path.basename(file)) for file in files)
+    return _has_all_ranks(files, log) or any(re.search(_SLURM_ID, file.rpartition("/")[2]) for file in files)
 
 
 def _has_all_ranks(files: list[str], log: Log) -> bool:
