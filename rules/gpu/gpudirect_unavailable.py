@@ -218,7 +218,10 @@ def logged(job: LoggedJob) -> Iterator[Finding | Unchecked]:
 
 def _logged_fix(host: LoggedHost, only_sends: bool) -> str:
     if only_sends:
-        return "Set NCCL_NET_GDR_READ=1, and measure whether it helps."
+        return (
+            f"Set {READ_SETTING}=1, and measure whether it helps. Without NVLink, NCCL may also send through a NIC "
+            "that is not beside the GPU, which is no fault."
+        )
     if host.first("no-gdr-support"):
         return "Load the GPU's peer-memory module, or use a driver and kernel with DMA-BUF."
     if host.first("distant", "direct") or host.setting(LEVEL_SETTING):
