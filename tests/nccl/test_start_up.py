@@ -28,6 +28,18 @@ def test_the_address_of_rank_0_chooses_the_bootstrap_interface(cluster, interfac
     assert next(step["reason"] for step in report["nccl"]["steps"] if step["name"] == "bootstrap").startswith(interface)
 
 
+@pytest.mark.parametrize(("interfaces", "fails"), [("^lo", True), ("eno", False)])
+def test_tcp_fails_on_an_address_that_every_host_has(stable_cluster, interfaces, fails):
+    server = with_settings(gpu_server(1, **INFINIBAND), NCCL_IB_DISABLE=1, NCCL_SOCKET_IFNAME=interfaces)
+    hosts = stable_cluster.add(server)
+    for host in hosts:
+        host.plug("shared0", "169.254.170.23/32")
+    assert ("nccl-socket-interface" in alarms(hosts[0].hostcheck("nccl"))) == fails
+    job = stable_cluster.start()
+    assert job.reaches("joined"), job.log()
+    assert job.reaches("done", seconds=5 if fails else 60) != fails, job.log()
+
+
 def test_a_fallback_is_proven_although_the_peer_has_other_ports(stable_cluster):
     hosts = stable_cluster.add(gpu_server(1), has_verbs=False)
     hosts[1].sh("echo 10000 20000 >/proc/sys/net/ipv4/ip_local_port_range")
