@@ -1,4 +1,3 @@
-import json
 from enum import Enum
 from functools import partial
 from typing import Annotated
@@ -49,7 +48,9 @@ def job(
     if not _SHORTEST_SAMPLE <= sample <= _LONGEST_SAMPLE:
         raise InputError(f"--sample takes {_SHORTEST_SAMPLE} to {_LONGEST_SAMPLE} seconds")
     if is_agent:
-        _answer(only or [], sample, asks_ras, period)
+        from hostcheck.commands.job_agent import answer
+
+        answer(only or [], sample, asks_ras, period)
         return
     if hosts is not None and (saved or logs):
         raise InputError("--hosts samples a live job, so it goes with neither --from nor --log")
@@ -75,13 +76,3 @@ def job(
     else:
         deliver(as_json.render(report) if form is Format.json else html.render(report), output)
     raise Finished(exit_status(report.outcome))
-
-
-def _answer(names: list[str], seconds: float, asks_ras: bool, period: str | None) -> None:
-    """Print this host's part as one marked line, which a login banner cannot be taken for."""
-    from hostcheck.commands.job_agent import LocalHost
-    from hostcheck.probe.protocol import MARK
-
-    local = LocalHost(None)
-    answer = local.past(*map(float, period.split(","))) if period else local.sample(names, seconds, asks_ras)
-    print(MARK + json.dumps(answer, separators=(",", ":")), flush=True)

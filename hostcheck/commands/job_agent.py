@@ -1,7 +1,11 @@
 """What `hostcheck job` does on each of a job's hosts."""
 
+import contextlib
+import json
+import os
+import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from hostcheck.checking import judge_with_state
@@ -9,11 +13,12 @@ from hostcheck.collectors.host import SECTIONS, Host, collect
 from hostcheck.collectors.job.launch import first_number
 from hostcheck.collectors.machine.system import read_clock
 from hostcheck.commands.target import Target
-from hostcheck.job.answers import is_named
+from hostcheck.job.answers import names_of_job
 from hostcheck.job.codec import encode
 from hostcheck.job.sampling import LaunchWatcher
 from hostcheck.outputs.report.json import report_fields
 from hostcheck.outputs.terminal import complain
+from hostcheck.probe.protocol import MARK
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.viewpoint import Viewpoint
@@ -27,6 +32,23 @@ from hostcheck.state.store import store_of_host
 
 _MOST_LAUNCHES = 16
 _NEEDED_FIELDS = ("schema", "version", "host", "time", "findings", "checks", "coverage", "not_seen", "inventory")
+
+
+def answer(names: Collection[str], seconds: float, asks_ras: bool, period: str | None) -> None:
+    """Print this host's part as one marked line, which a login banner cannot be taken for."""
+    threading.Thread(target=_end_with_the_caller, daemon=True).start()
+    local = LocalHost(None)
+    document = local.past(*map(float, period.split(","))) if period else local.sample(names, seconds, asks_ras)
+    print(MARK + json.dumps(document, separators=(",", ":")), flush=True)
+
+
+def _end_with_the_caller() -> None:
+    """The caller writes to standard input for as long as it waits. A long sample must not outlive it."""
+    with contextlib.suppress(OSError):
+        if os.read(0, 1024):
+            while os.read(0, 1024):
+                pass
+            os._exit(0)
 
 
 class LocalHost:
@@ -48,7 +70,7 @@ class LocalHost:
     def sample(self, names: Collection[str], seconds: float, asks_ras: bool) -> dict[str, Any]:
         """Watch these jobs, or all, and return the host's report with the sample."""
         source, earlier = self._target.source, self._host
-        jobs = [job for job in self._views[Jobs].all if not names or is_named(names, job.id, _slurm_id(job))]
+        jobs = [job for job in self._views[Jobs].all if _is_asked(names, job.id, _slurm_id(job), job.members)]
         launches = [launch for job in jobs for launch in job.launches or (job,)]
         watchers = [LaunchWatcher(each, earlier, source, seconds, asks_ras) for each in launches[:_MOST_LAUNCHES]]
         if not watchers:
@@ -60,7 +82,7 @@ class LocalHost:
         host = collect(source, previous=earlier, reuse=lasting)
         report, _ = judge_with_state(host, self._target.config.policy, self._target.state(), MANUAL, earlier=earlier)
         meetings = [
-            each for each in report.views.known(Meeting) if not names or is_named(names, each.job, each.slurm_id)
+            each for each in report.views.known(Meeting) if _is_asked(names, each.job, each.slurm_id, [each.pid])
         ]
         why = f"it has over {_MOST_LAUNCHES} launches" if len(launches) > len(watchers) else _why_incomplete(host)
         sample = HostSample(seconds, tuple(watcher.result(report.views) for watcher in watchers), tuple(meetings), why)
@@ -75,6 +97,10 @@ class LocalHost:
         is_recorded = bool(episodes) or any(track != MANUAL for track in state.runs)
         sample = HostSample(0, why_incomplete="" if is_recorded else "neither the timer nor `serve` has run there")
         return _needed(report_fields(report)) | {"sample": encode(sample), "episodes": list(map(encode_episode, then))}
+
+
+def _is_asked(names: Collection[str], job: str, slurm_id: int | None, pids: Iterable[int]) -> bool:
+    return not names or not names_of_job(job, slurm_id, pids).isdisjoint(names)
 
 
 def _slurm_id(job: LocalJob) -> int | None:

@@ -103,7 +103,7 @@ def _without_scheduler(request: Request, local: LocalHost | None, why: str) -> G
         raise InputError(f"{request.job} was not found on {local.name}, and {why}. Give its hosts with --hosts")
     with progress(None) as show:
         show(f"sampling {local.name} for {request.seconds:g} s", 0)
-        answer = read_answer(local.sample(wanted, request.seconds, asks_ras=True), local.name)
+        answer = read_answer(local.sample(names, request.seconds, asks_ras=True), local.name)
     others = [BlindSpot(f"the job's other hosts, if it has any ({why})", "give them with --hosts")] if why else []
     return Gathered(names, {local.name: answer}, not_seen=others)
 

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, get_args
 
 from hostcheck.collectors.errors import InputError
@@ -72,53 +72,50 @@ def _as_finding(episode: Episode) -> Finding:
     )
 
 
-def is_named(names: Collection[str], job: str, slurm_id: int | None) -> bool:
-    """True if a job on a host is one of these. Newer releases of Slurm give its cgroup another name than its number."""
-    return job in names or (job.startswith("slurm:") and f"slurm:{slurm_id}" in names)
+def names_of_job(job: str, slurm_id: int | None, pids: Iterable[int | None]) -> set[str]:
+    """Return all the names by which a user may ask for a job on one host."""
+    # Newer releases of Slurm give a job's cgroup another name than its number.
+    number = [f"slurm:{slurm_id}"] if job.startswith("slurm:") else []
+    return {job, *number, *(f"pid:{pid}" for pid in pids)}
 
 
 def choose_job(samples: Mapping[str, HostSample], names: Collection[str]) -> tuple[str | None, dict[str, HostSample]]:
     """Return a job's id and its part of each sample. With no name, it is the job that is on the most hosts."""
     jobs: dict[object, dict[str, set[str]]] = {}  # by what a job's hosts share, its ids on each of them
+    named: dict[object, None] = {}
     for host, sample in samples.items():
-        for job, identity in _identities(host, sample, names).items():
+        for job, (identity, own_names) in _jobs_on(host, sample).items():
             jobs.setdefault(identity, {}).setdefault(host, set()).add(job)
-    if names:
-        found = [ids for identity, ids in jobs.items() if identity == "named" or _has_pid(ids, samples, names)]
-    else:
-        most = max(map(len, jobs.values()), default=0)
-        found = [ids for ids in jobs.values() if len(ids) == most]
-    if len(found) > 1:
+            if not own_names.isdisjoint(names):
+                named[identity] = None
+    most = max(map(len, jobs.values()), default=0)
+    found = [jobs[identity] for identity in named] if names else [ids for ids in jobs.values() if len(ids) == most]
+    # A workload's pods may form several launches, but one pid may belong to different jobs on different hosts.
+    if len(found) > 1 and all(name.startswith("pid:") for name in names):
         listed = "; ".join(f"{_id_of(ids)} on {host_list(ids)}" for ids in found[:_MOST_LISTED])
         raise InputError(f"{len(found)} jobs run there, so name one of them: {listed}")
-    ids = found[0] if found else {}
-    parts = {host: _part_of(sample, ids.get(host, ())) for host, sample in samples.items()}
-    return _id_of(ids) if ids else None, parts
+    chosen: dict[str, set[str]] = {}
+    for ids in found:
+        for host, own in ids.items():
+            chosen.setdefault(host, set()).update(own)
+    parts = {host: _part_of(sample, chosen.get(host, ())) for host, sample in samples.items()}
+    return _id_of(chosen) if chosen else None, parts
 
 
-def _identities(host: str, sample: HostSample, names: Collection[str]) -> dict[str, object]:
-    """Return for each job on a host something that is the same on its other hosts."""
-    found: dict[str, object] = {meeting.job: "launchers" for meeting in sample.meetings}
+def _jobs_on(host: str, sample: HostSample) -> dict[str, tuple[object, set[str]]]:
+    """Return for each job on a host something that is the same on its other hosts, and its names."""
+    found: dict[str, tuple[object, set[str]]] = {}
+
+    def add(job: str, identity: object, names: set[str]) -> None:
+        found[job] = job if job.startswith("slurm:") else identity, names.union(found[job][1] if job in found else ())
+
+    for meeting in sample.meetings:
+        add(meeting.job, "launchers", names_of_job(meeting.job, meeting.slurm_id, [meeting.pid]))
     for launch in sample.launches:
         spans_hosts = (launch.size or 0) > len(launch.ranks)
-        found[launch.job] = launch.key or (launch.size if spans_hosts else (host, launch.job))
-    numbers = {each.job: each.slurm_id for each in sample.meetings}
-    numbers |= {each.job: each.slurm_id for each in sample.launches}
-    for job, slurm_id in numbers.items():
-        if not job.startswith("pid:") and is_named(names, job, slurm_id):
-            found[job] = "named"
-        elif job.startswith("slurm:"):
-            found[job] = job
+        identity = launch.key or (launch.size if spans_hosts else (host, launch.job))
+        add(launch.job, identity, names_of_job(launch.job, launch.slurm_id, [rank.pid for rank in launch.ranks]))
     return found
-
-
-def _has_pid(ids: Mapping[str, set[str]], samples: Mapping[str, HostSample], names: Collection[str]) -> bool:
-    for host, jobs in ids.items():
-        part = _part_of(samples[host], jobs)
-        pids = [rank.pid for launch in part.launches for rank in launch.ranks] + [each.pid for each in part.meetings]
-        if any(f"pid:{pid}" in names for pid in pids):
-            return True
-    return False
 
 
 def _id_of(ids: Mapping[str, set[str]]) -> str:

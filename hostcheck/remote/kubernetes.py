@@ -17,6 +17,7 @@ _WORKLOAD_LABELS = (
     "ray.io/cluster",
     "leaderworkerset.sigs.k8s.io/group-key",
 )
+_KINDS = ("pod", "job", "jobset", "pytorchjob", "mpijob", "trainjob", "raycluster", "statefulset")
 
 
 class Workload(NamedTuple):
@@ -35,7 +36,8 @@ class Workload(NamedTuple):
 
 def find_workload(namespace: str | None, name: str) -> Workload:
     """Return the workload of this name, or the one that has a pod of this name. Raises InputError."""
-    scope = [f"--namespace={namespace}"] if namespace else []
+    # kubectl's users write job/NAME for a workload in their current namespace.
+    scope = [f"--namespace={namespace}"] if namespace and namespace not in _KINDS else []
     try:
         return _workload(_members(_pods(*scope), name), _agents())
     except BAD_JSON as error:

@@ -112,7 +112,7 @@ def pod(name, node, phase="Running", owner="bert", **spec):
 
 
 @pytest.mark.parametrize("has_chart", [True, False])
-@pytest.mark.parametrize("name", ["ml/bert", "pod:ml/bert-1"])
+@pytest.mark.parametrize("name", ["ml/bert", "pytorchjob/bert", "pod:ml/bert-1"])
 def test_kubernetes_gives_the_pods_of_one_workload(site, name, has_chart):
     pods = [pod("bert-0", "n1"), pod("bert-1", "n2"), pod("bert-2", None, "Pending"), pod("gpt-0", "n3", owner="gpt")]
     agents = [pod(f"agent-{number}", f"n{number + 1}", hostPID=True) for number in range(3)] * has_chart

@@ -156,6 +156,14 @@ def test_without_an_id_the_job_on_most_hosts_is_meant_and_a_tie_is_refused():
         judge({host: both(host) for host in samples}, names=())
 
 
+@pytest.mark.parametrize("name", ["pod:ml/bert-0", "pid:5001"])
+def test_one_pod_or_one_pid_stands_for_the_whole_launch(name):
+    samples = samples_of(WAITS, {6: at(LOADING)}, job="pod:ml/bert-1") | first_host(
+        samples_of(WAITS, job="pod:ml/bert-0")
+    )
+    assert causes(judge(samples, names=[name])) == [("job-stalled", "gpu-02", ["rank:6"])]
+
+
 def test_the_text():
     old_bios = report_of(gpu_server(2))
     old_bios["inventory"]["facts"]["bios"] = "1.0"
