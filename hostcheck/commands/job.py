@@ -55,9 +55,9 @@ def job(
     if hosts is not None and (saved or logs):
         raise InputError("--hosts samples a live job, so it goes with neither --from nor --log")
     # These load only here, because `hostcheck --help` imports every command.
-    from hostcheck.commands.job_logs import judge_logs, policy_for_other_hosts
     from hostcheck.commands.job_saved import gather_saved
     from hostcheck.commands.job_sources import Request, gather_live, job_id, parse_hosts
+    from hostcheck.commands.nccl_log import judge_logs, policy_for_other_hosts
     from hostcheck.job.judging import Gathered, judge_job
     from hostcheck.outputs.job import html, text
     from hostcheck.outputs.job import json as as_json

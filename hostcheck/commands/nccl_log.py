@@ -17,6 +17,7 @@ from hostcheck.log_checking import alarms_of_host, joined, judge_log
 from hostcheck.outputs.commands.nccl_log import render_json, render_text
 from hostcheck.outputs.progress import progress
 from hostcheck.outputs.terminal import complain, screen_for
+from hostcheck.rules.engine import Outcome
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fabric.reference_host import ReferenceHost, reference_host
@@ -27,18 +28,10 @@ from hostcheck.rules.views.logs.separate_jobs import files_by_job
 def report_on_logs(
     paths: list[str], form: TextOrJson, output: str | None, config: str | None, capture: FromOption
 ) -> int:
-    policy, host = _policy(config), Target(capture).look("run") if capture else None
+    policy, host = policy_for_other_hosts(config), Target(capture).look("run") if capture else None
     hostname = (host and host.host.system.hostname.or_none()) or "the host of --from"
     reference = reference_host(host.views, hostname) if host else ReferenceHost(None)
-    log = _read(paths)
-    if log.is_empty and log.dumps.is_empty:
-        for why in log.unread.values():
-            complain(why)
-        where = log.files[0] if len(log.files) == 1 else "these files"
-        raise InputError(
-            f"no line of NCCL's or RCCL's, PyTorch's or nccl-tests' in {where}, and no error or dump of a job. "
-            "Run the job with NCCL_DEBUG=INFO, and give its standard output, or the files that NCCL_DEBUG_FILE names"
-        )
+    log = read_job_log(paths)
     views = Views(policy, log, reference)
     jobs = [log.files] if "-" in paths else files_by_job(log)  # Standard input cannot be read again.
     parts = (
@@ -60,7 +53,26 @@ def report_on_logs(
     return exit_status(outcome)
 
 
-def _policy(config: str | None) -> Policy:
+def read_job_log(paths: list[str]) -> Log:
+    """Read a job's output and dumps. Raises InputError if they hold nothing to judge."""
+    log = _read(paths)
+    if log.is_empty and log.dumps.is_empty:
+        for why in log.unread.values():
+            complain(why)
+        where = log.files[0] if len(log.files) == 1 else "these files"
+        raise InputError(
+            f"no line of NCCL's or RCCL's, PyTorch's or nccl-tests' in {where}, and no error or dump of a job. "
+            "Run the job with NCCL_DEBUG=INFO, and give its standard output, or the files that NCCL_DEBUG_FILE names"
+        )
+    return log
+
+
+def judge_logs(paths: list[str], policy: Policy) -> Outcome:
+    """Judge files that are all of one job."""
+    return judge_log(Views(policy, read_job_log(paths), ReferenceHost(None)))
+
+
+def policy_for_other_hosts(config: str | None) -> Policy:
     """The logs are of other hosts, so this one's config does not apply."""
     if config is None:
         return Policy()

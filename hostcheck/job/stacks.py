@@ -21,7 +21,7 @@ _MOST_SIGHTINGS = 24
 _NOT_ALLOWED = "only root may read them here (kernel.yama.ptrace_scope, or another user's job)"
 
 
-def _find_py_spy(name: str) -> Launch:
+def find_py_spy(name: str) -> Launch:
     """One on PATH comes first. The one that was installed with hostcheck need not be on PATH."""
     if path := shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts")):
         return Launch((path,))
@@ -33,7 +33,7 @@ class StackWatcher:
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
-        self._runner = ProgramRunner(_SECONDS_PER_LOOK, None, _find_py_spy)
+        self._runner = ProgramRunner(_SECONDS_PER_LOOK, None, find_py_spy)
         self._places: Counter[tuple[Frame, ...]] = Counter()
         self._failure = "py-spy gave no answer in time"
 

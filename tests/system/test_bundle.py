@@ -63,6 +63,12 @@ for module in pkgutil.walk_packages(hostcheck.__path__, "hostcheck."):
     assert "hostcheck.commands.serve" in inside(root, f"/{PLACE}/python/bin/python3", "-I", "-c", program)
 
 
+def test_it_finds_its_own_py_spy(root):
+    program = "from hostcheck.job.stacks import find_py_spy; print(*find_py_spy('py-spy').argv)"
+    path = inside(root, f"/{PLACE}/python/bin/python3", "-I", "-c", program).strip()
+    assert inside(root, path, "--version").startswith("py-spy")
+
+
 def test_it_needs_no_newer_glibc_than_rhel_7_has(archive):
     assert tuple(map(int, re.search(r"-glibc(\d+)\.(\d+)", archive.name).groups())) <= (2, 17)
 
