@@ -1,5 +1,4 @@
 from enum import Enum
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -56,21 +55,20 @@ def job(
         raise InputError("--hosts samples a live job, so it goes with neither --from nor --log")
     # These load only here, because `hostcheck --help` imports every command.
     from hostcheck.commands.job_saved import gather_saved
-    from hostcheck.commands.job_sources import Request, gather_live, job_id, parse_hosts
-    from hostcheck.commands.nccl_log import judge_logs, policy_for_other_hosts
+    from hostcheck.commands.job_sources import Request, gather_live, job_id, judge_logs, parse_hosts
+    from hostcheck.commands.nccl_log import policy_for_other_hosts
     from hostcheck.job.judging import Gathered, judge_job
     from hostcheck.outputs.job import html, text
     from hostcheck.outputs.job import json as as_json
 
-    wanted, policy = name and job_id(name), policy_for_other_hosts(config)
-    read_logs = partial(judge_logs, policy=policy)
+    wanted, policy = None if name is None else job_id(name), policy_for_other_hosts(config)
     if saved:
         gathered = gather_saved(saved, wanted, config)
     elif logs:
         gathered = Gathered([wanted] if wanted else [], {})
     else:
-        gathered = gather_live(Request(wanted, parse_hosts(hosts), sample, config, read_logs))
-    report = judge_job(gathered._replace(logged=read_logs(logs)) if logs else gathered, policy)
+        gathered = gather_live(Request(wanted, parse_hosts(hosts), sample, config))
+    report = judge_job(gathered._replace(logged=judge_logs(logs, config)) if logs else gathered, policy)
     if form is Format.text:
         deliver(text.render(report, screen_for(output)), output)
     else:

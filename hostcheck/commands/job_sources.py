@@ -10,19 +10,24 @@ from typing import NamedTuple
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.commands.job_agent import LocalHost
+from hostcheck.commands.nccl_log import policy_for_other_hosts, read_job_log
 from hostcheck.fleet.documents import find_inputs
 from hostcheck.fleet.hostlist import expand
 from hostcheck.job.answers import Answer, read_answer
-from hostcheck.job.judging import Gathered
+from hostcheck.job.judging import Gathered, Logged
+from hostcheck.log_checking import judge_log
 from hostcheck.outputs.progress import progress
 from hostcheck.probe.agents import Agents
 from hostcheck.probe.measure import Deadline
 from hostcheck.remote import kubernetes, slurm
 from hostcheck.remote.commands import command_on
-from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import BlindSpot
+from hostcheck.rules.inputs import Views
+from hostcheck.rules.views.fabric.reference_host import ReferenceHost
 from hostcheck.rules.views.fleet.hosts import host_list
 from hostcheck.rules.views.fleet.symptoms import SAME_TIME
+from hostcheck.rules.views.logs.dumped import hosts_of_ranks
+from hostcheck.rules.views.logs.logged import LoggedJob
 
 _SECONDS_TO_ANSWER = 30  # beyond the sample
 _SECONDS_FOR_THE_LAST = 8  # once most hosts have answered
@@ -38,7 +43,6 @@ class Request(NamedTuple):
     hosts: Sequence[str]
     seconds: float
     config: str | None
-    read_logs: Callable[[list[str]], Outcome]
 
 
 def job_id(text: str) -> str:
@@ -136,12 +140,19 @@ def _from_the_past(job: slurm.SlurmJob, names: Sequence[str], hosts: Sequence[st
     return Gathered(names, answers, silent, ending=job.state, end_time=end, logged=logged, not_seen=not_seen)
 
 
-def _read_output(paths: Iterable[str], request: Request) -> tuple[Outcome | None, list[BlindSpot]]:
+def judge_logs(paths: list[str], config: str | None) -> Logged:
+    """Judge files that are all of one job, as `nccl --log` does."""
+    log = read_job_log(paths)
+    views = Views(policy_for_other_hosts(config), log, ReferenceHost(None))
+    return Logged(judge_log(views), hosts_of_ranks(log, views[LoggedJob]))
+
+
+def _read_output(paths: Iterable[str], request: Request) -> tuple[Logged | None, list[BlindSpot]]:
     """The job chose these paths, so only regular files are read: a pipe or a device might never end."""
     paths = list(paths)
     try:
         if files := list(filter(os.path.isfile, paths)):
-            return request.read_logs(files), []
+            return judge_logs(files, request.config), []
         why = f"{paths[0]} is not a file here" if paths else "the scheduler names no file"
     except InputError as error:
         why = str(error).partition(". ")[0]

@@ -17,7 +17,6 @@ from hostcheck.log_checking import alarms_of_host, joined, judge_log
 from hostcheck.outputs.commands.nccl_log import render_json, render_text
 from hostcheck.outputs.progress import progress
 from hostcheck.outputs.terminal import complain, screen_for
-from hostcheck.rules.engine import Outcome
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fabric.reference_host import ReferenceHost, reference_host
@@ -65,11 +64,6 @@ def read_job_log(paths: list[str]) -> Log:
             "Run the job with NCCL_DEBUG=INFO, and give its standard output, or the files that NCCL_DEBUG_FILE names"
         )
     return log
-
-
-def judge_logs(paths: list[str], policy: Policy) -> Outcome:
-    """Judge files that are all of one job."""
-    return judge_log(Views(policy, read_job_log(paths), ReferenceHost(None)))
 
 
 def policy_for_other_hosts(config: str | None) -> Policy:

@@ -13,10 +13,12 @@ from hostcheck.rules.views.fleet.symptoms import LOCAL_REASON, STOPPED
 from hostcheck.rules.views.sampled.job import SampledJob
 
 
-def causes_of(job: SampledJob, alarms: Sequence[Finding], time: float) -> list[Cause]:
-    """Return the causes of the job's alarms and of its hosts' own, the gravest first."""
+def causes_of(job: SampledJob, active: set[str], alarms: Sequence[Finding], time: float) -> list[Cause]:
+    """Return the causes of the job's alarms and of its hosts' own, the gravest first.
+
+    `active` are the hosts on which the job has processes.
+    """
     by_host = {host: list(report.findings) for host, report in job.reports.items()}
-    active = set(job.samples).difference(job.empty_hosts) or set(job.samples)
     without_host = []
     for finding in alarms:
         sources = finding.at_fault("host")
@@ -24,8 +26,8 @@ def causes_of(job: SampledJob, alarms: Sequence[Finding], time: float) -> list[C
             by_host.setdefault(host, []).append(_as_source(finding, host, job))
         victims = active.difference(sources) if finding.rule in STOPPED else set()
         symptom = finding._replace(refs=tuple(ref for ref in finding.refs if ref.type == "job"))
-        for host in victims:
-            by_host[host].append(symptom)
+        for host in sorted(victims):
+            by_host.setdefault(host, []).append(symptom)
         if not sources and not victims:
             without_host.append(finding)
     fleet = Fleet([_in_one_job(job, host, time) for host in by_host])

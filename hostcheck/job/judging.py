@@ -18,7 +18,7 @@ from hostcheck.rules.views.fleet.causes import Cause
 from hostcheck.rules.views.fleet.hosts import host_list
 from hostcheck.rules.views.sampled.condition import Conditions, State
 from hostcheck.rules.views.sampled.job import SampledJob, SeenRank
-from hostcheck.rules.views.sampled.samples import HostSample
+from hostcheck.rules.views.sampled.samples import HostSample, RankSample
 
 _STATE_BY_RULE: Mapping[str, State] = {
     "job-failed": "ended",
@@ -27,6 +27,13 @@ _STATE_BY_RULE: Mapping[str, State] = {
     "job-stalled": "stalled",
     "job-rendezvous-stuck": "starting",
 }
+
+
+class Logged(NamedTuple):
+    """What a job's output and dumps show."""
+
+    outcome: Outcome
+    hosts_by_rank: Mapping[int, str]
 
 
 class Gathered(NamedTuple):
@@ -40,7 +47,7 @@ class Gathered(NamedTuple):
     title: str = ""  # its name for people, where its id will not do
     ending: str | None = None  # how it ended, in the scheduler's word
     end_time: float | None = None
-    logged: Outcome | None = None  # what its output shows
+    logged: Logged | None = None
     not_seen: Sequence[BlindSpot] = ()
 
 
@@ -57,7 +64,7 @@ class JobReport(NamedTuple):
 
     @property
     def title(self) -> str:
-        return self.gathered.title or str(self.job.subject())
+        return self.gathered.title or (str(self.job.subject()) if self.job.id else "The job")
 
 
 def judge_job(gathered: Gathered, policy: Policy) -> JobReport:
@@ -66,8 +73,9 @@ def judge_job(gathered: Gathered, policy: Policy) -> JobReport:
     found_id, samples = choose_job({host: answer.sample for host, answer in answers.items()}, gathered.names)
     job_id = next(iter(gathered.names), found_id or "")
     alarms = {host: _own_alarms(answer, samples[host], gathered.names) for host, answer in answers.items()}
-    if job_id:  # A folder of reports may hold many hosts that have nothing to do with the job.
-        answers = {host: each for host, each in answers.items() if _belongs(each, samples[host], alarms[host], job_id)}
+    # A folder of reports may hold many hosts that have nothing to do with the job.
+    own = {host: each for host, each in answers.items() if _belongs(each, samples[host], alarms[host], job_id)}
+    answers = own or answers
     alarms = {host: alarms[host] for host in answers}
     job = SampledJob(
         job_id,
@@ -80,10 +88,12 @@ def judge_job(gathered: Gathered, policy: Policy) -> JobReport:
     now = gathered.end_time or max((each.report.time or 0 for each in answers.values()), default=0) or time.time()
     views = Views(job, policy)
     outcome = evaluate(rules_of("job"), "job", views, today=day_of(now))
-    conditions, logged = views[Conditions], gathered.logged or Outcome((), ())
+    conditions, logged = views[Conditions], gathered.logged.outcome if gathered.logged else Outcome((), ())
     of_job = [*outcome.findings, *logged.findings]
     state, why = _state(gathered, job, conditions, [*of_job, *(each for own in alarms.values() for each in own)])
-    causes = causes_of(job, [finding for finding in of_job if finding.is_alarm], now)
+    ranks = [rank for launch, _ in conditions.all for rank in launch.ranks] or _logged_ranks(gathered.logged)
+    hosts = {rank.host for rank in ranks} | {host for host, _ in job.meetings} or set(job.samples)
+    causes = causes_of(job, hosts, [finding for finding in of_job if finding.is_alarm], now)
     checks = [*outcome.checks, *logged.checks]
     if found_id or gathered.ending:
         checks += _checks_of_hosts(answers, is_past=gathered.ending is not None)
@@ -92,8 +102,12 @@ def judge_job(gathered: Gathered, policy: Policy) -> JobReport:
     spots = [*gathered.not_seen, *logged.blind_spots, *_blind_spots(job, state, is_past=bool(gathered.ending))]
     whole = Outcome((), _merged(checks), (*outcome.silenced, *logged.silenced), blind_spots=tuple(spots))
     whole = apply_policy(whole._replace(findings=(*of_job, *_across_hosts(alarms))), Policy(), "", None)
-    ranks = [rank for launch, _ in conditions.all for rank in launch.ranks]
     return JobReport(gathered, job, state, why, ranks, whole, causes, alarms, now)
+
+
+def _logged_ranks(logged: Logged | None) -> list[SeenRank]:
+    placed = sorted(logged.hosts_by_rank.items()) if logged else []
+    return [SeenRank(host, RankSample(number, None)) for number, host in placed]
 
 
 def _own_alarms(answer: Answer, part: HostSample, names: Collection[str]) -> list[Finding]:

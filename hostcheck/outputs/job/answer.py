@@ -96,7 +96,7 @@ def host_rows(report: JobReport) -> list[HostRow]:
     ranks, causes = group_by(report.ranks, lambda rank: rank.host), group_by(report.causes, lambda cause: cause.host)
     victims = {host for cause in report.causes for host in cause.victims}
     absent = {**job.unstarted, **{host: f"no answer: {why}" for host, why in job.silent.items()}}
-    for host in sorted({*job.samples, *absent}, key=natural):
+    for host in sorted({*job.samples, *absent, *ranks}, key=natural):
         tone, remark = "ok", "affected" if host in victims else "no alarm"
         if host in absent:
             tone, remark = "missing", absent[host]

@@ -55,6 +55,6 @@ def _cells(ranks: Sequence[SeenRank], blamed: Collection[str]) -> Html:
     for rank in ranks:
         sample = rank.sample
         css = "blamed" if rank.id in blamed else "usual" if rank.frames else "unread"
-        title = f"pid {sample.pid}: {whereabouts(rank)}" if sample.pid else "gone"
+        title = f"pid {sample.pid}: {whereabouts(rank)}" if sample.pid else sample.state
         cells.append(tag("i", "?" if sample.number is None else str(sample.number), css=f"rank {css}", title=title))
     return join(cells)

@@ -142,6 +142,7 @@ def test_a_log_alone_is_judged(site):
     (site.folder / "job.log").write_text(text_of(crashed(3)))
     report = site.job("--log", site.folder / "job.log")
     assert (report["job"]["state"], report["causes"][0]["rule"]) == ("ended", "job-failed")
+    assert report["job"]["summary"].startswith("The job has ended. Rank 3")
     assert "rank:3" in report["causes"][0]["subjects"]
 
 
