@@ -20,7 +20,7 @@ _BODY = struct.Struct("!16sIB")  # the run's token, the path's number, the flow
 _HEADER_BYTES = 40  # in front of each datagram that arrives: an IPv6 header, or 20 unused bytes and an IPv4 header
 _SLOT_BYTES = 64  # what is kept of each datagram. The rest of every large one goes to the same place
 _LARGEST = 4096
-_SEND_SECONDS = 10
+_SEND_SECONDS = 2
 _ECN_BITS, _CONGESTED = 3, 3
 _IPV4_GID = "0000:" * 5 + "ffff:"
 
@@ -55,7 +55,9 @@ class Datagrams:
             datagrams += [(flow, size) for flow in range(0, FLOWS, FLOWS // 4)]
         try:
             for flow, size in datagrams:
-                self._send_one(path, flow, size, routes[flow], address["queue_pair"])
+                if not self._send_one(path, flow, size, routes[flow], address["queue_pair"]):
+                    # Soft-RoCE holds on to a datagram that is too large for its link. The larger ones would fail too.
+                    return "" if size in sizes else f"the NIC did not send a datagram in {_SEND_SECONDS} s"
         finally:
             for route in routes:
                 route.close()
@@ -105,16 +107,21 @@ class Datagrams:
         pieces = [self._piece(slot * _SLOT_BYTES, _SLOT_BYTES), self._piece(self._rest, _LARGEST)]
         self._receiver.post_recv(wr.RecvWR(slot, len(pieces), pieces))
 
-    def _send_one(self, path: int, flow: int, size: int, route: Any, queue_pair: int) -> None:
+    def _send_one(self, path: int, flow: int, size: int, route: Any, queue_pair: int) -> bool:
+        """Return False if the NIC does not finish the send in time."""
         self._memory.write(_BODY.pack(self._token, path, flow), _BODY.size, self._outgoing)
         request = wr.SendWR(num_sge=1, sg=[self._piece(self._outgoing, size)])
         request.set_wr_ud(route, queue_pair, self._key)
-        self._senders[flow].post_send(request)
+        sender = self._senders[flow]
+        sender.post_send(request)
         end = time.monotonic() + _SEND_SECONDS
-        while not (completions := self._sent.poll()[1]):
-            if time.monotonic() > end:
-                raise PyverbsError(f"the NIC did not send a datagram in {_SEND_SECONDS} s")
+        while True:
+            is_late = time.monotonic() > end
+            completions = [each for each in self._sent.poll()[1] if each.qp_num == sender.qp_num]
+            if completions or is_late:
+                break
             time.sleep(0.0001)
-        if completions[0].status:  # The datagram counts as lost, and the queue pair is of no more use.
-            self._senders[flow].close()
+        if not completions or completions[0].status:  # The datagram counts as lost, and the queue pair is useless.
+            sender.close()
             self._senders[flow] = self._queue_pair(1)
+        return bool(completions)
