@@ -30,21 +30,30 @@ _LAST_ERROR = re.compile(
 _END_OF_MESSAGE = re.compile(r"""[\n\x1b]|\\n|"(?:,|}|$)|\s?[\w.-]{1,64}:\d+:\d+ (?:\[|$)|\\+$""")
 
 
+class _Shapes:
+    """The distinct lines of a block, without their numbers. Later blocks with no other lines reuse the answers."""
+
+    def __init__(self, lines: set[bytes]) -> None:
+        self.lines, self.text = lines, b"\n".join(lines)
+        self.answers: dict[str, bool] = {}
+        self.absent_patterns: set[str] = set()
+
+
 class Block:
     """Whole lines of a log, and their place in it.
 
     In `text`, a carriage return ends a line too. Line numbers count only line feeds, as `grep -n` and editors do.
     """
 
-    def __init__(self, text: str, file: str, number: int, is_excerpt: bool) -> None:
+    def __init__(self, text: str, file: str, number: int, is_excerpt: bool, earlier: "Block | None" = None) -> None:
         lines = _without_digits(text).split(b"\n")
         shapes = set(lines)
         if max(map(len, shapes)) > _LONGEST_LINE_SEARCHED:
             text = re.sub(rf"([^\r\n]{{{_LONGEST_LINE_SEARCHED}}})|[^\r\n]+", _split_if_long, text)
         self.text, self.file, self.is_excerpt = text.replace("\r", "\n"), file, is_excerpt
         self.next_number = number + len(lines) - 1
-        self._original, self._shapes = text, b"\n".join(shapes)
-        self._answers: dict[str, bool] = {}
+        self._original = text
+        self._known: _Shapes = earlier._known if earlier and shapes <= earlier._known.lines else _Shapes(shapes)
         self._counted_to, self._number = 0, number
 
     def may_have(self, words: str) -> bool:
@@ -52,9 +61,15 @@ class Block:
 
         Most lines of a long log differ only in their numbers, so this searches each distinct line once, without them.
         """
-        if words not in self._answers:
-            self._answers[words] = _without_digits(words) in self._shapes
-        return self._answers[words]
+        known = self._known
+        if words not in known.answers:
+            known.answers[words] = _without_digits(words) in known.text
+        return known.answers[words]
+
+    @property
+    def absent_patterns(self) -> set[str]:
+        """The patterns that are already known to have no match here. `search` keeps it."""
+        return self._known.absent_patterns
 
     @property
     def omits_repeats(self) -> bool:
@@ -83,19 +98,25 @@ def read_blocks(stream: BinaryIO, name: str) -> Iterator[Block]:
     head, content = decompressed(stream, name)
     lines = io.TextIOWrapper(content, encoding_of(head), errors="replace", newline="")
     number, is_first, line_end = 1, True, "\r\n"
+    block = None
     while text := lines.read(BLOCK_SIZE):
         is_excerpt = is_first and len(text) < BLOCK_SIZE
         text += lines.readline(_LONGEST_LINE_READ)
-        if text.rstrip().endswith("Last error:"):
+        if "Last error:" in text[-20:]:
             text += lines.readline(_LONGEST_LINE_READ)
         if is_first and "\n" not in text:
             line_end = "\r"
         text = _plain(text.replace(line_end, "\n") if "\r" in text else text)
-        if "Last error:" in text:
-            text = _LAST_ERROR.sub(r"\g<0>NCCL WARN ", text)
-        block = Block(_tidied(text) if is_excerpt else text, name, number, is_excerpt)
+        if is_excerpt:
+            block = Block(_tidied(_with_last_errors(text)), name, number, is_excerpt)
+        elif (block := Block(text, name, number, is_excerpt, block)).may_have("Last error:"):
+            block = Block(_with_last_errors(text), name, number, is_excerpt)
         yield block
         number, is_first = block.next_number, False
+
+
+def _with_last_errors(text: str) -> str:
+    return _LAST_ERROR.sub(r"\g<0>NCCL WARN ", text) if "Last error:" in text else text
 
 
 def _plain(text: str) -> str:

@@ -34,7 +34,7 @@ class Ending(NamedTuple):
     sample: str
 
 
-# The first that matches a line wins.
+# The first that matches a line wins. Each alternative needs literal words outside its groups: see `search`.
 ENDINGS = (
     Ending(
         "exit",
@@ -71,10 +71,12 @@ ENDINGS = (
     ),
     Ending(
         "exit",
-        rf"line \d+: +(?P<pid>\d+) {_SIGNAL}|^(?P<signal_>Killed) *$|{_SIGNAL.replace('>', '__>')} \(core dumped\)",
+        rf": line \d+: +(?P<pid>\d+) {_SIGNAL}",
         "/var/spool/slurmd/job7/slurm_script: line 12:  4100 Bus error  (core dumped) python train.py",
     ),
-    Ending("exit", r"^Segmentation fault *$", "Segmentation fault"),
+    Ending("exit", rf"(?=[A-Z]){_SIGNAL} \(core dumped\)", "Aborted (core dumped)"),
+    Ending("exit", r"^(?=(?P<signal>[A-Za-z ]+?) *$)Killed *$", "Killed"),
+    Ending("exit", r"^(?=(?P<signal>[A-Za-z ]+?) *$)Segmentation fault *$", "Segmentation fault"),
     Ending(
         "exit", rf"Caught signal {_SIGNAL_NUMBER} \((?!Term|Int|User)", "[gpu-01:41:0:41] Caught signal 7 (Bus error)"
     ),
@@ -102,13 +104,17 @@ ENDINGS = (
     ),
     Ending(
         "fatal",
-        r"^F\d{4} [\d:.]+ .*Check failed|Assertion [`'].{1,200}[`'] failed",
+        r"F\d{4} [\d:.]+ .{0,300}Check failed|Assertion [`'].{1,200}[`'] failed",
         "python: queue.c:41: push: Assertion `size > 0' failed.",
     ),
     Ending(
         "uncaught",
-        r"(?:Cuda|CUDA|HIP) (?:runtime )?(?:[eE]rror|failure)(?:: | at | in file | '| \d| \S+:\d)"
-        r"|: can't open file '|\.py: error: |error while loading shared libraries",
+        "|".join(
+            rf"{runtime}[ ]{word}(?:: | at | in file | '| \d| \S+:\d)"
+            for runtime in ("Cuda", "CUDA", "HIP")
+            for word in ("error", "Error", "failure", "runtime error")
+        )
+        + r"|: can't open file '|\.py: error: |error while loading shared libraries",
         "CUDA error: unspecified launch failure",
     ),
     Ending(

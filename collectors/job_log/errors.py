@@ -250,7 +250,7 @@ class ErrorReader:
 
 def _triggers(block: Block) -> Iterator[re.Match[str]]:
     """Yield the matches near which lines are read one by one."""
-    exception = r"Error\b|Exception\b|Interrupt\b" if block.is_excerpt else r"\[rank\d+\]: \S*(?:Error|Exception)\b"
+    exception = r"Error\b|Exception\b|Interrupt\b" if block.is_excerpt else r"\]: \S*Error\b|\]: \S*Exception\b"
     for pattern in (re.escape(_TRACEBACK), exception, *(ending.pattern for ending in ENDINGS)):
         yield from find_all(pattern, block)
 

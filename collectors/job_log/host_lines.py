@@ -14,6 +14,8 @@ from hostcheck.collectors.job_log.signatures import FATAL, SIGNATURES
 # NCCL's prefix ends the text before "NCCL", whatever a launcher put in front. Warnings add their place in the source.
 _NCCL_PREFIX = re.compile(r"(?<![\w.-])([\w.-]+):(\d+):\d+ \[-?\d+\] (?:\S+:\d+ (?:\(\S+\) )?)?\Z", re.ASCII)
 _BRACKETED_PREFIX = re.compile(r"\[([A-Za-z][\w.-]*):(\d+) *(?::\d+ *)?\]", re.ASCII)  # UCX and Open MPI
+_BEFORE_A_WHOLE_NAME = re.compile(r"(?:^|[\])>|\"]|: |Z | [FP] )[ \[]*\Z")  # nothing, or a launcher's label
+_IN_A_MESSAGE = re.compile(r"NCCL|:\d+:\d+ \[\d+\]")
 _WHOLE_LIST = re.compile(r"Using .*/(?:IB|RoCE)(?:/SHARP)?(?: \[RO\])? ?(?:$|; OOB [^\s:]+:([^\s<]+)<)")
 _PEER = re.compile(r"(?:peer|[Cc]onnect to) (?:::ffff:)?([\w.:%-]{1,255})<")
 _LONGEST_DEVICE_LIST = 2000
@@ -40,7 +42,7 @@ class HostReader:
         text, threads = block.text, self._threads
         matches = wanted(block.is_excerpt).finditer(text) if block.may_have("NCCL") else ()
         messages = heapq.merge(_signatures(block), ((match.start(), match) for match in matches), key=_offset)
-        has_stages = False
+        has_stages, completions = False, 0
         prefix = ""  # of the last line. A thread's lines mostly come in a row
         for at, found in messages:
             if not prefix or not text.endswith(prefix, 0, at):
@@ -52,10 +54,14 @@ class HostReader:
                 _add_note(host, process, found, block, at)
             elif found.lastgroup:
                 has_stages = True
+                completions += bool(key[0]) and (found["stage"] or "").endswith("Init COMPLETE")
+                self._log.torn_stages += found["stage"] is None
                 _add_stage(host, process, block, found)
                 self._add_rank(key, block.file, found)
             elif (note := meaning(found[found.lastindex or 0])) not in process:
                 _add_note(host, process, note, block, at)
+        if block.may_have("Init COMPLETE"):
+            self._log.torn_stages += max(0, text.count("Init COMPLETE") - completions)
         self._log.omits_repeats |= has_stages and block.omits_repeats
 
     def _add_rank(self, process: tuple[str, str], file: str, match: re.Match[str]) -> None:
@@ -66,9 +72,13 @@ class HostReader:
                 self._log.communicators.setdefault(file, set()).add(key)
 
     def _writer(self, block: Block, at: int, thread: str) -> _Process:
-        name, pid = _parse_prefix(block.before(at))
+        start = block.before(at)
+        name, pid = _parse_prefix(start)
         host = self._log.host(name) if name else self._log.unnamed.setdefault(block.file, HostNotes.empty())
         writer = _Process(host, host.processes.setdefault(pid, set()), (name, pid))
+        before = start.rpartition(f"{name}:{pid}")[0]
+        if not name.isdecimal() and not _IN_A_MESSAGE.search(before) and _BEFORE_A_WHOLE_NAME.search(before):
+            self._log.whole_names.add(name)
         if name and f"{name}:{pid}:" in thread:
             if len(self._threads) > _MOST_THREADS:
                 self._threads.clear()

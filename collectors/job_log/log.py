@@ -211,6 +211,8 @@ class Log:
         # By file, then by host and pid: the size of the process's largest communicator, and its rank in that.
         self.processes: dict[str, dict[tuple[str, str], tuple[int, int]]] = {}
         self.communicators: dict[str, set[str]] = {}  # by file, the ids that NCCL gave them
+        self.whole_names: set[str] = set()  # of hosts, seen at least once where no other output was glued to them
+        self.torn_stages = 0  # lines about a start-up that lost their beginning or their end
         self.attempts: dict[int, Attempt] = {}  # by the number of restarts before each
         self.runs: list[BenchmarkRun] = []
         self.unread: dict[str, str] = {}  # by file, why some or all of it was left out

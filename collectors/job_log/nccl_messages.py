@@ -35,8 +35,8 @@ _MEANINGS = (
     # The value of a connection is its network and the number of its device, as "IB/3".
     ("direct", r"NET/([\w -]+/\d+)(?:\(\d+\))?/GDRDMA"),
     # Other output can tear a line. Only one that ends properly shows that GDRDMA is not there.
-    ("staged-send", r"\[send\] via NET/([\w -]+/\d+)(?:\(\d+\))?(?:$|/[^G])"),
-    ("staged", r"via NET/([\w -]+/\d+)(?:\(\d+\))?(?:$|/[^G])"),
+    ("staged-send", r"\[send\] via NET/([\w -]+/\d+)(?:\(\d+\))?(?:$|/Shared)"),
+    ("staged", r"via NET/([\w -]+/\d+)(?:\(\d+\))?(?:$|/Shared)"),
     ("link", r"via NET/([\w -]+)/"),
     (
         "network",

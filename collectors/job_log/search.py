@@ -13,9 +13,11 @@ _NOT_LITERAL = r".?(?:[?*]|\{[\d,]*\})|[.+^$]"
 
 def find_all(pattern: str, block: Block) -> Iterator[re.Match[str]]:
     """Return the pattern's matches in the block. `^` and `$` match at each line."""
-    for words in required_words(pattern):
-        if all(map(block.may_have, words)):
-            return _compiled(pattern).finditer(block.text)
+    if pattern not in block.absent_patterns:
+        for words in required_words(pattern):
+            if all(map(block.may_have, words)):
+                return _compiled(pattern).finditer(block.text)
+        block.absent_patterns.add(pattern)
     return iter(())
 
 

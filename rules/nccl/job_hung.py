@@ -65,6 +65,7 @@ _WORDS = {
     "unknown": ("{call} timed out, and the log cannot say which rank is the cause", _RECORD),
 }
 _LARGEST_HOST = 8  # GPUs
+_MOST_TORN = 2  # It is not likely that more processes of one host all had the same line torn.
 _BEGUN = ("network", "devices", "address")  # the kinds of line that a host prints on its way
 _UNDECIDED = "ranks made different calls in the place of {call}, and the log cannot say which side is wrong"
 
@@ -172,7 +173,8 @@ def never_started(log: Log, job: LoggedJob, attempts: Attempts) -> Iterator[Find
         return
     stalled: dict[str, list[LoggedHost]] = {}
     for host in hosts:
-        if key_of_stalled := _unfinished(host, finishers):
+        may_be_torn = host.processes <= min(log.torn_stages, _MOST_TORN)
+        if not may_be_torn and (key_of_stalled := _unfinished(host, finishers)):
             stalled.setdefault(key_of_stalled, []).append(host)
     for key, members in stalled.items():
         others = finishers[key]

@@ -12,14 +12,25 @@ from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob, together
 
 @leaves_out.also("nccl --log")
 def lacks_a_rail(job: LoggedJob) -> Iterator[Finding | Unchecked]:
+    compared = [by_devices for hosts in job.hosts_by_job if (by_devices := _by_devices(hosts))]
+    if not compared:
+        raise NotApplicable
+    for by_devices in compared:
+        yield from _with_fewer_nics(by_devices)
+
+
+def _by_devices(hosts: list[LoggedHost]) -> dict[tuple[str, ...], list[LoggedHost]]:
+    """Group one job's hosts by their NICs. The result is empty unless two hosts list theirs."""
     # A torn list is short of devices, and where each rank has its own list, so is a host with fewer ranks.
     by_devices: dict[tuple[str, ...], list[LoggedHost]] = {}
-    for host in job.hosts:
+    for host in hosts:
         if host.devices and host.spans_hosts is not False and len(host.values("whole-device-list")) == 1:
             by_devices.setdefault(host.devices, []).append(host)
+    return by_devices if sum(map(len, by_devices.values())) > 1 else {}
+
+
+def _with_fewer_nics(by_devices: dict[tuple[str, ...], list[LoggedHost]]) -> Iterator[Finding]:
     counts = Counter(len(devices) for devices, hosts in by_devices.items() for _ in hosts)
-    if counts.total() < 2:
-        raise NotApplicable
     # Where as many hosts have 9 as have 8, the ninth is more likely a NIC too many.
     usual_count = max(counts, key=lambda count: (counts[count], count % 2 == 0, count))
     usual = max((each for each in by_devices if len(each) == usual_count), key=lambda each: len(by_devices[each]))

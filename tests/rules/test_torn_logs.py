@@ -1,5 +1,6 @@
 """Ranks write to one file in pieces, so their lines are mixed and torn. That must prove nothing."""
 
+import gc
 import lzma
 import random
 import tracemalloc
@@ -19,7 +20,11 @@ BUILT = [
     for rank, (host, gpu) in enumerate((host, gpu) for host in ("gpu-01", "gpu-02", "gpu-11") for gpu in range(2))
     for line in (*rank_lines(host, gpu, rank=rank, nodes=3), *STEPS)
 ]
-REAL = ["cases/real/torn-init-complete.log", "cases/real/nccl-all-nics-used.log.xz", "field/real/log-net-subsys-uverbs.log.xz"]
+REAL = [
+    "cases/real/torn-init-complete.log",
+    "cases/real/nccl-all-nics-used.log.xz",
+    "field/real/log-net-subsys-uverbs.log.xz",
+]
 
 
 def torn(lines, choose):
@@ -39,7 +44,7 @@ def torn(lines, choose):
 
 
 def seen(lines):
-    alarms = {(finding.rule, finding.subjects) for finding in check_log(lines).findings if finding.is_alarm}
+    alarms = {(each.rule, name) for each in check_log(lines).findings if each.is_alarm for name in ("", *each.subjects)}
     return alarms | {host.name for host in logged_job(read_log(text_of(lines))).hosts if host.is_named}
 
 
@@ -60,9 +65,12 @@ def test_tearing_a_real_log_adds_no_alarm_and_no_host(name):
 
 def test_memory_does_not_grow_with_the_errors_in_a_log():
     def kept(count):
-        data = text_of(*([*crashed(3, f"KeyError: {'x' * (at % 97)}{'y' * (at // 97)}"), *STEPS] for at in range(count)))
+        data = text_of(
+            *([*crashed(3, f"KeyError: {'x' * (at % 97)}{'y' * (at // 97)}"), *STEPS] for at in range(count))
+        )
         tracemalloc.start()
         log = read_log(data)
+        gc.collect()
         size, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert log.attempts

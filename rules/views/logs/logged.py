@@ -1,5 +1,6 @@
 """What each host of a job did, as its logs tell it."""
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
@@ -70,10 +71,17 @@ class LoggedJob(NamedTuple):
     def gpudirect(self) -> bool | None:
         return min((host.gpudirect for host in self.hosts if host.gpudirect is not None), default=None)
 
+    @property
+    def hosts_by_job(self) -> list[list[LoggedHost]]:
+        """The groups of hosts that ran together, and so may be compared."""
+        from hostcheck.rules.views.logs.separate_jobs import hosts_by_job  # Every command loads this module.
+
+        return hosts_by_job(self.hosts)
+
     def differences(self) -> Iterator[tuple[str, object, object, list[LoggedHost]]]:
         """A field, its usual value, another value, and the hosts with that. What is not shown does not differ."""
-        for field in _COMPARED:
-            shown = [host for host in self.hosts if getattr(host, field) is not None]
+        for hosts, field in itertools.product(self.hosts_by_job, _COMPARED):
+            shown = [host for host in hosts if getattr(host, field) is not None]
             if field == "networks":
                 shown = [host for host in shown if host.networks and host.transport != "mixed"]
             if field in ("networks", "gpudirect", "devices"):  # that a host is on TCP is no second difference
@@ -95,7 +103,7 @@ def together(hosts: Sequence[LoggedHost]) -> Named:
 
 @view
 def logged_job(log: Log) -> LoggedJob:
-    hosts = without_torn_names(log.hosts)
+    hosts = without_torn_names(log.hosts, log.whole_names)
     everyone = [*hosts.values(), *log.unnamed.values()]
     notes = {note for each in everyone for note in each.lines if note.kind in ("provider", "version")}
     named = [_host(name, True, hosts[name], notes) for name in sorted(hosts, key=natural)]

@@ -1,9 +1,13 @@
-"""Tells apart the files of different jobs, whose hosts and ranks must not be compared with each other."""
+"""Tells apart the logs of different jobs, whose hosts and ranks must not be compared with each other."""
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from hostcheck.collectors.job_log.log import Log
+
+if TYPE_CHECKING:
+    from hostcheck.rules.views.logs.logged import LoggedHost
 
 _SLURM_ID = r"slurm-(\d{4,})"  # A shorter number may be a task's.
 
@@ -15,7 +19,7 @@ def files_by_job(log: Log) -> list[list[str]]:
     """
     if log.runs or any(re.search(r"\battempt_\d+/", file) for file in log.files):
         return [log.files]
-    groups = connected({file: _marks(file, log) for file in log.files})
+    groups = _connected({file: _marks(file, log) for file in log.files})
     jobs = [files for files in groups if _is_a_job(files, log)]
     known = {file for files in jobs for file in files}
     rest = [file for file in log.files if file not in known]
@@ -27,7 +31,24 @@ def files_by_job(log: Log) -> list[list[str]]:
     return [*jobs, rest] if rest else jobs
 
 
-def connected(marks: Mapping[str, Iterable[Hashable]]) -> list[list[str]]:
+def hosts_by_job(hosts: Sequence["LoggedHost"]) -> list[list["LoggedHost"]]:
+    """Return the hosts of each job. One file too may hold several, as when logs are joined with `cat`."""
+    by_name = {host.name: host for host in hosts}
+    communicators = {
+        host.name: [key for key in host.start_ups if key.startswith("0x") and key.strip("0x")] for host in hosts
+    }
+    jobs, rest = [], []
+    for names in _connected(communicators):
+        members = [by_name[name] for name in names]
+        size = max((size for host in members for size in host.ranks), default=0)
+        if len(members) > 1 and size == len(set().union(*(host.ranks.get(size, ()) for host in members))):
+            jobs.append(members)
+        else:
+            rest += members
+    return [*jobs, rest] if rest else jobs
+
+
+def _connected(marks: Mapping[str, Iterable[Hashable]]) -> list[list[str]]:
     """Group the names that share a mark, directly or through other names."""
     names_by_mark: dict[Hashable, list[str]] = {}
     for name, own in marks.items():

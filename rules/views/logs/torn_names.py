@@ -1,16 +1,17 @@
 """Where one process's output lands inside another's line, "gpu-2" reads as "IPCgpu-2" or "u-2". Those are no hosts."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from hostcheck.collectors.job_log.log import HostNotes, Note
 
 _MOST_CANDIDATES = 64  # in containers, every host has the same pids
 _CONTAINER_ID_LENGTH = 12  # A name this long does not end another by chance.
+_NOTES_OF_A_FEW_LINES = 3
 _TESTED = Note("tested")
 
 
-def without_torn_names(hosts: Mapping[str, HostNotes]) -> dict[str, HostNotes]:
+def without_torn_names(hosts: Mapping[str, HostNotes], whole_names: Collection[str]) -> dict[str, HostNotes]:
     """Each piece's lines go to the host whose name it is made from, and which has its pids."""
     whole: dict[str, HostNotes] = {}
     by_pid: dict[str, list[str]] = {}
@@ -19,7 +20,11 @@ def without_torn_names(hosts: Mapping[str, HostNotes]) -> dict[str, HostNotes]:
         # Names that end alike tear into the same piece, so each of its processes may be another host's.
         owners: dict[str, str] = {}
         for pid in host.processes:
-            if not (owner := _owner(name, host, pid, whole, by_pid.get(pid, []))):
+            with_pid = [each for each in by_pid.get(pid, [])[:_MOST_CANDIDATES] if _says_little(host, whole[each])]
+            owner = _owner(name, host, pid, whole, with_pid)
+            if not owner and with_pid and (name not in whole_names or _is_spliced(name, host, whole, with_pid)):
+                owner = max(with_pid, key=lambda each: _shared_ending(name, each))
+            if not owner:
                 break
             owners[pid] = owner
         if owners and len(owners) == len(host.processes):
@@ -35,11 +40,22 @@ def without_torn_names(hosts: Mapping[str, HostNotes]) -> dict[str, HostNotes]:
 
 def _owner(name: str, piece: HostNotes, pid: str, whole: Mapping[str, HostNotes], with_pid: list[str]) -> str | None:
     endings = (name[cut:] for cut in range(1, len(name)))
-    for each in (*endings, *with_pid[:_MOST_CANDIDATES]):
+    for each in (*endings, *with_pid):
         host = whole.get(each)
         if host and pid in host.processes and _says_little(piece, host) and _is_made_from(name, each):
             return each
     return None
+
+
+def _is_spliced(name: str, piece: HostNotes, whole: Mapping[str, HostNotes], with_pid: list[str]) -> bool:
+    """Whether it may be the start of one name and the end of another. That shows only where hosts' pids differ."""
+    has_one_owner = len(with_pid) == 1 and len(whole) > 1
+    is_alike = _shared_ending(name, with_pid[0]) > 0 or any(other.startswith(name) for other in whole)
+    return has_one_owner and len(piece.lines) <= _NOTES_OF_A_FEW_LINES and is_alike
+
+
+def _shared_ending(name: str, other: str) -> int:
+    return sum(name[-length:] == other[-length:] for length in range(1, min(len(name), len(other)) + 1))
 
 
 def _says_little(piece: HostNotes, host: HostNotes) -> bool:

@@ -321,7 +321,7 @@ def job_on(hosts, communicator, **options):
         line
         for at, host in enumerate(hosts)
         for gpu in range(8)
-        for line in rank_lines(host, gpu, rank=8 * at + gpu, **options)
+        for line in rank_lines(host, gpu, rank=8 * at + gpu, channels=8, **options)
     ]
     return [line.replace("0x1f2e3d4c5b6a7988", communicator) for line in lines]
 
@@ -333,6 +333,11 @@ def test_the_files_of_two_jobs_are_judged_apart(hostcheck, tmp_path):
     report = json.loads(hostcheck("nccl", "--log", str(tmp_path), "--format", "json").out)
     assert found(report) == {("job-failed", "critical", "rank:3", "big-1"), ("nccl-job-hung", "critical")}
     assert list(map(len, report["files_by_job"])) == [2, 1]
+
+
+def test_two_jobs_in_one_file_do_not_blame_each_others_hosts(read):
+    report = read([*job_on(["big-1", "big-2"], "0xaa"), *job_on(["small-1", "small-2"], "0xbb", nics=NICS[:4])])
+    assert not report["findings"] and not report["differences"]
 
 
 def test_the_files_of_one_jobs_hosts_are_judged_together(hostcheck, tmp_path):
