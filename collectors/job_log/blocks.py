@@ -35,8 +35,15 @@ class _Shapes:
 
     def __init__(self, lines: set[bytes]) -> None:
         self.lines, self.text = lines, b"\n".join(lines)
-        self.answers: dict[str, bool] = {}
         self.absent_patterns: set[str] = set()
+        self._vocabulary = b" ".join(set(self.text.split()))  # In free text, it is far shorter than the lines.
+        self._answers: dict[str, bool] = {}
+
+    def have(self, words: str) -> bool:
+        if words not in self._answers:
+            wanted = _without_digits(words)
+            self._answers[words] = all(word in self._vocabulary for word in wanted.split()) and wanted in self.text
+        return self._answers[words]
 
 
 class Block:
@@ -61,10 +68,7 @@ class Block:
 
         Most lines of a long log differ only in their numbers, so this searches each distinct line once, without them.
         """
-        known = self._known
-        if words not in known.answers:
-            known.answers[words] = _without_digits(words) in known.text
-        return known.answers[words]
+        return self._known.have(words)
 
     @property
     def absent_patterns(self) -> set[str]:
