@@ -245,3 +245,29 @@ def test_a_job_that_made_calls_has_started_on_a_host_whose_last_lines_are_lost()
 def test_a_few_ranks_that_name_no_group_may_be_a_smaller_one():
     (finding,) = hangs(started(2), waiting(range(4), release="2.2"))
     assert any("a smaller process group" in line for line in finding.evidence)
+
+
+def test_a_hang_on_one_host_does_not_blame_the_network():
+    (finding,) = hangs(started(1), waiting(range(8)))
+    assert finding.scope == "job" and "NCCL_P2P_DISABLE" in finding.fix and "probe" not in finding.fix
+
+
+def test_timeouts_that_name_no_call_name_only_a_rank_that_was_alive_and_silent():
+    gloo = [
+        crashed(rank, "RuntimeError: Timed out waiting 30000ms for recv operation to complete") for rank in range(3)
+    ]
+    assert blamed(*gloo) == [] and "NCCL_DEBUG" not in hangs(*gloo)[0].fix
+    assert blamed(*gloo, torchrun_summary("a", {0: 1, 3: -15})) == ["rank:3", "a"]
+
+
+def test_a_rank_whose_own_file_is_missing_is_not_blamed(hostcheck, tmp_path):
+    for rank in but(3):
+        (tmp_path / f"rank{rank}.log").write_text("\n".join(timed_out(rank)))
+    assert "CRITICAL nccl-job-hung" in (out := hostcheck("nccl", "--log", str(tmp_path)).out) and "rank 3:" not in out
+    (tmp_path / "rank3.log").write_text("loading shard 42\n")
+    assert "rank 3: never reported" in hostcheck("nccl", "--log", str(tmp_path)).out
+
+
+def test_a_rank_that_never_joins_is_a_note():
+    begun = [line for line in unfinished(started(1), "gpu") if ":4103:" not in line]
+    assert [(each.severity, each.subjects) for each in hangs(begun)] == [("info", ("rank:3",))]
