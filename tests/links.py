@@ -18,7 +18,7 @@ def dcbx(pfc, apps=(), willing=False):
 
 def lldp_text(netdev, name, port="swp1", pfc=(3,), frame=9216, apps=(), willing=False, bridge=True):
     lines = ["via=LLDP", f"chassis.name={name}", f"chassis.Bridge.enabled={'on' if bridge else 'off'}"]
-    lines += [f"port.ifname={port}", *[f"port.mfs={frame}"] * (frame is not None)]
+    lines += ["chassis.Router.enabled=off", f"port.ifname={port}", *[f"port.mfs={frame}"] * (frame is not None)]
     for subtype, data in dcbx(pfc, apps, willing).items():
         fields = (".oui=00,80,C2", f".subtype={subtype}", f".len={len(data)}", f"={data.hex(',').upper()}")
         lines += [f"unknown-tlvs.unknown-tlv{field}" for field in fields]

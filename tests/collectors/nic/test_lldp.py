@@ -41,9 +41,8 @@ def test_the_bytes_that_a_real_leaf_sends():
 @given(settings, st.integers(576, 65535))
 def test_a_frame_and_lldpds_text_say_what_the_switch_was_set_to(told, size):
     willing = told["willing"] and told["pfc"] is not None
-    expected = {
-        "rail0": Neighbour(told["name"], told["port"], told["bridge"], size, told["pfc"], willing, told["apps"])
-    }
+    neighbour = Neighbour(told["name"], told["port"], told["bridge"], size, told["pfc"], willing, told["apps"])
+    expected = {"rail0": neighbour._replace(is_host=not told["bridge"])}
     text = lldp_text("rail0", frame=size, **told)
     assert from_wire(frame(size=size, **told)) == parse_lldp(text) == parse_lldp(LLDPCTL.keep(text)) == expected
 

@@ -88,7 +88,7 @@ def test_a_self_assigned_address_suggests_a_direct_cable(address, expected):
 
 @pytest.mark.parametrize(("is_switch", "expected"), [(False, None), (True, "warning")])
 def test_a_neighbour_that_says_it_is_no_switch_needs_no_pfc(is_switch, expected):
-    heard = lldp_text("rail0", "gpu-02", pfc=None, bridge=is_switch) + "lldp.rail0.chassis.Router.enabled=off\n"
+    heard = lldp_text("rail0", "gpu-02", pfc=None, bridge=is_switch)
     server = with_files(gpu_server(1, pfc=(), trust="pcp", pause=True), {"/commands/lldpctl_-f_keyvalue": heard})
     result = check(server)
     assert (severity(result, RULE), bool(result.why_unchecked("pfc-switch-mismatch"))) == (expected, is_switch)
