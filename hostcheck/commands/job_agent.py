@@ -38,7 +38,7 @@ def answer(names: Collection[str], seconds: float, asks_ras: bool, period: str |
     """Print this host's part as one marked line, which a login banner cannot be taken for."""
     threading.Thread(target=_end_with_the_caller, daemon=True).start()
     local = LocalHost(None)
-    document = local.past(*map(float, period.split(","))) if period else local.sample(names, seconds, asks_ras)
+    document = local.past(names, *map(float, period.split(","))) if period else local.sample(names, seconds, asks_ras)
     print(MARK + json.dumps(document, separators=(",", ":")), flush=True)
 
 
@@ -88,12 +88,13 @@ class LocalHost:
         sample = HostSample(seconds, tuple(watcher.result(report.views) for watcher in watchers), tuple(meetings), why)
         return _needed(report_fields(report)) | {"sample": encode(sample)}
 
-    def past(self, start: float, end: float) -> dict[str, Any]:
-        """Return the host's report with the episodes that stood between two Unix times."""
+    def past(self, names: Collection[str], start: float, end: float) -> dict[str, Any]:
+        """Return the host's report with the episodes that stood between two Unix times, during these jobs or any."""
         target = self._target
         state, episodes = target.state(), target.episodes(moment_of(read_clock(target.source)))
         report, _ = judge_with_state(self._host, target.config.policy, state, MANUAL)
         then = [each for each in episodes if each.start <= end and (each.end is None or each.end >= start)]
+        then = [each for each in then if not names or not set(names).isdisjoint((*each.jobs, *each.subjects))]
         is_recorded = bool(episodes) or any(track != MANUAL for track in state.runs)
         sample = HostSample(0, why_incomplete="" if is_recorded else "neither the timer nor `serve` has run there")
         return _needed(report_fields(report)) | {"sample": encode(sample), "episodes": list(map(encode_episode, then))}

@@ -1,11 +1,12 @@
 """Finds a job's hosts and output, and collects what they say, of now or of the time when it ran."""
 
 import contextlib
+import math
 import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.collectors.errors import InputError
@@ -101,15 +102,35 @@ def _without_scheduler(request: Request, local: LocalHost | None, why: str) -> G
     # A pid, or the name of one pod, does not tell the job's other hosts which of their jobs is meant.
     wanted = [name for name in names if name.startswith("slurm:")]
     if request.hosts:
-        return Gathered(names, *_ask(request.hosts, _sampling(wanted, request), request.seconds, command_on))
+        answers, silent = _ask(request.hosts, _sampling(wanted, request), request.seconds, command_on)
+        if names and not any(answer.sample.launches or answer.sample.meetings for answer in answers.values()):
+            past, _ = _ask(list(answers), _during(names), 0, command_on)
+            return _remembered(names, past, silent) or Gathered(names, answers, silent)
+        return Gathered(names, answers, silent)
     local = local or LocalHost(request.config)
     if why and request.job not in local.job_ids():
+        past = {local.name: read_answer(local.past(names, 0, math.inf), local.name)}
+        if gathered := _remembered(names, past, {}):
+            return gathered
         raise InputError(f"{request.job} was not found on {local.name}, and {why}. Give its hosts with --hosts")
     with progress(None) as show:
         show(f"sampling {local.name} for {request.seconds:g} s", 0)
         answer = read_answer(local.sample(names, request.seconds, asks_ras=True), local.name)
     others = [BlindSpot(f"the job's other hosts, if it has any ({why})", "give them with --hosts")] if why else []
     return Gathered(names, {local.name: answer}, not_seen=others)
+
+
+def _remembered(names: Sequence[str], past: Mapping[str, Answer], silent: Mapping[str, str]) -> Gathered | None:
+    """Return a job that no longer runs and that no scheduler knows, if its hosts' history has it."""
+    if not any(answer.report.findings for answer in past.values()):
+        return None
+    return Gathered(
+        names, past, silent, ending="it no longer runs", not_seen=[BlindSpot("its output", "give it with --log")]
+    )
+
+
+def _during(names: Sequence[str]) -> list[str]:
+    return ["--period=0,inf", *(f"--only={name}" for name in names)]
 
 
 def _from_slurm(job: slurm.SlurmJob, request: Request) -> Gathered:
@@ -161,18 +182,21 @@ def _read_output(paths: Iterable[str], request: Request) -> tuple[Logged | None,
 
 def _from_kubernetes(workload: kubernetes.Workload, request: Request) -> Gathered:
     title = f"workload {(request.job or '').removeprefix('pod:')}"
+
+    def command(host: str, arguments: Sequence[str]) -> list[str]:
+        return command_on(host, arguments, pod=workload.ways_in.get(host))
+
     if workload.has_ended:
         with tempfile.TemporaryDirectory() as folder:
             for pod in workload.finished[:_MOST_POD_LOGS]:
                 with contextlib.suppress(InputError), open(f"{folder}/{pod.name}.log", "w", encoding="utf-8") as file:
                     file.write(kubernetes.pod_log(pod))
             logged, not_seen = _read_output(find_inputs([folder]), request)
-        not_seen.append(BlindSpot("the history of its nodes", "run `hostcheck history --job POD` on them"))
-        return Gathered(workload.ids, {}, title=title, ending="finished", logged=logged, not_seen=not_seen)
-
-    def command(host: str, arguments: Sequence[str]) -> list[str]:
-        return command_on(host, arguments, pod=workload.ways_in.get(host))
-
+        answers, silent = _ask(list(workload.ways_in), _during(workload.ids), 0, command)
+        if not workload.has_agents:
+            not_seen.append(BlindSpot("the history of its nodes", "run `hostcheck history` on them"))
+        ending = "its pods have finished"
+        return Gathered(workload.ids, answers, silent, title=title, ending=ending, logged=logged, not_seen=not_seen)
     # From inside a pod, a job does not show the pod's name, and there is no other job to leave out.
     names = workload.ids if workload.has_agents else []
     answers, silent = _ask(request.hosts or list(workload.ways_in), _sampling(names, request), request.seconds, command)

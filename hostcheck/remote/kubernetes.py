@@ -28,10 +28,7 @@ class Workload(NamedTuple):
     has_agents: bool  # Those are hostcheck's own pods. Otherwise they are the workload's.
     unstarted: Mapping[str, str]  # by pod, why it does not run
     finished: list[Pod]
-
-    @property
-    def has_ended(self) -> bool:
-        return not self.ways_in and not self.unstarted
+    has_ended: bool
 
 
 def find_workload(namespace: str | None, name: str) -> Workload:
@@ -88,7 +85,8 @@ def _workload(members: list[Any], agents: Mapping[str, Pod]) -> Workload:
     running = [pod for pod in members if pod["status"].get("phase") == "Running"]
     finished = [pod for pod in members if pod["status"].get("phase") in ("Succeeded", "Failed")]
     pending = [pod for pod in members if pod["status"].get("phase") == "Pending"]
-    nodes = dict.fromkeys(pod["spec"]["nodeName"] for pod in running)
+    has_ended = not running and not pending
+    nodes = dict.fromkeys(pod["spec"].get("nodeName") for pod in (finished if has_ended else running))
     has_agents = nodes.keys() <= agents.keys()
     if has_agents:
         ways_in = {node: agents[node] for node in nodes}
@@ -103,6 +101,7 @@ def _workload(members: list[Any], agents: Mapping[str, Pod]) -> Workload:
         has_agents=has_agents,
         unstarted={pod["metadata"]["name"]: _why_pending(pod["status"]) for pod in pending},
         finished=[_container(pod) for pod in finished],
+        has_ended=has_ended,
     )
 
 

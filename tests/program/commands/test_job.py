@@ -89,16 +89,27 @@ def test_slurm_gives_the_hosts_and_reaches_them(site):
     assert (len(site.calls("srun --jobid=4711 --overlap")), site.calls("ssh")) == (2, [])
 
 
+def remember_a_flap(site, start):
+    episode = {"id": "x", "rule": "rdma-link-flapping", "severity": "critical", "scope": "node", "subjects": ["mlx5_1"]}
+    episode |= {"summary": "mlx5_1: went down 3 times", "evidence": [], "peak": 3, "count": 1, "jobs": []}
+    episode |= {"start": start, "end": start + 100}
+    site.answer(dict.fromkeys(HUNG, HostSample(0)), gpu_01={"episodes": []}, gpu_02={"episodes": [episode]})
+
+
+def test_a_job_that_slurm_has_forgotten_is_looked_for_in_the_history(site):
+    remember_a_flap(site, 1_772_000_000)
+    report = site.job("4711", "--hosts", "gpu-[01-02]")
+    assert (report["job"]["state"], causes(report)) == ("ended", [("rdma-link-flapping", "gpu-02")])
+    assert site.calls("ssh")[-1].count("--period=0,inf --only=slurm:4711") == 1
+
+
 @pytest.mark.parametrize("program", ["scontrol", "sacct"])
 def test_an_ended_job_is_judged_by_its_output_and_its_hosts_history(site, program):
     (site.folder / "train-4711.out").write_text(text_of(waiting(range(8))))
     row = f"4711|FAILED|gpu-[01-02]|2026-03-01T02:00:00|2026-03-01T03:00:00|ml|{site.folder}|train|%x-%j.out|"
     site.prints(program, row if program == "sacct" else SCONTROL.format("FAILED", site.folder / "train-4711.out"))
     end = job_sources.slurm.find_job("4711").end
-    episode = {"id": "x", "rule": "rdma-link-flapping", "severity": "critical", "scope": "node", "subjects": ["mlx5_1"]}
-    episode |= {"summary": "mlx5_1: went down 3 times", "evidence": [], "peak": 3, "count": 1, "jobs": []}
-    episode |= {"start": end - 300, "end": end - 200}
-    site.answer(dict.fromkeys(HUNG, HostSample(0)), gpu_01={"episodes": []}, gpu_02={"episodes": [episode]})
+    remember_a_flap(site, end - 300)
     report = site.job("4711")
     assert (report["job"]["state"], causes(report)) == ("ended", [("rdma-link-flapping", "gpu-02")])
     assert "nccl-job-hung" in {finding["rule"] for finding in report["findings"]}
@@ -125,6 +136,14 @@ def test_kubernetes_gives_the_pods_of_one_workload(site, name, has_chart):
     report = site.job(name)
     assert [host["name"] for host in report["hosts"]] == ["n1", "n2"]
     assert causes(report) == [("job-rendezvous-stuck", "bert-2")]
+
+
+def test_a_workload_that_has_failed_is_judged_by_its_pods_logs(site):
+    (site.folder / "log").write_text(text_of(crashed(3)))
+    pods = json.dumps({"items": [pod("bert-0", "n1", "Failed")]})
+    site.program("kubectl", f"case $1 in logs) cat {site.folder}/log;; *) echo '{pods}';; esac")
+    report = site.job("ml/bert")
+    assert (report["job"]["state"], report["causes"][0]["rule"]) == ("ended", "job-failed")
 
 
 def test_reports_of_run_give_the_jobs_hosts_and_never_a_pass(site):
