@@ -78,9 +78,17 @@ ENDINGS = (
     Ending("exit", r"^(?=(?P<signal>[A-Za-z ]+?) *$)Killed *$", "Killed"),
     Ending("exit", r"^(?=(?P<signal>[A-Za-z ]+?) *$)Segmentation fault *$", "Segmentation fault"),
     Ending(
-        "exit", rf"Caught signal {_SIGNAL_NUMBER} \((?!Term|Int|User)", "[gpu-01:41:0:41] Caught signal 7 (Bus error)"
+        "exit",
+        rf"(?:\[{_HOST}:(?P<pid>\d+)[ :\d]*\] )?Caught signal {_SIGNAL_NUMBER} \((?!Term|Int|User)",
+        "[gpu-01:41:0:41] Caught signal 7 (Bus error)",
     ),
-    Ending("exit", rf"\] Signal: [\w ]+ \({_SIGNAL_NUMBER}\)", "[gpu-01:04100] Signal: Segmentation fault (11)"),
+    Ending(
+        "exit",
+        rf"(?:\[{_HOST}:0*(?P<pid>\d+))?\] Signal: [\w ]+ \({_SIGNAL_NUMBER}\)",
+        "[gpu-01:04100] Signal: Segmentation fault (11)",
+    ),
+    Ending("exit", rf"command terminated with exit code {_CODE}", "command terminated with exit code 137"),
+    Ending("fatal", r"PBS: job killed: walltime|TERM_RUNLIMIT: ", "=>> PBS: job killed: walltime 3620 exceeded limit"),
     Ending("exit", rf"Fatal Python error: {_SIGNAL}", "Fatal Python error: Segmentation fault"),
     Ending(
         "fatal",

@@ -266,6 +266,7 @@ _MESSAGES: tuple[tuple[str, Callable[[WatchdogReader, Block, re.Match[str]], Non
     ),
     (r"Received a (?:global dump signal from|dump signal due to a collective timeout)", WatchdogReader._signalled),
     (r"Timeout at NCCL work: ", WatchdogReader._signalled),
+    (r"DistStoreError: wait timeout after \d+ms.{0,100}", WatchdogReader._start_up_timeout),
     (r"retrieving ncclUniqueId from \[0\].{1,200}? got error: [^\n.]{0,60}", WatchdogReader._id_timeout),
     (r"Timed out waiting \d+ms for \w+ operation to complete", WatchdogReader._bare_timeout),
     (

@@ -33,18 +33,18 @@ def failed(attempts: Attempts) -> Iterator[Finding | Unchecked]:
 
 def _finding(failure: "Failure", first: "Placed", more_evidence: list[str]) -> Finding:
     from hostcheck.rules.views.logs.error_advice import advice_for  # Every command loads this module.
-    from hostcheck.rules.views.logs.error_roles import role_of
+    from hostcheck.rules.views.logs.error_roles import is_oom_kill, role_of
     from hostcheck.rules.views.logs.placement import ranks_as_subject
 
     advice, suspects = advice_for(first), failure.suspects
     ranks = sorted({each.rank for each in suspects if each.rank is not None})
     subject = ranks_as_subject(ranks, (each.host for each in suspects))
     what = advice.what if ranks else f"the job {advice.what}"
-    if first.role == "own" and first.error.kind != "exit":
+    if first.role == "own" and first.error.kind != "exit" and not is_oom_kill(first.error):
         raised = first.error.last if role_of(first.error.last) == "own" else first.error
         text = raised.line.text.rpartition("with exception: ")[2]
         what += f": {text[:_LONGEST_IN_SUMMARY]}{'...' * (len(text) > _LONGEST_IN_SUMMARY)}"
-    make = critical if first.error.last.kind != "logged" or failure.has_ended else warning
+    make = critical if any(each.error.kind != "logged" for each in (first, *failure.errors)) else warning
     if first.role == "stop" and advice.scope != "node":
         make = info if re.search(r"CANCELLED AT \S+(?!\S| DUE TO)|Interrupt|signal: 2\b", first.line.text) else warning
     evidence = [*_evidence(failure, first), *more_evidence]

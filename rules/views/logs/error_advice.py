@@ -49,7 +49,7 @@ _BY_WORDS = {
     r"killed by signal: Bus error": Advice("lost a data loader worker", _BY_SIGNAL[signal.SIGBUS]),
 }
 _BY_STOP = {
-    "TIME LIMIT": Advice(
+    "TIME LIMIT|walltime|RUNLIMIT": Advice(
         "reached its time limit", "Raise the limit, unless the output shows that the job had stalled."
     ),
     "NODE FAIL|Node failure": Advice(
@@ -72,7 +72,10 @@ def advice_for(first: Placed) -> Advice:
         if re.search(pattern, text):
             return advice
     if first.error.kind != "exit":
-        return Advice("failed with an error", "Fix that error first.")
+        return Advice(
+            "failed with an error",
+            "Start with this error. If only one host has it, compare that host's files and software with the rest.",
+        )
     if code and code < 0:
         return Advice(f"was ended by {_signal_name(-code)}", _BY_SIGNAL.get(-code, _CRASH))
     return Advice(

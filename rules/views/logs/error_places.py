@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from hostcheck.collectors.job_log.log import Attempt, Error, Exit, Log
-from hostcheck.rules.views.logs.error_roles import role_of
+from hostcheck.rules.views.logs.error_roles import is_oom_kill, role_of
 from hostcheck.rules.views.logs.logged import LoggedHost
 from hostcheck.rules.views.logs.placement import logged_launch, ranks_by_file
 
@@ -56,7 +56,7 @@ class ErrorPlaces:
     def rank_of(self, error: Error) -> int | None:
         """Return the error's rank in the job, if the log shows it."""
         rank, file = self._stated_rank(error), error.line.file
-        if rank is not None or role_of(error) in ("stop", "report") or "oom" in error.line.text:
+        if rank is not None or role_of(error) in ("stop", "report") or is_oom_kill(error):
             return rank
         # A traceback with no label is that of the only rank which failed with no other explanation.
         if error.kind != "exit" and file not in self._unlabelled_victims:
@@ -76,7 +76,11 @@ class ErrorPlaces:
             return self._by_local_rank(error, local_rank, exits)
         if writer.pid:
             processes = self._processes.get(file, {})
-            return _only(rank for (_, pid), rank in processes.items() if pid == writer.pid)
+            return _only(
+                rank
+                for (host, pid), rank in processes.items()
+                if pid == writer.pid and _short(writer.host or host) == _short(host)
+            )
         return writer.task if self._tasks_are_ranks else None
 
     def _by_local_rank(self, error: Error, local_rank: int, exits: dict[int, Exit]) -> int | None:

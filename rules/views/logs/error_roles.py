@@ -11,11 +11,14 @@ from hostcheck.collectors.job_log.log import Error
 Role = Literal["own", "victim", "nccl", "stop", "exit", "report"]
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-_STOP = r"CANCELLED AT|Node failure|SignalException|KeyboardInterrupt|killed by signal: (?:Terminated|Interrupt)"
+_STOP = (
+    r"CANCELLED AT|Node failure|job killed: walltime|TERM_RUNLIMIT|SignalException"
+    r"|KeyboardInterrupt|killed by signal: (?:Terminated|Interrupt)"
+)
 _REPORT = (
     r"ChildFailedError|CalledProcessError|ProcessRaisedException|^terminate called|Fatal Python error: Aborted"
     r"|[Ss]ee (?:the )?(?:root cause|stack trace) (?:above|for)|EngineDeadError"
-    r"|Engine (?:core|process) .*(?:failed|died)|(?:died|exited) unexpectedly"
+    r"|Engine (?:core|process) .*(?:failed|died)|died unexpectedly"
     r"|ActorDiedError|RayActorError|RayTaskError\S*: *(?:$|ray::)|TrainingFailedError"
 )
 _VICTIM = (
@@ -24,8 +27,11 @@ _VICTIM = (
     r"|[Ff]ailed to recv|monitoredBarrier|watchdog got stuck|Application timeout|CancelledError|Read error \["
     r"|client socket has|connectFullMesh"
 )
-# A connection to a data store or a web server is the process's own business, and so is its data loader.
-_NOT_OF_A_PEER = r"urllib|requests|botocore|http|HTTP|huggingface|s3fs|ssl\b|DataLoader|wandb|subprocess|filelock"
+# A connection to a data store or a web server is the process's own business, and so are its files and its bugs.
+_NOT_OF_A_PEER = (
+    r"urllib|requests|botocore|http/|HTTP|huggingface|s3fs|ssl\b|DataLoader|wandb|subprocess|filelock|: '/"
+    r"|^(?:Type|Value|Key|Attribute|Assertion|Name|Index|Import)Error"
+)
 _NCCL = r"NCCL [Ee]rror|nccl[A-Z]\w+Error|NCCL failure"
 
 
@@ -43,3 +49,8 @@ def role_of(error: Error) -> Role:
     if re.search(_VICTIM, text) and not re.search(_NOT_OF_A_PEER, f"{text} {error.frame}"):
         return "victim"
     return "nccl" if re.search(_NCCL, text) else "own"
+
+
+def is_oom_kill(error: Error) -> bool:
+    """Whether this is the report of the out-of-memory killer, which may come long after the kill."""
+    return re.search(r"oom[-_]kill|OOMKilled|of memory: Kill", error.line.text) is not None

@@ -11,7 +11,7 @@ from hostcheck.collectors.job_log.signatures import BY_NAME, LOST_PEER
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.logs.attempts import Attempts
 from hostcheck.rules.views.logs.error_places import ErrorPlaces
-from hostcheck.rules.views.logs.error_roles import Role, role_of
+from hostcheck.rules.views.logs.error_roles import Role, is_oom_kill, role_of
 from hostcheck.rules.views.logs.logged import LoggedJob
 
 _ONLY_LOGGED = 3
@@ -75,7 +75,7 @@ class Failure:
             is_consequence = each.rank in affected or error in following or file in stopping
             # A launcher kills the processes that are left when one has exited.
             is_consequence |= is_killed and file in has_exited and not self.is_first_exit(each)
-            if each.role == "own" and (not is_consequence or "oom" in error.line.text):
+            if each.role == "own" and (not is_consequence or is_oom_kill(error)):
                 yield each
             if error.led_to and (is_consequence or each.role != "own"):
                 following.add(error.led_to)
@@ -127,7 +127,9 @@ class Failure:
         """The first error and its copies on other ranks, unless it only shows that something else failed."""
         first = self.first
         if first and first.role == "own":
-            return [first, *(each for each in self.causes if each.wording == first.wording and each is not first)]
+            # The out-of-memory killer's own line names no rank.
+            alike = (first.wording, f"exit {-signal.SIGKILL}") if is_oom_kill(first.error) else (first.wording,)
+            return [first, *(each for each in self.causes if each.wording in alike and each is not first)]
         is_a_source = first and (first.role == "exit" or "Node failure" in first.line.text)
         exited = {each.rank for each in self.errors if each.role == "exit"} - {None}
         return [first] if first and is_a_source and (self.victims or len(exited) < 2) else []

@@ -54,6 +54,18 @@ CASES = {
         ],
         ["rank:5", "b"],
     ),
+    "the_oom_killer": (
+        [
+            crashed(0, LOST),
+            ["slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.", "srun: error: b: task 5: Out Of Memory"],
+        ],
+        ["rank:5", "b"],
+    ),
+    "a_timeout_of_storage": ([crashed(0, LOST), crashed(1, "TimeoutError: Connection timed out: '/data'")], ["rank:1"]),
+    "a_signal_in_a_process_of_nccls": (
+        [started(2), ["[gpu-02:4101 :0:4101] Caught signal 11 (Segmentation fault)"]],
+        ["rank:9", "gpu-02"],
+    ),
     "a_signal_under_mpirun": (
         [["mpirun noticed that process rank 3 with PID 0 on node b exited on signal 7 (Bus error)."]],
         ["rank:3", "b"],
