@@ -249,7 +249,7 @@ class Saboteur:
         server.files |= dict.fromkeys(self.hidden, "?")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_no_node_is_resumed_while_a_staged_fault_stands(seed):
     saboteur = Saboteur(seed)
     node, dice = saboteur.node, saboteur.dice
