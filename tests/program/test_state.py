@@ -113,3 +113,8 @@ def test_runs_at_once_lose_nothing(tmp_path, flapped):
         for thread in threads:
             action(thread)
     assert len(Store(str(tmp_path), print).load().devices) == 8
+
+
+def test_ack_refuses_a_device_that_the_host_never_had(hostcheck):
+    ran = hostcheck("ack", "gpu-errors", "--device", "mlx5_99")
+    assert ran.status == 3 and 'no device "mlx5_99"' in ran.err
