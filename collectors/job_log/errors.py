@@ -44,7 +44,7 @@ _AFTERMATH_PER_LINE = 20  # Far from any error, so many such lines count as one 
 _LINES_FOLLOWED = 200  # after the start of a traceback, or its last frame
 _MOST_DETAIL_LINES = 6
 _MOST_ERRORS_OF_A_WRITER = 24
-_MOST_WRITERS = 100_000
+_MOST_WRITERS = 20_000
 
 
 class _Traceback:
@@ -229,7 +229,7 @@ class ErrorReader:
         attempt, error.is_after_timeout = self._place(error.line.number)
         key = error.line.file, error.writer
         if key not in attempt.errors and len(attempt.errors) > _MOST_WRITERS:
-            return error
+            _forget_half(attempt)
         known = attempt.errors.setdefault(key, [])
         repeated = [other for other in known if _shape(other.line.text) == _shape(error.line.text)]
         if len(known) >= _MOST_ERRORS_OF_A_WRITER:
@@ -246,6 +246,13 @@ class ErrorReader:
             self._pending.pop(error, None)
             self._pending[error] = self._progress
         return error
+
+
+def _forget_half(attempt: Attempt) -> None:
+    """Make room for more writers. Those whose errors were all survived go first, and then the latest."""
+    by_worth = sorted(attempt.errors, key=lambda key: all(error.is_survived for error in attempt.errors[key]))
+    for key in by_worth[len(by_worth) // 2 :]:
+        del attempt.errors[key]
 
 
 def _triggers(block: Block) -> Iterator[re.Match[str]]:

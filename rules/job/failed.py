@@ -71,7 +71,7 @@ def _evidence(failure: "Failure", first: "Placed") -> Iterator[object]:
     worded = [each for each in others.values() if each.error.kind != "exit"]
     for each in sorted(worded, key=lambda each: each.line)[:_MOST_QUOTED]:
         yield f"another error{'' if each.rank is None else f', of rank {each.rank}'}: {each.line}"
-    if victims := [each for each in failure.victims if each.rank is None or each not in failure.suspects]:
+    if victims := failure.victims:
         ranks = {each.rank for each in victims if each.rank is not None} - {each.rank for each in failure.suspects}
         who = ranks_in_words(ranks) if ranks else "other processes"
         if first is not victims[0]:

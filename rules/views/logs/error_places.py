@@ -18,6 +18,7 @@ class ErrorPlaces:
     def __init__(self, attempt: Attempt, log: Log, hosts: Sequence[LoggedHost]) -> None:
         self._hosts_by_rank = logged_launch(attempt, hosts).hosts_by_rank
         self._ranks_by_file = ranks_by_file(log.files)
+        self._by_local_rank: dict[object, int | None] = {}  # answers so far, since each takes a pass over the summary
         self._exits: dict[str, dict[int, Exit]] = {}
         for rank, ended in attempt.exits.items():
             self._exits.setdefault(ended.line.file, {})[rank] = ended
@@ -73,7 +74,10 @@ class ErrorPlaces:
         local_rank = int(in_path[1]) if in_path else writer.local_rank
         exits = self._exits.get(file, {})
         if local_rank is not None and exits:
-            return self._by_local_rank(error, local_rank, exits)
+            host = writer.host or self._hosts_by_task.get(writer.task)
+            if (key := (file, host, local_rank, error.code)) not in self._by_local_rank:
+                self._by_local_rank[key] = _rank_in_summary(exits, *key[1:])
+            return self._by_local_rank[key]
         if writer.pid:
             processes = self._processes.get(file, {})
             return _only(
@@ -82,15 +86,6 @@ class ErrorPlaces:
                 if pid == writer.pid and _short(writer.host or host) == _short(host)
             )
         return writer.task if self._tasks_are_ranks else None
-
-    def _by_local_rank(self, error: Error, local_rank: int, exits: dict[int, Exit]) -> int | None:
-        """torchrun numbers a host's ranks in a row, so any entry of its summary gives the host's first rank."""
-        host = error.writer.host or self._hosts_by_task.get(error.writer.task)
-        near = {rank: ended for rank, ended in exits.items() if not host or _short(ended.host) == _short(host)}
-        first = _only(rank - ended.local_rank for rank, ended in near.items())
-        if first is not None:
-            return first + local_rank
-        return _only(rank for rank, ended in near.items() if (ended.local_rank, ended.code) == (local_rank, error.code))
 
     def host_of(self, error: Error, rank: int | None) -> str | None:
         """Return the host on which the error happened, if the log shows it."""
@@ -103,6 +98,15 @@ class ErrorPlaces:
             return None
         summarised = [ended.host for ended in self._exits.get(file, {}).values()]
         return _only(map(_short, [*summarised, *(host for host, _ in self._processes.get(file, {}))])) or None
+
+
+def _rank_in_summary(exits: dict[int, Exit], host: str | None, local_rank: int, code: int | None) -> int | None:
+    """torchrun numbers a host's ranks in a row, so any entry of its summary gives the host's first rank."""
+    near = {rank: ended for rank, ended in exits.items() if not host or _short(ended.host) == _short(host)}
+    first = _only(rank - ended.local_rank for rank, ended in near.items())
+    if first is not None:
+        return first + local_rank
+    return _only(rank for rank, ended in near.items() if (ended.local_rank, ended.code) == (local_rank, code))
 
 
 def _short(host: str) -> str:
