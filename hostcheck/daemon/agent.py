@@ -15,9 +15,11 @@ from hostcheck.daemon.shared_state import SharedState
 from hostcheck.outputs.report.changes import journal_lines
 from hostcheck.outputs.terminal import complain
 from hostcheck.rules.finding import Unchecked
+from hostcheck.rules.views.job.jobs import Jobs
 from hostcheck.state.faults import Change
 from hostcheck.state.memory import SERVE
 
+_BUSY_GPUS_MAX_AGE = 90  # seconds. A low clock leaves no trace, so it is seen only while it lasts.
 _ASK_NVIDIA_SMI = ("gpu-errors", "gpu-driver-unresponsive", "gpu-fabric-not-ready", "gpu-link-degraded")
 
 
@@ -114,6 +116,9 @@ class Agent:
         if gaps and (not report.host.nvidia.health.known or not gaps <= self._gpu_gaps):
             self.facts.outdate("nvidia")
         self._gpu_gaps = gaps
+        has_jobs = report.views.attempt("the jobs", lambda: report.views[Jobs].all)
+        if has_jobs and now + self._interval - self.facts.read_at["nvidia"] >= _BUSY_GPUS_MAX_AGE:
+            self.facts.outdate("nvidia")
         return report
 
 
