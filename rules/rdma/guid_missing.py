@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.rules.catalogue import NotApplicable, rule
@@ -17,6 +18,7 @@ def zero_guid(devices: Devices, roles: Roles, host: Host) -> Iterator[Finding | 
     cards = [nic for nic in devices.nics if nic.rdma and nic.rdma.driver == "mlx5" and host.has_rdma_sysfs]
     in_use = [nic for nic in cards if roles.of(nic) == "fabric" or _has_address(nic)]
     if not in_use:
+        require(devices.all_nics_seen)
         raise NotApplicable
     for nic in in_use:
         assert nic.rdma

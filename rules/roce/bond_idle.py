@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.fact import Fact, Unseen, derive
+from hostcheck.collectors.fact import Fact, Unseen, derive, require
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info
@@ -8,6 +8,7 @@ from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.rails import Rail, Rails
 from hostcheck.rules.views.nccl.setups import NcclSetups
+from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.traffic.routes import BUSY_SHARE, IDLE_SHARE
 
 _QUEUE_PAIRS = "NCCL_IB_QPS_PER_CONNECTION"
@@ -20,6 +21,7 @@ def idle_member(rails: Rails, views: Views) -> Iterator[Finding | Unchecked]:
     This is a note. A queue pair uses one member, and NCCL makes one for each connection unless
     `NCCL_IB_QPS_PER_CONNECTION` is set. Under load the members' counters decide. Active-backup bonds are not judged.
     """
+    require(views[Devices].all_nics_seen)
     bonds = _sharing_bonds(rails)
     for rail in bonds:
         loads = _loads(rail, views)

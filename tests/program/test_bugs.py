@@ -48,7 +48,7 @@ def test_without_debugging_a_bug_takes_one_line_once(capsys, monkeypatch):
 
 
 def test_each_section_needs_only_earlier_ones_and_by_their_types():
-    given = {"asked": Asked}
+    given = {"asked": Asked, "needs_gpu": bool}
     for name, section in SECTIONS.items():
         assert all(section.read.__annotations__[need] == given[need] for need in section.needs), name
         given[name] = section.read.__annotations__["return"]

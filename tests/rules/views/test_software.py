@@ -34,7 +34,7 @@ def test_a_host_and_its_job_each_have_a_record():
     report = as_json(check(server))
     assert report["versions"] == {
         "nccl": "2.27.7",
-        "aws-ofi-nccl": "1.18.0",
+        "aws-ofi-nccl": "1.21.0",
         "libfabric": "2.1.0",
         "efa-installer": "1.47.0",
         "rdma-core": "60.0",
@@ -45,7 +45,7 @@ def test_a_host_and_its_job_each_have_a_record():
     }
     assert report["jobs"][0]["versions"] == report["versions"] | {"nccl": "2.30.7"}
     said = as_text(check_job_view(server, pid=5000).report, screen_for("a file"))
-    assert "Versions: NCCL 2.30.7; aws-ofi-nccl 1.18.0; Libfabric 2.1.0;" in said
+    assert "Versions: NCCL 2.30.7; aws-ofi-nccl 1.21.0; Libfabric 2.1.0;" in said
 
 
 @pytest.mark.parametrize(
@@ -120,5 +120,5 @@ def test_a_job_that_lacks_the_plugin_on_one_host():
 def test_compare_holds_hosts_against_each_other_in_their_libraries():
     assert alarms(compare(named(aws_server(), aws_server(), aws_server("1.17.3", rdma_core="59.0")))) == [
         "gpu-3: 1 of 3 has rdma-core 59.0, the rest 60.0",
-        "gpu-3: 1 of 3 has aws-ofi-nccl 1.17.3, the rest 1.18.0",
+        "gpu-3: 1 of 3 has aws-ofi-nccl 1.17.3, the rest 1.21.0",
     ]
