@@ -145,6 +145,9 @@ def _from_slurm(job: slurm.SlurmJob, request: Request) -> Gathered:
         return command_on(host, arguments, slurm_job=job.number if host in reachable else None)
 
     answers, silent = _ask(hosts, _sampling(names, request), request.seconds, command)
+    if reachable and not answers:  # The job may have used up its steps, or srun may be missing here.
+        answers, by_ssh = _ask(hosts, _sampling(names, request), request.seconds, command_on)
+        silent = {host: f"{silent[host]}; by ssh: {why}" for host, why in by_ssh.items()}
     return Gathered(names, answers, silent, has_all_hosts=set(hosts) >= set(job.hosts))
 
 

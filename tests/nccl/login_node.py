@@ -26,17 +26,18 @@ StateSaveLocation={folder}
 SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd-%n.pid
-ProctrackType=proctrack/pgid
+ProctrackType=proctrack/linuxproc
 TaskProlog={folder}/exports
 SlurmdParameters=config_overrides
 MailProg=/bin/true
 KillWait=1
+JobRequeue=0
 {nodes}
 PartitionName=all Nodes=ALL Default=YES
 """
 
 
-def wait_until(test, seconds=120):
+def wait_until(test, seconds=90):
     deadline = time.monotonic() + seconds
     while not test():
         assert time.monotonic() < deadline, "the wait timed out"
@@ -49,7 +50,10 @@ class Site:
     def __init__(self, cluster, folder):
         self.cluster, self.folder = cluster, folder
         self._variables = {"PATH": f"{folder}/bin:{cluster.path}", "HOSTCHECK_STATE_DIR": f"{folder}/state"}
-        (folder / "hosts").write_text("".join(f"{host.address} {host.name}\n" for host in cluster.hosts))
+        addresses = {"localhost": "127.0.0.1", "login": LOGIN_ADDRESS} | {
+            host.name: host.address for host in cluster.hosts
+        }
+        (folder / "hosts").write_text("".join(f"{address} {name}\n" for name, address in addresses.items()))
         cluster.switch.sh(f"hostname login; ip link set lo up; ip address add {LOGIN_ADDRESS}/24 dev switch")
         for namespaces in (cluster.switch, *cluster.hosts):
             namespaces.sh(f"mount --bind {folder}/hosts /etc/hosts; mount -t tmpfs -o mode=755 none /run")
@@ -76,6 +80,7 @@ class Site:
         folder, hosts = self.folder, self.cluster.hosts
         nodes = "\n".join(f"NodeName={host.name} NodeAddr={host.address} CPUs=2" for host in hosts)
         (folder / "slurm.conf").write_text(SLURM_CONFIG.format(folder=folder, address=LOGIN_ADDRESS, nodes=nodes))
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # The staged /sys has no cgroups to detect.
         (folder / "munge.key").write_bytes(os.urandom(64))
         write_program(folder / "exports", f"#!/bin/sh\ncat {folder}/$SLURMD_NODENAME.exports\n")
         self._variables["SLURM_CONF"] = folder / "slurm.conf"
@@ -89,7 +94,7 @@ class Site:
             (folder / f"{host.name}.exports").write_text(exports)
             (folder / f"spool-{host.name}").mkdir()
             self.start(host, "slurmd", "-D", "-N", host.name, **self._variables)
-        wait_until(lambda: self.run("sinfo", "--noheader", "--format=%T").strip() == "idle")
+        wait_until(lambda: self.run("sinfo", "--noheader", "--format=%T").strip() == "idle", seconds=30)
 
     def run(self, *words):
         """Run a command on the login node, and return its output."""

@@ -10,8 +10,15 @@ import pytest
 from tests.builder import gpu_server
 from tests.nccl.hosts import RANK_PROGRAM, alarms
 from tests.nccl.login_node import Site, wait_until
+from tests.nccl.staging import write_program
 
 TRAINING = Path(__file__).with_name("training.py")
+# PyTorch crashes on the staged CPUs, so it is shown the real ones.
+TORCHRUN = """#!/bin/sh
+export GLOO_SOCKET_IFNAME=eno1 OMP_NUM_THREADS=1
+exec unshare --mount sh -ec 'umount --lazy /sys /proc/cpuinfo; exec "$@"' - {} -m torch.distributed.run \\
+    --nnodes=2 --nproc-per-node=2 --node-rank="$SLURM_NODEID" --master-addr=gpu-01 {}
+"""
 
 
 def site_of(cluster, tmp_path_factory):
@@ -31,14 +38,20 @@ def torch_site(stable_cluster, tmp_path_factory):
     return site_of(stable_cluster, tmp_path_factory)
 
 
-def torchrun(site, node, fault, rank):
-    launcher = f"{os.environ['TORCH_PYTHON']} -m torch.distributed.run --nnodes=2 --nproc-per-node=2"
-    place = f"--node-rank={node} --master-addr=gpu-01"
-    return f"GLOO_SOCKET_IFNAME=eno1 OMP_NUM_THREADS=1 {launcher} {place} {TRAINING} {site.folder} {fault} {rank}"
+def torchrun(site, fault, rank):
+    """Return a script that starts the launcher of the node whose number is in SLURM_NODEID."""
+    script = site.folder / "torchrun"
+    write_program(script, TORCHRUN.format(os.environ["TORCH_PYTHON"], f"{TRAINING} {site.folder} {fault} {rank}"))
+    return script
 
 
 def wait_for_training(site):
-    wait_until(lambda: len(list(site.folder.glob("began-*"))) == 4, seconds=240)
+    def has_begun():
+        output = "".join(path.read_text() for path in (site.folder / "log", *site.folder.glob("*.out")))
+        assert "Traceback" not in output, output
+        return len(list(site.folder.glob("began-*"))) == 4
+
+    wait_until(has_begun)
 
 
 def blamed(report, rule):
@@ -49,8 +62,9 @@ def blamed(report, rule):
 
 def test_a_torchrun_straggler_over_ssh(torch_site):
     torch_site.start_sshd()
+    script = torchrun(torch_site, "lag", 2)
     for node, host in enumerate(torch_site.cluster.hosts):
-        torch_site.start(host, "sh", "-c", torchrun(torch_site, node, "lag", 2), **host.variables)
+        torch_site.start(host, script, SLURM_NODEID=node, **host.variables)
     wait_for_training(torch_site)
     report = torch_site.job("--hosts", "gpu-[01-03]")
     assert blamed(report, "job-straggler") == ("running", "gpu-02", ["rank:2"])
@@ -61,7 +75,7 @@ def test_a_torchrun_straggler_over_ssh(torch_site):
 def test_a_torchrun_job_under_slurm_while_it_hangs_and_after_it_has_failed(torch_site):
     torch_site.start_sshd()
     torch_site.start_slurm()
-    number = torch_site.submit(f"srun sh -c '{torchrun(torch_site, '$SLURM_NODEID', 'hang', 3)}'", tasks_per_host=1)
+    number = torch_site.submit(f"srun {torchrun(torch_site, 'hang', 3)}", tasks_per_host=1)
     wait_for_training(torch_site)
     report = torch_site.job("--sample", "4")
     assert blamed(report, "job-stalled") == ("stalled", "gpu-02", ["rank:3"])

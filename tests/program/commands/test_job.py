@@ -89,6 +89,13 @@ def test_slurm_gives_the_hosts_and_reaches_them(site):
     assert (len(site.calls("srun --jobid=4711 --overlap")), site.calls("ssh")) == (2, [])
 
 
+def test_ssh_is_tried_if_slurm_refuses_every_step(site):
+    site.answer(HUNG)
+    site.prints("scontrol", SCONTROL.format("RUNNING", "/dev/null"))
+    site.program("srun", "echo 'srun: error: Step limit reached for this job' >&2; exit 1")
+    assert causes(site.job("4711")) == [("job-stalled", "gpu-02")]
+
+
 def remember_a_flap(site, start):
     episode = {"id": "x", "rule": "rdma-link-flapping", "severity": "critical", "scope": "node", "subjects": ["mlx5_1"]}
     episode |= {"summary": "mlx5_1: went down 3 times", "evidence": [], "peak": 3, "count": 1, "jobs": []}
