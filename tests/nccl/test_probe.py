@@ -1,9 +1,11 @@
 """`probe --nccl` and `bisect` with the real NCCL."""
 
+import json
 import subprocess
 
 from tests.builder import gpu_server
 from tests.nccl.hosts import HOSTCHECK, alarms
+from tests.nccl.login_node import Site, wait_until
 
 BOTH = ("--hosts", "gpu-[01-02]")
 
@@ -25,6 +27,17 @@ def test_a_fallback_to_tcp_is_proven(cluster):
     report = cluster.hostcheck("probe", "--nccl", *BOTH, "--env", "NCCL_IB_DISABLE=1")
     assert (report["probe"]["nccl"]["result"], report["probe"]["nccl"]["transport"]) == ("ok", "socket")
     assert list(alarms(report)) == ["nccl-tcp-fallback-live"]
+
+
+def test_a_batch_script_probes_its_allocation_under_the_real_slurm(stable_cluster, tmp_path_factory):
+    stable_cluster.add(server(), has_verbs=False)
+    site = Site(stable_cluster, tmp_path_factory.mktemp("site"))
+    site.start_slurm()
+    number = site.submit("hostcheck probe --nccl --format json; echo $? >status", tasks_per_host=1)
+    wait_until(lambda: not site.run("squeue", "--noheader"))
+    probe = json.loads((site.folder / f"job-{number}.out").read_text())["probe"]
+    assert (probe["hosts"], probe["nccl"]["result"]) == (["gpu-01", "gpu-02"], "ok")
+    assert (site.folder / "status").read_text() == "2\n"  # These hosts lack the verbs library, so NCCL used TCP.
 
 
 def test_a_failure_is_one_finding_with_the_cause_from_the_log(stable_cluster):
