@@ -91,8 +91,8 @@ def execute(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    # A check makes many objects and little garbage, so collecting at Python's usual pace only costs time.
-    gc.set_threshold(20_000 if sys.argv[1:2] in (["serve"], ["watch"]) else 100_000)
+    if sys.argv[1:2] in (["serve"], ["watch"]):
+        gc.set_threshold(20_000)  # These run for long, so their garbage must not pile up.
     status = execute(sys.argv[1:])
-    gc.freeze()  # nor need they be gone through on the way out
+    gc.freeze()  # Python then skips the last collection, which only costs time.
     sys.exit(status)

@@ -51,8 +51,7 @@ def run(
 ) -> None:
     """Check this host, and say what is wrong and how to fix it."""
     wanted, unwanted, required = map(options.parse_rule_names, (only, skip, require))
-    chosen = (wanted or set(all_rules())) - unwanted
-    rules = [rule for rule in rules_of("run") if rule.id in chosen]
+    rules = [rule for rule in rules_of("run") if (not wanted or rule.id in wanted) and rule.id not in unwanted]
     if not rules:
         raise InputError("--only and --skip leave no rule that `run` runs")
     options.check_lldp(lldp, capture)
@@ -67,7 +66,8 @@ def run(
             raise InputError(f"{given.name} is a report, so it goes with no other --from, --since or --env") from None
         from hostcheck.commands.gathered import open_gathered
 
-        gathered = open_gathered(given.content, given.name, config, chosen if wanted or unwanted else None)
+        chosen = (wanted or set(all_rules())) - unwanted if wanted or unwanted else None
+        gathered = open_gathered(given.content, given.name, config, chosen)
         deliver_verdict(gathered.render(form.value, screen_for(output)), output)
         raise Finished(_status(gathered.outcome, form, required, fail_on)) from None
     target.begin_trial(variables, has_own_config=config is not None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.system import Clock
 from hostcheck.collectors.machine.tools.dmesg import KernelEvent
-from hostcheck.rules.catalogue import all_rules
+from hostcheck.rules.catalogue import rules_of
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.history import MIN_BASELINE_AGE, History, Sample, SeenDevice
 from hostcheck.rules.inputs import Views
@@ -92,7 +92,7 @@ class State(NamedTuple):
         host, outcome = views[Host], check.outcome
         samples, earlier = dict(self.samples), self.samples.get(track, ())
         # A run of only some rules has not judged the interval, so it must not end it.
-        is_whole = {result.rule for result in outcome.checks} >= {r.id for r in all_rules().values() if r.is_event}
+        is_whole = {result.rule for result in outcome.checks} >= {rule.id for rule in rules_of("run") if rule.is_event}
         earlier = tuple(each for each in earlier if each.boot_id == host.clock.boot_id.or_none())
         is_due = not earlier or host.clock.uptime.assuming(0.0) - earlier[-1].uptime >= _SPANS.get(
             track, MIN_BASELINE_AGE

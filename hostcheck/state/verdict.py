@@ -125,7 +125,7 @@ def _proven(outage: Outage, check: Check, is_whole: bool) -> tuple[str, ...]:
     It may have lost others with its state. It does not know their devices, so their rule must pass on every device,
     and nothing that can drain may be unchecked. Only `ack` ends a repeat offender.
     """
-    rules = {*outage.rules, *outage.accepted} & all_rules().keys()
+    rules = {rule for rule in (*outage.rules, *outage.accepted) if rule in all_rules()}
     for result in check.outcome.checks if is_whole else ():
         if result.rule != "repeat-offender" and has_passed(result.rule, (), check.outcome, is_strict=True):
             rules.add(result.rule)

@@ -217,8 +217,8 @@ def named_and_absent(
     spelled_out = {name for pattern in policy.fabric_nics if "[" not in pattern for name in unfold(pattern)}
     worse_off = _stranded(placement) or _crowded(placement)
     for where, names in (("[nics] fabric in the config", in_config), ("NCCL_IB_HCA", in_list)):
-        absent = [name for name in dict.fromkeys(names) if not any(is_named_in(nic, [name]) for nic in devices.nics)]
-        absent = [name for name in absent if name not in remembered and name not in host.netdevs]
+        absent = [name for name in dict.fromkeys(names) if name not in remembered and name not in host.netdevs]
+        absent = [name for name in absent if not any(is_named_in(nic, [name]) for nic in devices.nics)]
         # With none of its names right, the list is another kind of host's.
         if len(absent) == len(set(names)):
             continue

@@ -1,14 +1,16 @@
 """Metrics, and their series in Prometheus's text format."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from prometheus_client import Metric as Family
 from prometheus_client import generate_latest
+from prometheus_client.utils import floatToGoString
 
 from hostcheck.outputs.terminal import printable
 
 Labels = Mapping[str, str | int | None]  # one that is None is left out
+_number: Callable[[float], str] = floatToGoString
 
 
 class Metric(NamedTuple):
@@ -34,8 +36,23 @@ class _Collected(NamedTuple):
         return [self.family]
 
 
-# Few metrics change from one cycle of `serve` to the next, and writing them all would take a third of its time.
-_last_written: dict[Metric, tuple[list[Series], bytes]] = {}
+class _Layout(NamedTuple):
+    """A metric's text without its values."""
+
+    labels: list[Labels]
+    header: str
+    line_starts: dict[int, str]  # by the position of the series in `labels`
+
+
+class _Written(NamedTuple):
+    group: list[Series]
+    layout: _Layout
+    text: bytes
+
+
+# From one cycle of `serve` to the next, few metrics change, and those change only in their values.
+# Writing them all again would take a third of a cycle's time, and half of a scrape's.
+_last_written: dict[Metric, _Written] = {}
 
 
 def expose(series: Iterable[Series]) -> bytes:
@@ -46,20 +63,28 @@ def expose(series: Iterable[Series]) -> bytes:
     texts = []
     for metric, group in grouped.items():
         last = _last_written.get(metric)
-        if last is None or last[0] != group:
-            last = _last_written[metric] = group, _write(metric, group)
-        texts.append(last[1])
+        if last is None or last.group != group:
+            labels = [each.labels for each in group]
+            layout = last.layout if last and last.layout.labels == labels else _lay_out(metric, labels)
+            last = _last_written[metric] = _Written(group, layout, _fill_in(layout, group))
+        texts.append(last.text)
     return b"".join(texts)
 
 
-def _write(metric: Metric, group: list[Series]) -> bytes:
-    # node_exporter refuses a repeated series, so the last of equals stands.
-    values = {
-        tuple((name, printable(str(label))) for name, label in labels.items() if label is not None): value or 0
-        for _, labels, value in group
-    }
+def _lay_out(metric: Metric, all_labels: list[Labels]) -> _Layout:
+    positions = {}  # node_exporter refuses a repeated series, so only the last of equal ones is written.
+    for position, labels in enumerate(all_labels):
+        pairs = tuple((name, printable(str(label))) for name, label in labels.items() if label is not None)
+        positions[pairs] = position
     stem = metric.name.removesuffix("_total")
     family = Family(stem, metric.help, "gauge" if stem == metric.name else "counter")
-    for texts, value in values.items():
-        family.add_sample(metric.name, dict(texts), value)
-    return generate_latest(_Collected(family))
+    for pairs in positions:
+        family.add_sample(metric.name, dict(pairs), 0)
+    help_line, type_line, *lines = generate_latest(_Collected(family)).decode().splitlines(keepends=True)
+    starts = (line.rpartition(" ")[0] for line in lines)
+    return _Layout(all_labels, help_line + type_line, dict(zip(positions.values(), starts, strict=True)))
+
+
+def _fill_in(layout: _Layout, group: list[Series]) -> bytes:
+    lines = [f"{start} {_number(group[position].value or 0)}\n" for position, start in layout.line_starts.items()]
+    return (layout.header + "".join(lines)).encode()

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hostcheck.collectors.fact import Cause, Unseen, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.launch import SIZES, first_number
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.job.jobs import Jobs
-from hostcheck.rules.views.logs.logged import LoggedHost
 from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, GpuDirects, has_dmabuf, has_module_elsewhere, level_of
 from hostcheck.rules.views.nccl.software import Stack
 from hostcheck.rules.views.nccl.transport import TransportChoice, TransportChoices
@@ -17,6 +16,9 @@ from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of
 from hostcheck.rules.views.topology.gpu_links import GpuLinks
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
+
+if TYPE_CHECKING:  # `hostcheck run` does not load the code that reads logs.
+    from hostcheck.rules.views.logs.logged import LoggedHost
 
 BLACKWELL_NAME = r"\b(?:G?B[1-3]00A?|GB10|Blackwell|RTX 50\d0)\b"
 _BLACKWELL_IDS = range(0x2900, 0x3400)
@@ -64,27 +66,27 @@ class Condition(NamedTuple):
 
     phrase: str
     on_host: Callable[[OnHost], bool]
-    in_log: Callable[[LoggedHost], bool | None] = lambda _: None
+    in_log: Callable[["LoggedHost"], bool | None] = lambda _: None
 
 
 def _has_link_layer(place: OnHost, layer: str) -> bool:
     return any(port.link_layer.value == layer for nic in place.nics if nic.is_cabled for port in nic.ports)
 
 
-def _logs_rdma(host: LoggedHost) -> bool | None:
+def _logs_rdma(host: "LoggedHost") -> bool | None:
     if host.spans_hosts is False:
         return False
     return None if host.transport is None else host.transport != "socket"
 
 
-def _logs_ports(host: LoggedHost, kind: str) -> bool | None:
+def _logs_ports(host: "LoggedHost", kind: str) -> bool | None:
     if not _logs_rdma(host):
         return _logs_rdma(host)
     ports = " ".join(host.values("devices")).split()
     return any(port.endswith(kind) for port in ports) if ports or "efa" not in host.values("provider") else False
 
 
-def _logs_efa(host: LoggedHost) -> bool | None:
+def _logs_efa(host: "LoggedHost") -> bool | None:
     if providers := host.values("provider"):
         return "efa" in providers and host.spans_hosts is not False
     return False if host.devices else None
@@ -138,7 +140,7 @@ def _has_gpudirect_switched_off(place: OnHost) -> bool:
     return is_off and bool(place.nics)
 
 
-def _logs_gpudirect_switched_off(host: LoggedHost) -> bool:
+def _logs_gpudirect_switched_off(host: "LoggedHost") -> bool:
     level, c2c = host.setting(LEVEL_SETTING), host.setting("NCCL_NET_GDR_C2C")
     return bool((level and level_of(level[0]) == "LOC") or (c2c and c2c[0] == "0"))
 

@@ -4,15 +4,17 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.job.versions import Release
 from hostcheck.rules.known_bad import ANY, Entry, is_among
-from hostcheck.rules.views.logs.logged import LoggedHost
 from hostcheck.rules.views.nccl.software import TITLES, Releases, nic_releases
 from hostcheck.rules.views.releases.conditions import BLACKWELL_NAME, CONDITIONS, OnHost
 from hostcheck.rules.views.topology.devices import Nic
+
+if TYPE_CHECKING:  # `hostcheck run` does not load the code that reads logs.
+    from hostcheck.rules.views.logs.logged import LoggedHost
 
 Test = tuple[str, Callable[[], bool]]  # what it asks for, in words; and whether that holds, which may raise Unseen
 
@@ -49,7 +51,7 @@ def hit_on_host(entry: Entry, place: OnHost) -> Hit | None:
     return _hit(entry, releases, tests(), shows_all=True)
 
 
-def hit_in_log(entry: Entry, host: LoggedHost, releases: Releases, gpu_model: str | None) -> Hit | None:
+def hit_in_log(entry: Entry, host: "LoggedHost", releases: Releases, gpu_model: str | None) -> Hit | None:
     """`gpu_model` is known where nccl-tests has printed it."""
 
     def shown(answer: bool | None) -> bool:
@@ -83,7 +85,7 @@ def _not_in_a_log(entry: Entry) -> Unseen:
     return Unseen(entry.id, f"a log does not show whether {entry.id} applies, and `hostcheck nccl` in the job does")
 
 
-def logged_releases(host: LoggedHost) -> Releases:
+def logged_releases(host: "LoggedHost") -> Releases:
     found: dict[str, tuple[Release, ...]] = {}
     for note, line in host.lines.items():
         if note.kind in ("version", "release"):
