@@ -1,5 +1,6 @@
 """The command line. Only the command that is asked for is imported."""
 
+import contextlib
 import gc
 import importlib
 import os
@@ -95,4 +96,14 @@ def main() -> NoReturn:
         gc.set_threshold(20_000)  # These run for long, so their garbage must not pile up.
     status = execute(sys.argv[1:])
     gc.freeze()  # Python then skips the last collection, which only costs time.
+    if sys.argv[1:2] == ["run"]:
+        _exit_at_once(status)
     sys.exit(status)
+
+
+def _exit_at_once(status: int) -> NoReturn:
+    """Exit without freeing each object, which would add 3% to a run. Its files are all closed by now."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
