@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from hostcheck.collectors.job_log.log import HostNotes, Note
+from hostcheck.collectors.job_log.signatures import FATAL
 
 _MOST_CANDIDATES = 64  # in containers, every host has the same pids
 _CONTAINER_ID_LENGTH = 12  # A name this long does not end another by chance.
@@ -17,6 +18,12 @@ def without_torn_names(hosts: Mapping[str, HostNotes], whole_names: Collection[s
     by_pid: dict[str, list[str]] = {}
     for name in sorted(hosts, key=lambda name: -len(hosts[name].lines)):
         host = hosts[name]
+        if (
+            name in by_pid
+            and len(host.lines) <= _NOTES_OF_A_FEW_LINES
+            and not any(note.kind in FATAL for note in host.lines)
+        ):
+            continue  # This is the pid of a line that was torn after it.
         # Names that end alike tear into the same piece, so each of its processes may be another host's.
         owners: dict[str, str] = {}
         for pid in host.processes:
