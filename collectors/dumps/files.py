@@ -2,9 +2,9 @@
 
 import os
 import re
-from typing import BinaryIO
+from collections.abc import Callable
+from typing import BinaryIO, TypeVar
 
-from hostcheck.collectors.dumps.confined import confined
 from hostcheck.collectors.dumps.documents import MAX_DUMP, is_json
 from hostcheck.collectors.dumps.ras import parse_ras
 from hostcheck.collectors.dumps.recorder import MAX_RANKS, parse_json, parse_pickle
@@ -13,6 +13,9 @@ from hostcheck.collectors.dumps.stacks import parse_stacks, rank_in
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.sources.decoding import encoding_of
 from hostcheck.collectors.sources.streams import decompressed, peeked
+
+A = TypeVar("A")
+T = TypeVar("T")
 
 _SEARCHED = 1 << 16  # bytes at the start of a file
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
@@ -31,8 +34,7 @@ def read_dump(dumps: Dumps, stream: BinaryIO, name: str) -> BinaryIO | None:
     head, content = decompressed(stream, name)
     try:
         if _PICKLE.match(head):
-            data = _whole(content)
-            _add_recording(dumps, confined(lambda: parse_pickle(data)), name)
+            _add_recording(dumps, _confined(parse_pickle, _whole(content)), name)
             return None
         if b"{" not in head:
             return content
@@ -42,8 +44,7 @@ def read_dump(dumps: Dumps, stream: BinaryIO, name: str) -> BinaryIO | None:
         if not is_json(text[: len(head)]):
             return content
         if _RECORDER.search(text):
-            data = _whole(content)
-            _add_recording(dumps, confined(lambda: parse_json(_decoded(data, encoding))), name)
+            _add_recording(dumps, _confined(parse_json, _decoded(_whole(content), encoding)), name)
             return None
         if _PY_SPY.search(text) or (_RAS.search(text) and not _RAS_AS_PRINTED.search(text)):
             data, content = peeked(content, MAX_DUMP + 1)
@@ -61,11 +62,18 @@ def add_stacks(dumps: Dumps, stacks: list[Stack], name: str) -> None:
         dumps.stacks.append(stack._replace(rank=rank if is_named_by_file else stack.rank, origin=stack.origin or name))
 
 
+def _confined(parse: Callable[[A], T], content: A) -> T:
+    """Parse in a child process. Its libraries load only for a dump, and not for every log."""
+    from hostcheck.collectors.dumps import confined
+
+    return confined.confined(parse, content)
+
+
 def _add_json(dumps: Dumps, text: str, name: str) -> None:
     if _PY_SPY.search(text):
-        add_stacks(dumps, confined(lambda: parse_stacks(text)), name)
+        add_stacks(dumps, _confined(parse_stacks, text), name)
     else:
-        dumps.ras_reports.extend(report._replace(origin=name) for report in confined(lambda: parse_ras(text)[-2:]))
+        dumps.ras_reports.extend(report._replace(origin=name) for report in _confined(parse_ras, text)[-2:])
 
 
 def _add_recording(dumps: Dumps, recording: Recording, name: str) -> None:
