@@ -57,7 +57,8 @@ def test_every_module_and_library_loads(root):
     program = """
 import importlib, pkgutil, hostcheck, bz2, charset_normalizer, ctypes, gzip, lzma, psutil, pyexpat, pyudev, rich.console
 for module in pkgutil.walk_packages(hostcheck.__path__, "hostcheck."):
-    if module.name != "hostcheck.__main__":
+    # The probe's worker runs under the system's Python, which has pyverbs.
+    if module.name != "hostcheck.__main__" and not module.name.startswith("hostcheck.probe.verbs."):
         print(importlib.import_module(module.name).__name__)
 """
     assert "hostcheck.commands.serve" in inside(root, f"/{PLACE}/python/bin/python3", "-I", "-c", program)
