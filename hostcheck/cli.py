@@ -3,40 +3,42 @@
 import contextlib
 import gc
 import importlib
+import itertools
 import os
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from hostcheck import __version__
 from hostcheck.collectors.errors import InputError
 from hostcheck.commands.ending import BAD_INPUT, Finished
 from hostcheck.outputs.terminal import complain
 
-# Each is a module in commands/ that has a function or a typer.Typer of the same name.
-COMMANDS = (
-    "run",
-    "fix",
-    "job",
-    "nccl",
-    "qos",
-    "watch",
-    "history",
-    "topo",
-    "affinity",
-    "probe",
-    "bisect",
-    "compare",
-    "serve",
-    "systemd",
-    "kubernetes",
-    "snapshot",
-    "rules",
-    "explain",
-    "ack",
-)
+# Each command is a module in commands/ that has a function or a typer.Typer of the same name.
+COMMANDS_BY_TASK = {
+    "Check a host": ("run", "fix", "topo", "qos", "affinity", "snapshot", "rules", "explain"),
+    "Debug a job": ("job", "nccl", "watch", "bisect"),
+    "Test a fabric": ("probe", "compare"),
+    "Run unattended": ("serve", "systemd", "kubernetes", "history", "ack"),
+}
+COMMANDS = tuple(itertools.chain(*COMMANDS_BY_TASK.values()))
 _INTERRUPTED = 130
+
+
+class _GroupedByTask(TyperGroup):
+    """Lists the commands by task, each with its whole summary. Typer's own list cuts summaries to one line."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for task, names in COMMANDS_BY_TASK.items():
+            rows = []
+            for name in names:
+                summary = (self.commands[name].help or "").partition("\n\n")[0]
+                rows.append((name.ljust(width), summary))
+            with formatter.section(task):
+                formatter.write_dl(rows)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -56,6 +58,8 @@ def _top(
 
 def build_app(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(
+        cls=_GroupedByTask,
+        epilog="`hostcheck COMMAND --help` shows a command's options and an example.",
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -87,7 +91,7 @@ def execute(arguments: list[str]) -> int:
     except Exception as error:
         if os.environ.get("HOSTCHECK_DEBUG"):
             raise
-        complain(f"internal error, which is a bug: {error!r}. HOSTCHECK_DEBUG=1 shows where")
+        complain(f"internal error (a bug in hostcheck): {error!r}. Set HOSTCHECK_DEBUG=1 to see the traceback")
     return BAD_INPUT
 
 

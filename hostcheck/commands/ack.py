@@ -17,14 +17,28 @@ from hostcheck.state.memory import State
 
 
 def ack(
-    rules: Annotated[list[str] | None, typer.Argument(help="Rule ids or families; all by default.")] = None,
+    rules: Annotated[
+        list[str] | None,
+        typer.Argument(help="Clear the findings of these rules or rule families. The default is all rules."),
+    ] = None,
     device: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Only for this device: a PCI address, an RDMA name or GPU3. Repeatable."),
+        typer.Option(
+            metavar="NAME",
+            help="Clear only this device: a PCI address, an RDMA device name, or a GPU such as GPU3. Repeatable.",
+        ),
     ] = None,
     host_root: HostRootOption = None,
 ) -> None:
-    """Clear held findings and logged Xids, and accept lost devices. The episodes stay in `hostcheck history`."""
+    """Clear the findings of past events after a repair.
+
+    This clears held findings and logged Xids, and accepts that lost devices are gone. The episodes stay in `hostcheck
+    history`.
+
+    \b
+    Example:
+      hostcheck ack gpu-errors --device GPU3
+    """
     chosen = parse_rule_names(rules) or set(all_rules())
     target = Target(None, None, host_root)
     assert target.store

@@ -28,21 +28,32 @@ class Format(str, Enum):
 
 
 def affinity(
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Run this command, with --local-rank.")
+    ] = None,
     capture: options.FromOption = None,
-    form: Annotated[Format, typer.Option("--format")] = Format.text,
+    form: Annotated[Format, typer.Option("--format", help="Choose the output format.")] = Format.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
     count: Annotated[
-        int | None, typer.Option("--gpus", min=1, help="Only the best this many, avoiding faults.")
+        int | None, typer.Option("--gpus", min=1, help="Choose only this many GPUs, and prefer those without faults.")
     ] = None,
     gres_type: Annotated[
-        str | None, typer.Option(metavar="NAME", help="With --format gres: the GPUs' type in slurm.conf, as h100.")
+        str | None,
+        typer.Option(metavar="NAME", help="With --format gres, name the GPU type as slurm.conf does, such as h100."),
     ] = None,
-    local_rank: Annotated[int | None, typer.Option(min=0, help="Run COMMAND pinned for this rank's GPU.")] = None,
+    local_rank: Annotated[
+        int | None, typer.Option(min=0, help="Run COMMAND pinned to the CPUs and the NIC of this local rank's GPU.")
+    ] = None,
 ) -> None:
-    """Give each GPU's NIC, NUMA node and CPUs, or run a rank on them."""
+    """Show each GPU's NIC, NUMA node and CPUs, or pin a rank to them.
+
+    \b
+    Examples:
+      hostcheck affinity --format gres
+      hostcheck affinity --local-rank 0 -- python train.py
+    """
     if bool(command) != (local_rank is not None) or (command and (capture or count or host_root)):
         raise InputError(
             "to run a rank: hostcheck affinity --local-rank R -- COMMAND, with no --from, --gpus or --host-root"

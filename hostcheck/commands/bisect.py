@@ -33,34 +33,47 @@ _USUAL_TIMEOUT = 600.0
 def bisect(
     command: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- COMMAND...]", help="A short, repeatable run of the job. By default, probe --nccl."),
+        typer.Argument(
+            metavar="[-- COMMAND...]",
+            help="Give a short, repeatable run of the job. The default is `hostcheck probe --nccl`.",
+        ),
     ] = None,
     hosts: Annotated[
-        str | None, typer.Option(metavar="LIST", help="Try subsets of these hosts, as {hosts} and {count}.")
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="Also try subsets of these hosts. COMMAND gets each subset as {hosts} and its size as {count}.",
+        ),
     ] = None,
     libraries: Annotated[
-        list[str] | None, typer.Option("--library", metavar="PATH", help="Try this build of NCCL too; repeatable.")
+        list[str] | None, typer.Option("--library", metavar="PATH", help="Also try this build of NCCL. Repeatable.")
     ] = None,
     timeout: Annotated[
-        float | None, typer.Option(min=0.1, metavar="SECONDS", help="A longer run counts as hung. [default: 600]")
+        float | None,
+        typer.Option(min=0.1, metavar="SECONDS", help="Count a run as hung after this many seconds. [default: 600]"),
     ] = None,
     metric: Annotated[
         str | None,
-        typer.Option(metavar="REGEX", help="Look for speed: the number that this finds, where higher is better."),
+        typer.Option(
+            metavar="REGEX",
+            help="Search for the cause of a slow job. This pattern finds the speed in its output; higher is better.",
+        ),
     ] = None,
     max_runs: Annotated[int, typer.Option(min=1, help="Stop after this many runs.")] = 100,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the changes to try, and run nothing.")] = False,
     logs: Annotated[str | None, typer.Option(metavar="FOLDER", help="Keep the logs in this new folder.")] = None,
-    resume: Annotated[str | None, typer.Option(metavar="FOLDER", help="Go on with the search in this folder.")] = None,
+    resume: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Continue the search that was saved in this folder.")
+    ] = None,
     form: options.FormatOption = options.TextOrJson.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
 ) -> None:
-    """Rerun a failing job with one thing changed, until the cause is found. This starts real jobs.
+    """Rerun a failing job with one change at a time to find the cause. This starts real jobs.
 
     \b
     Example:
-      hostcheck bisect --timeout 120 -- torchrun --nproc-per-node 8 train.py --steps 5
+      hostcheck bisect --timeout 120 -- torchrun --nproc-per-node 8 train.py
     """
     if resume and (command or hosts or libraries or timeout or metric is not None or logs):
         raise InputError("--resume takes the command and its options from the folder, so give only --max-runs")

@@ -35,30 +35,48 @@ class Format(str, Enum):
 
 
 def compare(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="JSON reports, captures, or folders of them.")],
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH...", help="Read the hosts from these JSON reports, captures, or folders of them."),
+    ],
     reference: Annotated[
-        str | None, typer.Option(metavar="REPORT", help="Hold every host against this known good one.")
+        str | None, typer.Option(metavar="REPORT", help="Compare every host with this known good host.")
     ] = None,
     expect: Annotated[
-        list[str] | None, typer.Option(metavar="HOSTLIST", help="Name those of gpu-[01-64] that sent nothing.")
+        list[str] | None,
+        typer.Option(
+            metavar="HOSTLIST",
+            help="Expect a report from each of these hosts, such as gpu-[01-64], and name the missing ones.",
+        ),
     ] = None,
     before: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="Earlier reports: say what was fixed, remains and is new.")
+        list[str] | None,
+        typer.Option(
+            metavar="PATH",
+            help="Compare with these earlier reports, and show what is fixed, what remains and what is new.",
+        ),
     ] = None,
     states: Annotated[
         list[str] | None,
         typer.Option(
             "--list",
             metavar="STATE",
-            help="Print only a host list: pass, warn, fail, partial, missing, cause (hosts with a fault of their own), "
-            "or drain (those of them that should take no jobs).",
+            help="Print only the hosts in this state: pass, warn, fail, partial, missing, cause (has a fault of "
+            "its own), or drain (has one that should keep jobs off it).",
         ),
     ] = None,
-    form: Annotated[Format, typer.Option("--format")] = Format.text,
+    form: Annotated[Format, typer.Option("--format", help="Choose the output format.")] = Format.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
 ) -> None:
-    """Say which of a fleet's hosts pass, what is wrong with the others, and which are only victims."""
+    """Compare the reports of many hosts, and find the faulty ones.
+
+    It tells the hosts that cause a fault from those that only suffer from it.
+
+    \b
+    Example:
+      hostcheck compare reports/ --expect 'gpu-[01-64]'
+    """
     listed = _parse_states(states, form)
     policy, expected = load_config(config, LiveSource()).policy, expand(",".join(expect or ()))
     good = None if reference is None else _load_reference(reference, config)

@@ -43,16 +43,34 @@ class Format(str, Enum):
 
 def fix(
     capture: options.FromOption = None,
-    persist: Annotated[bool, typer.Option("--persist", help="Print what makes the plan last across boots.")] = False,
-    form: Annotated[Format, typer.Option("--format")] = Format.sh,
+    persist: Annotated[
+        bool,
+        typer.Option("--persist", help="Print the files and commands that make the fixes persistent across reboots."),
+    ] = False,
+    form: Annotated[Format, typer.Option("--format", help="Choose the output format.")] = Format.sh,
     output: options.OutputOption = None,
-    only: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Only these rules or families.")] = None,
-    skip: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Not these.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="PATH", help="An earlier capture, to take rates from.")] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULES", help="Run only these rules or rule families, separated by commas."),
+    ] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Skip these rules or rule families.")] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="Compare the counters with this earlier capture of the same host, to get rates."
+        ),
+    ] = None,
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
 ) -> None:
-    """Print a script that fixes this host's findings, for you to read and run."""
+    """Print a script that fixes this host's findings.
+
+    hostcheck changes nothing itself. Read the script, then run it as root.
+
+    \b
+    Example:
+      hostcheck fix -o fix.sh
+    """
     chosen = (options.parse_rule_names(only) or set(all_rules())) - options.parse_rule_names(skip)
     if not chosen:
         raise InputError("--only and --skip leave no rule")

@@ -31,19 +31,30 @@ class Format(str, Enum):
 
 def history(
     since: Annotated[
-        str | None, typer.Option(metavar="TIME", help=f"Only episodes that stood at or after this time: {_FORMS}.")
+        str | None,
+        typer.Option(metavar="TIME", help=f"Show only episodes that were open at or after this time: {_FORMS}."),
     ] = None,
-    around: Annotated[str | None, typer.Option(metavar="TIME", help="Only episodes near this time.")] = None,
-    within: Annotated[str, typer.Option(metavar="DURATION", help="How near to --around, on each side.")] = "1h",
+    around: Annotated[str | None, typer.Option(metavar="TIME", help="Show only episodes near this time.")] = None,
+    within: Annotated[
+        str, typer.Option(metavar="DURATION", help="Look this far before and after the time given to --around.")
+    ] = "1h",
     job: Annotated[
-        str | None, typer.Option(metavar="ID", help="Only episodes during this job: 4711, slurm:4711 or ml/bert-0.")
+        str | None,
+        typer.Option(metavar="ID", help="Show only episodes during this job: 4711, slurm:4711 or ml/bert-0."),
     ] = None,
     capture: options.FromOption = None,
-    form: Annotated[Format, typer.Option("--format")] = Format.text,
+    form: Annotated[Format, typer.Option("--format", help="Choose the output format.")] = Format.text,
     output: options.OutputOption = None,
     host_root: options.HostRootOption = None,
 ) -> None:
-    """Show the alarms of the last 90 days: when each stood, its peak, and the jobs that ran."""
+    """Show this host's alarms of the last 90 days.
+
+    Each episode of an alarm has its start, its end, its peak and the jobs that ran.
+
+    \b
+    Example:
+      hostcheck history --around 03:12
+    """
     try:
         target = Target(capture, None, host_root)
     except IsAReport as given:

@@ -21,21 +21,27 @@ class Format(str, Enum):
 def job(
     name: Annotated[
         str | None,
-        typer.Argument(metavar="[ID]", help="A Slurm job's number, a pod or workload as NAMESPACE/NAME, or pid:PID."),
+        typer.Argument(
+            metavar="[ID]", help="Name the job: a Slurm job number, a pod or workload as NAMESPACE/NAME, or pid:PID."
+        ),
     ] = None,
     hosts: Annotated[
-        str | None, typer.Option(metavar="HOSTLIST", help="The job's hosts, such as gpu-[01-16], to reach by ssh.")
+        str | None, typer.Option(metavar="HOSTLIST", help="Reach the job on these hosts by ssh, such as gpu-[01-16].")
     ] = None,
-    sample: Annotated[float, typer.Option(metavar="SECONDS", help="How long to watch the job.")] = 10,
+    sample: Annotated[float, typer.Option(metavar="SECONDS", help="Watch the job for this many seconds.")] = 10,
     saved: Annotated[
         list[str] | None,
-        typer.Option("--from", metavar="PATH", help="Judge this command's saved JSON, or hosts' reports or captures."),
+        typer.Option(
+            "--from",
+            metavar="PATH",
+            help="Read saved input instead of a live job: this command's JSON, or the hosts' reports or captures.",
+        ),
     ] = None,
     logs: Annotated[
         list[str] | None,
-        typer.Option("--log", metavar="PATH", help="Judge the job's output or dumps: a file or folder."),
+        typer.Option("--log", metavar="PATH", help="Read the job's log or dumps from this file or folder. Repeatable."),
     ] = None,
-    form: Annotated[Format, typer.Option("--format")] = Format.text,
+    form: Annotated[Format, typer.Option("--format", help="Choose the output format.")] = Format.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
     is_agent: Annotated[bool, typer.Option("--agent", hidden=True)] = False,
@@ -43,7 +49,13 @@ def job(
     asks_ras: Annotated[bool, typer.Option("--ask-ras", hidden=True)] = False,
     period: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Say why a job is slow or hung, across all its hosts."""
+    """Say why a job is slow, hung or failed, across all its hosts.
+
+    \b
+    Examples:
+      hostcheck job 4711
+      hostcheck job --log slurm-4711.out
+    """
     if not _SHORTEST_SAMPLE <= sample <= _LONGEST_SAMPLE:
         raise InputError(f"--sample takes {_SHORTEST_SAMPLE} to {_LONGEST_SAMPLE} seconds")
     if is_agent:

@@ -3,12 +3,21 @@ import typer
 from hostcheck.collectors.errors import InputError
 from hostcheck.files import deliver
 
-kubernetes = typer.Typer(help="What the Helm chart runs beside `serve`.", no_args_is_help=True)
+kubernetes = typer.Typer(
+    help="Run the Helm chart's cleanup.\n\n\b\nExample:\n  hostcheck kubernetes clean", no_args_is_help=True
+)
 
 
 @kubernetes.command()
 def clean() -> None:
-    """Remove the condition HostcheckNodeFault from every Node. It runs in a pod, when the chart is uninstalled."""
+    """Remove the condition HostcheckNodeFault from every Node.
+
+    The Helm chart runs this in a pod when it is uninstalled.
+
+    \b
+    Example:
+      hostcheck kubernetes clean
+    """
     from hostcheck.kubernetes.api import ApiError, api_of_own_pod
     from hostcheck.kubernetes.cleaning import remove_conditions
 

@@ -25,22 +25,45 @@ from hostcheck.rules.views.nccl.transport import TransportChoices
 
 
 def nccl(
-    more_logs: Annotated[list[str] | None, typer.Argument(metavar="[FILE...]", help="More logs, after --log.")] = None,
-    capture: options.FromOption = None,
-    pid: Annotated[int | None, typer.Option(min=1, help="Look through this process's eyes.")] = None,
-    pod: Annotated[str | None, typer.Option(metavar="NAMESPACE/NAME", help="Or through this pod's.")] = None,
-    logs: Annotated[
-        list[str] | None, typer.Option("--log", metavar="FILE", help="Read a job's log, or a folder of them; - too.")
+    more_logs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[FILE...]", help="Read these logs too. They follow --log, so that a shell pattern works."
+        ),
     ] = None,
-    wants_settings: Annotated[bool, typer.Option("--suggest", help="Print nccl.conf with the right settings.")] = False,
-    for_shell: Annotated[bool, typer.Option("--export", help="Print those settings for a shell.")] = False,
+    capture: options.FromOption = None,
+    pid: Annotated[
+        int | None, typer.Option(min=1, help="Use the environment, libraries and devices that this process sees.")
+    ] = None,
+    pod: Annotated[
+        str | None,
+        typer.Option(metavar="NAMESPACE/NAME", help="Use the environment, libraries and devices that this pod sees."),
+    ] = None,
+    logs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--log", metavar="FILE", help="Read a job's log from this file or folder, or - for standard input."
+        ),
+    ] = None,
+    wants_settings: Annotated[
+        bool, typer.Option("--suggest", help="Print an nccl.conf with the recommended settings.")
+    ] = False,
+    for_shell: Annotated[
+        bool, typer.Option("--export", help="Print the recommended settings as export commands for a shell.")
+    ] = False,
     form: options.FormatOption = TextOrJson.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
     env: options.EnvOption = None,
 ) -> None:
-    """Say what NCCL will choose here and why, or what it chose in a log."""
+    """Show which network NCCL will use here, or used in a job's log.
+
+    \b
+    Examples:
+      hostcheck nccl
+      hostcheck nccl --log slurm-4711.out
+    """
     if more_logs and not logs:
         raise InputError(f"to read {more_logs[0]} as a log, put --log before it")
     if logs:

@@ -23,29 +23,41 @@ FromOption = Annotated[
     typer.Option(
         "--from",
         metavar="PATH",
-        help="Read a capture, a sos or bug report, or tools' output: a file or folder, repeatable; - is stdin.",
+        help="Read saved input instead of this host: a snapshot, a sos or bug report, or the output of tools. "
+        "Give a file, a folder, or - for standard input. Repeatable.",
     ),
 ]
 HostRootOption = Annotated[
     str | None,
     typer.Option(
-        "--host-root", metavar="DIR", help="In a container: where the host's / is. By default $HOSTCHECK_HOST_ROOT."
+        "--host-root",
+        metavar="DIR",
+        help="In a container, read the host's files under this folder. The default is $HOSTCHECK_HOST_ROOT.",
     ),
 ]
 ConfigOption = Annotated[
-    str | None, typer.Option("--config", metavar="FILE", help="Use this instead of /etc/hostcheck.")
+    str | None,
+    typer.Option("--config", metavar="FILE", help="Read this config file instead of those in /etc/hostcheck."),
 ]
 OutputOption = Annotated[
-    str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the result there, whole.")
+    str | None,
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="Write the result to this file. The file is replaced in one step."
+    ),
 ]
 EnvOption = Annotated[
-    list[str] | None, typer.Option("--env", metavar="NAME=VALUE", help="Judge as if this were in the environment.")
+    list[str] | None,
+    typer.Option(
+        "--env", metavar="NAME=VALUE", help="Check the host as if jobs had this environment variable. Repeatable."
+    ),
 ]
 LldpOption = Annotated[
     float | None,
-    typer.Option("--lldp", metavar="SECONDS", help="Listen for the switches, at most so long; 35 is usually enough."),
+    typer.Option(
+        "--lldp", metavar="SECONDS", help="Wait up to this long for the switches' LLDP frames. 35 is usually enough."
+    ),
 ]
-FormatOption = Annotated[TextOrJson, typer.Option("--format")]
+FormatOption = Annotated[TextOrJson, typer.Option("--format", help="Choose the output format.")]
 
 
 def check_lldp(seconds: float | None, capture: object = None) -> None:

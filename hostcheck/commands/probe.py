@@ -44,36 +44,63 @@ class Format(str, Enum):
 
 def probe(
     hosts: Annotated[
-        str | None, typer.Option(metavar="LIST", help="Test these hosts. By default, those of the Slurm allocation.")
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="Test these hosts, such as gpu-[01-16]. The default is the hosts of the Slurm allocation.",
+        ),
     ] = None,
     incast: Annotated[
-        bool, typer.Option("--incast", help="Also congest each port, to prove PFC and ECN. It can pause other traffic.")
+        bool,
+        typer.Option("--incast", help="Also congest each port, to test PFC and ECN. This can pause other traffic."),
     ] = False,
-    nccl: Annotated[bool, typer.Option("--nccl", help="Run an all-reduce with the real NCCL instead.")] = False,
-    nccl_log: Annotated[str | None, typer.Option(metavar="FILE", help="Save NCCL's log of that all-reduce.")] = None,
-    is_loopback: Annotated[
-        bool, typer.Option("--loopback", help="Test only this host's NICs, also in a Slurm allocation.")
+    nccl: Annotated[
+        bool, typer.Option("--nccl", help="Run an all-reduce with the real NCCL instead of the RDMA tests.")
     ] = False,
-    peer: Annotated[str | None, typer.Option(metavar="HOST[:PORT]", help="Measure to `probe --listen` there.")] = None,
-    listen: Annotated[
-        str | None, typer.Option(metavar="ADDRESS[:PORT]", help="Serve one peer on this address; 0.0.0.0 is all.")
+    nccl_log: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Save NCCL's log of the all-reduce to this file.")
     ] = None,
-    nics: Annotated[list[str] | None, typer.Option("--nic", metavar="NAME", help="Only these fabric NICs.")] = None,
-    seconds: Annotated[int, typer.Option(min=2, max=MOST_SECONDS, help="How long to load each rail.")] = 5,
-    queue_pairs: Annotated[int, typer.Option(min=1, max=MOST_QUEUE_PAIRS, help="How many to use on a rail.")] = 4,
-    host_memory: Annotated[bool, typer.Option("--host-memory", help="Do not use GPU memory.")] = False,
-    deadline: Annotated[int, typer.Option(min=1, max=86400, metavar="SECONDS", help="End by then.")] = 600,
-    force: Annotated[bool, typer.Option("--force", help="Go ahead though a job uses the NICs or GPUs.")] = False,
+    is_loopback: Annotated[
+        bool, typer.Option("--loopback", help="Test only this host's NICs, even inside a Slurm allocation.")
+    ] = False,
+    peer: Annotated[
+        str | None,
+        typer.Option(metavar="HOST[:PORT]", help="Measure the bandwidth to a host that runs `probe --listen`."),
+    ] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDRESS[:PORT]", help="Wait for one `probe --peer` on this address. 0.0.0.0 means all addresses."
+        ),
+    ] = None,
+    nics: Annotated[
+        list[str] | None, typer.Option("--nic", metavar="NAME", help="Test only these fabric NICs.")
+    ] = None,
+    seconds: Annotated[
+        int, typer.Option(min=2, max=MOST_SECONDS, help="Send traffic on each rail for this many seconds.")
+    ] = 5,
+    queue_pairs: Annotated[
+        int, typer.Option(min=1, max=MOST_QUEUE_PAIRS, help="Use this many RDMA queue pairs on each rail.")
+    ] = 4,
+    host_memory: Annotated[
+        bool, typer.Option("--host-memory", help="Send from host memory instead of GPU memory.")
+    ] = False,
+    deadline: Annotated[
+        int, typer.Option(min=1, max=86400, metavar="SECONDS", help="Stop the whole test after this many seconds.")
+    ] = 600,
+    force: Annotated[
+        bool, typer.Option("--force", help="Run the test even if a job is using the NICs or GPUs.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the commands, and send nothing.")] = False,
     is_agent: Annotated[bool, typer.Option("--agent", hidden=True)] = False,
     capture: options.FromOption = None,
-    form: Annotated[Format, typer.Option("--format")] = Format.text,
+    form: Annotated[Format, typer.Option("--format", help="Choose the output format.")] = Format.text,
     output: options.OutputOption = None,
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
     env: options.EnvOption = None,
 ) -> None:
-    """Test the paths and the bandwidth between hosts, PFC and ECN, or NCCL. This sends traffic.
+    """Test paths, bandwidth, PFC, ECN or NCCL between hosts. This sends traffic.
 
     \b
     Examples:

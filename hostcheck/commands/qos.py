@@ -16,7 +16,12 @@ def qos(
     env: options.EnvOption = None,
     lldp: options.LldpOption = None,
 ) -> None:
-    """Follow RoCE traffic from its class to PFC and ECN, on each NIC and its switch port."""
+    """Show the RoCE priority, PFC and ECN of each NIC and its switch port.
+
+    \b
+    Example:
+      hostcheck qos --lldp 35
+    """
     options.check_lldp(lldp, capture)
     report = Target(capture, config, host_root).look("qos", options.parse_variables(env), lldp=lldp)
     deliver(as_json(report) if form is TextOrJson.json else as_text(report, screen_for(output)), output)

@@ -15,8 +15,13 @@ class Format(str, Enum):
     markdown = "markdown"
 
 
-def rules(form: Annotated[Format, typer.Option("--format")] = Format.text) -> None:
-    """List the rules."""
+def rules(form: Annotated[Format, typer.Option("--format", help="Choose the output format.")] = Format.text) -> None:
+    """List the rules.
+
+    \b
+    Example:
+      hostcheck rules --format json
+    """
     if form is Format.json:
         deliver(json.dumps(catalogue.as_records(), indent=2) + "\n")
     else:

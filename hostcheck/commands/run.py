@@ -34,22 +34,42 @@ class FailOn(str, Enum):
 
 def run(
     capture: options.FromOption = None,
-    since: Annotated[str | None, typer.Option(metavar="PATH", help="An earlier capture, to take rates from.")] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="Compare the counters with this earlier capture of the same host, to get rates."
+        ),
+    ] = None,
     sample: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Read counters twice, this far apart.")
+        float | None,
+        typer.Option(metavar="SECONDS", help="Read the counters twice, this many seconds apart, to get rates."),
     ] = None,
     lldp: options.LldpOption = None,
-    form: Annotated[Format, typer.Option("--format")] = Format.text,
+    form: Annotated[Format, typer.Option("--format", help="Choose the output format.")] = Format.text,
     output: options.OutputOption = None,
-    only: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Only these rules or families.")] = None,
-    skip: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Not these.")] = None,
-    require: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Exit 3 if one is unchecked.")] = None,
-    fail_on: Annotated[FailOn, typer.Option(help="The least severity that sets the exit status.")] = FailOn.warning,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULES", help="Run only these rules or rule families, separated by commas."),
+    ] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="RULES", help="Skip these rules or rule families.")] = None,
+    require: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULES", help="Exit with status 3 if one of these rules could not be checked."),
+    ] = None,
+    fail_on: Annotated[
+        FailOn, typer.Option(help="Exit with status 1 or 2 only for findings of at least this severity.")
+    ] = FailOn.warning,
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
     env: options.EnvOption = None,
 ) -> None:
-    """Check this host, and say what is wrong and how to fix it."""
+    """Check this host. Say what is wrong and how to fix it.
+
+    \b
+    Examples:
+      hostcheck run
+      hostcheck run --sample 10 --format html -o report.html
+    """
     wanted, unwanted, required = map(options.parse_rule_names, (only, skip, require))
     rules = [rule for rule in rules_of("run") if (not wanted or rule.id in wanted) and rule.id not in unwanted]
     if not rules:

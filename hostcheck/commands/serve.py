@@ -20,17 +20,27 @@ _FIRST_CYCLE_PATIENCE = 2.0  # seconds that the first requests wait for a result
 
 
 def serve(
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to answer.")] = "127.0.0.1:9817",
-    interval: Annotated[float, typer.Option(metavar="SECONDS", help="The time between checks.")] = 15,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Listen for HTTP requests on this address.")
+    ] = "127.0.0.1:9817",
+    interval: Annotated[float, typer.Option(metavar="SECONDS", help="Wait this long between checks.")] = 15,
     report: Annotated[bool, typer.Option(help="Serve /report, which names jobs and their settings.")] = True,
     capture: options.FromOption = None,
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
     kubernetes_node: Annotated[
-        str | None, typer.Option(metavar="NAME", help="In a pod: set this Node's condition, and post events.")
+        str | None,
+        typer.Option(metavar="NAME", help="In a pod, set the condition of this Kubernetes Node and post events."),
     ] = None,
 ) -> None:
-    """Check this host continually, and serve /metrics, /healthz and /report."""
+    """Check this host continually, and serve Prometheus metrics.
+
+    The HTTP paths are /metrics, /healthz and /report.
+
+    \b
+    Example:
+      hostcheck serve --listen 0.0.0.0:9817
+    """
     if not 0.001 <= interval <= 3600:
         raise InputError(f"--interval takes 0.001 to 3600 seconds, not {interval:g}")
     target = Target(capture, config, host_root)

@@ -20,17 +20,31 @@ from hostcheck.state.moment import moment_of
 
 
 def snapshot(
-    file: Annotated[str, typer.Argument(help="The archive to write: .tar.gz, .tar.xz or .tar; - is standard output.")],
+    file: Annotated[
+        str, typer.Argument(help="Write this archive: .tar.gz, .tar.xz or .tar, or - for standard output.")
+    ],
     capture: options.FromOption = None,
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
     pid: Annotated[int | None, typer.Option(min=1, help="Also record this process, for `nccl --pid`.")] = None,
-    mask: Annotated[bool, typer.Option("--mask", help="Replace names, addresses and serials.")] = False,
+    mask: Annotated[
+        bool,
+        typer.Option("--mask", help="Hide names, addresses and serial numbers, so that you can share the snapshot."),
+    ] = False,
     mask_key: Annotated[
-        str | None, typer.Option(metavar="SECRET", help="Mask alike on every host that is given this secret.")
+        str | None,
+        typer.Option(
+            metavar="SECRET",
+            help="Mask with this secret. Hosts that use the same secret mask the same name in the same way.",
+        ),
     ] = None,
 ) -> None:
-    """Record what hostcheck reads of this host, for `--from` to read anywhere."""
+    """Save this host's state, to check it elsewhere with --from.
+
+    \b
+    Example:
+      hostcheck snapshot --mask gpu-01.tar.gz
+    """
     if mask_key == "":
         raise InputError("--mask-key is empty, and anyone could undo that mask")
     target = Target(capture, config, host_root)

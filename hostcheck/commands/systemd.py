@@ -25,24 +25,39 @@ from hostcheck.unit_files import (
     UNITS,
 )
 
-systemd = typer.Typer(help="Run unattended: install the timer, or the unit for `serve`.", no_args_is_help=True)
+systemd = typer.Typer(
+    help="Install the systemd timer, or the service for `serve`.\n\n\b\nExample:\n  hostcheck systemd install",
+    no_args_is_help=True,
+)
 
 RootOption = Annotated[
-    str | None, typer.Option(metavar="DIR", help="Work on the files under DIR, and leave the running systemd alone.")
+    str | None, typer.Option(metavar="DIR", help="Change only the files under DIR, and not the running systemd.")
 ]
-TextfileOption = Annotated[str | None, typer.Option(metavar="DIR", help="node_exporter's textfile folder.")]
+TextfileOption = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Write the metrics to this folder, for node_exporter's textfile collector."),
+]
 
 
 @systemd.command()
 def install(
     timer: Annotated[bool, typer.Option(help="Check every few minutes, and write the result to files.")] = True,
-    serve: Annotated[bool, typer.Option(help="Run `hostcheck serve`.")] = False,
-    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The address for --serve.")] = None,
+    serve: Annotated[bool, typer.Option(help="Run `hostcheck serve` as a service.")] = False,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="With --serve, listen on this address.")
+    ] = None,
     lldp: options.LldpOption = None,
     textfile_dir: TextfileOption = None,
     root: RootOption = None,
 ) -> None:
-    """Write the units, start the chosen ones and stop the others."""
+    """Install the units, and start the chosen ones.
+
+    The units that are not chosen are stopped.
+
+    \b
+    Example:
+      hostcheck systemd install --serve
+    """
     chosen = [name for name, is_chosen in ((TIMER, timer), (SERVE, serve)) if is_chosen]
     if not chosen or (listen and not serve):
         raise InputError("--no-timer and --listen each need --serve")
@@ -91,9 +106,14 @@ def install(
 
 @systemd.command()
 def uninstall(root: RootOption = None) -> None:
-    """Stop and remove the units, and the results that would go stale. The config and the state stay.
+    """Stop and remove the units.
 
-    A package's units are only stopped and disabled.
+    The last report and metrics are removed too, because they would go stale. The config and the state stay. Units that
+    came with a package are only stopped and disabled.
+
+    \b
+    Example:
+      hostcheck systemd uninstall
     """
     top = _top(root)
     present = UNITS if _is_packaged(top) else _own_units(top)
@@ -121,9 +141,14 @@ def check(
     host_root: options.HostRootOption = None,
     lldp: options.LldpOption = None,
 ) -> None:
-    """What the timer runs: write the report and the metrics, and print the findings that appeared or cleared.
+    """Run one check, as the timer does.
 
-    The exit status is 0 whatever it finds.
+    This writes the report and the metrics, and prints the findings that appeared or cleared. Findings do not change the
+    exit status, which is 0.
+
+    \b
+    Example:
+      hostcheck systemd check --textfile-dir /var/lib/node_exporter
     """
     from hostcheck.commands.timer import check_once
 

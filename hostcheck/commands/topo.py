@@ -13,6 +13,13 @@ def topo(
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
 ) -> None:
-    """Draw the PCIe tree, with faults marked, and the GPU-NIC matrix."""
+    """Draw the PCIe tree and the distances between GPUs and NICs.
+
+    Faults are marked in the tree.
+
+    \b
+    Example:
+      hostcheck topo
+    """
     report = Target(capture, config, host_root).look("run")
     deliver(as_json(report) if form is TextOrJson.json else as_text(report, screen_for(output)), output)

@@ -18,7 +18,7 @@ from hostcheck.rules.views.traffic.rates import Interval
 
 
 def watch(
-    interval: Annotated[float, typer.Option(metavar="SECONDS", help="The time between readings.")] = 1,
+    interval: Annotated[float, typer.Option(metavar="SECONDS", help="Wait this long between readings.")] = 1,
     count: Annotated[int | None, typer.Option(metavar="N", help="Stop after this many intervals.")] = None,
     form: options.FormatOption = options.TextOrJson.text,
     capture: Annotated[
@@ -27,7 +27,14 @@ def watch(
     config: options.ConfigOption = None,
     host_root: options.HostRootOption = None,
 ) -> None:
-    """Show what each rail and each job is doing right now. q quits."""
+    """Show the live traffic of each rail and each job.
+
+    Press q to quit.
+
+    \b
+    Example:
+      hostcheck watch --interval 2
+    """
     if not 0.05 <= interval <= 3600:
         raise InputError(f"--interval takes 0.05 to 3600 seconds, not {interval:g}")
     if count is not None and count < 1:
