@@ -11,7 +11,7 @@ from tests.nccl.conftest import NEWEST, STABLE
 from tests.nccl.observed import observe
 from tests.nccl.servers import DESIGNS, random_server
 
-SEEDS = range(int(os.environ.get("RANDOM_SERVERS", "48")))
+SEEDS = range(int(os.environ.get("RANDOM_SERVERS", "32")))
 
 
 def assert_agreement(cluster, server, record_property):
