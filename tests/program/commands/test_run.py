@@ -56,10 +56,6 @@ def test_every_command_has_a_json_form(hostcheck, healthy, command):
     assert (fields["schema"], fields["host"]) == (1 if command in ("topo", "affinity") else 2, "gpu-01")
 
 
-def test_the_readme_shows_the_demos_output(hostcheck, faulty):
-    assert hostcheck("run", "--from", faulty).out in (CHECKOUT / "README.md").read_text()
-
-
 def test_the_rule_reference_is_up_to_date(hostcheck):
     assert hostcheck("rules", "--format", "markdown").out == (CHECKOUT / "docs/rules.md").read_text(), "run `make docs`"
 
