@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help run demo examples test coverage lint docs system lab cluster nccl bundle image packages deleted bench soak fuzz mutants
+.PHONY: help run demo examples picture test coverage lint docs system lab cluster nccl bundle image packages deleted bench soak fuzz mutants
 
 # The tools that only developers need are left out until a target asks for them.
 .venv/.installed: pyproject.toml
@@ -27,6 +27,9 @@ demo: .venv/.installed ## Check a made-up server that has faults.
 
 examples: .venv/.installed ## Write the example inputs of docs/walks.md to examples/.
 	$(BIN)/python -m tests.examples examples
+
+picture: .venv/.installed-dev ## Remake the README's picture of the demo, with Chromium.
+	$(BIN)/python -m tests.picture docs/report.png
 
 test: .venv/.installed-dev ## Run the fast tests.
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8
