@@ -37,3 +37,12 @@ SWITCHED_OFF = {
     "NCCL_NET": FallbackCause("NCCL_NET asks for sockets", "Remove NCCL_NET {where}."),
     "FI_PROVIDER": FallbackCause("Libfabric is told to use TCP", "Remove FI_PROVIDER {where}."),
 }
+NO_IMEX_CHANNEL = FallbackCause(
+    "the job has no IMEX channel",
+    "Create /dev/nvidia-caps-imex-channels/channel0, as the driver's option NVreg_CreateImexChannel0=1 does, and "
+    "give it to the job's container. On Kubernetes, give the pod a claim on the channel of a ComputeDomain.",
+)
+NO_IMEX_DAEMON = FallbackCause(
+    "the IMEX daemon does not run",
+    "Start nvidia-imex on each of the job's hosts, with all of them in /etc/nvidia-imex/nodes_config.cfg.",
+)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from hostcheck.rules.finding import Finding, Scope, Unchecked
 
-FAMILIES = ("placement", "pcie", "gpu", "nccl", "job", "rdma", "roce", "fabric", "fleet")
+FAMILIES = ("placement", "pcie", "gpu", "nccl", "transport", "job", "rdma", "roce", "fabric", "fleet")
 Command = Literal["run", "nccl", "nccl --log", "qos", "probe", "probe --hosts", "probe --nccl", "compare", "job"]
 Check = Callable[..., Iterator[Finding | Unchecked]]
 

@@ -1,5 +1,6 @@
 """The kernel's part in GPUDirect RDMA: a peer-memory module, or DMA-BUF."""
 
+import re
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Absent, Fact, Unknown, any_holds
@@ -24,6 +25,7 @@ class PeerMemory(NamedTuple):
     allows_dmabuf: Fact[bool] = _NO_GPU  # NVIDIA: the open kernel module. AMD: the kernel's build options
     is_at_old_place: Fact[bool] = _NO_GPU  # the module shows under /sys/kernel/mm, which Linux 6.6 ended
     skips_topology_check: Fact[bool] = _NO_GPU  # NVIDIA's driver maps memory for a NIC in another IOMMU group
+    maps_nic_registers: Fact[bool] = _NO_GPU  # NVIDIA's driver lets a GPU ring a NIC
 
 
 def read_peer_memory(source: Source, pci: Fact[PciTree], system: System) -> PeerMemory:
@@ -35,20 +37,20 @@ def read_peer_memory(source: Source, pci: Fact[PciTree], system: System) -> Peer
 
 def _read_nvidia(source: Source) -> PeerMemory:
     version = source.text("/proc/driver/nvidia/version")
+    options = source.text("/proc/driver/nvidia/params", keep_lines(f"{TOPOLOGY_OVERRIDE}:", "RegistryDwords:"))
     return PeerMemory(
         _any_exists(source, _NVIDIA_PEERMEM),
         version.map(lambda text: "Open Kernel Module" in text.split("NVRM version")[1]),
         _any_exists(source, _NVIDIA_PEERMEM[1:]),
-        _read_override(source),
+        _option(options, TOPOLOGY_OVERRIDE).map(lambda value: int(value) == 1),
+        _option(options, "RegistryDwords").map(lambda value: bool(re.search(r"PeerMappingOverride=(0x)?0*1\b", value))),
     )
 
 
-def _read_override(source: Source) -> Fact[bool]:
-    """The fact is absent if the driver is too old to have the option."""
-    line = source.text("/proc/driver/nvidia/params", keep_lines(f"{TOPOLOGY_OVERRIDE}:"))
-    if line.or_none() == "":
-        return Absent(line.origin)
-    return line.map(lambda text: int(text.partition(":")[2]) == 1)
+def _option(options: Fact[str], name: str) -> Fact[str]:
+    """The fact is absent if the driver is too old to have the option, or an older snapshot left it out."""
+    line = options.map(keep_lines(f"{name}:"))
+    return Absent(line.origin) if line.or_none() == "" else line.map(lambda text: text.partition(":")[2])
 
 
 def _read_amd(source: Source, kernel: Fact[str]) -> PeerMemory:

@@ -5,14 +5,16 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Known, Unknown, Unseen
-from hostcheck.collectors.libraries import LIBRARIES
+from hostcheck.collectors.libraries import LIBRARIES, TRANSFER_LIBRARIES, maps_any, started_libraries
 from hostcheck.collectors.sources.base import Source
 
 # PyTorch makes a process a rank by itself: it has collectives of its own, and older wheels have NCCL linked in.
 _PYTORCH_FILES = ("/libtorch_cuda.so", "/libtorch_hip.so", "/libtorch_cpu.so")
 _RANK_FILES = (*_PYTORCH_FILES, *(library.file for library in LIBRARIES))
 _POOLS = tuple(dict.fromkeys(library.connection_mark for library in LIBRARIES if library.connection_mark))
-_KEPT_FILES = (*_RANK_FILES, *_POOLS, "/libibverbs.so", "/libfabric.so", "/libamdhip64.so")
+OWN_VERBS = "/libibverbs-"  # the copy that a wheel brings, with its providers
+_TRANSFER_FILES = tuple(dict.fromkeys(file for library in TRANSFER_LIBRARIES for file in library.files))
+_KEPT_FILES = (*_RANK_FILES, *_POOLS, *_TRANSFER_FILES, OWN_VERBS, "/libibverbs.so", "/libfabric.so", "/libamdhip64.so")
 _KEPT_PATTERNS = tuple(f"{name}*" for name in _KEPT_FILES)
 _MAPPED_NAME = re.compile(rf"/(?:{'|'.join(re.escape(name.removeprefix('/')) for name in _KEPT_FILES)})[^\n]*")
 _KEPT_MARK = "mapped "
@@ -30,7 +32,7 @@ class Mapped(NamedTuple):
     @property
     def can_communicate(self) -> bool:
         """The process has loaded PyTorch or a communication library."""
-        return any(name in path for path in self.libraries for name in _RANK_FILES)
+        return maps_any(self.libraries, *_RANK_FILES) or bool(started_libraries(self.libraries))
 
 
 class Opened(NamedTuple):
@@ -52,6 +54,11 @@ class Activity(NamedTuple):
     threads: Fact[frozenset[int]]
     devices: tuple[str, ...]
     sockets: frozenset[int]
+
+    @property
+    def has_collectives(self) -> bool:
+        """The process has loaded PyTorch or a collective library."""
+        return maps_any(self.libraries, *_RANK_FILES)
 
     @property
     def holds_verbs_device(self) -> bool:

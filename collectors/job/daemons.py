@@ -8,7 +8,8 @@ from hostcheck.collectors.sources.base import Source
 LAUNCHERS = frozenset({"slurmd", "containerd", "dockerd", "crio", "pbs_mom"})
 # The kernel cuts a name at 15 characters.
 KUBELETS = frozenset({"kubelet", "k3s", "k3s-agent", "k3s-server", "kubelite"})
-_NAMES = LAUNCHERS | KUBELETS | {"nv-fabricmanage", "nvidia-persiste", "firewalld"}
+IMEX_DAEMON = "nvidia-imex"
+_NAMES = LAUNCHERS | KUBELETS | {IMEX_DAEMON, "nv-fabricmanage", "nvidia-persiste", "firewalld"}
 _SERVICES = {"nv-fabricmanage": "nvidia-fabricmanager", "nvidia-persiste": "nvidia-persistenced"}
 _FIRST_USER_UID = 1000
 
@@ -23,6 +24,8 @@ def is_daemon(source: Source, pid: int, name: str) -> Fact[bool]:
     """Whether a process with a daemon's name was started by the system or its administrator."""
 
     def decide(status: Status) -> bool:
+        if name == IMEX_DAEMON:
+            return True  # Kubernetes runs it in a plain pod, and some sites in the job itself.
         cgroup = read_cgroup(source, pid).assuming(Cgroup())
         if name in _SERVICES and cgroup.nvidia_service == _SERVICES[name]:
             return True  # under whatever account the site has made for it

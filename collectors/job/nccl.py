@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from hostcheck.collectors.fact import Absent, Fact, Known, Unknown
+from hostcheck.collectors.fact import NOT_NEEDED, Absent, Fact, Known, Unknown
 from hostcheck.collectors.job.loader import Loader
 from hostcheck.collectors.job.nccl_settings import Settings, parse_integer, read_settings
 from hostcheck.collectors.job.process import Process
 from hostcheck.collectors.job.process_root import ProcessRoot
 from hostcheck.collectors.job.shared_memory import read_shm_bytes
+from hostcheck.collectors.job.transfers import Transfer, read_transfers
 from hostcheck.collectors.job.versions import LibraryVersions, library_release, read_versions
 from hostcheck.collectors.libraries import CURRENT, Library, Version, collective_library
 from hostcheck.collectors.machine.pci import AMD, NVIDIA, PciTree, gpu_vendors
@@ -18,6 +19,7 @@ from hostcheck.collectors.nic.queries.forbidden_nodes import FORBIDDEN_NODES
 from hostcheck.collectors.sources.base import Source
 
 _DEFAULT_TOPOLOGY = "/var/run/nvidia-topologyd/virtualTopology.xml"
+IMEX_CHANNELS = "/dev/nvidia-caps-imex-channels"
 _MAX_TOPOLOGY_BYTES = 256 << 10
 _MAX_PLUGINS = 16  # as in NCCL
 # Words in a plugin's path that tell its kind.
@@ -55,6 +57,9 @@ class NcclEnvironment(NamedTuple):
     versions: LibraryVersions
     shm_bytes: Fact[int | None]
     no_prediction: Unknown | None = None  # why no job will find what is here
+    transfers: tuple[Transfer, ...] = ()  # the other libraries that the process has started
+    has_imex_channel: Fact[bool] = NOT_NEEDED
+    has_gdrcopy: Fact[bool] = NOT_NEEDED
 
     @property
     def version(self) -> Version:
@@ -67,7 +72,8 @@ class NcclEnvironment(NamedTuple):
 
 def pinned_gids(environments: Iterable[NcclEnvironment]) -> set[int]:
     """Return the GID table indices that the settings ask for."""
-    known = (environment.settings.value for environment in environments if environment.settings.known)
+    facts = (each.settings for environment in environments for each in (environment, *environment.transfers))
+    known = (fact.value for fact in facts if fact.known)
     return {parse_integer(settings.known_text(settings.library.variables.gid_index) or "", -1) for settings in known}
 
 
@@ -99,6 +105,7 @@ def read_environment(
     own_verbs = named("NCCL_IBVERBS_LIB") if (version or CURRENT) >= (2, 30, 3) else None
     verbs = loader.find(*filter(None, (own_verbs, "libibverbs.so", "libibverbs.so.1")))
     plugin = _find_plugin(root, loader, library.plugin, named("NCCL_NET_PLUGIN"), version)
+    transfers = tuple(read_transfers(source, root, process, mapped, extra))
     return NcclEnvironment(
         library=library,
         path=path,
@@ -118,6 +125,9 @@ def read_environment(
         in_container=own_mounts and namespace(source, pid, "mnt") != namespace(source, 1, "mnt"),
         has_own_network=own_network,
         shm_bytes=read_shm_bytes(source, pid),
+        transfers=transfers,
+        has_imex_channel=root.listing(IMEX_CHANNELS).if_absent([]).map(bool) if pid else NOT_NEEDED,
+        has_gdrcopy=root.exists("/dev/gdrdrv") if transfers else NOT_NEEDED,
         versions=read_versions(
             root,
             loader,

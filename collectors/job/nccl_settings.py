@@ -7,10 +7,10 @@ from typing import NamedTuple
 from hostcheck.collectors.fact import Cause, Fact, Known, Unseen, derive
 from hostcheck.collectors.job.process import MAX_VARIABLES, Process, is_kept_variable
 from hostcheck.collectors.job.process_root import ProcessRoot
-from hostcheck.collectors.libraries import CURRENT, NCCL, Library, Version
+from hostcheck.collectors.libraries import CURRENT, NCCL, Library, Switch, Version
 
 _MAX_VALUE_BYTES = 1023
-_MAX_CONF_BYTES = 64 << 10
+MAX_CONF_BYTES = 64 << 10
 _MAX_PASSWD_BYTES = 8 << 20
 
 
@@ -49,6 +49,13 @@ class Settings(NamedTuple):
     def integer(self, name: str, default: int) -> int:
         return parse_integer(self.text(name) or "", default)
 
+    def switched(self, *switches: Switch) -> Setting | None:
+        """Return the first setting that is known to have one of these switches' values."""
+        for name, values in switches:
+            if name in self.values and re.fullmatch(values, self.values[name].value, re.DOTALL):
+                return self.values[name]
+        return None
+
 
 def parse_integer(text: str, default: int) -> int:
     """As C's strtoll with base 0 reads it: `true` is 0, `010` is 8."""
@@ -78,7 +85,7 @@ def read_settings(
     where = f"environment of process {process.pid}" if process.pid else "environment"
 
     def conf(path: str) -> list[Setting]:
-        text = root.text(path, _keep_settings, _MAX_CONF_BYTES).if_absent("")
+        text = root.text(path, keep_settings, MAX_CONF_BYTES).if_absent("")
         # NCCL passes over a file that it may not read, and our own process is the one in question.
         text = Known("", path) if text.cause is Cause.NEEDS_ROOT and process.pid is None else text
         return list(parse_conf(text.value, path, version))
@@ -99,7 +106,7 @@ def read_settings(
             own_file = f"{home.rstrip('/')}/.{name}"
         found += (conf(own_file) if own_file else []) + conf(f"/etc/{name}")
         other = f"/etc/{library.ignored_conf_file}"
-        ignored = root.text(other, _keep_settings, _MAX_CONF_BYTES).assuming("") if library.ignored_conf_file else ""
+        ignored = root.text(other, keep_settings, MAX_CONF_BYTES).assuming("") if library.ignored_conf_file else ""
         unread = tuple(parse_conf(ignored, other))
         values = {setting.name: setting for setting in reversed(found)}
         overridden = tuple(setting for setting in found if values[setting.name] is not setting)
@@ -108,7 +115,7 @@ def read_settings(
     return derive(f"/etc/{name}", settings)
 
 
-def _keep_settings(text: str) -> str:
+def keep_settings(text: str) -> str:
     """A conf file can define any variable. Other lines are blanked, so that line numbers hold."""
     if "\0" in text:
         raise ValueError("not text")

@@ -84,6 +84,8 @@ def read_processes(source: Source, pci: Fact[PciTree], asked: Asked, needs_gpu: 
 
 
 def _may_use_rdma(rank: RankProcess) -> bool:
+    if any(transfer.library.joins_servers for transfer in rank.environment.transfers):
+        return True
     return rank.has_connected.assuming(True) and outgrows_host(rank.process.variables.assuming({})) is not False
 
 

@@ -1,4 +1,4 @@
-"""The TCP connections of ranks that could be NCCL's, and the bytes on them."""
+"""The TCP connections of ranks that could be a communication library's, and the bytes on them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -32,27 +32,42 @@ class Connection(NamedTuple):
     def moved(self) -> int:
         return self.sent + self.received
 
+    @property
+    def is_local(self) -> bool:
+        return self.here == self.there or self.there.startswith("127.")
+
 
 class Sockets(NamedTuple):
     """By pid. A socket that a child has inherited is its parent's."""
 
     connections: Mapping[int, Fact[tuple[Connection, ...]]] = {}
     has_remote_peer: Mapping[int, Fact[bool]] = {}  # only where the bytes cannot be seen
+    of_transfers: Mapping[int, Fact[Mapping[str, tuple[Connection, ...]]]] = {}  # by library, those that may be its own
+
+
+class _Table(NamedTuple):
+    """The ranks' connections in one network namespace."""
+
+    all: list[Connection]
+    on_free_ports: list[Connection]
 
 
 def read_sockets(source: Source, processes: Processes) -> Sockets:
     connections: dict[int, Fact[tuple[Connection, ...]]] = {}
     has_remote_peer: dict[int, Fact[bool]] = {}
+    of_transfers: dict[int, Fact[Mapping[str, tuple[Connection, ...]]]] = {}
     by_network: dict[str | None, list[RankProcess]] = {}
     for rank in sorted(processes.ranks, key=lambda rank: rank.activity.started):
         by_network.setdefault(rank.network, []).append(rank)
 
     def read(ranks: list[RankProcess], turn: Source) -> None:
         holders = {inode: rank for rank in reversed(ranks) for inode in rank.activity.sockets}
-        is_needed = any(rank.has_connected.assuming(True) for rank in ranks)
+        is_needed = any(rank.has_connected.assuming(True) or rank.environment.transfers for rank in ranks)
         found = _read_connections(turn, ranks[0], holders) if is_needed else NOT_NEEDED
-        by_pid = found.map(lambda rows: _by_holder(rows, holders))
+        by_pid = found.map(lambda table: _by_holder(table.on_free_ports, holders))
         connections.update({rank.pid: by_pid.map(partial(_those_of, rank.pid)) for rank in ranks})
+        for rank in (rank for rank in ranks if rank.environment.transfers):
+            of_transfers[rank.pid] = found.map(partial(_of_transfers, rank, holders))
         if is_needed and not found.known:
             has_remote_peer.update(_read_remote_peers(turn, ranks))
 
@@ -60,10 +75,10 @@ def read_sockets(source: Source, processes: Processes) -> Sockets:
     for ranks in by_network.values():
         work.setdefault(ranks[0].owner, []).append(partial(read, ranks))
     take_turns(source, _BUDGET, {owner: iter(steps) for owner, steps in work.items()})
-    return Sockets(connections, has_remote_peer)
+    return Sockets(connections, has_remote_peer, of_transfers)
 
 
-def _read_connections(source: Source, rank: RankProcess, holders: Mapping[int, RankProcess]) -> Fact[list[Connection]]:
+def _read_connections(source: Source, rank: RankProcess, holders: Mapping[int, RankProcess]) -> Fact[_Table]:
     """Those in one rank's network namespace."""
 
     def keep(answer: Any) -> Any:
@@ -71,29 +86,45 @@ def _read_connections(source: Source, rank: RankProcess, holders: Mapping[int, R
 
     is_foreign = rank.environment.has_own_network
     answer = source.query_part(CONNECTIONS, keep, *[str(rank.pid)] * is_foreign)
-    found = answer.map_json(lambda each: _on_free_ports(each["connections"], each["free_ports"]))
+    found = answer.map_json(lambda each: _table(each["connections"], each["free_ports"]))
     return first_known(found, lambda: _from_text(source, holders, is_foreign))
 
 
-def _from_text(source: Source, holders: Mapping[int, RankProcess], is_foreign: bool) -> Fact[list[Connection]]:
+def _from_text(source: Source, holders: Mapping[int, RankProcess], is_foreign: bool) -> Fact[_Table]:
     from hostcheck.collectors.job.tools import ss
 
     rows = source.stored(ss.CONNECTIONS).map(lambda found: [row for row in found if row[0] in holders])
     if is_foreign and not rows.or_none():
         return Unknown(rows.origin, "shows another network namespace")
-    return rows.map(lambda found: _on_free_ports(found, source.text(FREE_PORTS_FILE).assuming(_USUAL_FREE_PORTS)))
+    return rows.map(lambda found: _table(found, source.text(FREE_PORTS_FILE).assuming(_USUAL_FREE_PORTS)))
 
 
-def _on_free_ports(rows: Iterable[Sequence[Any]], free_ports: str) -> list[Connection]:
+def _table(rows: Iterable[Sequence[Any]], free_ports: str) -> _Table:
     """NCCL leaves the ports at both ends to the kernel. An object store, NFS or a web service has a fixed one."""
     lowest, highest = map(int, free_ports.split())
-    found = (
+    found = [
         Connection(int(inode), str(here), int(port), str(there), int(far_port), *map(int, figures[:3]))
         for inode, here, port, there, far_port, *figures in rows
-    )
+    ]
     own = [each for each in found if lowest <= each.port <= highest]
     in_range = [each for each in own if lowest <= each.far_port <= highest]
-    return in_range + _ring_among([each for each in own if not lowest <= each.far_port <= highest])
+    return _Table(found, in_range + _ring_among([each for each in own if not lowest <= each.far_port <= highest]))
+
+
+def _of_transfers(
+    rank: RankProcess, holders: Mapping[int, RankProcess], table: _Table
+) -> dict[str, tuple[Connection, ...]]:
+    """Return by library the rank's connections that have the shape of that library's."""
+    found = {}
+    for transfer in (each for each in rank.environment.transfers if each.library.has_tcp):
+        if transfer.tcp_ports:
+            ports = range(transfer.tcp_ports[0], transfer.tcp_ports[1] + 1)
+            own = [each for each in table.all if holders[each.inode] is rank and not each.is_local]
+            fitting = [each for each in own if each.port in ports or each.far_port in ports]
+        else:
+            fitting = _by_holder(table.on_free_ports, holders, transfer.library.joins_servers).get(rank.pid, [])
+        found[transfer.library.key] = tuple(fitting)
+    return found
 
 
 def _ring_among(connections: list[Connection]) -> list[Connection]:
@@ -109,7 +140,9 @@ def _ring_among(connections: list[Connection]) -> list[Connection]:
     return ring if len(ring) >= _FEWEST_RING_CONNECTIONS and more <= less * _BALANCED_RATIO else []
 
 
-def _by_holder(connections: list[Connection], holders: Mapping[int, RankProcess]) -> dict[int, list[Connection]]:
+def _by_holder(
+    connections: list[Connection], holders: Mapping[int, RankProcess], has_one_listener: bool = False
+) -> dict[int, list[Connection]]:
     """Without those of a service whose fixed port is among the free ones: NCCL listens anew for every peer."""
     clients: dict[object, set[object]] = {}
     for each in connections:
@@ -122,12 +155,11 @@ def _by_holder(connections: list[Connection], holders: Mapping[int, RankProcess]
         holder = holders[each.inode]
         is_service = (
             len(clients[holder.owner, each.there, each.far_port]) > 1
-            or len(clients[holder.pid, each.port]) > 1
+            or (len(clients[holder.pid, each.port]) > 1 and not has_one_listener)
             or len(clients[holder.owner, each.far_port]) > 2  # on two hosts, the same port may be chance
         )
-        is_local = each.here == each.there or each.there.startswith("127.")
         is_one_way = min(each.sent, each.received) * _ONE_WAY_RATIO <= each.moved
-        if is_one_way and not is_service and not is_local:
+        if is_one_way and not is_service and not each.is_local:
             found.setdefault(holder.pid, []).append(each)
     return found
 

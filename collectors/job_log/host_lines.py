@@ -95,10 +95,11 @@ def _signatures(block: Block) -> list[tuple[int, Note | re.Match[str]]]:
     by_end: dict[int, tuple[int, Note | re.Match[str]]] = {}
     for signature in SIGNATURES:
         for match in find_all(signature.pattern, block):
-            message = block.message(match.start(), _LONGEST_DEVICE_LIST)
+            start = match.start("quote") if match.lastgroup == "quote" else match.start()
+            message = block.message(start, _LONGEST_DEVICE_LIST)
             peer = _PEER.search(message) if signature.blames_peer else None
             note = Note(signature.name, peer[1] if peer else "")
-            by_end.setdefault(match.start() + len(message), (match.start(), note))
+            by_end.setdefault(start + len(message), (start, note))
     return sorted(by_end.values(), key=_offset)
 
 

@@ -13,6 +13,7 @@ from hostcheck.collectors.job_log.log import HostNotes, Log
 from hostcheck.collectors.job_log.watchdog import WatchdogReader
 
 _SIGNS_OF_A_JOB = ("NCCL INFO ", "] [c10d] ", "[Gloo] Rank ", "torch/distributed/", "torch.distributed.")
+_SIGNS_OF_A_LIBRARY = (" UCX ", "] NIXL ", " NIXL INFO ", " nixl_agent.cpp:", " transfer_engine_", " NVSHMEM INFO ")
 
 
 def read_into(log: Log, stream: BinaryIO, name: str) -> Iterator[None]:
@@ -29,7 +30,7 @@ def read_into(log: Log, stream: BinaryIO, name: str) -> Iterator[None]:
         errors.read(block)
         benchmark.read(block)
         dumps.read(block)
-        is_of_a_job = is_of_a_job or any(map(block.may_have, _SIGNS_OF_A_JOB))
+        is_of_a_job = is_of_a_job or any(map(block.may_have, _SIGNS_OF_A_JOB + _SIGNS_OF_A_LIBRARY))
         yield
     benchmark.end_run()
     errors.settle()

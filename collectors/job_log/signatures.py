@@ -5,7 +5,15 @@ A new signature is one row here, and nothing else. Where several rows match one 
 
 from typing import Literal, NamedTuple
 
-from hostcheck.collectors.fallback_causes import IN_THE_IMAGE, NO_DEVICE_NODE, NO_PROVIDER, NO_VERBS, WRONG_PROVIDER
+from hostcheck.collectors.fallback_causes import (
+    IN_THE_IMAGE,
+    NO_DEVICE_NODE,
+    NO_IMEX_CHANNEL,
+    NO_IMEX_DAEMON,
+    NO_PROVIDER,
+    NO_VERBS,
+    WRONG_PROVIDER,
+)
 
 
 class Signature(NamedTuple):
@@ -13,7 +21,7 @@ class Signature(NamedTuple):
 
     name: str
     library: str
-    pattern: str  # a regular expression. The quote starts where the match does
+    pattern: str  # a regular expression. The quote starts where the match does, or at its group `quote`
     sample: str  # a line that matches, which the tests put in a short log and in a long one
     is_fatal: bool  # the job does not survive it, so its alarm is critical and not a warning
     rule: str | None  # None for a message that does no harm by itself
@@ -40,8 +48,264 @@ def _message(*patterns: str) -> str:
 _RESULT = r".{0,250}?(?:(?:unhandled \w+|internal) error|invalid (?:usage|argument)|remote process)"
 _FAILURE = "nccl-init-failure"
 _FALLBACK = "nccl-tcp-fallback-live"
+_TRANSFER, _IBGDA, _RACK = "transfer-tcp-fallback", "gpu-initiated-rdma-unavailable", "nvlink-domain-unavailable"
+_GIVE_DEVICES = f"{NO_DEVICE_NODE.fix} {NO_PROVIDER.fix_at(IN_THE_IMAGE)}"
+_UCX_LACKS = r"UCX +WARN +transports? (?:'\w+',){{0,20}}'(?:{})'\S{{0,200}} (?:is|are) not available"
+_WRONG_ABI = r"libibverbs: Warning: Driver \w+ does not support the kernel ABI"
+_ABI_SAMPLE = "libibverbs: Warning: Driver bnxt_re does not support the kernel ABI of 6 (supports 1 to 1)"
+_ON_A_RANK = "hostcheck nccl --pid PID"
 
 SIGNATURES = (
+    Signature(
+        name="imex-channel",
+        library="NCCL",
+        pattern=_warning(r"MNNVL .*not working.*IMEX channel"),
+        sample="NCCL WARN MNNVL (cliqueSize 16) is available but not working. Check the IMEX channel configuration",
+        is_fatal=True,
+        rule=_RACK,
+        meaning=f"NCCL cannot use NVLink between hosts: {NO_IMEX_CHANNEL.what}",
+        fix=NO_IMEX_CHANNEL.fix,
+    ),
+    Signature(
+        name="imex-daemon",
+        library="NCCL",
+        pattern=_warning(r"MNNVL .*not (?:working|supported)"),
+        sample="NCCL WARN MNNVL (cliqueSize 16) is available but not working. Check the IMEX configuration",
+        is_fatal=True,
+        rule=_RACK,
+        meaning="NCCL cannot use NVLink between hosts: IMEX could not share GPU memory",
+        fix=NO_IMEX_DAEMON.fix,
+    ),
+    Signature(
+        name="ucx-no-cuda",
+        library="UCX",
+        pattern=_UCX_LACKS.format(r"cuda|cuda_copy|rocm|rocm_copy")
+        + r"|UCX CUDA support was not found|memory is detected as host",
+        sample="UCX WARN transport 'cuda_copy' is not available, please use one or more of: ib, rc, self, tcp",
+        is_fatal=True,
+        rule="gpudirect-unavailable",
+        meaning="UCX has no module for GPU memory, so it cannot send from the GPUs",
+        fix="Install a UCX that was built with CUDA or ROCm support, and check that the job can load the GPU's driver.",
+        scope="job",
+    ),
+    Signature(
+        name="ucx-no-rdma",
+        library="UCX",
+        pattern=_UCX_LACKS.format(r"ib|(?:rc|dc|ud)\w*") + r"(?!.*of: .*\b(?:ib|rc|dc|ud|srd)\b)",
+        sample="UCX WARN transport 'rc' is not available, please use one or more of: mm, self, shm, tcp",
+        is_fatal=False,
+        rule=_TRANSFER,
+        meaning="UCX found no RDMA device, so it can only use TCP between hosts",
+        fix=_GIVE_DEVICES,
+    ),
+    Signature(
+        name="ucx-no-device",
+        library="UCX",
+        pattern=r"UCX +WARN +network devices? '\w+:\d+'\S{0,400} (?:is|are) not available",
+        sample="UCX WARN network device 'mlx5_0:1' is not available, please use one or more of: 'eth0'(tcp)",
+        is_fatal=False,
+        rule=_TRANSFER,
+        meaning="UCX cannot use an RDMA device that UCX_NET_DEVICES names, and takes TCP if no other is left",
+        fix=f"Correct UCX_NET_DEVICES. If UCX offers only TCP devices, the job has no RDMA device. {_GIVE_DEVICES}",
+        follows=("ucx-no-rdma",),
+    ),
+    Signature(
+        name="ucx-cannot-connect",
+        library="UCX",
+        pattern=r"UCX +ERROR +no (?:auxiliary transport to|active messages transport to|usable transports/devices)",
+        sample="UCX ERROR no active messages transport to <no debug data>: self/memory - Destination is unreachable",
+        is_fatal=True,
+        rule=_TRANSFER,
+        meaning="UCX has no transport by which it can reach its peer",
+        fix="Remove UCX_TLS and UCX_NET_DEVICES, or allow rc and an RDMA device in them, on both hosts. "
+        "rc_verbs alone cannot set up a connection. To see what a running process can use:",
+        command=_ON_A_RANK,
+    ),
+    Signature(
+        name="ucx-on-tcp",
+        library="UCX",
+        # The table of UCX_PROTO_INFO has a heading, and then rules and a row for each range of sizes.
+        pattern=r"inter-node cfg#(?:.{0,200}\n)?.{0,200}remote memory (?:read|write).*\n(?:.*(?:-\+|\d\w?\.\.\w).*\n){0,6}?"
+        r".{0,200}?\| *(?P<quote>(?:software emulation|zero-copy)[^|\n]{0,80}\| *(?:\d+% on )?tcp/)",
+        sample="| inter-node cfg#2 | remote memory write by ucp_put* |\n| 0..inf | software emulation | tcp/eth0 |",
+        is_fatal=False,
+        rule=_TRANSFER,
+        meaning="UCX reads or writes the memory of another host over TCP, not RDMA",
+        fix="Check UCX_TLS, UCX_NET_DEVICES and the job's RDMA devices, on both hosts. For a running process:",
+        command=_ON_A_RANK,
+        follows=("ucx-no-rdma", "ucx-no-device"),
+    ),
+    Signature(
+        name="nixl-no-plugin",
+        library="NIXL",
+        pattern=r"unsupported backend '\w+'",
+        sample="createBackend: unsupported backend 'UCX'",
+        is_fatal=True,
+        rule=_TRANSFER,
+        meaning="NIXL cannot load the plugin of its backend",
+        fix="Point NIXL_PLUGIN_DIR at the folder of NIXL's plugins, and put UCX's libraries on LD_LIBRARY_PATH.",
+    ),
+    Signature(
+        name="mooncake-no-device",
+        library="Mooncake",
+        pattern=r"Topology discovery complete\. Found 0 HCAs",
+        sample="Topology discovery complete. Found 0 HCAs.",
+        is_fatal=False,
+        rule=_TRANSFER,
+        meaning="Mooncake found no RDMA device, and then uses TCP without an error",
+        fix=f"Check the device names that the program gives Mooncake, and MC_TE_FILTERS. {_GIVE_DEVICES}",
+        follows=("mooncake-on-nvlink",),
+        see_also=("mooncake-on-tcp",),
+    ),
+    Signature(
+        name="mooncake-on-tcp",
+        library="Mooncake",
+        pattern=r"TcpTransport: listen on port",
+        sample="TcpTransport: listen on port 15100",
+        is_fatal=False,
+        rule=_TRANSFER,
+        meaning="Mooncake moves its data over TCP, not RDMA",
+        fix="Remove MC_FORCE_TCP, of which any value counts, and ask Mooncake for the protocol rdma.",
+        follows=("mooncake-no-device", "mooncake-on-rdma"),
+    ),
+    Signature(
+        name="mooncake-on-nvlink",
+        library="Mooncake",
+        pattern=r"Using (?:cross-node )?NVLink transport|NvlinkTransport: (?!cuMem)",
+        sample="Using NVLink transport",
+        is_fatal=False,
+        rule=None,
+        meaning="Mooncake takes NVLink",
+    ),
+    Signature(
+        name="mooncake-link-local",
+        library="Mooncake",
+        # Every InfiniBand GID begins with fe80, but there the port has a LID.
+        pattern=r"RDMA device: \S+ LID: 0, GID: \(GID_Index \d+\) fe:80:",
+        sample="RDMA device: mlx5_0, LID: 0, GID: (GID_Index 1) fe:80:00:00",
+        is_fatal=False,
+        rule="roce-gid-invalid",
+        meaning="Mooncake took a link-local GID on RoCE, which cannot cross a router",
+        fix="Set MC_GID_INDEX to the RoCE v2 GID of the NIC's address, or use Mooncake 0.3.12 or later.",
+        scope="job",
+    ),
+    Signature(
+        name="mooncake-on-rdma",
+        library="Mooncake",
+        pattern=r"RDMA device: \S+ LID: \d+, GID: ",
+        sample="RDMA device: mlx5_0, LID: 5, GID: (GID_Index 0) fe:80:00:00",
+        is_fatal=False,
+        rule=None,
+        meaning="Mooncake has opened an RDMA device",
+    ),
+    Signature(
+        name="mooncake-no-gid",
+        library="Mooncake",
+        pattern=r"No suitable GID found on",
+        sample="No suitable GID found on mlx5_0/",
+        is_fatal=False,
+        rule="roce-gid-invalid",
+        meaning="Mooncake found no GID that it can use on a NIC, and leaves that NIC out",
+        fix="Give the NIC an address. If it has only IPv6, set MC_GID_INDEX to that RoCE v2 GID.",
+        scope="job",
+        see_also=("mooncake-no-nic",),
+    ),
+    Signature(
+        name="mooncake-no-nic",
+        library="Mooncake",
+        pattern=r"No available RNIC",
+        sample="RdmaTransport: No available RNIC",
+        is_fatal=True,
+        rule=_TRANSFER,
+        meaning="Mooncake could set up none of its RDMA devices",
+        fix="The lines before this one say why, for each device. Check that the ports are up, and MC_GID_INDEX.",
+        follows=("mooncake-no-gid",),
+    ),
+    Signature(
+        name="mooncake-registration",
+        library="Mooncake",
+        pattern=r"Failed to register memory 0x\w+: Bad address",
+        sample="Failed to register memory 0x7f0000000000: Bad address [14]",
+        is_fatal=True,
+        rule="gpudirect-unavailable",
+        meaning="the NIC refused the GPU memory that Mooncake registered",
+        fix="Load nvidia_peermem, or set WITH_NVIDIA_PEERMEM=0 to use DMA-BUF. Remove expandable_segments from "
+        "PYTORCH_CUDA_ALLOC_CONF, because nvidia_peermem cannot map such memory.",
+        scope="job",
+    ),
+    Signature(
+        name="mooncake-no-imex",
+        library="Mooncake",
+        pattern=r"NvlinkTransport: cuMemCreate failed: 800",
+        sample="NvlinkTransport: cuMemCreate failed: 800",
+        is_fatal=True,
+        rule=_RACK,
+        meaning=f"Mooncake cannot use NVLink between hosts: {NO_IMEX_CHANNEL.what}",
+        fix=NO_IMEX_CHANNEL.fix,
+    ),
+    Signature(
+        name="ibgda-failed",
+        library="NVSHMEM",
+        pattern=r"init failed for transport: IBGDA",
+        sample="init failed for transport: IBGDA",
+        is_fatal=True,
+        rule=_IBGDA,
+        meaning="NVSHMEM could not start GPU-initiated RDMA (IBGDA), which DeepEP needs",
+        fix="IBGDA needs an mlx5 NIC whose name begins with NVSHMEM_HCA_PREFIX, nvidia_peermem or DMA-BUF, and the "
+        "GPU driver's option PeerMappingOverride=1 or GDRCopy. The lines before this one say which is missing.",
+        see_also=("ibgda-no-doorbell", "ibgda-no-peermem", "ibgda-other-nic"),
+    ),
+    Signature(
+        name="ibgda-no-doorbell",
+        library="NVSHMEM",
+        pattern=r"cudaHostRegister with IoMemory failed with error=800",
+        sample="cudaHostRegister with IoMemory failed with error=800.",
+        is_fatal=False,
+        rule=_IBGDA,
+        meaning="the GPU driver lacks PeerMappingOverride",
+        report="evidence",
+    ),
+    Signature(
+        name="ibgda-no-peermem",
+        library="NVSHMEM",
+        pattern=r"neither nv_peer_mem, or nvidia_peermem detected",
+        sample="neither nv_peer_mem, or nvidia_peermem detected. Skipping transport.",
+        is_fatal=False,
+        rule=_IBGDA,
+        meaning="the kernel has no support for GPUDirect RDMA",
+        report="evidence",
+    ),
+    Signature(
+        name="ibgda-other-nic",
+        library="NVSHMEM",
+        pattern=r"device \S+ is not (?:enumerated as an mlx5 device|supported \(expected HCA interface)",
+        sample="device bnxt_re0 is not enumerated as an mlx5 device. Skipping...",
+        is_fatal=False,
+        rule=_IBGDA,
+        meaning="NVSHMEM leaves out a NIC of another make or name",
+        report="evidence",
+    ),
+    Signature(
+        name="no-device-by-abi",
+        library="libibverbs",
+        pattern=rf"(?P<quote>{_WRONG_ABI}).*\n(?:.*libibverbs: .*\n){{0,32}}.*No IB devices found",
+        sample=f"{_ABI_SAMPLE}\nNo IB devices found",
+        is_fatal=False,
+        rule=_TRANSFER,
+        meaning=f"no library can use RDMA, because {WRONG_PROVIDER.what} (its ABI differs)",
+        fix=WRONG_PROVIDER.fix_at(IN_THE_IMAGE),
+    ),
+    Signature(
+        name="wrong-abi",
+        library="libibverbs",
+        pattern=_WRONG_ABI,
+        sample=_ABI_SAMPLE,
+        is_fatal=False,
+        rule=_FALLBACK,
+        meaning=WRONG_PROVIDER.what,
+        fix=WRONG_PROVIDER.fix_at(IN_THE_IMAGE),
+        report="evidence",
+    ),
     Signature(
         name="gpu-refusal",
         library="NCCL",
@@ -194,7 +458,7 @@ SIGNATURES = (
         "the fabric. This lists them, on both hosts:",
         command="hostcheck run",
         scope="network",
-        follows=("retries", "completion"),
+        follows=("retries", "completion", "mooncake-link-local"),
     ),
     Signature(
         name="fatal-event",

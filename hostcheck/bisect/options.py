@@ -124,6 +124,7 @@ FEATURES = (
         "NVLink between the hosts of a rack fails. Check the IMEX daemon and its channels.",
         "NVLink",
         "network",
+        rules="nvlink-domain-unavailable",
         words=r"MNNVL|IMEX",
     ),
     _feature(

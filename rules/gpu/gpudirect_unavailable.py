@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from hostcheck.collectors.fact import require
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.libraries import dotted
+from hostcheck.collectors.libraries import dotted, maps_any
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, info, unchecked, warning
@@ -20,6 +20,7 @@ from hostcheck.rules.views.nccl.gpudirect import (
     GpuDirects,
     Reach,
     kernel_version,
+    mechanism_of,
 )
 from hostcheck.rules.views.nccl.rings import rings_of
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
@@ -28,6 +29,7 @@ from hostcheck.rules.views.topology.devices import DISPLAY_CLASS
 from hostcheck.rules.views.topology.gpu_links import GpuLinks
 from hostcheck.rules.views.topology.paths import CLASSES
 from hostcheck.rules.views.topology.roles import Roles
+from hostcheck.rules.views.transports.uses import LibraryUse
 
 _ACROSS_THE_CPU = ("PHB", "SYS")
 
@@ -48,6 +50,7 @@ def staged(
     open kernel module on Linux 5.12 or later, where DMA-BUF takes its place; files cannot prove that it works.
     GeForce and GB10 have none under any module, which is a note. So is a desktop CPU between GPU and NIC, but
     forcing GPUDirect across Intel's is a warning. `NCCL_NET_GDR_READ=0` takes GPUDirect off the sends.
+    UCX, Mooncake and NVSHMEM are judged by their own settings and modules.
     In a log, it is a connection without `GDRDMA`; only a note if receiving has it and sending does not.
     """
     if choices.of(setup).transport.or_none() == "socket" or not setup.gpus or not roles.fabric:
@@ -153,6 +156,37 @@ def on_a_node(setups: NcclSetups, directs: GpuDirects, host: Host, roles: Roles)
     yield setup.graded(_no_mechanism(setup, host))
 
 
+@staged.also()
+def in_another_library(use: LibraryUse, host: Host, roles: Roles) -> Iterator[Finding | Unchecked]:
+    setup, library = use.setup, use.library
+    if not (setup.needs_network and use.choice.ports and setup.gpus and roles.fabric):
+        raise NotApplicable
+    if all(gpu.lacks_gpudirect for gpu in setup.gpus):
+        raise NotApplicable  # The first check has a note for these GPUs.
+    runtime = "rocm" if setup.gpus[0].is_amd else "cuda"
+    module, what = library.gpu_modules.get(runtime), f"{library.title} cannot send from GPU memory"
+    if module and not any(maps_any(rank.activity.libraries, module) for rank in use.ranks):
+        evidence = [f"it has loaded {setup.environment.path}, but no {module.removeprefix('/')}.so"]
+        fix = f"Install a build of {library.engine or library.name} with {runtime.upper()} support in the job's image."
+        yield warning(
+            use, f"{what}: it has no {runtime.upper()} module", evidence=evidence, fix=fix, scope="job", kind="module"
+        )
+    elif library.transports and use.choice.allowed and not use.choice.allowed.has_gpu_memory:
+        name = library.transports.variable
+        fix = f"Allow {runtime} in {name} {setup.where(name)}."
+        evidence = [setup.setting_line(name)]
+        yield warning(
+            use, f"{what}: {name} allows no GPU transport", evidence=evidence, fix=fix, scope="job", topics=[name]
+        )
+    elif off := setup.settings.switched(*library.gpudirect_off):
+        what, fix = f"GPUDirect is switched off for {library.title}", f"Remove {off.name} {setup.where(off.name)}."
+        yield warning(use, what, evidence=[off], fix=fix, scope="job", topics=[off.name])
+    elif mechanism_of(setup, host).value is None:
+        finding = _no_mechanism(setup, host)
+        what = f"GPUDirect RDMA has no kernel support that {library.title} uses, so it cannot register GPU memory"
+        yield setup.graded(finding._replace(what=what, kind=library.key))
+
+
 def _no_mechanism(setup: NcclSetup, host: Host) -> Finding:
     if all(gpu.lacks_gpudirect for gpu in setup.gpus):
         models = sorted({gpu.model or "GB10" for gpu in setup.gpus})
@@ -181,6 +215,9 @@ def _dmabuf_obstacle(setup: NcclSetup, host: Host) -> tuple[str, str]:
         return f"{allows.origin}: the proprietary kernel module, which has no DMA-BUF", remedy
     if has_old_kernel:
         return f"DMA-BUF needs Linux 5.12, and this is {host.system.kernel.value}", "Use Linux 5.12 or later"
+    if opt_in := setup.environment.library.dmabuf_on:
+        why = f"it uses nvidia_peermem, and not DMA-BUF: {setup.setting_line(opt_in.name)}"
+        return why, f"Set {opt_in.name}=0 {setup.where(opt_in.name)}"
     if not setup.settings.integer(switch, 1):
         return f"DMA-BUF is switched off: {setup.setting_line(switch)}", f"Set {switch}=1 {setup.where(switch)}"
     library = setup.environment.library

@@ -2,6 +2,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from hostcheck.collectors.fact import Cause, Fact, derive, require
+from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.launch import SIZES, first_number
 from hostcheck.collectors.job.nccl_settings import Setting, Settings, parse_integer
 from hostcheck.rules.catalogue import NotApplicable, rule
@@ -12,8 +13,10 @@ from hostcheck.rules.viewpoint import Viewpoint
 from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups, setups_of
 from hostcheck.rules.views.topology.devices import Devices, Gpu, unseen_devices
+from hostcheck.rules.views.topology.gpu_health import nvlink_clique
 from hostcheck.rules.views.topology.gpu_links import GpuLinks
 from hostcheck.rules.views.topology.roles import Roles
+from hostcheck.rules.views.transports.uses import LibraryUse
 
 _FEW_CHANNELS = 2
 _BEFORE_NVLS = r"[AV]100|A800"
@@ -26,7 +29,8 @@ def on_the_host(setups: NcclSetups, devices: Devices, views: Views) -> Iterator[
     These are often left over from debugging. `NCCL_P2P_DISABLE=1` or `NCCL_P2P_LEVEL=LOC` sends what NVLink or xGMI
     would carry through host memory. With `NCCL_SHM_DISABLE` as well, GPUs of one host talk through the network.
     `NCCL_MAX_NCHANNELS`, `NCCL_MAX_NRINGS` or `NCCL_MAX_CTAS` at 1 or 2 cannot fill the GPUs' links, and leaves
-    all but as many NICs idle. A job on one host is judged too.
+    all but as many NICs idle. A job on one host is judged too. In an NVLink rack, `NCCL_CUMEM_ENABLE=0`,
+    `NCCL_MNNVL_ENABLE=0` and their like in other libraries send the traffic between hosts over the NICs.
 
     Only a note: peer-to-peer off between GPUs that have no links of their own, where it is a common way round
     hangs; shared memory off on such GPUs; `NCCL_NVLS_ENABLE=0` behind NVSwitch; and
@@ -50,11 +54,22 @@ def in_a_job(job: LocalJob, devices: Devices, viewpoint: Viewpoint, views: Views
         yield from _judge(setup, job.gpus or setup.gpus, views)
 
 
+@on_the_host.also()
+def in_another_library(use: LibraryUse, host: Host) -> Iterator[Finding | Unchecked]:
+    yield from (finding._replace(scope="job") for finding in _between_hosts(use.setup, host))
+
+
+def _between_hosts(setup: NcclSetup, host: Host) -> Iterator[Finding]:
+    library = setup.environment.library
+    if setup.needs_network and (off := setup.settings.switched(*library.nvlink_off)) and nvlink_clique(host):
+        yield _to_remove(setup, f"{off.name} keeps {library.title} off NVLink between the hosts of this rack", off)
+
+
 def _judge(setup: NcclSetup, gpus: Sequence[Gpu], views: Views) -> Iterator[Finding | Unchecked]:
     """`gpus` are those of the whole job on this host."""
     links = derive("", lambda: _links_between(gpus, views[GpuLinks]))
     nics = min(len(gpus), len(views[Roles].fabric)) if setup.needs_network else 0
-    between_gpus = _between_gpus(setup, gpus, links, views)
+    between_gpus = [*_between_hosts(setup, views[Host]), *_between_gpus(setup, gpus, links, views)]
     for finding in (*between_gpus, *_of_channels(setup, links, nics), *_of_queue_pairs(setup, nics)):
         yield finding._replace(scope=setup.scope)
     if setup.settings.is_partial:

@@ -28,6 +28,7 @@ from hostcheck.rules.views.nccl.transport import TransportChoice
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles
 from hostcheck.rules.views.traffic.routes import Traffic
+from hostcheck.rules.views.transports.uses import LibraryUse
 
 _MAX_NAMED = 16
 _CAUSES = {signature.name: signature.fix for signature in SIGNATURES if signature.rule == "nccl-tcp-fallback-live"}
@@ -59,6 +60,8 @@ def fell_back(
         sent, received = sum(each.sent for each in connections), sum(each.received for each in connections)
         what = f"it moved {byte_size(sent + received)} over TCP on {_interfaces(job, connections)}, not over RDMA"
         evidence = [f"its TCP connections to other ranks: {byte_size(sent)} sent, {byte_size(received)} received"]
+    if others := [use.library.title for use in traffic.by_id[job.id].uses if _looks_alike(use)]:
+        evidence.append(f"the connections of {others[0]} look like NCCL's, so the bytes may belong to either")
     whom = ("--pod", job.id.removeprefix("pod:")) if job.id.startswith("pod:") else ("--pid", job.ranks[0].pid)
     fix, commands = "Find the cause, and restart the job.", [shell("hostcheck", "nccl", *whom)]
     if viewpoint.command == "nccl":
@@ -77,6 +80,10 @@ def fell_back(
     if obstacle:  # This host puts the job on TCP, and the job's other hosts may be only its victims.
         finding = finding.with_refs([Ref("topic", LOCAL_REASON, affected=True)])
     yield finding._replace(confirm_after=route.seconds)
+
+
+def _looks_alike(use: LibraryUse) -> bool:
+    return use.library.has_tcp and not use.has_own_ports and (use.lacks_rdma or not use.choice.transport.known)
 
 
 def _interfaces(job: LocalJob, connections: Sequence[Connection]) -> str:

@@ -4,7 +4,7 @@ from functools import partial
 from hostcheck.collectors.fact import Unseen, derive, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.name_lists import parse_name_list
-from hostcheck.collectors.libraries import dotted
+from hostcheck.collectors.libraries import LIBRARIES, dotted
 from hostcheck.collectors.nic.rdma_records import Gid
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, info, unchecked, warning
@@ -14,6 +14,7 @@ from hostcheck.rules.views.fabric.rails import Rail, Rails, RoceRail
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.nccl.pods import ASK_FOR_NETWORKS, gids_of, may_open
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
+from hostcheck.rules.views.transports.uses import LibraryUses
 
 _ON_NODES_NETWORK = (
     "The pod has hostNetwork: true, so give the node's own rails addresses. Or turn that off, attach each rail's "
@@ -22,8 +23,10 @@ _ON_NODES_NETWORK = (
 
 
 @rule("roce-gid-invalid", scope="config", commands=("run", "nccl"), explained_by=["rdma-port-down"])
-def unusable(rail: RoceRail, rails: Rails, setups: NcclSetups, host: Host) -> Iterator[Finding | Unchecked]:
-    """The GID that NCCL will use on a RoCE rail is empty, link-local or RoCE v1.
+def unusable(
+    rail: RoceRail, rails: Rails, setups: NcclSetups, uses: LibraryUses, host: Host
+) -> Iterator[Finding | Unchecked]:
+    """The GID that NCCL or another library will use on a RoCE rail is empty, link-local or RoCE v1.
 
     Connections then fail, or cannot cross a router and carry no DSCP. A rail with no IP address has no good GID,
     and neither has one that gave itself a 169.254 address while its siblings have others.
@@ -35,7 +38,9 @@ def unusable(rail: RoceRail, rails: Rails, setups: NcclSetups, host: Host) -> It
     if rail.port.lacks_gid_table:
         yield _no_table(rail, host)
         return
-    if not (users := [each for each in setups.all if _may_take(rail, each, host)]):
+    users = [each for each in setups.all if _may_take(rail, each, host)]
+    users += [use.setup for use in uses.on_rdma if rail.nic in use.choice.nics]
+    if not users:
         raise NotApplicable
     for setup in users:
         try:
@@ -160,7 +165,10 @@ def _finding(rail: RoceRail, setup: NcclSetup, table: Mapping[int, Gid], index: 
     what = f"in {setup}, " * bool(setup.pod) + f"{setup.environment.name} will use GID {index}, which is {kind}"
     steps = []  # Only a removal is right for every rail.
     finder = f"{library.name} {dotted(library.finds_gid_since)}"
-    if setup.environment.version < library.finds_gid_since:
+    if not library.finds_gid_since:
+        best = min(good, key=lambda at: (not good[at].is_ipv4, at))
+        fix = f"Set {names.gid_index}={best} {setup.where(names.gid_index)}."
+    elif setup.environment.version < library.finds_gid_since:
         fix = f"Set {names.gid_index}={min(good)} {setup.where(names.gid_index)}, or use {finder} or later."
     elif setup.settings.integer(names.gid_index, -1) >= 0:
         fix = f"Remove {names.gid_index} {setup.where(names.gid_index)}: {finder} and later find the GID of each port."
@@ -169,5 +177,6 @@ def _finding(rail: RoceRail, setup: NcclSetup, table: Mapping[int, Gid], index: 
         fix = f"The rail has only IPv6: set {names.address_family}=AF_INET6 {setup.where(names.address_family)}."
     else:
         fix = f"Correct or remove {names.address_family}, {names.address_range} and {names.roce_version}."
-    finding = make(rail, what, evidence=evidence, fix=fix, steps=steps, kind="wrong-index")
+    fault = "wrong-index" if library in LIBRARIES else f"wrong-index-{library.key}"
+    finding = make(rail, what, evidence=evidence, fix=fix, steps=steps, kind=fault)
     return setup.graded(finding, names.gid_index, *names.gid_filters)

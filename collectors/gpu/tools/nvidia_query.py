@@ -58,6 +58,8 @@ class Fabric(NamedTuple):
     state: str  # "Completed", "In Progress" or "Not Started"
     status: str | None  # "Success", or the error
     health: Mapping[str, str]
+    domain: str | None = None  # the UUID of its NVLink domain, if that joins several hosts
+    clique: str = ""  # the part of the domain that it can reach
 
 
 class Health(NamedTuple):
@@ -255,7 +257,9 @@ def _fabric(gpu: "Element") -> Fact[Fabric]:
     state = _one_of(_field(gpu, "fabric/state"), _FABRIC_STATES)
     if _bare(status) in (_LOST, _NEEDS_RESET, "insufficient permissions"):
         return Unknown(state.origin, _NOT_READ)
-    return state.map(lambda word: Fabric(word, None if status in _UNSUPPORTED else status, health))
+    uuid, clique = (gpu.findtext(f"fabric/{tag}", "").strip() for tag in ("clusterUuid", "cliqueId"))
+    domain = uuid if "-" in uuid and uuid.strip("0-") else None
+    return state.map(lambda word: Fabric(word, None if status in _UNSUPPORTED else status, health, domain, clique))
 
 
 def _uncorrectable(gpu: "Element") -> Fact[int]:

@@ -14,7 +14,7 @@ from hostcheck.collectors.sources.query import Query
 if TYPE_CHECKING:
     from hostcheck.collectors.sources.programs import ProgramRunner
 
-LIMITS = ("max_qp", "max_qp_wr", "max_sge", "max_cq", "max_cqe", "max_mr", "max_mr_size", "max_pd")
+LIMITS = ("max_qp", "max_qp_wr", "max_sge", "max_cq", "max_cqe", "max_mr", "max_mr_size", "max_pd", "max_srq")
 SYSTEM_PYTHONS = ("/usr/bin/python3", "/usr/libexec/platform-python")
 _NO_PYVERBS = 3
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from hostcheck.checking import Report
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.libraries import dotted
 from hostcheck.collectors.names import fold
 from hostcheck.collectors.nic.rdma_records import ETHERNET
 from hostcheck.outputs.report.json import dump, report_fields
@@ -13,12 +14,14 @@ from hostcheck.outputs.terminal import Screen, export_line
 from hostcheck.rules.views.fabric.suggestion import Suggestion
 from hostcheck.rules.views.nccl import bootstrap
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
-from hostcheck.rules.views.nccl.gpudirect import GpuDirect, GpuDirects
+from hostcheck.rules.views.nccl.gpudirect import GpuDirect, GpuDirects, mechanism_of
 from hostcheck.rules.views.nccl.pods import gids_of
 from hostcheck.rules.views.nccl.rings import Rings, rings_of
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.nccl.software import Software, record, spelled_record
 from hostcheck.rules.views.nccl.transport import Step, TransportChoice, TransportChoices
+from hostcheck.rules.views.transports.gpu_initiated import hindrance_of, needed_transport
+from hostcheck.rules.views.transports.uses import LibraryUse, LibraryUses
 
 _AGAINST_RDMA = ("nccl-tcp-fallback-live", "nccl-socket-interface", "roce-gid-invalid")
 _MARKS = {True: ("ok", "ok"), False: ("NO", "critical"), None: ("?", "dim")}
@@ -30,18 +33,49 @@ def steps(report: Report) -> list[Step]:
     if setup.environment.no_prediction is not None:
         return choice.steps
     direct = report.views[GpuDirects].of(setup)
-    found = [_library(setup), *choice.steps]
-    for name, more in (
+    return [_library(setup), *choice.steps] + _later_steps(
         ("GID", _gids(setup, choice, report.host)),
         ("bootstrap", _bootstrap(setup)),
         ("rings", _rings(rings_of(setup, report.views), direct.for_every_gpu) if len(choice.nics) > 1 else ()),
         ("GPUDirect", _gpudirect(setup, direct) if choice.ports else ()),
-    ):
+    )
+
+
+def _later_steps(*parts: tuple[str, Iterable[tuple[bool | None, str]]]) -> list[Step]:
+    found: list[Step] = []
+    for name, more in parts:
         try:
             found += (Step(name, passed, reason) for passed, reason in more)
         except Unseen as unseen:
             found.append(Step(name, None, str(unseen)))
     return found
+
+
+def _other_libraries(report: Report) -> list[LibraryUse]:
+    """Return the transfer libraries of the process that was asked about."""
+    pid = report.views[NcclSetups].all[0].process.pid
+    return [use for use in report.views[LibraryUses].all if any(rank.pid == pid for rank in use.ranks)]
+
+
+def _steps_of(use: LibraryUse, host: Host) -> list[Step]:
+    environment = use.setup.environment
+    name = f"{use.library.engine or use.library.name} {dotted(environment.found_version or ())}".strip()
+    return [Step("library", True, f"{name}, at {environment.path}"), *use.choice.steps] + _later_steps(
+        ("GID", _gids(use.setup, use.choice, host)),
+        ("GPUDirect", _kernel_support(use.setup, host) if use.choice.ports and use.setup.gpus else ()),
+        ("GPU-initiated", _gpu_initiated(use, host)),
+    )
+
+
+def _kernel_support(setup: NcclSetup, host: Host) -> Iterator[tuple[bool, str]]:
+    mechanism = mechanism_of(setup, host).value
+    yield bool(mechanism), f"the kernel supports it by {mechanism}" if mechanism else "no kernel support that it uses"
+
+
+def _gpu_initiated(use: LibraryUse, host: Host) -> Iterator[tuple[bool, str]]:
+    if needed := needed_transport(use):
+        hindrance = hindrance_of(use, needed[0], host)
+        yield not hindrance, hindrance.what if hindrance else f"{needed[0].name} is running"
 
 
 def _library(setup: NcclSetup) -> Step:
@@ -110,6 +144,15 @@ def as_json(report: Report) -> str:
         "left_out": list(map(str, rings.left_out)),
         "gpudirect": rings.gpudirect,
     }
+    fields["libraries"] = [
+        {
+            "library": use.library.key,
+            "transport": use.choice.transport.assuming("unknown"),
+            "devices": [nic.name for nic in use.choice.nics],
+            "steps": [step._asdict() for step in _steps_of(use, report.host)],
+        }
+        for use in _other_libraries(report)
+    ]
     return dump(fields)
 
 
@@ -130,14 +173,25 @@ def as_text(report: Report, screen: Screen) -> str:
     ]
     if report.host.processes.is_node.or_none() and not setup.label and not setup.is_in_pod:
         lines.append(screen.wrap("This is a Kubernetes node, and that says nothing of its pods: use --pod for one."))
+    blocks = ["\n".join(lines), _chain(steps(report), screen)]
+    for use in _other_libraries(report):
+        blocks += [screen.wrap(f"{use.library.title} {_outcome_of(use)}."), _chain(_steps_of(use, report.host), screen)]
+    return join_blocks([*blocks, _versions(report, screen), *outcome_blocks(report.outcome, screen)])
+
+
+def _outcome_of(use: LibraryUse) -> str:
+    if use.choice.obstacle:
+        return "cannot use RDMA"
+    return f"can use RDMA on {fold(map(str, use.choice.nics))}" if use.choice.ports else "may or may not use RDMA"
+
+
+def _chain(found: Iterable[Step], screen: Screen) -> str:
     chain = []
-    for step in steps(report):
+    for step in found:
         mark, style = _MARKS[step.passed]
         line = screen.wrap(step.reason, f"  {mark:4}{step.name:15}")
         chain.append(line.replace(mark, screen.paint(mark, style), 1))
-    return join_blocks(
-        ["\n".join(lines), "\n".join(chain), _versions(report, screen), *outcome_blocks(report.outcome, screen)]
-    )
+    return "\n".join(chain)
 
 
 def as_exports(suggestions: Iterable[Suggestion]) -> str:

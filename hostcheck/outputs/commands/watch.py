@@ -9,6 +9,7 @@ from typing import Any
 from hostcheck.checking import Report
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.terminal import Screen, printable
+from hostcheck.rules.views.traffic.libraries import TRANSPORT_WORDS
 from hostcheck.rules.views.traffic.rates import Interval, JobRates, RailRates
 
 Line = list[tuple[str, str]]  # texts, each with one of the terminal's styles or with none
@@ -153,7 +154,9 @@ def _job_lines(report: Report, jobs: Sequence[JobRates], most: int) -> list[Line
     for job in shown:
         rdma = "<" * (job.shares_rails and job.rdma_gbps is not None) + _gbps(job.rdma_gbps)
         name = job.id if len(job.id) <= names else f"{job.id[: names // 2 - 2]}..{job.id[-names // 2 :]}"
-        way = {"socket": "TCP", "rdma": "RDMA"}.get(job.transport, job.transport)
+        way = TRANSPORT_WORDS.get(job.transport, job.transport)
+        if len(job.libraries) > 1:
+            way = ", ".join(f"{key} {TRANSPORT_WORDS.get(each, each)}" for key, each in job.libraries.items())
         text = f"{name:{names}} {rdma:>10} {_gbps(job.tcp_gbps):>9}  {way}"
         lines.append([(text, "critical" if job.transport == "socket" else "")])
     if len(shown) < len(jobs):

@@ -20,6 +20,7 @@ from hostcheck.rules.views.nccl.setups import NcclSetups
 from hostcheck.rules.views.nccl.software import Software, record
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.placement import Placement
+from hostcheck.rules.views.traffic.libraries import libraries_of, tcp_bytes_of, transport_of
 from hostcheck.rules.views.traffic.routes import Traffic
 
 STATUS_NAMES = ("ok", "warning", "critical")
@@ -109,8 +110,9 @@ def _jobs(views: Views) -> object:
             "id": each.job.id,
             "pids": [rank.pid for rank in each.job.ranks],
             "launches": encode_launches(each.job.as_job(None)),
-            "transport": each.route.value.transport if each.route.known else "unknown",
-            "tcp_bytes": each.tcp_bytes.or_none(),
+            "transport": transport_of(each),
+            "tcp_bytes": tcp_bytes_of(each),
+            "libraries": [library._asdict() for library in libraries_of(each)],
             "versions": record(views[Software].of(each.job)),
         }
         for each in views[Traffic].by_id.values()

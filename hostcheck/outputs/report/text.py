@@ -23,6 +23,7 @@ from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
+from hostcheck.rules.views.traffic.libraries import TRANSPORT_WORDS, libraries_of
 from hostcheck.rules.views.traffic.routes import Traffic
 
 _WORDS = {"info": "note", "warning": "warning", "critical": "critical finding"}
@@ -134,7 +135,18 @@ def _describe(views: Views, outcome: Outcome) -> list[str]:
             second += [f"{setup.environment.name} is set up for RDMA{how}", f"It is not known {doubt}"]
         else:
             second.append(f"{setup.environment.name} will use RDMA{how}")
-    return [". ".join(line) + "." for line in (parts, second) if line]
+    return [". ".join(line) + "." for line in (parts, [*second, *_other_libraries(views)]) if line]
+
+
+def _other_libraries(views: Views) -> list[str]:
+    """Return a sentence for each transfer library and transport that running jobs are seen to use."""
+    sentences = []
+    for traffic in views[Traffic].by_id.values():
+        names = {use.library.key: use.library.name for use in traffic.uses}
+        for each in libraries_of(traffic):
+            if each.library in names and each.transport in TRANSPORT_WORDS:
+                sentences.append(f"{names[each.library]} uses {TRANSPORT_WORDS[each.transport]}")
+    return sorted(set(sentences))
 
 
 def _unknown_transports(views: Views) -> str:

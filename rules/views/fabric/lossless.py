@@ -16,6 +16,7 @@ from hostcheck.rules.views.fabric.rails import Rail, Rails, each_roce_rail, is_t
 from hostcheck.rules.views.fabric.switch_side import SwitchSide, switch_side
 from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
+from hostcheck.rules.views.transports.uses import LibraryUses
 
 USUAL_PRIORITY = 3
 SET_BY_SWITCH = "The NIC's firmware takes its QoS from the switch by DCBX, so set PFC and RoCE's priority on {}."
@@ -196,19 +197,20 @@ class RocePorts(NamedTuple):
 
 
 @view
-def roce_ports(host: Host, rails: Rails, setups: NcclSetups) -> RocePorts:
-    found = tuple(port for rail in rails.roce for port in _ports_of(rail, host, setups))
+def roce_ports(host: Host, rails: Rails, setups: NcclSetups, uses: LibraryUses) -> RocePorts:
+    found = tuple(port for rail in rails.roce for port in _ports_of(rail, host, setups, uses))
     first: dict[str, RocePort] = {}
     for port in found:
         first.setdefault(port.netdev, port)
     return RocePorts(found, tuple(first.values()))
 
 
-def _ports_of(rail: Rail, host: Host, setups: NcclSetups) -> Iterator[RocePort]:
+def _ports_of(rail: Rail, host: Host, setups: NcclSetups, uses: LibraryUses) -> Iterator[RocePort]:
+    users = [*setups.all, *(use.setup for use in uses.on_rdma if rail.nic in use.choice.nics)]
     for name in (member.name for member in rail.members):
         qos, congestion = host.qos.get(name), host.congestion.get((rail.device.name, name))
         if qos and congestion:
-            flows = tuple(_flow(setup, rail, qos, congestion, host) for setup in setups.all)
+            flows = tuple(_flow(setup, rail, qos, congestion, host) for setup in users)
             yield RocePort(rail, name, qos, congestion, flows, host.system.has_mlnx_qos, switch_side(host, name, qos))
 
 
@@ -228,12 +230,12 @@ def _flow(setup: NcclSetup, rail: Rail, qos: Qos, congestion: Congestion, host: 
         return flow._replace(priority=unseen.fact, is_left_to_jobs=isinstance(unseen, _LeftToJobs))
 
 
-def _setting(setup: NcclSetup, name: str) -> Fact[int]:
+def _setting(setup: NcclSetup, name: str, default: int = 0) -> Fact[int]:
     if setup.settings.text(name) is not None:
         return Known(setup.settings.integer(name, 0) & 0xFF, str(setup.settings.values[name]))
     if not setup.is_job:
         raise _LeftToJobs(name, NOT_SET_ON_HOST)
-    return Known(0, f"{name} is not set")
+    return Known(default, f"{name} is not set")
 
 
 def _traffic_class(setup: NcclSetup, congestion: Congestion) -> Fact[int]:
@@ -241,7 +243,7 @@ def _traffic_class(setup: NcclSetup, congestion: Congestion) -> Fact[int]:
         return Known(forced, f"Global tclass={forced} ({congestion.forced_class.origin})")
     if congestion.has_class_rules:
         raise Unseen(congestion.forced_class.origin, "the traffic class depends on the peer's address")
-    return _setting(setup, setup.variables.traffic_class)
+    return _setting(setup, setup.variables.traffic_class, setup.environment.library.default_class)
 
 
 def _with_priority(flow: TrafficFlow, rail: Rail, qos: Qos, congestion: Congestion, host: Host) -> TrafficFlow:

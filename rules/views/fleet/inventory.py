@@ -14,6 +14,7 @@ from hostcheck.rules.views.job.jobs import Jobs
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.nccl.software import Software
 from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.gpu_health import nvlink_clique
 
 Value = str | Mapping[str, Sequence[str]]  # where a host's devices differ, their names by value
 
@@ -43,7 +44,10 @@ def inventory(views: Views, host: Host, devices: Devices, rails: Rails, setups: 
         settings=views.attempt("the inventory's settings", lambda: _settings(setups.all[0], hostname)),
         cables=[_cable(rail, host) for rail in rails.all],
         machine=_machine(devices, rails),
-        jobs=views.attempt("the inventory's jobs", lambda: list(job_parts(views[Jobs], views[Software]))) or (),
+        jobs=views.attempt(
+            "the inventory's jobs", lambda: list(job_parts(views[Jobs], views[Software], nvlink_clique(host)))
+        )
+        or (),
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from hostcheck.collectors.job.nccl_settings import Settings
-from hostcheck.collectors.libraries import CURRENT, Version
+from hostcheck.collectors.libraries import CURRENT, Library, Version
 from hostcheck.collectors.nic.rdma_records import ETHERNET, ROCE_V1, ROCE_V2, Gid
 
 _EMPTY = Gid(bytes(16))
@@ -18,6 +18,8 @@ def choose_gid(table: Mapping[int, Gid], link_layer: str, settings: Settings, ve
     pinned = settings.integer(names.gid_index, -1 if version >= settings.library.finds_gid_since else 0)
     if pinned >= 0:
         return pinned
+    if settings.library.finds_ipv6_gid_since is not None:
+        return _best_of_any_family(table, settings.library, version)
     wants_ipv4 = settings.text(names.address_family) != "AF_INET6"
     wanted_version = settings.integer(names.roce_version, 2)
     chosen = 0
@@ -33,6 +35,16 @@ def choose_gid(table: Mapping[int, Gid], link_layer: str, settings: Settings, ve
         if current.is_ipv4 != wants_ipv4 or is_better:
             chosen = index
     return chosen
+
+
+def _best_of_any_family(table: Mapping[int, Gid], library: Library, version: Version) -> int:
+    """Return the choice of a library that prefers IPv4, and needs no variable to take IPv6."""
+    candidates = {index: gid for index, gid in sorted(table.items()) if gid.type == ROCE_V2}
+    if version < (library.finds_ipv6_gid_since or ()):
+        candidates = {index: gid for index, gid in candidates.items() if gid.is_ipv4}
+    elif version >= library.skips_link_local_since:
+        candidates = {index: gid for index, gid in candidates.items() if gid.is_routable}
+    return min(candidates, key=lambda index: not candidates[index].is_ipv4, default=0)
 
 
 def _in_range(gid: Gid, cidr: str | None, is_ipv4: bool) -> bool:

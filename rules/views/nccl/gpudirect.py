@@ -82,7 +82,7 @@ def _judge(
         # The kernel's part is the same for every library that a pod or a plugin may bring.
         is_efa = any(nic.is_efa for nic in devices.nics)
         unknown = Unknown(choice.transport.origin, choice.transport.why)
-        return GpuDirect(unknown if is_efa else _mechanism(setup, host, False), "PXB", (unknown,))
+        return GpuDirect(unknown if is_efa else mechanism_of(setup, host), "PXB", (unknown,))
     if choice.network == "Libfabric":
         return GpuDirect(Unknown("GPUDirect on EFA", "only the Libfabric plugin knows"), "PXB", ())
     level = level_of(setup.settings.text(setup.variables.gpudirect_level))
@@ -95,7 +95,7 @@ def _judge(
         return Reach(gpu, path, level_for(path), _is_within(path, level or "PXB", crosses_c2c))
 
     reaches = tuple(Known(gpu, str(gpu)).map(reach) for gpu in setup.gpus)
-    mechanism = _mechanism(setup, host, choice.network == "IB" and _looks_only_at_old_place(setup))
+    mechanism = mechanism_of(setup, host, choice.network == "IB" and _looks_only_at_old_place(setup))
     return GpuDirect(mechanism, level or "PXB", reaches, crosses_c2c, _why_sends_are_off(setup, links))
 
 
@@ -150,6 +150,10 @@ def has_module_elsewhere(host: Host) -> bool:
 
 def has_dmabuf(setup: NcclSetup, host: Host) -> bool:
     library, version = setup.environment.library, setup.environment.version
+    if library.dmabuf_on and not any(gpu.is_amd for gpu in setup.gpus):
+        setup.settings.text(library.dmabuf_on.name)  # This raises Unseen if the variable cannot be seen.
+        if not setup.settings.switched(library.dmabuf_on):
+            return False
     switch, varies_since = library.variables.dmabuf, library.dmabuf_default_varies_since
     may_be_default = varies_since is None or version >= varies_since
     is_on = setup.settings.integer(switch, may_be_default) and version >= library.dmabuf_since
@@ -160,7 +164,8 @@ def has_dmabuf(setup: NcclSetup, host: Host) -> bool:
     return True
 
 
-def _mechanism(setup: NcclSetup, host: Host, looks_only_at_old_place: bool) -> Fact[str | None]:
+def mechanism_of(setup: NcclSetup, host: Host, looks_only_at_old_place: bool = False) -> Fact[str | None]:
+    """Return how the setup's library gives a NIC access to GPU memory: "peermem", "DMA-BUF", or None."""
     memory = host.peer_memory
 
     def decide() -> str | None:

@@ -144,6 +144,8 @@ def setups(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> Nc
 
 def _is_judged(job: LocalJob) -> bool:
     """One whose settings cannot be read may well span hosts, and is then said to be unchecked."""
+    if not any(rank.activity.has_collectives for rank in job.ranks):
+        return False
     is_unread = not all(rank.environment.settings.known for rank in job.ranks)
     return is_unread if job.spans_hosts is None else job.spans_hosts
 

@@ -36,3 +36,10 @@ def clock_counts(host: Host) -> dict[str, dict[str, int]]:
             active = {f"{reason} active": 1 for reason, fact in health.clocks.slowdowns.items() if fact.or_none()}
             counts[f"gpu {bdf}"] = {"read at": int(host.nvidia.read_at), **health.clocks.microseconds, **active}
     return counts
+
+
+def nvlink_clique(host: Host) -> tuple[str, str] | None:
+    """Return the domain and the clique of the host's GPUs, if they are known to reach other hosts by NVLink."""
+    fabrics = (health.fabric.or_none() for health in host.nvidia.health.assuming({}).values())
+    joined = (each for each in fabrics if each and each.state == "Completed")
+    return min(((each.domain, each.clique) for each in joined if each.domain), default=None)

@@ -11,6 +11,7 @@ from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fabric.rails import Rail, Rails
 from hostcheck.rules.views.topology.placement import Placement
+from hostcheck.rules.views.traffic.libraries import connections_of, libraries_of, transport_of
 from hostcheck.rules.views.traffic.routes import BUSY_SHARE, IDLE_SHARE, WAYS, JobTraffic, Traffic
 
 _RETRANSMISSIONS = ("sequence_errors", "ack_timeouts", "retransmitted_packets")
@@ -48,6 +49,7 @@ class JobRates(NamedTuple):
     rdma_gbps: float | None
     tcp_gbps: float | None
     shares_rails: bool  # with another job, whose bytes are then in `rdma_gbps` too
+    libraries: Mapping[str, str] = {}  # the transport of each
 
 
 class Interval:
@@ -129,10 +131,11 @@ class Interval:
         return [
             JobRates(
                 id=name,
-                transport=each.route.value.transport if each.route.known else "unknown",
+                transport=transport_of(each),
                 rdma_gbps=self._rdma_gbps(each),
                 tcp_gbps=self._tcp_gbps(each),
                 shares_rails=any(map(traffic.is_shared, each.rails.assuming(()))),
+                libraries={own.library: own.transport for own in libraries_of(each)},
             )
             for name, each in traffic.by_id.items()
         ]
@@ -148,10 +151,13 @@ class Interval:
         """Only connections that both readings show count: one that is found late has moved its bytes long before."""
         earlier = [self._before.host.sockets.connections.get(rank.pid) for rank in traffic.job.ranks]
         seen = [fact.value for fact in earlier if fact is not None and fact.known]
-        if not traffic.job.connections.known or (traffic.job.connections.value and not seen):
+        of_transfers = (self._before.host.sockets.of_transfers.get(rank.pid) for rank in traffic.job.ranks)
+        seen += [each for fact in of_transfers if fact is not None for each in fact.assuming({}).values()]
+        now = connections_of(traffic)
+        if not now.known or (now.value and not seen):
             return None
         before = {each.inode: each.moved for connections in seen for each in connections}
-        moved = sum(max(0, each.moved - before.get(each.inode, each.moved)) for each in traffic.job.connections.value)
+        moved = sum(max(0, each.moved - before.get(each.inode, each.moved)) for each in now.value)
         return moved * _GBITS_PER_BYTE / self.seconds
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, Known, Unknown, Unseen, derive, require
 from hostcheck.collectors.host import Host
+from hostcheck.collectors.job.launch import outgrows_host
 from hostcheck.collectors.nic.counter_names import MEANINGS
 from hostcheck.collectors.nic.drivers import driver_of
 from hostcheck.rules.history import History
@@ -16,7 +17,10 @@ from hostcheck.rules.views.fabric.baseline import TCP_BYTES, owner_of
 from hostcheck.rules.views.fabric.counter_growth import CounterGrowth
 from hostcheck.rules.views.fabric.rails import Rail, Rails
 from hostcheck.rules.views.job.jobs import BULK_BYTES, Jobs, LocalJob
+from hostcheck.rules.views.nccl.setups import setups_of
+from hostcheck.rules.views.nccl.transport import TransportChoice
 from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.transports.uses import LibraryUse, LibraryUses
 
 WAYS = ("sent_bytes", "received_bytes")
 IDLE_SHARE, BUSY_SHARE = 0.05, 0.1  # of the busiest rail, and of that one's line rate
@@ -36,7 +40,7 @@ class Route(NamedTuple):
 
 
 class JobTraffic:
-    """The evidence about one job."""
+    """The evidence about one job. `route` is that of its collectives, and `route_of` that of its other libraries."""
 
     def __init__(self, job: LocalJob, views: Views) -> None:
         self.job, self._views = job, views
@@ -44,19 +48,26 @@ class JobTraffic:
         self.tcp_bytes = job.connections.map(lambda found: sum(each.moved for each in found))
         self._threads = {thread for pid, each in job.members.items() for thread in each.threads.assuming({pid})}
         self._pairs = [pair for pair in host.processes.queue_pairs.assuming(()) if pair.thread in self._threads]
+        has_others = any(rank.environment.transfers for rank in job.ranks)
+        self.uses = views[LibraryUses].of(job) if has_others else []
         self.rails = derive(str(job), self._rails)  # those that it holds
         self.route = derive(str(job), self._route)
 
     def _rails(self) -> list[Rail]:
         rails = self._views[Rails].all
+        if any(use.setup.needs_network and not use.lacks_rdma for use in self.uses):
+            return self._opened_rails()  # These libraries' queue pairs may not be listed.
         if self.job.spans_hosts is False or not self.job.has_connected.assuming(True):
             return []
         if self._pairs:
             return [rail for rail in rails if any(pair.device == rail.nic.name for pair in self._pairs)]
         if not self._holds_verbs_device or not self._why_pairs_may_be_hidden():
             return []
+        return self._opened_rails()
+
+    def _opened_rails(self) -> list[Rail]:
         nodes = {node.rpartition("/")[2] for each in self.job.members.values() for node in each.devices}
-        return [rail for rail in rails if rail.device.verbs_node.value in nodes]
+        return [rail for rail in self._views[Rails].all if rail.device.verbs_node.value in nodes]
 
     @property
     def _holds_verbs_device(self) -> bool:
@@ -74,14 +85,62 @@ class JobTraffic:
             require(gap)
         if not self.tcp_bytes.known:
             return self._route_without_bytes()
-        if self.tcp_bytes.value >= BULK_BYTES:
+        if self.tcp_bytes.value >= BULK_BYTES and not self._is_bulk_anothers():
             return self._route_of_launches() if job.launches else self._route_of_bulk()
         if self._pairs or self._drives_efa():
             return Route("rdma")
+        if self.tcp_bytes.value >= BULK_BYTES and not self._is_launched_across_hosts:
+            return Route("none")  # Only another library's bytes made it seem to span hosts.
         if not job.connections.value and not job.spans_hosts:
             return Route("none")
         hidden = self._holds_verbs_device and self._why_pairs_may_be_hidden()
         raise Unseen(str(job), hidden or "it has sent too little to tell which way its bytes go")
+
+    @property
+    def _is_launched_across_hosts(self) -> bool:
+        return any(outgrows_host(rank.variables, len(self.job.ranks)) for rank in self.job.ranks)
+
+    def _collectives_lack_rdma(self) -> bool:
+        devices = self._views[Devices]
+        if any(TransportChoice(setup, self._host, devices).obstacle for setup in setups_of(self.job, devices)):
+            return True
+        has_no_pairs = not self._pairs and not (self._holds_verbs_device and self._why_pairs_may_be_hidden())
+        return self._is_launched_across_hosts and has_no_pairs
+
+    def _is_bulk_anothers(self) -> bool:
+        """Return whether the collectives could use RDMA, while a library with connections like theirs could not."""
+        alike = (use for use in self.uses if use.library.has_tcp and not use.has_own_ports)
+        return any(use.lacks_rdma for use in alike) and not self._collectives_lack_rdma()
+
+    def route_of(self, use: LibraryUse) -> Route:
+        """Return which way the bytes of one of the job's transfer libraries go. Raises Unseen."""
+        moved = sum(each.moved for each in use.connections.value)
+        is_contested = not use.has_own_ports and self.route.known and self.route.value.transport == "socket"
+        if is_contested and not (use.setup.needs_network and (use.lacks_rdma or not self._collectives_lack_rdma())):
+            moved = 0  # The bytes are those of the collectives.
+        if moved >= BULK_BYTES and use.lacks_rdma:
+            return Route("socket", () if use.holds_verbs_device else ("none of its processes has an RDMA device open",))
+        if moved >= BULK_BYTES:
+            return self.route.value if is_contested else self._route_beside_rdma(use, moved)
+        if not use.setup.needs_network:
+            return Route("none")
+        if use.may_use_nvlink:
+            raise Unseen(str(use), "it may span hosts by NVLink")
+        if not use.lacks_rdma:
+            require(use.choice.transport)
+            return Route("rdma")
+        if use.connections.value or not (use.choice.is_deliberate or not use.library.has_tcp):
+            raise Unseen(str(use), "it has sent too little to tell which way its bytes go")
+        return Route("none")
+
+    def _route_beside_rdma(self, use: LibraryUse, moved: int) -> Route:
+        """The library could use RDMA, so only rails that are nearly idle show that it does not."""
+        total = sum(total_bytes(self._host, rail, way).value for rail in self._opened_rails() for way in WAYS)
+        if total * _FAR_MORE < moved:
+            return Route("socket", (f"its rails have carried {byte_size(total)} in all",))
+        if use.has_own_ports:
+            return Route("socket", ("the connections are on the ports that this library listens on",))
+        return self._route_by_rails()
 
     def _drives_efa(self) -> bool:
         has_plugin = any("/libfabric" in path for rank in self.job.ranks for path in rank.activity.libraries)
@@ -129,7 +188,9 @@ class JobTraffic:
 
     def _tcp_growth(self) -> int:
         baseline, grown = self._views[History].baseline, 0
-        for rank in (rank for rank in self.job.ranks if rank.has_connected.assuming(True)):
+        for rank in (
+            rank for rank in self.job.ranks if rank.has_connected.assuming(True) or rank.environment.transfers
+        ):
             now = sum(each.moved for each in self._host.sockets.connections[rank.pid].value)
             before = baseline.counts.get(owner_of(rank), {}).get(TCP_BYTES) if baseline else None
             if before is None or before > now:

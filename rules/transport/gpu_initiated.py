@@ -1,0 +1,37 @@
+from collections.abc import Iterator
+
+from hostcheck.collectors.host import Host
+from hostcheck.rules.catalogue import NotApplicable, rule
+from hostcheck.rules.finding import Finding, Unchecked, critical, info, warning
+from hostcheck.rules.views.job.jobs import Jobs
+from hostcheck.rules.views.transports.gpu_initiated import hindrance_of, needed_transport
+from hostcheck.rules.views.transports.uses import LibraryUse, unrecorded_uses
+
+
+@rule("gpu-initiated-rdma-unavailable", scope="job", commands=("run", "nccl"))
+def unavailable(use: LibraryUse, host: Host) -> Iterator[Finding | Unchecked]:
+    """A job needs NVSHMEM's GPU-initiated RDMA (IBGDA), and the driver, GDRCopy or the NIC does not allow it.
+
+    DeepEP then fails or hangs between hosts. IBGDA needs an mlx5 NIC, and either the GPU driver's option
+    `PeerMappingOverride=1` or GDRCopy. A job needs it if it has started NVSHMEM under DeepEP, or with
+    `NVSHMEM_IB_ENABLE_IBGDA`. A job that keeps the transport loaded passes, and so does one that only links NVSHMEM.
+    It is a note for a job on one host or in an NVLink rack.
+    """
+    if not (needed := needed_transport(use)):
+        raise NotApplicable
+    table, program = needed
+    if hindrance := hindrance_of(use, table, host):
+        is_needed = use.setup.needs_network and not use.may_use_nvlink
+        yield (info if not is_needed else critical if hindrance.is_certain else warning)(
+            use,
+            f"{program} cannot use GPU-initiated RDMA ({table.name}): {hindrance.what}",
+            evidence=hindrance.evidence,
+            fix=hindrance.fix,
+            kind=hindrance.kind,
+        )
+
+
+@unavailable.also()
+def in_an_old_snapshot(jobs: Jobs) -> Iterator[Finding | Unchecked]:
+    yield from unrecorded_uses(jobs)
+    raise NotApplicable

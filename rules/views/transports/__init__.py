@@ -1,0 +1,1 @@
+"""The libraries that move data between GPUs beside NCCL: where each runs, and what it chooses."""
