@@ -72,7 +72,9 @@ class NcclEnvironment(NamedTuple):
 
 def pinned_gids(environments: Iterable[NcclEnvironment]) -> set[int]:
     """Return the GID table indices that the settings ask for."""
-    facts = (each.settings for environment in environments for each in (environment, *environment.transfers))
+    facts = []
+    for environment in environments:
+        facts += [environment.settings, *(transfer.settings for transfer in environment.transfers)]
     known = (fact.value for fact in facts if fact.known)
     return {parse_integer(settings.known_text(settings.library.variables.gid_index) or "", -1) for settings in known}
 

@@ -125,7 +125,8 @@ SIGNATURES = (
         name="ucx-on-tcp",
         library="UCX",
         # The table of UCX_PROTO_INFO has a heading, and then rules and a row for each range of sizes.
-        pattern=r"inter-node cfg#(?:.{0,200}\n)?.{0,200}remote memory (?:read|write).*\n(?:.*(?:-\+|\d\w?\.\.\w).*\n){0,6}?"
+        pattern=r"inter-node cfg#(?:.{0,200}\n)?.{0,200}remote memory (?:read|write).*\n"
+        r"(?:.*(?:-\+|\d\w?\.\.\w).*\n){0,6}?"
         r".{0,200}?\| *(?P<quote>(?:software emulation|zero-copy)[^|\n]{0,80}\| *(?:\d+% on )?tcp/)",
         sample="| inter-node cfg#2 | remote memory write by ucp_put* |\n| 0..inf | software emulation | tcp/eth0 |",
         is_fatal=False,

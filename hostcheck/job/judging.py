@@ -15,7 +15,7 @@ from hostcheck.rules.inputs import Views
 from hostcheck.rules.odd_ones import group_by
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fleet.causes import Cause
-from hostcheck.rules.views.fleet.hosts import host_list
+from hostcheck.rules.views.fleet.hosts import Fleet, host_list
 from hostcheck.rules.views.sampled.condition import Conditions, State
 from hostcheck.rules.views.sampled.job import SampledJob, SeenRank
 from hostcheck.rules.views.sampled.samples import HostSample, RankSample
@@ -86,7 +86,7 @@ def judge_job(gathered: Gathered, policy: Policy) -> JobReport:
         gathered.has_all_hosts,
     )
     now = gathered.end_time or max((each.report.time or 0 for each in answers.values()), default=0) or time.time()
-    views = Views(job, policy)
+    views = Views(job, policy, Fleet(list(job.reports.values())))
     outcome = evaluate(rules_of("job"), "job", views, today=day_of(now))
     conditions, logged = views[Conditions], gathered.logged.outcome if gathered.logged else Outcome((), ())
     of_job = [*outcome.findings, *logged.findings]
@@ -110,10 +110,15 @@ def _logged_ranks(logged: Logged | None) -> list[SeenRank]:
     return [SeenRank(host, RankSample(number, None)) for number, host in placed]
 
 
+def _rules_of_samples() -> set[str]:
+    """Return the rules that the samples judge in place of each host. Other rules only add a check across hosts."""
+    return {rule.id for rule in rules_of("job") if rule.family == "job"}
+
+
 def _own_alarms(answer: Answer, part: HostSample, names: Collection[str]) -> list[Finding]:
     """Return a host's alarms, without those about other jobs and those that the samples together judge better."""
     own = {*names, *(each.job for each in part.launches), *(each.job for each in part.meetings)}
-    judged_again = {rule.id for rule in rules_of("job")} if part.launches or part.meetings else set()
+    judged_again = _rules_of_samples() if part.launches or part.meetings else set()
     own |= {f"pid:{rank.pid}" for launch in part.launches for rank in launch.ranks}
     others = {each.job for each in answer.sample.launches} - own
     alarms = []
@@ -153,7 +158,7 @@ def _state(
 
 def _checks_of_hosts(answers: Mapping[str, Answer], is_past: bool) -> list[CheckResult]:
     """Return a result for each rule that the hosts ran themselves."""
-    of_jobs = {rule.id for rule in rules_of("job")}
+    of_jobs = _rules_of_samples()
     passed: set[str] = set()
     skipped: dict[str, list[str]] = {}
     failed: set[str] = set()

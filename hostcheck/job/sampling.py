@@ -22,7 +22,7 @@ from hostcheck.job import ras
 from hostcheck.job.stacks import StackWatcher
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.baseline import WRITTEN_BYTES
-from hostcheck.rules.views.job.jobs import LocalJob
+from hostcheck.rules.views.job.jobs import Jobs, LocalJob
 from hostcheck.rules.views.job.model import Launch
 from hostcheck.rules.views.progress.cpu_queues import shares_of
 from hostcheck.rules.views.progress.local import (
@@ -34,6 +34,8 @@ from hostcheck.rules.views.progress.local import (
     uses_gpu_collectives,
 )
 from hostcheck.rules.views.sampled.samples import LaunchSample, RankSample
+from hostcheck.rules.views.traffic.libraries import libraries_of
+from hostcheck.rules.views.traffic.routes import JobTraffic
 
 T = TypeVar("T")
 
@@ -110,6 +112,7 @@ class LaunchWatcher:
             network_rate=derive("", lambda: network_rate(launch, views)).or_none() if is_on_gpus else None,
             still_seconds=_still_seconds(launch, views),
             ras=ras.summarize(list(self._reports)),
+            libraries=tuple(libraries_of(JobTraffic(_as_it_is_now(launch, views), views))),
         )
 
     def _rank(self, rank: RankProcess, number: int | None, views: Views) -> RankSample:
@@ -158,6 +161,12 @@ def _state(pid: int, earlier: Host, later: Host) -> str:
         return ""
     states = {before.state.or_none(), after.state.or_none()}
     return "stopped" if states <= set(STOPPED_STATES) else "blocked" if states == {"D"} else ""
+
+
+def _as_it_is_now(launch: LocalJob, views: Views) -> LocalJob:
+    """Return the launch as the later reading has it, with the bytes that it has moved since."""
+    launches = (each for job in views[Jobs].all for each in job.launches or (job,))
+    return next((each for each in launches if launch.ranks[0].pid in each.members), launch)
 
 
 def _still_seconds(launch: LocalJob, views: Views) -> float:

@@ -28,7 +28,6 @@ from hostcheck.rules.views.nccl.transport import TransportChoice
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles
 from hostcheck.rules.views.traffic.routes import Traffic
-from hostcheck.rules.views.transports.uses import LibraryUse
 
 _MAX_NAMED = 16
 _CAUSES = {signature.name: signature.fix for signature in SIGNATURES if signature.rule == "nccl-tcp-fallback-live"}
@@ -60,8 +59,6 @@ def fell_back(
         sent, received = sum(each.sent for each in connections), sum(each.received for each in connections)
         what = f"it moved {byte_size(sent + received)} over TCP on {_interfaces(job, connections)}, not over RDMA"
         evidence = [f"its TCP connections to other ranks: {byte_size(sent)} sent, {byte_size(received)} received"]
-    if others := [use.library.title for use in traffic.by_id[job.id].uses if _looks_alike(use)]:
-        evidence.append(f"the connections of {others[0]} look like NCCL's, so the bytes may belong to either")
     whom = ("--pod", job.id.removeprefix("pod:")) if job.id.startswith("pod:") else ("--pid", job.ranks[0].pid)
     fix, commands = "Find the cause, and restart the job.", [shell("hostcheck", "nccl", *whom)]
     if viewpoint.command == "nccl":
@@ -76,14 +73,13 @@ def fell_back(
         evidence += obstacle.evidence
     elif not any(nic.is_efa for nic in roles.fabric):
         fix += " With NCCL_NET=IB, such a fallback becomes an error."
+    for use in traffic.by_id[job.id].uses:
+        if use.looks_like_nccl and (use.lacks_rdma or not obstacle):
+            evidence.append(f"the connections of {use.library.title} look like NCCL's, so the bytes may be its own")
     finding = critical(job, what, evidence=[*evidence, *route.evidence], fix=fix, commands=commands)
     if obstacle:  # This host puts the job on TCP, and the job's other hosts may be only its victims.
         finding = finding.with_refs([Ref("topic", LOCAL_REASON, affected=True)])
     yield finding._replace(confirm_after=route.seconds)
-
-
-def _looks_alike(use: LibraryUse) -> bool:
-    return use.library.has_tcp and not use.has_own_ports and (use.lacks_rdma or not use.choice.transport.known)
 
 
 def _interfaces(job: LocalJob, connections: Sequence[Connection]) -> str:

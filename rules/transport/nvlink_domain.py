@@ -69,6 +69,5 @@ def _split(hosts_by_clique: Mapping[str, list[str]]) -> Finding:
         "the job's hosts in this rack are in different NVLink cliques, so traffic between them takes the NICs",
         evidence=[f"clique {clique}: {host_list(hosts)}" for clique, hosts in hosts_by_clique.items()],
         fix="Put the hosts into one NVLink partition on the rack's switches, or keep each job within one clique.",
-        scope="network",
         kind="clique",
     )

@@ -24,7 +24,8 @@ def test_every_sample_is_found_and_reported_by_its_rule(signature, filler):
     log = read_log(text_of(lines))
     (host,) = (*log.hosts.values(), *log.unnamed.values())
     ((kind, line),) = [(note.kind, line) for note, line in host.lines.items() if note.kind in BY_NAME]
-    assert (kind, line.number) == (signature.name, len(lines)) and line.text in signature.sample
+    number = len(lines) + signature.sample.partition(line.text)[0].count("\n")
+    assert (kind, line.number) == (signature.name, number) and line.text in signature.sample
     if signature.rule and signature.report != "evidence":
         (finding,) = check_log(lines).findings
         severity = "info" if signature.report == "note" else "critical" if signature.is_fatal else "warning"

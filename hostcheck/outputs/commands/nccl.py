@@ -33,12 +33,13 @@ def steps(report: Report) -> list[Step]:
     if setup.environment.no_prediction is not None:
         return choice.steps
     direct = report.views[GpuDirects].of(setup)
-    return [_library(setup), *choice.steps] + _later_steps(
+    later = _later_steps(
         ("GID", _gids(setup, choice, report.host)),
         ("bootstrap", _bootstrap(setup)),
         ("rings", _rings(rings_of(setup, report.views), direct.for_every_gpu) if len(choice.nics) > 1 else ()),
         ("GPUDirect", _gpudirect(setup, direct) if choice.ports else ()),
     )
+    return [_library(setup), *choice.steps, *later]
 
 
 def _later_steps(*parts: tuple[str, Iterable[tuple[bool | None, str]]]) -> list[Step]:
@@ -60,11 +61,12 @@ def _other_libraries(report: Report) -> list[LibraryUse]:
 def _steps_of(use: LibraryUse, host: Host) -> list[Step]:
     environment = use.setup.environment
     name = f"{use.library.engine or use.library.name} {dotted(environment.found_version or ())}".strip()
-    return [Step("library", True, f"{name}, at {environment.path}"), *use.choice.steps] + _later_steps(
+    later = _later_steps(
         ("GID", _gids(use.setup, use.choice, host)),
         ("GPUDirect", _kernel_support(use.setup, host) if use.choice.ports and use.setup.gpus else ()),
         ("GPU-initiated", _gpu_initiated(use, host)),
     )
+    return [Step("library", True, f"{name}, at {environment.path}"), *use.choice.steps, *later]
 
 
 def _kernel_support(setup: NcclSetup, host: Host) -> Iterator[tuple[bool, str]]:

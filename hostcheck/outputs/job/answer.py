@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hostcheck.collectors.libraries import LIBRARIES, TRANSFER_LIBRARIES
 from hostcheck.collectors.names import natural
 from hostcheck.job.judging import JobReport
 from hostcheck.outputs.report.text import counted
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.odd_ones import group_by
+from hostcheck.rules.units import byte_size
 from hostcheck.rules.views.fleet.hosts import host_list
 from hostcheck.rules.views.sampled.job import SeenRank
+from hostcheck.rules.views.traffic.libraries import TRANSPORT_WORDS
 
 _STATES = {"ended": "has ended", "unknown": "is in an unknown state"}
 # The answer leads with the first of these that has an alarm.
@@ -81,6 +84,39 @@ def scope_line(report: JobReport) -> str:
         return f"Read the history of {hosts}."
     ranks = counted(sum(rank.sample.pid is not None for rank in report.ranks), "rank")
     return f"Sampled {ranks} on {hosts} for {seconds:g} s." if seconds else f"Read {ranks} in the reports of {hosts}."
+
+
+class LibraryRow(NamedTuple):
+    """The hosts on which one library of the job has one transport."""
+
+    library: str
+    transport: str
+    hosts: list[str]
+    tcp_bytes: int
+
+
+def library_rows(report: JobReport) -> list[LibraryRow]:
+    """Return a row for each library and transport that the hosts have seen."""
+    rows: dict[tuple[str, str], LibraryRow] = {}
+    for host, sample in report.job.samples.items():
+        for each in (library for launch in sample.launches for library in launch.libraries):
+            row = rows.setdefault(key := (each.library, each.transport), LibraryRow(*key, [], 0))
+            if host not in row.hosts[-1:]:
+                row.hosts.append(host)
+            rows[key] = row._replace(tcp_bytes=row.tcp_bytes + (each.tcp_bytes or 0))
+    return list(rows.values())
+
+
+def traffic_line(report: JobReport) -> str:
+    """Return a sentence for each library that is seen to send data between hosts."""
+    names = {library.key: library.name for library in (*LIBRARIES, *TRANSFER_LIBRARIES)}
+    sentences = []
+    for row in library_rows(report):
+        if row.library in names and row.transport in TRANSPORT_WORDS:
+            moved = f", and has moved {byte_size(row.tcp_bytes)}" if row.transport == "socket" and row.tcp_bytes else ""
+            way = TRANSPORT_WORDS[row.transport]
+            sentences.append(f"{names[row.library]} uses {way} on {host_list(row.hosts)}{moved}.")
+    return " ".join(sentences)
 
 
 class HostRow(NamedTuple):

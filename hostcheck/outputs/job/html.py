@@ -6,7 +6,7 @@ from hostcheck.job.judging import JobReport
 from hostcheck.outputs.fleet.causes import causes_html
 from hostcheck.outputs.html.markup import Html, join, section, tag
 from hostcheck.outputs.html.page import closing_sections, finding_cards, page
-from hostcheck.outputs.job.answer import HostRow, host_rows, reasons, scope_line, state_line, suspects
+from hostcheck.outputs.job.answer import HostRow, host_rows, reasons, scope_line, state_line, suspects, traffic_line
 from hostcheck.rules.views.sampled.job import SeenRank
 from hostcheck.rules.views.sampled.wording import whereabouts
 
@@ -34,7 +34,7 @@ def render(report: JobReport) -> str:
     return page(
         report.title,
         report.outcome,
-        filter(None, [scope_line(report)]),
+        filter(None, [scope_line(report), traffic_line(report)]),
         report.time,
         section("Causes", causes_html(report.causes) if len(report.outcome.findings) > 1 else None),
         section("Hosts and ranks", grid if rows else None),

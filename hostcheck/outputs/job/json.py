@@ -5,7 +5,7 @@ from typing import Any
 
 from hostcheck.job.judging import JobReport
 from hostcheck.outputs.fleet.causes import cause_fields
-from hostcheck.outputs.job.answer import reasons, state_line
+from hostcheck.outputs.job.answer import library_rows, reasons, state_line
 from hostcheck.outputs.report.json import dump, outcome_fields
 from hostcheck.rules.views.fleet.hosts import host_list
 from hostcheck.rules.views.sampled.job import SeenRank
@@ -30,6 +30,7 @@ def render(report: JobReport) -> str:
         },
         "causes": [cause_fields(cause) for cause in report.causes],
         "hosts": hosts,
+        "libraries": [row._asdict() for row in library_rows(report)],
     }
     # A large job has thousands of ranks and samples, so each takes one line.
     ranks = ",\n    ".join(json.dumps(_rank_fields(rank)) for rank in report.ranks)

@@ -3,7 +3,7 @@
 from hostcheck.collectors.ranges import write_ranges
 from hostcheck.job.judging import JobReport
 from hostcheck.outputs.fleet.causes import causes_text
-from hostcheck.outputs.job.answer import host_rows, reasons, scope_line, state_line
+from hostcheck.outputs.job.answer import host_rows, reasons, scope_line, state_line, traffic_line
 from hostcheck.outputs.report.text import blind_spot_lines, join_blocks, outcome_blocks
 from hostcheck.outputs.terminal import Screen
 from hostcheck.rules.finding import SEVERITIES
@@ -17,7 +17,7 @@ def render(report: JobReport, screen: Screen) -> str:
     outcome, state = report.outcome, state_line(report)
     style = SEVERITIES[outcome.status] if outcome.status else "ok" if report.state == "running" else "bold"
     heading = [screen.wrap(" ".join([state, *reasons(report)])).replace(state, screen.paint(state, style), 1)]
-    heading += filter(None, [screen.wrap(scope_line(report))])
+    heading += filter(None, [screen.wrap(scope_line(report)), screen.wrap(traffic_line(report))])
     heading += [screen.wrap(line, "Not seen: ") for line in blind_spot_lines(outcome)]
     # One cause with one finding would only be said a third time.
     causes = causes_text(report.causes, screen) if len(outcome.findings) > 1 else ""

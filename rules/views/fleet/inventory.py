@@ -38,16 +38,13 @@ def inventory(views: Views, host: Host, devices: Devices, rails: Rails, setups: 
     for key, field in FIELDS.items():
         if (value := views.attempt(f"the inventory's {key}", partial(_read, field, views))) is not None:
             facts[key] = value
-    hostname = host.system.hostname.assuming("")
+    hostname, clique = host.system.hostname.assuming(""), nvlink_clique(host)
     return Inventory(
         facts=facts,
         settings=views.attempt("the inventory's settings", lambda: _settings(setups.all[0], hostname)),
         cables=[_cable(rail, host) for rail in rails.all],
         machine=_machine(devices, rails),
-        jobs=views.attempt(
-            "the inventory's jobs", lambda: list(job_parts(views[Jobs], views[Software], nvlink_clique(host)))
-        )
-        or (),
+        jobs=views.attempt("the inventory's jobs", lambda: list(job_parts(views[Jobs], views[Software], clique))) or (),
     )
 
 

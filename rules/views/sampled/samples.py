@@ -5,6 +5,7 @@ from typing import NamedTuple
 from hostcheck.collectors.dumps.records import Frame
 from hostcheck.rules.views.progress.local import GpuLoad
 from hostcheck.rules.views.progress.meetings import Meeting
+from hostcheck.rules.views.traffic.libraries import LibraryTraffic
 
 
 class Sighting(NamedTuple):
@@ -59,6 +60,7 @@ class LaunchSample(NamedTuple):
     network_rate: float | None = None  # of its GPU collectives, in bytes per second
     still_seconds: float = 0  # for how long the host's own checks have seen it stand still
     ras: RasSample | None = None
+    libraries: tuple[LibraryTraffic, ...] = ()
 
 
 class HostSample(NamedTuple):

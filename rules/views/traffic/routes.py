@@ -109,8 +109,7 @@ class JobTraffic:
 
     def _is_bulk_anothers(self) -> bool:
         """Return whether the collectives could use RDMA, while a library with connections like theirs could not."""
-        alike = (use for use in self.uses if use.library.has_tcp and not use.has_own_ports)
-        return any(use.lacks_rdma for use in alike) and not self._collectives_lack_rdma()
+        return any(use.looks_like_nccl and use.lacks_rdma for use in self.uses) and not self._collectives_lack_rdma()
 
     def route_of(self, use: LibraryUse) -> Route:
         """Return which way the bytes of one of the job's transfer libraries go. Raises Unseen."""
@@ -129,7 +128,7 @@ class JobTraffic:
         if not use.lacks_rdma:
             require(use.choice.transport)
             return Route("rdma")
-        if use.connections.value or not (use.choice.is_deliberate or not use.library.has_tcp):
+        if use.library.has_tcp and (use.connections.value or not use.choice.is_deliberate):
             raise Unseen(str(use), "it has sent too little to tell which way its bytes go")
         return Route("none")
 

@@ -43,6 +43,11 @@ class LibraryUse(NamedTuple):
         return any(rank.activity.holds_verbs_device for rank in self.ranks)
 
     @property
+    def looks_like_nccl(self) -> bool:
+        """Its TCP connections cannot be told from those of the collective library."""
+        return self.library.has_tcp and not self.has_own_ports
+
+    @property
     def lacks_rdma(self) -> bool:
         """Something keeps it from RDMA, or it has started and opened no RDMA device."""
         return self.choice.obstacle is not None or not self.holds_verbs_device
