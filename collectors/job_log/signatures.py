@@ -638,7 +638,7 @@ SIGNATURES = (
         pattern=_warning(
             r"lib wrapper not initialized",
             r"ibv_open_device failed",
-            r"Accept failed Resource temporarily unavailable",
+            r"\[Service thread\] Accept failed Resource temporarily unavailable",
             r"failed to NVLS register",
             r"NUMA auto balancing",
             r'Missing "iommu=pt"',

@@ -115,6 +115,7 @@ def test_a_jobs_transport_and_bytes_are_exported():
         line for line in prometheus.render(check(server).report).splitlines() if line.startswith("hostcheck_job")
     ] == [
         'hostcheck_job_transport{job_id="slurm:7",transport="rdma"} 1.0',
+        'hostcheck_job_library_transport{job_id="slurm:7",library="nccl",transport="rdma"} 1.0',
         'hostcheck_job_tcp_bytes_total{job_id="slurm:7"} 80000.0',
         'hostcheck_job_rdma_bytes_total{job_id="slurm:7"} 8e+09',
     ]
