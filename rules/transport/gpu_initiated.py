@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, info, warning
-from hostcheck.rules.views.job.jobs import Jobs
+from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.transports.gpu_initiated import hindrance_of, needed_transport
 from hostcheck.rules.views.transports.uses import LibraryUse, unrecorded_uses
 
@@ -32,6 +32,6 @@ def unavailable(use: LibraryUse, host: Host) -> Iterator[Finding | Unchecked]:
 
 
 @unavailable.also()
-def in_an_old_snapshot(jobs: Jobs) -> Iterator[Finding | Unchecked]:
-    yield from unrecorded_uses(jobs)
+def where_libraries_are_unseen(job: LocalJob) -> Iterator[Finding | Unchecked]:
+    yield from unrecorded_uses(job)
     raise NotApplicable

@@ -5,7 +5,7 @@ from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical, info, shell, warning
 from hostcheck.rules.units import byte_size
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.job.jobs import Jobs
+from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.nccl.transport import Lack, Obstacle
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.roles import Roles
@@ -42,8 +42,8 @@ def on_tcp(
 
 
 @on_tcp.also()
-def in_an_old_snapshot(jobs: Jobs) -> Iterator[Finding | Unchecked]:
-    yield from unrecorded_uses(jobs)
+def where_libraries_are_unseen(job: LocalJob) -> Iterator[Finding | Unchecked]:
+    yield from unrecorded_uses(job)
     raise NotApplicable
 
 

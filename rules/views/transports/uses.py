@@ -124,8 +124,7 @@ def each_use(uses: LibraryUses) -> Iterator[LibraryUse]:
     yield from uses.all
 
 
-def unrecorded_uses(jobs: Jobs) -> Iterator[Unchecked]:
-    """Yield a gap for each job in a snapshot that was made before these libraries were recorded."""
-    for job in jobs.all:
-        if job.ranks[0].process.variable(TRANSFER_LIBRARIES[0].variables.devices).cause is Cause.NOT_CAPTURED:
-            yield Unchecked(job.ids, f"the other libraries of {job}", Cause.NOT_CAPTURED.value)
+def unrecorded_uses(job: LocalJob) -> Iterator[Unchecked]:
+    """Yield a gap if the job is in a snapshot that was made before these libraries were recorded."""
+    if job.ranks[0].process.variable(TRANSFER_LIBRARIES[0].variables.devices).cause is Cause.NOT_CAPTURED:
+        yield Unchecked(job.ids, f"the other libraries of {job}", Cause.NOT_CAPTURED.value)

@@ -76,7 +76,7 @@ def test_a_matrix_alone_shows_gpus_nics_and_their_paths():
 def test_what_an_input_does_not_show_is_unchecked_and_not_taken_for_absent():
     results = check_files({"/proc/uptime": "9000 1"}).results
     of_jobs = {"gpu-nic-traffic-imbalance", "process-numa-mismatch", "nccl-tcp-fallback-live"}
-    of_jobs |= {rule for rule in results if rule.startswith("job-")}
+    of_jobs |= {rule for rule in results if rule.startswith(("job-", "transfer-", "gpu-initiated-", "nvlink-"))}
     del results["repeat-offender"]  # It reads the state, and not the input.
     assert {result for rule, result in results.items() if rule not in of_jobs} == {"skipped"}
 
