@@ -1,15 +1,24 @@
-"""`hostcheck nccl --log` on the dumps of 1,024 ranks, each with a full flight recorder, in at most 30 s."""
+"""`hostcheck nccl --log` on the dumps of 1,024 ranks, each with a full flight recorder."""
 
 import json
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from tests import dumps
-from tests.bench.bench_log import measure
+from tests.bench.bench_log import READ_LOG
+from tests.bench.ratios import Command, Rounds, Row, compile_source
 
-RANKS, ENTRIES, CULPRIT, MOST_SECONDS = 1024, 2000, 700, 30
+RANKS, ENTRIES, CULPRIT = 1024, 2000, 700
+FORMS = {"pickle": Row("dumps as pickles", None, 100), "json": Row("dumps as JSON", None, 100)}
+TIME = Row("  its time", 30, 30, " s")
+MEMORY = Row("  its memory", None, 500, " MiB")
+LOAD = """
+import glob, sys, {0}
+for path in glob.glob(sys.argv[1] + "/trace_*"):
+    with open(path, "rb") as stream:
+        {0}.load(stream)
+"""
 GROUPS = {f"node-{first}": range(first, first + 8) for first in range(0, RANKS, 8)}
 
 
@@ -29,7 +38,7 @@ def write(folder, form):
     written = {}  # The ranks of a host have the same dump.
     for rank in range(RANKS):
         if (key := (rank // 8, rank == CULPRIT)) not in written:
-            written = {key: getattr(recorded(rank), form)()}
+            written = {key: getattr(recorded(rank), f"as_{form}")()}
         (folder / f"trace_{rank}").write_bytes(written[key])
         stack = dumps.py_spy(1000 + rank, dumps.LOADING if rank == CULPRIT else dumps.BACKWARD)
         (folder / f"rank{rank}.txt").write_text(stack)
@@ -37,20 +46,19 @@ def write(folder, form):
 
 
 def main():
+    compile_source()
     holds = True
-    for form in ("as_pickle", "as_json"):
-        with tempfile.TemporaryDirectory() as name, tempfile.TemporaryDirectory() as cache:
+    for form, row in FORMS.items():
+        with tempfile.TemporaryDirectory() as name:
             write(folder := Path(name), form)
-            size, began = sum(file.stat().st_size for file in folder.iterdir()), time.monotonic()
-            command = (sys.executable, "-m", "hostcheck", "nccl", "--format", "json", "--log", name)
-            cpu, mib, printed = measure(command, cache)
-            wall = time.monotonic() - began
-        (finding,) = json.loads(printed)["findings"]
+            size = sum(file.stat().st_size for file in folder.iterdir())
+            load = Command([sys.executable, "-c", LOAD.format(form), name])
+            rounds = Rounds({"ours": Command([*READ_LOG, name]), f"{form}.load": load}, 1)
+        (finding,) = json.loads(rounds.printed("ours"))["findings"]
         assert finding["subjects"] == [f"rank:{CULPRIT}"]
-        print(
-            f"{form[3:]}, {size / 1e6:.0f} MB: {wall:.1f} s, {cpu:.1f} s of CPU, {mib:.0f} MiB (limit {MOST_SECONDS} s)"
-        )
-        holds &= wall <= MOST_SECONDS
+        holds &= rounds.holds(row, "ours", f"{form}.load")
+        holds &= TIME.holds(rounds.seconds("ours"), f"{size / 1e6:.0f} MB")
+        holds &= MEMORY.holds(rounds.mib("ours"))
     return 0 if holds else 1
 
 

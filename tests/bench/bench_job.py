@@ -1,8 +1,4 @@
-"""`job` behind a stand-in ssh that replays the hosts' answers, each of which has eight ranks.
-
-With a 10 s sample, 64 hosts answer within 15 s. The samples of 1,000 hosts are judged in under 10 s and 500 MiB, and
-that time grows linearly.
-"""
+"""`job` behind a stand-in ssh that replays the hosts' answers, each of which has eight ranks."""
 
 import json
 import os
@@ -13,12 +9,15 @@ import time
 from pathlib import Path
 
 from hostcheck.probe.protocol import MARK
-from tests.bench.bench_compare import measure
-from tests.bench.ratios import Row
+from tests.bench.bench_compare import LOAD
+from tests.bench.ratios import Command, Rounds, Row, compile_source
 from tests.builder import gpu_server
 from tests.fleets import report_of
 from tests.sampled_jobs import document_of, samples_of, waiting_in
 
+ANSWER = Row("job, 64 hosts and a 10 s sample, wall time", 15, 15, " s")
+TIME = Row("job --from, 1,000 hosts", None, 100)
+MEMORY = Row("its memory", 500, 500, " MiB")
 GROWTH = Row("four times the hosts", 4.5, 5)
 SSH = '#!/bin/sh\nfor host; do [ -f "{0}/$host" ] && break; done\nsleep 10\nprintf "{1}"\nexec cat "{0}/$host"\n'
 
@@ -31,8 +30,8 @@ def write_answers(folder, hosts):
     return list(samples)
 
 
-def check(result, hosts):
-    report = json.loads(result.read_text())
+def check(printed, hosts):
+    report = json.loads(printed)
     if len(report["ranks"]) != 8 * hosts or [cause["subjects"] for cause in report["causes"]] != [
         ["slurm:4711", "rank:19"]
     ]:
@@ -48,25 +47,24 @@ def seconds_to_answer(hosts):
         began = time.monotonic()
         subprocess.run(command, env=os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"})
         seconds = time.monotonic() - began
-        check(result, hosts)
+        check(result.read_text(), hosts)
     return seconds
 
 
-def cost_of_judging(hosts):
-    with tempfile.TemporaryDirectory() as folder:
-        write_answers(folder, hosts)
-        result = Path(folder, ".result")
-        cost = measure("-m", "hostcheck", "job", "--from", folder, "--format=json", "-o", result, status=1)
-        check(result, hosts)
-    return cost
-
-
 def main():
-    answer = seconds_to_answer(64)
-    print(f"64 hosts, 10 s sample: {answer:.1f} s, limit 15 s")
-    (fewer, _), (seconds, mib) = cost_of_judging(250), cost_of_judging(1000)
-    print(f"judging 1,000 hosts: {seconds:.2f} s and {mib:.0f} MiB, limits 10 s and 500 MiB")
-    return 0 if GROWTH.holds(seconds / fewer) and answer <= 15 and seconds < 10 and mib < 500 else 1
+    compile_source()
+    holds, commands = ANSWER.holds(seconds_to_answer(64)), {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for hosts in (250, 1000):
+            (folder := Path(scratch, str(hosts))).mkdir()
+            write_answers(folder, hosts)
+            commands[hosts] = Command([sys.executable, "-m", "hostcheck", "job", "--from", folder, "--format=json"])
+        commands["json.load"] = Command([sys.executable, "-c", LOAD, folder])
+        rounds = Rounds(commands, 7)
+    for hosts in (250, 1000):
+        check(rounds.printed(hosts), hosts)
+    held = [rounds.holds(TIME, 1000, "json.load"), MEMORY.holds(rounds.mib(1000)), rounds.holds(GROWTH, 1000, 250)]
+    return 0 if holds and all(held) else 1
 
 
 if __name__ == "__main__":

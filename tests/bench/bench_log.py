@@ -1,18 +1,18 @@
-"""`hostcheck nccl --log` on 500 MB, less one start-up, against `grep -c NCCL`, in at most 150 MiB."""
+"""`hostcheck nccl --log` on 500 MB, less one start-up, against `grep -c NCCL`."""
 
 import itertools
 import json
-import os
 import random
-import subprocess
 import sys
 import tempfile
 from statistics import median
 
-from tests.bench.ratios import Row
+from tests.bench.ratios import Command, Rounds, Row, compile_source
 from tests.nccl_logs import info, rank_lines, text_of, warn
 
-SIZE, MOST_MIB, RUNS = 500_000_000, 150, 11
+SIZE = 500_000_000
+MEMORY = Row("  its memory", 150, 150, " MiB")
+READ_LOG = [sys.executable, "-m", "hostcheck", "nccl", "--format", "json", "--log"]
 HOSTS = [f"gpu-{number:03}" for number in range(64)]
 RANKS = list(enumerate(itertools.product(HOSTS, range(8))))
 
@@ -49,8 +49,8 @@ def prose():
 MIXES = {
     Row("training", 3.5, 7): step(0),
     Row("with collectives traced", 3.5, 4.5): step(3),
-    Row("only start-ups", 18, 18): start_up(),
-    Row("only generated text", 100, 100): prose(),
+    Row("only start-ups", None, 18): start_up(),
+    Row("only generated text", None, 100): prose(),
 }
 
 
@@ -67,33 +67,22 @@ def write(path, repeated):
     return lines
 
 
-def measure(argv, cache):
-    """CPU seconds, which other load disturbs least, peak MiB and output. With output to /dev/null, grep stops early."""
-    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}  # compiled, as if installed
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, env=variables) as child:
-        printed = child.stdout.read()
-        usage = os.wait4(child.pid, 0)[2]
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, printed
-
-
 def main():
+    compile_source()
     holds = True
     for row, repeated in MIXES.items():
         with tempfile.TemporaryDirectory() as folder:
             last = write(path := f"{folder}/job.log", repeated)
             with open(short := f"{folder}/short.log", "w") as log:
                 log.write(text_of(rank_lines(HOSTS[0], 0)))
-            ours = (sys.executable, "-m", "hostcheck", "nccl", "--format", "json", "--log")
-            commands = (("grep", "-c", "NCCL", path), (*ours, short), (*ours, path))
-            runs = [[measure(command, folder) for command in commands] for _ in range(RUNS)]
-        rounds = [[seconds for seconds, _, _ in each] for each in runs]
-        _, mib, printed = runs[-1][-1]
-        report = json.loads(printed)
+            commands = {"grep": ["grep", "-c", "NCCL", path], "short": [*READ_LOG, short], "long": [*READ_LOG, path]}
+            rounds = Rounds({name: Command(argv) for name, argv in commands.items()}, 11)
+        report = json.loads(rounds.printed("long"))
         assert len(report["hosts"]) == len(HOSTS) and f":{last}: " in report["findings"][0]["evidence"][0]
-        ratio = median((whole - start) / grep for grep, start, whole in rounds)
-        grep, start, whole = map(median, zip(*rounds, strict=True))
-        holds &= row.holds(ratio, f"{start:.2f} + {whole - start:.2f} s, grep {grep:.2f} s, {mib:.0f} MiB")
-        holds &= mib <= MOST_MIB
+        ratio = median((each["long"].seconds - each["short"].seconds) / each["grep"].seconds for each in rounds.costs)
+        added = rounds.seconds("long") - rounds.seconds("short")
+        holds &= row.holds(ratio, f"{added:.2f} s, grep {rounds.seconds('grep'):.2f} s")
+        holds &= MEMORY.holds(rounds.mib("long"))
     return 0 if holds else 1
 
 

@@ -7,11 +7,17 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.bench.ratios import Row
 from tests.places import CHECKOUT
 
 PROLOG = CHECKOUT / "deploy/slurm/hostcheck-prolog"
-TARGET = 2.0
-CASES = (("good", None, 0), ("fault", None, 1), ("fault", "sinfo", 0), ("fault", "scontrol", 0))
+# The verdict, the tool that hangs, and the exit status.
+CASES = {
+    Row("prolog, good verdict", 2, 0.1, " s"): ("good", None, 0),
+    Row("prolog, fault", 2, 0.1, " s"): ("fault", None, 1),
+    Row("prolog, fault, sinfo hangs", 2, 1.7, " s"): ("fault", "sinfo", 0),
+    Row("prolog, fault, scontrol hangs", 2, 1.7, " s"): ("fault", "scontrol", 0),
+}
 
 
 def slowest_answer(folder, state, hanging, status):
@@ -31,10 +37,8 @@ def slowest_answer(folder, state, hanging, status):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        times = [slowest_answer(Path(folder), *case) for case in CASES]
-    for (state, hanging, _), seconds in zip(CASES, times, strict=True):
-        print(f"prolog, {state}{f', {hanging} hangs' if hanging else ''}: {seconds:.2f} s (target {TARGET:g})")
-    return int(max(times) > TARGET)
+        held = [row.holds(slowest_answer(Path(folder), *case)) for row, case in CASES.items()]
+    return 0 if all(held) else 1
 
 
 if __name__ == "__main__":

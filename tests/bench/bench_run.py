@@ -1,43 +1,26 @@
-"""`hostcheck run` against importing typer, and on ten times the devices and 20,000 processes.
+"""`hostcheck run` against an earlier commit, on ten times the devices, and with 20,000 processes."""
 
-python -m tests.bench.bench_run [CAPTURE_FOLDER]
-"""
-
-import compileall
-import resource
+import argparse
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
 
-import hostcheck
-from tests.bench.ratios import Row
+from tests.bench.ratios import Command, Rounds, Row, compile_source
 from tests.builder import gpu_server
+from tests.places import CHECKOUT
 
-ROUNDS = 21
-START = Row("run against import typer", 2.3, 3.2)
-DEVICES = Row("ten times the devices", 10, 10)
-PROCESSES = Row("the cost of 20,000 processes against that of 5,000", 4.5, 5.2)  # 16 if it grew with the square
-
-
-def cpu_seconds(command):
-    def used():
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    before = used()
-    status = subprocess.run(command, stdout=subprocess.DEVNULL).returncode
-    assert status in (0, 1, 2), command
-    return used() - before
+RELEASE = "40b4cd7"
+CAPTURED = Row("run on a capture against the earlier commit", 1.05, 1.05)
+LIVE = Row("run on this machine against the earlier commit", 1.05, 1.05)
+START = Row("run against import typer", None, 3.2)
+DEVICES = Row("run on ten times the devices", 10, 10)
+PROCESSES = Row("what 20,000 processes add against what 5,000 add", 4.5, 5.2)  # 16 if it grew with the square
+RUN = [sys.executable, "-m", "hostcheck", "run", "--format", "json"]
 
 
-def in_turns(commands):
-    """The CPU times of each round. A machine's speed drifts, so a ratio is taken within a round."""
-    return [{name: cpu_seconds(command) for name, command in commands.items()} for _ in range(ROUNDS)]
-
-
-def run(folder):
-    return [str(Path(sys.executable).with_name("hostcheck")), "run", "--from", str(folder), "--format", "json"]
+def run(capture, checkout=CHECKOUT):
+    return Command([*RUN, "--from", capture], checkout)
 
 
 def server(gpus=8, processes=0):
@@ -50,35 +33,49 @@ def server(gpus=8, processes=0):
     return built
 
 
-def compile_source():
-    """As an installation does."""
-    for folder in ("", "collectors", "rules"):
-        compileall.compile_dir(Path(hostcheck.__file__).parent / folder, quiet=1)
+def check_out(commit, folder):
+    """Unpack a commit. It runs with the same Python and libraries as the working tree."""
+    folder.mkdir()
+    archive = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, stdout=subprocess.PIPE, check=True).stdout
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
+    compile_source(folder)
+    return folder
 
 
-def main(reference=None):
+def against_commit(commit, capture, scratch):
+    earlier = check_out(commit, scratch / "earlier")
+    captured = Rounds({"now": run(capture), commit: run(capture, earlier)}, 101)
+    now = Command(RUN, CHECKOUT, {"HOSTCHECK_STATE_DIR": str(scratch / "state-now")})
+    then = Command(RUN, earlier, {"HOSTCHECK_STATE_DIR": str(scratch / "state-earlier")})
+    live = Rounds({"now": now, commit: then}, 101)
+    return all([captured.holds(CAPTURED, "now", commit), live.holds(LIVE, "now", commit)])
+
+
+def as_hosts_grow(usual, scratch):
+    commands = {"typer": Command([sys.executable, "-c", "import typer"]), "8 GPUs": run(usual)}
+    hosts = {"80 GPUs": server(gpus=80), "5,000": server(processes=5000), "20,000": server(processes=20000)}
+    for name, built in hosts.items():
+        commands[name] = run(built.write(scratch / name))
+    rounds = Rounds(commands, 21)
+    many, few = (rounds.ratio(name, "8 GPUs") - 1 for name in ("20,000", "5,000"))
+    added = f"{many * rounds.seconds('8 GPUs'):.3f} s, {few * rounds.seconds('8 GPUs'):.3f} s"
+    held = [rounds.holds(START, "8 GPUs", "typer"), rounds.holds(DEVICES, "80 GPUs", "8 GPUs")]
+    return all([*held, PROCESSES.holds(many / few, added)])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("capture", nargs="?", type=Path, help="a capture folder to compare the two commits on")
+    parser.add_argument("--against", default=RELEASE, metavar="COMMIT")
+    options = parser.parse_args()
     compile_source()
-    with tempfile.TemporaryDirectory() as scratch:
-        hosts = {
-            "usual": server(),
-            "80 GPUs": server(gpus=80),
-            "5,000 processes": server(processes=5000),
-            "20,000 processes": server(processes=20000),
-        }
-        commands = {name: run(built.write(Path(scratch, str(n)))) for n, (name, built) in enumerate(hosts.items())}
-        commands["typer"] = [sys.executable, "-c", "import typer"]
-        commands["run"] = run(reference) if reference else commands["usual"]
-        rounds = in_turns(commands)
-    for name in commands:
-        print(f"{name:18}{median(each[name] for each in rounds) * 1000:7.0f} ms")
-
-    def times(name, other):
-        return median(each[name] / each[other] for each in rounds)
-
-    added = (times("20,000 processes", "usual") - 1) / (times("5,000 processes", "usual") - 1)
-    held = [START.holds(times("run", "typer")), DEVICES.holds(times("80 GPUs", "usual")), PROCESSES.holds(added)]
-    return 0 if all(held) else 1
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        usual = server().write(scratch / "usual")
+        holds = against_commit(options.against, options.capture.resolve() if options.capture else usual, scratch)
+        holds &= as_hosts_grow(usual, scratch)
+    return 0 if holds else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())

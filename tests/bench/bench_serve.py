@@ -14,8 +14,7 @@ from hostcheck.config import Config
 from hostcheck.daemon.agent import Agent
 from hostcheck.daemon.shared_state import SharedState
 from hostcheck.state.memory import State
-from tests.bench.bench_run import compile_source
-from tests.bench.ratios import Row
+from tests.bench.ratios import Row, compile_source
 from tests.bench.served_host import USUAL_INTERVAL, served_host
 from tests.serving import node_exporter, series_of
 
@@ -138,7 +137,7 @@ def main(capture=None):
         print("idle:")
         holds &= count_questions(host)
         for row, ours, theirs in zip(ROWS, *compare(host), strict=True):
-            holds &= row.holds(ours / theirs, f"{ours:.1f}, node_exporter {theirs:.1f}")
+            holds &= row.holds(ours / theirs, f"{ours:.2f}, node_exporter {theirs:.2f}")
     return 0 if holds else 1
 
 
