@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Literal
 
@@ -12,6 +12,13 @@ from hostcheck.rules.finding import Finding, Scope, Unchecked
 FAMILIES = ("placement", "pcie", "gpu", "nccl", "transport", "job", "rdma", "roce", "fabric", "fleet")
 Command = Literal["run", "nccl", "nccl --log", "qos", "probe", "probe --hosts", "probe --nccl", "compare", "job"]
 Check = Callable[..., Iterator[Finding | Unchecked]]
+
+# `run` starts faster without the modules that have no check for it. These are the starts of their names.
+NOT_FOR_RUN = (
+    *("fabric.", "fleet.", "gpu.logged_gpudirect", "job.failed", "job.straggler", "nccl.bandwidth_low"),
+    *("nccl.benchmark_failed", "nccl.init_failure", "nccl.job_hung", "nccl.logged_", "nccl.mixed_hosts"),
+    *("nccl.probe_failed", "rdma.bandwidth_low", "roce.rail_unreachable", "transport.nvlink_cliques"),
+)
 
 _declared: dict[str, "Rule"] = {}
 
@@ -74,15 +81,49 @@ def rule(
     return declare
 
 
-@cache
-def all_rules() -> dict[str, Rule]:
-    for family in FAMILIES:
-        package = importlib.import_module(f"hostcheck.rules.{family}")
-        for module in pkgutil.iter_modules(package.__path__):
-            importlib.import_module(f"{package.__name__}.{module.name}")
-    importlib.import_module("hostcheck.rules.signature_findings").add_checks(_declared)
-    return dict(sorted(_declared.items(), key=lambda item: (FAMILIES.index(item[1].family), item[0])))
-
-
 def rules_of(command: Command) -> list[Rule]:
-    return [each for each in all_rules().values() if command in each.commands]
+    loaded = _load_for_run() if command == "run" else _load_all()
+    return [each for each in loaded.values() if command in each.commands]
+
+
+def all_rules() -> Mapping[str, Rule]:
+    """Return every rule by its id. Looking up a rule of `run` loads nothing more, so use `rules_of` to run one."""
+    return _AllRules()
+
+
+class _AllRules(Mapping[str, Rule]):
+    def __getitem__(self, rule_id: str) -> Rule:
+        return _load_for_run().get(rule_id) or _load_all()[rule_id]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_load_all())
+
+    def __len__(self) -> int:
+        return len(_load_all())
+
+
+@cache
+def _load_for_run() -> dict[str, Rule]:
+    for module in _modules():
+        if not module.startswith(NOT_FOR_RUN):
+            importlib.import_module(f"hostcheck.rules.{module}")
+    return _in_order()
+
+
+@cache
+def _load_all() -> dict[str, Rule]:
+    _load_for_run()  # first, so that a rule's checks have the same order in every command
+    for module in _modules():
+        importlib.import_module(f"hostcheck.rules.{module}")
+    importlib.import_module("hostcheck.rules.signature_findings").add_checks(_declared)
+    return _in_order()
+
+
+def _modules() -> Iterator[str]:
+    for family in FAMILIES:
+        for module in pkgutil.iter_modules(importlib.import_module(f"hostcheck.rules.{family}").__path__):
+            yield f"{family}.{module.name}"
+
+
+def _in_order() -> dict[str, Rule]:
+    return dict(sorted(_declared.items(), key=lambda item: (FAMILIES.index(item[1].family), item[0])))

@@ -16,7 +16,9 @@ def decode_text(data: bytes) -> str:
     """Return the text, with `\\n` line ends and no byte order marks. This never raises."""
     text = str(_best_reading(data))
     # Files joined with `cat` keep their marks, and a terminal's log has two returns at the end of a line.
-    text = text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\ufeff", "")
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text.removesuffix("\x1a")
 
 
@@ -28,7 +30,8 @@ def encoding_of(head: bytes) -> str:
 def _best_reading(data: bytes) -> "CharsetMatch":
     from charset_normalizer import from_bytes
 
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    # One sample is enough, since `_rank` makes the choice. Five would take longer than parsing a report.
+    readings = from_bytes(data, steps=1, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     return min(readings, key=_rank)
 
 

@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from hostcheck.collectors.fact import Unseen
 from hostcheck.collectors.fallback_causes import NO_IMEX_CHANNEL, NO_IMEX_DAEMON
@@ -6,9 +6,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.daemons import IMEX_DAEMON
 from hostcheck.collectors.job.nccl import IMEX_CHANNELS
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Named, Unchecked, critical, info, warning
-from hostcheck.rules.odd_ones import group_by, usual_value
-from hostcheck.rules.views.fleet.hosts import Fleet, host_list
+from hostcheck.rules.finding import Finding, Unchecked, critical
 from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.nccl.setups import setups_of
 from hostcheck.rules.views.topology.devices import Devices
@@ -44,30 +42,3 @@ def lacks_imex(job: LocalJob, host: Host, devices: Devices) -> Iterator[Finding 
             raise Unseen(IMEX_DAEMON, "the host's processes cannot be seen from here")
         what = f"it cannot use NVLink between hosts: {cause.what}"
         yield critical(setup, what, evidence=[evidence, domain], fix=_IN_A_POD if setup.pod else cause.fix, kind=kind)
-
-
-@lacks_imex.also("compare", "job")
-def in_another_clique(fleet: Fleet) -> Iterator[Finding | Unchecked]:
-    racks: dict[tuple[str, str], dict[str, str]] = {}  # by job and domain, each host's clique
-    for report in fleet.reports:
-        for part in report.job_releases.values():
-            if "nvlink_domain" in part:
-                hosts = racks.setdefault((part.get("key", ""), part["nvlink_domain"]), {})
-                hosts[report.label] = part.get("nvlink_clique", "")
-    if not racks:
-        raise NotApplicable
-    for cliques in racks.values():
-        if len(hosts_by_clique := group_by(cliques, cliques.get)) > 1:
-            yield _split(hosts_by_clique)
-
-
-def _split(hosts_by_clique: Mapping[str, list[str]]) -> Finding:
-    usual = usual_value(hosts_by_clique)
-    odd = tuple(host for clique, hosts in hosts_by_clique.items() if clique != usual for host in hosts)
-    return (info if usual is None else warning)(
-        Named(host_list(odd), odd, "host"),
-        "the job's hosts in this rack are in different NVLink cliques, so traffic between them takes the NICs",
-        evidence=[f"clique {clique}: {host_list(hosts)}" for clique, hosts in hosts_by_clique.items()],
-        fix="Put the hosts into one NVLink partition on the rack's switches, or keep each job within one clique.",
-        kind="clique",
-    )
