@@ -77,9 +77,10 @@ system: .venv/.installed-dev ## Test against other real programs, such as system
 lab: .venv/.installed-dev ## Test against a real kernel in QEMU.
 	tests/lab/run --quiet --numprocesses 2 --dist worksteal
 
-# CAPTURE names a capture folder to measure on, instead of a built server. Every benchmark runs, even after a miss.
+# CAPTURE names a capture folder to measure on, instead of a built server. AGAINST names the commit that `run` is
+# compared with, instead of the last release. Every benchmark runs, even after a miss.
 bench: .venv/.installed-dev ## Run the benchmarks.
-	@status=0; for name in "run $(CAPTURE)" "serve $(CAPTURE)" archive log dumps compare job prolog; do \
+	@status=0; for name in "run $(CAPTURE) $(AGAINST:%=--against %)" "serve $(CAPTURE)" archive log dumps compare job prolog; do \
 		echo "== $$name"; $(BIN)/python -m tests.bench.bench_$$name || status=1; done; exit $$status
 
 soak: .venv/.installed-dev ## Check that `serve` does not leak over a long run.
