@@ -5,6 +5,8 @@ import pytest
 from hostcheck.collectors.errors import InputError
 from hostcheck.config import parse_config, suggestion
 from hostcheck.rules.known_bad import is_among, packaged_entries
+from hostcheck.rules.views.nccl.software import TITLES
+from hostcheck.rules.views.releases.conditions import CONDITIONS
 from hostcheck.site_entries import site_entries
 from tests.builder import LIBRARIES, gpu_server
 from tests.checking import check, check_job_view
@@ -295,10 +297,13 @@ def test_an_entry_fires_on_a_host_that_has_it_and_on_no_near_miss(entry):
         assert entry.id not in check(sick).subjects(RULE)
 
 
-def test_every_entry_is_well_formed_and_in_the_manual():
+def test_every_entry_is_well_formed():
     assert site_entries([as_fields(entry) for entry in packaged_entries()], suggestion) == list(ENTRIES.values())
-    manual = (CHECKOUT / "docs/software.md").read_text()
-    assert [name for name, entry in ENTRIES.items() if f"[`{name}`]({entry.source})" not in manual] == []
+
+
+def test_the_manual_names_every_component_and_condition():
+    manual = (CHECKOUT / "docs/config.md").read_text()
+    assert [name for name in (*TITLES, *CONDITIONS) if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize(
