@@ -1,4 +1,4 @@
-"""Checks a config's `[[known_bad]]` tables. docs/software.md describes them."""
+"""Checks a config's `[[known_bad]]` tables. docs/config.md describes them."""
 
 import re
 from collections.abc import Callable, Collection, Iterable
