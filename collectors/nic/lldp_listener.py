@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from hostcheck.collectors.nic.lldp_frame import ETHERTYPE, NEAREST_BRIDGE, Announcement, parse_frame
 from hostcheck.collectors.nic.queries import heard
 from hostcheck.collectors.nic.tools.lldpctl import parse_lldp
-from hostcheck.collectors.sources.shelf import Shelf
+from hostcheck.collectors.sources.answer_cache import AnswerCache
 
 _SOL_PACKET, _ADD_MEMBERSHIP, _MULTICAST = 263, 1, 0
 _LARGEST_FRAME = 9216
@@ -20,8 +20,8 @@ _PAUSE = 0.1  # seconds between two looks, which bounds what a flood can cost
 class Listener:
     """`warn` is told of each kind of trouble once."""
 
-    def __init__(self, shelf: Shelf, warn: Callable[[str], None]) -> None:
-        self._shelf = shelf
+    def __init__(self, answer_cache: AnswerCache, warn: Callable[[str], None]) -> None:
+        self._answer_cache = answer_cache
         self._warn = warn
         self._warned: set[str] = set()
         self._sockets: dict[tuple[str, int], socket.socket] = {}  # by interface and its index
@@ -47,8 +47,8 @@ class Listener:
         """Takes what has come, without waiting. News is a neighbour that has come, changed or expired."""
         for (name, _), handle in self._sockets.items():
             if announcements := self._take(name, handle):
-                heard.note(self._shelf, name, announcements)
-        before, self._texts = self._texts, {name: heard.ask(self._shelf, name) for name, _ in self._sockets}
+                heard.note(self._answer_cache, name, announcements)
+        before, self._texts = self._texts, {name: heard.ask(self._answer_cache, name) for name, _ in self._sockets}
         return any(text != before.get(name, "") for name, text in self._texts.items())
 
     def wait(self, seconds: float) -> None:
@@ -58,7 +58,7 @@ class Listener:
             select.select(list(silent.values()), [], [], left)
             for (name, index), handle in list(silent.items()):
                 if announcements := self._take(name, handle):
-                    heard.note(self._shelf, name, announcements)
+                    heard.note(self._answer_cache, name, announcements)
                 if any(map(_is_of_a_switch, announcements)):
                     del silent[name, index]
             time.sleep(_PAUSE if silent else 0)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from hostcheck.collectors.fact import BAD_INPUT, Absent, Cause, Fact, Known, Unknown, bug_in
+from hostcheck.collectors.sources.answer_cache import AnswerCache
 from hostcheck.collectors.sources.base import (
     DEADLINE,
     MAX_READ_BYTES,
@@ -21,7 +22,6 @@ from hostcheck.collectors.sources.driver_roots import Launch, locate
 from hostcheck.collectors.sources.elf import Constant, read_constant
 from hostcheck.collectors.sources.programs import ProgramRunner
 from hostcheck.collectors.sources.query import Query
-from hostcheck.collectors.sources.shelf import Shelf
 from hostcheck.collectors.sources.trees import read_up_to
 from hostcheck.collectors.sources.turns import TURN_SHARE, Ledger, Turn
 
@@ -64,7 +64,9 @@ class LiveSource(Source):
         self._root = root
         self._programs = ProgramRunner(deadline, lock_folder, self._locate)
         self._hung: dict[str, _Worker] = {}
-        self.shelf = Shelf(lock_folder, lambda: self.attribute("/proc/sys/kernel/random/boot_id").assuming(""))
+        self.answer_cache = AnswerCache(
+            lock_folder, lambda: self.attribute("/proc/sys/kernel/random/boot_id").assuming("")
+        )
         self.renew()
 
     def renew(self) -> None:
@@ -72,7 +74,7 @@ class LiveSource(Source):
         self._answers: dict[object, Fact[Any]] = {}
         self._ledgers: dict[Budget, Ledger] = {}
         self._silent_tools: dict[str, Output] = {}
-        self.shelf.renew()
+        self.answer_cache.renew()
         self._hung = {resource: worker for resource, worker in self._hung.items() if worker.is_alive()}
 
     def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
@@ -106,18 +108,22 @@ class LiveSource(Source):
 
     def query(self, query: Query, *arguments: str) -> Fact[Any]:
         origin = " ".join((query.name, *arguments))
-        first = [self._programs] if query.runs_in_child else [self.shelf] if query.takes_shelf else []
+        first = [self._programs] if query.runs_in_child else [self.answer_cache] if query.takes_answer_cache else []
 
         def ask() -> Fact[Any]:
             return self._ask(origin, origin, None if first else origin, lambda: query.ask(*first, *arguments))
 
-        return self.shelf.answer(origin, query.pace, self._stamp(query, arguments), ask) if query.pace else ask()
+        return (
+            self.answer_cache.answer(origin, query.refresh, self._stamp(query, arguments), ask)
+            if query.refresh
+            else ask()
+        )
 
     def answer_age(self, query: Query, *arguments: str) -> float:
-        return self.shelf.age(" ".join((query.name, *arguments)), self._stamp(query, arguments))
+        return self.answer_cache.age(" ".join((query.name, *arguments)), self._stamp(query, arguments))
 
     def _stamp(self, query: Query, arguments: tuple[str, ...]) -> str:
-        files = query.pace.stamp_files if query.pace else ()
+        files = query.refresh.stamp_files if query.refresh else ()
         return " ".join(self.attribute(file.format(*arguments)).assuming("") for file in files)
 
     def turn(self, budget: Budget, owner: str) -> Source:

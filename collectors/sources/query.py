@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
-class Pace(NamedTuple):
+class RefreshInterval(NamedTuple):
     """How rarely a slow question is asked. In between, its last answer is given."""
 
     seconds: float
@@ -20,5 +20,5 @@ class Query(NamedTuple):
     name: str  # in a capture's queries/
     ask: Callable[..., Any]
     runs_in_child: bool = False  # `ask` then takes the program runner first
-    takes_shelf: bool = False  # or the answers that are kept between runs
-    pace: Pace | None = None
+    takes_answer_cache: bool = False  # or the answers that are kept between runs
+    refresh: RefreshInterval | None = None

@@ -50,7 +50,7 @@ def serve(
         watches = _watches() if target.source.live else []
         is_told_of_xids = any(isinstance(watch, XidWatch) for watch in watches)
         agent = Agent(target.source, target.config, state, interval, is_told_of_xids, host_root=target.host_root)
-        agent.switches = Listener(target.shelf, complain) if target.shelf else None
+        agent.switches = Listener(target.answer_cache, complain) if target.answer_cache else None
         if kubernetes_node is not None:
             from hostcheck.kubernetes.reporter import reporter_for_own_pod
 

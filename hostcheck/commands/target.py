@@ -10,9 +10,9 @@ from hostcheck.collectors.fact import BAD_JSON
 from hostcheck.collectors.host import SECTIONS, Host, collect
 from hostcheck.collectors.inputs.opening import open_capture
 from hostcheck.collectors.machine.serials import read_serials
+from hostcheck.collectors.sources.answer_cache import AnswerCache, Effort
 from hostcheck.collectors.sources.base import Source
 from hostcheck.collectors.sources.capture import Capture
-from hostcheck.collectors.sources.shelf import Effort, Shelf
 from hostcheck.config import Config, load_config
 from hostcheck.live_host import chosen_root, open_live
 from hostcheck.maintenance import is_paused
@@ -35,7 +35,7 @@ class Target:
     ) -> None:
         self.source: Source
         self.store: Store | None = None
-        self.shelf: Shelf | None = None
+        self.answer_cache: AnswerCache | None = None
         self._outside_trial: State | None = None
         self.host_root = chosen_root(host_root) if capture is None else None
         if capture is not None:
@@ -49,7 +49,7 @@ class Target:
         with contextlib.suppress(OSError):
             os.makedirs(self.store.folder, exist_ok=True)
         self.source = live = open_live(self.host_root, self.config.deadline, self.store.folder)
-        self.shelf = live.shelf
+        self.answer_cache = live.answer_cache
 
     def read_config(self, path: str | None) -> Config:
         """A container's own, as the chart gives it, comes before the host's."""
@@ -58,16 +58,16 @@ class Target:
 
     def allow(self, effort: Effort) -> None:
         """Let readings ask modules and mlxlink, where otherwise they only take the kept answers."""
-        if self.shelf:
-            self.shelf.effort = effort
+        if self.answer_cache:
+            self.answer_cache.effort = effort
 
     def with_switches(self, host: Host, seconds: float | None) -> Host:
         """After listening for LLDP on its Ethernet ports, if that is asked for."""
-        if not seconds or not self.shelf or not host.qos:
+        if not seconds or not self.answer_cache or not host.qos:
             return host
         from hostcheck.collectors.nic.lldp_listener import Listener
 
-        listener = Listener(self.shelf, complain)
+        listener = Listener(self.answer_cache, complain)
         listener.follow(host.qos)
         listener.wait(seconds)
         listener.follow(())

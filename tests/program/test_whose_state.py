@@ -42,7 +42,7 @@ def on(hostcheck, tmp_path, monkeypatch):
     monkeypatch.setattr("hostcheck.maintenance.PAUSE_FILE", str(tmp_path / "pause"))
 
     def run(server, *arguments):
-        (source := server.capture()).shelf = None
+        (source := server.capture()).answer_cache = None
         monkeypatch.setattr(live, "LiveSource", lambda *_, **__: source)
         return hostcheck(*arguments)
 

@@ -5,7 +5,7 @@ import struct
 from typing import Any
 
 from hostcheck.collectors.sources import netlink
-from hostcheck.collectors.sources.query import Pace, Query
+from hostcheck.collectors.sources.query import Query, RefreshInterval
 
 _NETLINK_GENERIC, _CONTROLLER, _GET_FAMILY, _FAMILY_ID, _FAMILY_NAME = 16, 16, 3, 1, 2
 _LINKSTATE_GET, _MODULE_EEPROM_GET = 6, 31
@@ -56,6 +56,6 @@ def _ask(family: int, command: int, attributes: dict[int, bytes]) -> dict[int, b
 
 
 # A module answers over I2C, while the kernel holds a lock that other network changes wait for.
-_MODULE_PACE = Pace(270, ("/sys/class/net/{}/ifindex", "/sys/class/net/{}/carrier_down_count"))
-MODULE = Query("module", ask_module, pace=_MODULE_PACE)
+_MODULE_REFRESH = RefreshInterval(270, ("/sys/class/net/{}/ifindex", "/sys/class/net/{}/carrier_down_count"))
+MODULE = Query("module", ask_module, refresh=_MODULE_REFRESH)
 LINK_STATE = Query("link_state", ask_link_state)

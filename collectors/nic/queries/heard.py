@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from hostcheck.collectors.fact import BAD_JSON
+from hostcheck.collectors.sources.answer_cache import AnswerCache, now
 from hostcheck.collectors.sources.query import Query
-from hostcheck.collectors.sources.shelf import Shelf, now
 
 if TYPE_CHECKING:
     from hostcheck.collectors.nic.lldp_frame import Announcement
@@ -22,18 +22,18 @@ class _Heard(NamedTuple):
     connection: int | None = None  # see `connection_number`
 
 
-def note(shelf: Shelf, interface: str, announcements: "list[Announcement]") -> None:
+def note(answer_cache: AnswerCache, interface: str, announcements: "list[Announcement]") -> None:
     """Store announcements, which are given in the order in which they came."""
-    standing, connection = _standing(shelf, interface), connection_number(interface)
+    standing, connection = _standing(answer_cache, interface), connection_number(interface)
     for new in announcements:
         others = [each for each in standing if each.sender != new.sender]
         standing = [_Heard(new.sender, now() + new.seconds, new.text, connection), *others] if new.seconds else others
-    shelf.keep(f"lldp {interface}", standing[:_MOST_SENDERS])
+    answer_cache.keep(f"lldp {interface}", standing[:_MOST_SENDERS])
 
 
-def ask(shelf: Shelf, interface: str) -> str:
+def ask(answer_cache: AnswerCache, interface: str) -> str:
     """Return what was heard, as lldpctl's text, with the newest sender first."""
-    return "".join(each.text for each in _standing(shelf, interface))
+    return "".join(each.text for each in _standing(answer_cache, interface))
 
 
 def connection_number(interface: str) -> int | None:
@@ -52,9 +52,9 @@ def connection_number(interface: str) -> int | None:
         return drops
 
 
-def _standing(shelf: Shelf, interface: str) -> list[_Heard]:
+def _standing(answer_cache: AnswerCache, interface: str) -> list[_Heard]:
     with contextlib.suppress(*BAD_JSON):
-        kept = [_Heard(*fields) for fields in shelf.recall(f"lldp {interface}")]
+        kept = [_Heard(*fields) for fields in answer_cache.recall(f"lldp {interface}")]
         current = (None, connection_number(interface))
         return [
             heard._replace(text=str(heard.text))
@@ -64,4 +64,4 @@ def _standing(shelf: Shelf, interface: str) -> list[_Heard]:
     return []
 
 
-HEARD = Query("lldp", ask, takes_shelf=True)
+HEARD = Query("lldp", ask, takes_answer_cache=True)

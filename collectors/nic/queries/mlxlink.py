@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from hostcheck.collectors.machine.pci import addresses_in
 from hostcheck.collectors.machine.pci_sysfs import RDMA_CLASS
-from hostcheck.collectors.sources.query import Pace, Query
+from hostcheck.collectors.sources.query import Query, RefreshInterval
 
 if TYPE_CHECKING:
     from hostcheck.collectors.sources.programs import ProgramRunner
@@ -45,5 +45,5 @@ def _run(programs: "ProgramRunner", program: str, device: str) -> dict[str, Any]
 
 _PORT = "/sys/class/infiniband/{}/ports/1"
 # Each call takes most of a second of CPU.
-_PACE = Pace(1800, (f"{_PORT}/phys_state", f"{_PORT}/counters/link_downed"))
-MLXLINK_QUERY = Query("mlxlink", ask, runs_in_child=True, pace=_PACE)
+_REFRESH = RefreshInterval(1800, (f"{_PORT}/phys_state", f"{_PORT}/counters/link_downed"))
+MLXLINK_QUERY = Query("mlxlink", ask, runs_in_child=True, refresh=_REFRESH)

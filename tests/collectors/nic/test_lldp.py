@@ -9,8 +9,8 @@ from hostcheck.collectors.host import collect
 from hostcheck.collectors.nic.lldp_frame import parse_frame
 from hostcheck.collectors.nic.queries import dcb, heard
 from hostcheck.collectors.nic.tools.lldpctl import LLDPCTL, Neighbour, parse_lldp
+from hostcheck.collectors.sources.answer_cache import AnswerCache
 from hostcheck.collectors.sources.netlink import pack_attribute
-from hostcheck.collectors.sources.shelf import Shelf
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.links import ROCE_ON_3, frame, lldp_text, tlv
@@ -104,25 +104,25 @@ def test_a_snapshot_keeps_no_vendors_tlv():
 def test_what_was_heard_holds_for_its_time_to_live_and_the_newest_switch_counts(tmp_path, monkeypatch):
     def standing(at, *frames):
         monkeypatch.setattr(heard, "now", lambda: at)
-        heard.note(Shelf(tmp_path, lambda: "boot"), "rail0", [parse_frame(each, "rail0") for each in frames])
-        return [each.port for each in parse_lldp(heard.ask(Shelf(tmp_path, lambda: "boot"), "rail0")).values()]
+        heard.note(AnswerCache(tmp_path, lambda: "boot"), "rail0", [parse_frame(each, "rail0") for each in frames])
+        return [each.port for each in parse_lldp(heard.ask(AnswerCache(tmp_path, lambda: "boot"), "rail0")).values()]
 
     assert standing(0, frame(port="old")) == standing(119) == ["old"]
     assert standing(119, frame(port="new")) == ["new"]
     assert standing(119, frame(port="new", seconds=0)) == ["old"]
     assert standing(120) == []
     standing(200, *(frame(port=f"flood{number}") for number in range(100)))
-    assert heard.ask(Shelf(tmp_path, lambda: "boot"), "rail0").count("via=") == 4
-    assert heard.ask(Shelf(tmp_path, lambda: "another boot"), "rail0") == ""
+    assert heard.ask(AnswerCache(tmp_path, lambda: "boot"), "rail0").count("via=") == 4
+    assert heard.ask(AnswerCache(tmp_path, lambda: "another boot"), "rail0") == ""
 
 
 def test_the_old_switch_is_forgotten_when_the_link_comes_up_again(tmp_path, monkeypatch):
     def switch_ports(drops, carrier, *frames):
         (tmp_path / "rail0/carrier_down_count").write_text(f"{drops}\n")
         (tmp_path / "rail0/carrier").write_text(f"{carrier}\n")
-        shelf = Shelf(tmp_path, lambda: "boot")
-        heard.note(shelf, "rail0", [parse_frame(each, "rail0") for each in frames])
-        return [each.port for each in parse_lldp(heard.ask(shelf, "rail0")).values()]
+        answer_cache = AnswerCache(tmp_path, lambda: "boot")
+        heard.note(answer_cache, "rail0", [parse_frame(each, "rail0") for each in frames])
+        return [each.port for each in parse_lldp(heard.ask(answer_cache, "rail0")).values()]
 
     (tmp_path / "rail0").mkdir()
     monkeypatch.setattr(heard, "_INTERFACES", tmp_path)

@@ -134,7 +134,7 @@ def test_of_the_plans_of_one_boot_the_newest_wins(tmp_path):
 def test_a_plan_from_a_trial_is_not_remembered(is_trial, hostcheck, tmp_path, monkeypatch):
     def live_host_is(server, name):
         capture = open_capture(str(server.write(tmp_path / name)))
-        capture.shelf = None
+        capture.answer_cache = None
         monkeypatch.setattr("hostcheck.commands.target.open_live", lambda *_: capture)
 
     monkeypatch.setenv("HOSTCHECK_STATE_DIR", str(tmp_path / "state"))

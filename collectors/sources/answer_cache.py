@@ -11,14 +11,14 @@ from typing import Any, Literal
 from hostcheck.collectors.atomic import replace_file
 from hostcheck.collectors.fact import BAD_JSON, Cause, Fact, Known, Unknown
 from hostcheck.collectors.sources.base import stored_failure
-from hostcheck.collectors.sources.query import Pace
+from hostcheck.collectors.sources.query import RefreshInterval
 
 NOT_READ_YET = "not read yet (use --sample 10, or run again)"
 Effort = Literal["none", "quick", "unattended", "all"]  # how many slow questions a reading of the host asks
 
 # Seconds spent on one kind of question, after which no other is begun.
 _ALLOWANCES: dict[Effort, float] = {"none": 0, "quick": 0.2, "unattended": 2, "all": 20}
-_LIFETIME_IN_PACES = 6
+_LIFETIME_IN_INTERVALS = 6
 
 
 def now() -> float:
@@ -26,7 +26,7 @@ def now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-class Shelf:
+class AnswerCache:
     """One small file per answer, good for this boot. With no folder to write to, they last as long as the process."""
 
     def __init__(self, folder: str | None, boot_id: Callable[[], str]) -> None:
@@ -37,7 +37,7 @@ class Shelf:
         self.renew()
 
     def renew(self) -> None:
-        self._spent: dict[Pace, float] = {}
+        self._spent: dict[RefreshInterval, float] = {}
         self._fresh: dict[str, Fact[Any]] = {}
 
     def recall(self, name: str) -> Any:
@@ -62,18 +62,18 @@ class Shelf:
     def age(self, question: str, stamp: str) -> float:
         return self._kept(question, stamp)[0]
 
-    def answer(self, question: str, pace: Pace, stamp: str, ask: Callable[[], Fact[Any]]) -> Fact[Any]:
+    def answer(self, question: str, refresh: RefreshInterval, stamp: str, ask: Callable[[], Fact[Any]]) -> Fact[Any]:
         """Return the cached answer, unless a new one is due and there is time, or its stamp has changed."""
         if question in self._fresh:
             return self._fresh[question]
         age, kept = self._kept(question, stamp)
         # Someone is waiting for a quick reading, so it leaves to the timer or `serve` what they will soon ask.
-        is_due = self.effort == "all" or age >= pace.seconds * (2 if self.effort == "quick" else 1)
-        if not is_due or self._spent.get(pace, 0) >= _ALLOWANCES[self.effort]:
-            return kept if age < pace.seconds * _LIFETIME_IN_PACES else Unknown(question, NOT_READ_YET)
+        is_due = self.effort == "all" or age >= refresh.seconds * (2 if self.effort == "quick" else 1)
+        if not is_due or self._spent.get(refresh, 0) >= _ALLOWANCES[self.effort]:
+            return kept if age < refresh.seconds * _LIFETIME_IN_INTERVALS else Unknown(question, NOT_READ_YET)
         began = now()
         answer = self._fresh[question] = ask()
-        self._spent[pace] = self._spent.get(pace, 0) + now() - began
+        self._spent[refresh] = self._spent.get(refresh, 0) + now() - began
         # These cost nothing to find out again.
         if not answer.absent and answer.cause not in (Cause.NEEDS_ROOT, Cause.BUG):
             self.keep(question, {"at": began, "stamp": stamp, "why": answer.why, "answer": answer.or_none()})

@@ -7,20 +7,20 @@ from hostcheck.collectors.host import Unknown, collect
 from hostcheck.collectors.nic.links import read_links
 from hostcheck.collectors.nic.queries import mlxlink
 from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaPort
-from hostcheck.collectors.sources import shelf
+from hostcheck.collectors.sources import answer_cache
 from hostcheck.collectors.sources.live import LiveSource
-from hostcheck.collectors.sources.query import Pace
+from hostcheck.collectors.sources.query import RefreshInterval
 from tests.builder import gpu_server
 from tests.links import mlxlink_json
 from tests.platforms import pollara_server
 
-PACE = Pace(100, ())
+REFRESH = RefreshInterval(100, ())
 
 
 class Bench:
     def __init__(self, folder, monkeypatch):
         self.folder, self.time, self.asked = folder, 1000.0, []
-        monkeypatch.setattr(shelf, "now", lambda: self.time)
+        monkeypatch.setattr(answer_cache, "now", lambda: self.time)
 
     def run(self, questions="ab", effort="quick", stamp="up", answer=None):
         """One process, in which each question takes a second."""
@@ -30,9 +30,9 @@ class Bench:
             self.time += 1
             return Known(len(self.asked), question) if answer is None else answer
 
-        own = shelf.Shelf(self.folder, lambda: "boot")
+        own = answer_cache.AnswerCache(self.folder, lambda: "boot")
         own.effort = effort
-        facts = [own.answer(each, PACE, stamp, lambda each=each: ask(each)) for each in questions]
+        facts = [own.answer(each, REFRESH, stamp, lambda each=each: ask(each)) for each in questions]
         return [fact.assuming(fact.why) for fact in facts]
 
 
@@ -42,13 +42,13 @@ def bench(tmp_path, monkeypatch):
 
 
 def test_each_run_asks_one_more_and_then_none_until_they_are_due(bench):
-    assert [bench.run() for _ in range(3)] == [[1, shelf.NOT_READ_YET], [1, 2], [1, 2]]
+    assert [bench.run() for _ in range(3)] == [[1, answer_cache.NOT_READ_YET], [1, 2], [1, 2]]
     bench.time += 100
     assert bench.run() == [1, 2]
     bench.time += 100
     assert (bench.run(effort="none"), bench.run(), bench.run(effort="all")) == ([1, 2], [3, 2], [4, 5])
     bench.time += 600
-    assert bench.run(effort="none") == [shelf.NOT_READ_YET] * 2
+    assert bench.run(effort="none") == [answer_cache.NOT_READ_YET] * 2
 
 
 def test_an_unattended_run_asks_sooner_and_more(bench):
@@ -59,7 +59,7 @@ def test_an_unattended_run_asks_sooner_and_more(bench):
 
 def test_an_answer_from_before_the_link_went_down_is_void(bench):
     bench.run(effort="all")
-    assert bench.run(stamp="up again") == [3, shelf.NOT_READ_YET]
+    assert bench.run(stamp="up again") == [3, answer_cache.NOT_READ_YET]
 
 
 def test_a_failure_is_not_tried_again_at_once(bench):
@@ -75,7 +75,7 @@ def test_a_damaged_file_is_only_a_missing_answer(bench, content):
 
 def test_without_a_folder_to_write_to_the_process_remembers(tmp_path):
     (tmp_path / "kept").touch()
-    own = shelf.Shelf(tmp_path / "kept", lambda: "boot")
+    own = answer_cache.AnswerCache(tmp_path / "kept", lambda: "boot")
     own.keep("a", 1)
     assert own.recall("a") == 1
 
@@ -86,13 +86,13 @@ def test_every_port_gets_its_turn_and_no_serial_is_kept(tmp_path, monkeypatch, p
     (tmp_path / program).write_text(f'#!/bin/sh\necho "$@" >>{tmp_path}/calls; /bin/cat {tmp_path}/answer\n')
     (tmp_path / program).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setitem(shelf._ALLOWANCES, "quick", 1e-9)
-    real_now, port = shelf.now, RdmaPort(1, link_layer=Known("InfiniBand", ""))
+    monkeypatch.setitem(answer_cache._ALLOWANCES, "quick", 1e-9)
+    real_now, port = answer_cache.now, RdmaPort(1, link_layer=Known("InfiniBand", ""))
     devices = Known(tuple(RdmaDevice(f"mlx5_{number}", (port,), driver="mlx5") for number in range(3)), "")
     for hours in range(4):
-        monkeypatch.setattr(shelf, "now", lambda hours=hours: real_now() + hours * 3000)
+        monkeypatch.setattr(answer_cache, "now", lambda hours=hours: real_now() + hours * 3000)
         source = LiveSource(lock_folder=str(tmp_path), root=str(tmp_path))
-        source.shelf.effort = "quick"
+        source.answer_cache.effort = "quick"
         links = read_links(source, devices, {})
     assert (tmp_path / "calls").read_text() == "".join(f"-d mlx5_{n} -m -c --json\n" for n in (0, 1, 2, 0))
     assert [each.value.error_ratio for each in links.readings.values()] == [5e-10] * 3
@@ -109,7 +109,7 @@ def test_mstlink_is_given_the_address_of_a_renamed_device(tmp_path, monkeypatch)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(mlxlink, "RDMA_CLASS", f"{root}/sys/class/infiniband")
     source = LiveSource(lock_folder=str(tmp_path), root=root)
-    source.shelf.effort = "quick"
+    source.answer_cache.effort = "quick"
     assert read_links(source, collect(server.capture()).rdma, {}).readings["ibp25s0"].value.error_ratio == 5e-10
 
 
