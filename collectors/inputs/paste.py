@@ -21,8 +21,8 @@ from hostcheck.collectors.inputs.tools import all_tools
 from hostcheck.collectors.machine.tools.dmesg import DMESG, EARLIER_BOOTS, parse_log, start_of_last_boot
 from hostcheck.collectors.sources.base import MAX_READ_BYTES
 from hostcheck.collectors.sources.decoding import decode_text
+from hostcheck.collectors.sources.tidying import tidy_text
 from hostcheck.collectors.sources.trees import Tree
-from hostcheck.collectors.sources.untidy import tidy_text
 
 MAX_PASTE_BYTES = MAX_READ_BYTES
 MAX_PASTE_LINES = 500_000

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from hostcheck.collectors.inputs.paste_documents import DOCUMENT_LINE
 from hostcheck.collectors.inputs.tools import all_tools
+from hostcheck.collectors.sources.tidying import tidy_line
 from hostcheck.collectors.sources.tool import Tool
-from hostcheck.collectors.sources.untidy import tidy_line
 
 _PROMPT = re.compile(
     r"\s*(?:\([^()]*\) ?)?(?:\[?[\w.-]+@([\w.-]+)[^$#%]{0,200}[$#%]|(?:ba|z)?sh-[\d.]+[$#]|\$)(?:\s|$)"

@@ -11,7 +11,7 @@ from hostcheck.collectors.job_log.nccl_messages import with_level
 from hostcheck.collectors.job_log.wrapping import unwrapped
 from hostcheck.collectors.sources.decoding import encoding_of
 from hostcheck.collectors.sources.streams import decompressed
-from hostcheck.collectors.sources.untidy import tidy_text
+from hostcheck.collectors.sources.tidying import tidy_text
 
 BLOCK_SIZE = 240_000  # characters. A log that fits in one block is also read as a paste
 LONGEST_QUOTE = 240
