@@ -10,7 +10,7 @@ from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup
 from hostcheck.collectors.job.process import Status, read_status
 from hostcheck.collectors.sources.base import Budget, Source
 
-Step = Callable[[Source], None]
+ReadTask = Callable[[Source], None]
 
 
 class Entry(NamedTuple):
@@ -29,11 +29,11 @@ def read_entry(source: Source, pid: int) -> Fact[Entry]:
     return read_status(source, pid).map(entry)
 
 
-def take_turns(source: Source, budget: Budget, work: Mapping[str, Iterator[Step]]) -> None:
-    """Runs every owner's steps. Whoever has spent least goes next, so a flood cuts off only its owner's."""
+def run_fairly(source: Source, budget: Budget, work: Mapping[str, Iterator[ReadTask]]) -> None:
+    """Runs every owner's tasks. Whoever has spent least goes next, so a flood cuts off only its owner's."""
     waiting = sorted((0.0, owner) for owner in work)
     while waiting:
         _, owner = heapq.heappop(waiting)
-        if step := next(work[owner], None):
-            step(source.turn(budget, owner))
+        if task := next(work[owner], None):
+            task(source.budgeted(budget, owner))
             heapq.heappush(waiting, (source.spent(budget, owner), owner))

@@ -54,7 +54,7 @@ class SysfsOfPod(Routed):
 
 
 def route_to_pod(host: Source, pod: Pod, path: str) -> tuple[Source, str]:
-    return host.turn(_PODS, pod.id).in_sysfs_of(pod.pid), f"/proc/{pod.pid}/root{path}"
+    return host.budgeted(_PODS, pod.id).in_sysfs_of(pod.pid), f"/proc/{pod.pid}/root{path}"
 
 
 def read_pods(source: Source, processes: Processes) -> Pods:

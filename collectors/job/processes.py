@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Unknown
 from hostcheck.collectors.job.activity import Activity, read_mapped
-from hostcheck.collectors.job.census import Entry, read_entry, take_turns
+from hostcheck.collectors.job.census import Entry, read_entry, run_fairly
 from hostcheck.collectors.job.daemons import KUBELETS, LAUNCHERS, is_daemon, read_daemon_name
 from hostcheck.collectors.job.launch import outgrows_host
 from hostcheck.collectors.job.nccl import Asked, has_only_amd_gpus
@@ -55,7 +55,7 @@ def read_processes(source: Source, pci: Fact[PciTree], asked: Asked, needs_gpu: 
     pids = sorted(map(int, everyone.assuming([])), key=lambda pid: (pid != asked.pid, pid))
     census, has_amd_gpus = _take_census(source.unrecorded(), pids), has_only_amd_gpus(source, pci)
     finders = {owner: RankFinder(each, has_amd_gpus, asked, needs_gpu) for owner, each in census.by_owner.items()}
-    take_turns(source, _RANKS, {owner: finder.steps() for owner, finder in finders.items()})
+    run_fairly(source, _RANKS, {owner: finder.tasks() for owner, finder in finders.items()})
     ranks = {pid: rank for finder in finders.values() for pid, rank in finder.ranks.items()}
     helpers = {pid: helper for finder in finders.values() for pid, helper in finder.helpers.items()}
     launchers = {pid: owner for owner, finder in finders.items() for pid in finder.idle_launchers}
@@ -92,15 +92,15 @@ def _may_use_rdma(rank: RankProcess) -> bool:
 def _take_census(scan: Source, pids: Iterable[int]) -> _Census:
     census = _Census({}, [], {}, {})
     for pid in pids:
-        turn = scan.turn(_CENSUS, _OTHERS)
-        if (entry := read_entry(turn, pid)).known:
+        budgeted = scan.budgeted(_CENSUS, _OTHERS)
+        if (entry := read_entry(budgeted, pid)).known:
             if entry.value.is_kernel_thread:
                 continue
             census.by_owner.setdefault(entry.value.owner, {})[pid] = entry.value
         elif not entry.absent:
             census.missed[pid] = entry
-        name = read_daemon_name(turn, pid)
-        is_one = is_daemon(turn, pid, name.value) if name.or_none() else name.map(bool)
+        name = read_daemon_name(budgeted, pid)
+        is_one = is_daemon(budgeted, pid, name.value) if name.or_none() else name.map(bool)
         if is_one.or_none():
             census.daemons.append(pid)
         elif not is_one.known and not is_one.absent and not entry.absent:
@@ -128,4 +128,4 @@ def _record(source: Source, of_jobs: set[int], witnesses: set[int]) -> None:
         if name := read_daemon_name(source, pid).or_none():
             is_daemon(source, pid, name)
     for pid in witnesses:
-        read_mapped(source.turn(_RANKS, _OTHERS), pid)
+        read_mapped(source.budgeted(_RANKS, _OTHERS), pid)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
 from hostcheck.collectors.job.activity import Activity, Mapped, Opened, read_activity, read_mapped, read_opened
-from hostcheck.collectors.job.census import Entry, Step
+from hostcheck.collectors.job.census import Entry, ReadTask
 from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup, read_job_id
 from hostcheck.collectors.job.nccl import Asked, NcclEnvironment, namespace, read_environment
 from hostcheck.collectors.job.process import RANK_VARIABLES, Process, read_process, read_variables
@@ -62,7 +62,7 @@ class RankFinder:
         self.ancestors: set[int] = set()  # those that were looked at for their variables
         self.missed: dict[int, Fact[Any]] = {}
 
-    def steps(self) -> Iterator[Step]:
+    def tasks(self) -> Iterator[ReadTask]:
         children: dict[int, list[int]] = {}
         for pid in sorted(self._entries, key=lambda pid: pid != self._asked.pid):
             children.setdefault(self._entries[pid].parent, []).append(pid)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact, derive
 from hostcheck.collectors.job.activity import read_birth, read_opened
-from hostcheck.collectors.job.census import Step, take_turns
+from hostcheck.collectors.job.census import ReadTask, run_fairly
 from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup, read_job_id
 from hostcheck.collectors.job.launch import first_number
 from hostcheck.collectors.job.process import read_variables
@@ -53,18 +53,18 @@ def read_waiters(source: Source, processes: Processes) -> Mapping[int, Fact[Wait
     """Return the waiters by pid. One that has ended in the meantime is left out."""
     found: dict[int, Fact[Waiter]] = {}
 
-    def read(pid: int, turn: Source) -> None:
-        waiter = derive(f"/proc/{pid}", lambda: _read_waiter(turn, pid, pid in processes.idle_launchers))
-        if waiter.known or not read_birth(turn, pid).absent:
+    def read(pid: int, budgeted: Source) -> None:
+        waiter = derive(f"/proc/{pid}", lambda: _read_waiter(budgeted, pid, pid in processes.idle_launchers))
+        if waiter.known or not read_birth(budgeted, pid).absent:
             found[pid] = waiter
 
     owners = dict(processes.idle_launchers)
     parents = {rank.activity.parent for rank in processes.ranks}
     owners |= {rank.pid: rank.owner for rank in processes.ranks if _may_serve_store(rank) and rank.pid not in parents}
-    steps: dict[str, list[Step]] = {}
+    tasks: dict[str, list[ReadTask]] = {}
     for pid, owner in owners.items():
-        steps.setdefault(owner, []).append(partial(read, pid))
-    take_turns(source, _BUDGET, {owner: iter(each) for owner, each in steps.items()})
+        tasks.setdefault(owner, []).append(partial(read, pid))
+    run_fairly(source, _BUDGET, {owner: iter(each) for owner, each in tasks.items()})
     return found
 
 

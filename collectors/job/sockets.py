@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from hostcheck.collectors.fact import NOT_NEEDED, Fact, Known, Unknown, first_known
-from hostcheck.collectors.job.census import Step, take_turns
+from hostcheck.collectors.job.census import ReadTask, run_fairly
 from hostcheck.collectors.job.processes import Processes
 from hostcheck.collectors.job.queries.connections import CONNECTIONS, FREE_PORTS_FILE
 from hostcheck.collectors.job.ranks import RankProcess
@@ -60,21 +60,21 @@ def read_sockets(source: Source, processes: Processes) -> Sockets:
     for rank in sorted(processes.ranks, key=lambda rank: rank.activity.started):
         by_network.setdefault(rank.network, []).append(rank)
 
-    def read(ranks: list[RankProcess], turn: Source) -> None:
+    def read(ranks: list[RankProcess], budgeted: Source) -> None:
         holders = {inode: rank for rank in reversed(ranks) for inode in rank.activity.sockets}
         is_needed = any(rank.has_connected.assuming(True) or rank.environment.transfers for rank in ranks)
-        found = _read_connections(turn, ranks[0], holders) if is_needed else NOT_NEEDED
+        found = _read_connections(budgeted, ranks[0], holders) if is_needed else NOT_NEEDED
         by_pid = found.map(lambda table: _by_holder(table.on_free_ports, holders))
         connections.update({rank.pid: by_pid.map(partial(_those_of, rank.pid)) for rank in ranks})
         for rank in (rank for rank in ranks if rank.environment.transfers):
             of_transfers[rank.pid] = found.map(partial(_of_transfers, rank, holders))
         if is_needed and not found.known:
-            has_remote_peer.update(_read_remote_peers(turn, ranks))
+            has_remote_peer.update(_read_remote_peers(budgeted, ranks))
 
-    work: dict[str, list[Step]] = {}
+    work: dict[str, list[ReadTask]] = {}
     for ranks in by_network.values():
         work.setdefault(ranks[0].owner, []).append(partial(read, ranks))
-    take_turns(source, _BUDGET, {owner: iter(steps) for owner, steps in work.items()})
+    run_fairly(source, _BUDGET, {owner: iter(tasks) for owner, tasks in work.items()})
     return Sockets(connections, has_remote_peer, of_transfers)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Fact
-from hostcheck.collectors.job.census import Step, take_turns
+from hostcheck.collectors.job.census import ReadTask, run_fairly
 from hostcheck.collectors.job.processes import Processes
 from hostcheck.collectors.sources.base import Budget, Source, keep_lines
 
@@ -32,20 +32,20 @@ def read_work(source: Source, processes: Processes) -> Mapping[int, Work]:
     """Return by pid the work of the ranks and of the processes that they started."""
     found: dict[int, Work] = {}
 
-    def read(pid: int, turn: Source) -> None:
+    def read(pid: int, budgeted: Source) -> None:
         folder = f"/proc/{pid}"
-        state = turn.text(f"{folder}/stat", None, _MAX_BYTES).map(lambda text: text.rpartition(")")[2].split()[0])
-        scheduled = turn.text(f"{folder}/schedstat", None, _MAX_BYTES).map(_parse_schedstat)
-        written = turn.text(f"{folder}/io", keep_lines("wchar:"), _MAX_BYTES).map(lambda text: int(text.split()[1]))
+        state = budgeted.text(f"{folder}/stat", None, _MAX_BYTES).map(lambda text: text.rpartition(")")[2].split()[0])
+        scheduled = budgeted.text(f"{folder}/schedstat", None, _MAX_BYTES).map(_parse_schedstat)
+        written = budgeted.text(f"{folder}/io", keep_lines("wchar:"), _MAX_BYTES).map(lambda text: int(text.split()[1]))
         found[pid] = Work(state, scheduled, written)
 
-    steps: dict[str, list[Step]] = {}
+    tasks: dict[str, list[ReadTask]] = {}
     owners = {rank.pid: rank.owner for rank in processes.ranks}
     for pid, helper in processes.helpers.items():  # A parent comes before its children.
         owners[pid] = owners.get(helper.parent, "")
     for pid, owner in owners.items():
-        steps.setdefault(owner, []).append(partial(read, pid))
-    take_turns(source, _BUDGET, {owner: iter(each) for owner, each in steps.items()})
+        tasks.setdefault(owner, []).append(partial(read, pid))
+    run_fairly(source, _BUDGET, {owner: iter(each) for owner, each in tasks.items()})
     return found
 
 

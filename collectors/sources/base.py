@@ -206,7 +206,7 @@ class Source(ABC):
         """The same host, for a search whose misses do not belong in a snapshot."""
         return self
 
-    def turn(self, budget: Budget, owner: str) -> "Source":
+    def budgeted(self, budget: Budget, owner: str) -> "Source":
         """The same host, for one step of the work on someone's processes. Live, a hang costs only that owner's."""
         return self
 

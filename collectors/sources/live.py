@@ -18,12 +18,12 @@ from hostcheck.collectors.sources.base import (
     failure,
     read_link,
 )
+from hostcheck.collectors.sources.budgeted import TASK_SHARE, BudgetedSource, Ledger
 from hostcheck.collectors.sources.driver_roots import Launch, locate
 from hostcheck.collectors.sources.elf import Constant, read_constant
 from hostcheck.collectors.sources.programs import ProgramRunner
 from hostcheck.collectors.sources.query import Query
 from hostcheck.collectors.sources.trees import read_up_to
-from hostcheck.collectors.sources.turns import TURN_SHARE, Ledger, Turn
 
 T = TypeVar("T")
 
@@ -126,10 +126,10 @@ class LiveSource(Source):
         files = query.refresh.stamp_files if query.refresh else ()
         return " ".join(self.attribute(file.format(*arguments)).assuming("") for file in files)
 
-    def turn(self, budget: Budget, owner: str) -> Source:
+    def budgeted(self, budget: Budget, owner: str) -> Source:
         if budget not in self._ledgers:
             self._ledgers[budget] = Ledger(budget, self._deadline)
-        return Turn(self, self._attempt_in_turn, self._place, self._ledgers[budget], owner)
+        return BudgetedSource(self, self._attempt_for_owner, self._place, self._ledgers[budget], owner)
 
     def spent(self, budget: Budget, owner: str) -> float:
         return self._ledgers[budget].spent(owner) if budget in self._ledgers else 0
@@ -182,8 +182,8 @@ class LiveSource(Source):
         answer = self._answers[key] = self._attempt(origin, resource, fetch, self._deadline)
         return answer
 
-    def _attempt_in_turn(self, origin: str, owner: str, fetch: Callable[[], T]) -> Fact[T]:
-        return self._attempt(origin, owner, fetch, self._deadline * TURN_SHARE)
+    def _attempt_for_owner(self, origin: str, owner: str, fetch: Callable[[], T]) -> Fact[T]:
+        return self._attempt(origin, owner, fetch, self._deadline * TASK_SHARE)
 
     def _attempt(self, origin: str, resource: str | None, fetch: Callable[[], T], patience: float) -> Fact[T]:
         if resource in self._hung:

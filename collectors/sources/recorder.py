@@ -113,8 +113,8 @@ class Recorder(Source):
     def start(self, collect: Callable[[], T]) -> Callable[[], T]:
         return self._source.start(collect)
 
-    def turn(self, budget: Budget, owner: str) -> Source:
-        return self._recording(self._source.turn(budget, owner))
+    def budgeted(self, budget: Budget, owner: str) -> Source:
+        return self._recording(self._source.budgeted(budget, owner))
 
     def spent(self, budget: Budget, owner: str) -> float:
         return self._source.spent(budget, owner)

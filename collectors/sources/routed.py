@@ -68,8 +68,8 @@ class Routed(Source):
     def unrecorded(self) -> Source:
         return self._host.unrecorded()
 
-    def turn(self, budget: Budget, owner: str) -> Source:
-        return self._host.turn(budget, owner)
+    def budgeted(self, budget: Budget, owner: str) -> Source:
+        return self._host.budgeted(budget, owner)
 
     def spent(self, budget: Budget, owner: str) -> float:
         return self._host.spent(budget, owner)

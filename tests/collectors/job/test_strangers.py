@@ -11,8 +11,8 @@ from hostcheck.collectors.job.nccl import Asked
 from hostcheck.collectors.job.processes import read_processes
 from hostcheck.collectors.machine.pci import NOT_GIVEN
 from hostcheck.collectors.sources.base import Budget
+from hostcheck.collectors.sources.budgeted import CUT_OFF
 from hostcheck.collectors.sources.files_only import FilesOnly
-from hostcheck.collectors.sources.turns import CUT_OFF
 from tests.builder import gpu_server
 from tests.checking import check
 from tests.job_hosts import POD_UID, add_rank

@@ -61,6 +61,6 @@ def test_a_jobs_library_is_read_only_as_the_job_could(tmp_path):
         (tmp_path / name).chmod(mode)
     (tmp_path / "link.so").symlink_to("closed.so")
     os.mkfifo(tmp_path / "pipe.so")
-    job = LiveSource().turn(Budget("test", 1), "user").as_user(str(tmp_path), User(os.getuid() + 1))
+    job = LiveSource().budgeted(Budget("test", 1), "user").as_user(str(tmp_path), User(os.getuid() + 1))
     found = [job.constant(f"{tmp_path}/{name}.so", RELEASE).or_none() for name in ("open", "closed", "link", "pipe")]
     assert found == ["version 2.27", None, None, None]

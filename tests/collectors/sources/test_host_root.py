@@ -136,8 +136,9 @@ def test_of_a_pods_sys_only_a_real_sysfs_is_read(tmp_path):
     (tmp_path / "proc/2/root").symlink_to("/")
     source, budget = LiveSource(root=str(tmp_path)), Budget("test", 1)
     assert (
-        "in the place of its sysfs" in source.turn(budget, "a").in_sysfs_of(1).read("/proc/1/root/sys/class/pipe").why
+        "in the place of its sysfs"
+        in source.budgeted(budget, "a").in_sysfs_of(1).read("/proc/1/root/sys/class/pipe").why
     )
-    real = source.turn(budget, "b").in_sysfs_of(2)
+    real = source.budgeted(budget, "b").in_sysfs_of(2)
     assert real.attribute("/proc/2/root/sys/class/net/lo/ifindex").value == "1"
     assert not real.read("/proc/2/root/sys/../etc/passwd").known

@@ -23,7 +23,7 @@ def home(tmp_path):
 
 
 def view(root, user=STRANGER):
-    return LiveSource().turn(Budget("test", 1), "someone").as_user(str(root), user)
+    return LiveSource().budgeted(Budget("test", 1), "someone").as_user(str(root), user)
 
 
 def read(root, path="/etc/conf", user=STRANGER):

@@ -17,12 +17,12 @@ from hostcheck.collectors.sources.user_files import UserFiles, list_up_to
 T = TypeVar("T")
 
 CUT_OFF = "reading the processes took more than its share of time or memory"
-TURN_SHARE = 0.2  # of the deadline, for one process
+TASK_SHARE = 0.2  # of the deadline, for one process
 _MAX_ENTRIES = 1 << 16
 _BYTES_PER_ENTRY = 100
 
 
-class Attempt(Protocol):
+class GuardedCall(Protocol):
     """Makes a call that may hang. While one on a resource hangs, no other is made on it."""
 
     def __call__(self, origin: str, resource: str, fetch: Callable[[], T], /) -> Fact[T]: ...
@@ -47,18 +47,20 @@ class Ledger:
         seconds, size = self._by_owner.get(owner, (0, 0))
         return max(seconds / self._all_seconds, size / self._all_bytes)
 
-    def allows(self, turn_began: float, now: float) -> bool:
+    def allows(self, task_began: float, now: float) -> bool:
         """A call that hangs is never charged, so the deadline holds beside the budget."""
-        is_in_time = now < min(self._ends, turn_began + self._deadline * TURN_SHARE)
+        is_in_time = now < min(self._ends, task_began + self._deadline * TASK_SHARE)
         return is_in_time and self._seconds_left > 0 and self._bytes_left > 0
 
 
-class Turn(Source):
+class BudgetedSource(Source):
     """The live host, for one step of the work on one owner's processes. Past the budget, every answer is unknown."""
 
     live = True
 
-    def __init__(self, host: Source, attempt: Attempt, place: Callable[[str], str], ledger: Ledger, owner: str) -> None:
+    def __init__(
+        self, host: Source, attempt: GuardedCall, place: Callable[[str], str], ledger: Ledger, owner: str
+    ) -> None:
         self._host, self._attempt, self._place = host, attempt, place
         self._ledger, self._owner = ledger, owner
         self._began = time.monotonic()
