@@ -12,7 +12,7 @@ import sys
 from collections import Counter
 
 from hostcheck.collectors.job_log.blocks import LONGEST_QUOTE, Block
-from hostcheck.collectors.job_log.log import BenchmarkRun, Line, Log, Measured, Note
+from hostcheck.collectors.job_log.log import BenchmarkRun, Line, Log, Measured, Message
 
 MOST_RUNS = 20_000
 _SIZES_KEPT = 8
@@ -197,7 +197,7 @@ class BenchmarkReader:
         name = run.hosts[int(rank[1])] = sys.intern(rank[3])
         run.groups.add(rank[2] or "0")
         run.model = run.model or rank[4].strip()
-        self._log.host(name).lines.setdefault(Note("tested"), line)
+        self._log.host(name).lines.setdefault(Message("tested"), line)
 
     def _read_row(self, run: _Run, text: str, block: Block, at: int) -> None:
         """A row is written in three pieces, and a launcher's tag or a line of NCCL's can come between them."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hostcheck.collectors.job_log.blocks import LONGEST_QUOTE, Block
-from hostcheck.collectors.job_log.log import HostNotes, Log, Note, StartUp
+from hostcheck.collectors.job_log.log import HostMessages, Log, Message, StartUp
 from hostcheck.collectors.job_log.nccl_messages import meaning, wanted
 from hostcheck.collectors.job_log.search import find_all
 from hostcheck.collectors.job_log.signatures import FATAL, SIGNATURES
@@ -22,12 +22,12 @@ _LONGEST_DEVICE_LIST = 2000
 _MOST_NOTES = 500  # of one host: real ones have a few dozen
 _MOST_START_UPS = 200  # of one host
 _MOST_THREADS = 100_000
-_GPU_CALL, _ERROR = Note("gpu-call"), Note("error")
+_GPU_CALL, _ERROR = Message("gpu-call"), Message("error")
 
 
 class _Process(NamedTuple):
-    host: HostNotes
-    notes: set[Note]
+    host: HostMessages
+    messages: set[Message]
     key: tuple[str, str]  # its host's name and its pid
 
 
@@ -50,16 +50,16 @@ class HostReader:
                 thread = words[-2] if len(words) > 1 else ""
                 host, process, key = threads.get(thread) or self._writer(block, at, thread)
                 prefix = text[at - len(thread) - len(words[-1]) - 3 : at] if thread in threads else ""
-            if isinstance(found, Note):
-                _add_note(host, process, found, block, at)
+            if isinstance(found, Message):
+                _add_message(host, process, found, block, at)
             elif found.lastgroup:
                 has_stages = True
                 completions += bool(key[0]) and (found["stage"] or "").endswith("Init COMPLETE")
                 self._log.torn_stages += found["stage"] is None
                 _add_stage(host, process, block, found)
                 self._add_rank(key, block.file, found)
-            elif (note := meaning(found[found.lastindex or 0])) not in process:
-                _add_note(host, process, note, block, at)
+            elif (message := meaning(found[found.lastindex or 0])) not in process:
+                _add_message(host, process, message, block, at)
         if block.may_have("Init COMPLETE"):
             self._log.torn_stages += max(0, text.count("Init COMPLETE") - completions)
         self._log.omits_repeats |= has_stages and block.omits_repeats
@@ -74,7 +74,7 @@ class HostReader:
     def _writer(self, block: Block, at: int, thread: str) -> _Process:
         start = block.before(at)
         name, pid = _parse_prefix(start)
-        host = self._log.host(name) if name else self._log.unnamed.setdefault(block.file, HostNotes.empty())
+        host = self._log.host(name) if name else self._log.unnamed.setdefault(block.file, HostMessages.empty())
         writer = _Process(host, host.processes.setdefault(pid, set()), (name, pid))
         before = start.rpartition(f"{name}:{pid}")[0]
         if not name.isdecimal() and not _IN_A_MESSAGE.search(before) and _BEFORE_A_WHOLE_NAME.search(before):
@@ -90,38 +90,38 @@ def _offset(message: tuple[int, object]) -> int:
     return message[0]
 
 
-def _signatures(block: Block) -> list[tuple[int, Note | re.Match[str]]]:
+def _signatures(block: Block) -> list[tuple[int, Message | re.Match[str]]]:
     """Return the offset and the first matching signature of each message, in the block's order."""
-    by_end: dict[int, tuple[int, Note | re.Match[str]]] = {}
+    by_end: dict[int, tuple[int, Message | re.Match[str]]] = {}
     for signature in SIGNATURES:
         for match in find_all(signature.pattern, block):
             start = match.start("quote") if match.lastgroup == "quote" else match.start()
-            message = block.message(start, _LONGEST_DEVICE_LIST)
-            peer = _PEER.search(message) if signature.blames_peer else None
-            note = Note(signature.name, peer[1] if peer else "")
-            by_end.setdefault(start + len(message), (start, note))
+            text = block.message(start, _LONGEST_DEVICE_LIST)
+            peer = _PEER.search(text) if signature.blames_peer else None
+            message = Message(signature.name, peer[1] if peer else "")
+            by_end.setdefault(start + len(text), (start, message))
     return sorted(by_end.values(), key=_offset)
 
 
-def _add_note(host: HostNotes, process: set[Note], note: Note, block: Block, at: int) -> None:
-    if note not in host.lines:
-        if len(host.lines) > _MOST_NOTES and any(known.kind == note.kind for known in host.lines):
+def _add_message(host: HostMessages, process: set[Message], message: Message, block: Block, at: int) -> None:
+    if message not in host.lines:
+        if len(host.lines) > _MOST_NOTES and any(known.kind == message.kind for known in host.lines):
             return
-        line = host.lines[note] = block.line(
-            at, block.message(at, LONGEST_QUOTE if note.kind not in FATAL else 2 * LONGEST_QUOTE)
+        line = host.lines[message] = block.line(
+            at, block.message(at, LONGEST_QUOTE if message.kind not in FATAL else 2 * LONGEST_QUOTE)
         )
-        if note.kind == "devices" and (whole := _WHOLE_LIST.search(block.message(at, _LONGEST_DEVICE_LIST))):
-            host.lines[Note("whole-device-list", note.value)] = line
+        if message.kind == "devices" and (whole := _WHOLE_LIST.search(block.message(at, _LONGEST_DEVICE_LIST))):
+            host.lines[Message("whole-device-list", message.value)] = line
             if whole[1]:
-                host.lines.setdefault(Note("address", whole[1]), line)
-    process.add(note)
+                host.lines.setdefault(Message("address", whole[1]), line)
+    process.add(message)
 
 
-def _add_stage(host: HostNotes, process: set[Note], block: Block, match: re.Match[str]) -> None:
+def _add_stage(host: HostMessages, process: set[Message], block: Block, match: re.Match[str]) -> None:
     """Record a line about the start-up or the end of a communicator."""
     rank, size, stage = match.group("rank", "size", "stage")
     ranks = int(size)
-    _add_note(host, process, Note("ranks", size), block, match.start())
+    _add_message(host, process, Message("ranks", size), block, match.start())
     if len(host.ranks) < _MOST_START_UPS or ranks in host.ranks:
         host.ranks.setdefault(ranks, set()).add(int(rank))
     if stage is None:
@@ -129,7 +129,7 @@ def _add_stage(host: HostNotes, process: set[Note], block: Block, match: re.Matc
     is_finished = stage.endswith("COMPLETE")
     if is_finished and _GPU_CALL in process and _ERROR not in process:  # NCCL carried on after it
         process.remove(_GPU_CALL)
-        if not any(_GPU_CALL in notes for notes in host.processes.values()):
+        if not any(_GPU_CALL in messages for messages in host.processes.values()):
             del host.lines[_GPU_CALL]
     key = _communicator_id(stage) or size
     known = host.start_ups.get(key)

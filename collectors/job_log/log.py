@@ -19,7 +19,7 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}: {self.text}"
 
 
-class Note(NamedTuple):
+class Message(NamedTuple):
     """What a message says. Its kind is a signature's name or a kind from `nccl_messages`, and may have a value."""
 
     kind: str
@@ -34,14 +34,14 @@ class StartUp(NamedTuple):
     line: Line
 
 
-class HostNotes(NamedTuple):
-    lines: dict[Note, Line]  # the first of each
-    processes: dict[str, set[Note]]  # by pid
+class HostMessages(NamedTuple):
+    lines: dict[Message, Line]  # the first of each
+    processes: dict[str, set[Message]]  # by pid
     ranks: dict[int, set[int]]  # by the size of their communicator
     start_ups: dict[str, StartUp]  # by the communicator's id, in order
 
     @classmethod
-    def empty(cls) -> "HostNotes":
+    def empty(cls) -> "HostMessages":
         return cls({}, {}, {}, {})
 
 
@@ -206,8 +206,8 @@ class Log:
 
     def __init__(self) -> None:
         self.files: list[str] = []
-        self.hosts: dict[str, HostNotes] = {}
-        self.unnamed: dict[str, HostNotes] = {}
+        self.hosts: dict[str, HostMessages] = {}
+        self.unnamed: dict[str, HostMessages] = {}
         # By file, then by host and pid: the size of the process's largest communicator, and its rank in that.
         self.processes: dict[str, dict[tuple[str, str], tuple[int, int]]] = {}
         self.communicators: dict[str, set[str]] = {}  # by file, the ids that NCCL gave them
@@ -223,5 +223,5 @@ class Log:
     def is_empty(self) -> bool:
         return not self.hosts and not self.unnamed
 
-    def host(self, name: str) -> HostNotes:
-        return self.hosts.get(name) or self.hosts.setdefault(name, HostNotes.empty())
+    def host(self, name: str) -> HostMessages:
+        return self.hosts.get(name) or self.hosts.setdefault(name, HostMessages.empty())

@@ -9,7 +9,7 @@ from hostcheck.collectors.job_log.blocks import read_blocks
 from hostcheck.collectors.job_log.dump_lines import DumpReader
 from hostcheck.collectors.job_log.errors import ErrorReader
 from hostcheck.collectors.job_log.host_lines import HostReader
-from hostcheck.collectors.job_log.log import HostNotes, Log
+from hostcheck.collectors.job_log.log import HostMessages, Log
 from hostcheck.collectors.job_log.watchdog import WatchdogReader
 
 _SIGNS_OF_A_JOB = ("NCCL INFO ", "] [c10d] ", "[Gloo] Rank ", "torch/distributed/", "torch.distributed.")
@@ -37,4 +37,4 @@ def read_into(log: Log, stream: BinaryIO, name: str) -> Iterator[None]:
     dumps.end()
     has_errors = any(attempt.has_hung or attempt.errors or attempt.exits for attempt in log.attempts.values())
     if log.is_empty and (is_of_a_job or log.runs or has_errors):
-        log.unnamed[name] = HostNotes.empty()
+        log.unnamed[name] = HostMessages.empty()

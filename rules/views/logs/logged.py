@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from hostcheck.collectors.job_log.log import HostNotes, Line, Log, Note, StartUp
+from hostcheck.collectors.job_log.log import HostMessages, Line, Log, Message, StartUp
 from hostcheck.collectors.job_log.signatures import FATAL
 from hostcheck.collectors.names import fold, natural
 from hostcheck.rules.finding import Named
@@ -17,7 +17,7 @@ from hostcheck.rules.views.logs.torn_names import without_torn_names
 NEEDS_INFO = "run the job with NCCL_DEBUG=INFO, and give its whole log"
 LINKS = ("direct", "staged", "staged-send", "link")
 _PROVIDERS = dict.fromkeys(("efa", "verbs", "cxi", "opx"), "rdma") | dict.fromkeys(("tcp", "sockets", "udp"), "socket")
-_LOCAL_LINKS_OFF = Note("setting", "NCCL_SHM_DISABLE 1")
+_LOCAL_LINKS_OFF = Message("setting", "NCCL_SHM_DISABLE 1")
 _COMPARED = ("transport", "networks", "gpudirect", "devices", "version")
 
 
@@ -26,7 +26,7 @@ class LoggedHost(NamedTuple):
 
     name: str  # its file's, if its lines name no host
     is_named: bool
-    lines: Mapping[Note, Line]
+    lines: Mapping[Message, Line]
     transport: str | None  # rdma, socket or mixed
     networks: tuple[str, ...]
     devices: tuple[str, ...] | None
@@ -46,10 +46,12 @@ class LoggedHost(NamedTuple):
 
     def first(self, *kinds: str) -> Line | None:
         """The first line of the first of these kinds that it has."""
-        return next((line for kind in kinds for note, line in self.lines.items() if note.kind == kind), None)
+        return next((line for kind in kinds for message, line in self.lines.items() if message.kind == kind), None)
 
     def setting(self, name: str) -> tuple[str, Line] | None:
-        found = ((note.value.partition(" "), line) for note, line in self.lines.items() if note.kind == "setting")
+        found = (
+            (message.value.partition(" "), line) for message, line in self.lines.items() if message.kind == "setting"
+        )
         return next(((value, line) for (key, _, value), line in found if key == name), None)
 
 
@@ -105,26 +107,28 @@ def together(hosts: Sequence[LoggedHost]) -> Named:
 def logged_job(log: Log) -> LoggedJob:
     hosts = without_torn_names(log.hosts, log.whole_names)
     everyone = [*hosts.values(), *log.unnamed.values()]
-    notes = {note for each in everyone for note in each.lines if note.kind in ("provider", "version")}
-    named = [_host(name, True, hosts[name], notes) for name in sorted(hosts, key=natural)]
-    unnamed = [_host(name, False, each, notes) for name, each in log.unnamed.items()]
+    messages = {message for each in everyone for message in each.lines if message.kind in ("provider", "version")}
+    named = [_host(name, True, hosts[name], messages) for name in sorted(hosts, key=natural)]
+    unnamed = [_host(name, False, each, messages) for name, each in log.unnamed.items()]
     if any(host.transport for host in named) or (named and not any(host.transport for host in unnamed)):
         return LoggedJob(tuple(named), tuple(unnamed))
     return LoggedJob((*named, *unnamed), ())
 
 
-def _host(name: str, is_named: bool, host: HostNotes, job_notes: Collection[Note]) -> LoggedHost:
+def _host(name: str, is_named: bool, host: HostMessages, job_messages: Collection[Message]) -> LoggedHost:
     def own_or_only(kind: str) -> str | None:
-        others = _values(job_notes, kind)
+        others = _values(job_messages, kind)
         return next(iter(_values(host.lines, kind)), others[0] if len(others) == 1 else None)
 
     # A helper process that stays on its host says nothing of the job's network.
-    spanning = [notes for notes in host.processes.values() if _spans_hosts(notes) is not False]
-    notes = set().union(*(spanning or host.processes.values()))
+    spanning = [messages for messages in host.processes.values() if _spans_hosts(messages) is not False]
+    messages = set().union(*(spanning or host.processes.values()))
     networks = sorted({net for each in spanning or host.processes.values() for net in _networks(each)})
     provider = own_or_only("provider")
-    transport = _combined(transport_of(net, provider) for net in networks) if networks else _implied(notes, host.lines)
-    ports = [port for listed in _values(notes, "devices") for port in listed.split()]
+    transport = (
+        _combined(transport_of(net, provider) for net in networks) if networks else _implied(messages, host.lines)
+    )
+    ports = [port for listed in _values(messages, "devices") for port in listed.split()]
     devices = tuple(sorted({port.partition(":")[0] for port in ports}, key=natural))
     spans_hosts = _spans_hosts(host.lines)
     return LoggedHost(
@@ -134,7 +138,7 @@ def _host(name: str, is_named: bool, host: HostNotes, job_notes: Collection[Note
         transport=transport,
         networks=tuple(networks),
         devices=() if transport == "socket" else devices or None,
-        gpudirect=_gpudirect(notes, transport, spans_hosts),
+        gpudirect=_gpudirect(messages, transport, spans_hosts),
         spans_hosts=spans_hosts,
         version=own_or_only("version"),
         processes=len(host.processes),
@@ -143,13 +147,13 @@ def _host(name: str, is_named: bool, host: HostNotes, job_notes: Collection[Note
     )
 
 
-def _values(notes: Iterable[Note], *kinds: str) -> list[str]:
-    return list(dict.fromkeys(note.value for note in notes if note.kind in kinds))
+def _values(messages: Iterable[Message], *kinds: str) -> list[str]:
+    return list(dict.fromkeys(message.value for message in messages if message.kind in kinds))
 
 
-def _networks(notes: Collection[Note]) -> list[str]:
+def _networks(messages: Collection[Message]) -> list[str]:
     """Connections show what is used. A choice may be that of a communicator which never leaves the host."""
-    return list(dict.fromkeys(map(network_of, _values(notes, *LINKS)))) or _values(notes, "network")
+    return list(dict.fromkeys(map(network_of, _values(messages, *LINKS)))) or _values(messages, "network")
 
 
 def network_of(link: str) -> str:
@@ -165,15 +169,15 @@ def transport_of(network: str, provider: str | None = None) -> str | None:
     return "rdma" if network == "IB" or network.startswith(("IBext", "NCCL RDMA Plugin", "SPCX")) else None
 
 
-def _implied(notes: Collection[Note], lines: Mapping[Note, Line]) -> str | None:
+def _implied(messages: Collection[Message], lines: Mapping[Message, Line]) -> str | None:
     """Where no line names the network: NCCL 2.4, an excerpt, or a log of warnings alone."""
-    if providers := _values(notes, "provider"):
+    if providers := _values(messages, "provider"):
         return _combined(map(_PROVIDERS.get, providers))
-    failures = " ".join(lines[note].text for note in notes if note.kind in FATAL)
-    if any(_values(notes, "devices")) or "NET/IB" in failures or "ibv_" in failures:
+    failures = " ".join(lines[message].text for message in messages if message.kind in FATAL)
+    if any(_values(messages, "devices")) or "NET/IB" in failures or "ibv_" in failures:
         return "rdma"
-    has_no_rdma = _values(notes, "no-device", "no-verbs") or Note("setting", "NCCL_IB_DISABLE 1") in notes
-    return "socket" if has_no_rdma and Note("sockets") in notes else None
+    has_no_rdma = _values(messages, "no-device", "no-verbs") or Message("setting", "NCCL_IB_DISABLE 1") in messages
+    return "socket" if has_no_rdma and Message("sockets") in messages else None
 
 
 def _combined(transports: Iterable[str | None]) -> str | None:
@@ -181,19 +185,21 @@ def _combined(transports: Iterable[str | None]) -> str | None:
     return "mixed" if len(known) > 1 else next(iter(known), None)
 
 
-def _spans_hosts(notes: Collection[Note]) -> bool | None:
+def _spans_hosts(messages: Collection[Message]) -> bool | None:
     """Whether the traffic of a process, or of a host, crosses the network."""
-    most_nodes = max(map(int, _values(notes, "nodes")), default=None)
-    has_links = bool(_values(notes, *LINKS))
-    if Note("nvlink-domain") in notes and (most_nodes or 1) == 1:  # NCCL counts a whole NVLink domain as one node.
+    most_nodes = max(map(int, _values(messages, "nodes")), default=None)
+    has_links = bool(_values(messages, *LINKS))
+    if (
+        Message("nvlink-domain") in messages and (most_nodes or 1) == 1
+    ):  # NCCL counts a whole NVLink domain as one node.
         return model.spans_hosts(by_size=None, has_traffic=has_links, by_allocation=False)
     by_size = None if most_nodes is None else most_nodes > 1
-    return model.spans_hosts(by_size=by_size, has_traffic=has_links and _LOCAL_LINKS_OFF not in notes)
+    return model.spans_hosts(by_size=by_size, has_traffic=has_links and _LOCAL_LINKS_OFF not in messages)
 
 
-def _gpudirect(notes: Collection[Note], transport: str | None, spans_hosts: bool | None) -> bool | None:
-    if _values(notes, "staged", "staged-send") or Note("ring-gdr", "0") in notes:
+def _gpudirect(messages: Collection[Message], transport: str | None, spans_hosts: bool | None) -> bool | None:
+    if _values(messages, "staged", "staged-send") or Message("ring-gdr", "0") in messages:
         return False
-    if _values(notes, "direct") or (Note("ring-gdr", "1") in notes and spans_hosts and transport == "rdma"):
+    if _values(messages, "direct") or (Message("ring-gdr", "1") in messages and spans_hosts and transport == "rdma"):
         return True
-    return False if Note("no-gdr-support") in notes and Note("gdr-support") not in notes else None
+    return False if Message("no-gdr-support") in messages and Message("gdr-support") not in messages else None

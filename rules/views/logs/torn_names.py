@@ -3,25 +3,25 @@
 import re
 from collections.abc import Collection, Mapping
 
-from hostcheck.collectors.job_log.log import HostNotes, Note
+from hostcheck.collectors.job_log.log import HostMessages, Message
 from hostcheck.collectors.job_log.signatures import FATAL
 
 _MOST_CANDIDATES = 64  # in containers, every host has the same pids
 _CONTAINER_ID_LENGTH = 12  # A name this long does not end another by chance.
 _NOTES_OF_A_FEW_LINES = 3
-_TESTED = Note("tested")
+_TESTED = Message("tested")
 
 
-def without_torn_names(hosts: Mapping[str, HostNotes], whole_names: Collection[str]) -> dict[str, HostNotes]:
+def without_torn_names(hosts: Mapping[str, HostMessages], whole_names: Collection[str]) -> dict[str, HostMessages]:
     """Each piece's lines go to the host whose name it is made from, and which has its pids."""
-    whole: dict[str, HostNotes] = {}
+    whole: dict[str, HostMessages] = {}
     by_pid: dict[str, list[str]] = {}
     for name in sorted(hosts, key=lambda name: -len(hosts[name].lines)):
         host = hosts[name]
         if (
             name in by_pid
             and len(host.lines) <= _NOTES_OF_A_FEW_LINES
-            and not any(note.kind in FATAL for note in host.lines)
+            and not any(message.kind in FATAL for message in host.lines)
         ):
             continue  # This is the pid of a line that was torn after it.
         # Names that end alike tear into the same piece, so each of its processes may be another host's.
@@ -45,7 +45,9 @@ def without_torn_names(hosts: Mapping[str, HostNotes], whole_names: Collection[s
     return whole
 
 
-def _owner(name: str, piece: HostNotes, pid: str, whole: Mapping[str, HostNotes], with_pid: list[str]) -> str | None:
+def _owner(
+    name: str, piece: HostMessages, pid: str, whole: Mapping[str, HostMessages], with_pid: list[str]
+) -> str | None:
     endings = (name[cut:] for cut in range(1, len(name)))
     for each in (*endings, *with_pid):
         host = whole.get(each)
@@ -54,7 +56,7 @@ def _owner(name: str, piece: HostNotes, pid: str, whole: Mapping[str, HostNotes]
     return None
 
 
-def _is_spliced(name: str, piece: HostNotes, whole: Mapping[str, HostNotes], with_pid: list[str]) -> bool:
+def _is_spliced(name: str, piece: HostMessages, whole: Mapping[str, HostMessages], with_pid: list[str]) -> bool:
     """Whether it may be the start of one name and the end of another. That shows only where hosts' pids differ."""
     has_one_owner = len(with_pid) == 1 and len(whole) > 1
     is_alike = _shared_ending(name, with_pid[0]) > 0 or any(other.startswith(name) for other in whole)
@@ -65,14 +67,16 @@ def _shared_ending(name: str, other: str) -> int:
     return sum(name[-length:] == other[-length:] for length in range(1, min(len(name), len(other)) + 1))
 
 
-def _says_little(piece: HostNotes, host: HostNotes) -> bool:
+def _says_little(piece: HostMessages, host: HostMessages) -> bool:
     return len(piece.lines) <= max(2, len(host.lines) // 2) and _TESTED not in piece.lines
 
 
-def _part(piece: HostNotes, pids: list[str]) -> HostNotes:
+def _part(piece: HostMessages, pids: list[str]) -> HostMessages:
     processes = {pid: piece.processes[pid] for pid in pids}
-    notes = set().union(*processes.values())
-    return HostNotes({note: line for note, line in piece.lines.items() if note in notes}, processes, {}, {})
+    messages = set().union(*processes.values())
+    return HostMessages(
+        {message: line for message, line in piece.lines.items() if message in messages}, processes, {}, {}
+    )
 
 
 def _is_made_from(piece: str, name: str) -> bool:
@@ -83,11 +87,11 @@ def _is_made_from(piece: str, name: str) -> bool:
     return is_spliced or piece.endswith(name)
 
 
-def _joined(host: HostNotes, piece: HostNotes) -> HostNotes:
+def _joined(host: HostMessages, piece: HostMessages) -> HostMessages:
     finished = {key: start_up for key, start_up in piece.start_ups.items() if start_up.is_finished}
-    return HostNotes(
-        lines=host.lines | {note: line for note, line in piece.lines.items() if note not in host.lines},
-        processes={pid: notes | piece.processes.get(pid, set()) for pid, notes in host.processes.items()},
+    return HostMessages(
+        lines=host.lines | {message: line for message, line in piece.lines.items() if message not in host.lines},
+        processes={pid: messages | piece.processes.get(pid, set()) for pid, messages in host.processes.items()},
         ranks={size: ranks | piece.ranks.get(size, set()) for size, ranks in host.ranks.items()},
         start_ups=host.start_ups | finished,
     )
