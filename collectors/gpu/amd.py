@@ -19,7 +19,7 @@ from hostcheck.collectors.sources.tool import Tool
 _DISPLAY_CLASS = 0x0300
 
 
-class RasCount(NamedTuple):
+class BlockErrors(NamedTuple):
     """One hardware block's errors since the driver was loaded."""
 
     uncorrectable: int
@@ -36,7 +36,7 @@ class Amd(NamedTuple):
     peers: Fact[Mapping[tuple[int, int], Peer]] = NOT_GIVEN  # a pair that is not listed is unknown
     ports: Mapping[int, XgmiPorts] = {}
     is_partitioned: bool = False
-    ras: Mapping[str, Fact[tuple[Fact[RasCount], ...]]] = {}  # by PCI address; absent without RAS
+    ras: Mapping[str, Fact[tuple[Fact[BlockErrors], ...]]] = {}  # by PCI address; absent without RAS
     failure: ToolFailure | None = None
     unstarted: tuple[str, ...] = ()  # the addresses of GPUs that have their driver, and no KFD node
 
@@ -158,7 +158,7 @@ def _with_numbers(reading: AmdReading, new: Mapping[int, int]) -> AmdReading:
     )
 
 
-def _read_ras(source: Source, device: PciDevice) -> Fact[tuple[Fact[RasCount], ...]]:
+def _read_ras(source: Source, device: PciDevice) -> Fact[tuple[Fact[BlockErrors], ...]]:
     folder = f"{DEVICES}/{device.bdf}/ras"
     if device.suspended:
         return Unknown(folder, "the device is asleep")
@@ -169,6 +169,6 @@ def _read_ras(source: Source, device: PciDevice) -> Fact[tuple[Fact[RasCount], .
     )
 
 
-def _parse_ras(text: str) -> RasCount:
+def _parse_ras(text: str) -> BlockErrors:
     counts = dict(re.findall(r"(\w+): (\d+)", text))
-    return RasCount(int(counts["ue"]), int(counts.get("de", 0)))
+    return BlockErrors(int(counts["ue"]), int(counts.get("de", 0)))

@@ -10,7 +10,7 @@ from hostcheck.collectors.gpu import holders
 from hostcheck.collectors.gpu.records import NOT_GIVEN, Matrix, ToolFailure, VendorGpu, VendorView
 from hostcheck.collectors.gpu.tools.nvidia_matrix import MATRIX
 from hostcheck.collectors.gpu.tools.nvidia_nvlink import NVLINKS, NvLinks
-from hostcheck.collectors.gpu.tools.nvidia_query import COMMAND, QUERY, Health, Query
+from hostcheck.collectors.gpu.tools.nvidia_query import COMMAND, QUERY, Health, SmiReport
 from hostcheck.collectors.machine.pci import NVIDIA, PciTree, addresses_in, normal_address
 from hostcheck.collectors.machine.system import read_clock
 from hostcheck.collectors.machine.tools.collect_env import COLLECT_ENV
@@ -96,7 +96,7 @@ def _shares_switches(source: Source) -> bool:
     return bool(re.search(r"=\s*[12]\b", setting))
 
 
-def _unstarted(source: Source, tree: PciTree, query: Query) -> tuple[str, ...]:
+def _unstarted(source: Source, tree: PciTree, query: SmiReport) -> tuple[str, ...]:
     """Only root outside any job, or in a privileged container, is sure to be shown every GPU."""
     unlisted = [bdf for bdf, each in tree.items() if each.is_gpu and each.driver.or_none() == "nvidia"]
     unlisted = [bdf for bdf in unlisted if bdf not in query.health]
@@ -122,7 +122,7 @@ def _sees_host_processes(source: Source) -> bool:
     return namespace == _HOST_PID_NAMESPACE and source.attribute("/proc/1/comm").or_none() in ("systemd", "init")
 
 
-def _read_links(source: Source, tree: PciTree, query: Fact[Query], failure: Fact[ToolFailure | None]) -> Nvidia:
+def _read_links(source: Source, tree: PciTree, query: Fact[SmiReport], failure: Fact[ToolFailure | None]) -> Nvidia:
     """Each call takes the driver's locks, so live it is made only where its answer is needed."""
     health = query.map(lambda found: found.health)
     has_nvswitch = any(device.is_nvswitch for device in tree.values()) or any(
@@ -182,7 +182,7 @@ def _failure(command: str, output: Output) -> ToolFailure | None:
 
 
 def _list_gpus(
-    source: Source, query: Fact[Query], lost: tuple[str, ...], nvlinks: Mapping[int, NvLinks], matrix: Matrix | None
+    source: Source, query: Fact[SmiReport], lost: tuple[str, ...], nvlinks: Mapping[int, NvLinks], matrix: Matrix | None
 ) -> tuple[VendorGpu, ...]:
     found = query.value.gpus if query.known else _read_driver_gpus(source)
     if found and (skipped := set(lost) - {gpu.bdf for gpu in found}):

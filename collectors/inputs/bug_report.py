@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.inputs.bug_report_logs import kernel_logs
 from hostcheck.collectors.inputs.paste_capture import Paste, one_output
-from hostcheck.collectors.inputs.paste_runs import Run, split_runs
+from hostcheck.collectors.inputs.paste_runs import ToolRun, split_runs
 from hostcheck.collectors.machine.tools.lspci import LSPCI
 from hostcheck.collectors.sources.account import Unread
 
@@ -120,7 +120,7 @@ def _files(sections: list[_Section]) -> Iterator[tuple[str, str]]:
             yield "/proc/sys/kernel/osrelease", uname[2]
 
 
-def _runs(sections: list[_Section]) -> list[tuple[str, list[Run], bool]]:
+def _runs(sections: list[_Section]) -> list[tuple[str, list[ToolRun], bool]]:
     """For each command: its title, the runs in its output, and whether it printed anything."""
     commands = [section for section in sections if _COMMAND.match(section.title)]
     # The short listings add nothing to the longest.
@@ -129,7 +129,7 @@ def _runs(sections: list[_Section]) -> list[tuple[str, list[Run], bool]]:
     return [(title, split_runs("\n".join([title, *lines]))[0], any(lines)) for title, lines in commands]
 
 
-def _usable(commands: list[tuple[str, list[Run], bool]], name: str, unread: list[Unread]) -> Iterator[Run]:
+def _usable(commands: list[tuple[str, list[ToolRun], bool]], name: str, unread: list[Unread]) -> Iterator[ToolRun]:
     for title, runs, has_output in commands:
         if has_output and not runs:
             unread.append(Unread(name, "a section that was not understood", title[:60]))

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from hostcheck.collectors.inputs.paste_runs import Run
+from hostcheck.collectors.inputs.paste_runs import ToolRun
 from hostcheck.collectors.machine.tools.dmesg import DMESG, EARLIER_BOOTS
 
 _LOG_NAME = re.compile(r"\s*(/var/log/\S+|journalctl -b -?\d+):$")
@@ -34,7 +34,7 @@ class _Message(NamedTuple):
         return {(time, self.text) for time in (self.time_of_day, self.uptime) if time is not None}
 
 
-def kernel_logs(ring_lines: list[str], search_lines: list[str], is_driver_loaded: bool) -> list[Run]:
+def kernel_logs(ring_lines: list[str], search_lines: list[str], is_driver_loaded: bool) -> list[ToolRun]:
     ring = [_message(line) or _Message(line, line, None, None) for line in ring_lines if not line.startswith("dmesg: ")]
     logs = _by_log(search_lines)
     journal = logs.pop(_JOURNAL, [])
@@ -51,7 +51,7 @@ def kernel_logs(ring_lines: list[str], search_lines: list[str], is_driver_loaded
     current = _joined(journal, current)
     earlier = [each for each in earlier if not each.identities & seen_now]
     found = ((DMESG, current), (EARLIER_BOOTS, earlier))
-    return [Run(tool, [_kept(messages)]) for tool, messages in found if messages]
+    return [ToolRun(tool, [_kept(messages)]) for tool, messages in found if messages]
 
 
 def _kept(messages: list[_Message]) -> str:

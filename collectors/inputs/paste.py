@@ -11,7 +11,7 @@ from hostcheck.collectors.inputs.paste_capture import Paste, capture_of
 from hostcheck.collectors.inputs.paste_documents import take_documents
 from hostcheck.collectors.inputs.paste_leftovers import not_understood
 from hostcheck.collectors.inputs.paste_runs import (
-    Run,
+    ToolRun,
     interfaces_named,
     refuse_several_hosts,
     split_runs,
@@ -92,7 +92,7 @@ def _read_outputs(text: str, name: str) -> Paste:
     refuse_several_hosts(prompts)
     paste = Paste(
         name,
-        [Run(tool, [document], interfaces_named(above).get(tool)) for tool, document, above in documents]
+        [ToolRun(tool, [document], interfaces_named(above).get(tool)) for tool, document, above in documents]
         + [part for run in runs for part in _by_boot(run)],
         not_understood(name, runs, strays),
         hosts={"label": labels, "prompt": prompts, "kernel": _logging_hosts(runs)},
@@ -106,13 +106,13 @@ def _read_outputs(text: str, name: str) -> Paste:
     )
 
 
-def _by_boot(run: Run) -> list[Run]:
+def _by_boot(run: ToolRun) -> list[ToolRun]:
     start = start_of_last_boot(run.lines) if run.tool is DMESG else 0
     if not start or not parse_log("\n".join(run.lines[:start])):
         return [run]
     return [run._replace(tool=EARLIER_BOOTS, lines=run.lines[:start]), run._replace(lines=run.lines[start:])]
 
 
-def _logging_hosts(runs: list[Run]) -> set[str]:
+def _logging_hosts(runs: list[ToolRun]) -> set[str]:
     logs = (run for run in runs if run.tool.is_log and "host" in run.tool.names)
     return {name for run in logs for name in re.findall(run.tool.names["host"], "\n".join(run.lines))}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import BAD_INPUT, Unseen
-from hostcheck.collectors.inputs.paste_runs import Run, refuse_several_hosts
+from hostcheck.collectors.inputs.paste_runs import ToolRun, refuse_several_hosts
 from hostcheck.collectors.sources import account, manifest
 from hostcheck.collectors.sources.account import InputAccount, Read, Unread
 from hostcheck.collectors.sources.tool import Tool
@@ -20,7 +20,7 @@ class Paste(NamedTuple):
     """What one text holds."""
 
     name: str
-    runs: Sequence[Run] = ()
+    runs: Sequence[ToolRun] = ()
     unread: Sequence[Unread] = ()
     left_aside: Sequence[Unread] = ()
     files: Mapping[str, str] = {}  # the host's own, by path
@@ -131,13 +131,13 @@ def _command_files(outputs: Mapping[str, _Output], unread: list[Unread]) -> dict
     return files
 
 
-def _interface(run: Run) -> str | None:
+def _interface(run: ToolRun) -> str | None:
     pattern = run.tool.paste.own_interface
     own = re.search(pattern, "\n".join(run.lines[:2])) if pattern else None
     return own[1] if own else run.interface
 
 
-def _rail_interfaces(runs: list[Run]) -> Iterator[str]:
+def _rail_interfaces(runs: list[ToolRun]) -> Iterator[str]:
     for run in runs:
         if pattern := run.tool.paste.rail_interfaces:
             yield from re.findall(pattern, "\n".join(run.lines))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from hostcheck.collectors.fact import Known
-from hostcheck.collectors.inputs.paste_runs import Run, tool_of
+from hostcheck.collectors.inputs.paste_runs import ToolRun, tool_of
 from hostcheck.collectors.inputs.tools import all_tools
 from hostcheck.collectors.sources.account import Unread
 
@@ -19,7 +19,7 @@ _SAYS_NOTHING = re.compile(
 )
 
 
-def not_understood(name: str, runs: list[Run], strays: list[list[str]]) -> list[Unread]:
+def not_understood(name: str, runs: list[ToolRun], strays: list[list[str]]) -> list[Unread]:
     """`strays` are the passages outside any run."""
     passages = [*strays, *(passage for run in runs for passage in _foreign_passages(run))]
     passages = [[line.strip() for line in lines if not _SAYS_NOTHING.match(line.strip())] for lines in passages]
@@ -31,7 +31,7 @@ def not_understood(name: str, runs: list[Run], strays: list[list[str]]) -> list[
     ]
 
 
-def _foreign_passages(run: Run) -> Iterator[list[str]]:
+def _foreign_passages(run: ToolRun) -> Iterator[list[str]]:
     """With no prompt between them, another program's lines run on from a tool's."""
     lines = [line for line in run.lines if line.strip()]
     margin = min((len(line) - len(line.lstrip()) for line in lines), default=0)
@@ -46,7 +46,7 @@ def _foreign_passages(run: Run) -> Iterator[list[str]]:
             yield list(group)
 
 
-def _unused_end(run: Run) -> list[str]:
+def _unused_end(run: ToolRun) -> list[str]:
     """The paragraphs after a tool's last mark, if its parser gives the same without them."""
     last_mark = next((at for at in reversed(range(len(run.lines))) if tool_of(run.lines[at])), 0)
     blanks = [at for at in range(last_mark, len(run.lines)) if not run.lines[at].strip()]

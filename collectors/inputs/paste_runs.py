@@ -28,7 +28,7 @@ _HOSTS_SHOWN = 4
 _LONGEST_HEADING = 8  # lines, when it is wrapped
 
 
-class Run(NamedTuple):
+class ToolRun(NamedTuple):
     """What one run of a tool printed."""
 
     tool: Tool[Any]
@@ -65,7 +65,7 @@ def refuse_several_hosts(names: Iterable[str]) -> None:
         raise ValueError(f"it holds the output of several hosts ({shown}). Give one host's at a time")
 
 
-def split_runs(text: str) -> tuple[list[Run], list[list[str]]]:
+def split_runs(text: str) -> tuple[list[ToolRun], list[list[str]]]:
     """The runs, and the passages that belong to none."""
     splitter = _Splitter()
     for line in text.split("\n"):
@@ -79,9 +79,9 @@ def split_runs(text: str) -> tuple[list[Run], list[list[str]]]:
 
 class _Splitter:
     def __init__(self) -> None:
-        self.runs: list[Run] = []
+        self.runs: list[ToolRun] = []
         self.strays: list[list[str]] = [[]]
-        self._current: Run | None = None
+        self._current: ToolRun | None = None
         self._asked: dict[Tool[Any], str] = {}
         self._seen_once: set[str] = set()
         self._host: str | None = None
@@ -115,13 +115,13 @@ class _Splitter:
     def _begin_command(self, raw: str, prompt: re.Match[str] | None, named: dict[Tool[Any], str]) -> None:
         for silent, interface in interfaces_named(self._command_line).items():
             if prompt and silent.paste.may_be_empty:
-                self.runs.append(Run(silent, [], interface, self._host))
+                self.runs.append(ToolRun(silent, [], interface, self._host))
         self._current, self._asked, self._command_line, self._unmarked_count = None, named, raw, 0
         self._outer = None
         self._host = (prompt and prompt[1]) or self._host
         self.strays.append([])
 
-    def _run_for(self, tool: Tool[Any], line: str) -> Run:
+    def _run_for(self, tool: Tool[Any], line: str) -> ToolRun:
         """The run that a marked line goes on with, or begins."""
         current = self._current
         if tool.paste.resumes:
@@ -132,7 +132,7 @@ class _Splitter:
         kind = once[0].strip("= ")[:4] if once else ""
         if not current or current.tool is not tool or kind in self._seen_once:
             heading = [] if once else self._take_heading(tool.paste.heading)
-            current = self._current = Run(tool, heading, self._asked.pop(tool, None), self._host)
+            current = self._current = ToolRun(tool, heading, self._asked.pop(tool, None), self._host)
             self._seen_once = set()
             self.runs.append(current)
             self.strays.append([])

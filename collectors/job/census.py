@@ -13,18 +13,18 @@ from hostcheck.collectors.sources.base import Budget, Source
 ReadTask = Callable[[Source], None]
 
 
-class Entry(NamedTuple):
+class ProcessEntry(NamedTuple):
     owner: str  # a user, or a user in one pod: those whose work shares a part of a budget
     parent: int
     is_kernel_thread: bool = False
 
 
-def read_entry(source: Source, pid: int) -> Fact[Entry]:
-    def entry(status: Status) -> Entry:
+def read_entry(source: Source, pid: int) -> Fact[ProcessEntry]:
+    def entry(status: Status) -> ProcessEntry:
         is_contained = len(status.get("NSpid", ())) > 1
         pod = read_cgroup(source, pid).assuming(Cgroup()).pod_uid if is_contained else None
         parent = int(status["PPid"][0]) if "PPid" in status else read_birth(source, pid).assuming((0, 0))[0]
-        return Entry(f"uid {status['Uid'][0]} {pod or ''}", parent, status.get("Kthread") == ["1"])
+        return ProcessEntry(f"uid {status['Uid'][0]} {pod or ''}", parent, status.get("Kthread") == ["1"])
 
     return read_status(source, pid).map(entry)
 

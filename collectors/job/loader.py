@@ -17,7 +17,7 @@ _MAX_CACHE_BYTES = 8 << 20
 _MAX_CONF_BYTES = 64 << 10
 
 
-class Loader:
+class DynamicLoader:
     def __init__(self, root: ProcessRoot, variables: Mapping[str, str], mapped: Sequence[str]) -> None:
         self._root = root
         self._variables = variables

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import NOT_NEEDED, Absent, Fact, Known, Unknown
-from hostcheck.collectors.job.loader import Loader
+from hostcheck.collectors.job.loader import DynamicLoader
 from hostcheck.collectors.job.nccl_settings import Settings, parse_integer, read_settings
 from hostcheck.collectors.job.process import Process
 from hostcheck.collectors.job.process_root import ProcessRoot
 from hostcheck.collectors.job.shared_memory import read_shm_bytes
-from hostcheck.collectors.job.transfers import Transfer, read_transfers
+from hostcheck.collectors.job.transfers import TransferLibrary, read_transfers
 from hostcheck.collectors.job.versions import LibraryVersions, library_release, read_versions
 from hostcheck.collectors.libraries import CURRENT, Library, Version, collective_library
 from hostcheck.collectors.machine.pci import AMD, NVIDIA, PciTree, gpu_vendors
@@ -57,7 +57,7 @@ class NcclEnvironment(NamedTuple):
     versions: LibraryVersions
     shm_bytes: Fact[int | None]
     no_prediction: Unknown | None = None  # why no job will find what is here
-    transfers: tuple[Transfer, ...] = ()  # the other libraries that the process has started
+    transfers: tuple[TransferLibrary, ...] = ()  # the other libraries that the process has started
     has_imex_channel: Fact[bool] = NOT_NEEDED
     has_gdrcopy: Fact[bool] = NOT_NEEDED
 
@@ -97,7 +97,7 @@ def read_environment(
     own_mounts, own_network = (namespace(source, pid, kind) != namespace(source, None, kind) for kind in ("mnt", "net"))
     prefix = f"/proc/{pid}/root"
     root = ProcessRoot(source.as_user(prefix, process.user), prefix) if pid else ProcessRoot(source)
-    loader = Loader(root, {**process.variables.assuming(process.inherited), **extra}, mapped)
+    loader = DynamicLoader(root, {**process.variables.assuming(process.inherited), **extra}, mapped)
     library = collective_library(mapped, has_amd_gpus)
     path = _find_library(loader, library)
     release = library_release(root, loader, library, path)
@@ -142,7 +142,7 @@ def read_environment(
     )
 
 
-def _find_library(loader: Loader, library: Library) -> str | None:
+def _find_library(loader: DynamicLoader, library: Library) -> str | None:
     found = loader.find(library.soname).or_none()
     if not library.wheel:
         return found
@@ -153,7 +153,7 @@ def _find_library(loader: Loader, library: Library) -> str | None:
 
 
 def _find_plugin(
-    root: ProcessRoot, loader: Loader, stem: str, asked: str | None, version: Version | None
+    root: ProcessRoot, loader: DynamicLoader, stem: str, asked: str | None, version: Version | None
 ) -> Fact[Plugin]:
     if (asked or "").lower() == "none":
         return Absent(stem)
@@ -166,7 +166,7 @@ def _find_plugin(
     return found.map(lambda path: Plugin(path, _plugin_kind(root, loader, path)))
 
 
-def _plugin_kind(root: ProcessRoot, loader: Loader, path: str) -> str | None:
+def _plugin_kind(root: ProcessRoot, loader: DynamicLoader, path: str) -> str | None:
     signs = f"{path} {root.real_path(path)}".lower()
     words = set(re.split(r"[^a-z]+", signs))
     by_name = next((kind for kind, marks in _PLUGIN_SIGNS.items() if not words.isdisjoint(marks)), None)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Unknown
 from hostcheck.collectors.job.activity import Activity, read_mapped
-from hostcheck.collectors.job.census import Entry, read_entry, run_fairly
+from hostcheck.collectors.job.census import ProcessEntry, read_entry, run_fairly
 from hostcheck.collectors.job.daemons import KUBELETS, LAUNCHERS, is_daemon, read_daemon_name
 from hostcheck.collectors.job.launch import outgrows_host
 from hostcheck.collectors.job.nccl import Asked, has_only_amd_gpus
@@ -43,7 +43,7 @@ class Processes(NamedTuple):
 
 
 class _Census(NamedTuple):
-    by_owner: dict[str, dict[int, Entry]]
+    by_owner: dict[str, dict[int, ProcessEntry]]
     daemons: list[int]
     missed: dict[int, Fact[Any]]
     unnamed: dict[int, Fact[Any]]  # those that could be daemons without our seeing it

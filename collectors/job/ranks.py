@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
 from hostcheck.collectors.job.activity import Activity, Mapped, Opened, read_activity, read_mapped, read_opened
-from hostcheck.collectors.job.census import Entry, ReadTask
+from hostcheck.collectors.job.census import ProcessEntry, ReadTask
 from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup, read_job_id
 from hostcheck.collectors.job.nccl import Asked, NcclEnvironment, namespace, read_environment
 from hostcheck.collectors.job.process import RANK_VARIABLES, Process, read_process, read_variables
@@ -51,7 +51,7 @@ def _has_rank_number(source: Source, pid: int) -> bool:
 
 
 class RankFinder:
-    def __init__(self, entries: Mapping[int, Entry], has_amd_gpus: bool, asked: Asked, needs_gpu: bool) -> None:
+    def __init__(self, entries: Mapping[int, ProcessEntry], has_amd_gpus: bool, asked: Asked, needs_gpu: bool) -> None:
         self._entries, self._has_amd_gpus, self._asked = entries, has_amd_gpus, asked
         self._needs_gpu = needs_gpu
         self._parents = {entry.parent for entry in entries.values()}

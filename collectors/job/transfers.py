@@ -14,7 +14,7 @@ from hostcheck.collectors.libraries import TRANSFER_LIBRARIES, Library, Version,
 from hostcheck.collectors.sources.base import Source
 
 
-class Transfer(NamedTuple):
+class TransferLibrary(NamedTuple):
     """One transfer library in one process."""
 
     library: Library
@@ -33,13 +33,13 @@ class Transfer(NamedTuple):
 
 def read_transfers(
     source: Source, root: ProcessRoot, process: Process, mapped: Sequence[str], extra: Mapping[str, str]
-) -> Iterator[Transfer]:
+) -> Iterator[TransferLibrary]:
     """Yield each library that the process has started. `extra` stands in for variables that it would be given."""
     for library in started_libraries(mapped):
         engine = next((each for each in TRANSFER_LIBRARIES if each.name == library.engine), library)
         path = next(each for row in (engine, library) for each in mapped if row.is_among([each]))
         settings = derive(library.name, partial(_read_settings, source, root, process, library, path, extra))
-        yield Transfer(library, path, _read_release(root, library, path), settings)
+        yield TransferLibrary(library, path, _read_release(root, library, path), settings)
 
 
 def _read_settings(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hostcheck.collectors.fact import Cause, Fact, Known, Unknown
-from hostcheck.collectors.job.loader import Loader
+from hostcheck.collectors.job.loader import DynamicLoader
 from hostcheck.collectors.job.process_root import ProcessRoot
 from hostcheck.collectors.libraries import Library, Version
 from hostcheck.collectors.sources.base import keep_lines
@@ -38,7 +38,7 @@ class LibraryVersions(NamedTuple):
     has_stock_bnxt: bool  # the provider for Broadcom's NICs is where rdma-core puts its own, and nowhere else
 
 
-def library_release(root: ProcessRoot, loader: Loader, library: Library, path: str | None) -> Release | None:
+def library_release(root: ProcessRoot, loader: DynamicLoader, library: Library, path: str | None) -> Release | None:
     """Return a library's release. Its own text comes first, since a package's name outlives a replaced file."""
     if not path and library.linked_into:
         path = next((mapped for mapped in loader.mapped if library.linked_into in mapped), None)
@@ -64,7 +64,7 @@ def _banner(library: Library) -> Constant:
 
 def read_versions(
     root: ProcessRoot,
-    loader: Loader,
+    loader: DynamicLoader,
     *,
     library: Library,
     path: str | None,
@@ -109,7 +109,7 @@ def _of_name(root: ProcessRoot, library: str, pattern: str) -> Release | None:
     return Release(match[1], path) if match else None
 
 
-def _rocm(root: ProcessRoot, loader: Loader, rccl: str | None) -> Release | None:
+def _rocm(root: ProcessRoot, loader: DynamicLoader, rccl: str | None) -> Release | None:
     """By the runtime that is loaded: RCCL may have been built for another."""
     if library := next((path for path in loader.mapped if "/libamdhip64.so" in path), rccl):
         return _rocm_of_name(root, library) or _rocm_of_folder(root, library)
@@ -150,7 +150,7 @@ def _rdma_core(root: ProcessRoot, verbs: str) -> Release | None:
     return _of_name(root, verbs, pattern) or _of_name(root, f"{posixpath.dirname(verbs)}/libefa.so.1", pattern)
 
 
-def _has_stock_bnxt(root: ProcessRoot, loader: Loader, verbs: str) -> bool:
+def _has_stock_bnxt(root: ProcessRoot, loader: DynamicLoader, verbs: str) -> bool:
     names = root.listing(f"{posixpath.dirname(verbs)}/libibverbs", lambda name: "-rdmav" in name).assuming([])
     stock = [name for name in names if re.fullmatch(r"libbnxt_re-rdmav\d+\.so", name)][:1]
     return any(loader.find(name).absent for name in stock)

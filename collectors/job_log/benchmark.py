@@ -12,7 +12,7 @@ import sys
 from collections import Counter
 
 from hostcheck.collectors.job_log.blocks import LONGEST_QUOTE, Block
-from hostcheck.collectors.job_log.log import BenchmarkRun, Line, Log, Measured, Message
+from hostcheck.collectors.job_log.log import BenchmarkRow, BenchmarkRun, Line, Log, Message
 
 MOST_RUNS = 20_000
 _SIZES_KEPT = 8
@@ -58,8 +58,8 @@ class _Run:
         self.model = ""
         self.columns_per_half, self.halves, self.counts_wrong = 4, 2, False
         self.kind: tuple[str, str] | None = None  # of its first row: type and operation
-        self.rows: dict[int, Measured] = {}
-        self.peak: Measured | None = None
+        self.rows: dict[int, BenchmarkRow] = {}
+        self.peak: BenchmarkRow | None = None
         self.ratio: float | None = None  # of bus bandwidth to algorithm bandwidth
         self.has_root_column = self.has_root = False
         self.checks_in_place: bool | None = None
@@ -70,7 +70,7 @@ class _Run:
 
     def add_row(self, size: int, halves: list[list[float]], line: Line) -> None:
         _, algorithm, bus, *_ = max(halves, key=lambda half: half[2])
-        row = Measured(size, bus, line)
+        row = BenchmarkRow(size, bus, line)
         if self.peak is None or bus > self.peak.bus_bandwidth:
             self.peak, self.ratio = row, bus / algorithm if algorithm >= 1 else None
         if size not in self.rows or bus > self.rows[size].bus_bandwidth:

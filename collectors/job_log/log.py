@@ -175,7 +175,7 @@ class Attempt(NamedTuple):
         return reports + len(self.exits)
 
 
-class Measured(NamedTuple):
+class BenchmarkRow(NamedTuple):
     """A row of nccl-tests' table."""
 
     size: int  # bytes
@@ -192,8 +192,8 @@ class BenchmarkRun(NamedTuple):
     gpus: Mapping[str, int]  # by host
     model: str
     groups: int  # more than one with NCCL_TESTS_SPLIT
-    largest: Mapping[int, Measured]  # the last few rows, by size
-    peak: Measured | None
+    largest: Mapping[int, BenchmarkRow]  # the last few rows, by size
+    peak: BenchmarkRow | None
     is_finished: bool
     is_mixed: bool  # with the output of another run
     wrong: tuple[Line, ...]  # lines that report wrong results

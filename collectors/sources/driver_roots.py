@@ -16,28 +16,28 @@ _NVML = "libnvidia-ml.so.1"
 _LIBRARY_FOLDERS = ("/usr/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/lib64", "/usr/lib")
 
 
-class Launch(NamedTuple):
+class ToolCommand(NamedTuple):
     argv: tuple[str, ...]  # what stands for the program's name
     variables: Mapping[str, str] = {}
 
 
-def locate(program: str) -> Launch:
+def locate(program: str) -> ToolCommand:
     """Raises FileNotFoundError. A driver root comes first: a tool that the host has besides is another driver's."""
     if program == NVIDIA_SMI and (launch := nvidia_smi_in(DRIVER_ROOTS)):
         return launch
     path = shutil.which(program, path=":".join((os.environ.get("PATH", os.defpath), *EXTRA_FOLDERS)))
     if path is None:
         raise FileNotFoundError(2, "not installed")
-    return Launch((path,))
+    return ToolCommand((path,))
 
 
-def nvidia_smi_in(roots: Iterable[str], top: str = "") -> Launch | None:
+def nvidia_smi_in(roots: Iterable[str], top: str = "") -> ToolCommand | None:
     """With its own root's NVML, which the loader would not find. `top` is the host's root, as we see it."""
     for root in roots:
         place = _trusted(top, root)
         if place is not None and (program := _first(place, PROGRAM_FOLDERS, NVIDIA_SMI)):
             library = _first(place, _LIBRARY_FOLDERS, _NVML)
-            return Launch((program,), {"LD_PRELOAD": library} if library else {})
+            return ToolCommand((program,), {"LD_PRELOAD": library} if library else {})
     return None
 
 

@@ -10,7 +10,13 @@ from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import Fact, Known, Unknown
 from hostcheck.collectors.sources import driver_roots
 from hostcheck.collectors.sources.base import DEADLINE
-from hostcheck.collectors.sources.driver_roots import DRIVER_ROOTS, NVIDIA_SMI, PROGRAM_FOLDERS, Launch, resolve_below
+from hostcheck.collectors.sources.driver_roots import (
+    DRIVER_ROOTS,
+    NVIDIA_SMI,
+    PROGRAM_FOLDERS,
+    ToolCommand,
+    resolve_below,
+)
 from hostcheck.collectors.sources.live import LiveSource
 from hostcheck.collectors.sources.query import Query
 from hostcheck.collectors.sources.vantage import NO_NETWORK, NO_PROCESSES, VANTAGE
@@ -60,7 +66,7 @@ class HostRoot(LiveSource):
         folder, _, name = path.rpartition("/")
         return f"{self._root}{resolve_below(self._root, folder)}/{name}"
 
-    def _locate(self, program: str) -> Launch:
+    def _locate(self, program: str) -> ToolCommand:
         """A tool that is refused its device fails as it would on a sick host, so it is not run."""
         if program == NVIDIA_SMI:
             if (launch := driver_roots.nvidia_smi_in((*DRIVER_ROOTS, "/"), self._root)) is None:
@@ -76,7 +82,7 @@ class HostRoot(LiveSource):
             raise PermissionError(errno.EPERM, "")
         self._require_device("/dev/kmsg")
         # The host's other tools need its libraries, interpreters and sockets.
-        return Launch(
+        return ToolCommand(
             (*driver_roots.locate("chroot").argv, self._root or "/", path), {"PATH": ":".join(PROGRAM_FOLDERS)}
         )
 

@@ -19,7 +19,7 @@ from hostcheck.collectors.sources.base import (
     read_link,
 )
 from hostcheck.collectors.sources.budgeted import TASK_SHARE, BudgetedSource, Ledger
-from hostcheck.collectors.sources.driver_roots import Launch, locate
+from hostcheck.collectors.sources.driver_roots import ToolCommand, locate
 from hostcheck.collectors.sources.elf import Constant, read_constant
 from hostcheck.collectors.sources.programs import ProgramRunner
 from hostcheck.collectors.sources.query import Query
@@ -156,7 +156,7 @@ class LiveSource(Source):
         """Where we find a path of the host's. Raises OSError."""
         return self._root + path
 
-    def _locate(self, program: str) -> Launch:
+    def _locate(self, program: str) -> ToolCommand:
         return locate(program)
 
     def _patience(self) -> float:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
 from hostcheck.collectors.sources.base import MAX_READ_BYTES, Output, decode
-from hostcheck.collectors.sources.driver_roots import Launch, locate
+from hostcheck.collectors.sources.driver_roots import ToolCommand, locate
 from hostcheck.collectors.sources.locks import take_lock
 
 _STILL_HANGS = Output("", "an earlier call has still not ended", None)
@@ -28,7 +28,7 @@ class ProgramRunner:
     The file's time is that at which the call must have ended, which tells a hung call from a queue.
     """
 
-    def __init__(self, deadline: float, lock_folder: str | None, find: Callable[[str], Launch] = locate) -> None:
+    def __init__(self, deadline: float, lock_folder: str | None, find: Callable[[str], ToolCommand] = locate) -> None:
         self._find = find
         self.deadline = deadline
         self._lock_folder = lock_folder

@@ -4,21 +4,23 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hostcheck.bisect.folder import SearchFolder
-from hostcheck.bisect.options import Change, change_of
-from hostcheck.bisect.search import Answer
+from hostcheck.bisect.options import JobChange, change_of
+from hostcheck.bisect.search import SearchResult
 from hostcheck.rules.finding import Finding
 
 
 class Explanation(NamedTuple):
     """Everything that bisect reports."""
 
-    answer: Answer
+    answer: SearchResult
     folder: SearchFolder
-    cure: Change | None
+    cure: JobChange | None
     findings: tuple[Finding, ...]  # of this host and of the failed run's log
 
 
-def explain(answer: Answer, folder: SearchFolder, of_host: Sequence[Finding], of_log: Sequence[Finding]) -> Explanation:
+def explain(
+    answer: SearchResult, folder: SearchFolder, of_host: Sequence[Finding], of_log: Sequence[Finding]
+) -> Explanation:
     """Keep the findings that the cure points to. Without a cure, every alarm may matter."""
     if answer.result == "not-reproduced":
         return Explanation(answer, folder, None, ())

@@ -6,9 +6,9 @@ import tempfile
 import time
 from typing import Any, NamedTuple
 
-from hostcheck.bisect.options import Change
+from hostcheck.bisect.options import JobChange
 from hostcheck.bisect.plan import Clues
-from hostcheck.bisect.request import Request
+from hostcheck.bisect.request import SearchRequest
 from hostcheck.bisect.search import Outcome, Purpose
 from hostcheck.collectors.errors import InputError
 from hostcheck.files import deliver
@@ -23,7 +23,7 @@ class Trial(NamedTuple):
     number: int
     purpose: Purpose
     title: str  # the change in words
-    change: Change
+    change: JobChange
     outcome: Outcome
     status: int | None  # the exit status; None after a timeout
     seconds: float
@@ -35,14 +35,14 @@ class Trial(NamedTuple):
 class SearchFolder:
     """Holds what is needed to resume a search. The logs may hold secrets, so only their owner can read them."""
 
-    def __init__(self, path: str, request: Request) -> None:
+    def __init__(self, path: str, request: SearchRequest) -> None:
         self.path = os.path.abspath(path)
         self.request = request
         self.trials: list[Trial] = []
         self.clues: Clues | None = None
 
     @classmethod
-    def create(cls, path: str | None, request: Request) -> "SearchFolder":
+    def create(cls, path: str | None, request: SearchRequest) -> "SearchFolder":
         """Make the folder of a new search, by default in the current directory."""
         try:
             if path is None:
@@ -67,10 +67,10 @@ class SearchFolder:
                 fields = json.load(stream)
             if fields["format"] > FORMAT:
                 raise InputError(f"{file} was written by a newer hostcheck")
-            folder = cls(path, Request(**fields["request"]))
+            folder = cls(path, SearchRequest(**fields["request"]))
             folder.clues = Clues(**fields["clues"]) if fields["clues"] else None
             for trial in fields["trials"]:
-                folder.trials.append(Trial(**trial | {"change": Change(**trial["change"])}))
+                folder.trials.append(Trial(**trial | {"change": JobChange(**trial["change"])}))
         except OSError as error:
             raise InputError(f"cannot resume from {file}: {error.strerror}") from None
         except (ValueError, KeyError, TypeError):

@@ -220,7 +220,7 @@ def with_library(path: str) -> Option:
     return Option(f"the library {path}", Cost.LIBRARY, meaning, library=path, rules=("known-bad-version",))
 
 
-class Change(NamedTuple):
+class JobChange(NamedTuple):
     """What differs between one run and the original job."""
 
     set: Mapping[str, str]
@@ -229,7 +229,7 @@ class Change(NamedTuple):
     library: str | None
 
 
-def change_of(options: Iterable[Option], nics: Sequence[str]) -> Change:
+def change_of(options: Iterable[Option], nics: Sequence[str]) -> JobChange:
     """Combine options into one change. `nics` are those that the original job uses."""
     ordered = sorted(options, key=lambda option: FEATURES.index(option) if option in FEATURES else -1)
     variables: dict[str, str] = {}
@@ -238,7 +238,7 @@ def change_of(options: Iterable[Option], nics: Sequence[str]) -> Change:
     if left_out := {option.nic for option in ordered if option.nic}:
         # The leading "=" makes NCCL match whole names, so that mlx5_1 does not also select mlx5_10.
         variables["NCCL_IB_HCA"] = "=" + ",".join(nic for nic in nics if nic not in left_out)
-    return Change(
+    return JobChange(
         set=variables,
         unset=sorted(option.unset for option in ordered if option.unset),
         without_hosts=sorted(option.host for option in ordered if option.host),

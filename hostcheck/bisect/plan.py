@@ -19,7 +19,7 @@ class Clues(NamedTuple):
     first_error: str = ""
 
 
-class Attempt(NamedTuple):
+class OptionGroup(NamedTuple):
     """Options that are tried together. If they help, the search narrows them down."""
 
     options: tuple[Option, ...]  # the cheapest first
@@ -30,7 +30,7 @@ class Attempt(NamedTuple):
 
 def make_plan(
     hosts: Sequence[str], variables: Mapping[str, str], libraries: Sequence[str], clues: Clues, *, seeks_speed: bool
-) -> list[Attempt]:
+) -> list[OptionGroup]:
     """Return the attempts in their order. `variables` are the user's own settings of NCCL."""
     features = [feature for feature in FEATURES if _can_matter(feature, variables, clues)]
     cheap = _cheapest_first([feature for feature in features if feature.cost <= Cost.SOME])
@@ -40,12 +40,12 @@ def make_plan(
 
     plan = _host_attempts(hosts)
     # Removing all variables can break a job that needs one of them, so each is also removed alone.
-    plan += [Attempt(tuple(own)), *_one_by_one(own), *_one_by_one(suggested)]
+    plan += [OptionGroup(tuple(own)), *_one_by_one(own), *_one_by_one(suggested)]
     if seeks_speed:  # One change that slows the job would hide the gain of another.
         plan += _one_by_one([feature for feature in features if feature != RDMA_OFF])
     else:
         # These rarely break a job that works, so one run can rule them all out.
-        plan += [*_one_by_one(costly[:2]), Attempt(cheap), *_one_by_one(costly[2:])]
+        plan += [*_one_by_one(costly[:2]), OptionGroup(cheap), *_one_by_one(costly[2:])]
     if not {"network", "RDMA"} & set(clues.lacks):
         plan += _nic_attempts(clues.nics)
     if RDMA_OFF in features:
@@ -53,10 +53,10 @@ def make_plan(
     plan += _one_by_one([options.with_library(path) for path in libraries])
     if not seeks_speed:
         broad = [feature for feature in features if feature in (P2P_OFF, SHARED_MEMORY_OFF, RDMA_OFF)]
-        plan.append(Attempt(_cheapest_first([*own, *cheap, *broad]), is_last_resort=True))
-        plan.append(Attempt(_cheapest_first(broad), is_last_resort=True))
-        plan += [Attempt((feature,), is_last_resort=True) for feature in cheap]
-    unique: dict[tuple[Option, ...], Attempt] = {}
+        plan.append(OptionGroup(_cheapest_first([*own, *cheap, *broad]), is_last_resort=True))
+        plan.append(OptionGroup(_cheapest_first(broad), is_last_resort=True))
+        plan += [OptionGroup((feature,), is_last_resort=True) for feature in cheap]
+    unique: dict[tuple[Option, ...], OptionGroup] = {}
     for attempt in plan:
         if attempt.options:
             unique.setdefault(attempt.options, attempt)
@@ -78,11 +78,11 @@ def _cheapest_first(chosen: Sequence[Option]) -> tuple[Option, ...]:
     return tuple(sorted(chosen, key=lambda option: option.cost))
 
 
-def _one_by_one(chosen: Sequence[Option]) -> list[Attempt]:
-    return [Attempt((option,)) for option in chosen]
+def _one_by_one(chosen: Sequence[Option]) -> list[OptionGroup]:
+    return [OptionGroup((option,)) for option in chosen]
 
 
-def _host_attempts(hosts: Sequence[str]) -> list[Attempt]:
+def _host_attempts(hosts: Sequence[str]) -> list[OptionGroup]:
     """Run on a few pairs from different parts of the list. One pair that works is enough to find every bad host."""
     if len(hosts) < 3:
         return []
@@ -90,16 +90,16 @@ def _host_attempts(hosts: Sequence[str]) -> list[Attempt]:
     for start in sorted({len(hosts) * part // _PAIRS_OF_HOSTS for part in range(_PAIRS_OF_HOSTS)}):
         pair = (hosts[start], hosts[(start + 1) % len(hosts)])
         others = tuple(options.without_host(host) for host in hosts if host not in pair)
-        attempts.append(Attempt(others, substitute=options.without_host(pair[0])))
+        attempts.append(OptionGroup(others, substitute=options.without_host(pair[0])))
     return attempts
 
 
-def _nic_attempts(nics: Sequence[str]) -> list[Attempt]:
+def _nic_attempts(nics: Sequence[str]) -> list[OptionGroup]:
     """Keep only the first half of the NICs, then only the second half, then only the first NIC or the last one."""
     attempts = []
     middle = len(nics) // 2
     for kept in (nics[:middle], nics[middle:], nics[:1], nics[-1:]):
         others = tuple(options.without_nic(nic) for nic in nics if nic not in kept)
         if kept:
-            attempts.append(Attempt(others, is_last_resort=len(kept) < middle))
+            attempts.append(OptionGroup(others, is_last_resort=len(kept) < middle))
     return attempts

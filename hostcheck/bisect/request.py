@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hostcheck.bisect.options import Change
+from hostcheck.bisect.options import JobChange
 from hostcheck.collectors.errors import InputError
 
 # These only control the log, or describe a container image.
@@ -14,7 +14,7 @@ _WITHOUT_EFFECT = re.compile(r"NCCL_(DEBUG\w*|VERSION|HOME|ROOT|\w*_DIR)")
 _LIBRARY_NAMES = ("libnccl.so.2", "librccl.so.1")
 
 
-class Request(NamedTuple):
+class SearchRequest(NamedTuple):
     """The job and the limits of a search. It is saved, so that the search can be resumed."""
 
     command: list[str]  # empty for `hostcheck probe --nccl`
@@ -48,7 +48,7 @@ def find_library(path: str) -> str:
     return found
 
 
-def settings_for(change: Change, environment: Mapping[str, str]) -> dict[str, str]:
+def settings_for(change: JobChange, environment: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that bisect sets for a run."""
     settings = {"NCCL_DEBUG": "INFO", **change.set}
     if change.library:
@@ -58,7 +58,7 @@ def settings_for(change: Change, environment: Mapping[str, str]) -> dict[str, st
     return settings
 
 
-def environment_for(request: Request, change: Change, environment: Mapping[str, str]) -> dict[str, str]:
+def environment_for(request: SearchRequest, change: JobChange, environment: Mapping[str, str]) -> dict[str, str]:
     """Return the environment of a run. NCCL always logs to the run's output."""
     removed = {*own_variables(environment), "NCCL_DEBUG_FILE", "NCCL_DEBUG_SUBSYS"}
     result = {name: value for name, value in environment.items() if name not in removed}
@@ -66,7 +66,7 @@ def environment_for(request: Request, change: Change, environment: Mapping[str, 
     return result | settings_for(change, environment)
 
 
-def fill_in(command: list[str], request: Request, change: Change, environment: Mapping[str, str]) -> list[str]:
+def fill_in(command: list[str], request: SearchRequest, change: JobChange, environment: Mapping[str, str]) -> list[str]:
     """Replace {hosts}, {count} and {env} in a command."""
     hosts = [host for host in request.hosts if host not in change.without_hosts]
     env_words = ["env", *(f"--unset={name}" for name in change.unset)]

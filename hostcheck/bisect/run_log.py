@@ -6,7 +6,7 @@ import re
 import statistics
 from collections.abc import Iterator, Sequence
 
-from hostcheck.bisect.options import Change, Option
+from hostcheck.bisect.options import JobChange, Option
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.job_log.log import Line, Log
 from hostcheck.collectors.job_log.reader import read_into
@@ -59,7 +59,7 @@ def bandwidth_in(log: Log) -> float | None:
     return max((run.peak.bus_bandwidth for run in log.runs if run.peak), default=None)
 
 
-def undelivered(log: Log, options: Sequence[Option], change: Change) -> str:
+def undelivered(log: Log, options: Sequence[Option], change: JobChange) -> str:
     """Return a warning if the log shows that a host's NCCL did not get the change, and otherwise ""."""
     hosts = [host for host in Views(log)[LoggedJob].hosts if _has_started(host)]
     for name in change.unset:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from hostcheck.bisect.options import Option
-from hostcheck.bisect.plan import Attempt
+from hostcheck.bisect.plan import OptionGroup
 
 Options = tuple[Option, ...]
 Outcome = Literal["ok", "failed", "timeout", "wrong"]
@@ -33,7 +33,7 @@ class Run(NamedTuple):
     score: float | None = None  # higher is better
 
 
-class Answer(NamedTuple):
+class SearchResult(NamedTuple):
     """What a search has found."""
 
     result: Result
@@ -54,17 +54,20 @@ class Search:
     """One search. `run_job` runs the job with a change, and `make_plan` is told whether the search is for speed."""
 
     def __init__(
-        self, run_job: Callable[[Options, Purpose], Run], make_plan: Callable[[bool], Sequence[Attempt]], hosts: int = 0
+        self,
+        run_job: Callable[[Options, Purpose], Run],
+        make_plan: Callable[[bool], Sequence[OptionGroup]],
+        hosts: int = 0,
     ) -> None:
         self._run_job, self._make_plan, self._hosts = run_job, make_plan, hosts
         self._runs: dict[frozenset[Option], list[Run]] = {}
-        self._plan: Sequence[Attempt] = ()
+        self._plan: Sequence[OptionGroup] = ()
         self._least_good_score: float | None = None
         self._repeats = 1
         self._lead: Options = ()
         self._most_hosts_that_work: int | None = None
 
-    def answer(self) -> Answer:
+    def answer(self) -> SearchResult:
         """Run the search to its end, or until `run_job` raises Stopped."""
         try:
             return self._answer(self._search())
@@ -210,9 +213,9 @@ class Search:
     def _without_cure(self) -> Result:
         return "unstable" if self._is_flaky() else "no-cure"
 
-    def _answer(self, result: Result) -> Answer:
+    def _answer(self, result: Result) -> SearchResult:
         cure = self._lead if result == "cured" else ()
-        return Answer(
+        return SearchResult(
             result,
             cure=cure,
             lead=() if cure else self._lead,

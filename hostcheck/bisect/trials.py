@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hostcheck.bisect.folder import SearchFolder, Trial
-from hostcheck.bisect.options import Change, change_of, title_of
+from hostcheck.bisect.options import JobChange, change_of, title_of
 from hostcheck.bisect.request import environment_for, fill_in
 from hostcheck.bisect.run_log import bandwidth_in, metric_in, read_log, undelivered
 from hostcheck.bisect.search import Options, Outcome, Purpose, Run, Stopped
@@ -49,7 +49,7 @@ class Trials:
                 raise Stopped from None
         return Run(trial.outcome, trial.score)
 
-    def _run_anew(self, options: Options, change: Change, purpose: Purpose) -> Trial:
+    def _run_anew(self, options: Options, change: JobChange, purpose: Purpose) -> Trial:
         request, number = self._folder.request, len(self._folder.trials) + 1
         name, title = f"run-{number:03}.log", title_of(options, request.hosts)
         path = self._folder.file(name)

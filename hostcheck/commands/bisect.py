@@ -10,8 +10,8 @@ import typer
 from hostcheck.bisect.clues import findings_in, gather_clues
 from hostcheck.bisect.explanation import explain
 from hostcheck.bisect.folder import SearchFolder
-from hostcheck.bisect.plan import Attempt, Clues, make_plan
-from hostcheck.bisect.request import Request, find_library, own_variables
+from hostcheck.bisect.plan import Clues, OptionGroup, make_plan
+from hostcheck.bisect.request import SearchRequest, find_library, own_variables
 from hostcheck.bisect.run_log import first_error_in, read_log
 from hostcheck.bisect.search import Search
 from hostcheck.bisect.trials import Trials
@@ -99,7 +99,7 @@ def bisect(
 
 def _request(
     command: list[str], listed: str | None, libraries: list[str], timeout: float | None, metric: str | None
-) -> Request:
+) -> SearchRequest:
     hosts = expand(listed or "")
     has_place = any("{hosts}" in word for word in command)
     if command and listed is not None and not has_place:
@@ -113,10 +113,12 @@ def _request(
     except re.error as error:
         raise InputError(f"--metric is not a regular expression: {error}") from None
     found = [find_library(path) for path in libraries]
-    return Request(command, os.getcwd(), hosts, own_variables(os.environ), found, timeout or _USUAL_TIMEOUT, metric)
+    return SearchRequest(
+        command, os.getcwd(), hosts, own_variables(os.environ), found, timeout or _USUAL_TIMEOUT, metric
+    )
 
 
-def _plan(request: Request, clues: Clues, seeks_speed: bool) -> list[Attempt]:
+def _plan(request: SearchRequest, clues: Clues, seeks_speed: bool) -> list[OptionGroup]:
     return make_plan(request.hosts, request.variables, request.libraries, clues, seeks_speed=seeks_speed)
 
 
@@ -139,7 +141,7 @@ def _search(folder: SearchFolder, report: Report, max_runs: int, is_json: bool, 
         log = read_log(path)
         return log, first_error_in(path, log) if failed else ""
 
-    def plan(seeks_speed: bool) -> list[Attempt]:
+    def plan(seeks_speed: bool) -> list[OptionGroup]:
         folder.clues = folder.clues or gather_clues(report, *original_log(), request.hosts)
         return _plan(request, folder.clues, seeks_speed)
 

@@ -19,7 +19,7 @@ AGE = Metric("hostcheck_source_age_seconds", "Time since a source of facts was r
 MAX_AGE = Metric("hostcheck_source_max_age_seconds", "The longest time between readings of a source.")
 
 
-class Answer(NamedTuple):
+class HttpResponse(NamedTuple):
     status: HTTPStatus
     body: bytes
     kind: str = "text/plain; charset=utf-8"
@@ -58,21 +58,21 @@ class LatestResult:
         self.is_paused, self.result, self._why_no_result = False, None, "the last check failed"
         self._errors += 1
 
-    def metrics(self) -> Answer:
+    def metrics(self) -> HttpResponse:
         result = self.result
         body = expose(self._own_series(result)) + self._limits + (result.metrics if result else b"")
-        return Answer(HTTPStatus.OK, body, "text/plain; version=0.0.4; charset=utf-8")
+        return HttpResponse(HTTPStatus.OK, body, "text/plain; version=0.0.4; charset=utf-8")
 
-    def health(self) -> Answer:
+    def health(self) -> HttpResponse:
         """Of hostcheck, not of the host: a finding is no reason to restart it."""
         if trouble := self._trouble(self.result):
-            return Answer(HTTPStatus.SERVICE_UNAVAILABLE, f"{trouble}\n".encode())
-        return Answer(HTTPStatus.OK, b"paused\n" if self.is_paused else b"ok\n")
+            return HttpResponse(HTTPStatus.SERVICE_UNAVAILABLE, f"{trouble}\n".encode())
+        return HttpResponse(HTTPStatus.OK, b"paused\n" if self.is_paused else b"ok\n")
 
-    def report(self) -> Answer:
+    def report(self) -> HttpResponse:
         if (result := self.result) is None:
-            return Answer(HTTPStatus.SERVICE_UNAVAILABLE, f"{self._why_no_result}\n".encode())
-        return Answer(HTTPStatus.OK, result.json, "application/json")
+            return HttpResponse(HTTPStatus.SERVICE_UNAVAILABLE, f"{self._why_no_result}\n".encode())
+        return HttpResponse(HTTPStatus.OK, result.json, "application/json")
 
     def lapse(self) -> tuple[str, str] | None:
         """While the last report no longer holds: why, in a word and in full."""

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.daemon.latest_result import Answer
+from hostcheck.daemon.latest_result import HttpResponse
 from hostcheck.outputs.terminal import complain
 
 MAX_CLIENTS = 128  # one more, and the one that has been quiet for longest is dropped
@@ -34,7 +34,7 @@ class Server(socketserver.ThreadingTCPServer):
 
     def __init__(self, listen: str) -> None:
         host, port = parse_address(listen)
-        self.routes: Mapping[str, Callable[[], Answer]] = {}
+        self.routes: Mapping[str, Callable[[], HttpResponse]] = {}
         self._clients: dict[socket.socket, None] = {}  # in the order of their last requests
         self._lock = threading.Lock()
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -102,7 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
         has_body = self.headers.get("Content-Length", "0") != "0" or "Transfer-Encoding" in self.headers
         self.close_connection |= has_body or self.command != "GET"
         if self.command != "GET":
-            self._send(Answer(HTTPStatus.METHOD_NOT_ALLOWED, b"" if self.command == "HEAD" else b"only GET\n"))
+            self._send(HttpResponse(HTTPStatus.METHOD_NOT_ALLOWED, b"" if self.command == "HEAD" else b"only GET\n"))
         return self.command == "GET"
 
     def do_GET(self) -> None:
@@ -113,9 +113,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(routes[path]())
         else:
             status = HTTPStatus.OK if path == "/" else HTTPStatus.NOT_FOUND
-            self._send(Answer(status, f"hostcheck serves {', '.join(routes)}\n".encode()))
+            self._send(HttpResponse(status, f"hostcheck serves {', '.join(routes)}\n".encode()))
 
-    def _send(self, answer: Answer) -> None:
+    def _send(self, answer: HttpResponse) -> None:
         self.send_response(answer.status)
         self.send_header("Content-Type", answer.kind)
         self.send_header("Content-Length", str(len(answer.body)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hostcheck.fleet.doubts import newest_time, with_doubts
-from hostcheck.fleet.progress import Change, changes_since
+from hostcheck.fleet.progress import FindingChange, changes_since
 from hostcheck.fleet.verdicts import HostVerdict, State, judge_hosts
 from hostcheck.rules.catalogue import all_rules, rules_of
 from hostcheck.rules.engine import CheckResult, Outcome, apply_policy, evaluate
@@ -39,7 +39,7 @@ class Comparison(NamedTuple):
     time: float | None  # of the newest report
     verdicts: Mapping[str, HostVerdict]  # by label, the worst first
     causes: Sequence[Cause]  # the gravest first
-    changes: Sequence[Change] | None = None  # since the reports of --before
+    changes: Sequence[FindingChange] | None = None  # since the reports of --before
 
     def hosts(self, state: State) -> list[str]:
         return [label for label, verdict in self.verdicts.items() if verdict.state == state]

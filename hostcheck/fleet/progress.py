@@ -12,13 +12,15 @@ Course = Literal["new", "remains", "unchecked", "fixed"]
 COURSES: Mapping[Course, str] = {"new": "new", "remains": "remains", "unchecked": "not checked again", "fixed": "fixed"}
 
 
-class Change(NamedTuple):
+class FindingChange(NamedTuple):
     course: Course
     host: str
     fault: Finding
 
 
-def changes_since(before: Mapping[str, HostVerdict], now: Mapping[str, HostVerdict], compared: Outcome) -> list[Change]:
+def changes_since(
+    before: Mapping[str, HostVerdict], now: Mapping[str, HostVerdict], compared: Outcome
+) -> list[FindingChange]:
     """A fault is fixed only if it was looked for again. `compared` is what the fleet's rules say now."""
     unjudged: dict[str, set[str]] = {}
     for check in compared.checks:
@@ -29,10 +31,12 @@ def changes_since(before: Mapping[str, HostVerdict], now: Mapping[str, HostVerdi
     for host in {**now, **before}:
         earlier, later = (each.get(host, HostVerdict("missing")) for each in (before, now))
         for fault in later.faults:
-            changes.append(Change("remains" if _has(earlier, fault) else "new", host, fault))
+            changes.append(FindingChange("remains" if _has(earlier, fault) else "new", host, fault))
         for fault in (each for each in earlier.faults if not _has(later, each)):
             is_judged = host not in unjudged[fault.rule] if fault.rule in unjudged else _was_judged(later, fault)
-            changes.append(Change("fixed" if _is_newer(later, earlier) and is_judged else "unchecked", host, fault))
+            changes.append(
+                FindingChange("fixed" if _is_newer(later, earlier) and is_judged else "unchecked", host, fault)
+            )
     return changes
 
 

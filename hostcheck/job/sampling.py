@@ -12,7 +12,7 @@ from hostcheck.collectors.fact import Unseen, derive
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.launch import first_number
 from hostcheck.collectors.job.process import read_status
-from hostcheck.collectors.job.queries.connections import FREE_PORTS_FILE, Transfer, read_transfers
+from hostcheck.collectors.job.queries.connections import FREE_PORTS_FILE, ConnectionBytes, read_transfers
 from hostcheck.collectors.job.ranks import RankProcess
 from hostcheck.collectors.job.rendezvous import read_tcp_sockets
 from hostcheck.collectors.ranges import write_ranges
@@ -72,7 +72,7 @@ class LaunchWatcher:
         first = self._launch.ranks[0]
         return in_network_of(str(first.pid), ask) if first.environment.has_own_network else ask()
 
-    def _read_transfers(self) -> Mapping[int, Transfer] | None:
+    def _read_transfers(self) -> Mapping[int, ConnectionBytes] | None:
         try:
             return self._in_network(read_transfers)
         except OSError:

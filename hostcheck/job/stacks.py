@@ -9,7 +9,7 @@ from collections import Counter
 
 from hostcheck.collectors.dumps.records import Frame
 from hostcheck.collectors.dumps.stacks import parse_stacks
-from hostcheck.collectors.sources.driver_roots import Launch
+from hostcheck.collectors.sources.driver_roots import ToolCommand
 from hostcheck.collectors.sources.programs import ProgramRunner
 from hostcheck.rules.views.dumps.stacks import outline
 from hostcheck.rules.views.sampled.samples import Sighting
@@ -21,10 +21,10 @@ _MOST_SIGHTINGS = 24
 _NOT_ALLOWED = "only root may read them here (kernel.yama.ptrace_scope, or another user's job)"
 
 
-def find_py_spy(name: str) -> Launch:
+def find_py_spy(name: str) -> ToolCommand:
     """One on PATH comes first. The one that was installed with hostcheck need not be on PATH."""
     if path := shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts")):
-        return Launch((path,))
+        return ToolCommand((path,))
     raise FileNotFoundError(name)
 
 

@@ -14,27 +14,29 @@ TYPE = "HostcheckNodeFault"
 _MAX_MESSAGE_LENGTH = 1024
 
 
-class Condition(NamedTuple):
+class NodeCondition(NamedTuple):
     status: str  # "True" is a fault
     reason: str
     message: str
     needs: tuple[str, ...] = ()  # what a verdict must prove before the node is good again
 
-    def says_the_same_as(self, other: "Condition") -> bool:
+    def says_the_same_as(self, other: "NodeCondition") -> bool:
         """The figures in a fault's message move, and wait for the next heartbeat."""
         return (self.status, self.reason, self.needs) == (other.status, other.reason, other.needs)
 
 
-def condition_for(verdict: Verdict, earlier_needs: Iterable[str]) -> Condition:
+def condition_for(verdict: Verdict, earlier_needs: Iterable[str]) -> NodeCondition:
     """Return the condition for a verdict. `earlier_needs` are those of the condition that the Node has."""
     needs = tuple(sorted({*earlier_needs, *verdict.needs}))
     if verdict.state == "fault":
-        return Condition("True", reason_for(verdict.faults[0].rule), explain(verdict), needs)
+        return NodeCondition("True", reason_for(verdict.faults[0].rule), explain(verdict), needs)
     if verdict.state == "unknown":
-        return Condition("Unknown", "NotChecked", explain(verdict), needs)
+        return NodeCondition("Unknown", "NotChecked", explain(verdict), needs)
     if unproven := verdict.unproven(needs):
-        return Condition("Unknown", "NotChecked", f"an earlier fault is not proven gone: {' '.join(unproven)}", needs)
-    return Condition("False", "NoFault", explain(verdict))
+        return NodeCondition(
+            "Unknown", "NotChecked", f"an earlier fault is not proven gone: {' '.join(unproven)}", needs
+        )
+    return NodeCondition("False", "NoFault", explain(verdict))
 
 
 def reason_for(rule: str) -> str:
@@ -47,15 +49,15 @@ def fields_on(node: Json) -> Json | None:
     return next((each for each in conditions if each.get("type") == TYPE), None)
 
 
-def parse(fields: Json) -> Condition:
+def parse(fields: Json) -> NodeCondition:
     status, reason, message = (str(fields.get(key, "")) for key in ("status", "reason", "message"))
     # An agent of an earlier release may have left the condition, with only the rule at the start of its message.
     first_rule = r"^([a-z-]+): " if status == "True" else r"^Not seen to be mended: ([a-z-]+); "
     named = re.search(r" \[needs ([\w= -]+)\]$", message) or re.search(first_rule, message)
-    return Condition(status, reason, message, tuple(named[1].split()) if named and status != "False" else ())
+    return NodeCondition(status, reason, message, tuple(named[1].split()) if named and status != "False" else ())
 
 
-def setting_patch(condition: Condition, before: Json | None, now: float) -> Json:
+def setting_patch(condition: NodeCondition, before: Json | None, now: float) -> Json:
     """The server sets no times. The message ends with the needs, since the next agent may have nothing but the Node."""
     needs = f" [needs {' '.join(condition.needs)}]" if condition.needs else ""
     since = before.get("lastTransitionTime") if before and before.get("status") == condition.status else None

@@ -16,7 +16,7 @@ from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import Cause
 from hostcheck.kubernetes import condition as conditions
 from hostcheck.kubernetes.api import Api, ApiError, Json, api_of_own_pod
-from hostcheck.kubernetes.condition import Condition
+from hostcheck.kubernetes.condition import NodeCondition
 from hostcheck.kubernetes.events import Event, events_for
 from hostcheck.kubernetes.pacing import HEARTBEAT_SECONDS, Allowance, Backoff
 from hostcheck.outputs.terminal import complain
@@ -102,7 +102,7 @@ class Reporter:
     def withdraw(self) -> None:
         """Nothing ages a condition, so an agent that ends does not leave the node called good."""
         if self._on_node and self._on_node.get("status") == "False":
-            self._patch(Condition("Unknown", "Stopped", "the agent has stopped"))
+            self._patch(NodeCondition("Unknown", "Stopped", "the agent has stopped"))
 
     def _attempt(self, what: str, write: Callable[[], None]) -> None:
         if self._clock() < self._backoffs[what].until:
@@ -133,15 +133,15 @@ class Reporter:
         if (not is_current or self._clock() >= self._heartbeat_due) and self._allowance.take(self._clock()):
             self._patch(wanted)
 
-    def _wanted(self) -> Condition | None:
+    def _wanted(self) -> NodeCondition | None:
         """None until the first check has ended or is overdue."""
         with self._lock:
             verdict = self._verdict
         if lapse := self._lapse():
-            return Condition("Unknown", *lapse, self._needs)
+            return NodeCondition("Unknown", *lapse, self._needs)
         return conditions.condition_for(verdict, self._needs) if verdict else None
 
-    def _patch(self, condition: Condition) -> None:
+    def _patch(self, condition: NodeCondition) -> None:
         patch = conditions.setting_patch(condition, self._on_node, time.time())
         self._heartbeat_due = -math.inf  # With no answer, it is not known what the Node says.
         try:

@@ -20,7 +20,7 @@ _LONGEST_ANSWER = 64 << 20
 _SECONDS_TO_END = 10
 
 
-class Hosts(Protocol):
+class ProbedHosts(Protocol):
     """The hosts of a probe. One that fails is asked no more, and `lost` says why."""
 
     lost: dict[str, str]

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.probe.agents import Hosts, Message
+from hostcheck.probe.agents import Message, ProbedHosts
 from hostcheck.probe.measure import Deadline
 from hostcheck.rules.views.fabric.probed import NcclRun, RankEnd
 
@@ -14,7 +14,7 @@ _POLL_SECONDS = 0.2
 
 
 def run_all_reduce(
-    hosts: Hosts, names: Sequence[str], seconds: float, show: Callable[[str], None]
+    hosts: ProbedHosts, names: Sequence[str], seconds: float, show: Callable[[str], None]
 ) -> tuple[NcclRun, dict[str, str]]:
     """Return the result, and NCCL's log by host. Ranks that have not finished after `seconds` are hung."""
     show("looking for GPUs and NCCL")
@@ -51,7 +51,7 @@ def run_all_reduce(
     return run, {host: answer["log"] for host, answer in ended.items()}
 
 
-def _wait(hosts: Hosts, names: Sequence[str], patience: Deadline) -> None:
+def _wait(hosts: ProbedHosts, names: Sequence[str], patience: Deadline) -> None:
     while patience.left():
         answers = hosts.ask({host: {"do": "poll_ranks"} for host in names}, _ANSWER_SECONDS)
         if not any(answer["is_running"] for answer in answers.values()):

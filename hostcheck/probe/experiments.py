@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from hostcheck.probe import schedule
-from hostcheck.probe.agents import Hosts, Message
+from hostcheck.probe.agents import Message, ProbedHosts
 from hostcheck.probe.peer import same_rails
 from hostcheck.probe.plan import Load
 from hostcheck.probe.protocol import FLOWS
@@ -21,7 +21,7 @@ Group = tuple[list[ProbedNic], ProbedNic]  # the senders and their receiver
 
 
 def probe_fabric(
-    hosts: Hosts, names: Sequence[str], load: Load, least_share: float, incast: bool, show: Callable[[str], None]
+    hosts: ProbedHosts, names: Sequence[str], load: Load, least_share: float, incast: bool, show: Callable[[str], None]
 ) -> FabricProbe:
     """Run every experiment. `show` is told what is being done."""
     show("opening the rails")
@@ -64,7 +64,7 @@ def probe_fabric(
 
 
 class _Experiments:
-    def __init__(self, hosts: Hosts, opened: Mapping[str, Message], load: Load) -> None:
+    def __init__(self, hosts: ProbedHosts, opened: Mapping[str, Message], load: Load) -> None:
         self._hosts, self._load = hosts, load
         self._addresses: dict[ProbedNic, Message] = {}
         self.left_out: dict[tuple[str, str], str] = {}  # by host and NIC, why it was not tested

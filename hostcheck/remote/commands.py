@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hostcheck.collectors.errors import InputError
 
 
-class Pod(NamedTuple):
+class PodContainer(NamedTuple):
     """A container that `kubectl exec` can enter."""
 
     namespace: str
@@ -16,7 +16,7 @@ class Pod(NamedTuple):
 
 
 def command_on(
-    host: str, arguments: Sequence[str], *, slurm_job: str | None = None, pod: Pod | None = None
+    host: str, arguments: Sequence[str], *, slurm_job: str | None = None, pod: PodContainer | None = None
 ) -> list[str]:
     """Return the command that runs `hostcheck ARGUMENTS` on a host.
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.fact import BAD_JSON
-from hostcheck.remote.commands import Pod
+from hostcheck.remote.commands import PodContainer
 from hostcheck.remote.tools import output_of
 
 # These labels join pods that have different controllers, as a JobSet's do. The first that a pod has decides.
@@ -24,10 +24,10 @@ class Workload(NamedTuple):
     """The pods that make up one job."""
 
     ids: list[str]  # pod:NAMESPACE/NAME
-    ways_in: Mapping[str, Pod]  # by host
+    ways_in: Mapping[str, PodContainer]  # by host
     has_agents: bool  # Those are hostcheck's own pods. Otherwise they are the workload's.
     unstarted: Mapping[str, str]  # by pod, why it does not run
-    finished: list[Pod]
+    finished: list[PodContainer]
     has_ended: bool
 
 
@@ -41,7 +41,7 @@ def find_workload(namespace: str | None, name: str) -> Workload:
         raise InputError(f"kubectl's list of pods was not understood ({error!r})") from None
 
 
-def pod_log(pod: Pod) -> str:
+def pod_log(pod: PodContainer) -> str:
     """Return the end of a container's output."""
     where = (f"--namespace={pod.namespace}", f"--container={pod.container}", pod.name)
     return output_of("kubectl", "logs", "--tail=20000", *where)
@@ -64,7 +64,7 @@ def _members(pods: list[Any], name: str) -> list[Any]:
     return sorted(members, key=lambda pod: pod["metadata"]["name"] != name)
 
 
-def _agents() -> dict[str, Pod]:
+def _agents() -> dict[str, PodContainer]:
     """Return the pods of hostcheck's chart by node. A user may lack the right to list them."""
     try:
         pods = _pods("--all-namespaces", "--selector=app.kubernetes.io/name=hostcheck")
@@ -74,14 +74,14 @@ def _agents() -> dict[str, Pod]:
     return {pod["spec"]["nodeName"]: _container(pod) for pod in running}
 
 
-def _container(pod: Any) -> Pod:
+def _container(pod: Any) -> PodContainer:
     """Return the container that has the GPUs, or else the first."""
     containers = pod["spec"]["containers"]
     with_gpus = [each for each in containers if "/gpu" in str(each.get("resources", {}).get("limits", ""))]
-    return Pod(pod["metadata"]["namespace"], pod["metadata"]["name"], (with_gpus or containers)[0]["name"])
+    return PodContainer(pod["metadata"]["namespace"], pod["metadata"]["name"], (with_gpus or containers)[0]["name"])
 
 
-def _workload(members: list[Any], agents: Mapping[str, Pod]) -> Workload:
+def _workload(members: list[Any], agents: Mapping[str, PodContainer]) -> Workload:
     running = [pod for pod in members if pod["status"].get("phase") == "Running"]
     finished = [pod for pod in members if pod["status"].get("phase") in ("Succeeded", "Failed")]
     pending = [pod for pod in members if pod["status"].get("phase") == "Pending"]

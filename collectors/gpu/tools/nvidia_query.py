@@ -45,7 +45,7 @@ class Clocks(NamedTuple):
     is_power_capped: Fact[bool]
 
 
-class Load(NamedTuple):
+class GpuLoad(NamedTuple):
     """What a GPU was doing when it was asked."""
 
     busy_percent: Fact[int]  # the share of the time in which a kernel ran
@@ -74,7 +74,7 @@ class Health(NamedTuple):
     recovery_action: Fact[str]  # "None", or what the driver asks for
     has_mig: bool
     clocks: Clocks
-    load: Load
+    load: GpuLoad
     is_lost: bool = False
     needs_reset: bool = False  # said in place of its values
 
@@ -84,7 +84,7 @@ class Health(NamedTuple):
         return (*memory, self.recovery_action)
 
 
-class Query(NamedTuple):
+class SmiReport(NamedTuple):
     driver_version: Fact[str]
     gpus: tuple[VendorGpu, ...]
     health: Mapping[str, Health]  # by PCI address
@@ -113,7 +113,7 @@ def without_processes(text: str) -> str:
     return before + "".join(gpus.values()) + (closing + after if closing else "")
 
 
-def parse_query(text: str) -> Query:
+def parse_query(text: str) -> SmiReport:
     """Warnings and prompts may stand around the XML. Raises ValueError with the cause."""
     _, opening, rest = without_processes(text).partition("<nvidia_smi_log>")
     if not opening:
@@ -125,7 +125,7 @@ def parse_query(text: str) -> Query:
         bdf = normal_address(element.get("id") or element.findtext("pci/pci_bus_id", ""))
         gpus.append(_gpu(element, number, bdf))
         health[bdf] = _health(element)
-    return Query(_driver_version(log), tuple(gpus), health, _field(log, "attached_gpus").map(int).or_none())
+    return SmiReport(_driver_version(log), tuple(gpus), health, _field(log, "attached_gpus").map(int).or_none())
 
 
 def _driver_version(log: "Element") -> Fact[str]:
@@ -220,7 +220,7 @@ def _health(gpu: "Element") -> Health:
         recovery_action=action,
         has_mig=_field(gpu, "mig_mode/current_mig").or_none() == "Enabled",
         clocks=_clocks(gpu),
-        load=Load(
+        load=GpuLoad(
             busy_percent=_field(gpu, "utilization/gpu_util").map(lambda text: int(text.split()[0])),
             watts=_watts(gpu, "average_power_draw", "instant_power_draw", "power_draw"),
         ),

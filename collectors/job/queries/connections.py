@@ -17,7 +17,7 @@ _MAPPED_IPV4 = bytes(10) + b"\xff\xff"
 _MAX_CONNECTIONS = 100_000
 
 
-class Transfer(NamedTuple):
+class ConnectionBytes(NamedTuple):
     """What one connection has carried."""
 
     port: int
@@ -71,13 +71,13 @@ def _figures(reply: bytes) -> tuple[int, int, int, float]:
     return inode, sent, received, min(struct.unpack_from("=I4xI", info, _LAST_DATA_AT)) / 1000
 
 
-def read_transfers() -> dict[int, Transfer]:
+def read_transfers() -> dict[int, ConnectionBytes]:
     """Return by inode every connection of this thread's network namespace, local ones too. Raises OSError."""
     found = {}
     for reply in _dump():
         _, port, far_port, _, _ = _ENDS.unpack_from(reply)
         inode, sent, received, quiet_seconds = _figures(reply)
-        found[inode] = Transfer(port, far_port, sent + received, quiet_seconds)
+        found[inode] = ConnectionBytes(port, far_port, sent + received, quiet_seconds)
     return found
 
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from hostcheck import __version__
 from hostcheck.bisect.explanation import Explanation
 from hostcheck.bisect.folder import Trial
-from hostcheck.bisect.options import Change, Cost, change_of, title_of
-from hostcheck.bisect.plan import Attempt
-from hostcheck.bisect.request import Request
+from hostcheck.bisect.options import Cost, JobChange, change_of, title_of
+from hostcheck.bisect.plan import OptionGroup
+from hostcheck.bisect.request import SearchRequest
 from hostcheck.collectors.names import fold
 from hostcheck.outputs.report.json import dump
 from hostcheck.outputs.report.text import counted, join_blocks, outcome_blocks
@@ -38,7 +38,9 @@ def end_line(trial: Trial) -> str:
     return f"run {trial.number} {_result(trial)}" + (f". Warning: {trial.warning}" if trial.warning else "")
 
 
-def render_plan(plan: Sequence[Attempt], request: Request, nics: Sequence[str], most_runs: int, screen: Screen) -> str:
+def render_plan(
+    plan: Sequence[OptionGroup], request: SearchRequest, nics: Sequence[str], most_runs: int, screen: Screen
+) -> str:
     """List what a search would try."""
     lines = [screen.wrap(f"bisect would run `{_command(request)}` unchanged, 2 to 10 times, and then with:")]
     for number, attempt in enumerate(plan, 1):
@@ -54,7 +56,7 @@ def render_plan(plan: Sequence[Attempt], request: Request, nics: Sequence[str], 
     return join_blocks(["\n".join(lines), screen.wrap(closing)])
 
 
-def plan_json(plan: Sequence[Attempt], request: Request, nics: Sequence[str]) -> str:
+def plan_json(plan: Sequence[OptionGroup], request: SearchRequest, nics: Sequence[str]) -> str:
     """List the same as JSON."""
     steps = []
     for attempt in plan:
@@ -148,7 +150,7 @@ def _answer(explained: Explanation) -> list[str]:
     return lines
 
 
-def _cure(explained: Explanation, cure: Change) -> list[str]:
+def _cure(explained: Explanation, cure: JobChange) -> list[str]:
     answer, folder = explained.answer, explained.folder
     title = title_of(answer.cure, folder.request.hosts)
     confirming = [trial for trial in folder.trials if trial.purpose == "confirm" and trial.change == cure]
@@ -180,11 +182,11 @@ def _result(trial: Trial) -> str:
     return f"{_OUTCOMES[trial.outcome]}{status} after {_duration(trial.seconds)}{score}"
 
 
-def _assignments(change: Change) -> str:
+def _assignments(change: JobChange) -> str:
     return " ".join(f"{name}={shlex.quote(value)}" for name, value in change.set.items())
 
 
-def _command(request: Request) -> str:
+def _command(request: SearchRequest) -> str:
     return shlex.join(request.command) or "hostcheck probe --nccl"
 
 

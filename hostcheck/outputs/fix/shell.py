@@ -26,7 +26,7 @@ _TOOL_TESTS = {
 BOOT_SCRIPTS = "/etc/hostcheck/boot.d"
 
 
-class Block(NamedTuple):
+class CommandBlock(NamedTuple):
     """The same commands for one or more devices."""
 
     title: str
@@ -79,7 +79,7 @@ class Writer:
     def functions(self) -> list[str]:
         return with_those_called(self._functions)
 
-    def blocks(self, plan: Sequence[Planned]) -> Iterator[Block]:
+    def blocks(self, plan: Sequence[Planned]) -> Iterator[CommandBlock]:
         for (_, rule), steps in groupby(plan, lambda each: (each.step.stage, each.rule)):
             by_device: dict[str, list[Planned]] = {}
             for each in steps:
@@ -90,7 +90,7 @@ class Writer:
             for general, devices in alike.items():
                 asking = [each for device in devices for each in by_device[device]]
                 written = general if len(devices) > 1 else [each.step for each in asking]
-                yield Block(
+                yield CommandBlock(
                     _title(rule, asking),
                     devices,
                     list(self._block_commands(written, devices[0] if len(devices) == 1 else _DEVICE)),

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from hostcheck.collectors.job_log.log import BenchmarkRun, Measured
+from hostcheck.collectors.job_log.log import BenchmarkRow, BenchmarkRun
 
 SLOW_SHARE = 0.7  # healthy like runs are within 12% of each other, and slow ones mostly get under a third
 SMALLEST_BYTES = 16 << 20  # below it, latency decides
@@ -18,7 +18,7 @@ class Comparison(NamedTuple):
 
     example: BenchmarkRun
     size: int
-    results: Mapping[Hosts, Measured]  # the best of each set of hosts, so that trying other settings is no fault
+    results: Mapping[Hosts, BenchmarkRow]  # the best of each set of hosts, so that trying other settings is no fault
     usual: float  # GB/s, of the best runs. The median run may itself be slow
 
     def is_slow(self, hosts: Hosts) -> bool:

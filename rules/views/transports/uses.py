@@ -7,7 +7,7 @@ from hostcheck.collectors.fact import Absent, Cause, Fact, Known, derive
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.ranks import RankProcess
 from hostcheck.collectors.job.sockets import Connection
-from hostcheck.collectors.job.transfers import Transfer
+from hostcheck.collectors.job.transfers import TransferLibrary
 from hostcheck.collectors.libraries import TRANSFER_LIBRARIES, Library
 from hostcheck.rules.finding import Unchecked
 from hostcheck.rules.inputs import subjects, view
@@ -82,7 +82,12 @@ def library_uses(host: Host, devices: Devices, jobs: Jobs) -> LibraryUses:
 
 
 def _use(
-    job: LocalJob, ranks: tuple[RankProcess, ...], setup: NcclSetup, transfer: Transfer, host: Host, devices: Devices
+    job: LocalJob,
+    ranks: tuple[RankProcess, ...],
+    setup: NcclSetup,
+    transfer: TransferLibrary,
+    host: Host,
+    devices: Devices,
 ) -> LibraryUse:
     library = transfer.library
     environment = setup.environment._replace(

@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from hostcheck.collectors.errors import InputError
-from hostcheck.remote.commands import Pod, command_on
+from hostcheck.remote.commands import PodContainer, command_on
 from hostcheck.remote.slurm import current_allocation
 
 
@@ -16,7 +16,7 @@ def test_arguments_reach_the_far_shell_unchanged():
 def test_a_slurm_job_or_a_pod_replaces_ssh():
     step = command_on("gpu-01", ["job", "a b"], slurm_job="4711")
     assert step[:4] == ["srun", "--jobid=4711", "--overlap", "--nodelist=gpu-01"]
-    entered = command_on("gpu-01", ["job", "a b"], pod=Pod("team", "worker-0", "main"))
+    entered = command_on("gpu-01", ["job", "a b"], pod=PodContainer("team", "worker-0", "main"))
     assert entered[:3] == ["kubectl", "exec", "--stdin"]
     assert step[-3:] == entered[-3:] == ["hostcheck", "job", "a b"]
 
