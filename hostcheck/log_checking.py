@@ -34,7 +34,7 @@ def _lacks_nccl(job: LoggedJob, attempts: Attempts) -> bool:
 
 def _without_asking_for_info(check: CheckResult) -> CheckResult:
     gaps = (
-        gap._replace(why="the log has no line of NCCL's") if gap.why == NEEDS_INFO else gap for gap in check.unchecked
+        gap._replace(why="the log has no line from NCCL") if gap.why == NEEDS_INFO else gap for gap in check.unchecked
     )
     return check._replace(unchecked=tuple(gaps))
 
@@ -48,7 +48,7 @@ def _blind_spots(log: Log, job: LoggedJob, outcome: Outcome, lacks_nccl: bool) -
         yield BlindSpot(which, "give the log of a run in which NCCL starts" if lacks_nccl else NEEDS_INFO)
     notes = {(finding.rule, finding.kind) for finding in outcome.findings if not finding.is_alarm}
     if ("nccl-init-failure", "warning") in notes:
-        yield BlindSpot("what a warning of NCCL's means", "read the note below")
+        yield BlindSpot("the meaning of an unknown NCCL warning", "read the note below")
     has_gap = any(check.unchecked for check in outcome.checks if check.rule in ("nccl-job-hung", "nccl-test-failed"))
     if not outcome.status and (has_gap or ("job-failed", "") in notes):
         yield BlindSpot("whether the job ran to its end", "give its whole log once it has ended")

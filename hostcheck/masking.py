@@ -35,7 +35,7 @@ def masked(
     before = {(rule, result, frozenset(_walk(names, mask))) for rule, result, names in _results(tree, manifest)}
     after = {(rule, result, frozenset(names)) for rule, result, names in _results(new_tree, new)}
     if changed := sorted({rule for rule, _, _ in before ^ after}):
-        warn(f"masking changed the result of {', '.join(changed)}; say so when you hand the capture on")
+        warn(f"masking changed the result of {', '.join(changed)}. Mention this when you share the capture")
     return new_tree, new
 
 

@@ -75,9 +75,13 @@ def _account(choice: Choice, report: Report, before: list[State], after: State) 
     ]
     events = {event.identity: event for event in chosen_events(before[0], choice, report.host)}
     lines += [f"Cleared from the kernel log of {event.device}: {event}" for event in events.values()]
-    lines += [f"The earlier faults of {bdf} no longer count." for bdf in before[0].strikes if bdf not in after.strikes]
+    lines += [
+        f"The earlier faults of {bdf} no longer count towards repeat-offender."
+        for bdf in before[0].strikes
+        if bdf not in after.strikes
+    ]
     expected = {seen.bdf for seen in after.devices}
     lines += [
         f"{seen.name} ({seen.bdf}) is no longer expected." for seen in before[0].devices if seen.bdf not in expected
     ]
-    return lines or ["No finding was held."]
+    return lines or ["There was no finding to clear."]

@@ -93,7 +93,7 @@ def compare(
         deliver(_host_list(comparison, listed, expected), output)
         return
     if form is Format.csv and (unseen := comparison.hosts("partial") + comparison.hosts("missing")):
-        complain(f"partly checked or sent nothing, so they have no row: {host_list(unseen)}")
+        complain(f"these hosts were partly checked or sent nothing, so they have no row: {host_list(unseen)}")
     deliver(_render(comparison, form, output), output)
     raise Finished(exit_status(comparison.overall))
 
@@ -103,7 +103,7 @@ def _parse_states(entries: Sequence[str] | None, form: Format) -> set[str]:
     if unknown := sorted(states.difference(_LISTS)):
         raise InputError(f'--list takes {", ".join(_LISTS)}, not "{unknown[0]}"')
     if states and form is not Format.text:
-        raise InputError("--list prints a host list, and goes with no --format")
+        raise InputError("--list prints a host list, so it cannot be used with --format")
     return states
 
 
@@ -141,7 +141,7 @@ def _load_fleet(paths: Sequence[str], config: str | None, lead: str, is_quiet: b
     if not reports:
         raise InputError(f"{lead}no report or capture to compare. Make reports with: hostcheck run --format json")
     if twice := {each.name for each in loader.superseded}:
-        complain(f"{lead}given more than once, so the newest counts: {host_list(twice)}")
+        complain(f"{lead}these hosts were given more than once, so the newest report counts: {host_list(twice)}")
     return Fleet(reports, unreadable=loader.unreadable, cut_short=loader.cut_short)
 
 

@@ -60,7 +60,7 @@ def open_gathered(data: bytes, source: str, config: str | None, rules: Collectio
     """`rules` are those to show, or None for all."""
     documents = list(documents_in(data))
     if len(documents) > 1:
-        raise InputError(f"{source} holds {len(documents)} reports. `hostcheck compare` reads those")
+        raise InputError(f"{source} holds {len(documents)} reports. Use `hostcheck compare` for several reports")
     try:
         document = open_report(documents[0] if documents else None)
         report, stored = host_report(document, source), outcome_of(document)

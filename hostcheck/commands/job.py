@@ -64,7 +64,7 @@ def job(
         answer(only or [], sample, asks_ras, period)
         return
     if hosts is not None and (saved or logs):
-        raise InputError("--hosts samples a live job, so it goes with neither --from nor --log")
+        raise InputError("--hosts samples a live job, so it cannot be used with --from or --log")
     # These load only here, because `hostcheck --help` imports every command.
     from hostcheck.commands.job_saved import gather_saved
     from hostcheck.commands.job_sources import Request, gather_live, job_id, judge_logs, parse_hosts

@@ -34,7 +34,7 @@ def gather_saved(paths: Sequence[str], job: str | None, config: str | None) -> G
             except InputError as error:
                 silent[path] = str(error)
     if not answers:
-        why = next((f"{name}: {reason}" for name, reason in silent.items()), "the files hold none")
+        why = next((f"{name}: {reason}" for name, reason in silent.items()), "The files hold neither")
         raise InputError(f"--from found no report of a host or a job. {why}")
     return gathered._replace(answers=answers, silent={name: why for name, why in silent.items() if name not in answers})
 

@@ -68,7 +68,7 @@ def nccl(
         raise InputError(f"to read {more_logs[0]} as a log, put --log before it")
     if logs:
         if pid or pod or env or wants_settings or for_shell:
-            raise InputError("--log goes with none of --pid, --pod, --env and --suggest")
+            raise InputError("--log cannot be used with --pid, --pod, --env or --suggest")
         from hostcheck.commands.nccl_log import report_on_logs
 
         raise Finished(report_on_logs([*logs, *(more_logs or ())], form, output, config, capture))
@@ -104,7 +104,7 @@ def nccl(
         deliver(merged_conf(_site_conf(target, own, pid), suggestions, own, whose), output)
     for finding in after.outcome.findings:
         if finding.is_alarm:
-            complain(f"these settings do not cure {finding.rule}: {finding.summary}")
+            complain(f"these settings do not fix {finding.rule}: {finding.summary}")
 
 
 def _uses_rdma(report: Report) -> bool:

@@ -46,7 +46,7 @@ def snapshot(
       hostcheck snapshot --mask gpu-01.tar.gz
     """
     if mask_key == "":
-        raise InputError("--mask-key is empty, and anyone could undo that mask")
+        raise InputError("--mask-key is empty, so anyone could undo the masking")
     target = Target(capture, config, host_root)
     target.allow("all")
     recorder = Recorder(target.source)

@@ -63,7 +63,7 @@ def install(
         raise InputError("--no-timer and --listen each need --serve")
     options.check_lldp(lldp)
     if lldp and not timer:
-        raise InputError("--lldp is for the timer: `serve` listens all the time")
+        raise InputError("--lldp applies only to the timer, because `serve` always listens for LLDP")
     if listen:
         from hostcheck.daemon.server import parse_address
 
@@ -153,7 +153,10 @@ def check(
     from hostcheck.commands.timer import check_once
 
     if capture is not None and not os.environ.get("HOSTCHECK_STATE_DIR"):
-        raise InputError("with --from, set HOSTCHECK_STATE_DIR: the schedulers would take the result for this host's")
+        raise InputError(
+            "with --from, set HOSTCHECK_STATE_DIR. Otherwise the schedulers would treat the capture's result as "
+            "this host's"
+        )
     options.check_lldp(lldp, capture)
     check_once(capture, config, default_folder(), textfile_dir or default_folder(), host_root, lldp)
 
@@ -163,7 +166,7 @@ def _top(root: str | None) -> str:
     if root is not None:
         return os.path.abspath(root)
     if not os.path.isdir("/run/systemd/system"):
-        raise InputError("systemd does not run here. To prepare an image, give its folder with --root")
+        raise InputError("systemd is not running here. To prepare an image, give its folder with --root")
     if os.geteuid() != 0:
         raise InputError("only root can change systemd's units")
     return ""
@@ -174,7 +177,7 @@ def _try_program(program: Sequence[str]) -> None:
     if subprocess.run([*program, "--version"], cwd="/", env={}, capture_output=True).returncode:
         raise InputError(f"a unit could not run `{' '.join(program)}`: install hostcheck in a venv, or use the bundle")
     if any(os.stat(path).st_uid != 0 for path in (program[0], __file__)):
-        complain("root will run this installation, which another user owns and can change")
+        complain("root will run this installation, but another user owns it and can change it")
 
 
 def _is_packaged(top: str) -> bool:

@@ -75,7 +75,7 @@ def read_reports(path: str) -> Iterable[Any] | None:
             raise InputError("it holds no JSON report")
         return None
     if len(data) > MAX_BYTES:
-        raise InputError(f"it is larger than {MAX_BYTES >> 20} MiB; give each host a file of its own")
+        raise InputError(f"it is larger than {MAX_BYTES >> 20} MiB. Give each host its own file")
     return _documents_in_text(text)
 
 

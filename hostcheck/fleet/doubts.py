@@ -35,7 +35,7 @@ def _doubts(report: HostReport, age: float, has_cut_report: bool) -> Iterator[Bl
     if age > _DAY:
         yield BlindSpot(f"the host as it is now (its report is {age / _DAY:.1f} days older than the newest)", _AGAIN)
     if has_cut_report:
-        yield BlindSpot("what another report of this host says (it is cut short)", _AGAIN)
+        yield BlindSpot("a second report of this host (it is cut short)", _AGAIN)
     if report.rules_left_out:
         yield BlindSpot(
             f"the rules that --only or --skip left out ({report.rules_left_out})", f"{_AGAIN} with all rules"

@@ -189,5 +189,5 @@ def _ceiling(fields: dict[str, Any]) -> Ceiling:
 def _rates(report: dict[str, Any]) -> dict[str, float]:
     rates = report.get("rail_gbps") or {}
     if not set(map(type, rates.values())) <= {int, float}:
-        raise TypeError("a rate is no number")
+        raise TypeError("a rate is not a number")
     return dict(rates)

@@ -70,11 +70,11 @@ def _rank(verdict: HostVerdict) -> tuple[int, ...]:
 
 
 def _drift_of_host(finding: Finding, tally: FieldTally, value: Value, report: HostReport) -> Finding:
-    """Where only some of its devices differ, it names them."""
+    """Return one host's part of a drift finding. It names the devices if only some of them differ."""
     odd = sorted(parts(value) - parts(tally.usual or ()))
     names = tuple(name for each in odd for name in report.devices.get(tally.key, {}).get(each, ()))
-    others = "the hosts have no majority" if tally.usual is None else f"the usual is {spelled(tally.usual)}"
-    what = f"{tally.title} {' and '.join(odd)}, where {others}"
+    others = "the hosts have no majority" if tally.usual is None else f"usual value: {spelled(tally.usual)}"
+    what = f"{tally.title} {' and '.join(odd)} ({others})"
     # The hosts' faults are told apart by the field, so its devices are not part of the id.
     own = finding._replace(label=fold(names), what=what, evidence=(), merged_ids=finding.ids)
     return own.with_refs(refs_named(name.partition(":")[0] if name.count(":") == 1 else name for name in names))

@@ -63,7 +63,7 @@ def _as_finding(episode: Episode) -> Finding:
         what=episode.summary,
         refs=refs_named(episode.subjects),
         evidence=episode.evidence,
-        advice="Run `hostcheck run` on that host to see whether the fault still stands, and how to fix it.",
+        advice="Run `hostcheck run` on that host to see whether the fault is still there, and how to fix it.",
         scope=next((scope for scope in get_args(Scope) if scope == episode.scope), "node"),
         rule=episode.rule,
         peak=episode.peak,

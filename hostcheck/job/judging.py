@@ -150,7 +150,7 @@ def _state(
     if not job.samples:
         return "unknown", "no host answered" if job.silent else "its output alone does not show whether it runs"
     hidden = next((sample.why_incomplete for sample in job.samples.values() if sample.why_incomplete), "")
-    nothing = f"no rank and no launcher of it was found on {host_list(job.samples)}" + (
+    nothing = f"no rank or launcher of the job was found on {host_list(job.samples)}" + (
         f" ({hidden})" if hidden else ""
     )
     return "unknown", why or nothing
@@ -209,7 +209,7 @@ def _across_hosts(alarms: Mapping[str, Sequence[Finding]]) -> list[Finding]:
 def _blind_spots(job: SampledJob, state: State, is_past: bool) -> list[BlindSpot]:
     spots = []
     for reason, hosts in group_by(job.silent, job.silent.get).items():
-        spots.append(BlindSpot(f"{host_list(hosts)} ({reason})", "remove the cause and ask again"))
+        spots.append(BlindSpot(f"{host_list(hosts)} ({reason})", "fix that and run the command again"))
     if state == "unknown":
         spots.append(BlindSpot("the job's progress", "sample all its hosts for longer, as its owner or as root"))
     if not is_past and (partial := [host for host, report in job.reports.items() if report.blind_spots]):

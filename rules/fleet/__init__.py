@@ -1,1 +1,1 @@
-"""Hosts held against each other."""
+"""Rules that compare hosts with each other."""

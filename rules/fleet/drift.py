@@ -22,20 +22,18 @@ _OF_A_JOB = {
 
 @rule("fleet-drift", scope="config", commands=("compare",))
 def drift(fleet: Fleet, tallies: FieldTallies) -> Iterator[Finding | Unchecked]:
-    """A host differs from the others of its hardware in software, firmware, settings, links or device counts.
+    """A host differs from others of the same hardware in software, firmware, settings, links or device counts.
 
-    Such a host can agree with itself and pass every check of its own, yet a job runs at the pace of its slowest
-    host. Hosts are grouped by product, GPU model and fabric; one that has lost devices stays with its kind. The
-    commonest value counts as right, or that of `--reference`; in a tie, all sides are shown. Names, addresses,
-    serials, and a fact that a host does not show are not flagged. A host of `--expect` that sent nothing is.
-    So is one on which a running job has another NCCL or network plugin than on its other hosts.
+    It may pass its own checks, but a job runs at its slowest host's speed. The most common value, or that of
+    `--reference`, counts as right. A tie shows all sides. Names, addresses, serials and unknown facts are not compared.
+    The rule also flags a missing `--expect` host, and a job whose hosts differ in NCCL or its plugin.
     """
     for kind, found in tallies.by_kind:
         everyone = [report.label for report in kind.reports]
         if fleet.reference and not kind.reference:
             yield warning(
                 hosts_about(["hardware"], everyone),
-                f"other hardware than the reference, {fleet.reference.label}",
+                f"their hardware differs from that of the reference, {fleet.reference.label}",
                 evidence=[kind],
                 fix="Compare them with a reference of their own kind.",
                 kind="reference",
@@ -43,14 +41,17 @@ def drift(fleet: Fleet, tallies: FieldTallies) -> Iterator[Finding | Unchecked]:
         if len(everyone) == 1 and not kind.reference:
             yield Unchecked(tuple(everyone), everyone[0], "no other host has the same hardware")
             if len(fleet.reports) > 1 and not fleet.reference:
-                what, fix = "the only host of its kind", "If it should be like others, name one as --reference."
+                what, fix = (
+                    "the only host of its kind",
+                    "If it should match other hosts, name one of them as --reference.",
+                )
                 yield info(hosts_about(["hardware"], everyone), what, evidence=[kind], fix=fix)
             continue
         yield from (_finding(tally, kind) for tally in found if tally.odd)
         # Every setting has the same list of hosts that show none.
         for tally in {id(tally.unknown): tally for tally in found if tally.unknown}.values():
             labels = tuple(report.label for report in tally.unknown)
-            yield Unchecked(labels, tally.title, "some hosts do not show a fact that others do")
+            yield Unchecked(labels, tally.title, "some hosts do not report a fact that the others report")
 
 
 @drift.also()
@@ -59,8 +60,8 @@ def absent(fleet: Fleet) -> Iterator[Finding | Unchecked]:
         yield warning(
             hosts_about(["missing"], fleet.missing),
             "sent no report",
-            evidence=["no file has a whole report of them"],
-            fix="See that they are up and have hostcheck, and gather their reports again.",
+            evidence=["no file holds a complete report of these hosts"],
+            fix="Check that these hosts are up and have hostcheck installed. Then gather their reports again.",
             scope="node",
         )
     if bare := tuple(report.label for report in fleet.reports if not report.facts):
@@ -92,8 +93,8 @@ def _job_finding(job: SharedJob, component: str, key: str, hosts: dict[str, list
         hosts_about([key], [label for value in unusual for label in hosts[value]]),
         f"{job} has {has}{rest}",
         evidence=[f"{host_list(labels)}: {value}" for value, labels in hosts.items()][:_MOST_LINES],
-        fix="Give the job the same image or environment on every host: ranks that differ in this hang, or fail to "
-        "connect. `hostcheck nccl --pid` on a rank shows which file it loaded.",
+        fix="Give the job the same image or environment on every host, because ranks that differ in this can "
+        "hang or fail to connect. `hostcheck nccl --pid` on a rank shows which file it loaded.",
         scope="job",
         kind="job",
     )

@@ -9,16 +9,18 @@ from hostcheck.rules.views.fleet.hosts import Fleet, HostReport, host_list, host
 
 @rule("rail-miscabled", scope="network", commands=("compare",))
 def miscabled(fleet: Fleet, pods: Pods) -> Iterator[Finding | Unchecked]:
-    """A NIC is cabled to another leaf switch than the same NIC of the other hosts in its pod.
+    """A NIC is cabled to a different leaf switch than the same NIC of neighbouring hosts.
 
-    In a rail-optimised network, NIC number i of every host in a pod goes to one leaf. Traffic of a stray cable
-    crosses the spines, or finds no route. Pods and leaves are inferred from LLDP, by lldpd or hostcheck's own listener.
-    Not flagged: a network that is not cabled by rails, and several hosts that have one rail on a leaf of its own.
+    In a rail-optimised network, each rail of a group of hosts has one leaf. A stray cable's traffic crosses the spines,
+    or finds no route. The cabling comes from LLDP. Other network designs are not flagged, nor are several hosts with
+    one rail on its own leaf.
     """
     unseen = [*pods.unseen, *(report for report in fleet.reports if not report.facts)]
     if labels := tuple(report.label for report in unseen):
         yield Unchecked(
-            labels, host_list(labels), "some rails show no switch (that takes Ethernet, and lldpd, `serve` or --lldp)"
+            labels,
+            host_list(labels),
+            "the switch of some rails is not known. That needs Ethernet, and lldpd, `serve` or --lldp",
         )
     if alone := tuple(pod.reports[0].label for pod in pods.all if len(pod.reports) == 1):
         yield Unchecked(alone, host_list(alone), "no other host of the same hardware is on the same switches")
@@ -45,7 +47,9 @@ def _is_stray(switch: str | None, leaf: str | None, votes: Counter[str], leaves:
 
 
 def _disputed_rails(pod: Pod, votes: list[Counter[str]], leaves: set[str | None]) -> list[int]:
-    """Two leaves that carry nothing but one rail are a design. Two that carry two rails each are a swap."""
+    """Yield the rails whose cabling has no majority. Two leaves that carry one rail are a design, but two leaves that
+    each carry two rails show a swap.
+    """
     tied = [rail for rail, leaf in enumerate(pod.leaves) if not leaf]
     rails_on = Counter(switch for rail in tied for switch in votes[rail])
     shared = leaves | {switch for switch, count in rails_on.items() if count > 1}
@@ -60,8 +64,8 @@ def _stray(report: HostReport, cables: Sequence[Cable | None], pod: Pod, agreein
         hosts_about(names, [report.label]),
         "; ".join(f"{cable[1]} is on {cable[2]} and should be on {leaf}" for cable, leaf, _ in wrong),
         evidence=[
-            f"{report.label} {name} ({place.partition('/')[0]}): LLDP shows {switch}{f' port {port}' if port else ''};"
-            f" {count} other hosts of its pod have that rail on {leaf}"
+            f"{report.label} {name} ({place.partition('/')[0]}): LLDP shows "
+            f"{switch}{f' port {port}' if port else ''}; {count} other hosts of its group have that rail on {leaf}"
             for (place, name, switch, port), leaf, count in wrong
         ],
         fix=f"Swap the cables of {' and '.join(names)}." if is_swap else "Move each cable to its rail's leaf.",
@@ -71,12 +75,12 @@ def _stray(report: HostReport, cables: Sequence[Cable | None], pod: Pod, agreein
 def _dispute(pod: Pod, rails: list[int]) -> Finding:
     return warning(
         hosts_about([], (report.label for report in pod.reports)),
-        f"they cable rail {' and '.join(map(str, rails))} differently, with no majority",
+        f"these hosts cable rail {' and '.join(map(str, rails))} differently, with no majority",
         evidence=[
             f"{host_list(report.label for report, _ in alike)}: "
             + ", ".join(f"{cable[1]} on {cable[2]}" for rail in rails if (cable := alike[0][1][rail]) and cable[2])
             for alike in pod.hosts.values()
         ],
-        fix="Check these cables against the plan, or compare more hosts of the pod.",
+        fix="Check these cables against the cabling plan, or compare more hosts on the same switches.",
         kind="no-majority",
     )

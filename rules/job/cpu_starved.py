@@ -30,12 +30,11 @@ _FEWER_THREADS = (
 
 @rule("job-cpu-starved", scope="job")
 def queues_for_cpus(job: LocalJob, host: Host, views: Views) -> Iterator[Finding | Unchecked]:
-    """A job's ranks spend much of their time in the queue for a CPU.
+    """A job's ranks spend much of their time waiting for a CPU.
 
-    A rank that queues launches no kernels, so its GPU idles and the other ranks wait. The usual cause is Slurm's
-    default of one CPU for each task. The kernel's own count of the time in the queue decides, since the earlier reading
-    or else since the rank started. A quarter of the time is flagged if the job's processes ask for more CPUs than they
-    may use, and otherwise half. A rank that is pinned to few CPUs and does not queue is not flagged.
+    A waiting rank launches no kernels, so its GPU idles and the other ranks wait. The usual cause is Slurm's default of
+    one CPU per task. The limit is a quarter of the time if the job needs more CPUs than it may use, and otherwise half.
+    Pinning to few CPUs is not flagged by itself.
     """
     shares = {}
     for rank in job.ranks:

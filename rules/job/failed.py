@@ -17,13 +17,12 @@ _LONGEST_IN_SUMMARY = 160
 def failed(attempts: Attempts) -> Iterator[Finding | Unchecked]:
     """A job's log shows that it crashed or was killed.
 
-    The finding quotes the earliest error that does not follow from another, whatever its wording: a Python exception,
-    an abort, a CUDA or HIP error, a signal, the out-of-memory killer, or an exit that torchrun, srun or mpirun
-    reports. Ranks that lost a connection, timed out or got SIGTERM are never named, even as torchrun's "Root Cause".
+    The finding quotes the earliest error that no other error caused, such as an exception, a CUDA error, a signal or an
+    out-of-memory kill. Ranks that only lost a peer, timed out or got SIGTERM are never named, even as torchrun's "Root
+    Cause".
 
-    An error that ordinary output follows was survived, and is not flagged. A time limit, a SIGTERM from outside, and an
-    exception that was only logged are warnings. A job that was cancelled by hand, or restarted and went on, is a note.
-    A timeout is reported by `nccl-job-hung`, and an error of NCCL's own by `nccl-init-failure`.
+    An error that the job survived is not flagged. A time limit, an outside SIGTERM or a merely logged exception is a
+    warning. A cancelled or successfully restarted job is a note. See also `nccl-job-hung` and `nccl-init-failure`.
     """
     for failure in attempts.all:
         if failure.first and failure.reporter == "job-failed":

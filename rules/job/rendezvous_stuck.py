@@ -9,15 +9,14 @@ from hostcheck.rules.views.progress.meetings import Meeting
 
 @rule("job-rendezvous-stuck", scope="job")
 def never_meets(meeting: Meeting) -> Iterator[Finding | Unchecked]:
-    """A job's launchers or ranks wait for each other at start-up, and will not all arrive.
+    """A job's launchers or ranks wait at start-up for others that will not arrive.
 
-    The job holds its GPUs and prints nothing until PyTorch gives up, after 10 to 30 minutes. Two faults are flagged
-    within a minute: a second host with node rank 0, and an endpoint on this host that nobody serves. After five
-    minutes, so are a batch script that lacks `srun`, a store that cannot be reached, and a store that still lacks
-    peers. A launcher that has reached its master and only waits is not flagged.
+    The job holds its GPUs silently until PyTorch times out, after 10 to 30 minutes. A second host with node rank 0, or
+    an endpoint that nobody serves, is flagged within a minute. A missing `srun`, an unreachable store or missing peers
+    are flagged after five. A launcher that has reached its master is not flagged.
 
-    `hostcheck job` sees all hosts, so it also names a host that never started, launchers whose options disagree, and a
-    rank that has not reached `init_process_group`. Of torchrun's command line, only the rendezvous options are read.
+    `hostcheck job` also finds hosts that never started, conflicting options, and ranks that have not reached
+    `init_process_group`. Only torchrun's rendezvous options are read.
     """
     if finding := own_fault(meeting, meeting) or long_wait(meeting, meeting):
         yield finding._replace(confirm_after=0)

@@ -15,15 +15,14 @@ _UNATTENDED_SECONDS = 600
 
 @rule("job-stalled", scope="job")
 def stands_still(job: LocalJob, host: Host, progresses: Progresses) -> Iterator[Finding | Unchecked]:
-    """A job makes no progress, while some of its ranks wait for the others.
+    """A job makes no progress, while some ranks wait for the others.
 
-    Such a job holds its GPUs until a timeout ends it, or for ever. `hostcheck job` takes progress from the bytes
-    between ranks, NCCL's RAS and the ranks' stacks. It names the rank that is elsewhere, stopped or gone. It warns
-    at once, so a rank that saves a checkpoint alone is named too.
+    It holds its GPUs until a timeout, or forever. `hostcheck job` reads traffic, NCCL's RAS and stacks, and names the
+    rank that is elsewhere, stopped or gone. It warns at once, even if that rank only saves a checkpoint.
 
-    `run`, the timer and `serve` read no stacks and ask no RAS. They warn after ten minutes without traffic if the GPUs
-    run a kernel at idle power, or if the job's collectives run on the CPU. They also warn of a rank that has been
-    stopped for that long. An idle server is not flagged. Progress over NVLink cannot be seen, and is unchecked.
+    `run`, the timer and `serve` read no stacks or RAS. They warn after ten minutes of a stopped rank, or of no traffic
+    with busy GPUs at idle power or with CPU collectives. An idle server is not flagged. Progress over NVLink cannot be
+    seen.
     """
     ranks = job.as_job(None).ranks
     if len(ranks) == 1 and not job.spans_hosts:
@@ -52,7 +51,7 @@ def stands_still(job: LocalJob, host: Host, progresses: Progresses) -> Iterator[
         f"it has made no progress for {duration(seconds)}"
         + (f", and waits for {in_words(numbers)}" if numbers else ""),
         evidence=evidence,
-        fix="Find the rank that holds the job up, on all of its hosts:",
+        fix="Run this to find the rank that the others wait for, across all the job's hosts:",
         commands=[shell("hostcheck", "job", job.id)],
         peak=seconds,
     )

@@ -9,16 +9,14 @@ from hostcheck.rules.views.logs.logged import LoggedJob
 
 @rule("job-straggler", scope="job", commands=("nccl --log",))
 def late_in_dumps(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
-    """One rank comes late at every step, and the others wait for it.
+    """One rank is late at every step, so the whole job runs at its speed.
 
-    The whole job runs at that rank's speed. `hostcheck job` looks at each rank's stack twice a second. The straggler
-    waits at most a third as often as the others, who lose a quarter of their time or more, and chance must not explain
-    it. A longer `--sample` finds milder ones. If over a quarter of the ranks seldom wait, as in a pipeline, they are
-    named only if they share a host. A rank that is slow in the backward pass looks like one that waits there.
+    `hostcheck job` samples the stacks twice a second. A straggler waits at most a third as often as the others, which
+    must lose a quarter of their time. A longer `--sample` finds milder cases. If many ranks seldom wait, as in a
+    pipeline, they are named only if they share a host. A slow backward pass looks like waiting.
 
-    In flight-recorder dumps, the rank was late for three quarters of at least
-    eight like calls, by 20 ms and a tenth of a step. A rank that a straggler delays in another group is not named.
-    Ranks that were never on time may only have a wrong clock, which is a note if they may be all of a host.
+    In flight-recorder dumps, the rank must be late in three quarters of eight or more calls, by 20 ms and a tenth of a
+    step. Ranks that it delays are not named. A host that is always late is a note, because its clock may be wrong.
     """
     if not log.dumps.recordings:
         raise NotApplicable

@@ -1,1 +1,1 @@
-"""What NCCL or RCCL does with this host."""
+"""Rules about how NCCL or RCCL uses this host."""

@@ -22,15 +22,13 @@ _MOST_QUOTED = 4
 
 @rule("nccl-bandwidth-low", scope="network", commands=("nccl --log",))
 def below_like_runs(log: Log, reference: ReferenceHost) -> Iterator[Finding | Unchecked]:
-    """A run of nccl-tests is much slower than like runs on other hosts, or than a host's rails allow.
+    """A run of nccl-tests is much slower than the same test on other hosts, or than the rails allow.
 
-    Like runs have the same collective, data type, message size, GPU model, number of hosts and GPUs per host. One is
-    slow below 70% of the best. A host is named only if most of its runs are slow and its partners are fast elsewhere.
-    Otherwise the finding is about islands of hosts, or about pairs.
+    A run is slow below 70% of the best run with the same collective, data type, size, GPU model and host and GPU
+    counts. A host is named only if most of its runs are slow and its partners are fast elsewhere.
 
-    With `--from`, the peak is held against 65% of what that host's rails carry. That is a fair test only for
-    all-reduce, all-gather and reduce-scatter between hosts, at a gigabyte or more, on GPUs that NVLink or
-    xGMI joins. `probe --nccl` compares its own all-reduce with the rails in the same way.
+    With `--from` or `probe --nccl`, the peak must reach 65% of the rails' rate. That is checked only for all-reduce,
+    all-gather and reduce-scatter of 1 GB or more, between hosts with NVLink or xGMI.
     """
     if not log.runs:
         raise NotApplicable
@@ -38,10 +36,15 @@ def below_like_runs(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
 
     compared = list(comparisons(log.runs))
     if unread := next((run for run in log.runs if run.is_finished and not run.peak), None):
-        why = "the table of a run of nccl-tests was not understood: give it uncut and unwrapped"
+        why = "the result table of nccl-tests could not be read. Give the whole table, with no wrapped lines"
         yield Unchecked((), f"{unread.line.file}:{unread.line.number}", why)
     elif not compared and reference.rail_gbps is None:
-        yield Unchecked((), log.runs[0].line.file, "give like runs on other hosts, or one of the hosts with --from")
+        yield Unchecked(
+            (),
+            log.runs[0].line.file,
+            "there is nothing to compare with. Give the same test's runs on other hosts, or one of the hosts with "
+            "--from",
+        )
     by_host: dict[str, list[str]] = {}
     unexplained: list[tuple[Comparison, Hosts]] = []
     for comparison in compared:
@@ -56,7 +59,7 @@ def below_like_runs(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
     for host, evidence in by_host.items():
         yield warning(
             Named(host, (host,), "host"),
-            "nccl-tests is slow on this host, where like runs without it are fast",
+            "nccl-tests is slow with this host, and the same test is fast without it",
             evidence=evidence[: 2 * _MOST_QUOTED],
             fix="Check its rails, PCIe links and GPUs. On that host:",
             commands=["hostcheck run"],
@@ -72,7 +75,7 @@ def _test(comparison: "Comparison") -> str:
 
 
 def _result(comparison: "Comparison", hosts: "Hosts") -> str:
-    usual = f"{_test(comparison)}, where the best get {comparison.usual:g}"
+    usual = f"{_test(comparison)}, where the best runs reach {comparison.usual:g}"
     return f"{fold(hosts)} in {usual}: {comparison.results[hosts].line}"
 
 
@@ -89,23 +92,23 @@ def _islands(comparison: "Comparison", groups: list["Hosts"], between: set["Host
         HOST,
         f"the hosts form {len(groups)} islands: {_test(comparison)} is fast within each, and slow between them",
         evidence=[*(f"island: {fold(group)}" for group in groups), _result(comparison, slowest)],
-        fix="If each island is one NVLink rack, that is as built."
+        fix="If each island is one NVLink rack, this is expected."
         if is_built_so
-        else "Check the switches and links between the islands, and that every rail is cabled alike in all of them. "
-        "Until then, keep a job within one island.",
+        else "Check the switches and links between the islands, and that every rail is cabled the same way in all of "
+        "them. Until then, keep a job within one island.",
         kind="islands",
     )
 
 
 def _pairs(slow: list[tuple["Comparison", "Hosts"]]) -> Finding:
-    """No host is a subject: either of a pair may be sound, or both."""
+    """Return the finding for slow pairs of hosts. It blames no host, because either one may be healthy."""
     first = {hosts: comparison for comparison, hosts in reversed(slow)}
     names = sorted(("+".join(sorted(hosts, key=natural)) for hosts in first), key=natural)
     kind = "pair" if all(len(hosts) == 2 for hosts in first) else "set"
     quoted = [_result(first[hosts], hosts) for hosts in list(dict.fromkeys(hosts for _, hosts in slow))[:_MOST_QUOTED]]
     return warning(
         Named("", tuple(names), "host"),
-        f"nccl-tests is slow on {len(names)} {kind}{'s' * (len(names) > 1)} of hosts, and no one host explains it",
+        f"nccl-tests is slow on {len(names)} {kind}{'s' * (len(names) > 1)} of hosts, and no single host explains it",
         evidence=[*quoted, *([f"all of them: {', '.join(names)}"] if len(names) > _MOST_QUOTED else [])],
         fix="Run each of these hosts with other partners. If it is fast with those, check the switches and routes "
         "between the slow ones; `hostcheck probe --peer` measures each rail.",
@@ -121,7 +124,7 @@ def below_own_minimum(log: Log) -> Iterator[Finding | Unchecked]:
         HOST,
         "nccl-tests missed the average bandwidth that NCCL_TESTS_MIN_BW asks for",
         evidence=lines[:_MOST_QUOTED],
-        fix="The average runs over all sizes, so check that the minimum suits them. Then, on each host:",
+        fix="The average covers all message sizes, so check that the minimum suits them. Then run this on each host:",
         commands=["hostcheck run"],
         kind="own-minimum",
     )
@@ -140,7 +143,7 @@ def below_the_rails(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
                 best[key] = run.peak.bus_bandwidth, run
     if not best:
         why = _unfair(log.runs[0]) if log.runs else "the log has no run of nccl-tests"
-        yield Unchecked((), origin, f"no fair test of the rails: {why}")
+        yield Unchecked((), origin, f"this run cannot test the rails: {why}")
     slow = []
     for peak, run in best.values():
         limit = rails_limit(rates, min(run.gpus.values()), reference.gpus, gpu_limit(run.model))
@@ -149,28 +152,30 @@ def below_the_rails(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
                 f"{run.collective} on {fold(run.gpus)} got {peak / limit:.0%} of {limit:g} GB/s: {run.peak.line}"
             )
         elif peak > limit:
-            why = "the peak is above the rails' rate, so it can hide a slow one: measure them with NCCL_ALGO=Ring"
+            why = "the peak is above the rails' rate, so it can hide a slow rail. Measure again with NCCL_ALGO=Ring"
             yield Unchecked((), origin, why)
     if slow:
         yield warning(
             HOST,
             "the peak bus bandwidth is far below what the rails allow",
             evidence=[*slow[:_MOST_QUOTED], f"{origin} has {len(rates)} active rails, of {sum(rates):g} Gb/s in all"],
-            fix="One slow host or rail holds back the whole ring. Run the test in pairs to find it, and on each host:",
+            fix="One slow host or rail slows the whole ring. Run the test on pairs of hosts to find it, and run "
+            "this on each host:",
             commands=["hostcheck run", "hostcheck nccl"],
             kind="rails",
         )
 
 
 def _unfair(run: BenchmarkRun) -> str | None:
-    """Why a run need not fill the rails, however sound they are."""
+    """Return why a run may not fill the rails even if they are healthy, or nothing."""
     least = max(_LEAST_BYTES, _LEAST_BYTES_PER_RANK * sum(run.gpus.values()))
     reasons = {
         "the run did not finish": not run.is_finished or run.is_mixed,
-        "the run is not shown to cross the network": len(run.gpus) < 2,
-        "only all-reduce, all-gather and reduce-scatter fill them": run.collective not in _FILL_THE_RAILS,
+        "the log does not show that the run crossed the network": len(run.gpus) < 2,
+        "only all-reduce, all-gather and reduce-scatter fill the rails": run.collective not in _FILL_THE_RAILS,
         "the run is split into groups": run.groups > 1,
-        f"that takes messages of {least / 1e9:.0f} GB or more": max(run.largest, default=0) < least,
+        f"filling the rails takes messages of {least / 1000000000.0:.0f} GB or more": max(run.largest, default=0)
+        < least,
         "the links between GPUs of this model may be the limit": gpu_limit(run.model) is None,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
@@ -192,6 +197,6 @@ def probe_below_the_rails(run: NcclRun, job: LoggedJob) -> Iterator[Finding | Un
             HOST,
             "the bus bandwidth of the all-reduce is far below what the rails allow",
             evidence=[f"{run.busbw:.3g} of {run.ceiling:.4g} GB/s, with {size >> 20} MiB on {len(run.ranks)} GPUs"],
-            fix="One slow host or rail holds back the whole ring. To find it, run:",
+            fix="One slow host or rail slows the whole ring. To find it, run:",
             commands=[shell("hostcheck", "probe", "--hosts", fold(hosts))],
         )

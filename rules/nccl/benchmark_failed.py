@@ -10,12 +10,12 @@ _MOST_QUOTED = 4
 
 @rule("nccl-test-failed", scope="job", commands=("nccl --log",))
 def wrong_or_stopped(log: Log) -> Iterator[Finding | Unchecked]:
-    """nccl-tests or rccl-tests got wrong results from a collective, timed out, or could not use a GPU.
+    """nccl-tests or rccl-tests got wrong results, timed out, or could not use a GPU.
 
-    Wrong results mean that data is damaged on its way, and a training job on these hosts would not notice. A host is
-    named only if the run was on it alone, or if it is the only one that several such runs share and it passed none.
+    Wrong results mean that data is corrupted, which a training job would not notice. A host is named only if it ran
+    alone, or if it alone is in all failed runs and passed none.
 
-    An error of NCCL's is `nccl-init-failure`. A run that just ends, without a result, is unchecked.
+    NCCL's own errors belong to `nccl-init-failure`. A run that ends without a result is not checked.
     """
     if not log.runs:
         raise NotApplicable
@@ -24,10 +24,10 @@ def wrong_or_stopped(log: Log) -> Iterator[Finding | Unchecked]:
         hosts = {host for run in wrong for host in run.gpus}
         yield critical(
             _common_host(wrong, log.runs),
-            "nccl-tests got wrong results: a collective damaged data",
+            "nccl-tests got wrong results: a collective corrupted data",
             evidence=[*lines[:_MOST_QUOTED], *([f"it ran on {fold(hosts)}"] if hosts else [])],
-            fix="Train on none of these hosts until it is found. Run the test on each host alone, then in pairs, then "
-            "with NCCL_NET_GDR_LEVEL=LOC to rule out GPUDirect. On each host:",
+            fix="Do not train on these hosts until you find the cause. Run the test on each host alone, then in "
+            "pairs, then with NCCL_NET_GDR_LEVEL=LOC to rule out GPUDirect. Also run this on each host:",
             commands=["hostcheck run"],
             kind="wrong-results",
         )
@@ -37,7 +37,7 @@ def wrong_or_stopped(log: Log) -> Iterator[Finding | Unchecked]:
             "nccl-tests stopped before its end",
             evidence=stopped[:_MOST_QUOTED],
             fix="After a CUDA or HIP failure, check that the host has as many free GPUs as the test asks for. "
-            "After a timeout, run again with NCCL_DEBUG=INFO. On the hosts:",
+            "After a timeout, run again with NCCL_DEBUG=INFO. Also run this on each host:",
             commands=["hostcheck run"],
             kind="stopped",
         )

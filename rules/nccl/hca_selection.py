@@ -22,12 +22,11 @@ _LIST = "NCCL_IB_HCA"
 def leaves_out(
     setup: NcclSetup, choices: TransportChoices, placement: Placement, roles: Roles, devices: Devices
 ) -> Iterator[Finding | Unchecked]:
-    """NCCL will leave out a fabric NIC, or take one that is not part of the fabric.
+    """NCCL will leave out a fabric NIC, or use one that is not in the fabric.
 
-    A rail left out costs its share of the bandwidth. A storage or management NIC taken in slows the job to its
-    own rate, and connecting InfiniBand to Ethernet fails. `mlx5_1` in `NCCL_IB_HCA` also matches `mlx5_10`,
-    unless the list begins with `=`. A job that uses some of the GPUs needs only their NICs. One port on two
-    PCIe links shows as two devices, and needs both.
+    A missing rail costs its share of the bandwidth. A storage or management NIC slows the job to its own rate, and
+    mixing InfiniBand with Ethernet fails. In `NCCL_IB_HCA`, `mlx5_1` also matches `mlx5_10`, unless the list begins
+    with `=`. A job needs only its own GPUs' NICs. A port on two PCIe links needs both of its devices.
     """
     choice = choices.of(setup)
     if choice.transport.value != "rdma" or not roles.fabric:
@@ -62,7 +61,7 @@ def leaves_out(
             if steps == {_LIST}
             else ASK_FOR_NICS
             if setup.is_in_pod and "provider" not in steps
-            else "Give the job each NIC's provider and device node.",
+            else "Give the job the libibverbs provider and the device node of each NIC.",
             steps=exact_list_steps(setup, roles, devices) if steps == {_LIST} else (),
             affects=[*missed.values(), *(each for each in placement.gpus if str(each.nic) in missed)],
             kind="left-out",
@@ -95,7 +94,7 @@ def takes_in(
     stay_idle = all(nic in slow for nic in strangers)
     is_alarm = len(layers) > 1 or ((is_close or _LIST in setup.settings.values) and not stay_idle)
     strangers = strangers or [nic for nic in choice.nics if nic.link_layer != choice.nics[0].link_layer]
-    kind = "mix InfiniBand and Ethernet ports" if len(layers) > 1 else "take a slower NIC beside the fabric's"
+    kind = "mix InfiniBand and Ethernet ports" if len(layers) > 1 else "use a slower NIC together with the fabric NICs"
     if stay_idle and not is_alarm:
         kind = "prefer the fabric's fast NICs, although they are farther away than these slow ones"
     finding = (warning if is_alarm else info)(

@@ -15,17 +15,16 @@ from hostcheck.rules.views.topology.roles import Roles
 if TYPE_CHECKING:
     from hostcheck.rules.views.nccl.firewall import Address, Passage
 
-_LASTING = {"ufw": "", "firewalld": "", "nftables": ", and put the same rule into the ruleset's file"}
+_LASTING = {"ufw": "", "firewalld": "", "nftables": ", and add the same rule to the ruleset's file"}
 
 
 @rule("host-firewall", scope="config", commands=("run", "nccl"))
 def drops_connections(setup: NcclSetup, roles: Roles, jobs: Jobs, host: Host) -> Iterator[Finding | Unchecked]:
-    """The host's firewall drops the TCP connections that NCCL starts with.
+    """The host's firewall drops the TCP connections that NCCL needs to start.
 
-    Ranks find each other over TCP, on ports that the kernel picks, before any RDMA. So a job hangs or fails at start
-    unless the firewall admits the interface, its subnet or the kernel's whole range of ports. ufw, firewalld and
-    nftables are read, and no packet is sent. Where the answer hangs on a rule that is not understood, or only some
-    addresses of the subnet are admitted, the host is unchecked. A job that has connected is not judged.
+    Ranks first meet over TCP on random ports, so the job hangs or fails unless the firewall allows the interface, its
+    subnet or all ephemeral ports. hostcheck reads ufw, firewalld and nftables, and sends no packet. It does not check a
+    job that has connected, rules that it does not understand, or a subnet that is only partly allowed.
     """
     if not host.firewall.filters or not roles.fabric or setup.environment.has_own_network:
         raise NotApplicable
@@ -42,7 +41,7 @@ def drops_connections(setup: NcclSetup, roles: Roles, jobs: Jobs, host: Host) ->
     for each in (each for fact in host.firewall.filters for each in fact.assuming(())):
         answer = through(each, chosen)
         if answer.is_open is None and each.is_in_force:
-            yield Unchecked(setup.ids, each.origin, f"the firewall cannot be judged, as {answer.why}")
+            yield Unchecked(setup.ids, each.origin, f"the firewall cannot be checked, because {answer.why}")
         elif answer.is_open is False:
             others = filter(reaches_other_hosts, setup.environment.interfaces.value)
             admitted = [other.name for other in others if through(each, other).is_open]
@@ -66,20 +65,22 @@ def _finding(
     from hostcheck.rules.views.nccl.firewall import has_subnet
 
     address, name, tool = _address(chosen, setup), setup.environment.name, input_filter.tool
-    drops = "drops" if input_filter.is_in_force else "is stopped, but from the next boot drops"
-    fix = f"Admit the other hosts on those ports and on the launcher's own, such as torchrun's 29500{_LASTING[tool]}."
+    drops = "drops" if input_filter.is_in_force else "is stopped, but after the next boot it drops"
+    fix = (
+        f"Allow the other hosts to reach those ports and the launcher's port, such as torchrun's 29500{_LASTING[tool]}."
+    )
     if admitted:
-        fix = f"Set {SETTING}=={admitted[0]} {setup.where(SETTING)}, as that is admitted. Or a{fix[1:]}"
+        fix = f"Set {SETTING}=={admitted[0]} {setup.where(SETTING)}, which the firewall allows. Or a{fix[1:]}"
     has_peers = has_subnet(address) and input_filter.is_in_force
     finding = warning(
         HOST,
-        f"{tool} {drops} new connections on {chosen.name}, over which {name} starts",
+        f"{tool} {drops} new connections on {chosen.name}, which {name} needs to start",
         evidence=[
             f"{input_filter.origin}: {answer.why}",
             f"{name} listens at {address}, on any port from {ports[0]} to {ports[-1]}",
             setup.setting_line(SETTING),
         ],
-        fix=fix + " If they are this subnet, and all of it is trusted:" * has_peers,
+        fix=fix + " If the hosts are in this subnet, and you trust all of it:" * has_peers,
         commands=_commands(input_filter, answer, chosen.name, address, ports) if has_peers else (),
         scope="config",
         kind=f"{tool}-{chosen.name}",

@@ -13,13 +13,11 @@ from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob, together
 def failed(job: LoggedJob, log: Log, attempts: Attempts) -> Iterator[Finding | Unchecked]:
     """A job's log shows a fatal NCCL error, at start-up or later.
 
-    The usual ones are explained: a forced network that is missing, no interface, hosts on different transports,
-    mixed link layers, a wrong GID, low memlock, an unreachable peer, a small `/dev/shm`, two ranks on one GPU.
+    Common errors get their own advice, such as mixed transports, a wrong GID, low memlock or an unreachable peer. If
+    most hosts' errors point at one peer, the finding names it, unless `job-failed` has that peer's error.
 
-    Warnings that NCCL carries on after, such as a plugin that declines or a device that cannot be opened, are not
-    flagged. A warning that is not known is quoted in a note, and makes the result partial. It is an alarm when the
-    error is seen to reach the application. PyTorch's `Last error:` counts as NCCL's warning. Where most hosts' errors
-    point at one peer, the finding names that peer, unless `job-failed` has the error that ended it.
+    Warnings that NCCL survives are not flagged. An unknown warning is a note and makes the result partial. It is an
+    alarm if the error reached the application.
     """
     yield from (Unchecked((), file, why) for file, why in log.unread.items())
     if attempts.has_own_error or any(signature.is_fatal for signature in reported_signatures(job, attempts)):
@@ -39,13 +37,14 @@ def _unknown_warning(hosts: list[LoggedHost]) -> Finding:
         together(hosts),
         "NCCL printed a warning that hostcheck does not know",
         evidence=lines[:MOST_QUOTED],
-        fix="If the job went on, NCCL did without what failed. If not, this line is the likely cause.",
+        fix="If the job continued, NCCL worked without the part that failed. If it stopped, this line is the "
+        "likely cause.",
         kind="warning",
     )
 
 
 def _may_close_by_right(log: Log) -> bool:
-    """The first host to finish, or to give up waiting, closes its connections."""
+    """True if a host may have closed its connections normally, because it finished or timed out first."""
     return any(run.is_finished for run in log.runs) or any(each.has_hung for each in log.attempts.values())
 
 
@@ -61,7 +60,7 @@ def _unexplained(hosts: list[LoggedHost], job: LoggedJob, log: Log) -> Finding:
         evidence.append(f"{len(stopped)} of {len(log.runs)} runs of nccl-tests stopped")
         if len(shared) == 1 and len({frozenset(run.gpus) for run in stopped}) > 2:
             subject = Named(min(shared), tuple(shared), "host")
-            evidence.append(f"{subject} is the only host in all of those")
+            evidence.append(f"{subject} is the only host in all of those runs")
         elif not subject.ids:
             subject = HOST
     fix = signature.fix

@@ -10,37 +10,39 @@ from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob, together
 if TYPE_CHECKING:
     from hostcheck.rules.views.logs.hang import Hang
 
-_RECORD = "Run again with {variables}, and give the output and the flight recorder's dump of every rank."
+_RECORD = "Run again with {variables}. Then give hostcheck the output and the flight-recorder dump of every rank."
 _RECORDER = "TORCH_NCCL_DUMP_ON_TIMEOUT=1 and TORCH_NCCL_TRACE_BUFFER_SIZE=2000"
 _WITH_GLOO = "While it hangs, `hostcheck job` or `py-spy dump` on each rank shows which rank the others wait for."
 _WITHOUT_P2P = (
-    "Run with NCCL_P2P_DISABLE=1. If that cures it, ACS or the IOMMU blocks traffic between the GPUs: "
-    "`hostcheck run` on that host shows which."
+    "Run with NCCL_P2P_DISABLE=1. If that helps, ACS or the IOMMU blocks traffic between the GPUs: `hostcheck run` "
+    "on that host shows which one."
 )
 # By cause: what happened around the call, and the fix.
 _WORDS = {
     "failed": (
         "failed earlier, and the others then timed out in {call}",
-        "Fix that error: the timeouts follow from it.",
+        "Fix that error first, because it caused the timeouts.",
     ),
     "behind": (
         "had not reached {call} when it timed out",
-        "Find what kept it: data loading, a checkpoint, a branch that only it takes, or a call in another process "
-        "group. `py-spy dump` shows that while it hangs. If the work is just slow, raise the process group's timeout.",
+        "Find out what delayed the rank: data loading, a checkpoint, a branch that only it takes, or a call in "
+        "another process group. `py-spy dump` shows that while it hangs. If the work is only slow, raise the "
+        "process group's timeout.",
     ),
     "differs": (
-        "made another call than the rest in the place of {call}, which timed out",
-        "Make every rank call the same collectives, in the same order and with the same sizes. Look for a branch or a "
-        "caught exception on some ranks; the smaller side is only the likelier one to be wrong.",
+        "made a different call while the other ranks called {call}, which timed out",
+        "Make every rank call the same collectives, in the same order and with the same sizes. Look for a branch or "
+        "a caught exception on some ranks. The smaller group of ranks is probably the wrong one, but this is not "
+        "certain.",
     ),
     "silent": (
         "never reported, while all other ranks timed out in {call}",
-        "Look there first, though a rank is also silent when its output is missing or it was killed early. "
-        "Read the end of its output, and check its host with `hostcheck run`.",
+        "Read the end of that rank's output, and run `hostcheck run` on its host. The rank may also be silent only "
+        "because its output is missing or it was killed early.",
     ),
     "network": (
-        "every rank in the log entered {call} and none finished it, so no rank is late: suspect the network, "
-        "or else a stuck GPU",
+        "every rank in the log entered {call} and none finished it, so no rank is late: suspect the network, or a "
+        "stuck GPU",
         "Run `hostcheck run` on the job's hosts, then `hostcheck probe --peer` or nccl-tests between them.",
     ),
     "one-host": (
@@ -49,7 +51,7 @@ _WORDS = {
         _WITHOUT_P2P,
     ),
     "unique-id": (
-        "never handed out the id that the other ranks need to start NCCL, so they gave up waiting",
+        "never sent the unique id that the other ranks need to start NCCL, so they timed out",
         "Read the end of rank 0's output. It died, or was still busy with work that only it does, such as preparing "
         "data. Do such work before the job, or raise the timeout of init_process_group.",
     ),
@@ -58,29 +60,28 @@ _WORDS = {
         f"A call to CUDA or NCCL did not return. Check the GPUs with `hostcheck run`. {_RECORD}",
     ),
     "start-up": (
-        "ranks timed out at start-up while they waited for others, and the log cannot say for which",
+        "ranks timed out at start-up while they waited for others, and the log cannot say which ranks were missing",
         "Look for a rank that never started, failed or was busy, and check that all hosts reach MASTER_ADDR.",
     ),
-    "unnamed": ("a collective timed out, and the log cannot say which, or which rank is the cause", _RECORD),
+    "unnamed": ("a collective timed out, and the log cannot say which collective, or which rank is the cause", _RECORD),
     "unknown": ("{call} timed out, and the log cannot say which rank is the cause", _RECORD),
 }
 _LARGEST_HOST = 8  # GPUs
 _MOST_TORN = 2  # It is not likely that more processes of one host all had the same line torn.
 _BEGUN = ("network", "devices", "address")  # the kinds of line that a host prints on its way
-_UNDECIDED = "ranks made different calls in the place of {call}, and the log cannot say which side is wrong"
+_UNDECIDED = "ranks made different calls at {call}, and the log cannot say which side is wrong"
 
 
 @rule("nccl-job-hung", scope="job", commands=("nccl --log",))
 def hung(log: Log, job: LoggedJob, attempts: Attempts) -> Iterator[Finding | Unchecked]:
-    """A job's log or dumps show ranks that wait in a collective, or a host that never finished NCCL's start-up.
+    """A job's log or dumps show ranks that hang in a collective or in NCCL's start-up.
 
-    PyTorch reports a timeout of NCCL or gloo with or without `NCCL_DEBUG`. The finding names the rank and host to look
-    at first: one that failed earlier, is behind, called something else, or alone never reported. If every rank entered
-    the call, it suspects the network, or on one host the links between the GPUs. Ranks that only waited are never
-    named, nor are ranks whose file may be missing. Where the log cannot say, the finding says so.
+    The finding names the rank that failed earlier, is behind, made a different call, or alone never reported. If every
+    rank entered the call, it suspects the network or the links between GPUs. It never names a rank that only waited, or
+    whose file may be missing.
 
-    Flight-recorder dumps, RAS reports and py-spy dumps are joined with the log by rank.
-    Each attempt of a restarted job is judged alone. A hang is only a note once a later attempt shows no failure.
+    PyTorch's timeouts for NCCL and gloo need no `NCCL_DEBUG`. Flight-recorder dumps, RAS reports and py-spy dumps are
+    matched by rank. If a restart shows no failure, the earlier hang is a note.
     """
     from hostcheck.rules.views.logs.dumped import dumps_alone, with_dumps  # Every command loads this module.
     from hostcheck.rules.views.logs.hang import Hang
@@ -117,7 +118,7 @@ def _never_joined(job: LoggedJob, start_up: StartUp, log: Log) -> Iterator[Findi
         missing = sorted(set(range(start_up.ranks)) - joined)
         yield info(
             ranks_as_subject(missing, ()),
-            "had not joined NCCL's start-up when the log ended, unless that output is missing",
+            "had not joined NCCL's start-up when the log ended, or its output is missing",
             evidence=[f"{ranks_in_words(joined)} of {start_up.ranks} began it: {start_up.line}"],
             fix="The others wait without a timeout. Check that every rank was started, and read what the missing "
             "ones printed last.",
@@ -184,14 +185,15 @@ def never_started(log: Log, job: LoggedJob, attempts: Attempts) -> Iterator[Find
             together(members),
             "NCCL's start-up never finished here, though it did on the other hosts",
             evidence=[own, f"{together(others)} finished it: {others[0].start_ups[key].line}"],
-            fix="Unless its log is cut short, read that host's last lines, and check it in the job's environment:",
+            fix="Read that host's last lines, and make sure that its log is complete. Then run this there, in "
+            "the job's environment:",
             commands=["hostcheck run", "hostcheck nccl"],
             kind="start-up",
         )
 
 
 def _unfinished(host: LoggedHost, finishers: dict[str, list[LoggedHost]]) -> str | None:
-    """The communicator that the host stopped in. One that failed with an error has not hung."""
+    """Return the communicator in whose start-up the host stopped. One that failed with an error has not hung."""
     if host.has_failed:
         return None
     if host.start_ups:

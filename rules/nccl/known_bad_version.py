@@ -22,12 +22,10 @@ _ID = "known-bad-version"
 def in_use(
     software: Software, devices: Devices, host: Host, policy: Policy, views: Views
 ) -> Iterator[Finding | Unchecked]:
-    """A release of a library, driver or firmware is known to do harm on a host like this one.
+    """A release of a library, driver or firmware has a known bug that affects this host.
 
-    Each entry of the list names its releases, its condition and its source. It is an alarm where the harm is certain
-    or grave; the notes on one component fold into one. The host's own NCCL gives only notes, since most jobs bring
-    theirs. An entry's id is among the finding's subjects, so a silence can name it, and a site can add entries of its
-    own. docs/software.md has both.
+    Certain or serious harm is an alarm. The host's own NCCL gives only notes, because most jobs bring their own.
+    docs/config.md shows how to silence an entry by its id, and how to add entries.
     """
     devices.require_gpus()
     if devices.is_hypervisor:
@@ -63,9 +61,11 @@ def _of_stack(stack: Stack, entries: Sequence[Entry], policy: Policy, views: Vie
 
 
 def _in_host_view(entry: Entry) -> Entry:
-    """A job may still bring another NCCL, or the setting that avoids the fault."""
+    """Adjust a hit for the host alone, where a job may still bring another NCCL or a setting that avoids the bug."""
     if not _BROUGHT_BY_JOBS.isdisjoint((entry.component, *entry.beside)):
-        return entry._replace(level="note", assumes=" and ".join(filter(None, [entry.assumes, "jobs bring no other"])))
+        return entry._replace(
+            level="note", assumes=" and ".join(filter(None, [entry.assumes, "jobs do not bring their own"]))
+        )
     return entry._replace(level="note") if entry.unless else entry
 
 
@@ -107,7 +107,7 @@ def note_for(subject: Subject, hits: Sequence[Hit]) -> Finding:
     lines = [f"{hit.entry.id}: it {hit.entry.symptom} ({_conditions(hit)}). {hit.entry.source}" for hit in hits]
     return info(
         subject,
-        f"{_name(hits[0])} has {len(hits)} known faults that may apply here",
+        f"{_name(hits[0])} has {len(hits)} known bugs that may apply here",
         evidence=[_found(hits[0]), *lines],
         fix=_remedy(entries),
         affects=[Named(entry.id, (entry.id,), "known-bug") for entry in entries],

@@ -1,4 +1,4 @@
-"""`known-bad-version` in a log."""
+"""Checks a job's log for `known-bad-version`."""
 
 from collections.abc import Iterator
 

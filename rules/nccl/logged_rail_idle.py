@@ -1,4 +1,4 @@
-"""`nccl-hca-selection` in a log: a NIC that NCCL lists, and that no connection uses."""
+"""Checks a job's log for `nccl-hca-selection`: a NIC that NCCL lists but no connection uses."""
 
 from collections.abc import Iterator
 
@@ -22,9 +22,10 @@ def has_an_idle_rail(job: LoggedJob) -> Iterator[Finding | Unchecked]:
                 together(members),
                 f"NCCL lists {len(host.devices or ())} NICs, but no ring uses {fold(idle)}",
                 evidence=filter(None, [host.first("whole-device-list"), host.first(*LINKS)]),
-                fix="With NVLink, this is a lost rail: NCCL leaves out a NIC that is under another PCIe root than the "
-                "GPUs, and the other hosts then use one fewer too. Nothing is wrong if the GPUs have no NVLink, or if "
-                "the NIC is for storage. To see where it is, on that host:",
+                fix="With NVLink, this is a lost rail: NCCL leaves out a NIC that is under another PCIe root "
+                "than the GPUs, and the other hosts then use one fewer too. Nothing is wrong if the GPUs "
+                "have no NVLink, or if the NIC is for storage. To see where the NIC is, run this on that "
+                "host:",
                 commands=["hostcheck run", "hostcheck topo"],
                 kind="idle",
             )

@@ -1,4 +1,4 @@
-"""`nccl-hca-selection` in a log: a host on which NCCL found fewer NICs than on the rest."""
+"""Checks a job's log for `nccl-hca-selection`: a host on which NCCL found fewer NICs than on the others."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ def _with_fewer_nics(by_devices: dict[tuple[str, ...], list[LoggedHost]]) -> Ite
                 evidence=filter(
                     None, [contrast, hosts[0].first("whole-device-list"), unopened or (listed and listed[1])]
                 ),
-                fix=f"{_why_left_out(hosts[0])} In the job's environment there:",
+                fix=f"{_why_left_out(hosts[0])} Run this on that host, in the job's environment:",
                 commands=["hostcheck run", "hostcheck nccl"],
                 scope="node",
                 kind="left-out",

@@ -1,4 +1,4 @@
-"""`known-bad-version` in `compare`: a release that does harm only in a job on hosts of different kinds."""
+"""Checks a fleet for `known-bad-version`: a release that does harm only in a job on hosts of different kinds."""
 
 from collections.abc import Iterator
 

@@ -8,8 +8,8 @@ from hostcheck.rules.views.fabric.probed import NcclRun
 _MOST_QUOTED = 4
 _FAULTS = {
     "wrong": (
-        "the all-reduce gave wrong sums, so a job would train on damaged data",
-        "Take these hosts out of service. To find the host or the feature that damages the data, run:",
+        "the all-reduce gave wrong sums, so a job would train on corrupted data",
+        "Take these hosts out of service. To find the host or the feature that corrupts the data, run:",
     ),
     "failed": ("the all-reduce failed, and so would a job", "To find the host or the feature that fails, run:"),
     "hung": ("the all-reduce hung, and so would a job", "To find the host or the feature that hangs, run:"),
@@ -18,10 +18,9 @@ _FAULTS = {
 
 @rule("nccl-probe-failed", scope="job", commands=("probe --nccl",), explained_by=("nccl-init-failure",))
 def probe_failed(run: NcclRun) -> Iterator[Finding | Unchecked]:
-    """The all-reduce of `probe --nccl` failed, hung or gave wrong sums.
+    """The all-reduce of `probe --nccl` failed, hung for three minutes, or gave wrong sums.
 
-    The ranks get three minutes. NCCL's own log goes through the rules for logs, and their findings often name the
-    cause. `--nccl-log` saves that log.
+    A job would do the same. The rules for logs read NCCL's log and often name the cause. `--nccl-log` saves it.
     """
     if run.result == "ok":
         return

@@ -1,4 +1,4 @@
-"""`nccl-setting-invalid` for a number that NCCL reads as written, but that is outside its sensible range."""
+"""Checks `nccl-setting-invalid` for a number that NCCL accepts, but that is outside its sensible range."""
 
 import math
 from collections.abc import Iterator
@@ -38,9 +38,9 @@ _BAD_RANGES = (
     BadRange("NCCL_IB_SL", 16, math.inf, "is above its largest value, 15", "0 to 15"),
     BadRange("NCCL_IB_QPS_PER_CONNECTION", 0, 0, "leaves a connection no queue pair", "1 to 128"),
     BadRange("NCCL_IB_QPS_PER_CONNECTION", 129, math.inf, "is above its largest value, 128", "1 to 128"),
-    BadRange("NCCL_IB_ROCE_VERSION_NUM", 3, math.inf, "is no version of RoCE", "2"),
+    BadRange("NCCL_IB_ROCE_VERSION_NUM", 3, math.inf, "is not a RoCE version", "2"),
     BadRange("NCCL_BUFFSIZE", 1, 32767, "makes each buffer smaller than 32 KiB. The value is in bytes", "4194304"),
-    BadRange("NCCL_CROSS_NIC", 3, math.inf, "is none of its three modes", "0, 1 or 2", False),
+    BadRange("NCCL_CROSS_NIC", 3, math.inf, "is not one of its three modes", "0, 1 or 2", False),
     BadRange("NCCL_SOCKET_NTHREADS", 17, math.inf, "is above 16, so NCCL takes 16", "1 to 16", False),
     BadRange("NCCL_NSOCKS_PERTHREAD", 65, math.inf, "is above 64, the most for a connection", "1 to 64", False),
 )

@@ -21,12 +21,12 @@ _EXACT_TEXTS = (*_LISTS, *_FAMILIES, LEVEL_SETTING, "NCCL_NET", "NCCL_NET_PLUGIN
 
 @rule("nccl-setting-invalid", scope="config", commands=("run", "nccl"))
 def misread(setup: NcclSetup) -> Iterator[Finding | Unchecked]:
-    """NCCL reads a setting otherwise than its author meant.
+    """NCCL silently misreads or ignores a setting.
 
-    It reports none of these. `true` and `"1"` are 0. A conf file is no shell script: `export`, indentation and
-    blanks round `=` leave a variable unset, while quotes and comments stay in its value, and the first of two
-    definitions wins. `NODE` is no GPUDirect level. A misspelt name sets nothing. RCCL does not
-    read `nccl.conf`. A number outside its sensible range counts too: `NCCL_IB_TIMEOUT=2` is 16 microseconds.
+    NCCL reads `true` and `"1"` as 0, and ignores a misspelt name or the GPUDirect level `NODE`. In `nccl.conf`,
+    `export`, indentation or spaces around `=` leave a variable unset; quotes and comments become part of the value; and
+    the first definition wins. RCCL ignores that file. Absurd numbers are flagged too: `NCCL_IB_TIMEOUT=2` is 16
+    microseconds.
     """
     settings = setup.settings
     problems = [(setting, _problem(setting, setup)) for setting in settings.values.values()]
@@ -59,14 +59,14 @@ def _problem(setting: Setting, setup: NcclSetup) -> str | None:
     meant = next(filter(is_kept_variable, re.findall(r"\w+", name.upper(), re.ASCII)), None)
     if meant and meant != name:
         is_set_anyway = setup.settings.text(meant) == value.strip().strip("\"'")
-        return None if is_set_anyway else f"a conf line does not set {meant}, but a variable named {name!r}"
+        return None if is_set_anyway else f"a line of nccl.conf sets a variable named {name!r}, and not {meant}"
     for right in _OFTEN_MISSPELT:
         if _is_one_letter_off(name, right) and right not in setup.settings.values:
-            return f"{name} is no setting, and is ignored: the name is {right}"
+            return f"{name} is not a known setting, and is ignored: the name is {right}"
     if name.startswith("NCCL_") and (name.endswith(_INTEGER_ENDINGS) or name in _INTEGERS):
         return _integer_problem(name, value)
     if name in _EXACT_TEXTS and re.search(r"""^\s|\s$|["']|\s#""", value):
-        return f"{name} is read as {value!r}, with its quotes, blanks or comment"
+        return f"{name} is read as {value!r}, with its quotes, spaces or comment"
     return _text_problem(name, value, setup)
 
 
@@ -88,7 +88,10 @@ def _integer_problem(name: str, value: str) -> str | None:
 def _text_problem(name: str, value: str, setup: NcclSetup) -> str | None:
     environment = setup.environment
     if name in _LISTS and re.search(r"^=\^|,[\s^=]|[*?;]|\S\s+\S", value):
-        return f"{name} takes names between commas, after at most one ^ and one =; the rest counts as part of a name"
+        return (
+            f"{name} takes a comma-separated list, after at most one ^ and one =. Any other character becomes part "
+            "of a name"
+        )
     if name == LEVEL_SETTING and value and level_of(value) is None:
         return f"{name}={value} is ignored: the levels are LOC, PIX, PXB, PHB and SYS"
     if name in _FAMILIES and value not in ("", "AF_INET", "AF_INET6"):
@@ -100,5 +103,5 @@ def _text_problem(name: str, value: str, setup: NcclSetup) -> str | None:
             return None
         return f"{name}={value} names no installed network, so {environment.name} will fail to start"
     if name == "NCCL_TOPO_FILE" and value and environment.topology_file.absent:
-        return f"{name} names a file that is not there, and is ignored"
+        return f"{name} names a file that does not exist, and is ignored"
     return None

@@ -24,11 +24,11 @@ _RANKS_AT_A_RINGS_ENDS = 2  # One rank receives from the network, and another se
 def too_small(setup: NcclSetup, host: Host, jobs: Jobs) -> Iterator[Finding | Unchecked]:
     """`/dev/shm` is too small for the ranks that use the network.
 
-    Each such rank takes up to 33 MiB there for each communicator. Without room, the first collective fails with
-    "No space left on device". Docker and Kubernetes give a container 64 MiB, which holds one rank of a current NCCL.
+    Each takes up to 33 MiB per communicator, and a container gets 64 MiB by default. The first collective then fails
+    with "No space left on device".
 
-    It is a note if two ranks fit but not one for each GPU, because NCCL may connect only some of them, and if the
-    job has already connected. Only the size is judged, and not what other programs have put there.
+    It is only a note if two ranks fit, because NCCL may not connect them all, or if the job has connected. Other
+    programs' use is not counted.
     """
     environment = setup.environment
     pool = next((size for since, size in _POOL_BYTES.items() if environment.version >= since), None)

@@ -24,17 +24,15 @@ _BEFORE_NVLS = r"[AV]100|A800"
 
 @rule("nccl-slow-setting", scope="config", commands=("run", "nccl"))
 def on_the_host(setups: NcclSetups, devices: Devices, views: Views) -> Iterator[Finding | Unchecked]:
-    """A setting keeps NCCL off hardware that the host has.
+    """A setting stops NCCL from using hardware that the host has.
 
-    These are often left over from debugging. `NCCL_P2P_DISABLE=1` or `NCCL_P2P_LEVEL=LOC` sends what NVLink or xGMI
-    would carry through host memory. With `NCCL_SHM_DISABLE` as well, GPUs of one host talk through the network.
-    `NCCL_MAX_NCHANNELS`, `NCCL_MAX_NRINGS` or `NCCL_MAX_CTAS` at 1 or 2 cannot fill the GPUs' links, and leaves
-    all but as many NICs idle. A job on one host is judged too. In an NVLink rack, `NCCL_CUMEM_ENABLE=0`,
-    `NCCL_MNNVL_ENABLE=0` and their like in other libraries send the traffic between hosts over the NICs.
+    Such settings are often left over from debugging. `NCCL_P2P_DISABLE=1` or `NCCL_P2P_LEVEL=LOC` bypasses NVLink or
+    xGMI. With `NCCL_SHM_DISABLE` too, local GPUs talk through the network. `NCCL_MAX_NCHANNELS`, `NCCL_MAX_NRINGS` or
+    `NCCL_MAX_CTAS` at 1 or 2 leaves links and NICs idle. Single-host jobs are checked too. In an NVLink rack,
+    `NCCL_CUMEM_ENABLE=0`, `NCCL_MNNVL_ENABLE=0` or another library's equivalent moves traffic to the NICs.
 
-    Only a note: peer-to-peer off between GPUs that have no links of their own, where it is a common way round
-    hangs; shared memory off on such GPUs; `NCCL_NVLS_ENABLE=0` behind NVSwitch; and
-    `NCCL_IB_SPLIT_DATA_ON_QPS=1` with several queue pairs.
+    These may be deliberate, so they are notes: peer-to-peer or shared memory off on GPUs without such links,
+    `NCCL_NVLS_ENABLE=0`, and `NCCL_IB_SPLIT_DATA_ON_QPS=1` with several queue pairs.
     """
     setup = setups.all[0]
     if not setup.is_job:
@@ -62,11 +60,11 @@ def in_another_library(use: LibraryUse, host: Host) -> Iterator[Finding | Unchec
 def _between_hosts(setup: NcclSetup, host: Host) -> Iterator[Finding]:
     library = setup.environment.library
     if setup.needs_network and (off := setup.settings.switched(*library.nvlink_off)) and nvlink_clique(host):
-        yield _to_remove(setup, f"{off.name} keeps {library.title} off NVLink between the hosts of this rack", off)
+        yield _to_remove(setup, f"{off.name} stops {library.title} from using NVLink between this rack's hosts", off)
 
 
 def _judge(setup: NcclSetup, gpus: Sequence[Gpu], views: Views) -> Iterator[Finding | Unchecked]:
-    """`gpus` are those of the whole job on this host."""
+    """Yield the findings for one setup. `gpus` are those of the whole job on this host."""
     links = derive("", lambda: _links_between(gpus, views[GpuLinks]))
     nics = min(len(gpus), len(views[Roles].fabric)) if setup.needs_network else 0
     between_gpus = [*_between_hosts(setup, views[Host]), *_between_gpus(setup, gpus, links, views)]
@@ -77,7 +75,7 @@ def _judge(setup: NcclSetup, gpus: Sequence[Gpu], views: Views) -> Iterator[Find
 
 
 def _links_between(gpus: Sequence[Gpu], links: GpuLinks) -> str | None:
-    """The kind of link that joins two of them, if any does."""
+    """Return the kind of link that joins any two of these GPUs, if there is one."""
     numbers = {each.number for each in links.counted if each.active and each.gpu in gpus}
     groups = [numbers] if links.is_switched or not links.groups else [numbers & group for group in links.groups]
     if any(len(group) > 1 for group in groups):
@@ -96,22 +94,29 @@ def _between_gpus(setup: NcclSetup, gpus: Sequence[Gpu], links: Fact[str | None]
         what = f"{no_peers.name} and {no_memory.name} make the GPUs of this host talk through the network"
         yield _to_remove(setup, what, no_peers, no_memory)
     elif no_peers and links.value:
-        what = f"{no_peers.name} keeps {setup.environment.name} off {links.value}, so GPUs talk through host memory"
+        what = (
+            f"{no_peers.name} stops {setup.environment.name} from using {links.value}, so GPUs talk through host memory"
+        )
         yield _to_remove(setup, what, no_peers)
     elif (off := no_peers or no_memory) and not links.value:
         way = "host memory" if no_peers else "the network, where PCIe has no peer-to-peer"
-        fix = f"Nothing, if it is there to avoid a hang. {_remove(setup, off)[:-1]} to see whether it is still needed."
+        fix = (
+            f"Nothing to do if it is there to avoid a hang. {_remove(setup, off)[:-1]} to see whether it is still "
+            "needed."
+        )
         yield info(setup, f"{off.name} makes the GPUs talk through {way}", evidence=[off], fix=fix, topics=[off.name])
     elif not _number(settings, "NCCL_NVLS_ENABLE", 1) and _has_nvls(gpus, views[GpuLinks]):
         off = settings.values["NCCL_NVLS_ENABLE"]
-        fix = f"Nothing, if it is there to save GPU memory. {_remove(setup, off)[:-1]} for a faster all-reduce."
+        fix = f"Nothing to do if it is there to save GPU memory. {_remove(setup, off)[:-1]} for a faster all-reduce."
         yield info(
             setup, f"{off.name} keeps NCCL from reducing in the NVSwitches", evidence=[off], fix=fix, topics=[off.name]
         )
 
 
 def _peers_off(settings: Settings) -> Setting | None:
-    """As ncclGetLevel reads them: only 1 disables, and a level that begins with a digit is a number."""
+    """Return the setting that turns peer-to-peer off. As in ncclGetLevel, only 1 disables, and a level that begins with
+    a digit is a number.
+    """
     if _number(settings, "NCCL_P2P_DISABLE", 0) == 1:
         return settings.values["NCCL_P2P_DISABLE"]
     level = settings.known_text("NCCL_P2P_LEVEL") or ""
@@ -132,7 +137,7 @@ def _of_channels(setup: NcclSetup, links: Fact[str | None], nics: int) -> Iterat
     cap = min(caps.values())
     # A minimum makes copies of the channels that the cap has left. Those fill a link, but reach no other NIC.
     least = max(_number(settings, name, 0) for name in ("NCCL_MIN_NCHANNELS", "NCCL_MIN_NRINGS", "NCCL_MIN_CTAS"))
-    what = f"{low[0].name} holds {setup.environment.name} to {cap} channel{'s' * (cap > 1)}"
+    what = f"{low[0].name} limits {setup.environment.name} to {cap} channel{'s' * (cap > 1)}"
     if nics > cap:
         yield _to_remove(setup, f"{what}, too few for {nics} NICs", *low)
     elif least <= _FEW_CHANNELS and links.value:
@@ -142,7 +147,7 @@ def _of_channels(setup: NcclSetup, links: Fact[str | None], nics: int) -> Iterat
             setup,
             what,
             evidence=low,
-            fix="Nothing, if it is there to leave more of the GPU for compute.",
+            fix="Nothing to do if it is there to leave more of the GPU for compute.",
             topics=[low[0].name],
         )
 
@@ -155,7 +160,7 @@ def _of_queue_pairs(setup: NcclSetup, nics: int) -> Iterator[Finding]:
             setup,
             f"{name} cuts each message into {pairs} parts, which adds latency and can lower the bandwidth",
             evidence=[settings.values[name], settings.values["NCCL_IB_QPS_PER_CONNECTION"]],
-            fix=f"Nothing, if it was measured to help on this fabric. Otherwise set it to 0 {setup.where(name)}.",
+            fix=f"Nothing to do if it was measured to help on this fabric. Otherwise set it to 0 {setup.where(name)}.",
             topics=[name],
         )
 

@@ -14,12 +14,11 @@ from hostcheck.rules.views.nccl.transport import TransportChoices
 
 @rule("nccl-socket-interface", scope="config", commands=("run", "nccl"))
 def unreachable(setup: NcclSetup) -> Iterator[Finding | Unchecked]:
-    """NCCL will find no IP interface to start over, or will use one that other hosts cannot reach.
+    """NCCL will find no IP interface for its start-up, or one that other hosts cannot reach.
 
-    The job then fails or hangs at start, even with a perfect RDMA fabric. A common trap is
-    `NCCL_SOCKET_IFNAME=^docker`, which lets `lo` come first. `NCCL_COMM_ID` overrides that setting, and selects the
-    interface in the subnet of its address. On TCP, NCCL sends data over every interface that the setting admits,
-    so none of them may have an address that all hosts share.
+    The job then fails or hangs, even with a healthy RDMA fabric. A common mistake is `NCCL_SOCKET_IFNAME=^docker`,
+    which lets NCCL choose `lo`. `NCCL_COMM_ID` overrides that setting with its own subnet. On TCP, NCCL uses every
+    allowed interface, so none may have an address that all hosts share.
     """
     chosen, name = bootstrap.chosen_interface(setup), setup.environment.name
     if chosen and bootstrap.reaches_other_hosts(chosen):
@@ -29,7 +28,7 @@ def unreachable(setup: NcclSetup) -> Iterator[Finding | Unchecked]:
     present = fold(interface.name for interface in setup.environment.interfaces.value) or "none"
     finding = (warning if chosen else critical)(
         setup,
-        f"{name} will start over {chosen.name}, which other hosts cannot reach"
+        f"{name} will bootstrap over {chosen.name}, which other hosts cannot reach"
         if chosen
         else f"{name} will fail to start: it finds no IP interface",
         evidence=[setup.setting_line(setting), f"interfaces with an address: {present}"],
@@ -52,7 +51,7 @@ def shared_by_all_hosts(setup: NcclSetup, choices: TransportChoices) -> Iterator
     fix, steps = _name_an_interface(setup)
     finding = warning(
         setup,
-        f"{setup.environment.name} will also take {fold(shared)} for its TCP connections. Every host has the same "
+        f"{setup.environment.name} will also use {fold(shared)} for its TCP connections. Every host has the same "
         "address there, so those connections fail or hang",
         evidence=[setup.setting_line(SETTING), *(f"{name}: {address}" for name, address in shared.items())],
         fix=fix,

@@ -17,15 +17,13 @@ from hostcheck.rules.views.topology.roles import Roles
 def will_fall_back(
     setup: NcclSetup, choices: TransportChoices, devices: Devices, roles: Roles, host: Host, policy: Policy
 ) -> Iterator[Finding | Unchecked]:
-    """NCCL will send its traffic over TCP, although the host has RDMA NICs.
+    """NCCL will use TCP, although the host has RDMA NICs.
 
-    It prints no warning, and the job runs many times slower. The causes are `NCCL_IB_DISABLE`, `NCCL_NET=Socket`,
-    a missing libibverbs, provider or `/dev/infiniband`, a provider that refuses the kernel's driver, no active port,
-    an `NCCL_IB_HCA` that selects nothing, EFA or Slingshot without its plugin, and Libfabric on `tcp`.
-    `hostcheck nccl` shows each step.
+    NCCL prints no warning, and the job runs many times slower. Typical causes are `NCCL_IB_DISABLE`, a wrong `NCCL_NET`
+    or `NCCL_IB_HCA`, no active port, or a missing libibverbs, provider, `/dev/infiniband` or EFA or Slingshot plugin.
+    `hostcheck nccl` shows each step of this prediction.
 
-    This is a prediction. A host with no RDMA NIC, a single-node job and an unknown plugin raise no alarm,
-    nor does a hypervisor whose guests have all the GPUs.
+    There is no alarm for a single-node job, an unknown plugin, or a hypervisor whose guests have all the GPUs.
     """
     if devices.is_hypervisor and not setup.is_job:
         raise NotApplicable
@@ -41,7 +39,7 @@ def will_fall_back(
         if not setup.is_job and not devices.nics:
             raise NotApplicable
         if not setup.is_job or not devices.nics:
-            fix = "Nothing, if this host is meant to have no RDMA fabric."
+            fix = "Nothing to do if this host is meant to have no RDMA fabric."
             what = f"{name} will use TCP between hosts: {obstacle.what}"
             yield setup.graded(info(setup, what, evidence=obstacle.evidence, fix=fix))
             return

@@ -37,16 +37,14 @@ _CAUSES = {signature.name: signature.fix for signature in SIGNATURES if signatur
 def fell_back(
     job: LocalJob, traffic: Traffic, host: Host, devices: Devices, roles: Roles, viewpoint: Viewpoint
 ) -> Iterator[Finding | Unchecked]:
-    """A job sends its bytes between hosts over TCP, not RDMA, as its connections or its log show.
+    """A job's connections or log show that it uses TCP between hosts, not RDMA.
 
-    It runs many times slower, with no error. The proof is 1 GiB on connections like NCCL's, once NCCL has
-    connected, while the job holds no queue pair or its rails carry under a tenth as much. Unattended, a proof that
-    rests on an interval must hold twice in a row. Where the bytes cannot be seen, a job that spans hosts and has
-    held no queue pair for ten minutes is taken to be on TCP.
+    It runs many times slower, with no error. The proof is 1 GiB on NCCL's connections while the job has no queue pair,
+    or its rails carry under a tenth as much. Unattended checks must measure that twice. If bytes cannot be seen, ten
+    minutes without a queue pair count.
 
-    No alarm is raised on a single-node job, before the first collective, for bytes to a fixed port such as an
-    object store's, or where the job may span hosts by NVLink.
-    In a log it is only a warning where several hosts chose TCP, but no line shows that they talk to each other.
+    Single-node jobs, storage traffic, jobs before their first collective, and jobs that may use NVLink between hosts
+    are not flagged. A log that shows no traffic between hosts gives only a warning.
     """
     require(devices.all_nics_seen)
     if not roles.fabric or (route := traffic.by_id[job.id].route.value).transport == "none":
@@ -83,7 +81,7 @@ def fell_back(
 
 
 def _interfaces(job: LocalJob, connections: Sequence[Connection]) -> str:
-    """Those that carry the bulk, each by its address if its name is not known."""
+    """Name the interfaces that carry most of the bytes. An address stands in for a name that is not known."""
     names = {
         address.partition("/")[0]: interface.name
         for rank in job.ranks
@@ -123,9 +121,10 @@ def logged(job: LoggedJob) -> Iterator[Finding | Unchecked]:
             if is_sure
             else "NCCL chose TCP, not RDMA, in what seems to be one job on several hosts",
             evidence=filter(None, [cause, _tcp_line(host), on_rdma and f"{together(on_rdma)} chose RDMA"]),
-            fix=f"{fix} With NCCL_NET=IB, such a fallback becomes an error. To check, in the job's environment there:"
+            fix=f"{fix} With NCCL_NET=IB, such a fallback becomes an error. To check, run this on that host, in the "
+            "job's environment:"
             if not host.first("provider", "plugin-declined")
-            else f"{fix} To check, in the job's environment there:",
+            else f"{fix} To check, run this on that host, in the job's environment:",
             commands=["hostcheck nccl"],
         )
 
@@ -139,7 +138,7 @@ def _tcp_line(host: LoggedHost) -> Line | None:
 
 
 def _cause(host: LoggedHost) -> tuple[str, Line | None]:
-    """The fix, and the line that calls for it."""
+    """Return the fix, and the log line that shows the cause."""
     if (disabled := host.setting("NCCL_IB_DISABLE")) and disabled[0] != "0":
         return SWITCHED_OFF["NCCL_IB_DISABLE"].fix_at(IN_THE_ENVIRONMENT), disabled[1]
     if (forced := host.setting("NCCL_NET")) and forced[0].lower() == "socket":

@@ -233,8 +233,8 @@ def test_an_alarm_about_a_pod_names_it(job, rule, said):
 
 def test_nccl_keeps_the_node_and_its_pods_apart(hostcheck, tmp_path):
     capture = add_pod(gpu_node(), devices=BOTH, attached=BOTH).write(tmp_path)
-    assert "nothing of its pods" in hostcheck("nccl", "--from", capture).out
-    assert "nothing of its pods" not in hostcheck("nccl", "--from", capture, "--pod", "ml/bert-0").out
+    assert "its pods may differ" in hostcheck("nccl", "--from", capture).out
+    assert "its pods may differ" not in hostcheck("nccl", "--from", capture, "--pod", "ml/bert-0").out
     assert "/etc/nccl.conf in the pod" in hostcheck("nccl", "--from", capture, "--pod", "ml/bert-0", "--suggest").out
 
 

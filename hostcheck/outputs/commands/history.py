@@ -85,9 +85,10 @@ def _summary(timeline: Timeline) -> str:
 def _length(episode: Episode, now: float) -> str:
     times = f", {episode.occurrences} times" if episode.occurrences > 1 else ""
     if episode.end is None:
-        return f"open for {_duration(now - episode.start)}{times}"
+        age = f" after {_duration(now - episode.start)}" if now - episode.start >= 1 else ""
+        return f"still open{age}{times}"
     if episode.end == episode.start:
-        return "found by one check"
+        return "seen in one check"
     return f"for {_duration(episode.end - episode.start)}{times}, until {utc(episode.end)}"
 
 

@@ -133,7 +133,7 @@ def _gpudirect(setup: NcclSetup, direct: GpuDirect) -> Iterator[tuple[bool, str]
     for reach in (fact.value for fact in direct.reaches):
         groups.setdefault((reach.is_allowed, reach.path), []).append(str(reach.gpu))
     for (is_allowed, path), gpus in groups.items():
-        yield is_allowed, f"{fold(gpus)}: {'on' if is_allowed else 'off'}, with a NIC {path} away"
+        yield is_allowed, f"{fold(gpus)}: {'on' if is_allowed else 'off'}, with a NIC at distance {path}"
 
 
 def as_json(report: Report) -> str:
@@ -174,7 +174,7 @@ def as_text(report: Report, screen: Screen) -> str:
         screen.wrap(f"{where}, {setup.environment.name} {outcome}."),
     ]
     if report.host.processes.is_node.or_none() and not setup.label and not setup.is_in_pod:
-        lines.append(screen.wrap("This is a Kubernetes node, and that says nothing of its pods: use --pod for one."))
+        lines.append(screen.wrap("This is a Kubernetes node, and its pods may differ. Check a pod with --pod."))
     blocks = ["\n".join(lines), _chain(steps(report), screen)]
     for use in _other_libraries(report):
         blocks += [screen.wrap(f"{use.library.title} {_outcome_of(use)}."), _chain(_steps_of(use, report.host), screen)]

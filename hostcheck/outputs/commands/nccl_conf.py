@@ -14,14 +14,14 @@ def merged_conf(site_text: str, suggestions: Sequence[Suggestion], settings: Set
     """A comment stands on its own line: in a conf file, it would otherwise be part of the value."""
     path, names = settings.system_file, {each.name for each in suggestions}
     lines = [
-        f"{_OWN}this is all of {path}{whose}, with the site's other settings kept. Put it in that file's place.",
-        f"{_OWN}do not append it: the first line for a name counts, so old values would stay in force.",
+        f"{_OWN}this is the whole {path}{whose}, with your other settings kept. Replace that file with it.",
+        f"{_OWN}do not append it: NCCL uses the first line for each name, so the old values would stay in force.",
     ]
     for name, value, reason in suggestions:
         lines.append(f"{_OWN}{reason}")
         earlier = settings.values.get(name)
         if earlier and earlier.file != path and earlier.value != value:
-            lines.append(f"{_OWN}{earlier} comes before this file, so remove it there")
+            lines.append(f"{_OWN}{earlier} takes priority over this file, so remove it there")
         lines.append(f"{name}={value}")
     wanted = {f"{each.name}={each.value}" for each in suggestions}
     kept = [

@@ -17,7 +17,7 @@ _WORDS: dict[object, str] = {
     "mixed": "both RDMA and TCP",
     None: "transport not shown",
     True: "GPUDirect",
-    False: "no full GPUDirect",
+    False: "GPUDirect partly or fully off",
 }
 
 
@@ -32,7 +32,7 @@ def render_text(job: LoggedJob, outcome: Outcome, log: Log, screen: Screen, jobs
     lines += [screen.wrap(text, "  ") for text in _described_runs(log.runs)]
     lines += [screen.wrap(f"Dumps: {', '.join(parts)}", "  ")] if (parts := _described_dumps(log.dumps)) else []
     if len(jobs) > 1:
-        lines.append(screen.wrap(f"The files are of {len(jobs)} jobs, and each job was judged alone.", "  "))
+        lines.append(screen.wrap(f"The files come from {len(jobs)} jobs, and each job was checked separately.", "  "))
     differences = [
         screen.wrap(f"{together(hosts)}: {_contrast(field, usual, value)}", "Differs: ")
         for field, usual, value, hosts in job.differences()

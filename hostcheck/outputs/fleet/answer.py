@@ -51,7 +51,7 @@ def caveats(comparison: Comparison) -> list[str]:
     reports = comparison.fleet.reports
     hosts_by_sentence = {
         "The reports of {} may be out of date, so these hosts do not pass.": [each for each in reports if each.is_old],
-        "--only or --skip has cut the reports of {}, so these hosts do not pass.": [
+        "The reports of {} were made with --only or --skip, so these hosts do not pass.": [
             each for each in reports if each.rules_left_out
         ],
         "The counters of {} had no earlier reading, so flaps, errors and pauses were not checked there. "
@@ -87,7 +87,9 @@ def troubles(comparison: Comparison) -> list[Trouble]:
             own = tuple(drift.what for rule, drift in repeats if rule == finding.rule)
             repeats = [each for each in repeats if each[0] != finding.rule]
             faults.append(Fault(finding, own, (host, finding.rule, finding.what) in new))
-        remarks = _remarks(verdict) + (["It is also a victim of a cause above."] if suffered.get(host) else [])
+        remarks = _remarks(verdict) + (
+            ["This host is also a victim of a cause listed above."] if suffered.get(host) else []
+        )
         wording = (
             (each.finding.severity, each.finding.rule, each.finding.summary, each.finding.fix) for each in faults
         )

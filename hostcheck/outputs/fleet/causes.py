@@ -76,7 +76,9 @@ def causes_text(causes: Sequence[Cause], screen: Screen) -> str:
         lines.append(text.replace(severity, screen.paint(severity, severity), 1))
         lines += [screen.wrap(detail, f"    {heading}: ") for heading, detail in entry.details]
     if rest:
-        lines.append(f"  and {sum(len(entry.hosts) for entry in rest)} more with no victims, which follow by host")
+        lines.append(
+            f"  and {sum(len(entry.hosts) for entry in rest)} more with no victims, which are listed below by host"
+        )
     return "\n".join(lines)
 
 

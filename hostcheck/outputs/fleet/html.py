@@ -59,7 +59,7 @@ def render(comparison: Comparison) -> str:
         section("Failing rules", _failing_rules(comparison, anchors)),
         section("Hosts", _map(comparison, anchors)),
         section("Not read", _long_table(("File", "Why"), comparison.fleet.unreadable)),
-        section("Since before", _progress(comparison, anchors)),
+        section("Changes since the earlier reports", _progress(comparison, anchors)),
         section("Faults by host", cards[:_MOST_CARDS], folded(f"{len(rest)} more", rest) if rest else None),
         section(
             "Notes",
@@ -67,7 +67,7 @@ def render(comparison: Comparison) -> str:
             _long_table(("Rule", "Hosts", "For example"), notes),
             tag("p", f"Not checked by the hosts: {skipped}", css="quiet") if skipped else None,
         ),
-        section("What is usual", [tag("p", line) for line in overview(comparison)], _usual(comparison)),
+        section("Usual values", [tag("p", line) for line in overview(comparison)], _usual(comparison)),
         closing_sections(comparison.outcome),
         counts=tally(comparison),
     )
@@ -162,7 +162,7 @@ def _card(trouble: Trouble, anchors: Anchors) -> Html:
 def _fault(fault: Fault) -> Html:
     finding = fault.finding
     commands = Html("\n".join(map(join, finding.commands)))
-    evidence = [*finding.evidence, *(f"against the fleet: {each}" for each in fault.repeats)]
+    evidence = [*finding.evidence, *(f"compared with the fleet: {each}" for each in fault.repeats)]
     rule = tag("code", SIGNS[finding.severity], " ", finding.rule, css=f"rule {finding.severity}")
     return folded(
         [rule, " ", tag("b", "New: ") if fault.is_new else None, finding.summary],
@@ -184,5 +184,5 @@ def _usual(comparison: Comparison) -> list[Html]:
         for pod in comparison.views[Pods].all
         if pod.is_by_rails
     ]
-    cabling = folded(f"Cabling ({counted(len(pods), 'pod')})", table(("Pod", "Leaves, from rail 0"), pods))
+    cabling = folded(f"Cabling ({counted(len(pods), 'group')})", table(("Pod", "Leaves, from rail 0"), pods))
     return [*blocks, cabling] if pods else blocks

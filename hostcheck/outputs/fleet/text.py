@@ -21,7 +21,7 @@ from hostcheck.rules.views.fleet.cabling import Pods
 from hostcheck.rules.views.fleet.hosts import HardwareGroups, host_list
 
 _MOST_COMMANDS = 4
-_HAS_A_PLAN = "`hostcheck fix` prints one plan, and with --persist what makes it last across boots."
+_HAS_A_PLAN = "`hostcheck fix` prints a script with the fixes. Add --persist to make them persistent."
 _STYLES: dict[State, str] = {"fail": "critical", "warn": "warning", "partial": "bold", "missing": "bold", "pass": "ok"}
 
 
@@ -72,7 +72,7 @@ def _trouble(trouble: Trouble, screen: Screen) -> str:
         lines.append(
             text.replace("\n", "\n  ").replace(finding.severity, screen.paint(finding.severity, finding.severity), 1)
         )
-        lines += [screen.wrap("; ".join(repeats), "    Against the fleet: ")] if repeats else []
+        lines += [screen.wrap("; ".join(repeats), "    Compared with the fleet: ")] if repeats else []
         lines += [screen.wrap(finding.advice, "    Fix: ")] if finding.advice else []
         lines += [f"         {printable(command)}" for command in finding.commands[:_MOST_COMMANDS]]
         if more := len(finding.commands[_MOST_COMMANDS:]):
@@ -95,12 +95,15 @@ def overview(comparison: Comparison) -> list[str]:
     lines = [
         f"{host_list(each.label for each in kind.reports)}: {kind}." for kind in comparison.views[HardwareGroups].all
     ]
-    lines += [f"Held against {fleet.reference.label}."] if fleet.reference else []
+    lines += [f"Compared with {fleet.reference.label}."] if fleet.reference else []
     if railed := [pod for pod in pods if pod.is_by_rails]:
         hosts = sum(len(pod.reports) for pod in railed)
-        lines.append(f"{counted(hosts, 'host')} in {counted(len(railed), 'pod')} cabled by rails.")
+        lines.append(
+            f"The cabling is rail-optimised: {counted(hosts, 'host')} in {counted(len(railed), 'group')} of leaf "
+            "switches."
+        )
     elif any(len(pod.reports) > 1 for pod in pods):
-        lines.append("The network is not cabled by rails.")
+        lines.append("The cabling is not rail-optimised.")
     return lines
 
 

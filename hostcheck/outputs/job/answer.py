@@ -38,7 +38,7 @@ def state_line(report: JobReport) -> str:
     ending = f" ({report.gathered.ending})" if report.gathered.ending else ""
     state = _STATES.get(report.state, f"is {report.state}")
     if report.state == "starting" and any(each.rule == "job-rendezvous-stuck" for each in report.outcome.findings):
-        state = "is stuck at its start"
+        state = "is stuck at start-up"
     return _sentence(f"{report.title} {state}{ending}")
 
 
@@ -63,13 +63,15 @@ def reasons(report: JobReport) -> list[str]:
         followers = [*cause.echoes, *(finding for findings in cause.victims.values() for finding in findings)]
         where = f"{cause.host}: " if cause.host else ""
         if not lead:
-            lines.append(f"the gravest fault is {'on ' * bool(where)}{where}{cause.summary}")
+            lines.append(f"the most serious fault is {'on ' * bool(where)}{where}{cause.summary}")
             break
         if cause.rule != lead.rule and any(finding.rule == lead.rule for finding in followers):
             lines.append(f"the likely cause is {'on ' * bool(where)}{where}{cause.summary}")
             break
     if not report.causes and report.state in ("running", "ended"):
-        lines.append("no fault was found" + (" in what could be seen" if report.outcome.coverage != "full" else ""))
+        lines.append(
+            "no fault was found" + (" in the parts that could be checked" if report.outcome.coverage != "full" else "")
+        )
     return list(map(_sentence, lines))
 
 

@@ -10,7 +10,7 @@ from hostcheck.outputs.job.answer import HostRow, host_rows, reasons, scope_line
 from hostcheck.rules.views.sampled.job import SeenRank
 from hostcheck.rules.views.sampled.wording import whereabouts
 
-_LEGEND = {"blamed": "holds the job up", "usual": "not suspected", "unread": "its stack was not read"}
+_LEGEND = {"blamed": "delays the job", "usual": "not suspected", "unread": "its stack was not read"}
 _STYLE = """
 .ranks { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(19rem, 100%), 1fr)); gap: .4rem; }
 .ranks > div { padding: .4rem .6rem; border: 1px solid var(--line); border-radius: 6px; background: var(--card); }

@@ -27,7 +27,7 @@ def render(report: JobReport, screen: Screen) -> str:
     )
     blocks = ["\n".join(heading), causes, _hosts(report, screen), *outcome_blocks(shown, screen)]
     if rest := outcome.findings[_MOST_FINDINGS:]:
-        blocks.append(f"--format json or html has {len(rest)} more findings.")
+        blocks.append(f"--format json or html shows {len(rest)} more findings.")
     return join_blocks(blocks)
 
 

@@ -16,11 +16,11 @@ from hostcheck.rules.views.dumps.stacks import own_frame
 _MOST_LINES = 4
 _SAME_ORDER = (
     "Make every rank call the same collectives, in the same order and with the same sizes. Look for a branch or a "
-    "caught exception on some ranks. The smaller side is only the likelier one to be wrong."
+    "caught exception on some ranks. The smaller group of ranks is probably the wrong one, but this is not certain."
 )
 _FIND_WHAT_KEPT_IT = (
-    "Find what kept it: data loading, a checkpoint, or a branch that only it takes. `py-spy dump` shows that while "
-    "the job hangs. If the work is only slow, raise the process group's timeout."
+    "Find out what delayed the rank: data loading, a checkpoint, or a branch that only it takes. `py-spy dump` "
+    "shows that while the job hangs. If the work is only slow, raise the process group's timeout."
 )
 _CHECK_THE_HOST = "Look for a CUDA error in that rank's output, and run `hostcheck run` on its host."
 _CHECK_THE_NETWORK = "Run `hostcheck run` on the job's hosts. If there are several, run `hostcheck probe` between them."
@@ -107,9 +107,9 @@ class _Job:
         (usual, most), (other, _), *_ = sides.items()
         title = self.groups.title(calls[most[0]])
         if 2 * len(most) <= len(calls):
-            what = f"ranks made different calls in the place of {title}, and the dumps cannot say which side is wrong"
+            what = f"ranks made different calls at {title}, and the dumps cannot say which side is wrong"
             return Diagnosis("critical", what, _SAME_ORDER, tuple(evidence))
-        what = f"called {other} in the place of {title}, where the others called {usual}"
+        what = f"called {other} at {title}, where the others called {usual}"
         return Diagnosis("critical", what, _SAME_ORDER, tuple(evidence), tuple(sorted(calls.keys() - set(most))))
 
     def different_moments(self) -> Diagnosis | None:
@@ -121,7 +121,10 @@ class _Job:
                     f"{self.recordings[ahead].origin}: rank {ahead} has ended collective {records[ahead].passed} of "
                     f"{self.groups.name(name)}, which {in_words(behind)} had not entered"
                 )
-                what = "the dumps do not show one moment: the job was running, its calls failed, or a file is older"
+                what = (
+                    "the dumps were not taken at the same moment: the job was running, its calls failed, or a file "
+                    "is older"
+                )
                 fix = "Dump all ranks while the job hangs, into an empty folder."
                 return Diagnosis("info", what, fix, (evidence,))
         return None
@@ -137,8 +140,8 @@ class _Job:
             return None
         ranks = sorted(rank for wait in stopped for rank in wait.ranks)
         what = (
-            f"did not finish {self.groups.title(stopped[0].call)}, which the rest of the group finished: "
-            "suspect a GPU error, or else the network link"
+            f"did not finish {self.groups.title(stopped[0].call)}, which the rest of the group finished: suspect a "
+            "GPU error, or the network link"
         )
         return Diagnosis("warning", what, _CHECK_THE_HOST, tuple(self._chain(stopped)), tuple(ranks))
 
@@ -175,15 +178,16 @@ class _Job:
         may_have_ended = call.backend == "gloo" and len(self.heads) <= (1 if absent else 2)
         severity: Severity = "info" if may_have_ended else "warning"
         if absent:
-            what = f"ranks wait in {title}, and there is no dump of {in_words(absent)}, which they need"
+            what = f"ranks wait in {title}, and there is no dump of {in_words(absent)}, which they wait for"
             fix = (
-                "Give the missing dumps. A rank that wrote none may have died or be stuck: read the end of its output."
+                "Give hostcheck the missing dumps. A rank that wrote none may have died or be stuck: read the end "
+                "of its output."
             )
             return Diagnosis(severity, what, fix, evidence)
         if call.group not in self.groups.listed:
             what = f"ranks wait in {title}, and the dumps do not list that group's members"
             return Diagnosis(severity, what, "Give the dumps of all ranks, and their py-spy stacks.", evidence)
-        what = f"every member entered {title} and not all finished it: suspect the network, or else a stuck GPU"
+        what = f"every member entered {title} and not all finished it: suspect the network, or a stuck GPU"
         return Diagnosis(severity, what, _CHECK_THE_NETWORK, evidence, scope="network")
 
     def _needs_nobody(self, wait: _Wait) -> bool:

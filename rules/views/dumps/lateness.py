@@ -63,14 +63,16 @@ def diagnose(recordings: Mapping[int, Recording], hosts: Mapping[int, str]) -> D
     evidence = []
     for rank, late in sorted(causes.items())[:4]:
         evidence.append(
-            f"{recordings[rank].origin}: rank {rank} was late in {late.late_calls} of the last {late.calls} like calls "
-            f"of {groups.name(late.group)}, by {late.delay / 1e6:.0f} ms in a step of {late.step / 1e6:.0f} ms"
+            f"{recordings[rank].origin}: rank {rank} was late in {late.late_calls} of the last {late.calls} similar "
+            f"calls of {groups.name(late.group)}, by {late.delay / 1000000.0:.0f} ms in a step of "
+            f"{late.step / 1000000.0:.0f} ms"
         )
     worst = max(causes.values(), key=lambda late: late.delay)
-    what = f"came {worst.delay / 1e6:.0f} ms late to a collective at every step, and the other ranks waited"
+    what = f"was {worst.delay / 1000000.0:.0f} ms late to a collective at every step, and the other ranks waited"
     if worst.may_be_clock and not _shares_a_clock(list(causes), hosts, len(recordings)):
         what = (
-            f"{in_words(causes)} came {worst.delay / 1e6:.0f} ms late to every collective, or the hosts' clocks differ"
+            f"{in_words(causes)} was {worst.delay / 1000000.0:.0f} ms late to every collective, or the hosts' clocks "
+            "differ"
         )
         return Diagnosis(
             "info", what, f"Compare the clocks with `chronyc tracking`. If they agree: {_FIX}", (*evidence,)

@@ -7,7 +7,7 @@ from hostcheck.rules.views.dumps.diagnosis import Diagnosis, in_words
 
 _MOST_LINES = 6
 _REMOTE_ERROR = "Remote process error"  # a peer has gone, so the rank that reports it is a victim
-_ASK_AGAIN = "Run `ncclras` again after a few seconds, and give both reports."
+_ASK_AGAIN = "Run `ncclras` again after a few seconds, and give hostcheck both reports."
 
 
 def global_ranks(report: RasReport) -> dict[RasProcess, int]:
@@ -69,7 +69,7 @@ def _failed(report: RasReport, numbers: Mapping[RasProcess, int]) -> Diagnosis |
         return None
     evidence = tuple(f"{report.origin}: {_title(rank)}: {errors[rank]}" for rank in list(errors)[:_MOST_LINES])
     if not (own := [rank for rank, error in errors.items() if error != _REMOTE_ERROR]):
-        fix = "Give the logs of all ranks: the cause is in a rank or a link that this report does not name."
+        fix = "Give hostcheck the logs of all ranks. The cause is in a rank or a link that this report does not name."
         return Diagnosis("critical", "NCCL's RAS shows ranks that have lost a peer", fix, evidence)
     fix = "Read the NCCL warnings in that rank's output, and run `hostcheck run` on its host."
     suspects = _named((rank.process for rank in own), numbers)
@@ -88,7 +88,7 @@ def _behind(report: RasReport, earlier: RasReport | None, numbers: Mapping[RasPr
         evidence.append(f"{report.origin}: {collective} calls launched, by rank in communicator {name}: {figures}")
     if not standing:
         what = "ranks have launched different numbers of collectives, which is also usual in a busy job"
-        fix = "Nothing: the counts have changed since the earlier report." if before else _ASK_AGAIN
+        fix = "Nothing to do: the counts have changed since the earlier report." if before else _ASK_AGAIN
         return Diagnosis("info", what, fix, tuple(evidence))
     # A rank that is behind in one communicator and ahead in another is only waiting in that other one.
     behind: dict[RasProcess | None, None] = {}
@@ -100,7 +100,7 @@ def _behind(report: RasReport, earlier: RasReport | None, numbers: Mapping[RasPr
     what = "has launched fewer collectives than the rest, and two RAS reports show the same counts"
     if not suspects:
         what = "ranks have launched different collectives, and two RAS reports show the same counts"
-    fix = "Take `py-spy dump` of the ranks that differ. Look for a skipped collective, or for blocked data loading."
+    fix = "Run `py-spy dump` on the ranks that differ. Look for a skipped collective, or for blocked data loading."
     return Diagnosis("warning", what, fix, tuple(evidence), *_named(suspects, numbers))
 
 

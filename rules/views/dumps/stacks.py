@@ -87,7 +87,10 @@ def diagnose(stacks: Iterable[Stack]) -> Diagnosis | None:
     evidence = _evidence([*odd[: _MOST_PLACES_SHOWN - 1], *rest, *odd[_MOST_PLACES_SHOWN - 1 :]])
     if not odd:
         what = "every stack is in the same place" if len(found) == 1 else "the stacks are in several places"
-        fix = "If the job hangs, give the stacks of all its ranks, with the output of `ncclras` or its flight recorder."
+        fix = (
+            "If the job hangs, give hostcheck the stacks of all its ranks, with the output of `ncclras` or its "
+            "flight recorder."
+        )
         return Diagnosis("info", f"{what}, so they do not show which rank is the cause", fix, evidence)
     suspects = [stack for place in odd for stack in place.stacks]
     where = f"in {odd[0]}" if len(odd) == 1 else "elsewhere"
@@ -100,7 +103,7 @@ def diagnose(stacks: Iterable[Stack]) -> Diagnosis | None:
         fix = "Find out what that code waits for. If it is only slow, raise the process group's timeout."
     if _looks_stuck(suspects, rest, stacks):
         return Diagnosis("warning", what, fix, evidence, *_names_of(suspects))
-    fix = f"A running job can look like this too, so take the stacks again. If they have not changed: {fix}"
+    fix = f"A running job can look like this too, so dump the stacks again. If they have not changed: {fix}"
     return Diagnosis("info", what, fix, evidence, *_names_of(suspects))
 
 

@@ -32,13 +32,13 @@ _LEAST_LINKS_OF_A_SWITCH = 3  # two links can break at the same time by chance
 # By symptom: what it means and what to do, if no host is its source.
 _NO_SOURCE = {
     "pauses": (
-        "the network pauses {hosts}, and no host that reported sends enough pauses to explain it",
+        "the network sends PFC pauses to {hosts}, and no reporting host sends enough pauses to explain it",
         "Look at the switches: follow the pause counters from {switches} to the port where they start. "
         "That may be a spine, a storage server or a host that sent no report.",
     ),
     "loss": (
-        "the network loses packets of {hosts}, and no host that reported has a link that explains it",
-        "Look at the drop and error counters of {switches} and their uplinks, and at any host that sent no report.",
+        "the network drops packets of {hosts}, and no reporting host has a bad link that explains it",
+        "Check the drop and error counters of {switches} and their uplinks, and any host that sent no report.",
     ),
     "tcp": (
         "{job} uses TCP on {hosts}, and none of them shows why",
@@ -48,7 +48,7 @@ _NO_SOURCE = {
 }
 _SWITCH = (
     "the links of {hosts} to {switches} failed together, so the switch is the likely cause",
-    "Look at the log, power and uplinks of {switches} before you touch any host or cable.",
+    "Check the log, power and uplinks of {switches} before you touch any host or cable.",
 )
 
 

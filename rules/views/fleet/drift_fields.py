@@ -21,14 +21,14 @@ from hostcheck.rules.views.topology.pcie_hops import PcieHops, is_in_gpu_package
 from hostcheck.rules.views.topology.placement import PlacedGpu
 from hostcheck.rules.views.topology.roles import Roles
 
-_SOFTWARE = "Install the same release everywhere, and find out why the rollout missed some."
+_SOFTWARE = "Install the same release everywhere, and find out why the rollout missed some hosts."
 _FIRMWARE = "Flash the same firmware everywhere, and reboot."
 _BIOS = "Compare the BIOS settings with those of a host of the same kind."
 _LOST = "Look for the device in lspci and the kernel log; reseat or replace it."
-_SLOTS = "Fit the NICs in the same slots."
-_QOS = "Run `hostcheck qos` there and on another host, and make the setting last across boots."
-_SWITCH = "Set the switch ports as those of the other hosts. `hostcheck qos` on the host names them."
-NCCL_ADVICE = "Run `hostcheck nccl` there and on another host, and align nccl.conf and the environment."
+_SLOTS = "Install the NICs in the same slots on every host."
+_QOS = "Run `hostcheck qos` there and on another host, and make the right setting persistent."
+_SWITCH = "Configure the switch ports like those of the other hosts. `hostcheck qos` on the host names the ports."
+NCCL_ADVICE = "Run `hostcheck nccl` there and on another host, and make nccl.conf and the environment the same."
 _PFC_RULES = ("pfc-disabled", "pfc-global-pause", "pfc-priority-mismatch", "qos-inconsistent")
 _RDMA_SWITCHES = ("NCCL_IB_DISABLE", "NCCL_NET")
 
@@ -123,7 +123,7 @@ def gpus(devices: Devices) -> int:
     return len(devices.gpus)
 
 
-@drift_field("gpu_id", "GPU model", "Fit GPUs of one model.", explained_by=["gpus"])
+@drift_field("gpu_id", "GPU model", "Install GPUs of one model.", explained_by=["gpus"])
 def gpu_id(gpu: Gpu) -> str:
     return _pci_id(gpu)
 
@@ -184,7 +184,7 @@ def nics(devices: Devices, roles: Roles) -> int:
     return len(roles.fabric)
 
 
-@drift_field("nic_id", "NIC model", "Fit NICs of one model.", explained_by=["nics"])
+@drift_field("nic_id", "NIC model", "Install NICs of one model.", explained_by=["nics"])
 def nic_id(nic: Nic) -> str:
     return _pci_id(nic)
 
@@ -263,7 +263,7 @@ def rate(rail: ActiveRail) -> str:
 @drift_field(
     "mtu",
     "MTU",
-    "Set the same MTU on every rail, and make that last across boots.",
+    "Set the same MTU on every rail, and make the change persistent.",
     explained_by=["link_layer"],
     repeats=["roce-mtu"],
 )

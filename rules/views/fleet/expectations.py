@@ -24,7 +24,7 @@ def shortfalls(report: HostReport, policy: Policy) -> Iterator[Finding]:
                 Named("", (subject,)),
                 f"the host has {count} {noun}, and the config expects {expected}",
                 evidence=[f"its report lists {count}"],
-                fix="Compare with a sibling host to find the missing address, then power-cycle the host.",
+                fix="Compare with a host of the same kind to find the missing PCI address, then power-cycle the host.",
                 steps=[REBOOT],
                 kind="expected",
                 scope="node",

@@ -193,5 +193,5 @@ def each_job(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> 
     if (missed := host.processes.missed) is not None and devices.gpus and not viewpoint.is_job:
         yield Unchecked((), missed.origin, missed.why)
     if jobs.are_too_many:
-        yield Unchecked((), "other processes", f"one user has over {_MAX_JOBS} jobs")
+        yield Unchecked((), "other processes", f"one user has more than {_MAX_JOBS} jobs")
     yield from jobs.all

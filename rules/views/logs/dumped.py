@@ -68,7 +68,7 @@ def dumps_alone(log: Log, job: LoggedJob, has_failed: bool) -> Iterator[Finding 
 def _gaps(dumps: Dumps) -> Iterator[Unchecked]:
     """Say what keeps dumps that raise no alarm from showing that the job does not hang."""
     for report in dumps.ras_reports[-1:]:
-        why = "RAS counts the calls that were launched, so it cannot show a network that moves nothing"
+        why = "RAS only counts launched calls, so it cannot show whether the network moves data"
         yield Unchecked((), report.origin, why if report.is_complete else "the RAS report is cut short")
     if dumps.stacks and not dumps.recordings:
         yield Unchecked((), dumps.stacks[0].origin, "stacks do not show whether the job makes progress")

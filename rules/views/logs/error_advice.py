@@ -23,12 +23,12 @@ _BY_SIGNAL: dict[int, str] = {
     f"host. {_OUT_OF_MEMORY}",
     signal.SIGBUS: "That usually means that /dev/shm is full, or that a mapped file was cut short. Give the container "
     "more shared memory: --shm-size for Docker, an emptyDir in memory for Kubernetes.",
-    signal.SIGILL: "A library was built for another CPU. Install a build that fits this host.",
+    signal.SIGILL: "A library was built for a different CPU model. Install a build that fits this host.",
 }
 _BY_WORDS = {
     r"uncorrectable (?:ECC|NVLink)|HW Exception|peer GPU memory|GPU is lost|fallen off": Advice(
         "failed with a GPU hardware error",
-        "Keep jobs off that host until `hostcheck run` there has found which GPU failed and what it needs.",
+        "Keep jobs off that host. Run `hostcheck run` there to see which GPU failed and how to fix it.",
         "node",
     ),
     r"oom[-_]kill|OOMKilled|Out Of Memory|[Oo]ut of memory: Kill|killed by signal: Killed": Advice(
@@ -80,21 +80,22 @@ def advice_for(first: Placed) -> Advice:
         return Advice(f"was ended by {_signal_name(-code)}", _BY_SIGNAL.get(-code, _CRASH))
     return Advice(
         f"exited with {f'code {code}' if code else 'an error'}, and the log does not show why",
-        "Give the standard error of every rank. The launcher may hide it, or write it to other files.",
+        "Give hostcheck the standard error of every rank. The launcher may hide it, or write it to other files.",
     )
 
 
 def _for_a_victim(text: str) -> Advice:
     if re.search(_UNREACHED_STORE, text):
         return Advice(
-            "failed because its processes could not meet",
+            "failed because its processes could not connect to each other at start-up",
             "Check that the job started on every host, that all were given the same MASTER_ADDR and port or "
             "--rdzv-endpoint, and that no firewall blocks it. For gloo, GLOO_SOCKET_IFNAME selects the interface.",
         )
     return Advice(
         "failed after a rank lost a peer or gave up waiting, and the first error is not in this log",
-        "These ranks only noticed the failure, whatever the launcher calls the root cause. Give the logs of all "
-        "hosts. If one ends with no error, check whether that host rebooted or ran out of memory.",
+        "These ranks only noticed the failure, even if the launcher calls one of them the root cause. Give "
+        "hostcheck the logs of all hosts. If one log ends with no error, check whether that host rebooted or ran "
+        "out of memory.",
     )
 
 

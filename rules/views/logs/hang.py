@@ -42,7 +42,7 @@ _SMALLEST_HOST = 4  # ranks
 _HOLDS_ALL = r"ALLREDUCE|ALLGATHER|REDUCE_SCATTER|BARRIER"
 _SAME_SIZES = ("ALLREDUCE", "BROADCAST", "REDUCE", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE")
 _COUNTED_APART = ("SEND", "RECV", "RECVANYSOURCE", "COALESCED")
-_DAMAGED = "the watchdog's lines are cut, torn or in a form that is not known: give the log as the job wrote it"
+_DAMAGED = "the watchdog's lines are cut, mixed together or in an unknown format: give the log as the job wrote it"
 
 
 class Diagnosis(NamedTuple):
@@ -179,7 +179,7 @@ class Hang:
         if len({(each.group, each.sequence) for each in self.timeouts}) > 1:
             return Diagnosis("unknown", evidence=self._scatter())
         if not self._is_whole_job(self.timeouts):
-            why = "the call may be one of a smaller process group, whose members the log does not list"
+            why = "the call may belong to a smaller process group, whose members the log does not list"
             return Diagnosis("unknown", evidence=[why, *list(self._attempt.lagging.values())[:1]])
         entered = self.waiting | {
             rank
@@ -210,7 +210,8 @@ class Hang:
             return Diagnosis("silent", sorted(silent), [*crashes, *stuck][:_MOST_QUOTED])
         why = "a launcher may have hidden or killed them, or their log is not here"
         return Diagnosis(
-            "unknown", evidence=[f"it is not shown whether {ranks_in_words(everyone - entered)} entered it: {why}"]
+            "unknown",
+            evidence=[f"the log does not show whether {ranks_in_words(everyone - entered)} entered it: {why}"],
         )
 
     def _stand_out(self, silent: set[int], size: int) -> bool:

@@ -6,7 +6,7 @@ import re
 from hostcheck.collectors.job_log.signatures import Signature
 from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob
 
-_THERE = "In the job's environment there:"
+_THERE = "Run this on that host, in the job's environment:"
 _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 

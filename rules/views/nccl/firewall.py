@@ -52,7 +52,7 @@ def passage(input_filter: InputFilter, interface: str, address: Address, ports: 
     sources = _pieces(peers, [own, *(each for field, values, _ in spans if field == "source" for each in values)])
     port_pieces = _pieces(ports, [each for field, values, _ in spans if field == "port" for each in values])
     if len(sources) * len(port_pieces) > _MOST_CASES:
-        return Passage(None, "its rules are too many")
+        return Passage(None, "it has too many rules")
     answers = [(each, _for_peer(input_filter, chains, each.start, port_pieces)) for each in sources if each != own]
     if all(answer.is_open is False for _, answer in answers):
         return max(answers, key=lambda pair: _size(pair[0]))[1]
@@ -60,7 +60,7 @@ def passage(input_filter: InputFilter, interface: str, address: Address, ports: 
     if admitted * 2 > _size(peers):  # a few barred addresses are no job's
         return Passage(True)
     doubt = next((answer.why for _, answer in answers if answer.is_open is None), None)
-    return Passage(None, doubt or "it admits only some addresses, which may or may not be the other hosts")
+    return Passage(None, doubt or "it allows only some addresses, which may or may not be the other hosts")
 
 
 def has_subnet(address: Address) -> bool:
@@ -93,7 +93,7 @@ def _for_peer(input_filter: InputFilter, chains: dict[str, list[_Narrowed]], pee
         return Passage(False, fate.ends["drop"], tuple(fate.chains))
     doubtful = [(size, fate) for size, fate in fates if len(fate.ends) > 1]
     if sum(size for size, _ in doubtful) > harmless:
-        return Passage(None, f"this is not understood: {doubtful[0][1].doubts[0]}")
+        return Passage(None, f"this part of its rules is not understood: {doubtful[0][1].doubts[0]}")
     return Passage(True)
 
 

@@ -13,8 +13,8 @@ ASK_FOR_NICS = (
     "gives them, such as rdma/hca or vpc.amazonaws.com/efa. `kubectl describe node` lists it under Allocatable."
 )
 ASK_FOR_NETWORKS = (
-    "Attach each rail's network to the pod, as the annotation k8s.v1.cni.cncf.io/networks does, and request its "
-    "device under resources.limits. Or set hostNetwork: true, where the node's own rails have addresses."
+    "Attach each rail's network to the pod with the annotation k8s.v1.cni.cncf.io/networks, and request its device "
+    "under resources.limits. Or set hostNetwork: true, if the node's own rails have addresses."
 )
 UNSEEN_GIDS = "the GIDs of another network namespace cannot be seen"
 

@@ -48,7 +48,7 @@ def rings_of(setup: NcclSetup, views: Views) -> Rings:
 def _predict(setup: NcclSetup, nics: list[Nic], direct: GpuDirect, views: Views) -> Rings:
     gpus, paths, settings = setup.gpus, views[Paths], setup.settings
     if steering := [name for name in _STEERING if settings.text(name)]:
-        return Rings(may_use=nics, why=f"{steering[0]} steers the search")
+        return Rings(may_use=nics, why=f"{steering[0]} changes how NCCL searches for rings")
     has_relays = len(gpus) == 1 or (
         views[GpuLinks].joins(gpus) and not any(settings.integer(name, 0) for name in _NO_RELAY)
     )
@@ -59,7 +59,7 @@ def _predict(setup: NcclSetup, nics: list[Nic], direct: GpuDirect, views: Views)
         rings = Rings(used=nics)
     elif slow := outrun(nics, gpus, paths):
         fast = [nic for nic in nics if nic not in slow]
-        rings = Rings(may_use=fast, left_out=slow, why="NCCL prefers a fast NIC that is far to a slow one that is near")
+        rings = Rings(may_use=fast, left_out=slow, why="NCCL prefers a distant, fast NIC to a near, slow one")
     elif not has_relays:
         rings = Rings(may_use=nics, why="without NVLink between all GPUs, rings often need only some NICs")
     elif is_near_direct and (over_nvlink := rings_over_nvlink(nics, gpus, paths)):
@@ -91,5 +91,9 @@ def rings_over_nvlink(nics: Sequence[Nic], gpus: Sequence[Gpu], paths: Paths) ->
         len({paths.between(gpu, nic).value for gpu in gpus for nic in near if not paths.distance(gpu, nic)}) == 1
     )
     used = [nic for nic in near if is_uniform and nics_of_group[beside[nic.name]] <= len(beside[nic.name])]
-    why = "NCCL does not cross a CPU for one more ring" if far else "a GPU may not need all of the NICs on its switch"
+    why = (
+        "NCCL does not route traffic through a CPU to gain one more ring"
+        if far
+        else "a GPU may not need all of the NICs on its switch"
+    )
     return Rings(used, [nic for nic in near if nic not in used], far, why)

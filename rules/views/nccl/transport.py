@@ -154,7 +154,7 @@ class TransportChoice:
         if not (nics := [nic for nic in self._devices.nics if nic.is_slingshot]):
             return
         if not self._setup.is_job:
-            raise Unseen("Slingshot", "jobs bring its Libfabric plugin (run hostcheck nccl in one)")
+            raise Unseen("Slingshot", "jobs bring their own Libfabric plugin (run `hostcheck nccl` inside a job)")
         evidence = [f"{fold(map(str, nics))}: Slingshot, and no Libfabric plugin on the loader's path"]
         fix = "Put aws-ofi-nccl, or aws-ofi-rccl, and Libfabric on LD_LIBRARY_PATH."
         raise Obstacle("plugin", "Slingshot needs its plugin", evidence, fix)
@@ -162,12 +162,15 @@ class TransportChoice:
     def _efa_without_plugin(self) -> Obstacle:
         nics = self._efa_nics()
         evidence = [f"{fold(nic.name for nic in nics)}: EFA, and no Libfabric plugin on the loader's path"]
-        fix = "Install aws-ofi-nccl, on LD_LIBRARY_PATH."
+        fix = "Install aws-ofi-nccl, and add its folder to LD_LIBRARY_PATH."
         folder = next(nic.rdma.plugin for nic in nics if nic.rdma)
         if not folder.absent and not self._setup.is_job:
-            raise Unseen(folder.value, "EFA's plugin is there, off this service's path (run hostcheck nccl in a job)")
+            raise Unseen(
+                folder.value,
+                "EFA's plugin is installed, but not on this service's library path (run `hostcheck nccl` inside a job)",
+            )
         if folder.known and not self._environment.in_container:
-            fix = f"Add {folder.value} to LD_LIBRARY_PATH, with Libfabric's folder."
+            fix = f"Add {folder.value} and Libfabric's folder to LD_LIBRARY_PATH."
         return Obstacle("ports", "EFA needs its plugin", evidence, fix)
 
     def _efa_nics(self) -> list[Nic]:
@@ -215,7 +218,7 @@ class TransportChoice:
         environment = self._environment
         nodes = set(environment.verbs_nodes.value) - set(environment.forbidden_nodes)
         is_of_host = not (self._setup.is_job or environment.forbidden_nodes)
-        advice = f"{causes.NO_DEVICE_NODE.fix} On the host:"
+        advice = f"{causes.NO_DEVICE_NODE.fix} Run this on the host:"
         commands = [load_module("ib_uverbs") if is_of_host else "modprobe ib_uverbs"]
         evidence = [f"/dev/infiniband: {'access is denied' if environment.forbidden_nodes else 'no uverbs node'}"]
         if self._setup.is_in_pod and any(nic.rdma and nic.rdma.verbs_node.value for nic in nics):
@@ -229,7 +232,9 @@ class TransportChoice:
         if not (elsewhere := {nic.name for nic in nics if not is_in_reach(nic, self._setup, self._host)}):
             return nics
         evidence = [f"in another network namespace: {fold(elsewhere)}"]
-        advice = ASK_FOR_NETWORKS if self._setup.is_in_pod else "Pods hold them: run the job in a pod."
+        advice = (
+            ASK_FOR_NETWORKS if self._setup.is_in_pod else "The RDMA devices belong to pods, so run the job in a pod."
+        )
         obstacle = Obstacle("namespace", "no RDMA device is in its network namespace", evidence, advice)
         return self._keep(
             nics, elsewhere, obstacle, f"has {fold(nic.name for nic in nics if nic.name not in elsewhere)}"
@@ -272,7 +277,7 @@ class TransportChoice:
             of_pod = ["--pod", setup.pod.removeprefix("pod:")] if setup.pod else []
             command = shell("hostcheck", "nccl", "--suggest", *of_pod)
             raise Obstacle("NCCL_IB_HCA", "NCCL_IB_HCA selects no active port", evidence, fix, command)
-        self.steps.append(Step("NCCL_IB_HCA", True, f"takes {fold(nic.name for nic in self.nics)}: {line}"))
+        self.steps.append(Step("NCCL_IB_HCA", True, f"selects {fold(nic.name for nic in self.nics)}: {line}"))
 
 
 def _ports_down(ports: list[RdmaPort], *more: str) -> Obstacle:
@@ -281,7 +286,7 @@ def _ports_down(ports: list[RdmaPort], *more: str) -> Obstacle:
         "ports",
         "no RDMA port that it may use is active",
         evidence,
-        "Bring the ports up, and see their state:",
+        "Bring the ports up. This shows their state:",
         "rdma link show",
         lack=Lack.ACTIVE_PORT,
     )

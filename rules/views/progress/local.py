@@ -33,7 +33,7 @@ class GpuLoad(NamedTuple):
 
     @property
     def spins(self) -> bool:
-        """A kernel runs and does no work, as NCCL's does while it waits for a peer."""
+        """True if a kernel runs and does no work, as NCCL's kernel does while it waits for a peer."""
         return self.busy_percent >= _BUSY_PERCENT and self.watts < _WAITING_POWER_SHARE * self.limit
 
     @property
@@ -96,7 +96,7 @@ def network_rate(job: LocalJob, views: Views) -> float:
     rails = traffic.rails.value
     on_tcp = derive(str(job), lambda: sum(since.growth(rank, TCP_BYTES) for rank in connected))
     if not rails and not job.connections.value:
-        raise Unseen(str(job), "its progress cannot be seen, because it holds no rail and no connection to a peer")
+        raise Unseen(str(job), "its progress cannot be seen, because it uses no rail and has no connection to a peer")
     own, shared = float(on_tcp.assuming(0) if rails else on_tcp.value), 0.0
     for rail in rails:
         grown = sum(grown_bytes(views[CounterGrowth], rail, way).value for way in WAYS)

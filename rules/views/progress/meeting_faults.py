@@ -7,8 +7,8 @@ from hostcheck.rules.views.progress.meetings import GRACE_SECONDS, Meeting
 
 SECONDS_TO_LISTEN = 30  # torchrun opens its store as soon as it has loaded PyTorch
 NODE_RANKS = (
-    "Give each host's torchrun its own --node_rank, from 0 on the master. Under Slurm, pass $SLURM_NODEID, and let the "
-    "shell on each host expand it."
+    "Give each host's torchrun its own --node_rank, starting with 0 on the master. Under Slurm, pass $SLURM_NODEID, "
+    "and let the shell on each host expand it."
 )
 OPEN_THE_PORT = (
     "Check that the job has started on that host, that all hosts have the same address and port for it, and that no "
@@ -52,7 +52,7 @@ def long_wait(meeting: Meeting, subject: Subject) -> Finding | None:
     if meeting.serves and meeting.arrived < meeting.expected:
         kind, what = (
             "peers-missing",
-            f"only {meeting.arrived} of {meeting.expected} {peers} have come to its rendezvous",
+            f"only {meeting.arrived} of {meeting.expected} {peers} have joined its rendezvous",
         )
         fix = f"Find the {peers} that are missing. They may not have started, or may not reach {meeting.endpoint}."
     elif not meeting.serves and not meeting.is_connected:

@@ -73,7 +73,7 @@ class SeenRank(NamedTuple):
 
     @property
     def frames(self) -> tuple[Frame, ...]:
-        """Where it was seen most often. It is empty if its stack was not read."""
+        """The stack in which the rank was seen most often. It is empty if its stack was not read."""
         return self.sample.sightings[0].frames if self.sample.sightings else ()
 
     @property

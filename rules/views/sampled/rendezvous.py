@@ -22,7 +22,7 @@ from hostcheck.rules.views.sampled.wording import details, the_others, where_the
 
 _MOST_LINES = 6
 _START_IT = (
-    "Read that host's output: its launcher may have failed, or was never started. In a batch script, start the "
+    "Read that host's output, because its launcher may have failed or never started. In a batch script, start the "
     "launcher with srun, since the script runs only on the first host."
 )
 
@@ -90,13 +90,13 @@ def _launchers_never_meet(job: SampledJob) -> Finding:
     cut_off = [(host, meeting) for host, meeting in meetings if not meeting.serves and not meeting.is_connected]
     endpoint, blamed = meetings[0][1].endpoint, []
     if absent and len(meetings) < expected:
-        what, fix = f"{host_list(absent)} never came to the rendezvous at {endpoint}", _START_IT
+        what, fix = f"{host_list(absent)} never joined the rendezvous at {endpoint}", _START_IT
         blamed = absent if len(absent) <= expected - len(meetings) else []
     elif cut_off and any(meeting.serves for _, meeting in meetings):
         blamed = [host for host, _ in cut_off]
         what, fix = f"{host_list(blamed)} cannot reach the rendezvous at {cut_off[0][1].endpoint}", OPEN_THE_PORT
     elif cut_off:
-        what, fix = f"no host that was seen serves the rendezvous at {endpoint}", OPEN_THE_PORT
+        what, fix = f"none of the hosts that answered serves the rendezvous at {endpoint}", OPEN_THE_PORT
     else:
         arrived = max(len(meetings), *(meeting.arrived for _, meeting in meetings))
         what = f"its rendezvous at {endpoint} has {arrived} of {expected} members after {duration(waited)}"
@@ -116,9 +116,9 @@ def _ranks_never_meet(launch: SampledLaunch, condition: Condition) -> Finding:
         fix = "Move slow preparation out of the job's start, or raise the timeout of init_process_group."
         evidence += details(suspects[0])
     elif absent:
-        what, fix = f"its ranks wait to meet, and {host_list(absent)} never came", _START_IT
+        what, fix = f"its ranks wait at the rendezvous, and {host_list(absent)} never joined", _START_IT
     else:
-        what = f"its ranks have not all met after {duration(launch.age)}"
+        what = f"its ranks have not all joined the rendezvous after {duration(launch.age)}"
         fix = (
             "Check that every rank has started, with its own RANK and the same WORLD_SIZE, MASTER_ADDR and MASTER_PORT."
         )

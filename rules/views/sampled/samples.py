@@ -9,7 +9,7 @@ from hostcheck.rules.views.traffic.libraries import LibraryTraffic
 
 
 class Sighting(NamedTuple):
-    """One place in the code, and how many looks found a rank there."""
+    """One place in the code, and how many samples found a rank there."""
 
     frames: tuple[Frame, ...]  # the innermost frame, and then the innermost ones of the job's own code
     looks: int

@@ -1,4 +1,4 @@
-"""Words the findings of `job-stalled` about a sampled job."""
+"""Builds the findings of `job-stalled` for a sampled job."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,16 +20,20 @@ _ADVICE = {
     "gone": "Read the end of that rank's output, and look for the OOM killer in its host's `dmesg`. "
     "The other ranks cannot go on without it, so restart the job.",
     "stopped": "Find out who stopped the process: a debugger, a profiler or a signal. `kill -CONT PID` on its host "
-    "lets it go on.",
-    "suspended": "Find out who suspended the job. Under Slurm, `scontrol resume` lets it go on.",
+    "resumes it.",
+    "suspended": "Find out who suspended the job. Under Slurm, `scontrol resume` resumes it.",
     "elsewhere": "Find out what that code waits for, such as a file server or a lock. If it only saves a checkpoint or "
-    "evaluates, the job will go on by itself.",
+    "evaluates, the job will continue by itself.",
     "other-call": "Make every rank call the same collectives in the same order. Look for a branch that only some "
     "ranks take.",
-    "alike": "No rank's code holds the others up, so suspect a GPU or the network. Mend any fault that is listed for "
-    "the job's hosts. If there is none, stop the job and test the paths between them with `hostcheck probe --hosts`.",
+    "alike": "No rank's own code delays the others, so suspect a GPU or the network. Fix any fault that is listed for "
+    "the job's hosts. If there is none, stop the job and test the paths between the hosts with `hostcheck probe "
+    "--hosts`.",
 }
-_SEE_THE_REST = "The cause is probably a rank that was not seen. Sample all the job's hosts, and check any silent one."
+_SEE_THE_REST = (
+    "The cause is probably a rank that was not seen. Sample all the job's hosts, and check any host that did not "
+    "answer."
+)
 
 
 def judge(views: Views) -> Iterator[Finding | Unchecked]:
@@ -72,7 +76,7 @@ def _what(launch: SampledLaunch, condition: Condition) -> str:
         return "all its ranks are stopped"
     if reason == "alike":
         who = f"all {len(waiting)} ranks" if len(waiting) == launch.size else f"the {len(waiting)} ranks that were seen"
-        return f"{who} wait alike{common_place(waiting)}"
+        return f"{who} wait{common_place(waiting)}"
     if reason == "ras" and launch.ras:
         return f"{names_of(suspects)} {launch.ras.what}" if suspects else launch.ras.what
     places = {rank.line for rank in suspects}
@@ -84,7 +88,7 @@ def _what(launch: SampledLaunch, condition: Condition) -> str:
 
 
 def _quiet_seconds(launch: SampledLaunch, waiting: Sequence[SeenRank]) -> float:
-    """The kernel knows when a TCP connection last moved a byte. That says nothing where the data goes by RDMA."""
+    """Return how long the job's TCP connections have been idle. That says nothing if the data goes by RDMA."""
     quiet = [rank.sample.quiet_seconds for rank in waiting if rank.sample.quiet_seconds is not None]
     by_tcp = middle(quiet) if quiet and not launch.uses_gpu_collectives else 0
     return max(launch.seconds, launch.still_seconds, by_tcp)
@@ -93,7 +97,11 @@ def _quiet_seconds(launch: SampledLaunch, waiting: Sequence[SeenRank]) -> float:
 def _gpus_and_rails(launch: SampledLaunch) -> list[str]:
     loads = [(rank, rank.sample.load) for rank in launch.ranks if rank.sample.load]
     odd = [f"{names_of([rank])}: {load}" for rank, load in loads if not load.spins]
-    lines = [f"{len(loads) - len(odd)} of {len(loads)} GPUs run a kernel at idle power"] if loads else []
+    lines = (
+        [f"{len(loads) - len(odd)} of {len(loads)} GPUs are busy at idle power, as when they wait in a collective"]
+        if loads
+        else []
+    )
     lines += odd if len(odd) <= _MOST_SUSPECTS_SHOWN else []
     if launch.network_rates:
         lines.append(f"the busiest host moved {max(launch.network_rates):,.0f} bytes a second for the job")

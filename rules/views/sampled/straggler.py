@@ -28,7 +28,7 @@ def judge(views: Views) -> Iterator[Finding | Unchecked]:
         seen = [rank for rank in launch.ranks if rank.sample.looks >= _LEAST_LOOKS]
         if len(seen) < len(launch.ranks):
             why = next((rank.sample.why_no_stack for rank in launch.ranks if not rank.frames), "")
-            yield Unchecked(launch.ids, str(launch), f"some ranks' stacks were not read: {why or 'too few looks'}")
+            yield Unchecked(launch.ids, str(launch), f"some ranks' stacks were not read: {why or 'too few samples'}")
         elif launch.unseen:
             yield Unchecked(launch.ids, str(launch), "some ranks were not seen")
         if len(seen) > 1:
@@ -53,7 +53,7 @@ def _stragglers(launch: SampledLaunch, ranks: Sequence[SeenRank]) -> Iterator[Fi
         return
     evidence = []
     for rank, share in late[:_MOST_LINES]:
-        evidence.append(f"{names_of([rank])} waited in {share:.0%} of {rank.sample.looks} looks")
+        evidence.append(f"{names_of([rank])} waited in {share:.0%} of {rank.sample.looks} samples")
         for sighting in rank.sample.sightings[:_MOST_LINES]:
             evidence.append(
                 f"it spent {sighting.looks / rank.sample.looks:.0%} of its time in {describe(sighting.frames)}"
@@ -62,10 +62,11 @@ def _stragglers(launch: SampledLaunch, ranks: Sequence[SeenRank]) -> Iterator[Fi
     verb = "spends" if len(suspects) == 1 else "spend"
     yield warning(
         launch.job.subject(suspects),
-        f"{names_of(suspects)} {verb} most time in {suspects[0].line}, while the others wait {usual:.0%} of the time",
+        f"{names_of(suspects)} {verb} most of the time in {suspects[0].line}, while the others wait {usual:.0%} of "
+        "the time",
         evidence=evidence,
-        fix="If the host differs from the others, mend that or run the job without it. Otherwise find out why that "
-        "code is slower on this rank: larger samples, a slow file, or work that only this rank does.",
+        fix="If the host differs from the others, fix that or run the job without it. Otherwise find out why "
+        "that code is slower on this rank: larger inputs, a slow file, or work that only this rank does.",
         peak=usual,
     )
 

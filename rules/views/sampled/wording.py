@@ -13,7 +13,7 @@ def whereabouts(rank: SeenRank) -> str:
     """Return a few words for a rank's state and place."""
     sample = rank.sample
     parts = [_STATES.get(sample.state, ""), rank.place and f"in {rank.place}"]
-    return " ".join(filter(None, parts)) or "at a place that was not read"
+    return " ".join(filter(None, parts)) or "at an unknown place"
 
 
 def where_they_are(ranks: Sequence[SeenRank]) -> list[str]:
@@ -31,7 +31,7 @@ def details(rank: SeenRank) -> list[str]:
     if sample.pid is None:
         return []
     calls = ", called from ".join(map(str, rank.frames))
-    stack = f"{sample.sightings[0].looks} of {sample.looks} looks found it in {calls}" if calls else ""
+    stack = f"{sample.sightings[0].looks} of {sample.looks} samples found it in {calls}" if calls else ""
     facts = [f"pid {sample.pid}", stack, str(sample.load or "")]
     return [f"{names_of([rank])}: {'; '.join(filter(None, facts))}"]
 

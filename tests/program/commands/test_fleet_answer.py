@@ -85,7 +85,7 @@ def test_drift_that_repeats_a_hosts_own_finding_folds_into_it(compare, reports):
         found = fields(compare(reports, "--format=json", **options))["faults"]["gpu-03"]
         return [(each["rule"], each["drift"]) for each in found]
 
-    assert faults() == [("roce-mtu", ["MTU 1500, where the usual is 9000"])]
+    assert faults() == [("roce-mtu", ["MTU 1500 (usual value: 9000)"])]
     assert faults(config='[[silence]]\nrule = "roce-mtu"\nreason = "known"') == [("fleet-drift", [])]
     assert {rule for field in FIELDS.values() for rule in field.repeats} <= set(all_rules())
 
@@ -186,7 +186,7 @@ def test_a_switchs_row_has_its_address(compare):
 
 
 def test_the_text_says_how_to_make_a_fix_last(compare, reports):
-    assert "On gpu-[03-04], `hostcheck fix` prints one plan, and with --persist" in compare(reports).out
+    assert "On gpu-[03-04], `hostcheck fix` prints a script with the fixes. Add --persist" in compare(reports).out
     assert "--persist" not in compare([reports[0], *reports[4:]]).out
 
 

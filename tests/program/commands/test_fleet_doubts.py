@@ -66,7 +66,7 @@ def test_a_report_with_a_rule_left_out_does_not_pass(compare, hostcheck, tmp_pat
     whole, cut = (hostcheck("run", "--from", capture, "--format=json", *more).out for more in ([], ["--skip=roce-mtu"]))
     assert compare([whole], "--list", "pass").out == "gpu-02\n"
     listed = compare([cut], "--list", "pass")
-    assert listed.out == "" and "--skip has cut the reports of gpu-02" in listed.err
+    assert listed.out == "" and "reports of gpu-02 were made with --only or --skip" in listed.err
 
 
 def test_hosts_with_no_earlier_reading_are_named(compare):

@@ -38,7 +38,7 @@ def test_merging_again_changes_nothing(suggested):
 
 def test_a_setting_that_comes_before_the_file_is_named(suggested):
     merged = suggested(gpu_server(2), "", "--env", "NCCL_IB_DISABLE=1")
-    assert "NCCL_IB_DISABLE=1 (--env) comes before this file" in merged
+    assert "NCCL_IB_DISABLE=1 (--env) takes priority over this file" in merged
     assert "NCCL_NET=" not in merged
 
 

@@ -137,7 +137,7 @@ def test_a_reference_outvotes_the_majority(others):
     foreign.files["/sys/class/dmi/id/product_name"] = "Other 4U"
     assert alarms(compare([*others, foreign], reference=good)) == [
         "gpu-[01-03]: 3 of 3 have MTU 9000, the reference 4200",
-        "foreign: other hardware than the reference, good",
+        "foreign: their hardware differs from that of the reference, good",
     ]
 
 

@@ -63,7 +63,7 @@ def test_a_last_call_that_is_not_retired_yet_is_no_hang(backend, only_active):
 def test_dumps_of_a_running_job_raise_no_alarm():
     ranks = [each.steps(3 * each.rank).waits() for each in recorders()]
     (note,) = judged(ranks).findings
-    assert not note.is_alarm and "do not show one moment" in note.what
+    assert not note.is_alarm and "not taken at the same moment" in note.what
 
 
 @pytest.mark.parametrize("other", [{"name": "broadcast"}, {"size": 8}])
@@ -153,7 +153,7 @@ def test_unequal_counts_take_two_readings_that_agree():
 
 
 def test_a_clean_or_cut_ras_report_is_not_a_pass():
-    assert "moves nothing" in gaps(judged(ras=ras_text()))
+    assert "whether the network moves data" in gaps(judged(ras=ras_text()))
     assert "cut short" in gaps(judged(ras=ras_json([6, 6, None])[:600]))
 
 

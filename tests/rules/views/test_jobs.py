@@ -241,4 +241,4 @@ def test_one_users_many_jobs_leave_out_only_that_users(monkeypatch):
     for number, uid in enumerate((1000, 1000, 1000, 1001)):
         add_rank(server, 4000 + number, {"MASTER_PORT": number}, uid=uid)
     assert [job[0] for job in listed(server)] == ["pid:4000", "pid:4001", "pid:4003"]
-    assert "one user has over 2 jobs" in check(server).why_unchecked(LIVE)
+    assert "one user has more than 2 jobs" in check(server).why_unchecked(LIVE)
