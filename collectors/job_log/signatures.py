@@ -79,14 +79,25 @@ SIGNATURES = (
     Signature(
         name="ucx-no-cuda",
         library="UCX",
-        pattern=_UCX_LACKS.format(r"cuda|cuda_copy|rocm|rocm_copy")
-        + r"|UCX CUDA support was not found|memory is detected as host",
+        pattern=_UCX_LACKS.format(r"cuda|cuda_copy|rocm|rocm_copy") + r"|memory is detected as host",
         sample="UCX WARN transport 'cuda_copy' is not available, please use one or more of: ib, rc, self, tcp",
         is_fatal=True,
         rule="gpudirect-unavailable",
         meaning="UCX has no module for GPU memory, so it cannot send from the GPUs",
         fix="Install a UCX that was built with CUDA or ROCm support, and check that the job can load the GPU's driver.",
         scope="job",
+    ),
+    Signature(
+        name="nixl-no-cuda",
+        library="NIXL",
+        pattern=r"UCX CUDA support was not found",
+        sample="8 NVIDIA GPU(s) were detected, but UCX CUDA support was not found!",
+        is_fatal=False,
+        rule="gpudirect-unavailable",
+        meaning="NIXL's UCX has no CUDA module, so it can only move host memory",
+        fix="Install a UCX that was built with CUDA support, and check that the job can load the GPU's driver.",
+        scope="job",
+        follows=("ucx-no-cuda",),
     ),
     Signature(
         name="ucx-no-rdma",
@@ -124,11 +135,12 @@ SIGNATURES = (
     Signature(
         name="ucx-on-tcp",
         library="UCX",
-        # The table of UCX_PROTO_INFO has a heading, and then rules and a row for each range of sizes.
+        # The table of UCX_PROTO_INFO has a heading of one or two lines, and then a row for each range of sizes.
         pattern=r"inter-node cfg#(?:.{0,200}\n)?.{0,200}remote memory (?:read|write).*\n"
-        r"(?:.*(?:-\+|\d\w?\.\.\w).*\n){0,6}?"
+        r"(?:(?!.*cfg#).*[|+] *\n){0,8}?"
         r".{0,200}?\| *(?P<quote>(?:software emulation|zero-copy)[^|\n]{0,80}\| *(?:\d+% on )?tcp/)",
-        sample="| inter-node cfg#2 | remote memory write by ucp_put* |\n| 0..inf | software emulation | tcp/eth0 |",
+        sample="| inter-node cfg#2 |\n| remote memory write by ucp_put* |\n+---+\n| Range | Description | Config |\n"
+        "+---+\n| 0..inf | software emulation | tcp/eth0 |",
         is_fatal=False,
         rule=_TRANSFER,
         meaning="UCX reads or writes the memory of another host over TCP, not RDMA",

@@ -8,11 +8,12 @@ from hostcheck.collectors.job.nccl import IMEX_CHANNELS
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, critical
 from hostcheck.rules.views.job.jobs import LocalJob
-from hostcheck.rules.views.nccl.setups import setups_of
+from hostcheck.rules.views.nccl.setups import NcclSetup, setups_of
 from hostcheck.rules.views.topology.devices import Devices
 from hostcheck.rules.views.topology.gpu_health import nvlink_clique
+from hostcheck.rules.views.transports.uses import LibraryUse
 
-_IN_A_POD = "Give the pod a claim on the channel of a ComputeDomain, which also starts the IMEX daemon."
+_IN_A_POD = "Give the pod a claim on the channel of a ComputeDomain, which starts nvidia-imex on its node."
 
 
 @rule("nvlink-domain-unavailable", scope="job", commands=("run", "nccl"))
@@ -26,19 +27,33 @@ def lacks_imex(job: LocalJob, host: Host, devices: Devices) -> Iterator[Finding 
     An idle host is not judged, because Kubernetes brings the channel and the daemon with each job. A setting that
     switches NVLink between hosts off is `nccl-slow-setting`.
     """
-    if not (clique := nvlink_clique(host)) or not job.spans_hosts:
+    if not (nvlink_clique(host) and job.spans_hosts and any(rank.activity.has_collectives for rank in job.ranks)):
         raise NotApplicable
-    domain = f"the GPUs are in clique {clique[1]} of an NVLink domain that joins several hosts"
     for setup in setups_of(job, devices):
-        if setup.settings.switched(*setup.environment.library.nvlink_off):
-            continue
-        if not setup.environment.has_imex_channel.value:
-            cause, kind, evidence = NO_IMEX_CHANNEL, "channel", f"its {IMEX_CHANNELS} has no channel"
-        elif host.processes.runs(IMEX_DAEMON).value:
-            continue
-        elif host.nvidia.sees_fabric_manager:
-            cause, kind, evidence = NO_IMEX_DAEMON, "daemon", f"no process is named {IMEX_DAEMON}"
-        else:
-            raise Unseen(IMEX_DAEMON, "the host's processes cannot be seen from here")
-        what = f"it cannot use NVLink between hosts: {cause.what}"
-        yield critical(setup, what, evidence=[evidence, domain], fix=_IN_A_POD if setup.pod else cause.fix, kind=kind)
+        if not setup.settings.switched(*setup.environment.library.nvlink_off):
+            yield from _without_imex(setup, host)
+
+
+@lacks_imex.also()
+def in_another_library(use: LibraryUse, host: Host) -> Iterator[Finding | Unchecked]:
+    if not (nvlink_clique(host) and use.setup.settings.switched(*use.library.nvlink_on)):
+        raise NotApplicable
+    yield from _without_imex(use.setup, host)
+
+
+def _without_imex(setup: NcclSetup, host: Host) -> Iterator[Finding]:
+    if not setup.environment.has_imex_channel.value:
+        cause, kind, lack = NO_IMEX_CHANNEL, "channel", f"its {IMEX_CHANNELS} has no channel"
+    elif host.processes.runs(IMEX_DAEMON).value:
+        return
+    elif host.nvidia.sees_fabric_manager:
+        cause, kind, lack = NO_IMEX_DAEMON, "daemon", f"no process is named {IMEX_DAEMON}"
+    else:
+        raise Unseen(IMEX_DAEMON, "the host's processes cannot be seen from here")
+    yield critical(
+        setup,
+        f"it cannot use NVLink between hosts: {cause.what}",
+        evidence=[lack, "the GPUs are in an NVLink domain that joins several hosts"],
+        fix=_IN_A_POD if setup.pod and cause is NO_IMEX_DAEMON else cause.fix,
+        kind=kind,
+    )

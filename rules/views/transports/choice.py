@@ -1,6 +1,6 @@
 """The network that a transfer library can use, step by step, by its row in the table of libraries."""
 
-from hostcheck.collectors.fact import Cause, Known, Unseen
+from hostcheck.collectors.fact import Cause, Known, Unknown, Unseen
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.activity import OWN_VERBS, Activity
 from hostcheck.collectors.libraries import TransportList, maps_any
@@ -45,8 +45,9 @@ class TransferChoice(TransportChoice):
         self.ports = self._listed(ports)
         if library.transports and self.allowed:
             self.ports = self._able(self.ports, library.transports, self.allowed.rdma)
-        if setup.settings.is_partial:
-            raise Unseen(str(setup), Cause.OVERWRITTEN)
+        if setup.settings.is_partial:  # The ports stay, because its modules can still be judged.
+            self.transport = Unknown(str(setup), Cause.OVERWRITTEN)
+            self.steps.append(Step("variables", None, Cause.OVERWRITTEN.value))
 
     def _require_transports(self, table: TransportList) -> None:
         setup, name = self._setup, table.variable

@@ -9,7 +9,7 @@ from tests.builder import gpu_server
 from tests.checking import check
 from tests.golden import assert_messages
 from tests.rules.results import as_json
-from tests.transfer_hosts import NIXL, in_a_rack, serving
+from tests.transfer_hosts import MOONCAKE, NIXL, in_a_rack, serving
 
 RULE = "nvlink-domain-unavailable"
 
@@ -51,3 +51,9 @@ def test_a_job_finds_the_tray_that_differs_within_its_rack(last, blamed):
     answers = {each.hostname: read_answer(json.loads(json.dumps(as_json(check(each)))), "") for each in trays}
     causes = judge_job(Gathered(["slurm:4711"], answers), Policy()).causes
     assert [cause.host for cause in causes if cause.rule == RULE] == blamed
+
+
+def test_a_library_that_is_told_to_use_nvlink_needs_the_channel_too():
+    variables = {"MC_FORCE_MNNVL": 1}
+    assert check(in_a_rack(serving(MOONCAKE, variables), has_channel=False)).alarms == {RULE}
+    assert not check(in_a_rack(serving(MOONCAKE, variables))).alarms

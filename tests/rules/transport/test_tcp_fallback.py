@@ -1,15 +1,20 @@
+from ipaddress import ip_address
+
 import pytest
 
 from hostcheck.collectors.libraries import UCX as UCX_ROW
+from hostcheck.collectors.nic.rdma_records import ROCE_V1, ROCE_V2, Gid
 from hostcheck.outputs.commands import nccl as nccl_output
 from hostcheck.outputs.terminal import Screen
+from hostcheck.rules.views.nccl.gid_choice import choose_gid
 from hostcheck.rules.views.transports.lists import admits, allowed_transports
+from hostcheck.rules.views.transports.uses import LibraryUses
 from tests.builder import gpu_server
 from tests.checking import check, check_job_view
 from tests.golden import assert_messages
 from tests.job_hosts import GB, POOL, connect, hold_queue_pair, retitle
 from tests.rules.results import as_json, check_log, severity
-from tests.transfer_hosts import MOONCAKE, MPI, NIXL, TWO_HOSTS, UCX, in_a_rack, serving
+from tests.transfer_hosts import MOONCAKE, MPI, NIXL, SITE, TWO_HOSTS, UCX, in_a_rack, serving
 
 RULE, OF_NCCL = "transfer-tcp-fallback", "nccl-tcp-fallback-live"
 NO_RDMA = {"UCX_TLS": "cuda_copy,cuda_ipc,tcp"}
@@ -97,6 +102,21 @@ def test_a_later_conf_file_wins_and_the_environment_beats_all():
 def test_blanked_variables_are_no_pass():
     assert check(retitle(serving(NIXL), 4000)).results[RULE] == "skipped"
     assert severity(check(retitle(serving(NIXL, received=2 * GB, has_rdma=False), 4000)), RULE) == "critical"
+
+
+def test_a_missing_gpu_module_shows_without_the_variables():
+    assert check(retitle(serving([*UCX[:2], NIXL[-1]]), 4000)).alarms == {"gpudirect-unavailable"}
+
+
+@pytest.mark.parametrize(("release", "alarms"), [("0.3.9", True), ("0.3.11", True), ("0.3.12.post1", False)])
+def test_older_mooncake_takes_a_link_local_gid_on_an_ipv6_rail(release, alarms):
+    addresses = ("fe80::1", "fe80::1", "2001:db8::1", "2001:db8::1")
+    table = {at: Gid(ip_address(each).packed, (ROCE_V1, ROCE_V2)[at % 2]) for at, each in enumerate(addresses)}
+    server = serving(MOONCAKE)
+    server.files[f"{SITE}/mooncake_transfer_engine-{release}.dist-info/METADATA"] = ""
+    (use,) = check(server).report.views[LibraryUses].all
+    chosen = choose_gid(table, "Ethernet", use.setup.settings, use.setup.environment.version)
+    assert table[chosen].is_routable_v2 != alarms
 
 
 def test_the_gid_rule_names_the_librarys_variable():
