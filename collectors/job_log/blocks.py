@@ -124,7 +124,8 @@ def _with_last_errors(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    text = text.replace("\0", "")  # A crash leaves holes in a file on NFS.
+    if "\0" in text:  # A crash leaves holes in a file on NFS.
+        text = text.replace("\0", "")
     for _ in range(2):  # A log store may wrap the JSON of a container runtime again.
         if "\\" in text:
             text = _QUOTED.sub(_unquoted, text)
