@@ -1,4 +1,4 @@
-"""The errors that are the user's to fix."""
+"""Defines the errors that the user has to fix."""
 
 
 class InputError(Exception):
@@ -6,7 +6,7 @@ class InputError(Exception):
 
 
 class IsAReport(InputError):
-    """A JSON report was given in a capture's place. It comes with its content, since a pipe can be read only once."""
+    """A JSON report was given in place of a capture. The error holds its content, since a pipe is read only once."""
 
     def __init__(self, name: str, content: bytes) -> None:
         super().__init__(f"{name} is a report, which only `run --from`, `fix --from` and `compare` read")

@@ -1,4 +1,4 @@
-"""A value that is known, absent or unknown, and can never be mistaken for false or zero."""
+"""Defines `Fact`: a value that is known, absent or unknown, and can never be mistaken for false or zero."""
 
 import struct
 from collections.abc import Callable, Iterable
@@ -39,9 +39,10 @@ class Unseen(Exception):
 
 
 class Fact(Generic[T_co]):
-    """`origin` is where the value was read or looked for; `why` says what kept it from being known.
+    """A value that was read from a host, or the reason why it could not be.
 
-    Both are sentences for people. Code goes by `known`, `absent`, `cause` and `is_from_text`.
+    `origin` says where the value was read or looked for, and `why` says what kept it from being known. Both are text
+    for people. Code decides by `known`, `absent`, `cause` and `is_from_text`.
     """
 
     __slots__ = ("origin",)
@@ -53,7 +54,7 @@ class Fact(Generic[T_co]):
     is_from_text = False
 
     if not TYPE_CHECKING:
-        # As `list[int]` is made. `Generic` would check and copy each of the many annotations at every start.
+        # This is how `list[int]` works. `Generic` would check and copy each of the many annotations at every start.
         __class_getitem__ = classmethod(GenericAlias)
 
     @property
@@ -61,23 +62,26 @@ class Fact(Generic[T_co]):
         raise Unseen(self.origin, self.cause or self.why)
 
     def or_none(self) -> T_co | None:
-        """For display, and for where None goes on to mean "not known"."""
+        """Return the value, or None. Use this for display, and where None still means "not known"."""
         return None
 
     def assuming(self, default: T) -> T_co | T:
-        """The value, or a guess. No alarm and no pass may rest on the guess: a rule takes `value`."""
+        """Return the value, or `default` as a guess.
+
+        No alarm and no pass may rest on the guess, so a rule uses `value`.
+        """
         return default
 
     def map(self, parse: Callable[[T_co], T], rejects: tuple[type[Exception], ...] = BAD_INPUT) -> "Fact[T]":
-        """The value parsed; unknown if the parser rejects it. Any other error is a bug, and is reported as one."""
+        """Return the parsed value, which is unknown if the parser rejects it. Any other error is reported as a bug."""
         return self  # type: ignore[return-value]
 
     def map_json(self, parse: Callable[[T_co], T]) -> "Fact[T]":
-        """As `map`, for JSON from a capture, which may have any shape."""
+        """Like `map`, but for JSON from a capture, which may have any shape."""
         return self.map(parse, BAD_JSON)
 
     def if_absent(self: "Fact[T]", default: T) -> "Fact[T]":
-        """For where absence has a meaning. Unknown stays unknown."""
+        """Replace an absent fact with a known default. An unknown fact stays unknown."""
         return Known(default, self.origin) if self.absent else self
 
     def __bool__(self) -> NoReturn:
@@ -134,7 +138,7 @@ class FromText(Known[T_co]):
 
 
 class Absent(Fact[NoReturn]):
-    """Looked for, and not there."""
+    """A value that was looked for and is not there."""
 
     __slots__ = ()
     why = "not present"
@@ -145,7 +149,7 @@ class Absent(Fact[NoReturn]):
 
 
 class Unknown(Fact[NoReturn]):
-    """Could not be read. `why` names no device, so that a report can group equal causes."""
+    """A value that could not be read. `why` names no device, so that a report can group equal causes."""
 
     __slots__ = ("cause", "why")
 
@@ -169,7 +173,7 @@ def require(*facts: Fact[object]) -> None:
 
 
 def first_known(preferred: Fact[T], *fallbacks: Callable[[], Fact[T]]) -> Fact[T]:
-    """The first source that knows; if none does, the preferred one's reason."""
+    """Return the first fact that is known. If none is, return the preferred one with its reason."""
     if not preferred.known:
         for fallback in fallbacks:
             if (fact := fallback()).known:
@@ -178,7 +182,7 @@ def first_known(preferred: Fact[T], *fallbacks: Callable[[], Fact[T]]) -> Fact[T
 
 
 def derive(origin: str, compute: Callable[[], T]) -> Fact[T]:
-    """A fact computed from others; unknown as soon as one of them is."""
+    """Return a fact that is computed from other facts. It is unknown if one of them is."""
     try:
         return Known(compute(), origin)
     except Unseen as unseen:
@@ -186,7 +190,7 @@ def derive(origin: str, compute: Callable[[], T]) -> Fact[T]:
 
 
 def any_holds(facts: Iterable[Fact[bool]], origin: str) -> Fact[bool]:
-    """True if one is known to hold; else unknown if one is; else false."""
+    """Return a fact that is true if any fact is true, otherwise unknown if any is unknown, and otherwise false."""
     answer: Fact[bool] = Known(False, origin)
     for fact in facts:
         if fact.or_none():

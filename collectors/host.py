@@ -1,4 +1,4 @@
-"""Every fact about a host, gathered in sections that can be renewed one by one."""
+"""Collects every fact about a host, in sections that can be renewed one by one."""
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
@@ -36,10 +36,12 @@ from hostcheck.collectors.sources.base import Source
 
 
 class Host:
-    """Sections are read in this order. Their names are values of a metric's label, so they stay as they are.
+    """All the facts about a host.
 
-    Those that are judged against each other have the same age, so they are read together: a GPU's link with
-    nvidia-smi's state, and GIDs with the jobs that pin them.
+    Sections are read in this order. Their names are the values of a metric's label, so they must not change.
+
+    Sections that rules compare have the same `max_age`, so that they are read together: a GPU's link with nvidia-smi's
+    state, and GIDs with the jobs that pin them.
     """
 
     system = Section(read_system, max_age=300)
@@ -70,7 +72,7 @@ class Host:
 
     def __init__(self, readings: Mapping[str, object], failures: Mapping[str, Unknown]) -> None:
         vars(self).update(readings)
-        self.failures = failures  # by section, the bugs that cost them
+        self.failures = failures  # by section, the internal error that kept it from being read
 
     @property
     def clock(self) -> Clock:
@@ -78,7 +80,7 @@ class Host:
 
     @property
     def pcie_errors(self) -> Mapping[str, Readings]:
-        """Unlike the other counters they seldom change, so what reads only these is seldom computed again."""
+        """The PCIe error counters. They seldom change, so a view that reads only these is seldom computed again."""
         return self.counters.pcie
 
     @property
@@ -88,7 +90,7 @@ class Host:
 
     @property
     def has_rdma_sysfs(self) -> bool:
-        """Likewise for the RDMA devices."""
+        """The list of RDMA devices is the kernel's own, so a device that it does not list is not there."""
         return self.rdma.known and not self.rdma.is_from_text
 
 

@@ -1,4 +1,4 @@
-"""What the host has installed or set for all jobs, beside its drivers."""
+"""Collects what the host has installed or set for all jobs, apart from its drivers."""
 
 import re
 from collections.abc import Mapping

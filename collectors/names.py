@@ -1,4 +1,4 @@
-"""Names with numbers in them: how they sort, how many are written short, and how that is read back."""
+"""Sorts names that contain numbers, folds them into short lists, and reads such lists back."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,12 +14,12 @@ _BUS = re.compile(r"\A(.*\b[0-9a-f]{4,8}:)([0-9a-f]{2})(:[0-9a-f]{2}\.[0-7].*)",
 
 
 def natural(name: str) -> list[str | int]:
-    """A sort key that puts mlx5_2 before mlx5_10."""
+    """Return a sort key that puts mlx5_2 before mlx5_10."""
     return [int(part) if place % 2 else part for place, part in enumerate(_NUMBER.split(name))]
 
 
 def fold(names: Iterable[str]) -> str:
-    """`gpu-017`, `gpu-018` and `gpu-203` as `gpu-[017-018,203]`, and PCI addresses as `0000:[1a,3c]:00.0`."""
+    """Write names as a short list, such as `gpu-[017-018,203]`, or `0000:[1a,3c]:00.0` for PCI addresses."""
     groups: dict[tuple[str, str], list[str]] = {}
     for name in sorted(set(names), key=lambda name: [name] if name.count(":") > 1 else natural(name)):
         parts = _BUS.split(name)[1:-1] if name.count(":") > 1 else _NUMBER.split(name)
@@ -37,7 +37,7 @@ def _fold_group(head: str, numbers: list[str], tail: str) -> list[str]:
 
 
 def unfold(pattern: str) -> list[str]:
-    """The names that a pattern spells out, as `fold` writes them. A glob spells out none."""
+    """Return the names in a list as `fold` writes it. A glob gives no names."""
     names = []
     for part in map(str.strip, re.split(_BETWEEN_PATTERNS, pattern)):
         head, listed, tail = [*_LIST.split(part, maxsplit=1), "", ""][:3]
@@ -51,7 +51,10 @@ def unfold(pattern: str) -> list[str]:
 
 
 def matches(name: str, pattern: str) -> bool:
-    """A list or range as `fold` writes it means just those names. Anything else matches as in a shell."""
+    """Return whether a name matches a pattern.
+
+    A list as `fold` writes it matches only its names, and anything else is a shell glob.
+    """
     return any(_matches_one(name, each.strip()) for each in re.split(_BETWEEN_PATTERNS, pattern))
 
 

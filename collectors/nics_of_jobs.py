@@ -1,4 +1,4 @@
-"""The sections about the host's network that read more, or less, depending on the jobs that run."""
+"""Reads the sections about the host's network whose extent depends on the running jobs."""
 
 from hostcheck.collectors.fact import Fact
 from hostcheck.collectors.job.nccl import NcclEnvironment, pinned_gids
@@ -18,7 +18,10 @@ def read_rdma_for_jobs(source: Source, nccl: NcclEnvironment, processes: Process
 def read_firewall_for_jobs(
     source: Source, pci: Fact[PciTree], rdma: Fact[RdmaDevices], processes: Processes
 ) -> Firewall:
-    """A Kubernetes node's ruleset can take seconds to list, and only a pod on the host's network meets it."""
+    """Read the firewall if it can affect a job.
+
+    A Kubernetes node's ruleset can take seconds to list, and it affects only pods on the host's network.
+    """
     has_fabric = rdma.or_none() or any(device.is_slingshot for device in pci.assuming({}).values())
     if not has_fabric or not gpu_vendors(pci):
         return Firewall()

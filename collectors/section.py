@@ -1,4 +1,4 @@
-"""A part of a host's facts that is read, renewed and lost as one."""
+"""Defines `Section`: a part of a host's facts that is read and renewed together, and fails together."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar, get_args, get_origin
@@ -21,11 +21,11 @@ class Section(Generic[T]):
         self.needs = [name for name in read.__annotations__ if name not in ("source", "return")]
 
     def __get__(self, host: object, owner: type) -> T:
-        """Only tells mypy the type: a host's own attribute of the same name comes first."""
+        """Tell mypy the section's type. This is never called, because a host's own attribute comes first."""
         raise AttributeError
 
     def unread(self, cause: Unknown) -> T:
-        """What stands in for a reading that failed: all its facts unknown, and all its lists empty."""
+        """Return the value for a reading that failed: all its facts are unknown, and all its lists are empty."""
         blank: T = _blank(self._kind, cause)
         return blank
 

@@ -1,1 +1,1 @@
-"""Running processes, and what NCCL finds when it starts in one."""
+"""Collects the running processes, and what NCCL finds when it starts in one of them."""

@@ -1,4 +1,4 @@
-"""What a process has mapped and opened."""
+"""Reads the libraries that a process has mapped, and the devices and sockets that it has opened."""
 
 import re
 from collections.abc import Mapping
@@ -112,12 +112,15 @@ def _opened(targets: Mapping[str, str]) -> Opened:
 
 
 def read_birth(source: Source, pid: int) -> Fact[tuple[int, float]]:
-    """Its parent, and when it started."""
+    """Return a process's parent pid, and its start time in seconds after boot."""
     fields = source.text(f"/proc/{pid}/stat").map(lambda text: text.rpartition(")")[2].split())
     return fields.map(lambda found: (int(found[1]), int(found[19]) / _TICKS_PER_SECOND))
 
 
 def read_activity(source: Source, pid: int, mapped: Mapped, opened: Opened) -> Fact[Activity]:
-    """Read it last: it is known only if the process is still there, and nothing before it was cut off."""
+    """Return what a process is doing.
+
+    Call this last. The fact is known only if the process still exists and the budget did not cut off an earlier read.
+    """
     threads = source.listing(f"/proc/{pid}/task", str.isdecimal).map(lambda names: frozenset(map(int, names)))
     return read_birth(source, pid).map(lambda birth: Activity(*birth, *mapped, threads, *opened))

@@ -1,4 +1,4 @@
-"""Every process, with whose it is, and the order in which their owners' turns come."""
+"""Finds each process's owner, and shares the reading time fairly between owners."""
 
 import heapq
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +14,7 @@ ReadTask = Callable[[Source], None]
 
 
 class ProcessEntry(NamedTuple):
-    owner: str  # a user, or a user in one pod: those whose work shares a part of a budget
+    owner: str  # a user, or a user in one pod. A budget is shared out by owner
     parent: int
     is_kernel_thread: bool = False
 
@@ -30,7 +30,10 @@ def read_entry(source: Source, pid: int) -> Fact[ProcessEntry]:
 
 
 def run_fairly(source: Source, budget: Budget, work: Mapping[str, Iterator[ReadTask]]) -> None:
-    """Runs every owner's tasks. Whoever has spent least goes next, so a flood cuts off only its owner's."""
+    """Run every owner's tasks.
+
+    The owner who has used least of the budget goes next, so a user with too many processes cannot crowd out the others.
+    """
     waiting = sorted((0.0, owner) for owner in work)
     while waiting:
         _, owner = heapq.heappop(waiting)

@@ -1,4 +1,4 @@
-"""The Slurm job, pod or service that a process is in. Unlike its name and variables, a process cannot choose this."""
+"""Finds a process's Slurm job, pod or service from its cgroup, which the process cannot choose or fake."""
 
 import re
 from typing import NamedTuple
@@ -29,14 +29,13 @@ def read_cgroup(source: Source, pid: int) -> Fact[Cgroup]:
 def _parse(text: str) -> Cgroup:
     # Below systemd's manager for a user, that user names the groups.
     trusted = "\n".join(line.partition("/user@")[0] for line in text.split("\n"))
-    job, pod, service = (
-        found and found[1] for found in (re.search(each, trusted) for each in (_SLURM_JOB, _POD, _SERVICE))
-    )
+    matches = [re.search(pattern, trusted) for pattern in (_SLURM_JOB, _POD, _SERVICE)]
+    job, pod, service = (match[1] if match else None for match in matches)
     return Cgroup(job, pod and pod.replace("_", "-"), service, ":/user.slice" in trusted)
 
 
 def _keep(text: str) -> str:
-    """The shortest paths that say the same."""
+    """Return the shortest cgroup paths that parse to the same result."""
     job, pod, service, is_login = _parse(text)
     paths = (
         job and f"/slurm/job_{job}",
@@ -48,7 +47,7 @@ def _keep(text: str) -> str:
 
 
 def read_job_id(source: Source, cgroup: Cgroup) -> str | None:
-    """`slurm:4711` or `pod:NAMESPACE/NAME`; `pod:UID` where kubelet keeps its logs elsewhere."""
+    """Return `slurm:4711` or `pod:NAMESPACE/NAME`. If kubelet's log folder does not name the pod, return `pod:UID`."""
     if cgroup.slurm_job:
         return f"slurm:{cgroup.slurm_job}"
     if not cgroup.pod_uid:

@@ -1,4 +1,4 @@
-"""The daemons that rules ask about. Anyone can give a process one of their names, so a name is not enough."""
+"""Recognizes the daemons that rules ask about. A name is not enough, because any user can choose a process's name."""
 
 from hostcheck.collectors.fact import Cause, Fact, Known
 from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup
@@ -15,13 +15,13 @@ _FIRST_USER_UID = 1000
 
 
 def read_daemon_name(source: Source, pid: int) -> Fact[str]:
-    """Empty for a process with any other name."""
+    """Return a process's name if it is the name of a known daemon, and otherwise ""."""
     name = source.text(f"/proc/{pid}/comm", lambda text: text if text.removesuffix("\n") in _NAMES else "", 64)
     return name.map(str.strip)
 
 
 def is_daemon(source: Source, pid: int, name: str) -> Fact[bool]:
-    """Whether a process with a daemon's name was started by the system or its administrator."""
+    """Return whether a process with a daemon's name was started by the system or its administrator."""
 
     def decide(status: Status) -> bool:
         if name == IMEX_DAEMON:

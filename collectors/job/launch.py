@@ -1,4 +1,4 @@
-"""What a launcher's variables say of a rank and of its job."""
+"""Reads a rank's number and its job's size from the launcher's variables."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +14,7 @@ def first_number(variables: Mapping[str, str], names: Sequence[str]) -> int | No
 
 
 def outgrows_host(variables: Mapping[str, str], ranks_here: int = 1) -> bool | None:
-    """Whether the job is larger than its part on this host. None if the launcher gives no sizes that tell."""
+    """Return whether the job also has ranks on other hosts, or None if the launcher's variables do not tell."""
     for world_name, local_name in SIZES:
         world, local = first_number(variables, [world_name]), first_number(variables, [local_name])
         if world is not None and (local is not None or world <= ranks_here):

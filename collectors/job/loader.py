@@ -33,7 +33,7 @@ class DynamicLoader:
         self._system_folders = list(dict.fromkeys((*configured[:_MAX_FOLDERS], *_DEFAULT_FOLDERS)))
 
     def find(self, *names: str) -> Fact[str]:
-        """The path of the first of these libraries that would load."""
+        """Return the path of the first of these libraries that would load."""
         for path in self.mapped:
             if any(path == name or path.rpartition("/")[2].startswith(name) for name in names):
                 return Known(path, "the process's memory map")
@@ -46,7 +46,7 @@ class DynamicLoader:
         return answer
 
     def find_in_python(self, relative: str) -> str | None:
-        """A library that pip put into the active environment."""
+        """Return the path of a library that pip installed in the active Python environment, or None."""
         prefix = self._variables.get("VIRTUAL_ENV") or self._variables.get("CONDA_PREFIX")
         pythons = (
             self._root.listing(f"{prefix}/lib", lambda name: name.startswith("python3")).assuming([]) if prefix else []
@@ -55,7 +55,7 @@ class DynamicLoader:
         return next((path for path in paths if self._root.exists(path).or_none()), None)
 
     def providers(self, verbs_library: str) -> Fact[frozenset[str]]:
-        """The verbs providers that are installed, by name."""
+        """Return the names of the installed verbs providers."""
         home = verbs_library.rpartition("/")[0]
         folders = dict.fromkeys((f"{home}/libibverbs", home, *self._own_folders, *self._system_folders))
         listings = [self._root.listing(folder, lambda name: "-rdmav" in name) for folder in folders]

@@ -1,4 +1,4 @@
-"""The host as it would be if no NIC had been moved into a pod, so that such a NIC is judged like any other."""
+"""Presents NICs that were moved into pods as if they were still the host's, so that rules judge them too."""
 
 import re
 from collections import Counter
@@ -41,7 +41,7 @@ class _WithMovedNics(Routed):
             for device, node in pod.devices.assuming({}).items():
                 if device in pod.moved:
                     self._moved |= {f"{RDMA_CLASS}/{device}": pod, **({f"{VERBS_CLASS}/{node}": pod} if node else {})}
-                # Interfaces go by their names, so one that has a namesake is left unseen.
+                # Interfaces are identified by name, so one whose name is not unique is left out.
                 own = pod.netdevs.get(device, ())
                 if own and all(map(is_unique, own)):
                     self._with_interface[f"{RDMA_CLASS}/{device}"] = pod

@@ -1,4 +1,4 @@
-"""The lists in NCCL_IB_HCA and NCCL_SOCKET_IFNAME, matched as NCCL matches them."""
+"""Parses and matches the lists in NCCL_IB_HCA and NCCL_SOCKET_IFNAME as NCCL does."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class NameList(NamedTuple):
         return matches != self.excludes
 
     def names(self, name: str) -> bool:
-        """It asks for this very device, not for a family of them."""
+        """Return whether the list names exactly this device, and not only a prefix of its name."""
         return not self.excludes and any(name == entry for entry, _ in self.entries)
 
 
@@ -43,7 +43,7 @@ def parse_name_list(text: str | None, version: Version = CURRENT, limit: int = M
 def select_interfaces(
     interfaces: Sequence[Interface], wanted: str | None, family: str | None, version: Version = CURRENT
 ) -> list[str]:
-    """The first is the one that NCCL bootstraps over."""
+    """Return the interfaces that NCCL selects. It bootstraps over the first."""
     is_recent = version >= (2, 28, 3)
     running = [interface for interface in interfaces if interface.is_running or not is_recent]
     usable = []

@@ -1,4 +1,4 @@
-"""All that NCCL or RCCL would find on starting in one process."""
+"""Collects everything that NCCL or RCCL would find when it starts in one process."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,7 +27,7 @@ _PLUGIN_SIGNS = {"Libfabric": ("ofi", "libfabric"), "IBext": ("sharp", "hpcx", "
 
 
 class Asked(NamedTuple):
-    """The process that the user asks about. It is read as a rank whatever it is, as if it also had these variables."""
+    """The process that the user asks about. It is always read as a rank, with `variables` added to its own."""
 
     pid: int | None = None  # None: hostcheck's own
     variables: Mapping[str, str] = {}
@@ -56,7 +56,7 @@ class NcclEnvironment(NamedTuple):
     has_own_network: bool
     versions: LibraryVersions
     shm_bytes: Fact[int | None]
-    no_prediction: Unknown | None = None  # why no job will find what is here
+    no_prediction: Unknown | None = None  # why this environment does not predict any job's
     transfers: tuple[TransferLibrary, ...] = ()  # the other libraries that the process has started
     has_imex_channel: Fact[bool] = NOT_NEEDED
     has_gdrcopy: Fact[bool] = NOT_NEEDED
@@ -180,7 +180,7 @@ def _read_topology(root: ProcessRoot, path: str) -> Fact[PciTree]:
 
 
 def _keep_if_topology(text: str) -> str:
-    """A job may name any file, and no other belongs in a snapshot."""
+    """Return the text if it is a topology file. A job may name any file, and no other kind belongs in a snapshot."""
     _parse_topology(text)
     return text
 

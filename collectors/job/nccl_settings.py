@@ -1,4 +1,4 @@
-"""NCCL's and RCCL's settings, read as they read them: the environment first, then conf files."""
+"""Reads NCCL's and RCCL's settings as the libraries do: the environment first, then the conf files."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -38,7 +38,7 @@ class Settings(NamedTuple):
     library: Library = NCCL
 
     def text(self, name: str) -> str | None:
-        """None if it is not set. Raises Unseen if that cannot be known."""
+        """Return a setting's value, or None if it is not set. Raises Unseen if that cannot be known."""
         if self.is_partial and name and name not in self.values:
             raise Unseen(name, Cause.OVERWRITTEN)
         return self.known_text(name)
@@ -58,7 +58,7 @@ class Settings(NamedTuple):
 
 
 def parse_integer(text: str, default: int) -> int:
-    """As C's strtoll with base 0 reads it: `true` is 0, `010` is 8."""
+    """Parse a number as C's strtoll does with base 0: `true` is 0, and `010` is 8."""
     if not text:
         return default
     if not (match := re.match(r"[ \t-\r]*([+-]?)(0[xX][0-9a-fA-F]+|0[0-7]*|[1-9][0-9]{0,30})", text)):
@@ -69,7 +69,7 @@ def parse_integer(text: str, default: int) -> int:
 
 
 def parse_conf(text: str, path: str, version: Version = CURRENT) -> Iterator[Setting]:
-    """Every definition in order, odd names too. Nothing is trimmed or unquoted."""
+    """Yield every definition in order, even those with odd names. Like NCCL, this trims and unquotes nothing."""
     for number, line in enumerate(text.split("\n"), 1):
         name, equals, value = (line.removesuffix("\r") if version >= (2, 30, 3) else line).partition("=")
         if equals and name and not name.startswith("#"):
@@ -80,7 +80,7 @@ def parse_conf(text: str, path: str, version: Version = CURRENT) -> Iterator[Set
 def read_settings(
     root: ProcessRoot, process: Process, extra: Mapping[str, str], library: Library, version: Version
 ) -> Fact[Settings]:
-    """`extra` stands in for variables that the process would be given."""
+    """Return the settings of a process. `extra` holds variables to treat as if the process had them."""
     name = library.conf_file
     where = f"environment of process {process.pid}" if process.pid else "environment"
 
@@ -116,7 +116,7 @@ def read_settings(
 
 
 def keep_settings(text: str) -> str:
-    """A conf file can define any variable. Other lines are blanked, so that line numbers hold."""
+    """Blank the lines of a conf file that set no variable of interest. The line numbers stay the same."""
     if "\0" in text:
         raise ValueError("not text")
 

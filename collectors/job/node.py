@@ -1,4 +1,4 @@
-"""What NCCL would find on the host itself, and where that says nothing of any job."""
+"""Collects what NCCL would find on the host itself, and detects when that predicts nothing about jobs."""
 
 from collections.abc import Mapping
 
@@ -53,6 +53,6 @@ def _as_reported(environment: NcclEnvironment, report: Environment, extra: Mappi
 
 
 def _without_files(settings: Settings) -> Settings:
-    """No pod reads the node's nccl.conf."""
+    """Drop the settings that come from files, because no pod reads the node's nccl.conf."""
     variables = {name: setting for name, setting in settings.values.items() if not setting.file}
     return Settings(variables, "the pods' env", library=settings.library)

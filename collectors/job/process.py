@@ -1,4 +1,4 @@
-"""One process, as far as its libraries' choices depend on it. Few variables are kept."""
+"""Reads the parts of a process that its libraries' choices depend on. Only a few variables are kept."""
 
 import re
 from collections.abc import Mapping
@@ -110,7 +110,10 @@ def has_capability(status: Status, number: int) -> bool:
 
 
 def has_own_users(source: Source, pid: int | None) -> bool:
-    """Root in a rootless container has every capability, but they hold only over what is the container's."""
+    """Return whether a process has its own user namespace.
+
+    There, root's capabilities apply only to the container's own resources.
+    """
     return source.link(f"{_folder(pid)}/ns/user").assuming(_FIRST_USER_NAMESPACE) != _FIRST_USER_NAMESPACE
 
 
@@ -132,7 +135,10 @@ def read_process(source: Source, pid: int | None, with_variables: bool = True) -
 
 
 def _user(status: Status, is_rootless: bool) -> User:
-    """By its real ids: a set-user-ID program's powers are not those of whoever set its variables."""
+    """Return the process's real user.
+
+    Whoever set a set-user-ID program's variables does not have that program's powers.
+    """
     is_capable = has_capability(status, _CAP_DAC_OVERRIDE) or has_capability(status, _CAP_DAC_READ_SEARCH)
     return User(
         uid=int(status["Uid"][0]),

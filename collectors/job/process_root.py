@@ -1,4 +1,4 @@
-"""The file system as one process sees it."""
+"""Reads the file system as one process sees it."""
 
 import functools
 import itertools
@@ -11,17 +11,17 @@ from hostcheck.collectors.sources.elf import Constant
 
 T = TypeVar("T")
 
-_MAX_STEPS = 256
+_MAX_LOOKUPS = 256
 
 
 class ProcessRoot:
     def __init__(self, source: Source, prefix: str = "") -> None:
         self._source = source
         self.prefix = prefix  # "/proc/PID/root", or empty for hostcheck's own
-        self._link = functools.cache(lambda step: source.link(prefix + step).or_none())
+        self._link = functools.cache(lambda part: source.link(prefix + part).or_none())
 
     def text(self, path: str, keep: Filter, limit: int) -> Fact[str]:
-        """Unknown if the file is larger than `limit`."""
+        """Return a file's text. The fact is unknown if the file is larger than `limit`."""
         if path == "/dev/null":  # the usual way to name no file
             return Known("", path).map(keep)
         return self._outside(path, lambda place: self._source.whole_text(place, keep, limit))
@@ -39,13 +39,13 @@ class ProcessRoot:
         return self._resolved(path) or path
 
     def _resolved(self, path: str) -> str | None:
-        """None if its links go round in a circle, or on for too long."""
-        steps = itertools.count()
+        """Return the path with its links resolved, or None if they form a loop or too long a chain."""
+        lookups = itertools.count()
 
-        def link(step: str) -> str | None:
-            if next(steps) > _MAX_STEPS:
+        def link(part: str) -> str | None:
+            if next(lookups) > _MAX_LOOKUPS:
                 raise OSError
-            return self._link(step)
+            return self._link(part)
 
         try:
             return follow_links(path, link)

@@ -1,4 +1,4 @@
-"""The ranks of running NCCL jobs, the daemons that launch them, and who holds queue pairs."""
+"""Collects the ranks of running jobs, the daemons that launch them, and the owners of queue pairs."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from hostcheck.collectors.sources.base import Budget, Source
 
 __all__ = ["LAUNCHERS", "Processes", "RankProcess", "read_processes"]
 
-# With that for the ranks' sockets, these stay within the deadline.
+# Together with the budget for the ranks' sockets, these stay within the deadline.
 _CENSUS, _RANKS = Budget("census", 0.2), Budget("ranks", 0.5)
 _OTHERS = "other processes"
 _NOT_SCANNED = Unknown("/proc", "processes were not read")
@@ -109,7 +109,10 @@ def _take_census(scan: Source, pids: Iterable[int]) -> _Census:
 
 
 def _not_for_lack_of_root(missed: Mapping[int, Fact[Any]]) -> list[Fact[Any]]:
-    """Without root, some of one's own processes are closed too, such as ssh-agent. They are no part of a job."""
+    """Return the reasons other than missing privileges.
+
+    Without root, even some of one's own processes cannot be read, such as ssh-agent, and those are no part of a job.
+    """
     return [why for why in missed.values() if why.cause is not Cause.NEEDS_ROOT]
 
 
@@ -120,7 +123,7 @@ def _first_reason(everyone: Fact[Any], missed: Mapping[int, Fact[Any]]) -> Fact[
 
 
 def _record(source: Source, of_jobs: set[int], witnesses: set[int]) -> None:
-    """A snapshot holds only the processes that matter, and those that show whether the others could be looked at."""
+    """Record in a snapshot the processes of jobs, and the `witnesses` that show whether the rest could be read."""
     source.listing("/proc", {str(pid) for pid in of_jobs | witnesses}.__contains__)
     source.attribute("/proc/1/comm")
     for pid in of_jobs | witnesses:

@@ -1,4 +1,4 @@
-"""One owner's processes that hold a GPU and have a communication library, and the processes that they started."""
+"""Finds one owner's ranks and their child processes. A rank holds a GPU and has a communication library."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -33,7 +33,7 @@ class RankProcess(NamedTuple):
 
     @property
     def variables(self) -> Mapping[str, str]:
-        """Those that are known: its own, or else those that it inherited."""
+        """The rank's own variables, or the inherited ones if it has overwritten its own."""
         return self.process.variables.assuming(self.process.inherited)
 
     @property
@@ -123,7 +123,7 @@ class RankFinder:
             self._miss(pid, activity)
 
     def _inherited(self, source: Source, pid: int) -> Mapping[str, str]:
-        """Never another user's, nor those of the runtime outside its container."""
+        """Return the variables of the nearest readable ancestor that has the same owner and container."""
         mounts = namespace(source, pid, "mnt")
         for _ in range(_MAX_ANCESTORS):
             pid = self._entries[pid].parent

@@ -1,4 +1,4 @@
-"""The TCP connections of ranks that could be a communication library's, and the bytes on them."""
+"""Collects the ranks' TCP connections that could be a communication library's, and the bytes on them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -38,7 +38,7 @@ class Connection(NamedTuple):
 
 
 class Sockets(NamedTuple):
-    """By pid. A socket that a child has inherited is its parent's."""
+    """The ranks' connections, by pid. A socket that a child has inherited counts as its parent's."""
 
     connections: Mapping[int, Fact[tuple[Connection, ...]]] = {}
     has_remote_peer: Mapping[int, Fact[bool]] = {}  # only where the bytes cannot be seen
@@ -79,13 +79,14 @@ def read_sockets(source: Source, processes: Processes) -> Sockets:
 
 
 def _read_connections(source: Source, rank: RankProcess, holders: Mapping[int, RankProcess]) -> Fact[_Table]:
-    """Those in one rank's network namespace."""
+    """Return the ranks' connections in one rank's network namespace."""
 
     def keep(answer: Any) -> Any:
         return answer | {"connections": [row for row in answer["connections"] if row[0] in holders]}
 
     is_foreign = rank.environment.has_own_network
-    answer = source.query_part(CONNECTIONS, keep, *[str(rank.pid)] * is_foreign)
+    arguments = [str(rank.pid)] if is_foreign else []
+    answer = source.query_part(CONNECTIONS, keep, *arguments)
     found = answer.map_json(lambda each: _table(each["connections"], each["free_ports"]))
     return first_known(found, lambda: _from_text(source, holders, is_foreign))
 
@@ -100,7 +101,10 @@ def _from_text(source: Source, holders: Mapping[int, RankProcess], is_foreign: b
 
 
 def _table(rows: Iterable[Sequence[Any]], free_ports: str) -> _Table:
-    """NCCL leaves the ports at both ends to the kernel. An object store, NFS or a web service has a fixed one."""
+    """Return the connections, and select those with a port that the kernel chose at both ends.
+
+    NCCL lets the kernel choose both ports. An object store, NFS or a web service has a fixed port.
+    """
     lowest, highest = map(int, free_ports.split())
     found = [
         Connection(int(inode), str(here), int(port), str(there), int(far_port), *map(int, figures[:3]))
@@ -143,7 +147,11 @@ def _ring_among(connections: list[Connection]) -> list[Connection]:
 def _by_holder(
     connections: list[Connection], holders: Mapping[int, RankProcess], has_one_listener: bool = False
 ) -> dict[int, list[Connection]]:
-    """Without those of a service whose fixed port is among the free ones: NCCL listens anew for every peer."""
+    """Group the one-way connections to other hosts by pid, and drop those to shared services.
+
+    A service's fixed port may be in the kernel's free range. It shows by having several clients, since NCCL listens on
+    a new port for every peer.
+    """
     clients: dict[object, set[object]] = {}
     for each in connections:
         holder = holders[each.inode]

@@ -1,4 +1,4 @@
-"""The releases of the libraries that one process loads. They are read from the files, and none of them is run."""
+"""Finds the releases of the libraries that one process loads. The files are read, and never run."""
 
 import posixpath
 import re
@@ -26,7 +26,7 @@ class Release(NamedTuple):
 
     @property
     def numbers(self) -> Version:
-        """Those that it begins with: (6, 8, 0) for `6.8.0-60-generic`."""
+        """The numbers that the release begins with, such as (6, 8, 0) for `6.8.0-60-generic`."""
         match = re.match(r"\d{1,9}(?:\.\d{1,9}){0,7}", self.text, re.ASCII)
         return tuple(map(int, match[0].split("."))) if match else ()
 
@@ -103,21 +103,21 @@ def _built_in(root: ProcessRoot, library: str, constant: Constant) -> Release | 
 
 
 def _of_name(root: ProcessRoot, library: str, pattern: str) -> Release | None:
-    """What a pattern's group finds in the name of the file that a library's links lead to."""
+    """Return the release that a pattern's group finds in a library's file name, after resolving links."""
     path = library.removesuffix(_DELETED) if library.endswith(_DELETED) else root.real_path(library)
     match = re.fullmatch(pattern, posixpath.basename(path), re.ASCII)
     return Release(match[1], path) if match else None
 
 
 def _rocm(root: ProcessRoot, loader: DynamicLoader, rccl: str | None) -> Release | None:
-    """By the runtime that is loaded: RCCL may have been built for another."""
+    """Return the ROCm release of the loaded runtime. RCCL may have been built for another release."""
     if library := next((path for path in loader.mapped if "/libamdhip64.so" in path), rccl):
         return _rocm_of_name(root, library) or _rocm_of_folder(root, library)
     return _rocm_of_folder(root, "/opt/rocm/lib/librccl.so.1")
 
 
 def _rocm_of_name(root: ProcessRoot, library: str) -> Release | None:
-    """`librccl.so.1.0.60201` is of ROCm 6.2.1."""
+    """Return the ROCm release in a file name: `librccl.so.1.0.60201` belongs to ROCm 6.2.1."""
     if not (found := _of_name(root, library, r"lib\w+\.so\.\d+\.\d+\.(\d{5,6})")):
         return None
     number = int(found.text)
@@ -131,7 +131,7 @@ def _rocm_of_folder(root: ProcessRoot, library: str) -> Release | None:
 
 
 def _libfabric(root: ProcessRoot, library: str) -> Release | None:
-    """The file's suffix counts interfaces: each release from 1.11 to 1.22, and from 2.0, adds one."""
+    """Return Libfabric's release. The file's suffix rises by one with each release from 1.11 to 1.22, and from 2.0."""
     if not (found := _of_name(root, library, r"libfabric\.so\.1\.(\d\d\.\d{1,2})")) or found.numbers < (14,):
         return None
     interface, patch = found.numbers
@@ -145,7 +145,10 @@ def _efa_installer(root: ProcessRoot) -> Release | None:
 
 
 def _rdma_core(root: ProcessRoot, verbs: str) -> Release | None:
-    """`libibverbs.so.1.14.44.0` is of rdma-core 44.0, and so are its providers' libraries."""
+    """Return rdma-core's release from a file name: `libibverbs.so.1.14.44.0` belongs to 44.0.
+
+    The providers' libraries are named the same way.
+    """
     pattern = r"lib\w+\.so\.1\.\d{1,3}\.(\d{2,3}\.\d{1,3})"
     return _of_name(root, verbs, pattern) or _of_name(root, f"{posixpath.dirname(verbs)}/libefa.so.1", pattern)
 

@@ -1,4 +1,4 @@
-"""How the kernel has scheduled each process of a job, and how much it has written."""
+"""Reads how the kernel has scheduled each process of a job, and how much the process has written."""
 
 from collections.abc import Mapping
 from functools import partial

@@ -1,1 +1,1 @@
-"""The seam between collectors and a host, which is live or a capture."""
+"""Sources give collectors one interface to a host, whether it is live or a capture."""

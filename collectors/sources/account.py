@@ -1,4 +1,4 @@
-"""What was made of the texts given to `--from`: the outputs that were read, and all that was not."""
+"""Records which of the texts given to `--from` were read, and which were not."""
 
 import json
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class Unread(NamedTuple):
 
 
 class InputAccount(NamedTuple):
-    """Empty for a live host and for a capture of one."""
+    """What was read of the input and what was not. It is empty for a live host and for a capture of one."""
 
     read: tuple[Read, ...] = ()
     unread: tuple[Unread, ...] = ()
@@ -43,7 +43,7 @@ def read_account(source: Source) -> InputAccount:
     text = source.unrecorded().text(PATH)
     if not text.known:
         return InputAccount()
-    source.text(PATH, keep=_without_users_words)  # for a snapshot, which must not look whole when its input was not
+    source.text(PATH, keep=_without_users_words)  # A snapshot must show that its input was incomplete.
     damaged = InputAccount(unread=(Unread(PATH[1:], "it is damaged"),))
     return text.map_json(_parse).assuming(damaged)
 
@@ -61,7 +61,7 @@ def _parse(text: str) -> InputAccount:
 
 
 def _without_users_words(text: str) -> str:
-    """File names and lines that were not understood may hold anything, so no mask could clean them."""
+    """Remove file names and unread lines from the account. They may hold anything, so no mask could clean them."""
     try:
         account = _parse(text)
     except (LookupError, TypeError):

@@ -1,4 +1,4 @@
-"""Answers that outlast a run, because asking is slow or the host tells only now and then."""
+"""Caches answers on disk between runs, for queries that are slow and for data that arrives only now and then."""
 
 import contextlib
 import json
@@ -16,18 +16,21 @@ from hostcheck.collectors.sources.query import RefreshInterval
 NOT_READ_YET = "not read yet (use --sample 10, or run again)"
 Effort = Literal["none", "quick", "unattended", "all"]  # how many slow questions a reading of the host asks
 
-# Seconds spent on one kind of question, after which no other is begun.
+# Once one kind of query has taken this many seconds, no further query of that kind starts.
 _ALLOWANCES: dict[Effort, float] = {"none": 0, "quick": 0.2, "unattended": 2, "all": 20}
 _LIFETIME_IN_INTERVALS = 6
 
 
 def now() -> float:
-    """Seconds on a clock that all processes share, and that nobody can set."""
+    """Return the seconds on a clock that all processes share and that nobody can set."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class AnswerCache:
-    """One small file per answer, good for this boot. With no folder to write to, they last as long as the process."""
+    """Stores one small file per answer, valid until the next boot.
+
+    Without a writable folder, it keeps them in memory.
+    """
 
     def __init__(self, folder: str | None, boot_id: Callable[[], str]) -> None:
         self.effort: Effort = "none"
@@ -41,7 +44,7 @@ class AnswerCache:
         self._fresh: dict[str, Fact[Any]] = {}
 
     def recall(self, name: str) -> Any:
-        """None if nothing is kept. What comes from a file may have any shape."""
+        """Return the cached value, or None if there is none. A value from a file may have any shape."""
         if name in self._unwritten or not self._folder:
             return self._unwritten.get(name)
         with contextlib.suppress(OSError, RecursionError, *BAD_JSON), open(self._path(name), "rb") as stream:
@@ -63,18 +66,22 @@ class AnswerCache:
         return self._kept(question, stamp)[0]
 
     def answer(self, question: str, refresh: RefreshInterval, stamp: str, ask: Callable[[], Fact[Any]]) -> Fact[Any]:
-        """Return the cached answer, unless a new one is due and there is time, or its stamp has changed."""
+        """Return the cached answer, or ask again if a new one is due and there is time.
+
+        `stamp` is the content of the files that the answer depends on. If it has changed, the cached answer is
+        discarded.
+        """
         if question in self._fresh:
             return self._fresh[question]
         age, kept = self._kept(question, stamp)
-        # Someone is waiting for a quick reading, so it leaves to the timer or `serve` what they will soon ask.
+        # A person waits for a quick reading, so it skips the queries that the timer or `serve` will soon make.
         is_due = self.effort == "all" or age >= refresh.seconds * (2 if self.effort == "quick" else 1)
         if not is_due or self._spent.get(refresh, 0) >= _ALLOWANCES[self.effort]:
             return kept if age < refresh.seconds * _LIFETIME_IN_INTERVALS else Unknown(question, NOT_READ_YET)
         began = now()
         answer = self._fresh[question] = ask()
         self._spent[refresh] = self._spent.get(refresh, 0) + now() - began
-        # These cost nothing to find out again.
+        # These failures are not cached, because they are quick to find again.
         if not answer.absent and answer.cause not in (Cause.NEEDS_ROOT, Cause.BUG):
             self.keep(question, {"at": began, "stamp": stamp, "why": answer.why, "answer": answer.or_none()})
         return answer

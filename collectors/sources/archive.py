@@ -56,7 +56,7 @@ class _Reader:
 
 
 def load_archive(stream: BinaryIO, name: str, is_bulk: Callable[[str], bool]) -> MemoryTree:
-    """Load a tar stream that is already decompressed. The content of a path that `is_bulk` is left out."""
+    """Load a tar stream that is already decompressed. Files for which `is_bulk` is true are listed without content."""
     try:
         tree = _load(_Reader(stream), name, is_bulk)
     except EOFError:
@@ -135,7 +135,7 @@ def _add_without_content(tree: MemoryTree, path: str, member: tarfile.TarInfo) -
 
 
 def _unpadded(path: str, content: bytes) -> bytes:
-    """sysfs gives each attribute the size of a page, and tar makes up the difference with zeros."""
+    """Remove the zeros that tar adds to a sysfs attribute, which always claims the size of a page."""
     if len(content) == _SYSFS_PAGE and "/sys/" in path and not path.endswith(("/config", "/vpd")):
         return content.rstrip(b"\0")
     return content

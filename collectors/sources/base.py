@@ -1,4 +1,4 @@
-"""What a collector may ask of a host."""
+"""Defines `Source`, the interface through which collectors read a host."""
 
 import errno
 import os
@@ -22,7 +22,7 @@ _STORED_LIBRARY_BYTES = 16 << 20  # a library's constants come before its GPU co
 
 
 class Output(NamedTuple):
-    """What a tool printed. `status` is None if it was given up on: it hung, or printed without end."""
+    """What a tool printed. `status` is None if hostcheck gave up because the tool hung or printed without end."""
 
     text: str
     error: str = ""
@@ -30,21 +30,21 @@ class Output(NamedTuple):
 
     @property
     def was_killed(self) -> bool:
-        """By someone else, as by the kernel for memory. That is no answer, and no fault of the tool."""
+        """True if another process killed the tool, as the out-of-memory killer does. That is not the tool's fault."""
         return self.status in (-1, -2, -9, -15, 137, 143)  # a shell adds 128 to the signal
 
 
 class User(NamedTuple):
-    """Whose permissions hold for a read."""
+    """The user whose permissions apply to a read."""
 
     uid: int
     groups: frozenset[int] = frozenset()
-    reads_everything: bool = False  # by a capability
-    has_own_namespace: bool = False  # in which it may have powers over some files that are not its own
+    reads_everything: bool = False  # because it has a capability
+    has_own_namespace: bool = False  # In a user namespace, it may have power over other users' files.
 
 
 class Budget(NamedTuple):
-    """What one kind of work on users' processes may take in one reading of a live host."""
+    """The time and memory that one kind of work on users' processes may take in one reading of a live host."""
 
     name: str
     share_of_deadline: float
@@ -52,6 +52,7 @@ class Budget(NamedTuple):
 
 
 def failure(origin: str, error: OSError) -> Fact[Any]:
+    """Return the absent or unknown fact that an OSError stands for."""
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ESRCH):
         return Absent(origin)
     if error.errno in (errno.EACCES, errno.EPERM):
@@ -63,12 +64,12 @@ _CAUSES = {cause.value: cause for cause in Cause}
 
 
 def stored_failure(origin: str, why: str) -> Unknown:
-    """From a reason as the C library words it, and as a snapshot stores it."""
+    """Return the unknown fact for a reason in the C library's words, which is how a snapshot stores it."""
     return Unknown(origin, _CAUSES.get(why, why))
 
 
 def read_link(path: str) -> str:
-    """As os.readlink, but a path that is no link is not there."""
+    """Return a link's target. Raises FileNotFoundError if the path is not a link."""
     try:
         return os.readlink(path)
     except OSError as error:
@@ -76,7 +77,7 @@ def read_link(path: str) -> str:
 
 
 def follow_links(path: str, readlink: Callable[[str], str | None], start: str = "") -> str:
-    """`path` with no link or `..` left in it. Nothing leads above the root, which is spelled ""."""
+    """Return `path` with every link and `..` resolved. The result never leaves the root, which is the empty string."""
     done, pending, hops = start, path.split("/")[::-1], 0
     while pending:
         part = pending.pop()
@@ -95,43 +96,47 @@ def follow_links(path: str, readlink: Callable[[str], str | None], start: str = 
 
 
 class Source(ABC):
-    """A host. Paths are absolute, as on that host. No method raises: a failure is an absent or unknown fact.
+    """A host to read from. Paths are absolute, as on that host.
 
-    A `keep` argument says what of the answer the collector needs, and only that enters a snapshot.
+    No method raises: a failure is an absent or unknown fact. A `keep` argument selects the part of the answer that the
+    collector needs, and only that part enters a snapshot.
     """
 
     live = False
 
     @abstractmethod
     def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
-        """The first `limit` bytes of a file. With the default, all of it: in a capture, a longer one is unknown."""
+        """Return the first `limit` bytes of a file.
+
+        The default limit asks for the whole file, so a longer one is unknown in a capture.
+        """
 
     @abstractmethod
     def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
-        """The names in a folder, sorted."""
+        """Return the sorted names in a folder."""
 
     @abstractmethod
     def link(self, path: str) -> Fact[str]:
-        """A symbolic link's target, as written. Absent if the path is no link."""
+        """Return a symbolic link's target as it is written. The fact is absent if the path is not a link."""
 
     @abstractmethod
     def exists(self, path: str) -> Fact[bool]: ...
 
     @abstractmethod
     def command(self, *argv: str, keep: Filter | None = None) -> Fact[Output]:
-        """Run a tool, or look up what it printed. Absent if it is not installed."""
+        """Run a tool, or look up what it printed. The fact is absent if the tool is not installed."""
 
     @abstractmethod
     def query(self, query: Query, *arguments: str) -> Fact[Any]:
-        """The kernel's answer, as JSON. Take it apart with `map_json`."""
+        """Return the kernel's answer as JSON. Parse it with `map_json`."""
 
     def text(self, path: str, keep: Filter | None = None, limit: int = MAX_READ_BYTES) -> Fact[str]:
-        """A file's text, as it is."""
+        """Return a file's text, without stripping it."""
         text = self.read(path, limit).map(decode)
         return text.map(keep) if keep else text
 
     def whole_text(self, path: str, keep: Filter, limit: int) -> Fact[str]:
-        """As `text`, for a file of which a part would mislead. One that reaches the limit is unknown."""
+        """Return the text of a file that must not be cut short. The fact is unknown if the file reaches the limit."""
 
         def keep_if_whole(text: str) -> str:
             if len(text.encode()) >= limit:
@@ -141,11 +146,14 @@ class Source(ABC):
         return self.text(path, keep_if_whole, limit)
 
     def constant(self, path: str, constant: Constant) -> Fact[str]:
-        """A text that is built into a library; empty if it has none. A snapshot holds that text as the whole file."""
+        """Return a text that is built into a library, or "" if it has none.
+
+        A snapshot stores that text in place of the library.
+        """
         return self.read(path, _STORED_LIBRARY_BYTES).map(lambda data: search(data, constant))
 
     def query_part(self, query: Query, keep: Callable[[Any], Any], *arguments: str) -> Fact[Any]:
-        """What `keep` leaves of a query's answer."""
+        """Return the part of a query's answer that `keep` selects."""
         return self.query(query, *arguments).map_json(keep)
 
     def not_recorded(self, kind: str, names: Collection[str]) -> frozenset[str]:
@@ -157,11 +165,11 @@ class Source(ABC):
         return frozenset()
 
     def answer_age(self, query: Query, *arguments: str) -> float:
-        """The seconds since a query with a pace was last answered."""
+        """Return the seconds since a query that has a refresh interval was last answered."""
         return 0
 
     def attribute(self, path: str) -> Fact[str]:
-        """A one-value file, stripped. An empty one is unknown."""
+        """Return the stripped text of a file that holds one value. The fact is unknown if the file is empty."""
         data = self.read(path, 4096)
         if not data.known:
             return data  # type: ignore[return-value]
@@ -172,11 +180,11 @@ class Source(ABC):
         return self.read(path, 4096).map(lambda data: int(data, base))
 
     def link_name(self, path: str) -> Fact[str]:
-        """The last part of a link's target: sysfs names a driver or a parent device this way."""
+        """Return the last part of a link's target, which is how sysfs names a driver or a parent device."""
         return self.link(path).map(lambda target: posixpath.basename(target.rstrip("/")))
 
     def output(self, *argv: str, keep: Filter | None = None) -> Fact[str]:
-        """The text of a tool that succeeded."""
+        """Return what a tool printed. The fact is unknown if the tool failed or is not installed."""
         ran = self.command(*argv, keep=keep)
         if ran.absent:
             return Unknown(ran.origin, f"{argv[0]} is not installed")
@@ -185,15 +193,18 @@ class Source(ABC):
         return ran.map(lambda output: output.text)
 
     def tool(self, tool: Tool[T], **arguments: str) -> Fact[T]:
-        """What a tool says, parsed."""
+        """Run a tool and return its parsed output."""
         return self.output(*tool.argv(**arguments), keep=tool.keep).map(tool.parse)
 
     def stored(self, tool: Tool[T], **arguments: str) -> Fact[T]:
-        """As `tool`, if a capture has its text. Never runs it: live, the kernel gives the same facts."""
+        """Return a tool's parsed output if a capture has it.
+
+        The tool is never run, because on a live host the kernel gives the same facts.
+        """
         return Unknown(" ".join(tool.argv(**arguments)), "not run") if self.live else self.tool(tool, **arguments)
 
     def stored_commands(self) -> list[str]:
-        """The file names of the tool outputs in a capture."""
+        """Return the file names of the tool outputs in a capture."""
         return [] if self.live else self.listing("/commands").assuming([])
 
     def hostname(self) -> Fact[str]:
@@ -203,33 +214,42 @@ class Source(ABC):
         """Forget what has been answered, so that the next reading of the host is fresh."""
 
     def unrecorded(self) -> "Source":
-        """The same host, for a search whose misses do not belong in a snapshot."""
+        """Return a source for the same host whose reads do not enter a snapshot. Use it for searches."""
         return self
 
     def budgeted(self, budget: Budget, owner: str) -> "Source":
-        """The same host, for one step of the work on someone's processes. Live, a hang costs only that owner's."""
+        """Return a source for one task on an owner's processes, whose reads count against the budget.
+
+        If a read hangs on a live host, only that owner's processes go unread.
+        """
         return self
 
     def spent(self, budget: Budget, owner: str) -> float:
-        """The share of a budget that an owner's turns have taken."""
+        """Return the share of a budget that an owner's tasks have used."""
         return 0
 
     def as_user(self, root: str, user: User) -> "Source":
-        """In a turn: below `root` only regular files are read, through no link, and only if the user may read them."""
+        """Return a budgeted source that reads below `root` with a user's permissions.
+
+        It reads only regular files there, and follows no link.
+        """
         return self
 
     def in_sysfs_of(self, pid: int) -> "Source":
-        """In a turn: below /proc/PID/root only sysfs is read, as from that process's network namespace."""
+        """Return a budgeted source that reads only sysfs below /proc/PID/root, in that process's network namespace."""
         return self
 
     def start(self, collect: Callable[[], T]) -> Callable[[], T]:
-        """Begin a collector and return a function that waits for it. Live, no read that hangs can hold it up."""
+        """Start a collector and return a function that waits for its result.
+
+        A read that hangs cannot block that function.
+        """
         result = collect()
         return lambda: result
 
 
 def keep_lines(*starts: str) -> Filter:
-    """A filter for the lines that begin with one of these."""
+    """Return a filter that keeps the lines that begin with one of `starts`."""
     return lambda text: "".join(line for line in text.splitlines(True) if line.startswith(starts))
 
 

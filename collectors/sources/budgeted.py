@@ -1,4 +1,4 @@
-"""Live reads of users' processes: within a budget of time and memory, and with nothing remembered."""
+"""Reads users' processes on a live host within a budget of time and memory. Nothing is cached."""
 
 import copy
 import os
@@ -23,13 +23,13 @@ _BYTES_PER_ENTRY = 100
 
 
 class GuardedCall(Protocol):
-    """Makes a call that may hang. While one on a resource hangs, no other is made on it."""
+    """Makes a call that may hang. While a call on a resource hangs, no other call is made on that resource."""
 
     def __call__(self, origin: str, resource: str, fetch: Callable[[], T], /) -> Fact[T]: ...
 
 
 class Ledger:
-    """What has been spent of one budget in one reading of the host, and by whom."""
+    """Tracks how much of one budget each owner has used in one reading of the host."""
 
     def __init__(self, budget: Budget, deadline: float) -> None:
         self._deadline, self._ends = deadline, time.monotonic() + deadline
@@ -48,13 +48,13 @@ class Ledger:
         return max(seconds / self._all_seconds, size / self._all_bytes)
 
     def allows(self, task_began: float, now: float) -> bool:
-        """A call that hangs is never charged, so the deadline holds beside the budget."""
+        """Return whether a task may go on. The deadline is checked too, because a call that hangs is never charged."""
         is_in_time = now < min(self._ends, task_began + self._deadline * TASK_SHARE)
         return is_in_time and self._seconds_left > 0 and self._bytes_left > 0
 
 
 class BudgetedSource(Source):
-    """The live host, for one step of the work on one owner's processes. Past the budget, every answer is unknown."""
+    """Reads the live host for one task on one owner's processes. Once the budget is used up, every fact is unknown."""
 
     live = True
 

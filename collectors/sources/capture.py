@@ -1,4 +1,4 @@
-"""A host as it was captured. No link or path leads out of the capture."""
+"""Reads a host from a capture. No link or path can lead out of the capture."""
 
 import errno
 import functools
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 class Capture(Source):
-    """A stored host. Whatever format it was written in, it reads as one of the current format."""
+    """A stored host. A capture of an older format is read as if it had the current one."""
 
     def __init__(self, tree: Tree, name: str) -> None:
         self.name = name

@@ -1,4 +1,4 @@
-"""Where a vendor's tool is, and how to start it. Kubernetes installs NVIDIA's driver in a folder of its own."""
+"""Finds a vendor's tool and says how to start it. On Kubernetes, NVIDIA's driver is in a folder of its own."""
 
 import os
 import shutil
@@ -17,12 +17,15 @@ _LIBRARY_FOLDERS = ("/usr/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64
 
 
 class ToolCommand(NamedTuple):
-    argv: tuple[str, ...]  # what stands for the program's name
+    argv: tuple[str, ...]  # the words that replace the program's name
     variables: Mapping[str, str] = {}
 
 
 def locate(program: str) -> ToolCommand:
-    """Raises FileNotFoundError. A driver root comes first: a tool that the host has besides is another driver's."""
+    """Return the command that starts a program. Raises FileNotFoundError if it is not installed.
+
+    The driver roots are searched first, because another nvidia-smi on the host would belong to another driver.
+    """
     if program == NVIDIA_SMI and (launch := nvidia_smi_in(DRIVER_ROOTS)):
         return launch
     path = shutil.which(program, path=":".join((os.environ.get("PATH", os.defpath), *EXTRA_FOLDERS)))
@@ -32,7 +35,10 @@ def locate(program: str) -> ToolCommand:
 
 
 def nvidia_smi_in(roots: Iterable[str], top: str = "") -> ToolCommand | None:
-    """With its own root's NVML, which the loader would not find. `top` is the host's root, as we see it."""
+    """Return the command for the first nvidia-smi in these roots, or None.
+
+    The command preloads that root's NVML, which the loader would not find. `top` is where we see the host's root.
+    """
     for root in roots:
         place = _trusted(top, root)
         if place is not None and (program := _first(place, PROGRAM_FOLDERS, NVIDIA_SMI)):
@@ -42,11 +48,11 @@ def nvidia_smi_in(roots: Iterable[str], top: str = "") -> ToolCommand | None:
 
 
 def resolve_below(top: str, path: str) -> str:
-    """As a process whose root is `top` would: an absolute link does not lead out of it. Raises OSError."""
+    """Resolve a path as a process with the root `top` would, so that absolute links stay below it. Raises OSError."""
 
-    def readlink(step: str) -> str | None:
+    def readlink(part: str) -> str | None:
         try:
-            return os.readlink(top + step)
+            return os.readlink(top + part)
         except OSError:
             return None
 
@@ -59,17 +65,20 @@ def _first(top: str, folders: Iterable[str], name: str) -> str | None:
 
 
 def _trusted(top: str, path: str) -> str | None:
-    """Its real place, unless someone else could have put it there: any host may have a user called `kubernetes`."""
+    """Return a path's real location, or None if another user could have put the file there.
 
-    def readlink(step: str) -> str | None:
-        status = os.lstat(top + step)
+    The check is needed because any host may have an ordinary user called `kubernetes`.
+    """
+
+    def readlink(part: str) -> str | None:
+        status = os.lstat(top + part)
         is_link = stat.S_ISLNK(status.st_mode)
         # In a sticky folder, as a fresh tmpfs is, nobody can replace another's entry.
         is_sticky_folder = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
         is_open = status.st_mode & stat.S_IWOTH and not is_link and not is_sticky_folder
         if status.st_uid not in (0, os.geteuid()) or is_open:
             raise PermissionError
-        return os.readlink(top + step) if is_link else None
+        return os.readlink(top + part) if is_link else None
 
     try:
         return top + follow_links(path, readlink)

@@ -22,13 +22,16 @@ class Constant(NamedTuple):
 
 
 def search(data: bytes, constant: Constant) -> str:
-    """The first match, or an empty text."""
+    """Return the constant's first match in the data, or "" if there is none."""
     match = re.search(constant.pattern, data)
     return match[0].decode(errors="replace") if match else ""
 
 
 def read_constant(descriptor: int, constant: Constant) -> str:
-    """Read and close. Only the one section is read: in NCCL, that is a thousandth of the file. Raises OSError."""
+    """Return a constant from an open library, and close the file. Raises OSError.
+
+    Only the constant's section is read, which in NCCL is a thousandth of the file.
+    """
     try:
         offset, size = _section(descriptor, constant.section)
         for start in range(0, size, _CHUNK_BYTES):

@@ -1,4 +1,4 @@
-"""The live host with no tool run and no question asked of a driver, for what every rank does at once."""
+"""A live source that runs no tool and asks no driver. It is cheap enough for every rank to use at once."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The live host from inside a container, which has the host's root as a folder."""
+"""Reads the live host from inside a container that has the host's root mounted as a folder."""
 
 import errno
 import glob
@@ -31,11 +31,15 @@ _NOT_PRIVILEGED = "this container may not open the host's devices (it needs to b
 
 
 class HostRoot(LiveSource):
-    """What belongs to a namespace that we do not share with the host is unknown, never the container's own."""
+    """A live source for `--host-root`.
+
+    If the container does not share a namespace with the host, that namespace's facts are unknown. The container's own
+    values are never reported as the host's.
+    """
 
     def __init__(self, folder: str, deadline: float = DEADLINE, lock_folder: str | None = None) -> None:
         super().__init__(deadline, lock_folder, root=_checked(folder))
-        # A mount that is not recursive leaves these two empty. In the host's namespaces, ours are the same.
+        # A mount that is not recursive leaves these two empty. If we share the host's namespaces, ours serve.
         self._proc = self._root if _has_entries(f"{self._root}/proc") else ""
         self._sys = self._root if _has_entries(f"{self._root}/sys") else ""
         self._has_processes = self._shares_processes()
@@ -67,7 +71,10 @@ class HostRoot(LiveSource):
         return f"{self._root}{resolve_below(self._root, folder)}/{name}"
 
     def _locate(self, program: str) -> ToolCommand:
-        """A tool that is refused its device fails as it would on a sick host, so it is not run."""
+        """Return the command for one of the host's tools. Raises OSError if the tool cannot work here.
+
+        A tool that may not open its device would fail as it does on a faulty host, so it is not run.
+        """
         if program == NVIDIA_SMI:
             if (launch := driver_roots.nvidia_smi_in((*DRIVER_ROOTS, "/"), self._root)) is None:
                 raise FileNotFoundError(errno.ENOENT, "not installed")

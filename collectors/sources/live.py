@@ -1,4 +1,4 @@
-"""The host that hostcheck runs on. A call that hangs is abandoned in its thread, and the collector starts again."""
+"""Reads the host that hostcheck runs on. If a call hangs, its thread is abandoned and the collector starts again."""
 
 import os
 import threading
@@ -55,7 +55,7 @@ class _Worker(threading.Thread):
 
 
 class LiveSource(Source):
-    """Within one reading of the host, each question is asked once. `renew` begins the next reading."""
+    """The running host. It caches every answer for one reading of the host, and `renew` starts the next reading."""
 
     live = True
 
@@ -108,16 +108,18 @@ class LiveSource(Source):
 
     def query(self, query: Query, *arguments: str) -> Fact[Any]:
         origin = " ".join((query.name, *arguments))
-        first = [self._programs] if query.runs_in_child else [self.answer_cache] if query.takes_answer_cache else []
+        first: list[object] = []
+        if query.runs_in_child:
+            first.append(self._programs)
+        elif query.takes_answer_cache:
+            first.append(self.answer_cache)
 
         def ask() -> Fact[Any]:
             return self._ask(origin, origin, None if first else origin, lambda: query.ask(*first, *arguments))
 
-        return (
-            self.answer_cache.answer(origin, query.refresh, self._stamp(query, arguments), ask)
-            if query.refresh
-            else ask()
-        )
+        if not query.refresh:
+            return ask()
+        return self.answer_cache.answer(origin, query.refresh, self._stamp(query, arguments), ask)
 
     def answer_age(self, query: Query, *arguments: str) -> float:
         return self.answer_cache.age(" ".join((query.name, *arguments)), self._stamp(query, arguments))
@@ -153,14 +155,14 @@ class LiveSource(Source):
         return wait
 
     def _place(self, path: str, is_followed: bool = True) -> str:
-        """Where we find a path of the host's. Raises OSError."""
+        """Return the path at which this process finds one of the host's paths. Raises OSError."""
         return self._root + path
 
     def _locate(self, program: str) -> ToolCommand:
         return locate(program)
 
     def _patience(self) -> float:
-        """A first hang may take half the deadline. Past the deadline, further ones are given up on quickly."""
+        """Return the seconds to wait for a call: half the deadline, or less once calls have hung past the deadline."""
         is_late = self._hung and time.monotonic() - self._began > self._deadline
         return min(self._deadline / 2, _PATIENCE_PAST_DEADLINE if is_late else self._deadline)
 

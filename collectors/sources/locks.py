@@ -1,4 +1,4 @@
-"""File locks that give up."""
+"""Takes a file lock, with a time limit."""
 
 import fcntl
 import time

@@ -1,4 +1,4 @@
-"""`capture.json`: what a capture says about itself."""
+"""Reads and writes `capture.json`, in which a capture describes itself."""
 
 import json
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""Just enough netlink to ask one question."""
+"""A minimal netlink client that sends one request and reads the replies."""
 
 import os
 import struct
@@ -25,7 +25,7 @@ def attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def split_messages(data: bytes) -> tuple[list[bytes], bool]:
-    """The payloads in a datagram, and whether it ends a dump. Raises the kernel's error as OSError."""
+    """Return the payloads in a datagram, and whether it ends a dump. Raises the kernel's error as OSError."""
     payloads: list[bytes] = []
     offset = 0
     while offset < len(data):
@@ -48,7 +48,7 @@ def request(protocol: int, kind: int, payload: bytes, dump: bool = False) -> lis
 
 
 def replies(protocol: int, kind: int, payload: bytes, dump: bool = False) -> Iterator[bytes]:
-    """One by one, for a dump whose length users decide."""
+    """Yield the replies one by one, because users decide how long some dumps are."""
     import socket
 
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as link:

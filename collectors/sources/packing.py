@@ -9,7 +9,7 @@ from hostcheck.collectors.sources.trees import MemoryTree
 
 
 def pack(tree: MemoryTree, manifest: Manifest, name: str) -> bytes:
-    """Compressed as `name` suggests; with gzip if it suggests nothing."""
+    """Return the tar file's bytes, compressed as the suffix of `name` says. The default is gzip."""
     mode: Literal["w", "w:xz", "w:gz"] = "w" if name.endswith(".tar") else "w:xz" if name.endswith("xz") else "w:gz"
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode=mode) as archive:

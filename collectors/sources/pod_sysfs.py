@@ -1,4 +1,4 @@
-"""The sysfs that a pod has mounted, which shows the NICs in its network namespace."""
+"""Reads the sysfs that a pod has mounted, which shows the NICs in the pod's network namespace."""
 
 import contextlib
 import errno
@@ -15,9 +15,9 @@ _NOT_SYSFS = "the pod has other files in the place of its sysfs"
 
 
 class PodSysfs:
-    """Paths begin with /sys, below `root`. Methods raise OSError.
+    """Reads paths that begin with /sys, below `root`. Methods raise OSError.
 
-    A pod chooses its own mounts, so a file is opened only once it is known to be sysfs's.
+    A pod chooses its own mounts, so a file is opened only after checking that it is really in sysfs.
     """
 
     def __init__(self, root: str, pid: int) -> None:

@@ -1,4 +1,4 @@
-"""Runs other programs so that one that hangs costs one deadline and never piles up."""
+"""Runs other programs with a deadline, and never starts one again while an earlier call of it hangs."""
 
 import contextlib
 import errno
@@ -18,14 +18,15 @@ from hostcheck.collectors.sources.locks import take_lock
 _STILL_HANGS = Output("", "an earlier call has still not ended", None)
 
 _GRACE = 1.0  # seconds, for a call that has reached its deadline to be killed
-# Its input closes when hostcheck ends, however that comes about.
+# This script's input closes when hostcheck ends for any reason. It then kills the tool's process group.
 _GUARD = 'read _ || kill -9 "-$0"'
 
 
 class ProgramRunner:
-    """A tool's lock file is inherited by its child, so an unkillable one holds off later runs too.
+    """Runs tools, with one lock file for each.
 
-    The file's time is that at which the call must have ended, which tells a hung call from a queue.
+    The tool inherits its lock, so a tool that cannot be killed also keeps later runs from starting it. The lock file's
+    modification time is the call's deadline, which tells a hung call from a queue of healthy ones.
     """
 
     def __init__(self, deadline: float, lock_folder: str | None, find: Callable[[str], ToolCommand] = locate) -> None:
@@ -35,7 +36,7 @@ class ProgramRunner:
         self._unkilled: dict[str, subprocess.Popen[bytes]] = {}
 
     def run(self, argv: Sequence[str], name: str) -> Output:
-        """Raises FileNotFoundError if the program is not installed, and OSError if other runs keep it busy."""
+        """Run a program. Raises FileNotFoundError if it is not installed, and OSError if other runs keep it busy."""
         launch = self._find(argv[0])
         if name in self._unkilled and self._unkilled[name].poll() is None:
             return _STILL_HANGS
@@ -100,7 +101,7 @@ class ProgramRunner:
 
     @contextlib.contextmanager
     def _lock(self, name: str) -> Iterator[list[int] | None]:
-        """The descriptors that the child must keep open, or None if the lock stays taken."""
+        """Take a tool's lock, and yield the descriptors that the child must keep open. Yield None if a call hangs."""
         descriptor = None
         if self._lock_folder:
             with contextlib.suppress(OSError):
@@ -123,7 +124,7 @@ class ProgramRunner:
 
 @contextlib.contextmanager
 def _guarded(child: subprocess.Popen[bytes]) -> Iterator[None]:
-    """Has the child and its own children killed if hostcheck ends first."""
+    """Make sure that the child and its own children are killed if hostcheck ends first."""
     try:
         argv, quiet = ["/bin/sh", "-c", _GUARD, str(child.pid)], subprocess.DEVNULL
         guard = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)

@@ -1,4 +1,4 @@
-"""Passes on another source's answers and keeps them, for a snapshot."""
+"""Records another source's answers for a snapshot, while passing them on."""
 
 import copy
 import json
@@ -126,7 +126,7 @@ class Recorder(Source):
         return self._recording(self._source.in_sysfs_of(pid))
 
     def _recording(self, source: Source) -> Source:
-        """Another view of the host, whose answers go into the same snapshot."""
+        """Return a recorder of another source that writes into the same snapshot."""
         view = copy.copy(self)
         view._source = source
         return view
@@ -150,13 +150,13 @@ class Recorder(Source):
                 self._tree.add_file(path, content)
 
     def _real(self, path: str) -> str:
-        """The path with its links followed, each of which is recorded."""
+        """Return the path with its links resolved, and record each of those links."""
 
-        def readlink(step: str) -> str | None:
-            target = None if _MAGIC_LINK.fullmatch(step) else self._source.link(step).or_none()
+        def readlink(part: str) -> str | None:
+            target = None if _MAGIC_LINK.fullmatch(part) else self._source.link(part).or_none()
             if target is not None:
                 with self._lock:
-                    self._tree.add_link(step, target)
+                    self._tree.add_link(part, target)
             return target
 
         return follow_links(path, readlink)

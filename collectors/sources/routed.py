@@ -1,4 +1,4 @@
-"""A host that is put together from other sources, path by path."""
+"""A source that chooses another source for each path."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Routed(Source):
-    """All but files are the host's."""
+    """Sends file reads to the source that `_route` chooses. Commands and queries go to the host."""
 
     def __init__(self, host: Source) -> None:
         self._host = host
@@ -21,7 +21,7 @@ class Routed(Source):
 
     @abstractmethod
     def _route(self, path: str) -> tuple[Source, str]:
-        """Who has this file, and under which path."""
+        """Return the source that has this file, and the file's path in that source."""
 
     def read(self, path: str, limit: int = MAX_READ_BYTES) -> Fact[bytes]:
         source, place = self._route(path)

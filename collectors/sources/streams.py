@@ -86,7 +86,10 @@ def _unpacked(stream: BinaryIO, head: bytes, name: str) -> Iterator[bytes]:
 
 
 def _all_streams(stream: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[bytes]:
-    """`lzma.open` cannot limit its memory, and both it and `bz2.open` drop a damaged second stream in silence."""
+    """Yield the content of all the compressed streams in a file.
+
+    `lzma.open` cannot limit its memory, and both it and `bz2.open` silently drop a damaged second stream.
+    """
     data = stream.read(_CHUNK)
     while data:
         decompressor = new_decompressor()

@@ -1,4 +1,4 @@
-"""Takes off what terminals, chat, mail and wikis put around a tool's output."""
+"""Removes the markup that terminals, chat, mail and wikis add to a tool's output."""
 
 import re
 
@@ -36,7 +36,7 @@ def tidy_text(text: str) -> str:
 
 
 def tidy_line(line: str) -> str | None:
-    """A row of a Markdown, Jira or MediaWiki table as its cells between tabs; None for a table's rules."""
+    """Return a line with the cells of a Markdown, Jira or MediaWiki table separated by tabs, or None for a border."""
     bare = line.strip()
     if len(bare) > 2 and bare[0] == bare[-1] == "`":
         return bare.strip("`")

@@ -1,4 +1,4 @@
-"""Everything that is known about another program's output, as one object."""
+"""Describes another program whose output hostcheck reads: how to run it, recognize it, parse it and mask it."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,14 +8,14 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class InPaste(NamedTuple):
-    """What more it takes to find a tool's output among others in a paste. Patterns are regular expressions."""
+    """The details needed to find a tool's output among others in a paste. Patterns are regular expressions."""
 
     once: str = ""  # a line that each run prints once, so a second one begins another run
     adds_up: bool = False  # runs on different devices make one output
     resumes: str = ""  # its lines that follow another tool's output inside its own
     only_marked: bool = False  # any other line among its lines is someone's remark
     body: str = ""  # its lines that have no mark, from their start; the report names any other as not understood
-    is_drawing: bool = False  # its bars are no table's borders
+    is_drawing: bool = False  # its vertical bars are part of a drawing, not table borders
     strangers_text: str = ""  # what any user of the host can write into it, which is taken out of a paste unread
     heading: str = ""  # the lines just before its first mark are its own, from one that holds this
     stands_for: "Tool[Any] | None" = None  # `parse` gives the text of that tool, which is stored in its place
@@ -29,7 +29,7 @@ class InPaste(NamedTuple):
     may_be_empty: bool = False  # a command line with nothing below it is a run
     is_lookalike: Callable[[Sequence[str]], bool] | None = None  # these lines are another command's
     refuse_if_cut: Callable[[str], None] | None = None  # raises ValueError, where the parser cannot tell
-    refuse_if_alone: Callable[[str], None] | None = None  # raises ValueError, if it is of use only beside another
+    refuse_if_alone: Callable[[str], None] | None = None  # raises ValueError, if it needs another tool's output
     omissions: Callable[[str], list[str]] | None = None  # what a text that can be read leaves out, in sentences
     known_as: str = ""  # in reports, where other programs than the command write this text too
     xml_roots: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ class InPaste(NamedTuple):
 
 
 class Tool(Generic[T_co]):
-    """Declare one in a subject's `tools/` folder, where pastes, sos reports and masking find it.
+    """A program and its parser. Declare it in a `tools/` folder, where pastes, sos reports and masking find it.
 
     command  may name `{netdev}`
     parse    raises ValueError with the cause
@@ -49,7 +49,7 @@ class Tool(Generic[T_co]):
     free_text a pattern whose group people choose, so that `--mask` keeps only its harmless words
     is_prose the output is sentences, in which a short word may be a host's name
     sos      its places in a sos report's sos_commands/
-    is_log   its end is of use without its beginning
+    is_log   the end of the output is useful even without its beginning
     """
 
     def __init__(
@@ -84,16 +84,16 @@ class Tool(Generic[T_co]):
         return [word.format(**arguments) for word in self.command.split()]
 
     def file(self, **arguments: str) -> str:
-        """Its name in a capture's commands/."""
+        """Return the name of the output's file in a capture's commands/."""
         return "_".join(self.argv(**arguments)).replace("/", ".")
 
     def arguments_of(self, file: str) -> dict[str, str] | None:
-        """None if that file in commands/ is not this tool's output."""
+        """Return the arguments in the name of a file in commands/, or None if it is not this tool's output."""
         return None if file.endswith((".err", ".status")) else match_template(self.command.replace(" ", "_"), file)
 
 
 def match_template(template: str, text: str) -> dict[str, str] | None:
-    """What the `{names}` in a template stand for in a text, or None if it does not fit."""
+    """Return what each `{name}` of a template stands for in a text, or None if the text does not match."""
     if not text.startswith(template.partition("{")[0]):
         return None
     match = re.fullmatch(re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>.+)", re.escape(template)), text)

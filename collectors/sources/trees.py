@@ -1,4 +1,4 @@
-"""A capture's files, in a folder or in memory. Paths given to a tree lead through no link."""
+"""Holds a capture's files in a folder or in memory. The caller resolves links before it passes a path."""
 
 import errno
 import os
@@ -9,24 +9,30 @@ from hostcheck.collectors.sources.base import MAX_READ_BYTES
 
 
 class Tree(Protocol):
-    """Methods raise OSError, as a file system would."""
+    """The files of a capture. Methods raise OSError, as a file system would."""
 
     def readlink(self, path: str) -> str | None: ...
     def read(self, path: str, limit: int) -> bytes:
-        """Fails with ELOOP on a link."""
+        """Return the first `limit` bytes of a file. Raises ELOOP if the path is a link."""
 
     def entries(self, path: str) -> list[str]: ...
     def exists(self, path: str) -> bool: ...
 
 
 def _refuse_past_limit(size: int, limit: int) -> None:
-    """A smaller limit asks for a file's start. This one asks for all of it, and a part must not pass for that."""
+    """Raise OSError if the caller asked for a whole file that is too large.
+
+    A limit below the maximum asks only for the start of the file.
+    """
     if size > limit >= MAX_READ_BYTES:
         raise OSError(errno.EFBIG, "too large to load")
 
 
 def read_up_to(descriptor: int, limit: int) -> bytes:
-    """Read and close. sysfs and procfs files have no true size, and may come a page at a time."""
+    """Read up to `limit` bytes and close the file.
+
+    Files in sysfs and procfs have no true size, and may come a page at a time.
+    """
     try:
         chunks, left = [], limit
         while left > 0 and (chunk := os.read(descriptor, min(left, 1 << 16))):
@@ -69,7 +75,7 @@ class FolderTree:
 
 
 class MemoryTree:
-    """`files` maps a path to its content, or to None if that was too large to load."""
+    """A tree in memory. `files` maps a path to its content, or to None if the file was too large to load."""
 
     def __init__(self) -> None:
         self.files: dict[str, bytes | None] = {}

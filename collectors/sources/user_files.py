@@ -1,4 +1,7 @@
-"""Files as another user may read them. No link is followed, so none can be swapped between the check and the read."""
+"""Reads files with another user's permissions.
+
+No link is followed, so none can be swapped between the check and the read.
+"""
 
 import contextlib
 import errno
@@ -36,7 +39,10 @@ _ACL_USER, _ACL_OWN_GROUP, _ACL_GROUP = 0x02, 0x04, 0x08
 
 
 class UserFiles:
-    """Paths are below `root`. Methods raise OSError; what the user may not reach is not there, as for NCCL."""
+    """Reads paths below `root`.
+
+    Methods raise OSError. A file that the user may not reach counts as missing, as it does for NCCL.
+    """
 
     def __init__(self, root: str, user: User) -> None:
         self._root, self._user = root, user
@@ -51,7 +57,7 @@ class UserFiles:
         return "" if descriptor is None else read_constant(descriptor, constant)
 
     def _opened(self, path: str) -> int | None:
-        """None for an empty file, which is not opened."""
+        """Open a file and return its descriptor. Return None for an empty file, which is not opened."""
         with self._found(path) as handle:
             status = os.fstat(handle)
             self._require(handle, os.R_OK)
@@ -74,7 +80,7 @@ class UserFiles:
 
     @contextlib.contextmanager
     def _found(self, path: str, flags: int = 0) -> Iterator[int]:
-        """A handle that names the file without opening it."""
+        """Yield a handle that refers to the file without opening it."""
         names = [name for name in path.split("/") if name]
         if len(names) > _MAX_DEPTH or ".." in names:
             raise OSError(0, "not a plain path")
@@ -124,7 +130,7 @@ def _reopened(handle: int) -> str:
 
 
 def _permissions(handle: int, user: User) -> int:
-    """The user's read, write and search bits, as acl(5) has the kernel find them."""
+    """Return the user's read, write and search bits for a file, by the algorithm in acl(5)."""
     status = os.fstat(handle)
     if status.st_uid == user.uid:
         return status.st_mode >> 6 & 7

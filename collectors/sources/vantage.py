@@ -1,4 +1,4 @@
-"""Where hostcheck looks at a host from, which a snapshot must remember."""
+"""Detects where hostcheck runs: on the host, in a container or in a pod. A snapshot records the answer."""
 
 from typing import Any, NamedTuple, NoReturn
 
@@ -10,7 +10,7 @@ NO_NETWORK = "this container is not in the host's network namespace"
 
 
 class Vantage(NamedTuple):
-    """The defaults are those of a run on the host itself."""
+    """Where hostcheck runs, and what it cannot see from there. The defaults describe a run on the host itself."""
 
     has_host_root: bool = False  # from a container, by --host-root
     is_confined_to_pod: bool = False  # from a pod, whose files are its image's

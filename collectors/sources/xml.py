@@ -1,4 +1,4 @@
-"""XML from a host or a user, parsed without trusting it."""
+"""Parses untrusted XML from a host or a user."""
 
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ MAX_DEPTH = 64
 
 
 def parse_xml(text: str) -> "Element":
-    """The root element, shallow enough to walk by recursion. Raises ValueError with the cause."""
+    """Return the root element, after checking that recursion can walk the tree. Raises ValueError with the cause."""
     from xml.etree.ElementTree import ParseError, fromstring
 
     if "<!ENTITY" in text:

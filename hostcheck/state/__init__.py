@@ -1,1 +1,1 @@
-"""What one run leaves for the next: counter samples, the devices seen, and the record of faults with its verdict."""
+"""Stores what one run leaves for the next: counter samples, the devices seen, and the faults with their verdict."""

@@ -1,4 +1,4 @@
-"""What `hostcheck ack` does to the state. It clears the chosen rules on the chosen devices, and nothing else."""
+"""Applies `hostcheck ack` to the state. It clears the chosen rules on the chosen devices, and nothing else."""
 
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
@@ -36,7 +36,7 @@ def acknowledge(state: State, choice: Choice, views: Views, check: Check) -> Sta
     gone = {seen.bdf for seen in state.devices} - {seen.bdf for seen in devices} - check.census.addresses
 
     def is_ended(finding: Finding) -> bool:
-        """A device whose loss is accepted can never pass its other checks."""
+        """Also end the faults of a device whose loss is accepted, because it can never pass its other checks."""
         return choice.covers_finding(finding) or not gone.isdisjoint(finding.at_fault("device"))
 
     strikes = {
@@ -72,7 +72,10 @@ def chosen_events(state: State, choice: Choice, host: Host) -> list[KernelEvent]
 
 
 def _remembered(before: Iterable[SeenDevice], choice: Choice, views: Views) -> Iterator[SeenDevice]:
-    """Each rule forgets only what it goes by: a lost device, a rail that is down, or a rail's best rate."""
+    """Yield the devices to remember.
+
+    Each rule forgets only its own data: a lost device, a rail that is down, or a rail's best rate.
+    """
     devices = views[Devices]
     present = {gpu.bdf for gpu in devices.gpus} | {nic.bdf for nic in devices.nics}
     down = {nic.bdf for nic in devices.nics if not nic.is_cabled}

@@ -71,7 +71,10 @@ def addresses_of(finding: Finding) -> list[str]:
 
 
 def _job_names(jobs: Jobs) -> tuple[str, ...]:
-    """A recent Slurm names a job's cgroup by its SLUID, but people ask for the job by its number."""
+    """Return the ids of the running jobs.
+
+    A recent Slurm names a job's cgroup by its SLUID, so the job's number is added, which is what people ask for.
+    """
     names = []
     for job in jobs.all:
         names.append(job.id)

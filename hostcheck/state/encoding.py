@@ -1,4 +1,4 @@
-"""The state as JSON, in its file and inside a snapshot."""
+"""Converts the state to and from JSON, for its file and for a snapshot."""
 
 from collections.abc import Mapping
 from typing import Any

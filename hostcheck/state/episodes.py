@@ -56,7 +56,7 @@ class Episode(NamedTuple):
         return self._replace(jobs=known)
 
     def ended_at(self, time: float) -> "Episode":
-        """The wall clock may have been set back since the start."""
+        """Return the episode with an end. The end is never before the start, even if the clock was set back."""
         return self._replace(end=max(round(time), self.start))
 
 

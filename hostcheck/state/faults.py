@@ -77,7 +77,7 @@ class Fault(NamedTuple):
         return fault._replace(seen=now, devices=check.census.size + check.census.lacks_device_of(finding))
 
     def ended_at(self, now: Moment) -> "Fault":
-        """An event ended when it was last found, and an Xid at the reboot. Any other fault ends now."""
+        """Return the fault with its end: an event's last sighting, the reboot for an Xid, and otherwise now."""
         end = self.seen.time if self.is_event else now.time
         if self.ends_with_its_boot and self.has_expired(now):
             end = max(now.time - now.uptime, self.seen.time)
@@ -89,7 +89,7 @@ class Fault(NamedTuple):
 
 
 class Change(NamedTuple):
-    """What the journal and the Kubernetes events tell."""
+    """A change in a finding, which the journal and the Kubernetes events report."""
 
     kind: Literal["appeared", "changed", "silenced", "cleared"]
     finding: Finding
@@ -97,7 +97,7 @@ class Change(NamedTuple):
 
 
 class Record(NamedTuple):
-    """A host's faults. Notes are in it too, so that each is logged once."""
+    """A host's faults. It holds notes too, so that each note is logged once."""
 
     open: Mapping[str, Fault] = {}  # by `key_of` their finding
     ended: tuple[Fault, ...] = ()  # those whose end a track has yet to log, oldest first
@@ -157,7 +157,10 @@ class Record(NamedTuple):
         )
 
     def _new_episode(self, finding: Finding, now: Moment) -> Episode:
-        """A fault often ends its job before a check finds it, so the jobs of the check before count too."""
+        """Begin an episode.
+
+        It includes the jobs of the previous check, because a fault often ends its job before a check finds it.
+        """
         just_before = [job for job, seen in self.jobs.items() if seen.age_at(now) <= _TRACK_TIMEOUT]
         episode = begin_episode(finding, now.time).with_jobs(() if finding.at_fault("job") else just_before)
         taken = {earlier.key for earlier in self.episodes(now)}
@@ -228,7 +231,10 @@ class Record(NamedTuple):
 
 
 def key_of(finding: Finding) -> str:
-    """A note and an alarm with one id are two entries, so that a note never takes an alarm's place."""
+    """Return a finding's key in the record.
+
+    A note and an alarm with one id get two keys, so that a note never replaces an alarm.
+    """
     return finding.id if finding.is_alarm else f"{finding.id} (note)"
 
 
@@ -255,7 +261,7 @@ def _is_like(one: Finding, other: Finding) -> bool:
 
 
 def _identified(fault: Fault, found: Mapping[str, Finding]) -> Fault:
-    """A finding from format 1 has no id. It takes that of the first finding with its rule and subjects."""
+    """Give an id to a fault from format 1, which has none: that of the first finding with its rule and subjects."""
     if fault.finding.kind == UNKNOWN_KIND:
         for other in found.values():
             if _is_like(other, fault.finding) and other.is_same_fault(fault.finding):

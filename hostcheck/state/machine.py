@@ -21,7 +21,10 @@ def read_identity(source: Source) -> Identity:
 
 
 def is_another_machine(stored: Identity, own: Identity) -> bool:
-    """The board's id decides, but not every firmware has one, and some have the same on every board."""
+    """Return whether two identities belong to different machines.
+
+    The board's id is the best sign, but some firmware has none, and some has the same on every board.
+    """
     known = stored.keys() & own.keys()
     changed = {part for part in known if stored[part] != own[part]}
     if "board" in known:

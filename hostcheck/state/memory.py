@@ -1,4 +1,4 @@
-"""The state, and how a run draws on it and adds to it."""
+"""Defines the state, what a run reads from it, and what a run adds to it."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -44,7 +44,7 @@ class State(NamedTuple):
     runs: Mapping[str, int] = {}  # by track
     suspected: Mapping[str, Suspected] = {}  # by track
     logged: Mapping[str, tuple[KernelEvent, ...]] = {}  # by boot id, of which only the last is kept
-    cleared: Mapping[str, Mapping[str, float]] = {}  # likewise by boot id, `History.acknowledged`
+    cleared: Mapping[str, Mapping[str, float]] = {}  # by boot id, the value of `History.acknowledged`
     strikes: Mapping[str, tuple[Strike, ...]] = {}  # by PCI address
     outage: Outage = Outage()
 
@@ -59,7 +59,10 @@ class State(NamedTuple):
         return suspected.since if suspected and suspected.boot_id == clock.boot_id.assuming("") else {}
 
     def history(self, clock: Clock, track: str) -> History:
-        """A scheduled run measures from its own last sample, so that a manual run never shortens its interval."""
+        """Return what the rules may know of earlier runs.
+
+        A scheduled run measures from its own last sample, so that a manual run never shortens its interval.
+        """
 
         def newest(tracks: Collection[str], least_age: float = MIN_BASELINE_AGE) -> Sample | None:
             usable = (
@@ -118,7 +121,10 @@ class State(NamedTuple):
         )
 
     def _logged_after(self, host: Host) -> Mapping[str, tuple[KernelEvent, ...]]:
-        """The last of each GPU event: the kernel's log is a ring, and a flood pushes its cause out."""
+        """Return the latest of each GPU event.
+
+        They are stored because a flood of messages can push its own cause out of the kernel's log.
+        """
         if not host.clock.boot_id.known or not host.xids.known:
             return self.logged
         boot = host.clock.boot_id.value
@@ -128,12 +134,12 @@ class State(NamedTuple):
         return {boot: tuple(last.values())} if last else {}
 
     def with_events_of(self, other: "State") -> "State":
-        """What the kernel has logged is true whatever the settings, though only one state's runs saw it."""
+        """Add another state's kernel events, which are true whatever settings that state's runs had."""
         boots = self.logged.keys() | other.logged.keys()
         return self._replace(logged={boot: self.logged.get(boot, ()) + other.logged.get(boot, ()) for boot in boots})
 
     def paused(self) -> "State":
-        """Measured from before the pause, a cable that was reseated would be a flap."""
+        """Drop the samples for a maintenance pause. Otherwise, a cable that was reseated would count as a flap."""
         return self._replace(samples={}, suspected={})
 
 
@@ -143,7 +149,7 @@ def remember_devices(before: tuple[SeenDevice, ...], views: Views) -> tuple[Seen
 
 
 def _devices(before: tuple[SeenDevice, ...], views: Views) -> tuple[SeenDevice, ...]:
-    """The GPUs and fabric NICs that are here, and those that are lost."""
+    """Return the GPUs and fabric NICs that are present, and those that are lost."""
     devices = views[Devices]
     now = [SeenDevice("gpu", gpu.bdf, str(gpu)) for gpu in devices.gpus if gpu.bdf]
     now += [
@@ -154,7 +160,8 @@ def _devices(before: tuple[SeenDevice, ...], views: Views) -> tuple[SeenDevice, 
     here = {seen.bdf for seen in now} | {nic.bdf for nic in devices.nics}
     remembered: list[SeenDevice] = []
     for kind in ("gpu", "nic"):
-        old, new = ([seen for seen in each if seen.kind == kind] for each in (before, now))
+        old = [seen for seen in before if seen.kind == kind]
+        new = [seen for seen in now if seen.kind == kind]
         lost = [seen for seen in old if seen.bdf not in here]
         if len(new) >= len(old):  # whatever is not at its old address has only moved
             remembered += new

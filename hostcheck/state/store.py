@@ -1,4 +1,4 @@
-"""The state file: locked, replaced whole while the disk has room, and never a reason for a run to fail."""
+"""Reads and writes the state file under a lock. A problem with the file never makes a run fail."""
 
 import contextlib
 import json
@@ -59,7 +59,10 @@ class Store:
         self._may_write = False
 
     def for_trial(self, settings: object) -> "Store":
-        """For manual runs with other settings than the host's. It begins as a copy, and changes nothing here."""
+        """Return a separate store for manual runs with other settings than the host's.
+
+        It begins as a copy of this one.
+        """
         trial = Store(self.folder, self._warn, self._machine, f"trial-{zlib.crc32(ascii(settings).encode()):08x}")
         if not os.path.exists(trial.path):
             with contextlib.suppress(OSError):
@@ -90,7 +93,7 @@ class Store:
                 tell_of_bug("the archive of episodes", error)
 
     def change_all(self, change: Callable[[State], State]) -> bool:
-        """Here and in the trials. False if this state could not be written."""
+        """Apply a change to this state and to those of the trials. Return False if this one could not be written."""
         is_saved = True
         for store in (*self.trials(), self):
             with store.locked() as before:
@@ -99,7 +102,7 @@ class Store:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[State]:
-        """The state, which `save` may replace within this block."""
+        """Lock the file and yield the state, which `save` may replace within this block."""
         with contextlib.ExitStack() as stack:
             try:
                 os.makedirs(self.folder, exist_ok=True)
@@ -135,7 +138,7 @@ class Store:
         return State()
 
     def _decode(self, fields: Any) -> State:
-        """A damaged standing.json must not cost the state beside it."""
+        """Decode the state, with format 1's standing.json if there is one. Damage to that file loses only that file."""
         state = decode(fields)
         if self._standing_path and os.path.exists(self._standing_path):
             try:

@@ -62,13 +62,19 @@ def _is_hardware(fault: Fault) -> bool:
 
 
 def _devices(finding: Finding) -> list[str]:
-    """A PCIe link's finding names the devices behind the link first, and the link's own lower end last."""
+    """Return the addresses that a finding counts against.
+
+    For a PCIe link that is the link's own lower end, which the finding names last.
+    """
     addresses = addresses_of(finding)
     return addresses[-1:] if finding.rule.startswith("pcie-") else addresses
 
 
 def _is_another_incident(fault: Fault, bdf: str, own: tuple[Strike, ...], before: Record, now: Moment) -> bool:
-    """One incident often gives several findings, as when a port is down and then counts a flap."""
+    """Return whether a fault is a new incident.
+
+    One incident often gives several findings, as when a port is down and then counts a flap.
+    """
     rule, last = fault.finding.rule, own[-1].at if own else None
     if last == now:
         return False

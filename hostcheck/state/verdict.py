@@ -120,10 +120,11 @@ def _can_drain(rule: str, policy: Policy) -> bool:
 
 
 def _proven(outage: Outage, check: Check, is_whole: bool) -> tuple[str, ...]:
-    """The record has seen the faults of its own outage end.
+    """Return the needs that a good verdict proves.
 
-    It may have lost others with its state. It does not know their devices, so their rule must pass on every device,
-    and nothing that can drain may be unchecked. Only `ack` ends a repeat offender.
+    The rules of the recorded outage are proven, because the record has seen those faults end. Other faults may have
+    been lost with the state. Their devices are not known, so their rule must pass on every device, and nothing that can
+    drain may be unchecked. Only `ack` ends a repeat offender.
     """
     rules = {rule for rule in (*outage.rules, *outage.accepted) if rule in all_rules()}
     for result in check.outcome.checks if is_whole else ():

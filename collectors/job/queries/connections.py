@@ -1,4 +1,7 @@
-"""Established TCP connections and their bytes, by sock_diag. Layouts are those of Linux's inet_diag.h and tcp.h."""
+"""Asks sock_diag for the established TCP connections and their bytes.
+
+The layouts are those of Linux's inet_diag.h and tcp.h.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -27,7 +30,10 @@ class ConnectionBytes(NamedTuple):
 
 
 def ask(pid: str | None = None) -> dict[str, Any]:
-    """In this process's network namespace, or in another's. Those from an address to itself are left out."""
+    """Return the connections in the network namespace of `pid`, or else in ours.
+
+    Connections from an address to itself are left out.
+    """
     return in_network_of(pid, _connections) if pid else _connections()
 
 
@@ -54,7 +60,7 @@ def _dump() -> Iterator[bytes]:
 
 
 def decode(reply: bytes) -> list[Any] | None:
-    """A row as `ss` would give it."""
+    """Return a reply as the row that `ss` would give, or None for a connection from an address to itself."""
     family, port, far_port, here, there = _ENDS.unpack_from(reply)
     if here == there:
         return None

@@ -33,7 +33,7 @@ def parse_connections(text: str) -> list[Row]:
 
 
 def _bare(address: str) -> str:
-    """`[::ffff:192.0.2.1]%eno1` is 192.0.2.1."""
+    """Return an address without its decoration: `[::ffff:192.0.2.1]%eno1` becomes 192.0.2.1."""
     bare = address.partition("%")[0].strip("[]")
     return bare.removeprefix("::ffff:") if "." in bare else bare
 
