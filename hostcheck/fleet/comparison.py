@@ -12,7 +12,7 @@ from hostcheck.rules.engine import CheckResult, Outcome, apply_policy, evaluate
 from hostcheck.rules.finding import SEVERITIES, BlindSpot, Finding, Ref, Severity
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy, Silence
-from hostcheck.rules.views.fleet.cabling import Pods
+from hostcheck.rules.views.fleet.cabling import LeafGroups
 from hostcheck.rules.views.fleet.causes import Cause, find_causes
 from hostcheck.rules.views.fleet.drift import FieldTallies
 from hostcheck.rules.views.fleet.expectations import shortfalls
@@ -108,7 +108,7 @@ def compare_fleet(fleet: Fleet, policy: Policy) -> Comparison:
         for rule in report.skipped:
             skipped.setdefault(rule, []).append(report.label)
     verdicts = judge_hosts(fleet, findings, outcome.findings, views[FieldTallies])
-    causes = find_causes(fleet, {label: verdict.faults for label, verdict in verdicts.items()}, views[Pods])
+    causes = find_causes(fleet, {label: verdict.faults for label, verdict in verdicts.items()}, views[LeafGroups])
     return Comparison(fleet, outcome, views, _count(findings), skipped, time, verdicts, causes)
 
 

@@ -6,7 +6,7 @@ from hostcheck.fleet.stored_report import host_report
 from hostcheck.rules.finding import SEVERITIES, Finding, Ref
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fleet.cabling import Pods
+from hostcheck.rules.views.fleet.cabling import LeafGroups
 from hostcheck.rules.views.fleet.causes import Cause, find_causes
 from hostcheck.rules.views.fleet.hosts import Fleet, HostReport
 from hostcheck.rules.views.fleet.symptoms import LOCAL_REASON, STOPPED
@@ -31,7 +31,7 @@ def causes_of(job: SampledJob, active: set[str], alarms: Sequence[Finding], time
         if not sources and not victims:
             without_host.append(finding)
     fleet = Fleet([_in_one_job(job, host, time) for host in by_host])
-    causes = find_causes(fleet, by_host, Views(fleet, Policy())[Pods])
+    causes = find_causes(fleet, by_host, Views(fleet, Policy())[LeafGroups])
     for place, cause in enumerate(causes):  # A straggler slows the other hosts, though they have no alarm.
         if cause.rule == "job-straggler":
             causes[place] = cause._replace(victims=dict.fromkeys(sorted(active - {cause.host}), cause.findings))

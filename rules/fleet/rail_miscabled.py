@@ -3,12 +3,12 @@ from collections.abc import Iterator, Sequence
 
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, warning
-from hostcheck.rules.views.fleet.cabling import Cable, Pod, Pods, votes_on
+from hostcheck.rules.views.fleet.cabling import Cable, LeafGroup, LeafGroups, votes_on
 from hostcheck.rules.views.fleet.hosts import Fleet, HostReport, host_list, hosts_about
 
 
 @rule("rail-miscabled", scope="network", commands=("compare",))
-def miscabled(fleet: Fleet, pods: Pods) -> Iterator[Finding | Unchecked]:
+def miscabled(fleet: Fleet, pods: LeafGroups) -> Iterator[Finding | Unchecked]:
     """A NIC is cabled to a different leaf switch than the same NIC of neighbouring hosts.
 
     In a rail-optimised network, each rail of a group of hosts has one leaf. A stray cable's traffic crosses the spines,
@@ -46,7 +46,7 @@ def _is_stray(switch: str | None, leaf: str | None, votes: Counter[str], leaves:
     return switch in leaves or votes[switch] < 2
 
 
-def _disputed_rails(pod: Pod, votes: list[Counter[str]], leaves: set[str | None]) -> list[int]:
+def _disputed_rails(pod: LeafGroup, votes: list[Counter[str]], leaves: set[str | None]) -> list[int]:
     """Yield the rails whose cabling has no majority. Two leaves that carry one rail are a design, but two leaves that
     each carry two rails show a swap.
     """
@@ -56,7 +56,7 @@ def _disputed_rails(pod: Pod, votes: list[Counter[str]], leaves: set[str | None]
     return [rail for rail in tied if not shared.isdisjoint(votes[rail])]
 
 
-def _stray(report: HostReport, cables: Sequence[Cable | None], pod: Pod, agreeing: dict[int, int]) -> Finding:
+def _stray(report: HostReport, cables: Sequence[Cable | None], pod: LeafGroup, agreeing: dict[int, int]) -> Finding:
     wrong = [(cable, pod.leaves[rail], count) for rail, count in agreeing.items() if (cable := cables[rail])]
     names = [cable[1] for cable, _, _ in wrong]
     is_swap = len(wrong) == 2 and {cable[2] for cable, _, _ in wrong} == {leaf for _, leaf, _ in wrong}
@@ -72,7 +72,7 @@ def _stray(report: HostReport, cables: Sequence[Cable | None], pod: Pod, agreein
     )
 
 
-def _dispute(pod: Pod, rails: list[int]) -> Finding:
+def _dispute(pod: LeafGroup, rails: list[int]) -> Finding:
     return warning(
         hosts_about([], (report.label for report in pod.reports)),
         f"these hosts cable rail {' and '.join(map(str, rails))} differently, with no majority",

@@ -24,7 +24,7 @@ from hostcheck.outputs.html.markup import Content, Html, folded, join, section, 
 from hostcheck.outputs.html.page import SIGNS, badge, closing_sections, finding_cards, page, with_code
 from hostcheck.outputs.report.text import counted
 from hostcheck.rules.finding import SEVERITIES, Severity
-from hostcheck.rules.views.fleet.cabling import Pods
+from hostcheck.rules.views.fleet.cabling import LeafGroups
 from hostcheck.rules.views.fleet.drift import FieldTallies, spelled
 from hostcheck.rules.views.fleet.hosts import host_list
 
@@ -181,7 +181,7 @@ def _usual(comparison: Comparison) -> list[Html]:
         blocks.append(folded(f"{kind} ({counted(len(kind.reports), 'host')})", facts))
     pods = [
         (_hosts([report.label for report in pod.reports]), ", ".join(leaf or "?" for leaf in pod.leaves))
-        for pod in comparison.views[Pods].all
+        for pod in comparison.views[LeafGroups].all
         if pod.is_by_rails
     ]
     cabling = folded(f"Cabling ({counted(len(pods), 'group')})", table(("Pod", "Leaves, from rail 0"), pods))

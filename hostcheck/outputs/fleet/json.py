@@ -6,7 +6,7 @@ from hostcheck.fleet.verdicts import HostVerdict
 from hostcheck.outputs.fleet.causes import cause_fields
 from hostcheck.outputs.report.json import dump, outcome_fields
 from hostcheck.rules.finding import Finding
-from hostcheck.rules.views.fleet.cabling import Pods
+from hostcheck.rules.views.fleet.cabling import LeafGroups
 from hostcheck.rules.views.fleet.drift import FieldTallies
 
 
@@ -34,7 +34,7 @@ def render(comparison: Comparison) -> str:
         ],
         "pods": [
             {"leaves": pod.leaves, "hosts": [report.label for report in pod.reports]}
-            for pod in views[Pods].all
+            for pod in views[LeafGroups].all
             if pod.is_by_rails
         ],
         "host_findings": [count._asdict() for count in comparison.own_findings],

@@ -17,7 +17,7 @@ from hostcheck.outputs.fleet.answer import (
 from hostcheck.outputs.fleet.causes import causes_text
 from hostcheck.outputs.report.text import counted, join_blocks, outcome_blocks, state_of
 from hostcheck.outputs.terminal import Screen, printable
-from hostcheck.rules.views.fleet.cabling import Pods
+from hostcheck.rules.views.fleet.cabling import LeafGroups
 from hostcheck.rules.views.fleet.hosts import HardwareGroups, host_list
 
 _MOST_COMMANDS = 4
@@ -91,7 +91,7 @@ def _plans(comparison: Comparison, screen: Screen) -> str:
 
 
 def overview(comparison: Comparison) -> list[str]:
-    fleet, pods = comparison.fleet, comparison.views[Pods].all
+    fleet, pods = comparison.fleet, comparison.views[LeafGroups].all
     lines = [
         f"{host_list(each.label for each in kind.reports)}: {kind}." for kind in comparison.views[HardwareGroups].all
     ]

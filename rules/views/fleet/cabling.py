@@ -1,4 +1,4 @@
-"""The pods of a network and each rail's leaf switch, inferred from LLDP."""
+"""Groups the hosts that share leaf switches, and finds each rail's leaf switch, from LLDP."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,10 +10,10 @@ from hostcheck.rules.views.fleet.hosts import HardwareGroup, HardwareGroups, Hos
 Cable = tuple[str, str, str | None, str | None]  # place, NIC, switch, switch port
 Switches = tuple[str | None, ...]  # by rail
 Cabled = tuple[HostReport, Sequence[Cable | None]]  # a host, and its cables by rail
-_MOST_PODS_ON_A_SWITCH = 8  # keeps the search linear where cables run anywhere
+_MOST_GROUPS_ON_A_SWITCH = 8  # keeps the search linear where cables run anywhere
 
 
-class Pod(NamedTuple):
+class LeafGroup(NamedTuple):
     """Hosts whose rails go to one set of leaf switches."""
 
     hosts: dict[Switches, list[Cabled]]
@@ -25,16 +25,16 @@ class Pod(NamedTuple):
         return [report for alike in self.hosts.values() for report, _ in alike]
 
 
-class Pods(NamedTuple):
-    """A fleet, divided into pods."""
+class LeafGroups(NamedTuple):
+    """A fleet, divided into the groups of hosts that share leaf switches."""
 
-    all: list[Pod]
+    all: list[LeafGroup]
     unseen: list[HostReport]  # hosts with a rail whose switch or number is not known
 
 
 @view
-def pods(kinds: HardwareGroups) -> Pods:
-    found = Pods([], [])
+def leaf_groups(kinds: HardwareGroups) -> LeafGroups:
+    found = LeafGroups([], [])
     for kind in kinds.all:
         patterns: dict[Switches, list[Cabled]] = {}
         for report, cables in _by_rail(kind):
@@ -43,7 +43,7 @@ def pods(kinds: HardwareGroups) -> Pods:
                 found.unseen.append(report)
             if seen:
                 patterns.setdefault(switches, []).append((report, cables))
-        found.all.extend(map(_pod, _cluster(patterns)))
+        found.all.extend(map(_leaf_group, _cluster(patterns)))
     return found
 
 
@@ -63,7 +63,7 @@ def _by_rail(kind: HardwareGroup) -> Iterator[Cabled]:
 
 
 def _cluster(patterns: dict[Switches, list[Cabled]]) -> list[dict[Switches, list[Cabled]]]:
-    """A host is in the pod that most of its cables go to, so that one stray cable does not join two pods."""
+    """A host is in the group that most of its cables go to, so that one stray cable does not join two groups."""
     clusters: list[dict[Switches, list[Cabled]]] = []
     homes: dict[str, list[int]] = {}
     for switches in sorted(patterns, key=lambda each: (each.count(None), -len(patterns[each]))):
@@ -74,7 +74,7 @@ def _cluster(patterns: dict[Switches, list[Cabled]]) -> list[dict[Switches, list
             home = len(clusters)
             clusters.append({})
             for switch in set(seen):
-                if len(homes.setdefault(switch, [])) < _MOST_PODS_ON_A_SWITCH:
+                if len(homes.setdefault(switch, [])) < _MOST_GROUPS_ON_A_SWITCH:
                     homes[switch].append(home)
         clusters[home][switches] = patterns[switches]
     return clusters
@@ -88,10 +88,10 @@ def votes_on(hosts: dict[Switches, list[Cabled]], rail: int) -> Counter[str]:
     return votes
 
 
-def _pod(hosts: dict[Switches, list[Cabled]]) -> Pod:
+def _leaf_group(hosts: dict[Switches, list[Cabled]]) -> LeafGroup:
     size = sum(map(len, hosts.values()))
     if size == 1:
-        return Pod(hosts, next(iter(hosts)), False)
+        return LeafGroup(hosts, next(iter(hosts)), False)
     votes = [votes_on(hosts, rail) for rail in range(len(next(iter(hosts))))]
     leaves = tuple(next((switch for switch in each if each[switch] * 2 > each.total()), None) for each in votes)
     right = sum(each[leaf] for each, leaf in zip(votes, leaves, strict=True) if leaf)
@@ -103,5 +103,5 @@ def _pod(hosts: dict[Switches, list[Cabled]]) -> Pod:
     distinct = len(set(filter(None, leaves)))
     # Cables that go to either of two switches at random often agree by chance, so there it takes more.
     if distinct <= 2:
-        return Pod(hosts, leaves, distinct == 2 and conforming >= size * 3 / 4)
-    return Pod(hosts, leaves, conforming >= size * 2 / 3 or right >= sum(each.total() for each in votes) * 3 / 4)
+        return LeafGroup(hosts, leaves, distinct == 2 and conforming >= size * 3 / 4)
+    return LeafGroup(hosts, leaves, conforming >= size * 2 / 3 or right >= sum(each.total() for each in votes) * 3 / 4)

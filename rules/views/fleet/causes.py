@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hostcheck.collectors.names import fold, natural
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.finding import SEVERITIES, Finding, Severity
-from hostcheck.rules.views.fleet.cabling import Pods
+from hostcheck.rules.views.fleet.cabling import LeafGroups
 from hostcheck.rules.views.fleet.hosts import Fleet, HostReport, host_list
 from hostcheck.rules.views.fleet.symptoms import (
     BROKEN_LINKS,
@@ -79,7 +79,7 @@ class _Alarm(NamedTuple):
         return self.start - SAME_TIME <= other.end and other.start - SAME_TIME <= self.end
 
 
-def find_causes(fleet: Fleet, alarms_by_host: Mapping[str, Sequence[Finding]], cabling: Pods) -> list[Cause]:
+def find_causes(fleet: Fleet, alarms_by_host: Mapping[str, Sequence[Finding]], cabling: LeafGroups) -> list[Cause]:
     """Return the causes of the hosts' alarms, the gravest first. Every alarm belongs to exactly one cause."""
     places = _places(fleet, cabling)
     alarms: list[_Alarm] = []
@@ -110,7 +110,7 @@ def _gravity(cause: Cause) -> tuple[object, ...]:
     return -SEVERITIES.index(cause.severity), -len(cause.victims), natural(cause.host or ""), cause.rule
 
 
-def _places(fleet: Fleet, cabling: Pods) -> dict[str, Place]:
+def _places(fleet: Fleet, cabling: LeafGroups) -> dict[str, Place]:
     """A link that is down shows no switch, so it is given the one that its rail has on the other hosts."""
     places = {host.label: place_of(host.label, host.job_releases.values(), host.cables) for host in fleet.reports}
     for pod in cabling.all:
