@@ -21,7 +21,7 @@ from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fleet.hosts import HostReport
 
 
-class Gathered(NamedTuple):
+class GatheredReport(NamedTuple):
     document: dict[str, Any]
     report: HostReport
     outcome: Outcome
@@ -56,7 +56,7 @@ class Gathered(NamedTuple):
         raise InputError(f"a report holds no counters, so --format {form} needs the host or a capture")
 
 
-def open_gathered(data: bytes, source: str, config: str | None, rules: Collection[str] | None) -> Gathered:
+def open_gathered(data: bytes, source: str, config: str | None, rules: Collection[str] | None) -> GatheredReport:
     """`rules` are those to show, or None for all."""
     documents = list(documents_in(data))
     if len(documents) > 1:
@@ -74,4 +74,4 @@ def open_gathered(data: bytes, source: str, config: str | None, rules: Collectio
             checks=tuple(check for check in outcome.checks if check.rule in rules),
             silenced=tuple((finding, silence) for finding, silence in outcome.silenced if finding.rule in rules),
         )
-    return Gathered(document, report, outcome)
+    return GatheredReport(document, report, outcome)

@@ -67,7 +67,7 @@ def job(
         raise InputError("--hosts samples a live job, so it cannot be used with --from or --log")
     # These load only here, because `hostcheck --help` imports every command.
     from hostcheck.commands.job_saved import gather_saved
-    from hostcheck.commands.job_sources import Request, gather_live, job_id, judge_logs, parse_hosts
+    from hostcheck.commands.job_sources import JobRequest, gather_live, job_id, judge_logs, parse_hosts
     from hostcheck.commands.nccl_log import policy_for_other_hosts
     from hostcheck.job.judging import Gathered, judge_job
     from hostcheck.outputs.job import html, text
@@ -79,7 +79,7 @@ def job(
     elif logs:
         gathered = Gathered([wanted] if wanted else [], {})
     else:
-        gathered = gather_live(Request(wanted, parse_hosts(hosts), sample, config))
+        gathered = gather_live(JobRequest(wanted, parse_hosts(hosts), sample, config))
     report = judge_job(gathered._replace(logged=judge_logs(logs, config)) if logs else gathered, policy)
     if form is Format.text:
         deliver(text.render(report, screen_for(output)), output)

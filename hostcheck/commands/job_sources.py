@@ -37,7 +37,7 @@ _MOST_HOSTS = 4096
 _MOST_POD_LOGS = 64
 
 
-class Request(NamedTuple):
+class JobRequest(NamedTuple):
     """What the user asked for."""
 
     job: str | None  # slurm:4711, pod:NAMESPACE/NAME or pid:4242
@@ -64,7 +64,7 @@ def parse_hosts(listed: str | None) -> list[str]:
     return hosts
 
 
-def gather_live(request: Request) -> Gathered:
+def gather_live(request: JobRequest) -> Gathered:
     """Reach the job through its scheduler if that knows it, or else by ssh to the given hosts, or else only here."""
     local = None
     if not request.job and not request.hosts:
@@ -97,7 +97,7 @@ def _only_job(local: LocalHost) -> str:
     return jobs[0]
 
 
-def _without_scheduler(request: Request, local: LocalHost | None, why: str) -> Gathered:
+def _without_scheduler(request: JobRequest, local: LocalHost | None, why: str) -> Gathered:
     names = [request.job] if request.job else []
     # A pid, or the name of one pod, does not tell the job's other hosts which of their jobs is meant.
     wanted = [name for name in names if name.startswith("slurm:")]
@@ -133,7 +133,7 @@ def _during(names: Sequence[str]) -> list[str]:
     return ["--period=0,inf", *(f"--only={name}" for name in names)]
 
 
-def _from_slurm(job: slurm.SlurmJob, request: Request) -> Gathered:
+def _from_slurm(job: slurm.SlurmJob, request: JobRequest) -> Gathered:
     names, hosts = [f"slurm:{job.number}"], request.hosts or job.hosts
     if job.has_ended:
         return _from_the_past(job, names, hosts, request)
@@ -151,7 +151,7 @@ def _from_slurm(job: slurm.SlurmJob, request: Request) -> Gathered:
     return Gathered(names, answers, silent, has_all_hosts=set(hosts) >= set(job.hosts))
 
 
-def _from_the_past(job: slurm.SlurmJob, names: Sequence[str], hosts: Sequence[str], request: Request) -> Gathered:
+def _from_the_past(job: slurm.SlurmJob, names: Sequence[str], hosts: Sequence[str], request: JobRequest) -> Gathered:
     end = job.end or time.time()
     # A fault that ended the job is found by the next check, which may come some minutes later.
     period = f"--period={job.start or end:.0f},{end + SAME_TIME:.0f}"
@@ -171,7 +171,7 @@ def judge_logs(paths: list[str], config: str | None) -> Logged:
     return Logged(judge_log(views), hosts_of_ranks(log, views[LoggedJob]))
 
 
-def _read_output(paths: Iterable[str], request: Request) -> tuple[Logged | None, list[BlindSpot]]:
+def _read_output(paths: Iterable[str], request: JobRequest) -> tuple[Logged | None, list[BlindSpot]]:
     """The job chose these paths, so only regular files are read: a pipe or a device might never end."""
     paths = list(paths)
     try:
@@ -183,7 +183,7 @@ def _read_output(paths: Iterable[str], request: Request) -> tuple[Logged | None,
     return None, [BlindSpot(f"the job's output ({why})", "give it with --log")]
 
 
-def _from_kubernetes(workload: kubernetes.Workload, request: Request) -> Gathered:
+def _from_kubernetes(workload: kubernetes.Workload, request: JobRequest) -> Gathered:
     title = f"workload {(request.job or '').removeprefix('pod:')}"
 
     def command(host: str, arguments: Sequence[str]) -> list[str]:
@@ -207,7 +207,7 @@ def _from_kubernetes(workload: kubernetes.Workload, request: Request) -> Gathere
     return Gathered(names, answers, silent, workload.unstarted, has_all_hosts, title)
 
 
-def _sampling(names: Sequence[str], request: Request) -> list[str]:
+def _sampling(names: Sequence[str], request: JobRequest) -> list[str]:
     return [f"--sample={request.seconds:g}", *(f"--only={name}" for name in names)]
 
 

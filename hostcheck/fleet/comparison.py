@@ -13,7 +13,7 @@ from hostcheck.rules.finding import SEVERITIES, BlindSpot, Finding, Ref, Severit
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy, Silence
 from hostcheck.rules.views.fleet.cabling import LeafGroups
-from hostcheck.rules.views.fleet.causes import Cause, find_causes
+from hostcheck.rules.views.fleet.causes import RootCause, find_causes
 from hostcheck.rules.views.fleet.drift import FieldTallies
 from hostcheck.rules.views.fleet.expectations import shortfalls
 from hostcheck.rules.views.fleet.hosts import Fleet, HostReport, host_list
@@ -38,7 +38,7 @@ class Comparison(NamedTuple):
     own_skipped: Mapping[str, list[str]]  # by rule, the hosts that could not check it in full
     time: float | None  # of the newest report
     verdicts: Mapping[str, HostVerdict]  # by label, the worst first
-    causes: Sequence[Cause]  # the gravest first
+    causes: Sequence[RootCause]  # the gravest first
     changes: Sequence[FindingChange] | None = None  # since the reports of --before
 
     def hosts(self, state: State) -> list[str]:

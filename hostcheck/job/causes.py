@@ -7,13 +7,13 @@ from hostcheck.rules.finding import SEVERITIES, Finding, Ref
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fleet.cabling import LeafGroups
-from hostcheck.rules.views.fleet.causes import Cause, find_causes
+from hostcheck.rules.views.fleet.causes import RootCause, find_causes
 from hostcheck.rules.views.fleet.hosts import Fleet, HostReport
 from hostcheck.rules.views.fleet.symptoms import LOCAL_REASON, STOPPED
 from hostcheck.rules.views.sampled.job import SampledJob
 
 
-def causes_of(job: SampledJob, active: set[str], alarms: Sequence[Finding], time: float) -> list[Cause]:
+def causes_of(job: SampledJob, active: set[str], alarms: Sequence[Finding], time: float) -> list[RootCause]:
     """Return the causes of the job's alarms and of its hosts' own, the gravest first.
 
     `active` are the hosts on which the job has processes.
@@ -36,7 +36,7 @@ def causes_of(job: SampledJob, active: set[str], alarms: Sequence[Finding], time
         if cause.rule == "job-straggler":
             causes[place] = cause._replace(victims=dict.fromkeys(sorted(active - {cause.host}), cause.findings))
     for each in without_host:
-        causes.append(Cause(each.rule, None, each.severity, each.subjects, each.summary, each.advice, (each,), {}))
+        causes.append(RootCause(each.rule, None, each.severity, each.subjects, each.summary, each.advice, (each,), {}))
     return sorted(causes, key=lambda cause: -SEVERITIES.index(cause.severity))
 
 

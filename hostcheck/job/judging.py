@@ -14,7 +14,7 @@ from hostcheck.rules.finding import BlindSpot, Finding, Ref, Unchecked
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.odd_ones import group_by
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.fleet.causes import Cause
+from hostcheck.rules.views.fleet.causes import RootCause
 from hostcheck.rules.views.fleet.hosts import Fleet, host_list
 from hostcheck.rules.views.sampled.condition import Conditions, State
 from hostcheck.rules.views.sampled.job import SampledJob, SeenRank
@@ -58,7 +58,7 @@ class JobReport(NamedTuple):
     why: str  # what shows that it runs, or why its state is not known
     ranks: list[SeenRank]
     outcome: Outcome
-    causes: list[Cause]
+    causes: list[RootCause]
     alarms_by_host: Mapping[str, Sequence[Finding]]  # the hosts' own
     time: float
 

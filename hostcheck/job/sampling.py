@@ -27,8 +27,8 @@ from hostcheck.rules.views.job.model import Launch
 from hostcheck.rules.views.progress.cpu_queues import shares_of
 from hostcheck.rules.views.progress.local import (
     STOPPED_STATES,
-    Interval,
     Progresses,
+    ProgressInterval,
     load_of,
     network_rate,
     uses_gpu_collectives,
@@ -130,7 +130,7 @@ class LaunchWatcher:
             why_no_stack=why_no_stack,
             peer_bytes=peer_bytes,
             quiet_seconds=quiet_seconds,
-            written_bytes=derive("", lambda: views[Interval].growth(rank, WRITTEN_BYTES)).or_none(),
+            written_bytes=derive("", lambda: views[ProgressInterval].growth(rank, WRITTEN_BYTES)).or_none(),
             cpus=write_ranges(rank.process.cpus.assuming(())),
             queued_share=round(shares.queued, 3) if shares else None,
             load=load_of(gpu, host).or_none(),

@@ -11,7 +11,7 @@ from hostcheck.rules.views.fabric.reference_host import ReferenceHost, gpu_limit
 from hostcheck.rules.views.logs.logged import LoggedJob
 
 if TYPE_CHECKING:
-    from hostcheck.rules.views.logs.sweep import Comparison, Hosts
+    from hostcheck.rules.views.logs.sweep import ComparableRuns, Hosts
 
 LEAST_SHARE_OF_RAILS = 0.65  # healthy rings get 80% to 97%
 _FILL_THE_RAILS = ("all_reduce", "all_gather", "reduce_scatter")
@@ -46,7 +46,7 @@ def below_like_runs(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
             "--from",
         )
     by_host: dict[str, list[str]] = {}
-    unexplained: list[tuple[Comparison, Hosts]] = []
+    unexplained: list[tuple[ComparableRuns, Hosts]] = []
     for comparison in compared:
         groups = islands(comparison)
         placed = frozenset().union(*groups)
@@ -69,23 +69,23 @@ def below_like_runs(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
         yield _pairs(pairs)
 
 
-def _test(comparison: "Comparison") -> str:
+def _test(comparison: "ComparableRuns") -> str:
     run = comparison.example
     return f"{run.collective or 'the test'} on {sum(run.gpus.values())} GPUs"
 
 
-def _result(comparison: "Comparison", hosts: "Hosts") -> str:
+def _result(comparison: "ComparableRuns", hosts: "Hosts") -> str:
     usual = f"{_test(comparison)}, where the best runs reach {comparison.usual:g}"
     return f"{fold(hosts)} in {usual}: {comparison.results[hosts].line}"
 
 
-def _of_host(comparison: "Comparison", host: str) -> list[str]:
+def _of_host(comparison: "ComparableRuns", host: str) -> list[str]:
     slow = [hosts for hosts in comparison.slow if host in hosts]
     count = sum(host in hosts for hosts in comparison.results)
     return [f"slow in {len(slow)} of its {count} runs of {_test(comparison)}", _result(comparison, slow[0])]
 
 
-def _islands(comparison: "Comparison", groups: list["Hosts"], between: set["Hosts"]) -> Finding:
+def _islands(comparison: "ComparableRuns", groups: list["Hosts"], between: set["Hosts"]) -> Finding:
     slowest = next(hosts for hosts in comparison.slow if hosts in between)
     is_built_so = re.search(_ON_NVLINK_RACKS, comparison.example.model)
     return (info if is_built_so else warning)(
@@ -100,7 +100,7 @@ def _islands(comparison: "Comparison", groups: list["Hosts"], between: set["Host
     )
 
 
-def _pairs(slow: list[tuple["Comparison", "Hosts"]]) -> Finding:
+def _pairs(slow: list[tuple["ComparableRuns", "Hosts"]]) -> Finding:
     """Return the finding for slow pairs of hosts. It blames no host, because either one may be healthy."""
     first = {hosts: comparison for comparison, hosts in reversed(slow)}
     names = sorted(("+".join(sorted(hosts, key=natural)) for hosts in first), key=natural)

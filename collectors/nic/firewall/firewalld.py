@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from hostcheck.collectors.fact import Fact
-from hostcheck.collectors.nic.firewall.records import NOT_UNDERSTOOD, Field, InputFilter, Match, Rule, Verdict
+from hostcheck.collectors.nic.firewall.records import NOT_UNDERSTOOD, Field, FirewallRule, InputFilter, Match, Verdict
 from hostcheck.collectors.sources.base import Source, keep_lines
 from hostcheck.collectors.sources.xml import parse_xml
 
@@ -33,11 +33,13 @@ def read_filters(source: Source, is_in_force: bool) -> tuple[InputFilter, ...]:
     zones = {name: _definition(source, "zones", name) for name in dict.fromkeys(names)}
     chains = {f"filter_IN_{name}": list(_zone_rules(source, name, zone)) for name, zone in zones.items()}
 
-    def to_zone(name: str, *matches: Match, may_drift: bool = False) -> Iterator[Rule]:
-        yield Rule(matches, "jump", f"zone {name}", f"filter_IN_{name}")
+    def to_zone(name: str, *matches: Match, may_drift: bool = False) -> Iterator[FirewallRule]:
+        yield FirewallRule(matches, "jump", f"zone {name}", f"filter_IN_{name}")
         target = zones[name].get("target", "default")
         if target != "default" or not may_drift:
-            yield Rule(matches, "accept" if target == "ACCEPT" else "drop", f"no rule of zone {name} admits them")
+            yield FirewallRule(
+                matches, "accept" if target == "ACCEPT" else "drop", f"no rule of zone {name} admits them"
+            )
 
     entry = list(_beyond_zones(source))
     for name in sorted(zones):
@@ -79,27 +81,27 @@ def _zones_of_profiles(source: Source) -> Iterator[tuple[Match, str]]:
                 yield Match("interface", (interface,)) if interface else NOT_UNDERSTOOD, zone
 
 
-def _beyond_zones(source: Source) -> Iterator[Rule]:
+def _beyond_zones(source: Source) -> Iterator[FirewallRule]:
     """Direct rules, and policies for traffic to the host, may admit or drop anything."""
     if "INPUT" in _xml(source, f"{FOLDER}/direct.xml").if_absent("").value:
-        yield Rule((), "?", f"the direct rules in {FOLDER}/direct.xml")
+        yield FirewallRule((), "?", f"the direct rules in {FOLDER}/direct.xml")
     for name in _own_files(source, "policies"):
         zones = _definition(source, "policies", name).findall("egress-zone")
         if name != "allow-host-ipv6" and "HOST" in map(_name, zones):
-            yield Rule((), "?", f"the policy {name}")
+            yield FirewallRule((), "?", f"the policy {name}")
 
 
-def _zone_rules(source: Source, name: str, zone: "Element") -> Iterator[Rule]:
+def _zone_rules(source: Source, name: str, zone: "Element") -> Iterator[FirewallRule]:
     """Rich rules of a negative priority come first, then those that deny, then all that admits."""
-    ranked: list[tuple[int, bool, Rule]] = []
+    ranked: list[tuple[int, bool, FirewallRule]] = []
     for element in zone:
         if element.tag != "rule":
             for matches in _admitted(source, element):
-                ranked.append((0, True, Rule(matches, "accept", f"a {element.tag} of zone {name}")))
+                ranked.append((0, True, FirewallRule(matches, "accept", f"a {element.tag} of zone {name}")))
             continue
         for verdict in (_ACTIONS[child.tag] for child in element if child.tag in _ACTIONS):
             for matches in _rich_matches(source, element):
-                rule = Rule(matches, verdict, f"a rich rule of zone {name}")
+                rule = FirewallRule(matches, verdict, f"a rich rule of zone {name}")
                 ranked.append((int(element.get("priority", 0)), verdict == "accept", rule))
     return (rule for *_, rule in sorted(ranked, key=lambda each: each[:2]))
 

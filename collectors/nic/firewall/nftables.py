@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hostcheck.collectors.nic.firewall.nftables_rules import parse_rule, split_elements
-from hostcheck.collectors.nic.firewall.records import InputFilter, Rule
+from hostcheck.collectors.nic.firewall.records import FirewallRule, InputFilter
 
 _FAMILIES = {"ip": ("ipv4",), "ip6": ("ipv6",), "inet": ("ipv4", "ipv6"), "arp": (), "bridge": (), "netdev": ()}
 _TABLE = rf"(?:({'|'.join(_FAMILIES)}) )?([\w./-]+)"
@@ -90,12 +90,12 @@ def _filters(name: str, table: _Table, origin: str) -> Iterator[InputFilter]:
     for entry in entries:
         policies = [each.split()[-1] for each in table.chains[entry] if re.search(r"\bpolicy (accept|drop)$", each)]
         drops = policies[-1:] == ["drop"]
-        policy = Rule((), "drop" if drops else "accept", f"chain {entry} of table {name} has the policy drop")
+        policy = FirewallRule((), "drop" if drops else "accept", f"chain {entry} of table {name} has the policy drop")
         is_firewalld = name == "inet firewalld"
         yield InputFilter("firewalld" if is_firewalld else "nftables", origin, families, chains, entry, policy, name)
 
 
-def _rules(body: list[str], table: _Table) -> Iterator[Rule]:
+def _rules(body: list[str], table: _Table) -> Iterator[FirewallRule]:
     for statement in body:
         if not statement.startswith(("type ", "policy ", "comment ")):
             yield from parse_rule(" ".join(statement.split()), table.sets)

@@ -6,7 +6,7 @@ iifname "eno1" ip saddr { 192.0.2.0/24, 198.51.100.7 } tcp dport 1024-65535 coun
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from hostcheck.collectors.nic.firewall.records import NEVER, NOT_UNDERSTOOD, Field, Match, Rule, Verdict
+from hostcheck.collectors.nic.firewall.records import NEVER, NOT_UNDERSTOOD, Field, FirewallRule, Match, Verdict
 
 Sets = Mapping[str, Sequence[str] | None]  # their elements by name; None where packets fill the set
 
@@ -46,7 +46,7 @@ _TCP_FLAGS = rf"tcp flags (?:& ?({_FLAG_LIST}) )?(?:([!=]=) )?({_FLAG_LIST})(?: 
 _INEQUALITIES = {">": (1, None), ">=": (0, None), "<": (None, -1), "<=": (None, 0)}
 
 
-def parse_rule(text: str, sets: Sets) -> Iterator[Rule]:
+def parse_rule(text: str, sets: Sets) -> Iterator[FirewallRule]:
     """Several for a map of verdicts, and none for a rule that decides nothing."""
     matches: list[Match] = []
     rest = re.sub(r'xt target "?REJECT"?|# xt_REJECT', "reject", text)
@@ -66,7 +66,7 @@ def parse_rule(text: str, sets: Sets) -> Iterator[Rule]:
         elif found := re.match(_TCP_FLAGS, rest):
             matches += [] if _holds_for_syn(found) else [NEVER]
         elif re.match(r"vmap\b|xt target", rest) and not re.match(_WITHOUT_EFFECT, rest):
-            yield Rule(tuple(matches), "?", text)
+            yield FirewallRule(tuple(matches), "?", text)
             return
         elif not (found := re.match(_WITHOUT_EFFECT, rest)):
             found = re.match(r'\{[^}]*\}|"[^"]*"|(?:\. \S+ )?\S+', rest)
@@ -110,18 +110,20 @@ def _match(field: Field, operator: str | None, values: Sequence[str] | None) -> 
     return Match(field, tuple(values), operator in ("!=", "ne"))
 
 
-def _decision(matches: Sequence[Match], found: re.Match[str], text: str) -> Iterator[Rule]:
+def _decision(matches: Sequence[Match], found: re.Match[str], text: str) -> Iterator[FirewallRule]:
     if found[1] != "continue":
-        yield Rule(tuple(matches), _VERDICTS[found[1]], text, found[2] if found[1] in ("jump", "goto") else "")
+        yield FirewallRule(tuple(matches), _VERDICTS[found[1]], text, found[2] if found[1] in ("jump", "goto") else "")
 
 
-def _mapped(matches: Sequence[Match], field: Field, elements: Sequence[str] | None, text: str) -> Iterator[Rule]:
+def _mapped(
+    matches: Sequence[Match], field: Field, elements: Sequence[str] | None, text: str
+) -> Iterator[FirewallRule]:
     for element in ["not known"] if elements is None else elements:
         key, _, verdict = element.rpartition(":")
         if found := re.match(_VERDICT, verdict.strip()):
             yield from _decision((*matches, _match(field, None, [key.strip()])), found, text)
         else:
-            yield Rule(tuple(matches), "?", text)
+            yield FirewallRule(tuple(matches), "?", text)
 
 
 def _holds_for_syn(found: re.Match[str]) -> bool:

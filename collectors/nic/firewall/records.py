@@ -20,7 +20,7 @@ NOT_UNDERSTOOD = Match("?")
 NEVER = Match("protocol")
 
 
-class Rule(NamedTuple):
+class FirewallRule(NamedTuple):
     matches: tuple[Match, ...]
     verdict: Verdict
     text: str  # for people
@@ -33,8 +33,8 @@ class InputFilter(NamedTuple):
     tool: Literal["ufw", "firewalld", "nftables"]
     origin: str
     families: tuple[str, ...]  # "ipv4", "ipv6"
-    chains: Mapping[str, Sequence[Rule]]
+    chains: Mapping[str, Sequence[FirewallRule]]
     entry: str  # the chain at which packets begin
-    policy: Rule  # for a packet that no rule decides on
+    policy: FirewallRule  # for a packet that no rule decides on
     table: str = ""  # as nft names it: "inet filter"
     is_in_force: bool = True  # false: it is stopped, and starts at the next boot

@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from hostcheck.collectors.nic.firewall.records import NOT_UNDERSTOOD, Field, InputFilter, Match, Rule, Verdict
+from hostcheck.collectors.nic.firewall.records import NOT_UNDERSTOOD, Field, FirewallRule, InputFilter, Match, Verdict
 from hostcheck.collectors.sources.base import Source, keep_lines
 
 _FOLDER, _DEFAULTS = "/etc/ufw", "/etc/default/ufw"
@@ -36,7 +36,7 @@ def read_filters(source: Source, listed: Sequence[InputFilter]) -> tuple[InputFi
     """Raises Unseen or ValueError. `listed` are the kernel's, which may have others' rules beside ufw's."""
     settings = source.text(_DEFAULTS, keep_lines("DEFAULT_INPUT_POLICY=", "IPV6=")).value
     name = re.findall(r"DEFAULT_INPUT_POLICY=[\"']?(\w+)", settings)[-1].upper()
-    policy = Rule((), _VERDICTS[name], f"DEFAULT_INPUT_POLICY is {name} in {_DEFAULTS}")
+    policy = FirewallRule((), _VERDICTS[name], f"DEFAULT_INPUT_POLICY is {name} in {_DEFAULTS}")
     families = {"ipv4": "", "ipv6": "6"} if re.search(r"(?i)IPV6=[\"']?yes", settings) else {"ipv4": ""}
     filters = []
     for family, six in families.items():
@@ -47,7 +47,7 @@ def read_filters(source: Source, listed: Sequence[InputFilter]) -> tuple[InputFi
     return tuple(filters)
 
 
-def _chains(source: Source, six: str, policy: Rule) -> dict[str, list[Rule]]:
+def _chains(source: Source, six: str, policy: FirewallRule) -> dict[str, list[FirewallRule]]:
     prefix = f"ufw{six}"
     chains = {
         _ENTRY: [_jump(f"{prefix}-{stage}-input") for stage in ("before", "user", "after")],
@@ -78,11 +78,11 @@ def _keep_rules(text: str) -> str:
     return f"*filter\n{kept}COMMIT\n"
 
 
-def _jump(chain: str) -> Rule:
-    return Rule((), "jump", chain, chain)
+def _jump(chain: str) -> FirewallRule:
+    return FirewallRule((), "jump", chain, chain)
 
 
-def _rule(words: list[str], line: str) -> Iterator[Rule]:
+def _rule(words: list[str], line: str) -> Iterator[FirewallRule]:
     """Nothing for one that only logs or counts."""
     matches: list[Match] = []
     is_negated = False
@@ -92,7 +92,7 @@ def _rule(words: list[str], line: str) -> Iterator[Rule]:
             target = words[0]
             if target not in ("LOG", "NFLOG") and "-logging-" not in target:
                 verdict = _VERDICTS.get(target, "jump" if word == "-j" else "goto")
-                yield Rule(tuple(matches), verdict, line, target)
+                yield FirewallRule(tuple(matches), verdict, line, target)
             return
         if word in _FIELDS:
             matches.append(Match(_FIELDS[word], _values(_FIELDS[word], words.pop(0)), is_negated))
@@ -109,7 +109,7 @@ def _values(field: Field, text: str) -> tuple[str, ...]:
     return ("tcp",) if (field, text) == ("protocol", "all") else tuple(text.lower().split(","))
 
 
-def _with_others(chains: dict[str, list[Rule]], table: InputFilter) -> dict[str, list[Rule]]:
+def _with_others(chains: dict[str, list[FirewallRule]], table: InputFilter) -> dict[str, list[FirewallRule]]:
     """nft cannot show all of ufw's own rules, so the files stand for them, at the place of the first."""
     entry = table.chains[_ENTRY]
     first = next((place for place, rule in enumerate(entry) if rule.target.startswith("ufw")), 0)

@@ -11,7 +11,7 @@ from hostcheck.outputs.report.folding import fold_findings
 from hostcheck.outputs.report.text import blind_spot_lines
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
-from hostcheck.rules.views.fleet.causes import Cause
+from hostcheck.rules.views.fleet.causes import RootCause
 from hostcheck.rules.views.fleet.hosts import host_list
 from hostcheck.rules.views.fleet.symptoms import BROKEN_LINKS, SPREADS
 
@@ -26,7 +26,7 @@ WORDS: dict[State, str] = {
 _TOLD_BY_CAUSE = {*BROKEN_LINKS, *(rule for spread in SPREADS for rule in spread.victims)}
 
 
-class Fault(NamedTuple):
+class FleetFault(NamedTuple):
     finding: Finding
     repeats: tuple[str, ...]  # how the comparison shows the same thing
     is_new: bool
@@ -37,7 +37,7 @@ class Trouble(NamedTuple):
 
     hosts: list[str]
     state: State
-    faults: Sequence[Fault]
+    faults: Sequence[FleetFault]
     remarks: Sequence[str]
 
 
@@ -60,7 +60,7 @@ def caveats(comparison: Comparison) -> list[str]:
     return [text.format(host_list(each.label for each in hosts)) for text, hosts in hosts_by_sentence.items() if hosts]
 
 
-def leading_causes(comparison: Comparison) -> Sequence[Cause]:
+def leading_causes(comparison: Comparison) -> Sequence[RootCause]:
     """Return the causes to list first. If none has a victim, the hosts' own entries already say it all."""
     return comparison.causes if any(cause.victims for cause in comparison.causes) else ()
 
@@ -86,7 +86,7 @@ def troubles(comparison: Comparison) -> list[Trouble]:
         for finding in fold_findings(own_alarms):
             own = tuple(drift.what for rule, drift in repeats if rule == finding.rule)
             repeats = [each for each in repeats if each[0] != finding.rule]
-            faults.append(Fault(finding, own, (host, finding.rule, finding.what) in new))
+            faults.append(FleetFault(finding, own, (host, finding.rule, finding.what) in new))
         remarks = _remarks(verdict) + (
             ["This host is also a victim of a cause listed above."] if suffered.get(host) else []
         )

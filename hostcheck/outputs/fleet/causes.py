@@ -7,14 +7,14 @@ from hostcheck.outputs.html.markup import Html, folded, join, tag
 from hostcheck.outputs.html.page import badge, with_code
 from hostcheck.outputs.report.text import counted
 from hostcheck.outputs.terminal import Screen
-from hostcheck.rules.views.fleet.causes import Cause
+from hostcheck.rules.views.fleet.causes import RootCause
 from hostcheck.rules.views.fleet.hosts import host_list
 from hostcheck.rules.views.job.model import job_title
 
 _MOST_ENTRIES, _MOST_JOBS = 10, 4
 
 
-def cause_fields(cause: Cause) -> dict[str, Any]:
+def cause_fields(cause: RootCause) -> dict[str, Any]:
     """Return the JSON fields of a cause."""
     names = ("rule", "host", "severity", "subjects", "summary", "fix", "jobs")
     return {name: getattr(cause, name) for name in names} | {"victims": list(cause.victims)}
@@ -23,7 +23,7 @@ def cause_fields(cause: Cause) -> dict[str, Any]:
 class _Entry(NamedTuple):
     """One cause, or the same fault on several hosts where it has no victims."""
 
-    cause: Cause
+    cause: RootCause
     hosts: list[str]
     jobs: list[str]
 
@@ -51,7 +51,7 @@ class _Entry(NamedTuple):
         return lines
 
 
-def _entries(causes: Sequence[Cause]) -> tuple[list[_Entry], list[_Entry]]:
+def _entries(causes: Sequence[RootCause]) -> tuple[list[_Entry], list[_Entry]]:
     """Return the entries to show first, and the rest. A cause that has victims is always among the first."""
     alike: dict[object, _Entry] = {}
     for position, cause in enumerate(causes):
@@ -66,7 +66,7 @@ def _entries(causes: Sequence[Cause]) -> tuple[list[_Entry], list[_Entry]]:
     return first, rest
 
 
-def causes_text(causes: Sequence[Cause], screen: Screen) -> str:
+def causes_text(causes: Sequence[RootCause], screen: Screen) -> str:
     """Return a block with a few lines for each cause."""
     first, rest = _entries(causes)
     lines = [f"{counted(len(causes), 'cause')}:"] if causes else []
@@ -82,7 +82,7 @@ def causes_text(causes: Sequence[Cause], screen: Screen) -> str:
     return "\n".join(lines)
 
 
-def causes_html(causes: Sequence[Cause]) -> Html:
+def causes_html(causes: Sequence[RootCause]) -> Html:
     """Return a card for each cause."""
 
     def card(entry: _Entry) -> Html:

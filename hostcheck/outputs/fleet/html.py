@@ -9,7 +9,7 @@ from hostcheck.fleet.progress import COURSES
 from hostcheck.fleet.verdicts import STATES, State
 from hostcheck.outputs.fleet.answer import (
     WORDS,
-    Fault,
+    FleetFault,
     Trouble,
     by_fault,
     caveats,
@@ -159,7 +159,7 @@ def _card(trouble: Trouble, anchors: Anchors) -> Html:
     )
 
 
-def _fault(fault: Fault) -> Html:
+def _fault(fault: FleetFault) -> Html:
     finding = fault.finding
     commands = Html("\n".join(map(join, finding.commands)))
     evidence = [*finding.evidence, *(f"compared with the fleet: {each}" for each in fault.repeats)]

@@ -9,7 +9,7 @@ from hostcheck.rules.views.fleet.inventory import Inventory
 from hostcheck.rules.views.fleet.symptoms import (
     MOST_AMPLIFICATION,
     SPREADS,
-    Place,
+    HostConnections,
     Role,
     Spread,
     is_shared,
@@ -52,14 +52,14 @@ def alarm_series(hostname: str, findings: Sequence[Finding], views: Views) -> It
                     yield LINK(value, **labels, role=role, link=link)
 
 
-def _shared_cause(alarm: Finding, place: Place, suffered: Sequence[Spread]) -> str | None:
+def _shared_cause(alarm: Finding, place: HostConnections, suffered: Sequence[Spread]) -> str | None:
     """Return the name that all hosts give to a fault of a job or of the network, or None if it is this host's."""
     if alarm.scope == "job" and len(jobs := set(place.jobs_of(alarm))) == 1:
         return f"{jobs.pop()} {alarm.rule}"
     return f"network {alarm.rule}" if is_shared(alarm, suffered) else None
 
 
-def _links(alarm: Finding, place: Place, suffered: Sequence[Spread]) -> Iterator[tuple[Role, str, float]]:
+def _links(alarm: Finding, place: HostConnections, suffered: Sequence[Spread]) -> Iterator[tuple[Role, str, float]]:
     """Yield each link with its role and value. A source that is itself a symptom is the last choice."""
     for number, spread in enumerate(SPREADS):
         # Peaks can be compared only within one rule.

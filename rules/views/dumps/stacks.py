@@ -26,7 +26,7 @@ _PYTORCH = re.compile(r"(?:^|/)torch/")
 _NOT_A_RANK = {"_worker_loop": "worker.py", "launch_agent": "api.py"}  # a DataLoader's worker, and torchrun
 
 
-class Place(NamedTuple):
+class StackGroup(NamedTuple):
     """The processes whose main threads have the same stack."""
 
     frames: tuple[Frame, ...]
@@ -65,7 +65,7 @@ def outline(frames: Sequence[Frame]) -> tuple[Frame, ...]:
     return (frames[0], *own[:3])
 
 
-def places(stacks: Iterable[Stack]) -> list[Place]:
+def places(stacks: Iterable[Stack]) -> list[StackGroup]:
     """Group the stacks, with the largest group first. Launchers and data loaders' workers are left out."""
     latest: dict[object, Stack] = {}
     for number, stack in enumerate(filter(_may_be_rank, stacks)):
@@ -73,7 +73,7 @@ def places(stacks: Iterable[Stack]) -> list[Place]:
         key = stack.rank if stack.rank is not None else (stack.host or number, stack.pid)
         latest[key] = stack
     groups = commonest_first(group_by(latest.values(), lambda stack: stack.frames))
-    return [Place(frames, tuple(members)) for frames, members in groups.items()]
+    return [StackGroup(frames, tuple(members)) for frames, members in groups.items()]
 
 
 def diagnose(stacks: Iterable[Stack]) -> Diagnosis | None:
@@ -107,7 +107,7 @@ def diagnose(stacks: Iterable[Stack]) -> Diagnosis | None:
     return Diagnosis("info", what, fix, evidence, *_names_of(suspects))
 
 
-def _evidence(found: Sequence[Place]) -> tuple[str, ...]:
+def _evidence(found: Sequence[StackGroup]) -> tuple[str, ...]:
     lines = []
     for place in found[:_MOST_PLACES_SHOWN]:
         origin = f"{place.stacks[0].origin}: " if place.stacks[0].origin else ""
@@ -117,7 +117,7 @@ def _evidence(found: Sequence[Place]) -> tuple[str, ...]:
     return tuple(lines)
 
 
-def _looks_stuck(suspects: Sequence[Stack], waiting: Sequence[Place], every_look: Sequence[Stack]) -> bool:
+def _looks_stuck(suspects: Sequence[Stack], waiting: Sequence[StackGroup], every_look: Sequence[Stack]) -> bool:
     """Return False where a running job is as likely: a suspect has moved, or most ranks may be working."""
     ranks = {stack.rank for stack in suspects}
     looks = group_by(every_look, lambda stack: stack.rank if stack.rank in ranks and _may_be_rank(stack) else None)
@@ -132,7 +132,7 @@ def _looks_stuck(suspects: Sequence[Stack], waiting: Sequence[Place], every_look
     return surely_waits or not any(stack.is_active for stack in suspects)
 
 
-def _odd_places(found: Sequence[Place]) -> list[Place]:
+def _odd_places(found: Sequence[StackGroup]) -> list[StackGroup]:
     """Return the places of the ranks that hold the rest up, or none if the stacks do not show that."""
     total, largest = sum(len(place.stacks) for place in found), found[0]
     has_majority = 2 * len(largest.stacks) > total

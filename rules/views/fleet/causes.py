@@ -18,7 +18,7 @@ from hostcheck.rules.views.fleet.symptoms import (
     MOST_AMPLIFICATION,
     SAME_TIME,
     SPREADS,
-    Place,
+    HostConnections,
     Spread,
     is_shared,
     place_of,
@@ -52,7 +52,7 @@ _SWITCH = (
 )
 
 
-class Cause(NamedTuple):
+class RootCause(NamedTuple):
     """One fault, with every alarm that it explains."""
 
     rule: str
@@ -70,7 +70,7 @@ class Cause(NamedTuple):
 class _Alarm(NamedTuple):
     """One finding of one host."""
 
-    place: Place
+    place: HostConnections
     finding: Finding
     start: float
     end: float
@@ -79,7 +79,7 @@ class _Alarm(NamedTuple):
         return self.start - SAME_TIME <= other.end and other.start - SAME_TIME <= self.end
 
 
-def find_causes(fleet: Fleet, alarms_by_host: Mapping[str, Sequence[Finding]], cabling: LeafGroups) -> list[Cause]:
+def find_causes(fleet: Fleet, alarms_by_host: Mapping[str, Sequence[Finding]], cabling: LeafGroups) -> list[RootCause]:
     """Return the causes of the hosts' alarms, the gravest first. Every alarm belongs to exactly one cause."""
     places = _places(fleet, cabling)
     alarms: list[_Alarm] = []
@@ -106,11 +106,11 @@ def find_causes(fleet: Fleet, alarms_by_host: Mapping[str, Sequence[Finding]], c
     return sorted(causes, key=_gravity)
 
 
-def _gravity(cause: Cause) -> tuple[object, ...]:
+def _gravity(cause: RootCause) -> tuple[object, ...]:
     return -SEVERITIES.index(cause.severity), -len(cause.victims), natural(cause.host or ""), cause.rule
 
 
-def _places(fleet: Fleet, cabling: LeafGroups) -> dict[str, Place]:
+def _places(fleet: Fleet, cabling: LeafGroups) -> dict[str, HostConnections]:
     """A link that is down shows no switch, so it is given the one that its rail has on the other hosts."""
     places = {host.label: place_of(host.label, host.job_releases.values(), host.cables) for host in fleet.reports}
     for pod in cabling.all:
@@ -178,7 +178,10 @@ Wording = tuple[str, str] | None  # the summary and the fix of a cause that has 
 
 
 def _groups(
-    roots: Sequence[int], alarms: Sequence[_Alarm], suffered: Sequence[Sequence[Spread]], places: Mapping[str, Place]
+    roots: Sequence[int],
+    alarms: Sequence[_Alarm],
+    suffered: Sequence[Sequence[Spread]],
+    places: Mapping[str, HostConnections],
 ) -> Iterator[tuple[Wording, list[int]]]:
     """Group the alarms that have no source, and yield each group with its wording."""
     left = dict.fromkeys(roots)
@@ -202,7 +205,9 @@ def _groups(
             yield _NO_SOURCE.get(symptom, ("{hosts}: {what}", "{advice}")), members
 
 
-def _of_a_switch(roots: Sequence[int], alarms: Sequence[_Alarm], places: Mapping[str, Place]) -> Iterator[list[int]]:
+def _of_a_switch(
+    roots: Sequence[int], alarms: Sequence[_Alarm], places: Mapping[str, HostConnections]
+) -> Iterator[list[int]]:
     """Yield the broken links of each switch on which most hosts have one at the same time."""
     hosts_on = Counter(switch for place in places.values() for switch in set(place.switches.values()))
     broken: dict[str, list[int]] = {}
@@ -219,7 +224,10 @@ def _of_a_switch(roots: Sequence[int], alarms: Sequence[_Alarm], places: Mapping
 
 
 def _of_a_whole_job(
-    roots: Sequence[int], alarms: Sequence[_Alarm], suffered: Sequence[Sequence[Spread]], places: Mapping[str, Place]
+    roots: Sequence[int],
+    alarms: Sequence[_Alarm],
+    suffered: Sequence[Sequence[Spread]],
+    places: Mapping[str, HostConnections],
 ) -> Iterator[list[int]]:
     """Yield the faults that a job has on all its hosts, such as a setting in its environment."""
     hosts_of = Counter(key for place in places.values() for key in set(place.jobs.values()))
@@ -267,7 +275,7 @@ def _connected(positions: Sequence[int], alarms: Sequence[_Alarm]) -> Iterator[l
         yield from _by_time(sorted(members), alarms)
 
 
-def _cause(members: Sequence[_Alarm], symptoms: Sequence[_Alarm], wording: Wording) -> Cause:
+def _cause(members: Sequence[_Alarm], symptoms: Sequence[_Alarm], wording: Wording) -> RootCause:
     lead = max(members, key=lambda alarm: alarm.finding.weight).finding
     host = None if wording else members[0].place.host
     victims: dict[str, list[Finding]] = {}
@@ -294,7 +302,9 @@ def _cause(members: Sequence[_Alarm], symptoms: Sequence[_Alarm], wording: Wordi
     own = tuple(alarm.finding for alarm in members if host)
     echoes = tuple(alarm.finding for alarm in symptoms if alarm.place.host == host)
     in_order = {name: victims[name] for name in sorted(victims, key=natural)}
-    return Cause(lead.rule, host, severity, tuple(dict.fromkeys(subjects)), summary, fix, own, in_order, jobs, echoes)
+    return RootCause(
+        lead.rule, host, severity, tuple(dict.fromkeys(subjects)), summary, fix, own, in_order, jobs, echoes
+    )
 
 
 def _job_ids(alarms: Iterable[_Alarm]) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ SAME_TIME = 600
 MOST_AMPLIFICATION = 5  # A source that pauses for a short time cannot keep other hosts paused for a long time.
 
 
-class Place(NamedTuple):
+class HostConnections(NamedTuple):
     """How one host is connected to others."""
 
     host: str
@@ -33,10 +33,10 @@ class Place(NamedTuple):
         return [name for name in finding.at_fault("device") if name in self.switches]
 
 
-def place_of(host: str, jobs: Iterable[Mapping[str, str]], cables: Iterable[Sequence[str | None]]) -> Place:
+def place_of(host: str, jobs: Iterable[Mapping[str, str]], cables: Iterable[Sequence[str | None]]) -> HostConnections:
     """Return a host's place, from the `jobs` and `cables` of its inventory."""
     switches = {str(rail).partition(":")[0]: switch for _, rail, switch, _ in cables}
-    return Place(host, {job["id"]: job["key"] for job in jobs if "key" in job}, switches)
+    return HostConnections(host, {job["id"]: job["key"] for job in jobs if "key" in job}, switches)
 
 
 def _or_unknown(links: Iterable[str], role: Role, what: str) -> list[str]:
@@ -45,21 +45,21 @@ def _or_unknown(links: Iterable[str], role: Role, what: str) -> list[str]:
     return [*(list(links) or [f"{role} with no known {what}"]), f"{other} with no known {what}"]
 
 
-def _same_device(place: Place, finding: Finding, role: Role) -> list[str]:
+def _same_device(place: HostConnections, finding: Finding, role: Role) -> list[str]:
     return [f"{place.host} {name}" for name in place.rails_of(finding)]
 
 
-def _same_job(place: Place, finding: Finding, role: Role) -> list[str]:
+def _same_job(place: HostConnections, finding: Finding, role: Role) -> list[str]:
     return [f"job {key}" for key in place.jobs_of(finding)] or [f"host {place.host}"]
 
 
-def _same_fabric(place: Place, finding: Finding, role: Role) -> list[str]:
+def _same_fabric(place: HostConnections, finding: Finding, role: Role) -> list[str]:
     """Pauses spread from switch to switch, so they also reach other jobs."""
     switches = dict.fromkeys(f"switch {switch}" for switch in place.switches.values() if switch)
     return [*(f"job {key}" for key in place.jobs.values()), *_or_unknown(switches, role, "switch")]
 
 
-def _same_rail_of_a_job(place: Place, finding: Finding, role: Role) -> list[str]:
+def _same_rail_of_a_job(place: HostConnections, finding: Finding, role: Role) -> list[str]:
     """A broken link loses only its own packets, which its job sends on the same rail. The job may have died of it."""
     links = []
     for job in _or_unknown((f"job {key}" for key in place.jobs.values()), role, "job"):
@@ -67,7 +67,7 @@ def _same_rail_of_a_job(place: Place, finding: Finding, role: Role) -> list[str]
     return links
 
 
-def rail_names(place: Place, finding: Finding) -> list[str]:
+def rail_names(place: HostConnections, finding: Finding) -> list[str]:
     """Return what a finding's rail may be called on another host: its NIC's name, and its switch."""
     nics = place.rails_of(finding)
     return [*nics, *(f"switch {switch}" for nic in nics if (switch := place.switches[nic]))]
@@ -80,7 +80,7 @@ class Spread(NamedTuple):
     victims: tuple[str, ...]  # rules
     sources: tuple[str, ...]  # rules, the likeliest first
     # A source reaches a victim if they have one of these strings in common.
-    links: Callable[[Place, Finding, Role], list[str]]
+    links: Callable[[HostConnections, Finding, Role], list[str]]
     # Where a rule is in both lists, this is true of the findings that can be sources.
     starts_here: Callable[[Finding], bool] = lambda finding: True
 
@@ -116,7 +116,7 @@ SPREADS = (
 )
 
 
-def spreads_suffered(finding: Finding, place: Place, alarms: Sequence[Finding]) -> list[Spread]:
+def spreads_suffered(finding: Finding, place: HostConnections, alarms: Sequence[Finding]) -> list[Spread]:
     """Return the ways in which an alarm may be a symptom, or none if it is a fault of its own.
 
     `alarms` are all those of its host. A possible source is a symptom too if its host has a likelier source for it.

@@ -45,7 +45,7 @@ _COUNTED_APART = ("SEND", "RECV", "RECVANYSOURCE", "COALESCED")
 _DAMAGED = "the watchdog's lines are cut, mixed together or in an unknown format: give the log as the job wrote it"
 
 
-class Diagnosis(NamedTuple):
+class HangDiagnosis(NamedTuple):
     cause: Cause
     ranks: Sequence[int] = ()  # the suspects, by their number in the job
     evidence: Sequence[object] = ()
@@ -73,7 +73,7 @@ class Hang:
         # The call that most ranks waited in, or else the first to time out.
         self.call = max(self.timeouts, key=lambda each: calls[each.group, each.sequence, each.operation], default=None)
 
-    def verdict(self) -> Diagnosis:
+    def verdict(self) -> HangDiagnosis:
         if self.call is None:
             return self._without_a_call()
         diagnosis = (
@@ -84,32 +84,32 @@ class Hang:
         )
         return self._with_other_errors(diagnosis)
 
-    def _with_other_errors(self, diagnosis: Diagnosis) -> Diagnosis:
+    def _with_other_errors(self, diagnosis: HangDiagnosis) -> HangDiagnosis:
         """Quote the first error too, even if the log does not show whose it is or that it caused the timeout."""
         cause = self._failure.cause
         if diagnosis.cause == "failed" or not cause:
             return diagnosis
         if cause.rank is None and not cause.error.is_after_timeout and diagnosis.cause in ("silent", "unknown"):
-            return Diagnosis("failed", diagnosis.ranks, [cause.line])
+            return HangDiagnosis("failed", diagnosis.ranks, [cause.line])
         return diagnosis._replace(evidence=[*diagnosis.evidence, f"the log also has this error: {cause.line}"])
 
-    def _without_a_call(self) -> Diagnosis:
+    def _without_a_call(self) -> HangDiagnosis:
         attempt = self._attempt
         if attempt.stuck:
-            return self._with_other_errors(Diagnosis("stuck", evidence=list(attempt.stuck.values())[:_MOST_QUOTED]))
+            return self._with_other_errors(HangDiagnosis("stuck", evidence=list(attempt.stuck.values())[:_MOST_QUOTED]))
         kinds = {sign.kind for sign in attempt.signs}
         lines = list(attempt.signs.values())[:_MOST_QUOTED]
         if "unique-id" in kinds and 0 not in self._innocent:
             lines = [line for sign, line in attempt.signs.items() if sign.kind == "unique-id"]
-            return Diagnosis("unique-id", [0], lines[:_MOST_QUOTED])
+            return HangDiagnosis("unique-id", [0], lines[:_MOST_QUOTED])
         if kinds <= {"start-up", "unique-id"}:
-            return Diagnosis("start-up", evidence=lines)
+            return HangDiagnosis("start-up", evidence=lines)
         if "waited" in kinds and "damaged" not in kinds:
             return self._behind() or self._waited_for(lines)
         why = _DAMAGED if "damaged" in kinds else "the line of the rank that timed out is not in this log"
-        return self._with_other_errors(Diagnosis("unnamed", evidence=[why, *lines]))
+        return self._with_other_errors(HangDiagnosis("unnamed", evidence=[why, *lines]))
 
-    def _waited_for(self, lines: list[Line]) -> Diagnosis:
+    def _waited_for(self, lines: list[Line]) -> HangDiagnosis:
         """Judge timeouts that name no call. A rank that was still alive, and alone did not time out, stands out."""
         waiting = {sign.rank for sign in self._attempt.signs if sign.rank is not None}
         evidence = [f"{ranks_in_words(waiting)} waited: {lines[0]}"] if waiting else lines
@@ -117,10 +117,10 @@ class Hang:
         if waiting and count <= _MOST_RANKS:
             silent = set(range(count)) - self._innocent
             if silent and silent <= self._shown | self._nccl_hosts.keys() and self._stand_out(silent, count):
-                return Diagnosis("silent", sorted(silent), evidence)
-        return Diagnosis("unnamed", evidence=evidence)
+                return HangDiagnosis("silent", sorted(silent), evidence)
+        return HangDiagnosis("unnamed", evidence=evidence)
 
-    def _failed_earlier(self, timed_out_at: int | None) -> Diagnosis | None:
+    def _failed_earlier(self, timed_out_at: int | None) -> HangDiagnosis | None:
         failure = self._failure
         # An error that a rank survived, to wait in the call, has stopped no other.
         survived = {
@@ -138,9 +138,9 @@ class Hang:
                 lines.setdefault(each.rank, line._replace(text=line.text + hint))
         in_a_call = {rank for (rank, _), at in self._attempt.progress.items() if at.enqueued > at.completed}
         ranks = sorted(lines.keys() - self._innocent - in_a_call)
-        return Diagnosis("failed", ranks, [lines[rank] for rank in ranks[:_MOST_QUOTED]]) if ranks else None
+        return HangDiagnosis("failed", ranks, [lines[rank] for rank in ranks[:_MOST_QUOTED]]) if ranks else None
 
-    def _behind(self) -> Diagnosis | None:
+    def _behind(self) -> HangDiagnosis | None:
         """Idle, with fewer calls made than the one that others wait in."""
         awaited: dict[str | None, int] = {}
         for each in self.timeouts:
@@ -154,9 +154,9 @@ class Hang:
         if self._is_whole_job(self.timeouts):
             lines = self._attempt.lagging | lines
         ranks = sorted(lines.keys() - self.waiting)
-        return Diagnosis("behind", ranks, [lines[rank] for rank in ranks[:_MOST_QUOTED]]) if ranks else None
+        return HangDiagnosis("behind", ranks, [lines[rank] for rank in ranks[:_MOST_QUOTED]]) if ranks else None
 
-    def _called_something_else(self, call: Timeout) -> Diagnosis | None:
+    def _called_something_else(self, call: Timeout) -> HangDiagnosis | None:
         peers = [each for each in self.timeouts if (each.group, each.sequence) == (call.group, call.sequence)]
         is_one_group = (
             len({each.group_rank for each in peers}) == len(peers) if call.group else self._is_whole_job(peers)
@@ -173,14 +173,14 @@ class Hang:
         evidence = [f"{waiters_in_words(side)} called {name}: {side[0].line}" for name, side in sides[:_MOST_QUOTED]]
         has_majority = 2 * len(sides[0][1]) > len(peers)
         others = sorted(each.rank for _, side in sides[1:] for each in side if each.rank is not None)
-        return Diagnosis("differs", others if has_majority else (), evidence)
+        return HangDiagnosis("differs", others if has_majority else (), evidence)
 
-    def _silent_or_network(self, call: Timeout) -> Diagnosis:
+    def _silent_or_network(self, call: Timeout) -> HangDiagnosis:
         if len({(each.group, each.sequence) for each in self.timeouts}) > 1:
-            return Diagnosis("unknown", evidence=self._scatter())
+            return HangDiagnosis("unknown", evidence=self._scatter())
         if not self._is_whole_job(self.timeouts):
             why = "the call may belong to a smaller process group, whose members the log does not list"
-            return Diagnosis("unknown", evidence=[why, *list(self._attempt.lagging.values())[:1]])
+            return HangDiagnosis("unknown", evidence=[why, *list(self._attempt.lagging.values())[:1]])
         entered = self.waiting | {
             rank
             for (rank, group), at in self._attempt.progress.items()
@@ -189,27 +189,27 @@ class Hang:
         size = self.size or _gathered_from(call)
         count = max(size or 0, max(self._shown) + 1)
         if count > _MOST_RANKS:
-            return Diagnosis("unknown", evidence=[f"the log has ranks beyond {_MOST_RANKS:,}, which no job has"])
+            return HangDiagnosis("unknown", evidence=[f"the log has ranks beyond {_MOST_RANKS:,}, which no job has"])
         everyone = set(range(count))
         if entered == everyone:
             if self.size and len(self._nccl_hosts) == count and len(set(self._nccl_hosts.values())) == 1:
-                return Diagnosis("one-host", evidence=[f"{ranks_in_words(everyone)} entered it, all on one host"])
+                return HangDiagnosis("one-host", evidence=[f"{ranks_in_words(everyone)} entered it, all on one host"])
             return _all_entered(len(everyone), is_size_known=size is not None)
         aborted = {rank for rank, ended in self._attempt.exits.items() if ended.code == _ABORTED}
         silent = (
             everyone - entered - {rank for rank, _ in self._attempt.progress} - (aborted - self._attempt.stuck.keys())
         )
         if silent and any(sign.kind == "damaged" and sign.rank is None for sign in self._attempt.signs):
-            return Diagnosis("unknown", evidence=[_DAMAGED])
+            return HangDiagnosis("unknown", evidence=[_DAMAGED])
         silent -= self._innocent
         rest_waited = everyone - silent <= entered | aborted | self._innocent
         holds_all = re.search(_HOLDS_ALL, call.operation) or self.size == len(everyone) == 2
         if silent and rest_waited and holds_all and self._stand_out(silent, len(everyone)):
             crashes = [each.line for each in self._failure.causes if each.rank in silent]
             stuck = [line for rank, line in self._attempt.stuck.items() if rank in silent]
-            return Diagnosis("silent", sorted(silent), [*crashes, *stuck][:_MOST_QUOTED])
+            return HangDiagnosis("silent", sorted(silent), [*crashes, *stuck][:_MOST_QUOTED])
         why = "a launcher may have hidden or killed them, or their log is not here"
-        return Diagnosis(
+        return HangDiagnosis(
             "unknown",
             evidence=[f"the log does not show whether {ranks_in_words(everyone - entered)} entered it: {why}"],
         )
@@ -261,14 +261,14 @@ class Hang:
         return lines[: 2 * _MOST_QUOTED]
 
 
-def _all_entered(count: int, is_size_known: bool) -> Diagnosis:
+def _all_entered(count: int, is_size_known: bool) -> HangDiagnosis:
     everyone = ranks_in_words(range(count))
     if is_size_known and count > 1:
-        return Diagnosis("network", evidence=[f"{everyone} entered it, and the job has no others"])
+        return HangDiagnosis("network", evidence=[f"{everyone} entered it, and the job has no others"])
     doubt = f"{everyone} entered it, but the log does not state how many ranks the job has"
     if count % 4:
-        return Diagnosis("unknown", evidence=[doubt])
-    return Diagnosis("network", evidence=[f"{doubt}: if it has more, give their logs too"])
+        return HangDiagnosis("unknown", evidence=[doubt])
+    return HangDiagnosis("network", evidence=[f"{doubt}: if it has more, give their logs too"])
 
 
 def _distinct(timeouts: Collection[Timeout], size: int | None) -> list[Timeout]:

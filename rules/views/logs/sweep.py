@@ -13,7 +13,7 @@ _MOST_ODD_SHARE = 0.1  # of the runs within islands, and of those between them
 Hosts = frozenset[str]
 
 
-class Comparison(NamedTuple):
+class ComparableRuns(NamedTuple):
     """Runs of one collective, shape and size."""
 
     example: BenchmarkRun
@@ -33,7 +33,7 @@ class Comparison(NamedTuple):
         return [hosts for hosts in self.results if not self.is_slow(hosts)]
 
 
-def comparisons(runs: Iterable[BenchmarkRun]) -> Iterator[Comparison]:
+def comparisons(runs: Iterable[BenchmarkRun]) -> Iterator[ComparableRuns]:
     by_shape: dict[object, list[BenchmarkRun]] = {}
     for run in runs:
         if run.is_finished and not run.is_mixed and run.gpus and max(run.largest, default=0) >= SMALLEST_BYTES:
@@ -47,7 +47,7 @@ def comparisons(runs: Iterable[BenchmarkRun]) -> Iterator[Comparison]:
             results = {frozenset(run.gpus): run.largest[size] for run in ranked}
             if len(results) > 1:
                 figures = sorted((each.bus_bandwidth for each in results.values()), reverse=True)
-                yield Comparison(like[0], size, results, figures[len(figures) // 20])
+                yield ComparableRuns(like[0], size, results, figures[len(figures) // 20])
 
 
 def _common_size(runs: list[BenchmarkRun]) -> int:
@@ -56,7 +56,7 @@ def _common_size(runs: list[BenchmarkRun]) -> int:
     return max(counts, key=lambda size: (counts[size], size))
 
 
-def islands(comparison: Comparison) -> list[Hosts]:
+def islands(comparison: ComparableRuns) -> list[Hosts]:
     """Groups of hosts that are fast among themselves and slow with each other, if there are such."""
     island_of: dict[str, Hosts] = {}
     for hosts in comparison.fast:
@@ -73,7 +73,7 @@ def islands(comparison: Comparison) -> list[Hosts]:
     return sorted(bridged, key=sorted)
 
 
-def slow_hosts(comparison: Comparison, left_out: Iterable[Hosts] = ()) -> list[str]:
+def slow_hosts(comparison: ComparableRuns, left_out: Iterable[Hosts] = ()) -> list[str]:
     """Those that are slow in most of their runs, with partners that are fast elsewhere."""
     slow, fast = set(comparison.slow).difference(left_out), comparison.fast
     fast_runs = Counter(host for hosts in fast for host in hosts)

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import NamedTuple
 
-from hostcheck.collectors.nic.firewall.records import InputFilter, Match, Rule
+from hostcheck.collectors.nic.firewall.records import FirewallRule, InputFilter, Match
 
 Address = ipaddress.IPv4Interface | ipaddress.IPv6Interface
 
@@ -24,7 +24,7 @@ class Passage(NamedTuple):
 class _Narrowed(NamedTuple):
     """A rule as it applies to one interface, where only the peer and the port are still open."""
 
-    rule: Rule
+    rule: FirewallRule
     is_doubtful: bool
     spans: tuple[tuple[str, list[range], bool], ...]  # "source" or "port", its values, and whether it is negated
 
@@ -130,7 +130,7 @@ def _run(
     return ends
 
 
-def _narrow(rule: Rule, interface: str, address: Address, ports: range) -> Iterator[_Narrowed]:
+def _narrow(rule: FirewallRule, interface: str, address: Address, ports: range) -> Iterator[_Narrowed]:
     """Nothing for a rule that no such packet can match."""
     spans, is_doubtful = [], False
     for match in rule.matches:

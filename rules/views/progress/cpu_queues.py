@@ -7,7 +7,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.ranks import RankProcess
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.fabric.baseline import QUEUED, RAN
-from hostcheck.rules.views.progress.local import Interval
+from hostcheck.rules.views.progress.local import ProgressInterval
 
 _LEAST_AGE = 60  # seconds. Over less, the burst of work at a job's start would decide
 
@@ -32,7 +32,7 @@ def shares_of(rank: RankProcess, views: Views) -> Fact[CpuShares]:
     """Return a rank's shares since the earlier reading, or else since it started."""
 
     def recent() -> CpuShares:
-        since = views[Interval]
+        since = views[ProgressInterval]
         ran, queued = (since.growth(rank, counter) / 1e9 / since.seconds for counter in (RAN, QUEUED))
         return CpuShares(ran, queued, since.seconds)
 

@@ -55,7 +55,7 @@ def load_of(gpu: Gpu | None, host: Host) -> Fact[GpuLoad]:
     )
 
 
-class Interval:
+class ProgressInterval:
     """How far the ranks' counters have risen since the earlier reading. Raises Unseen if there is none."""
 
     def __init__(self, host: Host, history: History) -> None:
@@ -76,8 +76,8 @@ class Interval:
 
 
 @view
-def interval(host: Host, history: History) -> Interval:
-    return Interval(host, history)
+def interval(host: Host, history: History) -> ProgressInterval:
+    return ProgressInterval(host, history)
 
 
 def uses_gpu_collectives(job: LocalJob) -> bool:
@@ -91,7 +91,7 @@ def network_rate(job: LocalJob, views: Views) -> float:
     """Return the bytes per second that a job's GPU collectives moved to and from other hosts, or raise Unseen."""
     if job.spans_hosts is False or not job.has_connected.value:
         raise Unseen(str(job), "its progress cannot be seen, because its collectives do not cross the network")
-    since, traffic = views[Interval], JobTraffic(job, views)
+    since, traffic = views[ProgressInterval], JobTraffic(job, views)
     connected = [rank for rank in job.ranks if rank.has_connected.assuming(True)]
     rails = traffic.rails.value
     on_tcp = derive(str(job), lambda: sum(since.growth(rank, TCP_BYTES) for rank in connected))
@@ -109,7 +109,7 @@ def network_rate(job: LocalJob, views: Views) -> float:
     return own / since.seconds
 
 
-class Progress(NamedTuple):
+class JobProgress(NamedTuple):
     """What one job has done since the earlier reading."""
 
     is_still: Fact[bool]  # it has moved no bytes
@@ -118,7 +118,7 @@ class Progress(NamedTuple):
 
 
 class Progresses(NamedTuple):
-    by_id: Mapping[str, Progress]
+    by_id: Mapping[str, JobProgress]
 
 
 @view
@@ -126,21 +126,21 @@ def progresses(jobs: Jobs, host: Host, views: Views) -> Progresses:
     return Progresses({job.id: _progress(job, host, views) for job in jobs.all})
 
 
-def _progress(job: LocalJob, host: Host, views: Views) -> Progress:
+def _progress(job: LocalJob, host: Host, views: Views) -> JobProgress:
     works = [(rank, host.work.get(rank.pid)) for rank in job.ranks]
     stopped = tuple(rank for rank, work in works if work and work.state.or_none() in STOPPED_STATES)
     is_still = derive(str(job), lambda: _is_still(job, views))
     if len(stopped) == len(job.ranks):
-        return Progress(Unknown(str(job), "it is suspended"), (), None)
+        return JobProgress(Unknown(str(job), "it is suspended"), (), None)
     if quiet := _quiet_seconds_on_tcp(job, views):
-        return Progress(Known(True, str(job)), stopped, host.clock.uptime.assuming(quiet) - quiet)
+        return JobProgress(Known(True, str(job)), stopped, host.clock.uptime.assuming(quiet) - quiet)
     if not is_still.assuming(bool(stopped)):
-        return Progress(is_still, stopped, None)
+        return JobProgress(is_still, stopped, None)
     since = host.clock.uptime.or_none()
-    if baseline := derive("", lambda: views[Interval].baseline).or_none():
+    if baseline := derive("", lambda: views[ProgressInterval].baseline).or_none():
         since = baseline.uptime if is_still.known else since
         since = baseline.counts.get(owner_of(job.ranks[0]), {}).get(_STILL_SINCE, since)
-    return Progress(is_still, stopped, since)
+    return JobProgress(is_still, stopped, since)
 
 
 def _quiet_seconds_on_tcp(job: LocalJob, views: Views) -> int:
@@ -154,7 +154,7 @@ def _is_still(job: LocalJob, views: Views) -> bool:
     if uses_gpu_collectives(job):
         return network_rate(job, views) < IDLE_BYTES_PER_SECOND
     # Gloo's writes to its sockets count as written bytes. A rank that waits writes nothing, while a late one may log.
-    silent = [rank for rank in job.ranks if not views[Interval].growth(rank, WRITTEN_BYTES)]
+    silent = [rank for rank in job.ranks if not views[ProgressInterval].growth(rank, WRITTEN_BYTES)]
     return 2 * len(silent) >= len(job.ranks)
 
 
