@@ -19,10 +19,10 @@ _FAULTS: dict[Verdict, tuple[str, str]] = {
     ),
     "loss-despite-pfc": (
         "a congested port loses packets although the senders are paused",
-        "Check the PFC headroom of the switch ports, that every hop has PFC, and this NIC's own discards.",
+        "Check that every hop has PFC and enough PFC headroom. Also check this NIC's discard counters.",
     ),
     "no-marks": (
-        "a congested port marks no packet with ECN, so PFC or the queue carries everything and other traffic waits",
+        "a congested port marks no packet with ECN, so queues fill or PFC pauses the link, and other traffic waits",
         "Turn on ECN marking for the job's queue on the switches, with a threshold below that of PFC.",
     ),
     "no-notifications": (
@@ -38,12 +38,11 @@ _FAULTS: dict[Verdict, tuple[str, str]] = {
 
 @rule("fabric-congestion-control", scope="network", commands=("probe --hosts",))
 def congestion_control(probe: FabricProbe) -> Iterator[Finding | Unchecked]:
-    """While several hosts sent to one port, PFC or ECN did not do its job.
+    """PFC or ECN did not work while several hosts sent to one port (an incast).
 
-    This needs `probe --incast`, RoCE and three hosts. The verdict comes from the ECN marks, congestion notifications,
-    pauses and losses at both ends, by the table in probe.md. Nothing is concluded unless each sender was fast alone
-    and was held back together with the others. A fabric that is lossy by design, or that uses adaptive routing or
-    another congestion control, gets this finding too: silence it there.
+    This needs `probe --incast`, RoCE, three hosts, and senders that are fast alone but slowed together. The verdict
+    comes from the ECN marks, notifications, pauses and losses at both ends; see probe.md. Silence this rule on a fabric
+    that is lossy by design, or uses adaptive routing or another congestion control.
     """
     if probe.incasts is None:
         raise NotApplicable

@@ -8,10 +8,9 @@ from hostcheck.rules.views.fabric.probed_paths import locate
 
 @rule("fabric-dscp-rewritten", scope="network", commands=("probe --hosts",))
 def dscp_rewritten(probe: FabricProbe) -> Iterator[Finding | Unchecked]:
-    """Packets arrive with another DSCP than the one that a job gives them.
+    """RoCE packets arrive with a different DSCP than they were sent with.
 
-    Switches and NICs choose a packet's queue by its DSCP. After the change, RoCE traffic is in a queue that may have
-    neither PFC nor ECN. InfiniBand has no DSCP.
+    The DSCP selects a packet's queue, and the new queue may have neither PFC nor ECN.
     """
     if not any(nic.is_roce for nic in probe.nics):
         raise NotApplicable

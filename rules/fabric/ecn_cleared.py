@@ -8,10 +8,10 @@ from hostcheck.rules.views.fabric.probed_paths import locate
 
 @rule("fabric-ecn-cleared", scope="network", commands=("probe --hosts",))
 def ecn_cleared(probe: FabricProbe) -> Iterator[Finding | Unchecked]:
-    """Packets that were sent as capable of ECN arrive with their ECN bits cleared.
+    """ECN-capable packets arrive with their ECN bits cleared.
 
-    A congested switch cannot mark such packets, so the senders do not slow down until PFC pauses them or packets are
-    dropped. AMD's Pollara clears the bits of the probe's datagrams itself, so it is not checked.
+    A congested switch cannot mark them, so it must pause the senders or drop packets. AMD Pollara clears the probe's
+    bits itself, and is not checked.
     """
     if not any(nic.is_roce for nic in probe.nics):
         raise NotApplicable
@@ -22,7 +22,7 @@ def ecn_cleared(probe: FabricProbe) -> Iterator[Finding | Unchecked]:
         yield warning(
             place.nics,
             f"the ECN bits of {place.packets} are cleared, so congestion control cannot slow the senders",
-            evidence=place.evidence(lambda _: "sent as capable of ECN, arrived as not capable"),
+            evidence=place.evidence(lambda _: "sent as ECN-capable, arrived as not ECN-capable"),
             fix=f"Remove the policy or tunnel that overwrites the ToS byte at {place.where}.",
         )
 

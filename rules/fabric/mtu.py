@@ -10,10 +10,10 @@ _ROOM_FOR_HEADERS = 104
 
 @rule("fabric-mtu", scope="network", commands=("probe --hosts",))
 def large_packets_lost(probe: FabricProbe) -> Iterator[Finding | Unchecked]:
-    """A path passes small packets, but not those of the NICs' own MTU.
+    """A path passes small packets, but not packets of the NICs' MTU.
 
-    A job starts, and then hangs or fails at its first large message. The probe tries RDMA's sizes from 256 to 4,096
-    bytes. A path that also loses small packets is not judged.
+    A job hangs or fails at its first large message. The probe tries 256 to 4,096 bytes, on paths that lose no small
+    packets.
     """
     for place in locate([path for path in probe.paths if not path.lost], lambda path: path.largest < path.mtu):
         needed = max(path.mtu for path in place.paths) + _ROOM_FOR_HEADERS
@@ -26,4 +26,4 @@ def large_packets_lost(probe: FabricProbe) -> Iterator[Finding | Unchecked]:
 
 
 def _describe(path: Path) -> str:
-    return f"the largest packet that passed had {path.largest} bytes, and a job sends {path.mtu}"
+    return f"the largest packet that passed had {path.largest} bytes, but a job sends {path.mtu}"

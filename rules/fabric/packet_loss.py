@@ -8,12 +8,11 @@ from hostcheck.rules.views.fabric.probed_paths import locate
 
 @rule("fabric-packet-loss", scope="network", commands=("probe --hosts",))
 def packet_loss(probe: FabricProbe) -> Iterator[Finding | Unchecked]:
-    """An idle path loses packets, on some of its flows or at random.
+    """An idle path loses packets, on some flows or at random.
 
-    Switches spread flows over their uplinks by a hash. If some flows lose everything and the others nothing, one spine
-    or uplink drops its traffic, and every job with a connection on it hangs. Loss counts only if it is seen in two
-    rounds. The receiving NIC counts the arrivals, so a slow host is not taken for loss. A loss below about 1% can go
-    unseen.
+    Switches spread flows over their uplinks by a hash. If some flows lose everything, one spine or uplink drops its
+    traffic, and jobs that use it hang. The loss must show in two rounds. The NIC counts arrivals, so a slow host causes
+    no alarm. Loss below about 1% can be missed.
     """
     if plain := [nic for nic in probe.nics if nic.has_plain_datagrams]:
         yield Unchecked(Nics(plain).ids, str(Nics(plain)), "these NICs send all datagrams over the same spine")

@@ -8,12 +8,11 @@ from hostcheck.rules.views.fabric.probed_paths import hops, locate
 
 @rule("fabric-wrong-leaf", scope="network", commands=("probe --hosts",))
 def wrong_leaf(probe: FabricProbe) -> Iterator[Finding | Unchecked]:
-    """A NIC reaches its own rail over more routers than the host's other NICs reach theirs.
+    """A NIC's traffic crosses more routers than that of the host's other NICs.
 
-    Its cable is probably in the leaf switch of another rail, so all its traffic crosses the spines. A host whose rails
-    are all equally far from the others is in another part of the network, which is no fault. With a single rail the
-    two cannot be told apart, and the finding is a note. Only routers count, so InfiniBand and bridged Ethernet show
-    nothing.
+    It is probably cabled to another rail's leaf switch, so its traffic crosses the spines. A host whose rails are all
+    equally far away is not flagged. With only one rail, the two cases look the same, so this is a note. InfiniBand and
+    bridged Ethernet have no routers to count.
     """
     paths = [path for path in probe.paths if path.hop_limits and not path.crosses_rails]
     if not paths:

@@ -14,14 +14,13 @@ _LOG = "dmesg | grep -E 'NVRM|amdgpu' | tail -n 50"
 def tool_fails(devices: Devices, host: Host) -> Iterator[Finding | Unchecked]:
     """The GPU vendor's tool hangs or fails.
 
-    Jobs reach the GPUs through the same driver, so they will hang or fail too. The usual causes are a driver
-    upgraded without a reboot, a GPU that has left the bus, and stuck GPU firmware. What sysfs shows is still
-    checked. Under the timer and `serve` it takes two failures in a row. A hang is critical only while the GPUs
-    are kept started, as amdgpu always does and nvidia-persistenced may. Otherwise each call starts them, and is slow.
+    Jobs use the same driver, so they will hang or fail too. The usual causes are a driver upgrade without a reboot, a
+    GPU that has left the bus, and stuck GPU firmware. The timer and `serve` wait for two failures in a row. On NVIDIA
+    without persistence mode, a hang may be a slow start, and is only a warning. A failing AMD tool counts only if KFD
+    is missing.
 
-    Not flagged: a tool that is not installed, was killed or waits behind another run, a user who may not open the
-    GPUs, and a job or container that was given none. nvidia-smi is not run while its driver is unloaded, which
-    `device-missing` reports, nor on a confidential guest's idle GPUs. An AMD tool that fails counts only without KFD.
+    A tool that is missing, killed, waiting for another run or denied the GPUs is not flagged. nvidia-smi is not run
+    without its driver, or on a confidential VM's idle GPUs.
     """
     failure = host.nvidia.failure.or_none() or host.amd.failure
     if failure and failure.finds_no_gpu and _may_be_confined(devices, host):
@@ -29,7 +28,7 @@ def tool_fails(devices: Devices, host: Host) -> Iterator[Finding | Unchecked]:
     elif failure:
         for finding in _report(failure, devices, host):
             yield finding._replace(confirm_after=0)
-            if finding.severity != "critical":  # so a node that was drained for a hang does not come back by it
+            if finding.severity != "critical":  # This keeps a node that was drained for a hang from being resumed.
                 yield Unchecked((), failure.command, "without persistence mode, a hang may be only a slow start")
     elif not host.nvidia.failure.known:
         yield from unseen_devices(devices.all_gpus_seen)
@@ -47,7 +46,7 @@ def _may_be_confined(devices: Devices, host: Host) -> bool:
 
 
 def _is_in_persistence_mode(host: Host) -> bool:
-    """Anyone may be root in a container, and give a process there the daemon's name."""
+    """Tell whether nvidia-persistenced holds the GPUs. Its name is no proof: a container's process can take it."""
     holders = host.nvidia.persisted_by
     daemons = host.processes.daemons
     return any(daemon.pid in holders for daemon in daemons.value) if daemons.known else bool(holders)
@@ -68,7 +67,7 @@ def _report(failure: ToolFailure, devices: Devices, host: Host) -> Iterator[Find
                 kind="lost",
             )
     elif failure.status is None:
-        evidence = [f"{failure.command}: no answer before the deadline"]
+        evidence = [f"{failure.command}: no answer before the timeout"]
         if tool != "nvidia-smi" or _is_in_persistence_mode(host):
             fix = "Look for the cause in the kernel log, then drain the node and reboot it."
             yield critical(

@@ -32,7 +32,7 @@ _POWER_CYCLE = "Drain the node and power-cycle it. If the fault returns, have th
 _RESET = "Drain the node and reset the GPU, or reboot. If the fault returns, have the GPU replaced."
 _WATCH = "Nothing to do unless it keeps happening."
 _NO_START = "has its driver, but fails to start"
-_NEEDS_RECOVERY = "needs recovery, says its driver"
+_NEEDS_RECOVERY = "needs recovery, according to its driver"
 _REMEDIES = (_WATCH, _RESET, _POWER_CYCLE, _REPLACE)
 
 # From NVIDIA's Xid catalogue, and the driver's nverror.h for the newest.
@@ -43,19 +43,19 @@ _XIDS: dict[int, tuple[Severity, str, str]] = {
     79: ("critical", "fell off the bus", _POWER_CYCLE),
     95: ("critical", "had an uncontained memory error", _RESET),
     140: ("critical", "had an unrecovered memory error", _RESET),
-    62: ("critical", "had its micro-controller halt", _RESET),
-    119: ("critical", "had its firmware time out", _RESET),
+    62: ("critical", "had a micro-controller halt", _RESET),
+    119: ("critical", "had a firmware timeout", _RESET),
     120: ("critical", "had a firmware error", _RESET),
     143: ("critical", "failed to initialise", _POWER_CYCLE),
     110: ("critical", "had a security fault", _RESET),
     136: ("critical", "failed to train a link", _RESET),
     158: ("critical", "had a fatal timeout", _RESET),
     167: ("critical", "had a fatal PCIe timeout", _POWER_CYCLE),
-    169: ("critical", "had its security micro-controller halt", _RESET),
+    169: ("critical", "had a security micro-controller halt", _RESET),
     173: ("critical", "lost its NVLink-C2C link to the CPU", _POWER_CYCLE),
     # A program can cause some of these, so they do not drain the node.
     46: ("warning", "stopped processing", _RESET),
-    109: ("warning", "had a context switch time out", _RESET),
+    109: ("warning", "had a context switch timeout", _RESET),
     155: ("warning", "had an NVLink error that software reported", _RESET),
     156: ("warning", "retired a faulty unit", _RESET),
     157: ("warning", "failed to retire a faulty unit", _RESET),
@@ -81,18 +81,18 @@ class _Symptom(NamedTuple):
 
 @rule("gpu-errors", scope="node", explained_by=["device-missing"])
 def nvidia_errors(gpu: Gpu, host: Host, events: KernelEvents) -> Iterator[Finding | Unchecked]:
-    """A GPU or NVSwitch reports a hardware fault: a grave Xid, uncorrectable memory errors, or a failure to start.
+    """A GPU or NVSwitch reports a serious Xid, uncorrectable memory errors, or a failure to start.
 
-    Such a GPU crashes the jobs that land on it, or corrupts their results. On NVIDIA, the kernel log's Xids and fatal
-    SXids are judged, with the ECC counts since the driver was loaded, row remapping, the recovery that the driver
-    asks for, and "GPU is lost" in nvidia-smi's fields. On AMD, the uncorrectable and deferred RAS counts are, and a
-    GPU with no KFD node. A grave Xid stands until a reboot or `hostcheck ack gpu-errors`, even if the log has lost it.
-    In a pasted kernel log, amdgpu's uncorrectable errors and failed resets are critical, as is NVIDIA's
-    NV_ERR_RESET_REQUIRED. A reset that amdgpu completed is a warning.
+    It crashes jobs or corrupts their results. The rule reads Xids, SXids, ECC counts, row remapping and recovery
+    requests on NVIDIA, and RAS counts and KFD nodes on AMD. A serious Xid is reported until a reboot or `hostcheck ack
+    gpu-errors`, even if the kernel log has lost it.
 
-    Not flagged: corrected errors, lifetime totals, Xids that programs cause (13, 31, 43) or that follow from another
-    (45), any not in the table, and a GPU that is excluded or hidden from this job. Xids 63, 92, 94, non-fatal NVLink
-    errors and the Xids of earlier boots are notes.
+    In a pasted kernel log, amdgpu's uncorrectable errors and failed resets, and NV_ERR_RESET_REQUIRED, are critical; a
+    completed reset is a warning.
+
+    Xids 63, 92 and 94, non-fatal NVLink errors and Xids of earlier boots are notes. Corrected errors, lifetime totals,
+    hidden or excluded GPUs, unknown Xids and Xids that programs cause (13, 31, 43) or that follow from another (45) are
+    not flagged.
     """
     if gpu.is_amd or (gpu.pci and gpu.pci.driver.or_none() in PASS_THROUGH_DRIVERS):
         raise NotApplicable
@@ -114,7 +114,7 @@ def nvidia_errors(gpu: Gpu, host: Host, events: KernelEvents) -> Iterator[Findin
 
 @nvidia_errors.also()
 def xids_of_unlisted_gpus(devices: Devices, events: KernelEvents) -> Iterator[Finding | Unchecked]:
-    """A GPU that has left the bus is in no list but the log."""
+    """Judge the GPUs that appear only in the kernel log, because they have left the bus."""
     logged = events.of(*_GPU_EVENTS)
     if not (unlisted := logged.keys() - {gpu.bdf for gpu in devices.gpus}):
         raise NotApplicable
@@ -130,7 +130,7 @@ def switch_errors(events: KernelEvents) -> Iterator[Finding | Unchecked]:
         switch, fatal = Named(f"NVSwitch {bdf}", (bdf,)), [event for event in own if event.is_fatal]
         evidence = [f"kernel log: {event}" for event in (fatal or own)[-3:]]
         if fatal:
-            fix = "Drain the node and power-cycle it. If the fault returns, have the baseboard looked at, with:"
+            fix = "Drain the node and power-cycle it. If the fault returns, send this report to the vendor:"
             yield critical(
                 switch,
                 "had a fatal error",
@@ -182,7 +182,9 @@ def amd_errors(gpu: Gpu, host: Host) -> Iterator[Finding | Unchecked]:
         is_consumed = any(block.value.uncorrectable for block in faulty)
         yield (critical if is_consumed else warning)(
             gpu,
-            "had uncorrectable errors" if is_consumed else "holds uncorrectable errors that nothing has read yet",
+            "had uncorrectable errors"
+            if is_consumed
+            else "has uncorrectable errors in memory that no program has read yet",
             evidence=faulty,
             fix="Drain the node and reboot it, which retires the bad pages. If errors return, have the GPU replaced.",
             commands=[shell("amd-smi", "bad-pages", "--gpu", gpu.bdf)],
@@ -203,7 +205,12 @@ def _health_symptoms(health: Health) -> Iterator[_Symptom]:
         yield _Symptom("uncorrectable", "critical", "had uncorrectable memory errors", _RESET, health.uncorrectable)
     if health.is_lost:
         yield _Symptom(
-            "lost", "critical", "is lost, says its driver", _POWER_CYCLE, "nvidia-smi -q: GPU is lost", is_doubtful=True
+            "lost",
+            "critical",
+            "is lost, according to its driver",
+            _POWER_CYCLE,
+            "nvidia-smi -q: GPU is lost",
+            is_doubtful=True,
         )
     if health.needs_reset:
         yield _Symptom(
@@ -219,18 +226,18 @@ def _health_symptoms(health: Health) -> Iterator[_Symptom]:
 
 
 def _recovery(action: str) -> tuple[Severity, str, str] | None:
-    """What an action that the driver asks for means."""
+    """Return the severity, summary and fix for a recovery action that the driver requests."""
     if "reboot" in action.lower():
         return "critical", _NEEDS_RECOVERY, _POWER_CYCLE
     if "reset" in action.lower():
         return "critical", _NEEDS_RECOVERY, _RESET
-    return None if action == "None" else ("info", "asks for a recovery that takes no reset", _WATCH)
+    return None if action == "None" else ("info", "needs a recovery action, but no reset", _WATCH)
 
 
 def _logged_symptoms(events: list[KernelEvent], has_started: bool) -> list[_Symptom]:
     latest: dict[object, _Symptom] = {}
     for event in events:
-        # The driver's last word on recovery replaces its earlier ones.
+        # The driver's latest recovery request replaces its earlier ones.
         latest.pop(event.identity, None)
         if meaning := _classify(event, has_started):
             severity, what, remedy = meaning
@@ -262,7 +269,7 @@ def _classify(event: KernelEvent, has_started: bool) -> tuple[Severity, str, str
 
 
 def _one_finding(gpu: Subject, symptoms: list[_Symptom]) -> Iterator[Finding]:
-    """The gravest symptom names the finding, and the rest are its evidence."""
+    """Yield one finding that is named after the most serious symptom, with all symptoms as evidence."""
     if not symptoms:
         return
     worst = max(symptoms, key=lambda each: (SEVERITIES.index(each.severity), _REMEDIES.index(each.remedy)))

@@ -19,7 +19,7 @@ _RESTART = (
     "journalctl -b -u nvidia-fabricmanager",
     restart_service("nvidia-fabricmanager")._replace(needs_idle_gpus=True),
 )
-_ON_THE_HOST = "Fabric Manager must run, in the same version as the driver. Its log says what went wrong."
+_ON_THE_HOST = "Fabric Manager must be running, and its version must match the driver's. Its log says what went wrong."
 _ON_THE_SWITCHES = "Check the NVLink partition and Fabric Manager on the switch trays, then reset these GPUs."
 _BAD_HEALTH = {
     "summary": ("Unhealthy", "Limited Capacity"),
@@ -32,15 +32,14 @@ _BAD_HEALTH = {
 
 @rule("gpu-fabric-not-ready", scope="node", explained_by=["device-missing", "gpu-driver-unresponsive"])
 def fabric_not_ready(devices: Devices, host: Host, policy: Policy, history: History) -> Iterator[Finding | Unchecked]:
-    """GPUs behind NVSwitch have not joined their fabric, or the fabric is unhealthy.
+    """GPUs have not joined their NVSwitch fabric, or the fabric is unhealthy.
 
-    Until Fabric Manager has set up the switches, every CUDA program fails with error 802, "system not yet
-    initialized", though nvidia-smi looks well. In a multi-node fabric such as GB200's, a GPU that has not
-    registered cannot reach its peers over NVLink. A100 reports no state, so there the process is looked for.
+    Until Fabric Manager has set up the switches, CUDA fails with error 802, "system not yet initialized", although
+    nvidia-smi looks normal. In a multi-node fabric such as GB200's, such a GPU cannot reach its peers over NVLink. A100
+    reports no state, so the rule looks for Fabric Manager's process, unless that runs on a switch tray, or outside this
+    VM or container.
 
-    Not flagged: hosts with no NVSwitch, and a missing process where Fabric Manager runs elsewhere: on switch
-    trays, or outside this guest or container. In shared NVSwitch mode, GPUs wait for a tenant by design.
-    Within `boot_grace_seconds` of boot, waiting is only `info`.
+    Waiting is normal in shared NVSwitch mode, and a note within `boot_grace_seconds` of boot.
     """
     yield from unseen_devices(devices.all_gpus_seen)
     fabrics = []
@@ -98,7 +97,7 @@ def _judge_states(
     if has_failed or is_waiting:
         alarm, what = info if is_booting and not has_failed else critical, "have not joined it"
     else:
-        alarm, what = critical if is_unusable else warning, "report it as impaired"
+        alarm, what = critical if is_unusable else warning, "report that it is degraded"
     evidence = [f"nvidia-smi -q -x: {', '.join(map(str, gpus))}: fabric {text}" for text, gpus in problems.items()]
     yield alarm(
         _FABRIC,

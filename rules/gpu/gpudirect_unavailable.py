@@ -45,13 +45,12 @@ def staged(
 ) -> Iterator[Finding | Unchecked]:
     """NCCL will use RDMA, but copy every message through host memory.
 
-    GPUDirect RDMA needs a peer-memory module or DMA-BUF, and a NIC within `NCCL_NET_GDR_LEVEL` of the GPU.
-    Without it, large collectives lose much of their bandwidth. A missing `nvidia_peermem` is no fault with the
-    open kernel module on Linux 5.12 or later, where DMA-BUF takes its place; files cannot prove that it works.
-    GeForce and GB10 have none under any module, which is a note. So is a desktop CPU between GPU and NIC, but
-    forcing GPUDirect across Intel's is a warning. `NCCL_NET_GDR_READ=0` takes GPUDirect off the sends.
-    UCX, Mooncake and NVSHMEM are judged by their own settings and modules.
-    In a log, it is a connection without `GDRDMA`; only a note if receiving has it and sending does not.
+    Large collectives lose much of their bandwidth. GPUDirect RDMA needs a NIC within `NCCL_NET_GDR_LEVEL` of the GPU,
+    and either a peer-memory module or DMA-BUF. With the open kernel module on Linux 5.12 or later, DMA-BUF replaces
+    `nvidia_peermem`, but hostcheck cannot prove that it works. `NCCL_NET_GDR_READ=0` turns GPUDirect off for sends.
+
+    GeForce, GB10 and desktop CPUs lack GPUDirect, which is a note; forcing it across an Intel desktop CPU is a warning.
+    In a log, connections without `GDRDMA` are flagged, as a note if only sends lack it.
     """
     if choices.of(setup).transport.or_none() == "socket" or not setup.gpus or not roles.fabric:
         require(host.rdma)
@@ -74,10 +73,16 @@ def _out_of_reach(setup: NcclSetup, direct: GpuDirect, beyond: list[Reach], view
     needs = max((reach.needs for reach in beyond), key=LEVELS.index)
     if (cpu := views[Host].system.desktop_cpu) and needs in _ACROSS_THE_CPU:
         what = "messages go through host memory, because a desktop CPU is between the GPU and the NIC"
-        fix = "Nothing. GPUDirect needs both cards under one PCIe switch, or a workstation or server CPU."
+        fix = (
+            "Nothing to do on this machine. "
+            "GPUDirect needs both cards under one PCIe switch, or a workstation or server CPU."
+        )
         return setup.graded(info(setup, what, evidence=[cpu.name], fix=fix, kind="desktop-cpu"))
     farthest = max((reach.path for reach in beyond), key=CLASSES.index)
-    evidence = [setup.setting_line(level), f"the closest NIC that {setup.environment.name} uses is {farthest} away"]
+    evidence = [
+        setup.setting_line(level),
+        f"the closest NIC that {setup.environment.name} uses is at distance {farthest}",
+    ]
     rings = rings_of(setup, views)
     lost = [nic for nic in rings.left_out if nic in views[Roles].fabric]
     if lost and rings.gpudirect:
@@ -85,7 +90,8 @@ def _out_of_reach(setup: NcclSetup, direct: GpuDirect, beyond: list[Reach], view
             Named(fold(map(str, gpus))),
             f"no NIC is close enough for GPUDirect, so NCCL's rings leave out {fold(map(str, lost))}: a rail is lost",
             evidence=evidence[1:],
-            fix=f"Move the NIC to the GPU's PCIe switch. Raising {level} does not bring the rail back. For the slot:",
+            fix=f"Move the NIC to the GPU's PCIe switch. Raising {level} does not bring the rail back. "
+            "To find the slot:",
             commands=["hostcheck run"],
             affects=gpus,
             kind="level",
@@ -94,10 +100,13 @@ def _out_of_reach(setup: NcclSetup, direct: GpuDirect, beyond: list[Reach], view
     is_cut_off = direct.level == "LOC"
     finding = warning(
         Named(setup.label) if is_cut_off else Named(fold(map(str, gpus))),
-        "GPUDirect is switched off" if is_cut_off else f"the NIC is beyond GPUDirect's level, {direct.level}",
+        "GPUDirect is switched off"
+        if is_cut_off
+        else f"the NIC is farther away than GPUDirect's level ({direct.level}) allows, so messages go through host "
+        "memory",
         evidence=evidence,
         fix=f"Set {level}={needs} {setup.where(level)}, and measure whether it helps.",
-        # Beyond PXB it may be slower, which takes someone to measure.
+        # Beyond PXB, GPUDirect may be slower, so a person must measure it first.
         steps=setup.set_steps(level, "PXB") if LEVELS.index(needs) <= LEVELS.index("PXB") else (),
         affects=[] if is_cut_off else gpus,
         kind="switched-off" if is_cut_off else "level",
@@ -147,7 +156,7 @@ def _allowed(direct: GpuDirect) -> list[Reach]:
 
 @staged.also("run")
 def on_a_node(setups: NcclSetups, directs: GpuDirects, host: Host, roles: Roles) -> Iterator[Finding | Unchecked]:
-    """The kernel's part is the same for every pod."""
+    """Check kernel support once on a Kubernetes node, because all of its pods share the kernel."""
     setup = setups.all[0]
     if setup.environment.no_prediction is None or host.system.vantage.is_confined_to_pod:
         raise NotApplicable
@@ -191,20 +200,22 @@ def _no_mechanism(setup: NcclSetup, host: Host) -> Finding:
     if all(gpu.lacks_gpudirect for gpu in setup.gpus):
         models = sorted({gpu.model or "GB10" for gpu in setup.gpus})
         what = "these GPUs have no GPUDirect RDMA, so messages go through host memory"
-        return info(setup, what, evidence=models, fix="Nothing: no module or setting gives it to GeForce or GB10.")
+        return info(setup, what, evidence=models, fix="Nothing to do. GeForce and GB10 do not support it.")
     what = "GPUDirect RDMA has no kernel support, so messages go through host memory"
     why_no_dmabuf, remedy = _dmabuf_obstacle(setup, host)
-    evidence = [f"no peer-memory module: {host.peer_memory.has_module.origin} is not there", why_no_dmabuf]
+    evidence = [f"no peer-memory module: {host.peer_memory.has_module.origin} does not exist", why_no_dmabuf]
     if setup.gpus[0].is_amd:
         return warning(setup, what, evidence=evidence, fix=f"{remedy}, or install a driver stack with peer memory.")
     if all(gpu.pci and gpu.pci.class_id.or_none() == DISPLAY_CLASS for gpu in setup.gpus):
-        return info(setup, what, evidence=evidence, fix="GeForce GPUs cannot do it. On others, load nvidia_peermem.")
+        return info(
+            setup, what, evidence=evidence, fix="GeForce GPUs do not support it. On other GPUs, load nvidia_peermem."
+        )
     fix = f"{remedy}, or load the peer-memory module, which needs OFED or DOCA:"
     return warning(setup, what, evidence=evidence, fix=fix, commands=[load_module("nvidia_peermem")])
 
 
 def _dmabuf_obstacle(setup: NcclSetup, host: Host) -> tuple[str, str]:
-    """What keeps DMA-BUF from taking the module's place, and what would end that."""
+    """Return why DMA-BUF cannot replace the peer-memory module, and how to change that."""
     allows, switch = host.peer_memory.allows_dmabuf, setup.variables.dmabuf
     has_old_kernel = kernel_version(host).assuming(DMABUF_KERNEL) < DMABUF_KERNEL
     if allows.or_none() is False and setup.gpus[0].is_amd:
@@ -247,7 +258,7 @@ def logged(job: LoggedJob) -> Iterator[Finding | Unchecked]:
             together(members),
             f"{which} went through host memory, without GPUDirect",
             evidence=filter(None, [*lines, level and level[1]]),
-            fix=f"{fix} To check, in the job's environment there:",
+            fix=f"{fix} To check, run this in the job's environment on that host:",
             commands=["hostcheck nccl"],
             kind="sends" if only_sends else "",
         )
@@ -263,4 +274,7 @@ def _logged_fix(host: LoggedHost, only_sends: bool) -> str:
         return "Load the GPU's peer-memory module, or use a driver and kernel with DMA-BUF."
     if host.first("distant", "direct") or host.setting(LEVEL_SETTING):
         return f"Let NCCL use the NIC next to each GPU, or raise {LEVEL_SETTING}."
-    return f"Either the kernel has no peer-memory module or DMA-BUF, or the NIC is beyond {LEVEL_SETTING}."
+    return (
+        "Either the kernel has no peer-memory module or DMA-BUF, or the NIC is farther away than "
+        f"{LEVEL_SETTING} allows."
+    )

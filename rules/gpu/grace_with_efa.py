@@ -33,7 +33,7 @@ def refused_for_efa(host: Host, devices: Devices, views: Views) -> Iterator[Find
         yield warning(
             HOST,
             "the driver will not map GPU memory for EFA, so NCCL has no GPUDirect and may fall back to TCP",
-            evidence=[skips.origin, "the GPUs are in other IOMMU groups than the EFA devices"],
+            evidence=[skips.origin, "the GPUs are in different IOMMU groups from the EFA devices"],
             fix=f"Add {option} to a file in /etc/modprobe.d, and reboot.",
             steps=[REBOOT],
             affects=refused,

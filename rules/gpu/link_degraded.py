@@ -12,20 +12,19 @@ from hostcheck.rules.views.topology.gpu_links import GpuLinks, LinkedGpu
 
 _SLOW_SHARE = 0.9
 _ADVICE = (
-    "Drain the node and power-cycle it to retrain the links. If they stay so, have the GPU or its bridge reseated."
+    "Drain the node and power-cycle it to retrain the links. "
+    "If that does not help, have the GPU or its bridge reseated."
 )
 
 
 @rule("gpu-link-degraded", scope="node", explained_by=["device-missing", "gpu-fabric-not-ready"])
 def fewer_links(links: GpuLinks, devices: Devices, host: Host, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """A GPU has fewer or slower NVLink or xGMI links than its siblings.
+    """A GPU has fewer or slower NVLink or xGMI links than the other GPUs.
 
-    A collective runs at the pace of its slowest GPU, so one lost link slows every job on the node. A GPU
-    with none left reaches its peers over PCIe, at a fraction of the rate.
+    Every collective waits for that GPU. With no link left, it falls back to PCIe.
 
-    Not flagged: links that are inactive on every card alike (an H100 PCIe uses 12 of its 18), cards with no
-    bridge, separate xGMI hives, MI250's indirect pairs, partitioned GPUs and those in MIG mode, and a part
-    of a V100 cube mesh as a guest or container sees it.
+    These are normal: links that are inactive on all cards (H100 PCIe uses 12 of 18), cards without a bridge, separate
+    xGMI hives, MI250's indirect pairs, partitioned or MIG GPUs, and part of a V100 mesh in a VM or container.
     """
     yield from unseen_devices(devices.all_gpus_seen)
     # A lone GPU has no use for links, unless its number shows that the input leaves others out.
@@ -77,7 +76,8 @@ def _short_of_links(links: GpuLinks) -> Iterator[Finding]:
         for worst, *ends in filter(None, faults):
             yield warning(
                 worst.gpu,
-                f"has {worst.active} {links.kind} links where its siblings have {best.active}",
+                f"has {worst.active} {links.kind} links, but the other GPUs have {best.active}, which slows "
+                "collectives",
                 evidence=[each.evidence for each in (worst, *ends, best)],
                 fix=_ADVICE,
                 steps=[REBOOT],
@@ -87,7 +87,7 @@ def _short_of_links(links: GpuLinks) -> Iterator[Finding]:
 
 
 def _inactive_on_lone_module(links: GpuLinks, devices: Devices, host: Host) -> Iterator[Finding]:
-    """One GPU's lines out of a longer output have no sibling to go by, but a module's links are all wired."""
+    """Judge an input that shows only one GPU. All links of a GPU module are wired, so none should be inactive."""
     if len(devices.gpus) != 1:
         return
     for each in links.counted:
@@ -101,7 +101,7 @@ def _inactive_on_lone_module(links: GpuLinks, devices: Devices, host: Host) -> I
 
 @fewer_links.also()
 def slow_links(links: GpuLinks, host: Host) -> Iterator[Finding]:
-    """By each GPU's slowest link."""
+    """Compare each GPU's slowest link with the fastest link of the same GPU model."""
     nvlinks, rates = host.nvidia.nvlinks.assuming({}), []
     for each in links.counted:
         if each.number in nvlinks and (active := nvlinks[each.number].rates.values()):
@@ -113,7 +113,7 @@ def slow_links(links: GpuLinks, host: Host) -> Iterator[Finding]:
     for gpu, slowest, _, unit, origin in rates:
         best = max(fastest for other, _, fastest, _, _ in rates if other.model == gpu.model)
         if slowest < _SLOW_SHARE * best:
-            what = f"has an {links.kind} link at {slowest:g} {unit}, where others run at {best:g}"
+            what = f"has an {links.kind} link at {slowest:g} {unit}, but other links run at {best:g}"
             yield warning(
                 gpu,
                 what,
@@ -127,7 +127,7 @@ def slow_links(links: GpuLinks, host: Host) -> Iterator[Finding]:
 
 @fewer_links.also()
 def xgmi_ports_down(devices: Devices, host: Host) -> Iterator[Finding]:
-    """KFD's topology dates from when the driver was loaded; a port's state is of now."""
+    """Check the ports' current state, because KFD's topology dates from when the driver was loaded."""
     ports = [(gpu, host.amd.ports.get(gpu.details.number)) for gpu in devices.gpus if gpu.details]
     states = [(gpu, each.up, each.down) for gpu, each in ports if each and each.up is not None]
     if not states:
@@ -137,7 +137,7 @@ def xgmi_ports_down(devices: Devices, host: Host) -> Iterator[Finding]:
         (worst, fewest, _), *ends = short
         yield warning(
             worst,
-            f"has {fewest} xGMI ports up where its siblings have {best}",
+            f"has {fewest} xGMI ports up, but the other GPUs have {best}, which slows collectives",
             evidence=[f"{tool}: {gpu} has {up} ports up and {down} down" for gpu, up, down in short],
             fix=_ADVICE,
             steps=[REBOOT],
@@ -148,7 +148,7 @@ def xgmi_ports_down(devices: Devices, host: Host) -> Iterator[Finding]:
 
 @fewer_links.also()
 def narrow_xgmi_pairs(links: GpuLinks, host: Host) -> Iterator[Finding]:
-    """Only where nearly all pairs are alike: MI250's differ by design."""
+    """Compare the bandwidth of GPU pairs, but only if most pairs are equal. On MI250 they differ by design."""
     gpus = {each.number: each.gpu for each in links.counted}
     bandwidths = {}
     for (a, b), peer in host.amd.peers.assuming({}).items():
@@ -164,7 +164,7 @@ def narrow_xgmi_pairs(links: GpuLinks, host: Host) -> Iterator[Finding]:
         worst, *others = (gpus[number] for number, count in ends.items() if count == max(ends.values()))
         yield warning(
             worst,
-            f"has xGMI links of {min(narrow.values())} MB/s, where others have {usual}",
+            f"has xGMI links of {min(narrow.values())} MB/s, but other links have {usual}",
             evidence=[
                 f"{host.amd.peers.origin}: {gpus[a]} to {gpus[b]}: {each} MB/s" for (a, b), each in narrow.items()
             ],

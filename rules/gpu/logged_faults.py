@@ -35,7 +35,8 @@ def amd_faults(devices: Devices, host: Host, events: KernelEvents) -> Iterator[F
             _gpu_at(bdf, devices),
             "was reset by its driver, which ends the jobs on it",
             evidence=_quoted(logged),
-            fix="A program that hangs the GPU causes that too. If it happens with other programs, have the GPU tested.",
+            fix="A program that hangs the GPU can cause a reset. "
+            "If it happens with other programs, have the GPU tested.",
             kind="reset",
         )
 
@@ -55,7 +56,7 @@ def amd_faults_of_earlier_boots(devices: Devices, events: KernelEvents) -> Itera
 
 @nvidia_errors.also()
 def reset_required(host: Host, events: KernelEvents) -> Iterator[Finding | Unchecked]:
-    """The message has no PCI address, so it gives way to any finding that names the GPU."""
+    """Report NV_ERR_RESET_REQUIRED, which has no PCI address, unless another finding names the GPU."""
     logged = events.of("needs-reset").get("", [])
     if not logged or any(map(is_grave, events.all)):
         raise NotApplicable

@@ -13,13 +13,13 @@ from hostcheck.rules.steps import (
 from hostcheck.rules.views.topology.devices import PASS_THROUGH_DRIVERS, Devices, Gpu
 from hostcheck.rules.views.topology.gpu_health import health_of
 
-_COOL = "Check its fans or coolant, the air that the server takes in, and how its heat sink sits. To watch it:"
-_POWER = "The server asked for it. Check its power supplies and their feeds, and the BMC's log. To watch it:"
-# By reason: what it means, the fix, and whether one sight of it is enough. The gravest come first.
+_COOL = "Check its fans or coolant, the server's inlet air, and that its heat sink is seated. To watch it:"
+_POWER = "The server triggered the brake. Check its power supplies and their feeds, and the BMC's log. To watch it:"
+# For each reason: the summary, the fix, and whether one reading is enough for an alarm. The most serious come first.
 _REASONS = {
     "hw_power_brake_slowdown": ("is slowed by the power brake", _POWER, True),
-    "hw_thermal_slowdown": ("is slowed by its hardware, for heat", _COOL, True),
-    "sw_thermal_slowdown": ("is slowed by its driver, for heat", _COOL, False),
+    "hw_thermal_slowdown": ("is too hot, so its hardware slows it down", _COOL, True),
+    "sw_thermal_slowdown": ("is too hot, so its driver slows it down", _COOL, False),
     "hw_slowdown": ("is slowed by its hardware", "Check its cooling and the power supplies. To watch it:", False),
 }
 _LASTING_SHARE = 0.1  # of the time between two readings
@@ -31,16 +31,13 @@ _CLOCK_SHARE, _CAPPED_CLOCK_SHARE = 0.75, 0.6
 
 @rule("gpu-throttled", scope="node", explained_by=["device-missing", "gpu-errors"], is_event=True)
 def slowed(gpu: Gpu, host: Host, history: History, devices: Devices) -> Iterator[Finding | Unchecked]:
-    """A GPU is held back by heat or the power brake, or its clock or power limit is far below its siblings'.
+    """A GPU is slowed by heat or the power brake, or its clock or power limit is far below the other GPUs'.
 
-    Every collective waits for its slowest GPU. The hardware's thermal slowdown and the power brake count at once. The
-    driver's thermal slowdown, and a hardware slowdown with no cause named, are a note until a second reading shows
-    them too. Any of them also counts if the driver's counter gives it a tenth of the time between two readings.
-    With no reason named, a busy GPU counts if its clock is below 75% of the median of its busy siblings', or below 60%
-    while it is at its power cap. A slowdown often ends with its job, so all but a low limit are held for an hour.
+    Every collective waits for that GPU. Hardware thermal slowdown and the power brake count at once. Other slowdowns
+    are a note until they show in two readings, or last for a tenth of the time between them. A busy GPU is also flagged
+    if its clock is below 75% of the other busy GPUs' median, or below 60% while it is at its power cap.
 
-    Not flagged: ordinary power capping under load, an idle GPU's low clock, and a limit that is lowered on all GPUs
-    alike. AMD GPUs are not judged.
+    Normal power capping, idle GPUs, equal limits on all GPUs, and AMD GPUs are not flagged.
     """
     clocks = _clocks_of(gpu, host)
     slow_clock = list(_slow_clock(gpu, host, devices))
@@ -92,7 +89,7 @@ def _slow_clock(gpu: Gpu, host: Host, devices: Devices) -> Iterator[Finding]:
     if own < wanted * (_CAPPED_CLOCK_SHARE if is_capped else _CLOCK_SHARE):
         yield warning(
             gpu,
-            f"is busy at {own} MHz, while its busy siblings run at {wanted} MHz",
+            f"is busy at {own} MHz, while the other busy GPUs run at {wanted} MHz",
             evidence=[f"{clocks.sm_mhz} MHz", f"{own_health.load.busy_percent}%"],
             fix="If its clock was locked, unlock it with `nvidia-smi --reset-gpu-clocks`. Otherwise check its "
             "cooling and power, and reset the GPU. To watch it:",
@@ -127,7 +124,7 @@ def low_power_limit(gpu: Gpu, host: Host, devices: Devices) -> Iterator[Finding 
         command = ("nvidia-smi", "-i", gpu.bdf, "--power-limit", f"{wanted:g}")
         yield warning(
             gpu,
-            f"may draw {clocks.power_limit.value:g} W, where its siblings may draw {wanted:g} W",
+            f"has a power limit of {clocks.power_limit.value:g} W, but the other GPUs have {wanted:g} W",
             evidence=[f"{clocks.power_limit} W"],
             fix="Raise its limit, and find what lowered it:",
             commands=[change(Stage.PCI, *command, device=gpu.ids[0], is_lost_at_boot=False)],
@@ -142,7 +139,7 @@ def _clocks_of(gpu: Gpu, host: Host) -> Clocks:
 
 
 def _earlier(gpu: Gpu, host: Host, history: History) -> tuple[Mapping[str, int], float]:
-    """The baseline's counts and their age, unless `serve` has kept one answer of nvidia-smi for both readings."""
+    """Return the earlier counts and their age, or nothing if both readings come from one nvidia-smi call."""
     baseline, now = history.baseline, host.nvidia.read_at
     if baseline is None or now is None or baseline.boot_id != host.clock.boot_id.or_none():
         return {}, 0

@@ -21,7 +21,7 @@ def isolated_from_data_direct(gpu: Gpu, host: Host, devices: Devices) -> Iterato
         raise NotApplicable
     if gpu.pci.iommu_group.value == function.iommu_group.value:
         return
-    what = "is in another IOMMU group than its NIC's data-direct function"
+    what = "is in a different IOMMU group from its NIC's data-direct function"
     evidence: list[object] = [gpu.pci.iommu_group, function.iommu_group]
     commands = ["rdma_topo write-grub-acs"]
     is_set_late = (_redirect(gpu.pci, function, tree), _redirect(function, gpu.pci, tree)) == _AS_NEEDED
@@ -34,9 +34,10 @@ def isolated_from_data_direct(gpu: Gpu, host: Host, devices: Devices) -> Iterato
         return
     yield warning(
         gpu,
-        f"{what}, so GPUDirect cannot take that path",
+        f"{what}, so GPUDirect cannot use that path",
         evidence=evidence,
-        fix="Leave ACS on. Have the kernel set it as this platform needs, reboot, and test with `rdma_topo check`:",
+        fix="Leave ACS on. Run this command to make the kernel set ACS at boot. "
+        "Then reboot, and test with `rdma_topo check`:",
         commands=commands,
         steps=[REBOOT],
         kind="data-direct",
@@ -47,7 +48,7 @@ _AS_NEEDED = (ACS_REQUEST_REDIRECT, ACS_COMPLETION_REDIRECT)  # towards the GPU,
 
 
 def _redirect(device: PciDevice, peer: PciDevice, tree: PciTree) -> int | None:
-    """At the port of their shared switch that leads to the device. None if it cannot be read."""
+    """Return the ACS redirect bits of the shared switch's port that leads to the device, or None if unreadable."""
     own = device.bridges[shared_bridges(device, peer) :]
     config = tree[own[0]].config.or_none() if own and own[0] in tree else None
     return config and config.acs_control & (ACS_REQUEST_REDIRECT | ACS_COMPLETION_REDIRECT)

@@ -19,14 +19,14 @@ _REDIRECTS = pci_config.ACS_REQUEST_REDIRECT | pci_config.ACS_COMPLETION_REDIREC
 
 @rule("pcie-acs-redirect", scope="config")
 def redirected(gpu: Gpu, host: Host, devices: Devices, roles: Roles) -> Iterator[Finding | Unchecked]:
-    """Access Control Services send a GPU's peer traffic up to the CPU instead of across its PCIe switch.
+    """Access Control Services (ACS) send a GPU's peer traffic through the CPU instead of across its PCIe switch.
 
-    GPUDirect then runs at a fraction of its rate, or hangs. Only the switch ports between a GPU and its peers
-    count. Reading ACS needs root.
+    GPUDirect then runs much slower, or hangs. Only the switch ports between a GPU and its peers count. Reading ACS
+    needs root.
 
-    Guests, hosts with a device bound to vfio, and Grace need ACS. There it is a note, and the way to full speed is
-    ATS on the NIC. Virtual functions for pods do not need it. On GB300, ACS must leave each GPU in one IOMMU
-    group with its NIC's data-direct function.
+    VMs, hosts with vfio devices, and Grace need ACS, so they get a note that recommends Address Translation Services
+    (ATS) on the NIC. Virtual functions for pods do not need ACS. On GB300, each GPU must share an IOMMU group with its
+    NIC's data-direct function.
     """
     tree, here = host.pci.value, pci_of(gpu).value
     others = (each for each in devices.gpus if each is not gpu)
@@ -49,15 +49,18 @@ def redirected(gpu: Gpu, host: Host, devices: Devices, roles: Roles) -> Iterator
             uses_ats = any(nic.pci and nic.pci.config.map(lambda c: c.ats_enabled).or_none() for nic in roles.fabric)
             if uses_ats and control & pci_config.ACS_DIRECT_TRANSLATED:
                 continue
-            what = "ACS redirects peer traffic through the CPU"
+            what = "ACS redirects peer traffic through the CPU, which slows GPUDirect or makes it hang"
             evidence = [f"{port.config.origin}: ACS control is {control:#06x}"]
             if not devices.needs_isolation.known:
                 yield unchecked(who, devices.needs_isolation)
             elif devices.needs_isolation.value:
-                fix = "Guests or the platform need ACS here: leave it on. Enable ATS on the NIC and the switch instead."
+                fix = (
+                    "Leave ACS on, because virtual machines or this platform need it. "
+                    "Enable ATS on the NIC and the switch instead."
+                )
                 yield info(who, what, evidence=evidence, fix=fix, affects=[gpu, *affected])
             else:
-                fix = "Turn ACS off in the BIOS. Until the next boot:"
+                fix = "Turn ACS off in the BIOS. To turn it off until the next boot:"
                 commands = [change(Stage.PCI, "setpci", "-s", bdf, "ECAP_ACS+0x6.w=0000", device=bdf)]
                 yield warning(who, what, evidence=evidence, fix=fix, commands=commands, affects=[gpu, *affected])
 

@@ -18,9 +18,9 @@ from hostcheck.rules.views.topology.roles import Roles, is_named_in
 from hostcheck.rules.views.topology.stray_nics import IN_A_CONTAINER, StrayNics
 
 _POWER_CYCLE = (
-    "Look for its address in the kernel log, then power-cycle the host. If it stays away, reseat or replace it."
+    "Look for its address in the kernel log, then power-cycle the host. If it is still missing, reseat or replace it."
 )
-_COMPARE = "Compare with a sibling host to find the missing address, then power-cycle the host."
+_COMPARE = "Compare with an identical host to find the missing address, then power-cycle the host."
 _BASEBOARD_SIZES = (8, 16)
 _DIGITS = "0123456789"  # importing `string` compiles a pattern
 
@@ -29,16 +29,17 @@ _DIGITS = "0123456789"  # importing `string` compiles a pattern
 def gone(
     history: History, host: Host, devices: Devices, roles: Roles, placement: Placement
 ) -> Iterator[Finding | Unchecked]:
-    """A GPU or fabric NIC is gone: seen before and now absent, without its driver, dead, or short of a count.
+    """A GPU or fabric NIC has disappeared, does not respond, or has no driver.
 
-    Jobs fail, or run on fewer rails with no error. The loss is remembered across reboots, until the device is
-    back or `hostcheck ack device-missing` accepts the change. Devices that only moved to other addresses are not
-    flagged. A NIC whose RDMA device may have moved into a container's namespace is unchecked. Where no NIC beside the
-    GPUs has ever had one, that may be meant, and is only a warning.
+    Jobs fail, or silently use fewer rails. The finding survives reboots, until the device returns or you run `hostcheck
+    ack device-missing`.
 
-    A first run also misses a GPU of an NVSwitch or xGMI baseboard, which holds 8 or 16, and a NIC that the config or
-    `NCCL_IB_HCA` names exactly. `NCCL_IB_HCA`, or a range in the config, may name NICs that this kind of host never
-    had, so there it is an alarm only if some GPUs are worse off for NICs than others.
+    Even a first run expects the configured counts, 8 or 16 GPUs on an NVSwitch or xGMI baseboard, and the NICs named in
+    the config or `NCCL_IB_HCA`. That variable, or a range of names in the config, may be written for other hosts. A NIC
+    that is missing from such a list is an alarm only if some GPUs have fewer or farther NICs than others.
+
+    A device that only moved to another address is not flagged. A NIC that may be inside a container is not checked. If
+    no NIC next to the GPUs ever had an RDMA device, that may be intended, and is only a warning.
     """
     if not history.devices:
         raise NotApplicable
@@ -57,7 +58,7 @@ def gone(
         if len(away) > short_by:
             yield critical(
                 _all(noun),
-                f"the host has {counts[kind]} {noun}, and had {len(before)}",
+                f"the host has {counts[kind]} {noun}, but had {len(before)} before",
                 evidence=["the PCI buses were renumbered, so the addresses do not tell which is gone"],
                 fix=f"{_COMPARE} {_if_meant()}",
                 steps=[REBOOT],
@@ -68,7 +69,7 @@ def gone(
             yield critical(
                 _named(seen),
                 "is gone from the PCI bus",
-                evidence=[f"{host.pci.origin} no longer lists it, as it did at an earlier reading"],
+                evidence=[f"{host.pci.origin} listed it at an earlier reading, but no longer does"],
                 fix=f"{_POWER_CYCLE} {_if_meant('--device', seen.bdf)}",
                 steps=[REBOOT],
                 affects=affected,
@@ -88,7 +89,7 @@ def _all(noun: str) -> Named:
 
 
 def _stranded(placement: Placement) -> list[Gpu]:
-    """The GPUs that are farther from a NIC than others."""
+    """Return the GPUs that are farther from a NIC than the others."""
     distances = [DISTANCE[placed.path.assuming("SYS")] for placed in placement.gpus]
     return [placed.gpu for placed, distance in zip(placement.gpus, distances, strict=True) if distance > min(distances)]
 
@@ -169,7 +170,7 @@ def short_of_count(devices: Devices, roles: Roles, policy: Policy) -> Iterator[F
                 continue
             yield critical(
                 _all(noun),
-                f"the host has {len(found)} {noun}, and the config expects {expected}",
+                f"the host has {len(found)} {noun}, but the config expects {expected}",
                 evidence=[f"found: {', '.join(str(device.bdf or device) for device in found) or 'none'}"],
                 fix=_COMPARE,
                 steps=[REBOOT],
@@ -193,9 +194,10 @@ def short_baseboard(
         full = next(size for size in _BASEBOARD_SIZES if size > count)
         yield critical(
             _all("GPUs"),
-            f"the {'xGMI' if is_xgmi else 'NVSwitch'} baseboard holds {full} GPUs, and only {count} are on the PCI bus",
+            f"the {'xGMI' if is_xgmi else 'NVSwitch'} baseboard holds {full} GPUs, but only {count} are on the PCI bus",
             evidence=[f"found: {fold(gpu.bdf or str(gpu) for gpu in devices.gpus)}"],
-            fix=f"{_COMPARE} If it stays away, the baseboard needs repair. To accept it, set [expect] gpus = {count}.",
+            fix=f"{_COMPARE} If a GPU is still missing, repair the baseboard. "
+            f"To accept the loss, set [expect] gpus = {count}.",
             steps=[REBOOT],
             kind="baseboard",
         )
@@ -219,7 +221,7 @@ def named_and_absent(
     for where, names in (("[nics] fabric in the config", in_config), ("NCCL_IB_HCA", in_list)):
         absent = [name for name in dict.fromkeys(names) if name not in remembered and name not in host.netdevs]
         absent = [name for name in absent if not any(is_named_in(nic, [name]) for nic in devices.nics)]
-        # With none of its names right, the list is another kind of host's.
+        # If no name matches, the list was written for another kind of host.
         if len(absent) == len(set(names)):
             continue
         if host.clock.is_booting(policy.thresholds.boot_grace_seconds):
@@ -228,9 +230,9 @@ def named_and_absent(
         for name in absent:
             yield (critical if worse_off or name in spelled_out else info)(
                 Named(name, (name,)),
-                f"is named in {where}, and is not on this host",
+                f"is named in {where}, but does not exist on this host",
                 evidence=[f"{host.rdma.origin} has {fold(nic.name for nic in devices.nics)}"],
-                fix=f"If this host was built with it, it has dropped off the PCI bus. {_COMPARE}",
+                fix=f"If this host should have that NIC, it has dropped off the PCI bus. {_COMPARE}",
                 steps=[REBOOT],
                 affects=worse_off,
                 kind="named",
@@ -240,6 +242,6 @@ def named_and_absent(
 
 
 def _crowded(placement: Placement) -> list[Gpu]:
-    """The GPUs that share their NICs with more GPUs than others do."""
+    """Return the GPUs that share their NICs with more GPUs than the others do."""
     loads = [(max(1, len(gpus) / len(nics)), gpus) for nics, gpus in placement.groups().items()]
     return [placed.gpu for load, gpus in loads if load > min(each for each, _ in loads) for placed in gpus]

@@ -14,7 +14,7 @@ from hostcheck.rules.views.fabric.rails import Rails
 from hostcheck.rules.views.topology.kernel_events import KernelEvents
 from hostcheck.rules.views.topology.pcie_hops import PcieHop, PcieHops
 
-_RESEAT = "The fault is in this host. Reseat the card and its riser or cable; if the errors stay, replace them."
+_RESEAT = "The fault is in this host. Reseat the card and its riser or cable. If the errors continue, replace them."
 _HARMLESS = {"correctable": "correctable NonFatalErr", "nonfatal": "nonfatal UnsupReq"}
 _MANY = {"correctable": 100, "nonfatal": 10}
 _LOGGED_IN_AN_HOUR = 10
@@ -26,14 +26,13 @@ def rising(
 ) -> Iterator[Finding | Unchecked]:
     """A PCIe link of a GPU or fabric NIC is logging errors.
 
-    Each corrected error is a retransmission, and an uncorrected one can end a job. Both ends of the link are
-    read, since either may count the other's errors. Unsupported requests, which drivers cause when they probe,
-    are left out. Where the firmware handles AER, the kernel may count nothing; ConnectX on Ethernet also counts
-    how often errors made it retrain its own link.
+    Corrected errors cost retransmissions, and uncorrected ones can end a job. Both ends of the link are read.
+    Unsupported requests are ignored, because drivers cause them when they probe. If the firmware handles AER, the
+    kernel may count nothing, but ConnectX on Ethernet still counts its link's recoveries.
 
-    On a first run, a fatal error since boot is a warning, because its time is not known. Another total that is ten
-    times the siblings' is a note. In a pasted kernel log, an uncorrected error is an alarm, as are ten corrected ones
-    within an hour.
+    On a first run, a fatal error since boot is only a warning, because its time is unknown. A link with ten times as
+    many errors as similar links gets a note. In a pasted kernel log, one uncorrected error, or ten corrected ones
+    within an hour, is an alarm.
     """
     ends = [device.bdf for device in (hop.upper, hop.lower) if device]
     if not any(map(host.counters.pcie.get, ends)):
@@ -84,14 +83,14 @@ def high_since_boot(host: Host, hops: PcieHops, history: History) -> Iterator[Fi
         alike = [each for each in others if each.lower.class_id.or_none() == hop.lower.class_id.or_none()] or others
         found = (stands_out(total(hop, kind), [total(each, kind) for each in alike], _MANY[kind]) for kind in high)
         if evidence := list(filter(None, found)):
-            what = "the PCIe link has logged far more errors than its siblings"
+            what = "the PCIe link has logged far more errors than the other links"
             yield info(hop, what, evidence=evidence, fix=f"{_RESEAT} {UNDATED}", kind="since-boot")
     raise NotApplicable
 
 
 @rising.also()
 def in_the_log(host: Host, hops: PcieHops, events: KernelEvents) -> Iterator[Finding]:
-    """For a pasted log. Where there are counters, they say whether the errors go on."""
+    """Judge the errors in a pasted kernel log. On a live host, the counters show whether errors continue."""
     for bdf, logged in () if host.has_pci_sysfs else events.of("aer").items():
         hop = next((hop for hop in hops.all if bdf in (hop.lower.bdf, hop.upper and hop.upper.bdf)), None)
         corrected = [event for event in logged if event.detail.startswith("Correct")]

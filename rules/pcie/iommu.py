@@ -10,10 +10,10 @@ from hostcheck.rules.views.topology.roles import Roles
 
 @rule("iommu-translation", scope="config")
 def translating(host: Host, devices: Devices, roles: Roles) -> Iterator[Finding | Unchecked]:
-    """The IOMMU translates every DMA of a GPU or fabric NIC, on bare metal.
+    """On bare metal, the IOMMU translates every DMA of a GPU or fabric NIC.
 
-    That slows or breaks peer-to-peer traffic. Pass-through mode (`iommu=pt`) is right, and leaves the IOMMU
-    there for guests. Virtual machines and Grace are not judged, nor is a host whose one GPU has no peer.
+    That slows or breaks peer-to-peer traffic. Pass-through mode (`iommu=pt`) avoids this, and still lets VMs use the
+    IOMMU. VMs, Grace and a single GPU without peers are not checked.
     """
     devices.require_gpus()
     yield from unseen_devices(devices.all_gpus_seen)
@@ -32,7 +32,7 @@ def translating(host: Host, devices: Devices, roles: Roles) -> Iterator[Finding 
         options = host.system.iommu_options.or_none() or "no IOMMU option"
         yield warning(
             HOST,
-            f"the IOMMU translates the DMA of {len(translated)} GPUs and NICs",
+            f"the IOMMU translates the DMA of {len(translated)} GPUs and NICs, which slows or breaks GPUDirect",
             evidence=[translated[0][1], f"the kernel's command line has {options}"],
             fix="Add iommu=pt to the kernel's command line (iommu.passthrough=1 on Arm), and reboot.",
             steps=[REBOOT],

@@ -18,13 +18,11 @@ _LEAST_DATA_SHARE = 0.79
 
 @rule("pcie-link-degraded", scope="node", explained_by=["device-missing"])
 def below_expected(hop: PcieHop, devices: Devices) -> Iterator[Finding | Unchecked]:
-    """A PCIe link between a GPU or fabric NIC and its root runs below what both its ends can do.
+    """A PCIe link of a GPU or fabric NIC runs slower than both of its ends support.
 
-    Half the width or one generation less halves the bandwidth of every device behind the link. A slot that is too
-    slow for its NIC's line rate is flagged as well.
-
-    The slower end sets the expectation. Idle GPUs lower their link's speed, so that is judged only on a GPU that
-    is known to be busy. Virtual machines show made-up figures, and Grace reaches its GPU by NVLink: neither is judged.
+    Half the width, or one generation less, halves the bandwidth. A slot that is too slow for its NIC's line rate is
+    flagged too. Idle GPUs slow their links, so only a busy GPU's speed counts. VMs report false values and Grace uses
+    NVLink, so neither is checked.
     """
     gpu = hop.gpu
     if hop.upper is None or (gpu and devices.on_grace) or hop.lower.suspended:
@@ -41,7 +39,9 @@ def below_expected(hop: PcieHop, devices: Devices) -> Iterator[Finding | Uncheck
         hop,
         f"the PCIe link runs at {link} instead of {expected}, at {link.gbps / expected.gbps:.0%} of its bandwidth",
         evidence=[hop.lower.link, hop.lower.max_link, hop.upper.max_link],
-        fix=_RESEAT + (f" It is in slot {hop.lower.slot}." if hop.lower.slot else "") + " Then look at LnkSta in:",
+        fix=_RESEAT
+        + (f" It is in slot {hop.lower.slot}." if hop.lower.slot else "")
+        + " Then check the LnkSta line of:",
         commands=[shell("lspci", "-vv", "-s", hop.lower.bdf)],
         steps=[AT_PCIE_LINK],
     )
@@ -50,7 +50,7 @@ def below_expected(hop: PcieHop, devices: Devices) -> Iterator[Finding | Uncheck
 def _saves_power(gpu: Gpu, expected: Link) -> bool:
     if gpu.details is None or not gpu.details.is_busy.known:
         raise Unseen(str(gpu), "an idle GPU slows its link, and whether it is idle is not known")
-    # Asking the driver can wake the GPU, so only its own figure goes with its answer.
+    # A query can wake the GPU, so the driver's busy flag is compared only with the driver's own link speed.
     return not gpu.details.is_busy.value or gpu.details.link.assuming(Link(0, 0)).gbps >= expected.gbps
 
 
@@ -67,7 +67,7 @@ def slot_too_slow(rail: ActiveRail, hops: PcieHops, devices: Devices) -> Iterato
     if hop.upper and not hop.is_inside_nic and slot.gbps < rate * _LEAST_DATA_SHARE:
         yield warning(
             rail,
-            f"its {slot} link carries {slot.gbps:.0f} Gb/s, less than the port's {rate:g} Gb/s",
+            f"its {slot} PCIe link carries {slot.gbps:.0f} Gb/s, less than the port's {rate:g} Gb/s",
             evidence=[rail.port.gbps, hop.lower.max_link, hop.upper.max_link],
             fix=f"Move the NIC to a slot that can do {hop.lower.max_link.value}, or check the slot's bifurcation.",
             kind="slot",
@@ -76,7 +76,7 @@ def slot_too_slow(rail: ActiveRail, hops: PcieHops, devices: Devices) -> Iterato
 
 @below_expected.also()
 def narrower_than_siblings(gpu: Gpu, devices: Devices) -> Iterator[Finding | Unchecked]:
-    """For the GPU tool's output alone, which does not show the slot."""
+    """Compare the GPUs' link widths when the only input is the GPU tool's output, which does not show the slot."""
     if gpu.pci or not gpu.details or devices.is_guest.value or devices.on_grace:
         raise NotApplicable
     alike = [each.details for each in devices.gpus if each.details and each.model == gpu.model]
@@ -84,7 +84,7 @@ def narrower_than_siblings(gpu: Gpu, devices: Devices) -> Iterator[Finding | Unc
     if gpu.details.link.value.width < width:
         yield warning(
             gpu,
-            f"the PCIe link is x{gpu.details.link.value.width} wide, that of the other GPUs x{width}",
+            f"the PCIe link is x{gpu.details.link.value.width} wide, but the other GPUs have x{width}",
             evidence=[gpu.details.link],
             fix=_RESEAT,
         )

@@ -13,9 +13,9 @@ from hostcheck.rules.views.topology.pcie_hops import PcieHop, PcieHops
 def shared_uplink(hop: PcieHop, hops: PcieHops, devices: Devices, policy: Policy) -> Iterator[Finding | Unchecked]:
     """The GPUs under a PCIe switch have far more bandwidth than its uplink.
 
-    They wait for each other whenever they load data from host memory. The ratio is taken from what the links can
-    do, so a degraded uplink is not counted twice. Above 4:1 it is a warning. Up to that it is how
-    many servers are built, and is a note only from the ratio that `oversubscription_info` is set to.
+    They wait for each other when they load data from host memory. A ratio above 4:1 is a warning. Lower ratios are
+    common, and get a note only if they reach the threshold `oversubscription_info`. The ratio uses the links' maximum
+    rates, so a degraded uplink is not reported twice.
     """
     gpus = [end for end in hop.ends if isinstance(end, Gpu)]
     if len(gpus) < 2 or hop.upper is None or devices.is_guest.assuming(False):
@@ -27,7 +27,7 @@ def shared_uplink(hop: PcieHop, hops: PcieHops, devices: Devices, policy: Policy
         require(devices.is_guest)
         yield (warning if is_alarm else info)(
             hop,
-            f"{len(gpus)} GPUs share one {hop.expected.value} uplink, {ratio:g}:1",
+            f"{len(gpus)} GPUs share one {hop.expected.value} uplink, which is oversubscribed {ratio:g}:1",
             evidence=[f"each GPU's link is {own[0].expected.value}", f"the uplink is {hop.expected.value}"],
             fix="Spread the GPUs over more root ports, if the chassis has a dual-root mode. "
             "It matters only to jobs that move much data between host and GPU.",

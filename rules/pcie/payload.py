@@ -12,11 +12,10 @@ _SMALLEST = 128
 
 @rule("pcie-payload-mismatch", scope="config", explained_by=["device-missing"])
 def unequal(hop: PcieHop, devices: Devices) -> Iterator[Finding | Unchecked]:
-    """The two ends of a PCIe link on a GPU's or fabric NIC's path disagree on the largest payload.
+    """The two ends of a GPU's or fabric NIC's PCIe link have different maximum payload sizes.
 
-    A port rejects packets above its own size, and a device left at 128 bytes spends a sixth of the link on
-    headers. A device that is merely at 256 bytes below a port at 512 is not flagged, nor are read request sizes.
-    Reading the sizes needs root.
+    A port rejects larger packets, and at 128 bytes headers take a sixth of the link. A device at 256 bytes below a port
+    at 512 is not flagged, nor are read request sizes. This check needs root.
     """
     if hop.upper is None or devices.is_guest.assuming(False):
         raise NotApplicable
@@ -25,7 +24,7 @@ def unequal(hop: PcieHop, devices: Devices) -> Iterator[Finding | Unchecked]:
         require(devices.is_guest)
         yield warning(
             hop,
-            f"the largest PCIe payload is {below} bytes, but {above} at the port above",
+            f"the maximum PCIe payload is {below} bytes, but {above} at the upstream port",
             evidence=[f"{hop.lower.bdf}: MaxPayload {below}", f"{hop.upper.bdf}: MaxPayload {above}"],
             fix="Set the BIOS's maximum payload size to auto, or boot with pci=pcie_bus_safe.",
             steps=[REBOOT],

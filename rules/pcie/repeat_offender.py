@@ -8,15 +8,14 @@ from hostcheck.rules.history import History
 
 @rule("repeat-offender", scope="node")
 def keeps_failing(history: History) -> Iterator[Finding]:
-    """One device has had three episodes of hardware faults within seven days.
+    """One device has had three hardware faults within seven days.
 
-    A reboot or a quiet hour ends each episode, but the device will fail under the next job too. The finding stands
-    until `hostcheck ack repeat-offender`, and then the count begins again. These faults count: Xids and other GPU
-    errors, a lost device, PCIe errors, a degraded PCIe link or NVLink, and a port that is down, slow, flapping or
-    damaging packets. A link that keeps flapping counts once each hour.
+    Even if a reboot cleared each fault, the device will probably fail again. The finding stays until `hostcheck ack
+    repeat-offender` restarts the count. The rule counts GPU errors, lost devices, and faults of PCIe links, NVLinks and
+    ports. A flapping link counts once an hour.
 
-    Not counted: faults of the configuration, of jobs or of the network, throttling, silenced findings, a second
-    finding of one incident, and a fault of most GPUs or rails at once, as when a switch restarts.
+    It does not count throttling, silenced findings, or config, job and network faults. Nor does it count a fault of
+    most GPUs or rails at once, such as a switch restart. One incident counts once.
     """
     if not history.offenders:
         raise NotApplicable

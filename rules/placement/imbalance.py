@@ -25,12 +25,12 @@ def crowded_nics(
     devices: Devices,
     views: Views,
 ) -> Iterator[Finding | Unchecked]:
-    """Some GPUs share their NICs with more GPUs than others do.
+    """Some GPUs have fewer NICs per GPU than others.
 
-    A collective runs at the pace of the GPU with the least network bandwidth, so the other groups' extra NICs
-    are wasted. GPUs are grouped by their closest fabric NICs, and each group's load is `max(1, GPUs / NICs)`.
-    A server with few NICs, spread evenly, is not flagged. Nor are GPUs on a switch compared with GPUs in CPU slots
-    that have no more NICs. In a guest or a cloud instance it is a note.
+    A collective runs at the speed of the GPU with the least network bandwidth, so the other GPUs' extra NICs are
+    wasted. GPUs are grouped by their closest fabric NICs, and the groups are compared. A server with few NICs is not
+    flagged if they are spread evenly. GPUs in CPU slots count as better served only if they have more NICs. In a VM or
+    cloud instance, this is a note.
     """
     if strays.moved:
         raise Unseen(str(strays.moved[0]), IN_A_CONTAINER)
@@ -48,12 +48,12 @@ def crowded_nics(
             others.append(loads[nics])
     if loads[own] <= min(others, default=loads[own]):
         return
-    what = f"{loads[own]:.3g} GPUs share each NIC here, but only {min(others):.3g} elsewhere"
+    what = f"{loads[own]:.3g} GPUs share each NIC here, but only {min(others):.3g} elsewhere, which slows collectives"
     evidence = [f"{fold(map(str, gpus))} use {fold(nics)}" for nics, gpus in groups.items()]
     if devices.is_rented.value:
-        fix = "This machine type is built so, unless it offers more NICs than were attached."
+        fix = "Attach more NICs, if this machine type offers them. Otherwise this is by design."
         yield info(placed, what, evidence=evidence, fix=fix)
         return
     fix = " ".join(move.advice for move in views[Moves].to(placed.gpu))
-    fix = fix or "Add a NIC beside these GPUs, so that every group has the same number."
+    fix = fix or "Add a NIC next to these GPUs, so that every group of GPUs has the same number of NICs."
     yield warning(placed, what, evidence=evidence, fix=fix)

@@ -15,13 +15,13 @@ _BETWEEN_NODES, _MEMORY_TIERING = 1, 2  # the setting's bits
 def moves_pages(host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
     """Automatic NUMA balancing is on, on a host with AMD GPUs and several NUMA nodes.
 
-    The kernel then keeps unmapping pages to learn who uses them, and amdgpu stops a process's queues whenever it has
-    mapped one of those. AMD asks for it to be off. Memory tiering alone, the value 2, is not flagged.
+    The kernel keeps unmapping pages to learn who uses them, and each time amdgpu stops the process's queues. AMD
+    recommends turning it off. Memory tiering alone (value 2) is not flagged.
     """
     devices.require_gpus()
     setting = host.installed.numa_balancing
     has_amd_gpus = any(gpu.is_amd and not gpu.is_passed_through for gpu in devices.gpus)
-    # A kernel that is built without it has no such file.
+    # A kernel that is built without NUMA balancing has no such file.
     if not has_amd_gpus or not host.has_pci_sysfs or setting.absent:
         raise NotApplicable
     if not setting.value & _BETWEEN_NODES:
@@ -32,6 +32,6 @@ def moves_pages(host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
         HOST,
         "automatic NUMA balancing is on, which stalls AMD GPUs",
         evidence=[setting, f"{len(nodes)} NUMA nodes"],
-        fix="Switch it off, also in /etc/sysctl.d:",
+        fix="Turn it off, and save the setting in /etc/sysctl.d:",
         commands=[set_sysctl(f"kernel.numa_balancing={setting.value & _MEMORY_TIERING}")],
     )

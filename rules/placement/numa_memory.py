@@ -13,10 +13,10 @@ _RESERVED_BYTES = 12 * _GIB  # what firmware and a crash kernel may take from on
 
 @rule("numa-memory-imbalance", scope="node")
 def uneven_memory(host: Host, devices: Devices, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """One NUMA node has clearly less memory than another.
+    """One NUMA node has much less memory than another.
 
-    That usually means a failed or missing DIMM, and with it a lost memory channel for the ranks on that node.
-    Nodes without CPUs, such as GPU or CXL memory, are left out, and so are virtual machines.
+    Usually a DIMM has failed or is missing, so the ranks on that node lose a memory channel. VMs and nodes without CPUs
+    (GPU or CXL memory) are not checked.
     """
     devices.require_gpus()
     sizes = {node.number: node.memory_bytes.value for node in host.numa.value.values() if node.cpus.value}
@@ -28,7 +28,7 @@ def uneven_memory(host: Host, devices: Devices, policy: Policy) -> Iterator[Find
             require(devices.is_guest)
             yield warning(
                 Named(f"NUMA node {number}", (f"numa:{number}",)),
-                f"has {size / _GIB:.0f} GiB of memory, the largest node {most / _GIB:.0f} GiB",
+                f"has {size / _GIB:.0f} GiB of memory, but the largest node has {most / _GIB:.0f} GiB",
                 evidence=[f"{host.numa.origin}/node{n}/meminfo: {each / _GIB:.1f} GiB" for n, each in sizes.items()],
                 fix="Look for an empty or disabled DIMM slot:",
                 commands=["dmidecode --type 17"],

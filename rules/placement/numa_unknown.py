@@ -10,7 +10,7 @@ from hostcheck.rules.views.topology.roles import Roles
 
 @rule("numa-unknown", scope="node", explained_by=["topology-hidden"])
 def no_affinity(host: Host, devices: Devices, roles: Roles, paths: Paths) -> Iterator[Finding | Unchecked]:
-    """The host has several NUMA nodes, but the firmware does not say which one a GPU or NIC is on.
+    """The firmware does not say which of several NUMA nodes a GPU or NIC is on.
 
     Schedulers and NCCL then cannot keep a rank, its memory and its NIC on one socket.
     """
@@ -31,8 +31,8 @@ def no_affinity(host: Host, devices: Devices, roles: Roles, paths: Paths) -> Ite
         where = "Give the virtual machine's devices a NUMA node." if devices.is_guest.or_none() else "Update the BIOS."
         yield warning(
             HOST,
-            f"{len(lost)} GPUs and NICs have no NUMA node",
+            f"{len(lost)} GPUs and NICs have no NUMA node, so ranks cannot be placed near them",
             evidence=[node for _, node in lost[:2]],
-            fix=f"{where} Until then, write each device's true node to its numa_node file at boot.",
+            fix=f"{where} Until then, write each device's real NUMA node to its numa_node file at boot.",
             affects=[end for end, _ in lost],
         )

@@ -10,17 +10,18 @@ from hostcheck.rules.views.topology.devices import Devices
 
 _PIN = "Start each rank through `hostcheck affinity --local-rank R -- COMMAND`. To move this one now:"
 _FOR_A_POD = (
-    "If kubelet gave the container these CPUs, no rank can leave them: set its topologyManagerPolicy, or ask for "
-    "CPUs of both sockets or a fractional number under resources. Otherwise the job chose them. "
+    "If kubelet assigned these CPUs, the ranks cannot leave them. Then set kubelet's "
+    "topologyManagerPolicy, or request CPUs of both sockets or a fractional number of CPUs. "
+    "Otherwise the job pinned itself. "
 )
 
 
 @rule("process-numa-mismatch", scope="job")
 def far_rank(job: LocalJob, host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
-    """A running rank may only use CPUs of a socket that its GPU is not on.
+    """A running rank is pinned to a different CPU socket than its GPU.
 
-    Its copies to the GPU, and NCCL's proxy thread, then cross the link between sockets. A rank that is not
-    pinned, or is pinned to another NUMA node of the right socket, is not flagged.
+    Its copies to the GPU and NCCL's proxy thread then cross the link between sockets. Unpinned ranks, and ranks
+    anywhere on the right socket, are not flagged.
     """
     require(devices.all_gpus_seen)
     nodes = {number: node for number, node in host.numa.value.items() if node.cpus.value}
@@ -31,7 +32,7 @@ def far_rank(job: LocalJob, host: Host, devices: Devices) -> Iterator[Finding | 
         who = Named(f"pid {rank.pid}" + f" in {job}" * is_in_pod, job.ids_of([rank]))
         gpu = job.gpu_by_pid.get(rank.pid)
         if all(not set(node.cpus.value).isdisjoint(rank.process.cpus.value) for node in nodes.values()):
-            continue  # whichever its GPU is
+            continue  # The rank may run on every node, so its GPU does not matter.
         if gpu is None or (home := nodes.get(-1 if gpu.numa_node is None else gpu.numa_node)) is None:
             yield Unchecked(who.ids, str(who), "its GPU, or that GPU's NUMA node, is not known")
             continue
@@ -39,7 +40,7 @@ def far_rank(job: LocalJob, host: Host, devices: Devices) -> Iterator[Finding | 
         if local.isdisjoint(rank.process.cpus.value):
             yield warning(
                 who,
-                "the rank is pinned to a socket that its GPU is not on",
+                "the rank is pinned to a socket that its GPU is not on, which slows copies to the GPU",
                 evidence=[
                     f"{rank.process.cpus.origin}: CPUs {write_ranges(rank.process.cpus.value)}",
                     f"{gpu} is on NUMA node {home.number}, with CPUs {write_ranges(home.cpus.value)}",

@@ -24,13 +24,12 @@ def far_nic(
 ) -> Iterator[Finding | Unchecked]:
     """A GPU has no fabric NIC under its own PCIe root.
 
-    With NVLink, NCCL's rings leave out a NIC that is beside no GPU, so the host loses that rail. Otherwise the
-    traffic may cross the CPU, through host memory. The slowest host sets the pace of the whole job.
+    With NVLink, NCCL's rings skip a NIC that is next to no GPU, so the host loses a rail. Without NVLink, traffic may
+    go through host memory. Either slows the whole job.
 
-    A NIC on the GPU's own socket is only a note where no GPU does better, as on a board without PCIe switches,
-    unless another NIC has taken the slot on the GPU's switch.
-    Grace systems are judged by socket alone. In a guest or a cloud instance it is a note, as no card can be moved.
-    So it is on a Slingshot blade, where the two dies of an MI250X share a NIC.
+    A NIC on the GPU's socket is only a note if no GPU has a closer one, unless another NIC occupies the slot on the
+    GPU's switch. On Grace, only the socket counts. VMs and cloud instances get a note, because no card can be moved. So
+    do Slingshot blades, where the two dies of an MI250X share a NIC.
     """
     path = placed.path.value
     if paths.is_hidden.value:
@@ -45,11 +44,11 @@ def far_nic(
     if devices.on_grace and (is_on_socket or placed.shares_socket.value):
         return
     better = [each for each in placement.gpus if DISTANCE[each.path.assuming("SYS")] <= DISTANCE["PHB"]]
-    evidence = [f"{placed.path.origin}: the closest fabric NICs, {fold(map(str, placed.near))}, are {path} away"]
+    evidence = [f"{placed.path.origin}: the closest fabric NICs, {fold(map(str, placed.near))}, are at distance {path}"]
     has_one_per_package = placed.gpu.is_half_a_package and len(better) * 2 == len(placement.gpus)
     if has_one_per_package and all(nic.is_slingshot for nic in placed.near):
-        what = "its NIC hangs on the other die of its package"
-        yield info(placed, what, evidence=evidence, fix="Nothing: the blade is built so.")
+        what = "its NIC is attached to the other die of the same GPU package"
+        yield info(placed, what, evidence=evidence, fix="Nothing to do. The blade is designed this way.")
         return
     moves = [] if devices.is_rented.assuming(False) else views[Moves].to(placed.gpu)
     how_to_move = " ".join(move.advice for move in moves)
@@ -61,14 +60,14 @@ def far_nic(
         advice = [_ACROSS_ROOTS] if may_cross_cpu else []
         what = "no GPU has a fabric NIC under its own PCIe root"
         if any(move.switch for move in moves):
-            fix = f"Check whether the GPUs' switch has a slot for a NIC. If it has: {how_to_move}"
+            fix = f"Check whether the GPUs' switch has a slot for a NIC. If it does: {how_to_move}"
         else:
             what += ", as on a board without switches"
-            fix = "Nothing to move." if is_even else "These GPUs have one on their own socket."
+            fix = "Nothing to move." if is_even else "These GPUs have a NIC on their own socket."
         yield info(placed, what, evidence=evidence, fix=" ".join([fix, *advice]))
         return
     if better:
-        evidence.append(f"{fold(map(str, better))} have one under their own root")
+        evidence.append(f"{fold(map(str, better))} have a fabric NIC under their own root")
     rings = _rings(views)
     what = f"the closest fabric NIC is under {MEANING[path]} ({path}), so {_cost(rings, bool(better))}"
     remedy = "keep multi-node ranks off these GPUs"
@@ -77,14 +76,16 @@ def far_nic(
     elif may_cross_cpu:
         remedy += f", or try NCCL_NET_GDR_LEVEL={'PHB' if path == 'NODE' else 'SYS'}"
     if devices.is_rented.value:
-        yield info(placed, what, evidence=evidence, fix=f"This machine type is built so. Where it matters, {remedy}.")
+        yield info(
+            placed, what, evidence=evidence, fix=f"This machine type is designed this way. If speed matters, {remedy}."
+        )
         return
     how_to_move = how_to_move or "No fabric NIC is spare, so add one in a slot under the same PCIe switch or root."
     yield warning(
         placed,
         what,
         evidence=evidence,
-        fix=f"{how_to_move} Until then, {remedy}. The tree shows the slots in use:",
+        fix=f"{how_to_move} Until then, {remedy}. To see which slots are in use:",
         commands=["hostcheck topo"],
     )
 

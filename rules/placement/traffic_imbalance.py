@@ -19,16 +19,15 @@ _STEERING = ("NCCL_IB_HCA", "NCCL_MAX_NCHANNELS", "NCCL_MAX_NRINGS", "NCCL_MAX_C
 
 @rule("gpu-nic-traffic-imbalance", scope="job", explained_by=["rdma-port-down", "nccl-hca-selection"])
 def idle_rails(job: LocalJob, traffic: Traffic, views: Views) -> Iterator[Finding | Unchecked]:
-    """Rails of a job's own GPUs are idle, while another of its rails is busy.
+    """Some rails of a job's GPUs are idle while another is busy.
 
-    The job's traffic between hosts then queues for a part of the bandwidth that it has. Between two readings, a
-    rail is idle below 5% of the job's busiest, when that one is above 10% of its line rate. Unattended, this must
-    hold over two intervals in a row, since a checkpoint may go through one rank.
+    The job gets only part of its bandwidth. A rail is idle if it carries less than 5% as much as the job's busiest
+    rail. That rail must run above 10% of its line rate. It must also belong to this job alone, because a rail's
+    counters include all jobs. The timer and `serve` wait for two intervals, because a checkpoint may go through one
+    rank.
 
-    Not flagged: the rails of GPUs that the job does not use, spare rails where its GPUs have more than one each,
-    and a job that is idle as a whole. A rail's counters are the whole host's, so one that is shared with another
-    job is not taken for this job's busiest. It is only a note without NVLink or xGMI between all of the job's GPUs,
-    because NCCL then leaves healthy NICs idle.
+    Spare rails, rails of unused GPUs, and jobs that are entirely idle are not flagged. Without NVLink or xGMI between
+    all of the job's GPUs, NCCL may need fewer NICs, so this is a note.
     """
     own = traffic.by_id[job.id]
     if not own.rails.value or (own.route.known and own.route.value.transport != "rdma"):
@@ -52,26 +51,28 @@ def idle_rails(job: LocalJob, traffic: Traffic, views: Views) -> Iterator[Findin
     evidence = [
         f"in the last {growth.seconds:.0f} s, {busiest} carried {most:.0f} Gb/s, "
         f"and {names} at most {max(rates[nic.name] for nic in idle):.1f}",
-        f"the job uses {fold(map(str, job.gpus))}, and holds {fold(held)}",
+        f"the job uses {fold(map(str, job.gpus))}, and has opened {fold(held)}",
         *_steering(job, views[Devices]),
     ]
     if len(job.gpus) > 1 and not views[GpuLinks].joins(job.gpus):
         yield info(
             job,
-            f"{names} stood idle while {busiest} was busy. Without {views[GpuLinks].kind} between all of its GPUs, "
+            f"{names} stayed idle while {busiest} was busy. Without {views[GpuLinks].kind} between all of its GPUs, "
             "NCCL may need only some of the NICs",
             evidence=evidence,
-            fix="Nothing, unless a setting keeps the job off these NICs. PCIe between the GPUs limits a ring here.",
+            fix="Nothing to do, unless a setting excludes these NICs. "
+            "Here, PCIe between the GPUs limits a ring's speed.",
             affects=idle,
         )
         return
     finding = warning(
         job,
-        f"{names}, beside its GPUs, stood idle while {busiest} was busy",
+        f"{names}, next to its GPUs, stayed idle while {busiest} was busy, so the job loses bandwidth",
         evidence=evidence,
-        fix="Let the job use the NIC beside each GPU. Look for a narrow NCCL_IB_HCA, a cap on NCCL's channels, a "
-        "wrong topology file, or a container that was given only some of the NICs. A peer that has lost a rail idles "
-        "one here too. On this host:",
+        fix="Let the job use the NIC next to each GPU. "
+        "Look for an NCCL_IB_HCA that omits NICs, a limit on NCCL's channels, a "
+        "wrong topology file, or a container that was given only some of the NICs. "
+        "If another host has lost a rail, that rail is idle here too. To check this host:",
         commands=[f"hostcheck nccl --pid {job.ranks[0].pid}"],
         affects=idle,
     )
@@ -79,12 +80,12 @@ def idle_rails(job: LocalJob, traffic: Traffic, views: Views) -> Iterator[Findin
 
 
 def _gbps(rail: Rail, growth: CounterGrowth) -> float:
-    """In its busier direction."""
+    """Return the rail's traffic in its busier direction."""
     return max(grown_bytes(growth, rail, way).value for way in WAYS) * 8e-9 / growth.seconds
 
 
 def _rates_near(job: LocalJob, views: Views, growth: CounterGrowth) -> dict[str, float]:
-    """By name, for the NICs beside the job's GPUs. One that is down has its own finding."""
+    """Return the Gb/s of each NIC next to the job's GPUs, by name. A NIC that is down has its own finding."""
     if not job.gpus:
         raise Unseen(str(job), "which GPUs it uses is not known")
     placed = [each for each in views[Placement].gpus if each.gpu in job.gpus]
@@ -98,7 +99,7 @@ def _rates_near(job: LocalJob, views: Views, growth: CounterGrowth) -> dict[str,
 
 
 def _wasted(job: LocalJob, placement: Placement, rates: Mapping[str, float], idle_below: float) -> list[Nic]:
-    """The idle NICs of each group in which fewer are at work than the job has GPUs."""
+    """Return the idle NICs of each group that has fewer busy NICs than the job has GPUs in it."""
     wasted: dict[str, Nic] = {}
     for group in placement.groups().values():
         nics = [nic for nic in group[0].near if nic.name in rates]
@@ -109,6 +110,6 @@ def _wasted(job: LocalJob, placement: Placement, rates: Mapping[str, float], idl
 
 
 def _steering(job: LocalJob, devices: Devices) -> Sequence[object]:
-    """The job's settings that bear on which NICs it takes."""
+    """Return the job's settings that affect which NICs it uses."""
     settings = setups_of(job, devices)[0].environment.settings
     return [settings.value.values[name] for name in _STEERING if settings.known and name in settings.value.values]

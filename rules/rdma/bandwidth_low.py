@@ -24,12 +24,12 @@ def slow(
 ) -> Iterator[Finding | Unchecked]:
     """`probe` measured less than 90% of a rail's line rate.
 
-    A collective runs at the pace of its slowest rail. The finding says when a PCIe link or the peer's port is the
-    ceiling. A link that is built so, as the uplink of the switch inside a ConnectX-8, is a note. Loopback never
-    reaches the cable, so it tests only this host. A rail that could not be measured is unchecked.
+    A collective runs at the speed of its slowest rail. The finding says whether a PCIe link or the peer's port is the
+    bottleneck. A PCIe link that is slow by design, as inside a ConnectX-8, is a note. Loopback does not test the cable.
+    A rail that cannot be measured is not checked.
 
-    With `--hosts`, a NIC is named only if it is slow with two partners, one of which is fast with another NIC. If most
-    NICs miss the 90%, that is one finding, and a NIC is named only below 70% of the others.
+    With `--hosts`, a NIC is blamed only if it is slow with two partners, one of which is fast with another NIC. If most
+    NICs are slow, they share one finding, and a NIC is blamed only below 70% of the others.
     """
     if measured.is_unreachable:
         raise NotApplicable
@@ -44,33 +44,33 @@ def slow(
     evidence = [f"{gbps:.4g} of {line_rate:g} Gb/s {way}, from {measured.memory} memory", measured.command]
     scope: Scope = "network" if far else "node"
     fix = (
-        "Probe both hosts in loopback. If they pass, the fault is between them: look at `hostcheck qos`, and at the "
-        "counters that `hostcheck run --sample 10` takes during a probe."
+        "Probe both hosts in loopback. If they pass, the fault is in the network. "
+        "Then check `hostcheck qos`, and run `hostcheck run --sample 10` during a probe."
         if far
         else "Look for ACS, the IOMMU, a small MTU or a degraded link with `hostcheck run`."
     )
     if not far and measured.memory != "host":
         fix += " If `hostcheck probe --host-memory` passes, the fault is between the NIC and the GPU."
-    # A link that is slower than what was measured is made up, as in a virtual machine.
+    # A link cannot be slower than what was measured. A virtual machine can report such false rates.
     links = [pair for pair in _links_taken(measured, hops, devices, host) if gbps <= pair[0].gbps]
     link, hop = min(links, key=lambda pair: pair[0].gbps, default=(None, None))
     if link and hop and 0 < (ceiling := link.gbps * PCIE_PAYLOAD_SHARE) < enough:
         evidence.append(f"the PCIe link of {hop.lower.bdf} runs at {link}, which carries about {ceiling:.0f} Gb/s")
         if gbps >= ceiling * _NEAR_CEILING:
-            what, scope = f"{what}: its PCIe link is the ceiling", "node"
+            what, scope = f"{what}: its PCIe link is the bottleneck", "node"
             if hop.expected.assuming(link).gbps > link.gbps:
                 fix = f"Reseat the card: the link can do {hop.expected.value}."
             elif _is_in_a_slow_slot(hop, link, devices):
                 fix = "Use a faster slot."
             else:
-                fix = "Nothing: the board is built so."
+                fix = "Nothing to do. The board is designed this way."
                 if measured.memory == "host" and not all(gpu.lacks_gpudirect for gpu in devices.gpus):
-                    fix += " A GPU's memory may be reached without this link: probe with a perftest built for it."
+                    fix += " Traffic to GPU memory may bypass this link. To test that, use a perftest with GPU support."
                 yield info(measured, what, evidence=evidence, fix=fix, scope=scope)
                 return
     elif far and far.gbps and far.gbps * _NEAR_CEILING <= gbps and far.gbps < enough:
         evidence.append(f"{far} runs at {far.gbps:g} Gb/s")
-        what, fix = f"{what}: the peer's port is the ceiling", f"Check {far.host} with `hostcheck run`."
+        what, fix = f"{what}: the peer's port is the bottleneck", f"Check {far.host} with `hostcheck run`."
     yield warning(measured, what, evidence=evidence, fix=fix, scope=scope)
 
 
@@ -124,7 +124,7 @@ def _slow_nic(nic: ProbedNic, speeds: Speeds) -> Iterator[Finding]:
     directions = " and ".join(direction for _, direction in sides)
     yield warning(
         Nics([nic]),
-        f"it {directions} at {share / speeds.typical_share:.0%} of the others' speed, and holds back every collective",
+        f"it {directions} at {share / speeds.typical_share:.0%} of the other NICs' speed, which slows every collective",
         evidence=evidence,
         fix=f"Run `hostcheck run` and `hostcheck probe --loopback` on {nic.host}. If both pass, check the NIC's cable "
         "and switch port.",
@@ -133,7 +133,10 @@ def _slow_nic(nic: ProbedNic, speeds: Speeds) -> Iterator[Finding]:
 
 
 def _links_taken(measured: Measurement, hops: PcieHops, devices: Devices, host: Host) -> Iterator[tuple[Link, PcieHop]]:
-    """Traffic to a GPU turns at the switch that it shares with the NIC. By data direct it takes none of the NIC's."""
+    """Yield the PCIe links that the measured traffic crossed.
+
+    Traffic to a GPU turns at the switch that the GPU shares with the NIC. Data direct bypasses the NIC's links.
+    """
     nic = measured.rail.nic
     gpu = next((gpu for gpu in devices.gpus if str(gpu) == measured.memory), None)
     if gpu and takes_data_direct(nic, gpu, host.pci.assuming({})):
@@ -150,6 +153,6 @@ def _links_taken(measured: Measurement, hops: PcieHops, devices: Devices, host: 
 
 
 def _is_in_a_slow_slot(hop: PcieHop, link: Link, devices: Devices) -> bool:
-    """The NIC's own link, which it could run faster. Grace's NICs are on the board."""
+    """Tell whether the hop is the NIC's own link and a better slot would speed it up. Grace's NICs have no slot."""
     is_own = hop.lower.class_id.or_none() != _BRIDGE and not hop.gpu
     return is_own and not hop.is_inside_nic and not devices.on_grace and hop.lower.max_link.assuming(link) != link

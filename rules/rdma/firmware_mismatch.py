@@ -10,9 +10,9 @@ from hostcheck.rules.views.fabric.rails import Rail, Rails
 
 @rule("rdma-firmware-mismatch", scope="node")
 def odd_firmware(rail: Rail, rails: Rails) -> Iterator[Finding | Unchecked]:
-    """A fabric NIC runs other firmware than the equal boards beside it.
+    """A fabric NIC runs different firmware from the host's identical NICs.
 
-    That is usually a replaced card, which may also have lost the settings that are kept in firmware.
+    It is usually a replacement card, which may also lack the right firmware settings.
     """
     if len(rails.siblings) < 2 or rail.nic.is_software:
         raise NotApplicable
@@ -23,8 +23,8 @@ def odd_firmware(rail: Rail, rails: Rails) -> Iterator[Finding | Unchecked]:
     if common and firmware != common[1]:
         yield warning(
             rail.nic,
-            f"runs firmware {firmware}, the other boards of its kind {common[1]}",
+            f"runs firmware {firmware}, but the other NICs of this model run {common[1]}",
             evidence=[rail.device.firmware, *([rail.device.board] if board else [])],
-            fix=f"Flash {common[1]} with the vendor's tool, copy a sibling's firmware settings, and reboot.",
+            fix=f"Flash {common[1]} with the vendor's tool, copy the firmware settings of another NIC, and reboot.",
             steps=[REBOOT],
         )

@@ -21,11 +21,10 @@ _MANY = {
 
 @rule("rdma-link-errors", scope="node", explained_by=["rdma-port-down"], is_event=True)
 def damaged(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """A rail's link is damaging packets: CRC or symbol errors that FEC did not repair are rising.
+    """A rail's CRC or symbol errors are rising.
 
-    Each one costs a retransmission, and they tend to come before a link fails. Bits that FEC corrected are
-    normal, and are not read. On a first run, a total since boot that is ten times the siblings' is a note. In a pasted
-    kernel log, a cable error that the NIC reports is an alarm.
+    Each costs a retransmission, and the link may soon fail. Bits that FEC corrected do not count. On a first run, a
+    total since boot that is ten times the other rails' is a note. In a pasted kernel log, a cable error is an alarm.
     """
     limits = policy.thresholds
     over, gaps = measure(
@@ -42,13 +41,15 @@ def damaged(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator
     yield from gaps
     if over:
         peak = max(delta.per_second for delta in over)
-        yield warning(rail, "the link is damaging packets", evidence=over, fix=_fix(rail), peak=peak)
+        yield warning(
+            rail, "the link is corrupting packets, which must be sent again", evidence=over, fix=_fix(rail), peak=peak
+        )
 
 
 @damaged.also()
 def damaged_since_boot(rail: ActiveRail, host: Host, rails: Rails, history: History) -> Iterator[Finding]:
     if history.is_first_run and (totals := list(outstanding_totals(host, rail, rails, _MANY))):
-        what = "the link has damaged far more packets than its siblings"
+        what = "the link has corrupted far more packets than the other rails"
         yield info(rail, what, evidence=totals, fix=f"{_fix(rail)} {UNDATED}", kind="since-boot")
     raise NotApplicable
 
@@ -60,7 +61,8 @@ def cable_errors_in_the_log(host: Host, events: KernelEvents, roles: Roles, devi
             nic,
             "the NIC reports a faulty cable or optic",
             evidence=[f"kernel log: {event}" for event in logged[-3:]],
-            fix="Reseat or replace it. For heat or power, check the airflow, and that the card supports this module.",
+            fix="Reseat or replace it. "
+            "If the log names heat or power, check the airflow and that the card supports this module.",
             kind="cable",
         )
     raise NotApplicable
@@ -68,4 +70,4 @@ def cable_errors_in_the_log(host: Host, events: KernelEvents, roles: Roles, devi
 
 def _fix(rail: ActiveRail) -> str:
     where = f"the cable or optic to {rail.far_end}"
-    return f"These errors arise on the wire, so look at {where}: clean, reseat or replace it."
+    return f"These errors arise on the wire. Clean, reseat or replace {where}."

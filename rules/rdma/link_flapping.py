@@ -25,9 +25,9 @@ _UP = ("up", "active")
 def flapped(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A rail's link is up now, but went down since the last reading.
 
-    Each drop stalls or ends the jobs on it. A reboot, a driver reload and a change of PFC also take a link
-    down, and are not flagged. On a first run, a total since boot that is ten times the siblings' is a note. In a
-    pasted kernel log, three drops are an alarm, as is one that does not end.
+    Each drop stalls or ends jobs. Reboots, driver reloads and PFC changes are not flagged. On a first run, a total
+    since boot that is ten times the other rails' is a note. In a pasted kernel log, three drops, or one without
+    recovery, are an alarm.
     """
     over, gaps = measure(rail, growth, {"link_downs": ANY})
     yield from gaps
@@ -44,14 +44,14 @@ def flapped(rail: ActiveRail, growth: CounterGrowth, policy: Policy) -> Iterator
 @flapped.also()
 def flapped_since_boot(rail: ActiveRail, host: Host, rails: Rails, history: History) -> Iterator[Finding]:
     if history.is_first_run and (totals := list(outstanding_totals(host, rail, rails, {"link_downs": _MANY_DOWNS}))):
-        what = "the link has gone down far more often than its siblings"
+        what = "the link has gone down far more often than the other rails"
         yield info(rail, what, evidence=totals, fix=f"{_fix(rail.far_end)} {UNDATED}", kind="since-boot")
     raise NotApplicable
 
 
 @flapped.also()
 def flapped_in_the_log(host: Host, events: KernelEvents, roles: Roles, devices: Devices) -> Iterator[Finding]:
-    """For a pasted log. Where there are counters, they tell a link's fault from a driver's restart."""
+    """Judge the drops in a pasted kernel log. On a live host, counters tell a link fault from a driver restart."""
     for nic, logged in events.of_nics("link", host, devices, roles):
         # A link that starts is logged as down first.
         downs = [now for before, now in pairwise(logged) if _is_up(before) and not _is_up(now)]
@@ -62,7 +62,8 @@ def flapped_in_the_log(host: Host, events: KernelEvents, roles: Roles, devices: 
             stays_down = not _is_up(logged[-1])
             yield (warning if len(downs) >= _LOGGED_DOWNS or stays_down else info)(
                 nic,
-                f"the link went down {_times(len(downs))}" + ", and the log does not show it back" * stays_down,
+                f"the link went down {_times(len(downs))}"
+                + ", and the log does not show it coming back up" * stays_down,
                 evidence=[f"kernel log: {event}" for event in downs[-3:]],
                 fix=_fix("its switch port"),
                 kind="logged",
@@ -79,4 +80,4 @@ def _times(count: int) -> str:
 
 
 def _fix(far_end: str) -> str:
-    return f"Look at the cable and optics: reseat, clean or replace them. Then see the log of {far_end}."
+    return f"Reseat, clean or replace the cable and optics. Then read the log of {far_end}."

@@ -26,7 +26,7 @@ from hostcheck.rules.views.fabric.rails import Rails
 _CLEAN = "Clean and reseat both ends of {cable}; if that does not help, replace it."
 _STEPS = {
     ("receives", "too little"): _CLEAN,
-    ("receives", "too much"): "Check that the optic at the far end of {cable} is made for so short a fibre.",
+    ("receives", "too much"): "Check that the optic at the far end of {cable} is suitable for such a short fibre.",
     ("sends", "too little"): "Replace the module at the host's end of {cable}.",
     ("sends", "too much"): "Replace the module at the host's end of {cable}.",
 }
@@ -42,15 +42,15 @@ class _Sign(NamedTuple):
 
 @rule("rdma-link-marginal", scope="node", explained_by=["rdma-port-down"], is_event=True)
 def little_margin(cable: Cable, host: Host, views: Views, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """A link works, but is close to failing: by its error ratio before FEC, or its module's light or temperature.
+    """A link works, but is close to failing.
 
-    A link decays for days before it loses a packet. Errors that FEC corrects are normal; the alarm is at 1 bit in
-    100,000, where FEC gives out at 24. Light and temperature are held against the module's own warning limits, or on
-    InfiniBand its alarm limits. Copper has neither, and a dark channel on a link at its full rate is unused.
-    Lanes are numbered from 1.
+    A link often degrades for days before it loses a packet. Forward error correction (FEC) can repair up to 24 bad bits
+    in 100,000, and the alarm is at 1. A module's light and temperature are compared with its own warning limits (alarm
+    limits on InfiniBand). Copper has no such readings. A dark lane on a link at its full rate is unused, and is
+    ignored. Lanes count from 1.
 
-    InfiniBand shows all this only through mlxlink or mstlink. Those and the modules are slow, so each run reads a
-    few and keeps their answers; `--sample 10` reads all anew.
+    InfiniBand needs mlxlink or mstlink. Modules are slow to read, so each run reads a few and caches the results;
+    `--sample 10` reads all.
     """
     signs = list(_module_signs(cable, cable.reading.value, views[Rails])) if cable.reading.known else []
     ratio = None
@@ -58,7 +58,7 @@ def little_margin(cable: Cable, host: Host, views: Views, policy: Policy) -> Ite
         ratio = _error_ratio(cable, host, views)
     except Unseen as unseen:
         yield unchecked(cable, unseen)
-    # A part that this kind of port or input never has is no gap, as long as the other part was judged.
+    # If this kind of port or input never shows the module, judging the error ratio alone is enough.
     if not cable.reading.known and cable.reading.cause not in _CANNOT_BE_READ:
         yield unchecked(cable, cable.reading)
     elif not cable.reading.known and not _counts_fec(cable, host):
@@ -96,7 +96,9 @@ def _has_limits(reading: LinkReading) -> bool:
 
 def _ratio_sign(ratio: ErrorRatio, policy: Policy) -> _Sign:
     lane = f", most on lane {ratio.worst_lane}" if ratio.worst_lane else ""
-    summary = f"the error ratio before FEC is {ratio.value:.1e}, and the limit {policy.thresholds.fec_error_ratio:.0e}"
+    summary = (
+        f"the error ratio before FEC is {ratio.value:.1e}, and the limit is {policy.thresholds.fec_error_ratio:.0e}"
+    )
     return _Sign(f"FEC has to correct too many bits{lane}", [summary, *ratio.evidence], _CLEAN)
 
 
@@ -111,7 +113,7 @@ def _module_signs(cable: Cable, reading: LinkReading, rails: Rails) -> Iterator[
             beyond = {at: level for at, level in levels.items() if level is not None and (level - limit) * side > 0}
             lines = [f"{origin}: lane {at} {verb} {level:.2f} dBm" for at, level in beyond.items()]
             if beyond:
-                evidence = [*lines, f"the module's own range for that is {low:.2f} to {high:.2f} dBm"]
+                evidence = [*lines, f"the module's allowed range is {low:.2f} to {high:.2f} dBm"]
                 yield _Sign(f"{_lanes(list(beyond), verb)} {amount} light", evidence, _STEPS[verb, amount])
     if dark := _lost_lanes(cable, reading, rails):
         evidence = [f"{origin}: {_lanes(dark, 'sends')} light, and none comes back"]
@@ -119,12 +121,12 @@ def _module_signs(cable: Cable, reading: LinkReading, rails: Rails) -> Iterator[
     if reading.temperature.values and reading.temperature.limits:
         celsius, (low, high) = reading.temperature.values[0], reading.temperature.limits
         if not low <= celsius <= high:
-            evidence = [f"{origin}: the module is at {celsius:g} C, and its own range is {low:g} to {high:g} C"]
+            evidence = [f"{origin}: the module is at {celsius:g} C, and its allowed range is {low:g} to {high:g} C"]
             yield _Sign(f"the module is too {'hot' if celsius > high else 'cold'}", evidence, _COOL)
 
 
 def _lost_lanes(cable: Cable, reading: LinkReading, rails: Rails) -> list[int]:
-    """Those that send and do not receive, where the link is not known to be at its full rate."""
+    """Return the lanes that send light but receive none, unless the link runs at its full rate."""
     sending = [lane for lane in lanes_of(reading) if lane.sent is not None and lane.sent > DARK_DBM]
     if cable.rail is None or cable.rail.port.is_asked_about:
         is_all_dark = max(reading.received.values, default=0) <= DARK_DBM
@@ -153,7 +155,7 @@ def _finding(cable: Cable, signs: list[_Sign], needs_clearing: bool) -> Finding:
         steps.append(f"Then clear its counters, with `{shell('mlxlink', '-d', argument, '-pc')}`.")
     return warning(
         cable,
-        f"the link has little margin: {'; '.join(sign.what for sign in signs)}",
+        f"the link is close to failing: {'; '.join(sign.what for sign in signs)}",
         evidence=[line for sign in signs for line in sign.evidence],
         fix=" ".join(steps),
     )

@@ -25,11 +25,11 @@ _UNITS = {"dockerd": "docker", "pbs_mom": "pbs"}
 
 @rule("rdma-memlock-low", scope="config", commands=("run", "nccl"))
 def in_job(setup: NcclSetup, devices: Devices, roles: Roles, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """A job, or the daemon that starts jobs, may lock too little memory for RDMA.
+    """A job, or the daemon that starts jobs, cannot lock enough memory for RDMA.
 
-    NCCL then fails to register its buffers. `CAP_IPC_LOCK` lifts the limit for a job, but a launcher's
-    capabilities do not reach its jobs. hostcheck's own limit counts only in `hostcheck nccl`.
-    On a Kubernetes node the container runtime's limit is a note, and each running pod is judged.
+    NCCL then fails to register its buffers. `CAP_IPC_LOCK` lifts the limit, but jobs do not inherit it from a daemon.
+    hostcheck's own limit counts only in `hostcheck nccl`. On Kubernetes, each pod is checked, and the runtime's limit
+    is a note.
     """
     if setup.is_job:
         require(devices.all_nics_seen)
@@ -41,8 +41,8 @@ def in_job(setup: NcclSetup, devices: Devices, roles: Roles, policy: Policy) -> 
             setup,
             f"only {_size(process)} of memory may be locked, too little for RDMA",
             evidence=[f"{process.memlock.origin}: max locked memory {_size(process)}, and no CAP_IPC_LOCK"],
-            fix="Add IPC_LOCK to the container's securityContext.capabilities.add. That holds only for root: for "
-            "another user, set LimitMEMLOCK=infinity for the node's container runtime."
+            fix="Add IPC_LOCK to the container's securityContext.capabilities.add. That works only for root. "
+            "For another user, set LimitMEMLOCK=infinity for the node's container runtime."
             if setup.is_in_pod
             else "Lift the limit where the job starts: `--ulimit memlock=-1` for a container, LimitMEMLOCK=infinity "
             "for a service, or memlock in /etc/security/limits.conf for a login.",
@@ -66,7 +66,7 @@ def in_launcher(host: Host, devices: Devices, roles: Roles, policy: Policy) -> I
             unit = _UNITS.get(launcher.name, launcher.name)
             yield (warning if starts_jobs else info)(
                 Named(launcher.name, (f"pid:{launcher.pid}",)),
-                f"hands its jobs a limit of {_size(launcher)} of locked memory, too little for RDMA",
+                f"limits its jobs to {_size(launcher)} of locked memory, too little for RDMA",
                 evidence=[f"{launcher.memlock.origin}: max locked memory {_size(launcher)}"],
                 fix="Set LimitMEMLOCK=infinity under [Service], and restart it:",
                 commands=[f"systemctl edit {unit}", f"systemctl restart {unit}"],
@@ -76,9 +76,9 @@ def in_launcher(host: Host, devices: Devices, roles: Roles, policy: Policy) -> I
 
 def _lifting_steps(unit: str) -> list[Step]:
     drop_in = write_file(f"/etc/systemd/system/{unit}.service.d/hostcheck-memlock.conf", _UNLIMITED)
-    # Jobs outlive a restart of slurmd. What the others run may not.
+    # Jobs survive a restart of slurmd, but may not survive a restart of the other launchers.
     restart = restart_service(unit, is_enabled=True)
-    later = by_hand(f"At a time when what it runs may stop: systemctl restart {unit}")
+    later = by_hand(f"When its containers or jobs can be stopped, run: systemctl restart {unit}")
     return [drop_in, RELOAD_UNITS, restart if unit == "slurmd" else later]
 
 

@@ -16,14 +16,14 @@ from hostcheck.rules.views.topology.roles import Roles
 
 @rule("rdma-port-down", scope="node", commands=("run", "qos"), explained_by=["device-missing"])
 def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """A fabric NIC's port is not up, or a member of its bond, one of its planes, or the port below a virtual function.
+    """A fabric NIC's port, bond member or plane is down.
 
-    NCCL passes over the port in silence, and its GPUs crowd onto other rails. An uncabled spare is no fault: a
-    port counts as a rail if its siblings are rails, if it was one before, or if the config or `NCCL_IB_HCA`
-    names it. Links get a grace period after boot. Where the driver or mlxlink knows why a link is down, that is said.
+    NCCL silently skips the port, so its GPUs share other rails. The finding gives the cause if the driver or mlxlink
+    knows it. Links get a grace period after boot.
 
-    Where every NIC beside the GPUs is down, the server may stand alone. That is a note, unless they were rails
-    before, `NCCL_IB_HCA` takes them, or they have IP addresses.
+    An uncabled spare is not flagged. A port counts as a rail if similar ports are rails, if it was one before, or if
+    the config or `NCCL_IB_HCA` names it. If all NICs next to the GPUs are down, with no IP address or other sign of
+    use, the server may be standalone, so this is a note.
     """
     port = rail.port
     idle = [leg for leg in rail.legs if not leg.is_up.value] if port.state.value == "ACTIVE" else []
@@ -50,7 +50,7 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
             )
     elif port.physical_state.or_none() == "LinkUp" and port.link_layer.or_none() == INFINIBAND:
         fix = "The cable is fine. Check that the fabric's subnet manager runs and reaches this port."
-        what = "no subnet manager has set the port up"
+        what = "no subnet manager has activated the port"
         yield critical(rail, what, evidence=evidence, fix=fix, affects=gpus, scope="network", kind="no-subnet-manager")
     else:
         # An InfiniBand port's state comes from its firmware, whatever its interface does.
@@ -91,7 +91,7 @@ def never_cabled(roles: Roles) -> Iterator[Finding | Unchecked]:
                 nic,
                 "has no link, and nothing shows that it is meant to have one",
                 evidence=[port.state for port in nic.ports],
-                fix="Nothing, if it is not cabled on purpose. Else list it under [nics] fabric in the config.",
+                fix="Nothing to do if it is unused. If it should be a rail, list it under [nics] fabric in the config.",
                 kind="never-cabled",
             )
     raise NotApplicable

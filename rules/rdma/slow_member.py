@@ -19,7 +19,8 @@ def slow_member(rail: ActiveRail, host: Host) -> Iterator[Finding | Unchecked]:
         if member.gbps.value < best:
             yield warning(
                 rail,
-                f"its port {member.name} runs at {member.gbps.value:g} Gb/s, another at {best:g}",
+                f"its port {member.name} runs at {member.gbps.value:g} Gb/s, but another port of the bond runs at "
+                f"{best:g}",
                 evidence=[f"{each.gbps.origin}: {each.gbps.value:g} Gb/s" for each in members],
                 fix="Reseat or replace the cable and optics, and check the speed set on "
                 f"{switch_of(host, member.name) or 'its switch port'}.",

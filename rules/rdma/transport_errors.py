@@ -11,7 +11,7 @@ from hostcheck.rules.views.fabric.lossless import RocePorts
 from hostcheck.rules.views.fabric.rails import ActiveRail
 
 _LEAST_SEQUENCE_ERRORS = 100  # a job's teardown leaves a few
-# Per second, on EFA. It leaves a congested path by timing out, so a few of each are its way of working.
+# These limits are per second. EFA leaves a congested path by timing out, so a few of each are normal.
 _MOST_PATH_TIMEOUTS, _MOST_IMPAIRMENTS = 10, 1
 _LOSSES = {"sequence_errors": "sent_packets", "out_of_sequence_packets": "received_packets"}
 
@@ -25,11 +25,11 @@ _LOSSES = {"sequence_errors": "sent_packets", "out_of_sequence_packets": "receiv
 def losing_packets(
     rail: ActiveRail, growth: CounterGrowth, ports: RocePorts, policy: Policy
 ) -> Iterator[Finding | Unchecked]:
-    """A rail's packets are being lost beyond this host: acknowledgements time out, or connections fail.
+    """A rail's acknowledgements time out or its connections fail, because packets are lost outside this host.
 
-    Every timeout stalls a connection for far longer than a message takes. Sequence errors count only on a rail
-    with PFC, and only where packet counts give their share: a lossy fabric has them by design. So has EFA
-    retransmissions: there, more than 10 timeouts a second count, and any peer that stops answering.
+    Each timeout stalls a connection. Sequence errors are normal on a lossy fabric, so they count only with PFC and
+    known packet counts. EFA retransmits by design, so there the rule flags an unresponsive peer, or more than 10
+    timeouts a second.
     """
     limits = policy.thresholds
     allowed = {
@@ -59,6 +59,6 @@ def losing_packets(
             rail,
             "packets are being lost in the network, or a peer does not answer",
             evidence=over,
-            fix=f"Packets or their answers did not arrive, so look at the network: drops on {rail.far_end} and beyond, "
-            "and the hosts that this one talks to.",
+            fix=f"Look for drops on {rail.far_end} and further into the network. "
+            "Also check the hosts that this one talks to.",
         )

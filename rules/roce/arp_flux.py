@@ -14,10 +14,10 @@ from hostcheck.rules.views.fabric.subnets import RailSubnets
 
 @rule("roce-arp-flux", scope="config")
 def wrong_rail_answers(rail: RoceRail, rails: Rails, subnets: RailSubnets, host: Host) -> Iterator[Finding | Unchecked]:
-    """Rails share an IPv4 subnet, and any of them answers ARP for the others.
+    """Rails share an IPv4 subnet, and answer ARP for each other.
 
-    A peer then learns the wrong MAC address, and its RDMA packets reach a NIC that has no such connection.
-    Rails in separate subnets or VRFs are not flagged.
+    Peers then learn the wrong MAC address, and send RDMA packets to the wrong NIC. Rails in separate VRFs are not
+    flagged.
     """
     if len(rails.roce) < 2:
         raise NotApplicable
@@ -28,9 +28,12 @@ def wrong_rail_answers(rail: RoceRail, rails: Rails, subnets: RailSubnets, host:
             conf = f"net/ipv4/conf/{name}"
             yield warning(
                 rail,
-                "answers ARP for the other rails in its subnet",
+                "answers ARP for the other rails in its subnet, so RDMA packets can reach the wrong NIC",
                 evidence=[f"{sharing} share a subnet", f"{answers.origin} and arp_filter are 0"],
-                fix="Make it answer only for its own address, also in /etc/sysctl.d, and route each rail by source:",
+                fix="Route each rail by its source address. "
+                "Make it answer only for its own address, and save that in /etc/sysctl.d:",
                 commands=[set_sysctl(f"{conf}/arp_ignore=1", f"{conf}/arp_announce=2", device=name)],
-                steps=[by_hand("Unless that is done, route each rail by its source address, in the network settings.")],
+                steps=[
+                    by_hand("In the network settings, route each rail by its source address, if that is not done yet.")
+                ],
             )

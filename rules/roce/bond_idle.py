@@ -16,10 +16,10 @@ _QUEUE_PAIRS = "NCCL_IB_QPS_PER_CONNECTION"
 
 @rule("roce-bond-idle", scope="config", explained_by=["rdma-port-down"])
 def idle_member(rails: Rails, views: Views) -> Iterator[Finding | Unchecked]:
-    """A member of a bond carries no traffic, or may carry none.
+    """A bond member carries no traffic, or may carry none.
 
-    This is a note. A queue pair uses one member, and NCCL makes one for each connection unless
-    `NCCL_IB_QPS_PER_CONNECTION` is set. Under load the members' counters decide. Active-backup bonds are not judged.
+    This is a note. A queue pair uses one member, and NCCL opens one per connection unless `NCCL_IB_QPS_PER_CONNECTION`
+    is set. Under load, the members' counters decide. Active-backup bonds are not checked.
     """
     require(views[Devices].all_nics_seen)
     bonds = _sharing_bonds(rails)
@@ -35,14 +35,15 @@ def idle_member(rails: Rails, views: Views) -> Iterator[Finding | Unchecked]:
                 rail,
                 "a member of the bond is idle while another is busy, so part of the bond's rate is unused",
                 evidence=[f"{name} sent {gbps:.0f} Gb/s" for name, gbps in loads.value.items()],
-                fix=f"Give each connection several queue pairs, as with {_QUEUE_PAIRS}=4, and check that the bond's "
+                fix=f"Give each connection several queue pairs, for example with {_QUEUE_PAIRS}=4, and check that "
+                "the bond's "
                 "xmit_hash_policy is layer3+4.",
             )
 
 
 @idle_member.also("run", "nccl")
 def one_queue_pair(rails: Rails, setups: NcclSetups, views: Views) -> Iterator[Finding | Unchecked]:
-    """Predict it from the setting, for the bonds whose counters do not decide."""
+    """Predict an idle member from NCCL's setting, for bonds with too little traffic to measure."""
     bonds = [rail for rail in _sharing_bonds(rails) if not _is_busy(rail, _loads(rail, views))]
     jobs = [setup for setup in setups.all if setup.is_job]
     for setup in (jobs or setups.all) if bonds else ():

@@ -14,10 +14,10 @@ _PACKET_BYTES = 4096
 
 @rule("roce-congestion", scope="network", commands=("run", "qos"), explained_by=["pfc-storm"])
 def slowed(rail: RoceRail, growth: CounterGrowth, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """Congestion control is slowing a rail hard.
+    """Congestion control is slowing a rail severely.
 
-    This is a note. The rail gets a congestion notification (CNP) for over 1% of its packets, and sends at under 70%
-    of its rate.
+    This is a note. Over 1% of the rail's packets cause a congestion notification (CNP), and it sends below 70% of its
+    rate.
     """
 
     def rise(signal: str) -> Delta | None:

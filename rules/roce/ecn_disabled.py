@@ -18,18 +18,18 @@ from hostcheck.rules.views.fabric.qos_steps import write_setting
 def switched_off(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked]:
     """A RoCE rail does not slow down on congestion, or does not tell senders to.
 
-    Without ECN, only PFC holds traffic back, and its pauses spread through the fabric. The sender's side is
-    judged on the priority that RoCE travels on; the receiver's side is on if any priority has it.
+    Without ECN, only PFC slows traffic, and its pauses spread through the fabric. The NIC must react on RoCE's
+    priority, and send notifications on at least one priority.
 
-    Inbox drivers do not show these switches. There the rule is unchecked, unless the NIC counts notifications
-    that it ignored, which Broadcom's does not. `[roce] mode = "pfc-only"` turns the rule off.
+    Inbox drivers do not show these settings. There the rule can run only if the NIC counts ignored notifications, which
+    Broadcom's do not. `[roce] mode = "pfc-only"` turns the rule off.
     """
     if policy.roce_mode == "pfc-only":
         raise NotApplicable
     congestion, priorities = port.congestion, port.priorities or range(8)
     deaf = [priority for priority in priorities if not congestion.reacts[priority].value]
     if deaf and not port.priorities:
-        # With no telling which priority RoCE takes, only all of them count.
+        # RoCE's priority is not known, so ECN counts as off only if it is off on every priority.
         require(port.qos.pfc)
         deaf = deaf if len(deaf) == len(priorities) else []
     is_mute = not any_holds(congestion.notifies.values(), port.netdev).value
@@ -52,14 +52,14 @@ def switched_off(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked
         port,
         what,
         evidence=[f"{fact.origin}: off" for fact in off[:2]],
-        fix="Turn it on, and make that last across boots" + (":" if files else f", with {tool}."),
+        fix="Turn ECN on, and make the change persistent" + (":" if files else f", with {tool}."),
         commands=[f"echo 1 | {shell('tee', *files)}"] if files else [],
         steps=[write_setting(port, Stage.ECN, file, 1) for file in dict.fromkeys([*_soon_needed(port), *files])],
     )
 
 
 def _soon_needed(port: RocePort) -> Iterator[str]:
-    """The switches of the priorities that RoCE may take once the same plan has protected it."""
+    """Yield the ECN settings that are off on a priority to which the same fix plan may move RoCE."""
     if port.protected_priority is not None or not (port.qos.pfc.or_none() or port.qos.trust.or_none() == "pcp"):
         return
     by_class = port.flows[0].traffic_class.assuming(0) >> 5 or USUAL_PRIORITY

@@ -17,7 +17,7 @@ from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.transports.uses import LibraryUses
 
 _ON_NODES_NETWORK = (
-    "The pod has hostNetwork: true, so give the node's own rails addresses. Or turn that off, attach each rail's "
+    "The pod has hostNetwork: true, so the node's rails need IP addresses. Or turn that off, attach each rail's "
     "network to the pod, and request its device under resources.limits."
 )
 
@@ -26,14 +26,13 @@ _ON_NODES_NETWORK = (
 def unusable(
     rail: RoceRail, rails: Rails, setups: NcclSetups, uses: LibraryUses, host: Host
 ) -> Iterator[Finding | Unchecked]:
-    """The GID that NCCL or another library will use on a RoCE rail is empty, link-local or RoCE v1.
+    """The GID (RDMA address) that NCCL will use on a RoCE rail is empty, link-local or RoCE v1.
 
-    Connections then fail, or cannot cross a router and carry no DSCP. A rail with no IP address has no good GID,
-    and neither has one that gave itself a 169.254 address while its siblings have others.
-    An index moves when addresses change, so pinning `NCCL_IB_GID_INDEX` is fragile: NCCL 2.21.5 and later find it.
+    Connections fail, or cannot cross a router and carry no DSCP. Usually the rail has no IP address, only a 169.254
+    address unlike the other rails, or an outdated `NCCL_IB_GID_INDEX`. The index changes when addresses change, so do
+    not set it for NCCL 2.21.5 and later, which find it themselves.
 
-    A pod is judged by the GIDs of its own network namespace: one that has RoCE devices and no address on them has none.
-    On a Kubernetes node, the host's own addresses are not judged.
+    On Kubernetes, each pod's GIDs are checked instead of the node's.
     """
     if rail.port.lacks_gid_table:
         yield _no_table(rail, host)
@@ -75,12 +74,12 @@ def _judge(rail: RoceRail, setup: NcclSetup, host: Host, rails: Rails) -> Iterat
 
 
 def _no_gid_in_pod(rail: RoceRail, setup: NcclSetup, host: Host, rails: Rails) -> Finding:
-    """A privileged pod sees every virtual function, and has addresses on its own."""
+    """Report a rail without a GID in a pod. A privileged pod sees all virtual functions, but can use only its own."""
     others = (each for each in map(RoceRail._make, rails.roce) if _may_take(each, setup, host))
     tables = {each.nic.name: derive("", partial(gids_of, each.nic, each.port, setup, host)) for each in others}
     usable = [name for name, table in tables.items() if any(gid.is_routable_v2 for gid in table.assuming({}).values())]
     evidence = ["no routable RoCE v2 GID belongs to an interface in its network namespace"]
-    what = f"{setup.label or 'this environment'} has its RoCE device, but no address on it, so no GID"
+    what = f"{setup.label or 'this environment'} has its RoCE device, but no IP address on it, and therefore no GID"
     if not usable:
         anywhere = "Give it the host's network, or an interface with an address on each rail. If this is a pod: "
         fix = ASK_FOR_NETWORKS if setup.is_in_pod else anywhere + ASK_FOR_NETWORKS
@@ -89,7 +88,9 @@ def _no_gid_in_pod(rail: RoceRail, setup: NcclSetup, host: Host, rails: Rails) -
         return setup.graded(critical(rail, what, evidence=evidence, fix=fix, kind="no-address"))
     names = setup.variables
     setting = f"{names.devices}={names.exact_devices.format(','.join(usable))}"
-    fix = f"Keep {setup.environment.name} to the NICs that have one: set {setting} {setup.where(names.devices)}."
+    fix = (
+        f"Limit {setup.environment.name} to the NICs that have an address: set {setting} {setup.where(names.devices)}."
+    )
     # A job that has connected over the others never came to use this one.
     has_connected = any(
         pair.device in usable and pair.thread in rank.activity.threads.assuming(())
@@ -106,7 +107,7 @@ def _given_addresses(rail: Rail) -> dict[int, Gid]:
 
 
 def _addressed_sibling(rails: Rails) -> str | None:
-    """Where every rail has a self-assigned address, as on two hosts that are cabled to each other, that works."""
+    """Describe another rail that has an assigned address. If all rails have self-assigned addresses, they work."""
     for other in rails.roce:
         given = _given_addresses(other)
         if given and not any(is_self_assigned(gid) for gid in other.port.gids.value.values()):
@@ -120,11 +121,11 @@ def _self_assigned(rail: RoceRail, setup: NcclSetup, index: int, sibling: str) -
     command = show_addresses(gid.netdev or rail.port.netdev or "")
     if not given:
         what = "has only a self-assigned address, unlike the other rails"
-        fix = "Find out why DHCP or the network settings gave it none. This shows what it has now:"
+        fix = "Find out why DHCP or the network settings gave it none. To see its current addresses:"
         return setup.graded(warning(rail, what, evidence=evidence, fix=fix, commands=[command], kind="self-assigned"))
     what = f"{setup.environment.name} will use GID {index}, which is a self-assigned address"
     evidence += [setup.setting_line(names.gid_index), *(f"usable: index {at}, {each}" for at, each in given.items())]
-    fix = "Switch off link-local IPv4 for its interface in the host's network settings. This shows what it has now:"
+    fix = "Switch off link-local IPv4 for its interface in the host's network settings. To see its current addresses:"
     finding = warning(rail, what, evidence=evidence, fix=fix, commands=[command], kind="self-assigned")
     return setup.graded(finding, names.gid_index, names.address_family, names.address_range)
 
@@ -152,8 +153,8 @@ def _finding(rail: RoceRail, setup: NcclSetup, table: Mapping[int, Gid], index: 
     make = warning if gid else critical
     if not good:
         command = show_addresses(rail.port.netdev or "")
-        what = "has no IP address, so no routable RoCE v2 GID"
-        fix = "Give its interface an address in the host's network settings. This shows what it has now:"
+        what = "has no IP address, and therefore no routable RoCE v2 GID"
+        fix = "Give its interface an address in the host's network settings. To see its current addresses:"
         return setup.graded(make(rail, what, evidence=evidence, fix=fix, commands=[command], kind="no-address"))
     kind = (
         ("empty or not the pod's" if setup.is_in_pod else "empty")

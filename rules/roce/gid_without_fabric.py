@@ -36,9 +36,9 @@ def on_the_only_ports(
         repair = f"set {setting}={usable[0]} {setup.where(setting)}" if usable else "give its interface an IP address"
         finding = critical(
             nic,
-            f"{setup.environment.name} will take this RoCE port rather than TCP, "
+            f"{setup.environment.name} will use this RoCE port rather than TCP, "
             f"but GID {index} is not a routable RoCE v2 address, so connections are likely to fail",
-            evidence=[f"{port.gids.origin}/{index}: {gid or 'empty'}", "the host has no faster RDMA port to take"],
+            evidence=[f"{port.gids.origin}/{index}: {gid or 'empty'}", "the host has no faster RDMA port"],
             fix=f"If the port is meant for RoCE, {repair}. If not, set {_SWITCH}=1 {setup.where(_SWITCH)} to use TCP.",
             kind="no-fabric",
         )

@@ -11,8 +11,8 @@ from hostcheck.rules.views.fabric.lossless import RocePort, pfc_line
 def dropped(port: RocePort, growth: CounterGrowth) -> Iterator[Finding | Unchecked]:
     """The NIC drops received packets on a priority that PFC should keep lossless.
 
-    Either the switch does not heed this host's pauses on that priority, or the NIC's headroom is too small for
-    the cable. Drops on other priorities are not flagged.
+    Either the switch ignores this host's pauses, or the NIC's buffer headroom is too small for the cable. Drops on
+    other priorities are not flagged.
     """
     if not (protected := port.qos.pfc.value):
         raise NotApplicable
@@ -29,6 +29,6 @@ def dropped(port: RocePort, growth: CounterGrowth) -> Iterator[Finding | Uncheck
             port.rail,
             "packets were dropped on a lossless priority",
             evidence=[*lossless, pfc_line(port)],
-            fix=f"Look at {port.rail.far_end}: packets kept coming after this host paused, so check that it has PFC on "
-            "the same priority. If it has, raise the NIC's cable length or buffer.",
+            fix=f"Packets kept arriving after this host sent pauses. Check that {port.rail.far_end} has PFC on the "
+            "same priority. If it does, raise the NIC's cable length setting or buffer size.",
         )

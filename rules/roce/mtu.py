@@ -13,13 +13,13 @@ _JUMBO = 9000
 
 @rule("roce-mtu", scope="config", commands=("run", "qos"), explained_by=["rdma-port-down"])
 def small_mtu(rail: RoceRail, rails: Rails, ports: RocePorts, host: Host) -> Iterator[Finding | Unchecked]:
-    """A rail's RDMA MTU is below its siblings', or its packets do not fit its switch port.
+    """A rail's RDMA MTU is smaller than the other rails', or too large for its switch port.
 
-    Smaller packets cost bandwidth, and some NCCL releases fail when the two ends differ. The RDMA MTU follows
-    from the interface's: 1500 gives 1024, and 4200 or more gives 4096. Rails that are all small get a note.
+    Small packets cost bandwidth, and some NCCL releases fail if the two ends differ. An interface MTU of 1500 gives an
+    RDMA MTU of 1024, and 4200 gives 4096. If all rails are small, this is a note.
 
-    A switch tells its largest frame over LLDP. RDMA needs its own MTU and 96 bytes there, whatever the interface's
-    MTU. Where that does not fit, connections come up and then time out on their first large message.
+    The switch's maximum frame size, read from LLDP, must be at least 96 bytes above the RDMA MTU, or large messages
+    time out.
     """
     mtu = rail.mtu.value
     best = max(rails.roce, key=lambda each: each.mtu.assuming(0))
@@ -33,18 +33,27 @@ def small_mtu(rail: RoceRail, rails: Rails, ports: RocePorts, host: Host) -> Ite
     switches = [port.switch for port in ports.all if port.rail.port is rail.port]
     if mtu < best.mtu.value:
         first = "".join(f"First raise it on {each}. " for each in switches if not each.carries(best.mtu.value))
-        what = f"the RDMA MTU is {mtu}, on the other rails {best.mtu.value}"
-        fix = f"{first}Raise it{' here' * bool(first)}, and make that last across boots:"
+        what = f"the RDMA MTU is {mtu}, but the other rails have {best.mtu.value}"
+        fix = f"{first}Raise it{' here' * bool(first)}, and make the change persistent:"
         if first:  # If the host's MTU is raised before the switch's, the slow rail starts to drop packets.
             commands = [step.as_manual() for step in commands]
         yield warning(rail, what, evidence=evidence, fix=fix, commands=commands)
     elif mtu < RDMA_MTUS[0] and all(each.carries(RDMA_MTUS[0]) for each in switches):
-        what = f"the RDMA MTU is {mtu}, where {RDMA_MTUS[0]} would be faster"
-        yield info(rail, what, evidence=evidence, fix="If the switches and all peers allow it:", commands=commands)
+        what = f"the RDMA MTU is {mtu}, but {RDMA_MTUS[0]} would be faster"
+        yield info(
+            rail,
+            what,
+            evidence=evidence,
+            fix="If the switches and all peers allow it, raise the MTU:",
+            commands=commands,
+        )
 
 
 def _to_raise(rail: RoceRail, host: Host, wanted: int) -> list[str]:
-    """From the bottom up, since a VLAN's MTU cannot pass its parent's. A bond raises its members itself."""
+    """Return the interfaces to change, parents first, because a VLAN's MTU cannot exceed its parent's.
+
+    A bond raises the MTU of its members itself.
+    """
     own = rail.port.netdev
     if own is None or own not in host.netdevs:
         return [own] if own else []
@@ -65,14 +74,14 @@ def too_large_for_the_switch(rail: RoceRail, ports: RocePorts) -> Iterator[Findi
     for port in (each for each in own if not each.switch.carries(mtu)):
         room = max(each.switch.frame_bytes or 0 for each in told)
         if room >= mtu + ROCE_HEADER_BYTES:
-            fix = f"On {port.switch}, raise the largest frame to {room}, as the other rails have it."
+            fix = f"On {port.switch}, raise the maximum frame size to {room}, as on the other rails."
         else:
             where = port.switch if len(ports.siblings) == 1 else "the switch ports of this host's rails"
-            fix = f"On {where}, raise the largest frame to {mtu + ROCE_HEADER_BYTES} or more; 9216 is usual."
+            fix = f"On {where}, raise the maximum frame size to {mtu + ROCE_HEADER_BYTES} or more; 9216 is usual."
         yield warning(
             port,
             f"RDMA packets of {mtu} bytes do not fit its switch port, which drops them",
-            evidence=[f"LLDP from {port.switch}: the largest frame is {port.switch.frame_bytes} bytes"],
+            evidence=[f"LLDP from {port.switch}: the maximum frame size is {port.switch.frame_bytes} bytes"],
             fix=fix,
             scope="network",
             kind="switch",

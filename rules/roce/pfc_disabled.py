@@ -16,12 +16,11 @@ from hostcheck.rules.views.topology.devices import Devices
 
 @rule("pfc-disabled", scope="config", commands=("run", "qos"), explained_by=["pfc-global-pause"])
 def no_pfc(port: RocePort, ports: RocePorts, policy: Policy, devices: Devices) -> Iterator[Finding | Unchecked]:
-    """A RoCE rail has no priority flow control, where it should.
+    """A RoCE rail has no priority flow control (PFC), but should.
 
-    Congestion then drops packets, and each drop makes RDMA send a whole window again. With no `[roce] mode`
-    set, a rail is flagged if its siblings have PFC, or if it still has its factory settings: PCP trusted and
-    global pause on. Rails that all trust DSCP are lossy, or use global pause, by design. Where the switch tells
-    its PFC, the fix takes the priority from there. Two hosts on one cable have no switch to match, and need no PFC.
+    Congestion then drops packets, and RDMA resends a whole window for each. Without `[roce] mode`, a rail is flagged if
+    other rails have PFC, or if it has factory settings (PCP trust and global pause). If all rails trust DSCP and have
+    no PFC, hostcheck assumes that this is intended. Two directly cabled hosts need no PFC.
     """
     if policy.roce_mode == "lossy":
         raise NotApplicable
@@ -34,7 +33,7 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy, devices: Devices) -
     if port.is_lossy_at_both_ends and not other_ports(port, ports).lossless:
         wanted = None
     if wanted:
-        what = "PFC is off, unlike on the other rails"
+        what = "PFC is off, unlike on the other rails, so congestion drops packets"
         evidence.append(f"{fold(map(str, ports.with_pfc))} have it on {spoken(wanted)}")
     elif policy.roce_mode != "auto":
         what = f"PFC is off, though the config declares the fabric {policy.roce_mode}"
@@ -43,15 +42,15 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy, devices: Devices) -
     elif port.was_never_classified and qos.pause.known and qos.pause.value.is_on:
         if sign := _sign_of_a_direct_cable(port, devices):
             what = "PFC is off and global pause is on, which is right for a cable that goes straight to another host"
-            fix = 'Nothing, if there is no switch. If there is one, set [roce] mode = "lossless" to get the commands.'
-            yield info(port, what, evidence=[*evidence, f"no switch was heard, and {sign}"], fix=fix, kind="no-switch")
+            fix = 'Nothing to do if there is no switch. If there is one, set [roce] mode = "lossless" to get the commands.'
+            yield info(port, what, evidence=[*evidence, f"no switch sent LLDP, and {sign}"], fix=fix, kind="no-switch")
             return
-        what = "QoS was never set up: no PFC, DSCP not trusted and global pause on, as from the factory"
+        what = "QoS was never set up: the NIC has its factory settings (no PFC, DSCP not trusted, global pause on)"
         trust = "trust pcp" if qos.trust.known else "no DSCP entry"
         evidence += [f"{qos.trust.origin}: {trust}", str(qos.pause)]
     else:
         if port.was_never_classified:
-            fix = 'Nothing, if the fabric is lossy by design; [roce] mode = "lossy" says so.'
+            fix = 'If the fabric is lossy by design, set [roce] mode = "lossy" in the config.'
             if not port.switch.has_spoken:
                 yield info(port, "PFC is off, and DSCP is not trusted", evidence=evidence, fix=fix)
             require(qos.pause)
@@ -66,7 +65,7 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy, devices: Devices) -
         remedy = protect(port, right, ports)
         yield warning(port, what, evidence=evidence, fix=remedy.advice, commands=remedy.commands, steps=remedy.steps)
         return
-    where = "here and on the switch" if port.switch.has_spoken else "as the switch has it"
+    where = "here and on the switch" if port.switch.has_spoken else "to match the switch"
     known = [flow.traffic_class.value >> 5 for flow in port.flows if flow.traffic_class.or_none()]
     wanted = wanted or tuple(port.priorities if qos.trust.or_none() == "dscp" else known[:1]) or (USUAL_PRIORITY,)
     switch_steps = [by_hand(f"On {port.switch}, turn PFC on for {spoken(wanted)}.")] if port.switch.has_spoken else []
@@ -74,7 +73,7 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy, devices: Devices) -
         port,
         what,
         evidence=evidence,
-        fix=f"Turn it on {where}, and make that last across boots. The link drops for a moment:",
+        fix=f"Turn PFC on {where}, and make the change persistent. The link drops for a moment:",
         commands=port.protecting_commands(wanted, ports.with_pfc),
         steps=[*([] if ports.with_pfc else class_steps(port, wanted[0])), *switch_steps],
     )
@@ -109,7 +108,7 @@ def no_buffer(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked]:
 
 @no_pfc.also()
 def no_pause_frames(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """Where the driver shows PFC as pause, a port with pause off sends no PFC frame, whatever its priorities."""
+    """Check that pause is on, for drivers that show PFC as pause. Without it they send no PFC frames."""
     pause, priorities = port.qos.pause, port.qos.pfc.assuming(())
     if policy.roce_mode == "lossy" or not priorities or not driver_of(port.rail.device.driver).shows_pfc_as_pause:
         raise NotApplicable
@@ -120,7 +119,7 @@ def no_pause_frames(port: RocePort, ports: RocePorts, policy: Policy) -> Iterato
             port,
             f"PFC is set for {spoken(priorities)}, but the port's pause frames are off",
             evidence=[pfc_line(port), pause],
-            fix="Turn them on, if the switch has PFC, and make that last across boots:",
+            fix="Turn them on, if the switch has PFC, and make the change persistent:",
             commands=port.commands(pfc=priorities),
             kind="no-pause-frames",
         )

@@ -12,10 +12,10 @@ from hostcheck.rules.views.fabric.lossless import SET_BY_SWITCH, RocePort, RoceP
 
 @rule("pfc-global-pause", scope="config", commands=("run", "qos"))
 def pauses_everything(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """Global pause is on, on a rail of a fabric that uses PFC or is declared lossy.
+    """A rail has global pause on, in a fabric that uses PFC or is declared lossy.
 
-    It stops all eight priorities at once, congestion notifications too, and on ConnectX turning it on clears
-    PFC without a word. A fabric that uses only global pause is not flagged.
+    Global pause stops all priorities, including congestion notifications. On ConnectX it also silently turns PFC off. A
+    fabric with only global pause is not flagged.
     """
     pause = port.qos.pause
     if not pause.value.is_on or (port.qos.pfc.or_none() and pause.value.is_negotiated):
@@ -30,10 +30,10 @@ def pauses_everything(port: RocePort, ports: RocePorts, policy: Policy) -> Itera
             port.commands(ends_pause=True),
         )
     elif wanted and port.qos.pfc.value:
-        what = "global pause is on beside PFC"
+        what = "global pause is on together with PFC, so a pause stops all priorities"
         commands = port.commands(pfc=() if port.is_set_by_switch else port.qos.pfc.value, ends_pause=True)
     elif wanted:
-        what = "global pause is on in place of the PFC that the other rails have"
+        what = "global pause is on instead of the PFC that the other rails have"
         commands = port.protecting_commands(wanted, ports.with_pfc)
         if commands and (right := right_priority(port, ports)) is not None:
             remedy = protect(port, right, ports)

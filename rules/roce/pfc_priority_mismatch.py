@@ -24,16 +24,15 @@ from hostcheck.rules.views.fabric.rails import RoceRail
 
 @rule("pfc-priority-mismatch", scope="config", commands=("run", "qos"))
 def unprotected(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """PFC is on, but RoCE traffic travels on another priority.
+    """PFC is on, but RoCE traffic uses another priority.
 
-    The fabric looks lossless and is not. hostcheck follows the traffic: the class forced by the NIC or set in
-    `NCCL_IB_TC` gives the DSCP, and the NIC's trust and table give the priority. A NIC that trusts PCP puts
-    untagged traffic on priority 0, whatever its class. `hostcheck qos` shows the chain.
+    The fabric looks lossless, but drops packets. The traffic class (`NCCL_IB_TC`, or forced by the NIC) gives the DSCP,
+    which the NIC maps to a priority. A NIC that trusts PCP puts untagged traffic on priority 0. `hostcheck qos` shows
+    each step.
 
-    Where the host sets no class, jobs may bring their own, so that is a note. A running job without one is flagged.
-
-    With an earlier reading, ConnectX's bytes per priority are held against its RDMA bytes. A rail that sent a fifth
-    of them, and at least 1 GB, on priorities without PFC is flagged whatever the settings say.
+    A host without a class gets a note, because jobs may set their own. A running job without a class is flagged.
+    Whatever the settings, a ConnectX is flagged if it sent a fifth of its RDMA bytes, and at least 1 GB, without PFC
+    between two readings.
     """
     if policy.roce_mode == "lossy" or not port.qos.pfc.value:
         raise NotApplicable
@@ -69,13 +68,13 @@ def seen_unprotected(rail: RoceRail, ports: RocePorts, views: Views, policy: Pol
     if not (stray := bytes_outside(protected, rail, growth)):
         raise NotApplicable
     is_forced = own[0].flows[0].is_forced
-    setting = "" if is_forced else derive("", lambda: f"The right one is {_right_setting(own[0])}. ").assuming("")
+    setting = "" if is_forced else derive("", lambda: f"The right setting is {_right_setting(own[0])}. ").assuming("")
     yield warning(
         rail,
         f"RoCE traffic was seen on {spoken(stray.priorities)}, but PFC protects {spoken(protected)}",
         evidence=[f"{stray.share:.0%} of its RDMA bytes went out without PFC", *stray.counters, pfc_line(own[0])],
         fix="A program sets a traffic class of its own, or the NIC does not apply the one that is set. "
-        f"{setting}This lists who uses the rail:",
+        f"{setting}To list the programs that use the rail:",
         commands=[shell("rdma", "resource", "show", "qp", "link", f"{rail.device.name}/{rail.port.number}")],
         kind="seen",
     )
@@ -119,7 +118,7 @@ def _mismatch(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> Finding:
     else:
         where = setup.where(port.protecting_setting(flow).value[0])
         fix = f"If the switches protect {spoken(protected)}, set {_right_setting(port, flow)} {where}."
-        # A plan can take only one of the two ways, and takes the one that drops no link.
+        # A fix plan can apply only one of the two fixes, so it applies the one that keeps the link up.
         commands = [shell(*step.argv) for step in port.commands(pfc=[priority]) if priority and may_move]
         if steps := setup.set_steps(*port.protecting_setting(flow).value):
             steps = [*steps, by_hand(f"Check that the switches protect {spoken(protected)}.")]
@@ -130,7 +129,7 @@ def _mismatch(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> Finding:
 
 
 def _has_odd_table(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> bool:
-    """Other rails map the host's class to the priority that this one protects."""
+    """Tell whether other rails map the host's traffic class to the priority that this rail protects."""
     own = port.flows[0].traffic_class.or_none()
     if flow.goes_by != "dscp" or not own or flow.traffic_class.or_none() != own:
         return False

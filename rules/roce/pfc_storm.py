@@ -12,11 +12,10 @@ _RECEIVED, _SENT = "pause_received_seconds", "pause_sent_seconds"
 
 @rule("pfc-storm", scope="network", commands=("run", "qos"), is_event=True)
 def paused(rail: RoceRail, growth: CounterGrowth, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """A rail spends much of its time paused.
+    """A rail is paused for much of the time: 5% is a warning, and 50% is critical.
 
-    Pauses that it receives mean congestion in the network. Pauses that it sends mean that this host cannot take
-    data as fast as it comes, and they spread to other hosts' traffic. Short pauses are PFC at work, so time is
-    judged, not frames: 5% is a warning and 50% critical.
+    Received pauses mean congestion in the network. Sent pauses mean that this host cannot accept data fast enough,
+    which also slows other hosts. Short pauses are normal with PFC, so the rule measures time, not frames.
     """
     limits = policy.thresholds
     over, gaps = measure(rail, growth, dict.fromkeys((_RECEIVED, _SENT), limits.pause_warning_share))
@@ -32,7 +31,8 @@ def paused(rail: RoceRail, growth: CounterGrowth, policy: Policy) -> Iterator[Fi
             if sent
             else "the NIC stalled while pausing the switch",
             evidence=sent + stalled + measure(rail, growth, stalls).over,
-            fix="Look at this host: it sends the pauses because it cannot drain the NIC. Check the NIC's PCIe link, "
+            fix="This host sends the pauses, because it cannot take data from the NIC fast enough. "
+            "Check the NIC's PCIe link, "
             "ACS, the IOMMU and the load on memory.",
             scope="node",
             kind="sent",

@@ -15,14 +15,13 @@ _LOSSY = 'If the fabric is lossy by design, turn PFC off on the host instead, an
     "pfc-switch-mismatch", scope="network", commands=("run", "qos"), explained_by=["pfc-disabled", "pfc-global-pause"]
 )
 def ends_disagree(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """One end of a cable has PFC on the priority that RoCE takes, and the other does not.
+    """Only one end of a cable has PFC on RoCE's priority.
 
-    The end without it ignores the other's pauses, so the link drops packets under load while each side looks
-    lossless alone. The switch's side comes from LLDP, through lldpd or `--lldp`, or from the NIC's own DCBX. The end
-    to change is the one that differs from the host's other ports; where all are alike, the host follows the switch.
+    The other end ignores pauses, so the link drops packets under load. The switch's settings come from LLDP (lldpd or
+    `--lldp`) or the NIC's DCBX. The fix changes the end that differs from the other rails, or else the host.
 
-    Not flagged: a link that is lossy at both ends, and other priorities that either end protects. A switch that is
-    silent, or that offers to follow the host, is unchecked. With `[roce] mode = "lossy"`, a switch's PFC is a note.
+    A link that is lossy at both ends is not flagged, nor are other priorities. A switch that is silent, or willing to
+    follow the host, is not checked. With `[roce] mode = "lossy"`, PFC on the switch is a note.
     """
     if port.switch.is_a_host and not port.switch.pfc.known:
         raise NotApplicable
@@ -38,10 +37,10 @@ def ends_disagree(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[
         how = "no PFC for RoCE at either end" if others.are_lossy else f"PFC for RoCE on priority {others.priority}"
         evidence.append(f"other ports have {how}: {fold(map(str, agreeing))}")
     if priority in port.qos.pfc.value:
-        what = f"the NIC has PFC on priority {priority}, which RoCE takes, and its switch port has not"
+        what = f"the NIC has PFC on priority {priority}, which RoCE uses, but its switch port does not"
         remedy, is_the_switchs = _where_the_switch_lacks_it(port, priority, flow, ports, others, policy)
     else:
-        what = f"the switch port has PFC on priority {priority}, which RoCE takes, and the NIC has not"
+        what = f"the switch port has PFC on priority {priority}, which RoCE uses, but the NIC does not"
         remedy, is_the_switchs = _where_the_host_lacks_it(port, priority, ports, others, policy)
     is_declared = policy.roce_mode == "lossy" and priority not in port.qos.pfc.value
     yield (info if is_declared else warning)(
@@ -57,7 +56,7 @@ def ends_disagree(port: RocePort, ports: RocePorts, policy: Policy) -> Iterator[
 
 @ends_disagree.also()
 def sorted_elsewhere(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked]:
-    """Both ends protect the NIC's priority, but the switch names another for the packets' DSCP."""
+    """Flag a switch that maps RoCE's DSCP to another priority than the one that both ends protect."""
     if not (port.switch.has_spoken and port.switch.dscp_priorities and port.qos.pfc.known):
         raise NotApplicable
     both = set(port.qos.pfc.value) & set(port.switch.pfc.value)
@@ -69,10 +68,13 @@ def sorted_elsewhere(port: RocePort, policy: Policy) -> Iterator[Finding | Unche
             continue
         fix = f"On {port.switch}, put DSCP {dscp} on priority {ours}."
         if meant := [each for each, priority in port.switch.dscp_priorities.items() if priority == ours]:
-            fix += f" Or, if the switch is right, give RoCE a DSCP that it has there: {', '.join(map(str, meant))}."
+            fix += (
+                " Or, if the switch is right, give RoCE a DSCP that the switch maps to that priority: "
+                f"{', '.join(map(str, meant))}."
+            )
         yield (info if policy.roce_mode == "lossy" else warning)(
             port,
-            f"the switch port puts RoCE's DSCP {dscp} on priority {theirs}, and PFC protects it on {ours}",
+            f"the switch port puts RoCE's DSCP {dscp} on priority {theirs}, but PFC protects priority {ours}",
             evidence=[switch_line(port), pfc_line(port), flow.priority.origin],
             fix=f"Change the switch. {fix}",
             scope="network",
@@ -82,7 +84,7 @@ def sorted_elsewhere(port: RocePort, policy: Policy) -> Iterator[Finding | Unche
 
 
 def _dispute(port: RocePort) -> tuple[int, TrafficFlow] | None:
-    """The priority that only one end protects, and the flow that takes it."""
+    """Return the priority that only one end protects, and the flow that uses it."""
     own, theirs = set(port.qos.pfc.value), set(port.switch.pfc.value)
     known = [(flow.priority.value, flow) for flow in port.flows if flow.priority.known]
     if found := next((each for each in known if each[0] in own - theirs), None):
@@ -114,15 +116,15 @@ def _protected_by_switch_alone(port: RocePort) -> tuple[int, TrafficFlow] | None
 def _where_the_switch_lacks_it(
     port: RocePort, priority: int, flow: TrafficFlow, ports: RocePorts, others: OtherPorts, policy: Policy
 ) -> tuple[Remedy, bool]:
-    """The remedy, and whether it is the switch that must change."""
+    """Return the remedy, and whether the switch is the end that must change."""
     if policy.roce_mode == "lossy" or (others.are_lossy and policy.roce_mode == "auto"):
         why = "the config declares" if policy.roce_mode == "lossy" else "on its other ports"
         commands = port.commands(ends_pfc=True)
         return Remedy(
-            f"Turn PFC off, as {why}, and make that last across boots{':' if commands else '.'}", commands
+            f"Turn PFC off, as {why}, and make the change persistent{':' if commands else '.'}", commands
         ), False
     if others.priority == priority:
-        return Remedy(f"On {port.switch}, turn PFC on for priority {priority}, as the other rails have it."), True
+        return Remedy(f"On {port.switch}, turn PFC on for priority {priority}, as on the other rails."), True
     if (right := port.switch_priority if others.priority is None else others.priority) is not None:
         return protect(port, right, ports, flow), False
     where = port.switch if len(ports.siblings) == 1 else "the ports of this host's rails"
@@ -135,5 +137,5 @@ def _where_the_host_lacks_it(
     if policy.roce_mode == "lossy":
         return Remedy(f"The config declares the fabric lossy, so turn PFC off for priority {priority} there."), True
     if others.are_lossy and policy.roce_mode == "auto":
-        return Remedy(f"On {port.switch}, turn PFC off for priority {priority}, as the other rails have it."), True
+        return Remedy(f"On {port.switch}, turn PFC off for priority {priority}, as on the other rails."), True
     return protect(port, priority, ports), False

@@ -17,10 +17,10 @@ from hostcheck.rules.views.fabric.qos_steps import steps_to_match
     explained_by=["pfc-disabled", "pfc-priority-mismatch", "pfc-global-pause", "pfc-switch-mismatch", "ecn-disabled"],
 )
 def odd_rail(port: RocePort, ports: RocePorts, viewpoint: Viewpoint) -> Iterator[Finding | Unchecked]:
-    """One RoCE rail's QoS settings differ from its siblings'.
+    """One RoCE rail's QoS settings differ from the other rails'.
 
-    Rails are set up alike, so a difference is a step that was missed or lost. Trust, PFC, global pause, the forced
-    traffic class, the priority that RoCE takes and the class of congestion notifications are compared.
+    A setup step was probably missed. The rule compares trust, PFC, global pause, the forced traffic class, RoCE's
+    priority, and the DSCP and priority of congestion notifications.
     """
     siblings = [each for each in ports.siblings if each.rail.device.driver == port.rail.device.driver]
     if len(siblings) < 2:
@@ -33,31 +33,31 @@ def odd_rail(port: RocePort, ports: RocePorts, viewpoint: Viewpoint) -> Iterator
     for name, own in _settings(port).items():
         common = usual(settings[name] for settings in alike)
         if own.known and common is not None and own.value != common:
-            differences[name] = f"{name} is {own.value}, on the other rails {common} ({own.origin})"
+            differences[name] = f"{name} is {own.value}, but {common} on the other rails ({own.origin})"
         elif not own.known and (common is not None or name == "PFC"):
             yield unchecked(port, own)
     if differences:
         commands = [] if viewpoint.command == "qos" else ["hostcheck qos"]
-        fix = "Apply the settings of the other rails, and make them last across boots."
+        fix = "Apply the settings of the other rails, and make them persistent."
         yield warning(
             port,
             f"differs from the other rails in {', '.join(differences)}",
             evidence=differences.values(),
-            fix=f"{fix} This shows them side by side:" if commands else fix,
+            fix=f"{fix} To compare them:" if commands else fix,
             commands=commands,
             steps=steps_to_match(port, _most_usual(protected or siblings, alike)),
         )
 
 
 def _most_usual(ports: list[RocePort], settings: list[dict[str, Fact[Any]]]) -> RocePort:
-    """The port that has the most of its settings as the others have them."""
+    """Return the port whose settings agree most with those of the other ports."""
     common = {name: usual(each[name] for each in settings) for name in settings[0]}
     scores = [sum(fact.or_none() == common[name] for name, fact in each.items()) for each in settings]
     return ports[scores.index(max(scores))]
 
 
 def _trust(port: RocePort) -> Fact[str]:
-    """An empty table does not show what the NIC goes by. Where the host fills it, it shows that a step was missed."""
+    """Return the port's trust mode. An empty DSCP table that the host manages means that a setup step was missed."""
     qos = port.qos
     is_empty = qos.dscp_priorities.or_none() == {} and qos.is_firmware_managed.or_none() is False
     return Known("not set", qos.dscp_priorities.origin) if is_empty and not qos.trust.known else qos.trust

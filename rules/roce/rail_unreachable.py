@@ -11,11 +11,10 @@ from hostcheck.rules.views.fabric.probed_paths import locate
 
 @rule("roce-rail-unreachable", scope="network", commands=("probe",))
 def unreachable(measured: Measurement, measurements: Measurements) -> Iterator[Finding | Unchecked]:
-    """`probe` got no RDMA traffic through to another host.
+    """`probe` could not send RDMA traffic to another host, over RoCE or InfiniBand.
 
-    A job on both hosts fails at its first collective, or hangs. InfiniBand rails are judged too. A failure before
-    any RDMA packet is due, such as a firewall on perftest's TCP port, leaves the rail unchecked. Rails that have no
-    connection to each other at all are a note, unless NCCL_CROSS_NIC=1 makes NCCL cross between them.
+    A job fails or hangs at its first collective. If the test cannot start, as when a firewall blocks perftest's TCP
+    port, the rail is not checked. No connection between different rails is a note, unless `NCCL_CROSS_NIC=1`.
     """
     if measurements.peer is None:
         raise NotApplicable

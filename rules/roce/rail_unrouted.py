@@ -19,11 +19,11 @@ _CROSS_NIC, _BY_SUBNET = "NCCL_CROSS_NIC", "NCCL_IB_SUBNET_AWARE_ROUTING"
 
 @rule("roce-rail-unrouted", scope="config", commands=("run", "nccl"))
 def unrouted(setup: NcclSetup, rails: Rails, choices: TransportChoices, host: Host) -> Iterator[Finding | Unchecked]:
-    """RoCE rails are in separate subnets with no route between them, and nothing keeps NCCL on its rail.
+    """RoCE rails are in separate subnets with no route between them.
 
-    A connection from one rail to another host's other rail then times out in `ibv_modify_qp`. NCCL prefers to stay on
-    a rail, and many such clusters work, so this is a note. A route counts only if it leaves by the rail's own
-    interface, in any table. `NCCL_CROSS_NIC=0` ends it, and so does `NCCL_IB_SUBNET_AWARE_ROUTING=1` from NCCL 2.30.7.
+    Connections across rails time out in `ibv_modify_qp`. NCCL prefers to stay on one rail, so this is a note. A route
+    must use the rail's own interface. `NCCL_CROSS_NIC=0` clears the note, as does `NCCL_IB_SUBNET_AWARE_ROUTING=1` from
+    NCCL 2.30.7.
     """
     require(host.rdma)
     routes = host.routes
@@ -40,12 +40,13 @@ def unrouted(setup: NcclSetup, rails: Rails, choices: TransportChoices, host: Ho
     if missing:
         rail, gid, far = missing[0]
         tables = "" if routes.value.has_every_table else "; only the main table is in this input"
-        example = f"no route by {gid.netdev} leads from {ip_of(gid)} ({rail}) to {ip_of(far)}"
+        example = f"no route through {gid.netdev} leads from {ip_of(gid)} ({rail}) to {ip_of(far)}"
         finding = info(
             Named(fold(str(rail) for rail, _, _ in missing)),
             f"no route to the other rails' subnets, and nothing keeps {setup.environment.name} on one rail",
             evidence=[f"{routes.origin}: {example}{tables}", setup.setting_line(_CROSS_NIC)],
-            fix="If the switches route between the rails, give each rail a route to the others by its own gateway. "
+            fix="If the switches route between the rails, give each rail a route to the others through its own "
+            "gateway. "
             f"If they do not, set {_CROSS_NIC}=0 {setup.where(_CROSS_NIC)}.",
             affects=[rail for rail, _, _ in missing],
         )
@@ -53,7 +54,7 @@ def unrouted(setup: NcclSetup, rails: Rails, choices: TransportChoices, host: Ho
 
 
 def _addressed(rails: Rails, setup: NcclSetup) -> Iterator[tuple[Rail, Gid]]:
-    """The rails that NCCL takes, each with its GID. One with no good GID is `roce-gid-invalid`'s."""
+    """Yield each rail that NCCL uses, with its GID. `roce-gid-invalid` reports the rails without a usable GID."""
     listed = parse_name_list(setup.settings.text("NCCL_IB_HCA"), setup.environment.version)
     for rail in (each for each in rails.roce if listed.admits(each.nic.name, each.port.number)):
         table = rail.port.gids.if_absent({}).value
@@ -63,7 +64,7 @@ def _addressed(rails: Rails, setup: NcclSetup) -> Iterator[tuple[Rail, Gid]]:
 
 
 def _beyond_routes(own: Gid, gids: list[tuple[Rail, Gid]], routes: Routes) -> Gid | None:
-    """This host's other rails stand for those of its peers, which are in the same subnets or near them."""
+    """Return another rail's GID that this rail has no route to. Peers use the same or nearby subnets."""
     import ipaddress
 
     if not own.netdev or not (own.is_ipv4 or routes.has_every_table):

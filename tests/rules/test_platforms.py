@@ -304,7 +304,7 @@ def test_probe_to_a_gpu_is_held_to_the_gpus_link_and_not_to_the_uplink():
     gpu = server.gpus[0]
     gpu.pci.link = (2.5, 16)
     on_gen5 = check_probe(server, 400).finding("rdma-bandwidth-low")
-    assert (on_gen5.severity, on_gen5.advice) == ("info", "Nothing: the board is built so.")
+    assert (on_gen5.severity, on_gen5.advice) == ("info", "Nothing to do. The board is designed this way.")
     gpu.pci.max_link = gpu.port.max_link = (64, 16)
     assert only_finding(check_probe(server, 400)).what == "it carries less than 90% of its line rate"
     assert not check_probe(server, 760).findings

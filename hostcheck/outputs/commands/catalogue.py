@@ -18,15 +18,15 @@ def as_list(screen: Screen) -> str:
     lines = []
     for family, rules in groupby(all_rules().values(), lambda rule: rule.family):
         lines += [screen.paint(family, "bold"), *(screen.wrap(rule.title, f"  {rule.id:{width}}") for rule in rules)]
-    return "\n".join([*lines, "", "`hostcheck explain RULE` says more.", ""])
+    return "\n".join([*lines, "", "`hostcheck explain RULE` describes a rule in full.", ""])
 
 
 def _paragraphs(rule: Rule) -> list[str]:
-    particulars = f"Scope: {rule.scope}. Run by {', '.join(f'`{command}`' for command in rule.commands)}."
+    particulars = f"Scope: {rule.scope}. Commands: {', '.join(f'`{command}`' for command in rule.commands)}."
     if rule.is_event:
-        particulars += " Judged by growth between two readings, and held for an hour."
+        particulars += " Its alarms stay for an hour."
     if rule.explained_by:
-        particulars += f" Gives way to {', '.join(f'`{cause}`' for cause in rule.explained_by)}."
+        particulars += f" Possible causes: {', '.join(f'`{cause}`' for cause in rule.explained_by)}."
     return [rule.title, *(" ".join(text.split()) for text in rule.manual.split("\n\n")), particulars]
 
 
@@ -37,7 +37,9 @@ def as_page(rule: Rule, screen: Screen) -> str:
 def as_markdown() -> str:
     blocks = [
         "# Rules",
-        "Generated from the rules' docstrings by `make docs`. `hostcheck explain RULE` prints the same.",
+        "`make docs` generates this page from the rules' docstrings. `hostcheck explain RULE` prints one entry.",
+        "If one of a rule's possible causes is found too, its finding is shown under that cause. Rules that watch\n"
+        "counters need two readings.",
     ]
     for family, rules in groupby(all_rules().values(), lambda rule: rule.family):
         blocks.append(f"## {family}")

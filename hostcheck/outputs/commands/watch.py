@@ -45,7 +45,7 @@ def as_json(report: Report, interval: Interval) -> str:
 
 
 def as_block(report: Report, interval: Interval) -> str:
-    """With every row, and no history."""
+    """Return one interval as plain text, with every row and no history."""
     lines = RatesLayout().lines(report, interval, width=0, height=10**6)
     return "".join(f"{paint(line, Screen())}\n" for line in lines) + "\n"
 
@@ -67,7 +67,7 @@ class RatesLayout:
             self._past[rail.name].append(rail)
 
     def lines(self, report: Report, interval: Interval, width: int, height: int) -> list[Line]:
-        """At most `height` of them. The histories take what the figures leave of `width`."""
+        """Return at most `height` lines. The history bars fill the width that the numbers leave free."""
         rails, jobs = interval.rails, interval.jobs
         findings = _finding_lines(report)
         room = height - 6  # beside the title, two headers and three empty lines
@@ -115,7 +115,7 @@ class RatesLayout:
         return lines
 
     def _history(self, rail: RailRates, field: str, span: int) -> str:
-        """The newest is at the right, and a full bar is the line rate."""
+        """Return the rail's history as bars. The newest is on the right, and a full bar is the line rate."""
         if not span:
             return ""
         rates = [getattr(each, field) for each in self._past.get(rail.name, ())][-span:]
@@ -173,7 +173,9 @@ def _finding_lines(report: Report) -> list[Line]:
         for (severity, what), names in labels.items()
     ]
     is_whole = report.outcome.coverage == "full"
-    return lines or [[("No alarm." if is_whole else "No alarm, but not all was seen: hostcheck run says what.", "dim")]]
+    return lines or [
+        [("No alarm." if is_whole else "No alarm, but some checks could not run. hostcheck run lists them.", "dim")]
+    ]
 
 
 def _gpus(rail: RailRates) -> str:

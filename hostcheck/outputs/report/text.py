@@ -1,4 +1,4 @@
-"""The report for a tired operator: the verdict, each finding with its fix, then what was not checked."""
+"""The text report: the verdict, each finding with its fix, then what was not checked."""
 
 import time
 from collections import Counter
@@ -21,13 +21,14 @@ from hostcheck.rules.views.nccl.gpudirect import GpuDirects
 from hostcheck.rules.views.nccl.setups import NcclSetups
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.devices import Devices
+from hostcheck.rules.views.topology.paths import MEANING
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.topology.roles import Roles
 from hostcheck.rules.views.traffic.libraries import TRANSPORT_WORDS, libraries_of
 from hostcheck.rules.views.traffic.routes import Traffic
 
 _WORDS = {"info": "note", "warning": "warning", "critical": "critical finding"}
-# Beside an alarm of these, the heading promises no RDMA.
+# If one of these rules raises an alarm, the heading does not say that NCCL will use RDMA.
 _AGAINST_RDMA = (
     "nccl-tcp-fallback",
     "nccl-tcp-fallback-live",
@@ -36,7 +37,7 @@ _AGAINST_RDMA = (
     "known-bad-version",
 )
 _NOTHING_HERE = "No GPU and no RDMA NIC, so nothing to check."
-_HAS_A_PLAN = "`hostcheck fix` prints one plan for all of this, and with --persist what makes it last across boots."
+_HAS_A_PLAN = "`hostcheck fix` prints a script with the fixes. Add --persist to keep them after a reboot."
 _MOST_NAMED_RULES, _MOST_REASONS = 7, 4
 
 
@@ -62,7 +63,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def state_of(outcome: Outcome) -> str:
-    """OK is said only of a host that was seen in full."""
+    """Return the report's state in words. It is "ok" only if the whole host could be checked."""
     if outcome.status:
         return SEVERITIES[outcome.status]
     return {"full": "ok", "partial": "partly checked", "none": "not checked"}[outcome.coverage]
@@ -98,7 +99,7 @@ def overview(report: Report) -> list[str]:
         lines.append(_HAS_A_PLAN)
     lines += recent_lines(report) + input_lines(report)
     lines += [f"In the config, {note}." for note in report.config_notes]
-    return lines + [f"A bug in hostcheck cost {failure.origin}." for failure in report.failures.values()]
+    return lines + [f"Internal error: hostcheck skipped {failure.origin}." for failure in report.failures.values()]
 
 
 def ceiling_of(report: Report) -> Ceiling | None:
@@ -117,11 +118,11 @@ def _describe(views: Views, outcome: Outcome) -> list[str]:
     else:
         parts.append("No fabric NIC" if devices.all_nics_seen.known else "NICs not shown")
     if devices.bare_cards and views[Host].processes.is_node.or_none():
-        parts.append(f"{counted(len(devices.bare_cards), 'RDMA card')} not shown, as when in a pod")
+        parts.append(f"{counted(len(devices.bare_cards), 'RDMA card')} not visible, probably because pods hold them")
     paths = Counter(placed.path.value for placed in views[Placement].gpus if placed.path.known)
-    second = [f"GPU to NIC: {', '.join(f'{count} {path}' for path, count in paths.items())}"] if paths else []
+    second = [_describe_paths(path, count) for path, count in paths.items()]
     transport = views[TransportChoices].of(setup).transport.or_none()
-    # The prediction is for the host's own settings, so a job or a later step may have belied it.
+    # The prediction is for the host's own settings, so a running job or a later step can contradict it.
     failed = {finding.rule for finding in outcome.findings if finding.is_alarm}
     if not own_gpus(devices):
         transport = None
@@ -147,6 +148,11 @@ def _other_libraries(views: Views) -> list[str]:
             if each.library in names and each.transport in TRANSPORT_WORDS:
                 sentences.append(f"{names[each.library]} uses {TRANSPORT_WORDS[each.transport]}")
     return sorted(set(sentences))
+
+
+def _describe_paths(path: str, count: int) -> str:
+    subject = "1 GPU reaches its NIC" if count == 1 else f"{count} GPUs reach their NICs"
+    return f"{subject} through {MEANING[path]} ({path})"
 
 
 def _unknown_transports(views: Views) -> str:
@@ -178,7 +184,7 @@ def _not_checked(outcome: Outcome) -> str:
         for why, rules in reasons.items()
     ]
     if len(reasons) < len(unchecked_by_reason(outcome.checks)):
-        sentences.append("--format json has more.")
+        sentences.append("--format json lists all reasons.")
     return " ".join(sentences)
 
 

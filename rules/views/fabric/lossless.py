@@ -56,13 +56,13 @@ class RocePort(NamedTuple):
 
     @property
     def priorities(self) -> list[int]:
-        """Those that RDMA traffic is known to take, else those that are prepared for it."""
+        """The priorities that RDMA traffic is known to use, or else those that are prepared for it."""
         taken = {flow.priority.value for flow in self.flows if flow.priority.known}
         return sorted(taken) or list(self.qos.pfc.assuming(()))
 
     @property
     def protected_priority(self) -> int | None:
-        """The one on which the host's own RoCE traffic has PFC, or is meant to."""
+        """The priority on which the host's own RoCE traffic has PFC, or should have it."""
         own = self.qos.pfc.assuming(())
         if (taken := self.flows[0].priority).known:
             return taken.value if taken.value in own else None
@@ -70,7 +70,7 @@ class RocePort(NamedTuple):
 
     @property
     def switch_priority(self) -> int | None:
-        """The one on which the switch protects RoCE, if it says so."""
+        """The priority on which the switch protects RoCE, if it advertises one."""
         theirs = self.switch.pfc.value if self.switch.has_spoken else ()
         if self.switch.roce_priority is not None:
             return self.switch.roce_priority if self.switch.roce_priority in theirs else None
@@ -83,7 +83,7 @@ class RocePort(NamedTuple):
         return self.qos.pfc.or_none() == () and self.switch.has_spoken and self.switch_priority is None
 
     def priority_at_switch(self, flow: TrafficFlow) -> int | None:
-        """By what the switch names for the flow's DSCP or for RoCE, and else by the DSCP's upper bits."""
+        """Return the flow's priority at the switch: as advertised for its DSCP or for RoCE, else the default."""
         traffic_class = flow.traffic_class.or_none()
         if traffic_class is not None and traffic_class >> 2 in self.switch.dscp_priorities:
             return self.switch.dscp_priorities[traffic_class >> 2]
@@ -116,7 +116,7 @@ class RocePort(NamedTuple):
 
     @property
     def was_never_classified(self) -> bool:
-        """Nobody has told the NIC to go by DSCP."""
+        """True if the NIC was never set to classify traffic by DSCP."""
         if self.qos.trust.known:
             return self.qos.trust.value == "pcp"
         if self.qos.is_firmware_managed.or_none():  # the text of `dcb` does not say
@@ -131,7 +131,7 @@ class RocePort(NamedTuple):
         ends_pause: bool = False,
         ends_pfc: bool = False,
     ) -> list[Step]:
-        """Those that make a change, in this NIC's vendor's way."""
+        """Return the commands that make these changes, with the tools of this NIC's vendor."""
         if self.is_set_by_switch and (pfc or dscp or ends_pfc):
             return []
         change = QosChange(
@@ -149,7 +149,7 @@ class RocePort(NamedTuple):
         return [change_link(Stage.QOS, self.netdev, *argv) for argv in commands]
 
     def dscp_for(self, priority: int, siblings: Iterable["RocePort"] = ()) -> tuple[int, int]:
-        """The table entry that puts RoCE on a priority: by the host's class, or else as the siblings have it."""
+        """Return the DSCP table entry that puts RoCE on a priority, from the host's class or the other rails."""
         if traffic_class := self.flows[0].traffic_class.or_none():
             return traffic_class >> 2, priority
         tables = [each.qos.dscp_priorities.assuming({}) for each in siblings]
@@ -158,7 +158,7 @@ class RocePort(NamedTuple):
         return (default if default in theirs or not theirs else theirs[0]), priority
 
     def protecting_commands(self, priorities: Sequence[int], siblings: Iterable["RocePort"]) -> list[Step]:
-        """All that it takes to carry RoCE on PFC, in place of global pause."""
+        """Return all commands that are needed to protect RoCE with PFC instead of global pause."""
         table = self.qos.dscp_priorities
         is_unmapped = self.qos.trust.or_none() == "pcp" or (table.known and priorities[0] not in table.value.values())
         return self.commands(

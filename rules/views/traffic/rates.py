@@ -148,7 +148,7 @@ class Interval:
         return None if None in rates else float(sum(filter(None, rates)))
 
     def _tcp_gbps(self, traffic: JobTraffic) -> float | None:
-        """Only connections that both readings show count: one that is found late has moved its bytes long before."""
+        """Return the job's TCP rate. Only connections in both readings count, since a new one's bytes may be old."""
         earlier = [self._before.host.sockets.connections.get(rank.pid) for rank in traffic.job.ranks]
         seen = [fact.value for fact in earlier if fact is not None and fact.known]
         of_transfers = (self._before.host.sockets.of_transfers.get(rank.pid) for rank in traffic.job.ranks)

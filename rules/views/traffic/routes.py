@@ -94,7 +94,7 @@ class JobTraffic:
         if not job.connections.value and not job.spans_hosts:
             return Route("none")
         hidden = self._holds_verbs_device and self._why_pairs_may_be_hidden()
-        raise Unseen(str(job), hidden or "it has sent too little to tell which way its bytes go")
+        raise Unseen(str(job), hidden or "it has sent too little to tell which transport it uses")
 
     @property
     def _is_launched_across_hosts(self) -> bool:
@@ -129,7 +129,7 @@ class JobTraffic:
             require(use.choice.transport)
             return Route("rdma")
         if use.library.has_tcp and (use.connections.value or not use.choice.is_deliberate):
-            raise Unseen(str(use), "it has sent too little to tell which way its bytes go")
+            raise Unseen(str(use), "it has sent too little to tell which transport it uses")
         return Route("none")
 
     def _route_beside_rdma(self, use: LibraryUse, moved: int) -> Route:
@@ -146,7 +146,7 @@ class JobTraffic:
         return has_plugin and any(rail.nic.is_efa for rail in self.rails.value)
 
     def _route_of_launches(self) -> Route:
-        """Each launch chooses its own transport, so one's busy rails say nothing of another's."""
+        """Judge each launch on its own, because each chooses its own transport."""
         routes = [JobTraffic(launch, self._views).route for launch in self.job.launches]
         for launch, route in zip(self.job.launches, routes, strict=True):
             if route.known and route.value.transport == "socket":
@@ -158,19 +158,19 @@ class JobTraffic:
         if self._pairs or (self._holds_verbs_device and self._why_pairs_may_be_hidden()):
             return self._route_by_rails()
         if self._holds_verbs_device:
-            return Route("socket", (f"{self._host.processes.queue_pairs.origin}: none is the job's",))
+            return Route("socket", (f"{self._host.processes.queue_pairs.origin}: the job has no RDMA queue pair",))
         return Route("socket", ("none of its processes has an RDMA device open",))
 
     def _route_by_rails(self) -> Route:
-        """MPI holds idle queue pairs, and Gloo's connections look like NCCL's. The rails tell them apart."""
+        """Judge by the rails' traffic, because MPI holds idle queue pairs and Gloo's connections look like NCCL's."""
         job, rails = self.job, self.rails.value
         if not rails:
-            raise Unseen(str(job), "the RDMA devices that it holds are no rails here")
+            raise Unseen(str(job), "the RDMA devices that it has opened are not rails of this host")
         totals = [total_bytes(self._host, rail, way) for rail in rails for way in WAYS]
         total = derive("", lambda: sum(each.value for each in totals))
         growth = derive("", lambda: self._views[CounterGrowth])
         if not growth.known and total.known and total.value * _FAR_MORE < self.tcp_bytes.value:
-            return Route("socket", (f"its rails have carried {byte_size(total.value)} in all",))
+            return Route("socket", (f"its rails have carried {byte_size(total.value)} in total",))
         seconds, on_tcp = growth.value.seconds, self._tcp_growth()
         grown = [(rail, grown_bytes(growth.value, rail, way).value) for rail in rails for way in WAYS]
         on_rails = sum(count for _, count in grown)
@@ -183,7 +183,7 @@ class JobTraffic:
             raise Unseen(str(job), "it sends much over TCP, and the bytes on its rails may be another program's")
         if on_rails >= max(least, on_tcp / _FAR_MORE):
             return Route("rdma")
-        raise Unseen(str(job), "it has sent too little since the earlier reading to tell which way its bytes go")
+        raise Unseen(str(job), "it has sent too little since the earlier reading to tell which transport it uses")
 
     def _tcp_growth(self) -> int:
         baseline, grown = self._views[History].baseline, 0
@@ -198,7 +198,7 @@ class JobTraffic:
         return grown
 
     def _route_without_bytes(self) -> Route:
-        """With no bytes to go by, an old job that spans hosts and holds no queue pair is taken to be on TCP."""
+        """Judge without byte counts: an old job that spans hosts and has no queue pair is assumed to use TCP."""
         job, pairs = self.job, self._host.processes.queue_pairs
         if self._pairs:
             require(self.tcp_bytes)
@@ -214,7 +214,9 @@ class JobTraffic:
         if why := next((reason for reason, holds in reasons.items() if holds), self._why_pairs_may_be_hidden()):
             raise Unseen(str(job), why)
         age = f"after {self.age / 60:.0f} min"
-        return Route("socket", (f"{pairs.origin}: none belongs to its {len(job.ranks)} ranks here, {age}",))
+        return Route(
+            "socket", (f"{pairs.origin}: no RDMA queue pair belongs to its {len(job.ranks)} ranks here, {age}",)
+        )
 
     def _why_pairs_may_be_hidden(self) -> str | None:
         processes, environments = self._host.processes, [rank.environment for rank in self.job.ranks]
@@ -238,13 +240,13 @@ class JobTraffic:
             raise Unseen(str(self.job), "it may span hosts by NVLink")
 
     def shares_with_a_stranger(self, rail: Rail) -> bool:
-        """A program outside the job has a queue pair on the rail."""
+        """Tell whether a program outside the job has a queue pair on the rail."""
         pairs = self._host.processes.queue_pairs.assuming(())
         return any(pair.device == rail.nic.name and pair.thread not in self._threads for pair in pairs)
 
     @property
     def age(self) -> float:
-        """In seconds, that of its youngest rank."""
+        """The age of the job's youngest rank, in seconds."""
         return self._host.clock.uptime.value - max(rank.activity.started for rank in self.job.ranks)
 
     def _is_young(self) -> bool:
@@ -258,7 +260,7 @@ class Traffic(NamedTuple):
     holders: Mapping[str, int]  # by rail, how many jobs hold it
 
     def is_shared(self, rail: Rail) -> bool:
-        """Its counters hold the bytes of several jobs."""
+        """Tell whether the rail's counters include the bytes of several jobs."""
         return self.holders.get(str(rail), 0) > 1
 
 
@@ -269,7 +271,7 @@ def traffic(jobs: Jobs, views: Views) -> Traffic:
 
 
 def total_bytes(host: Host, rail: Rail, way: str) -> Fact[float]:
-    """A port may count the same bytes under two names, of which one stays at zero."""
+    """Return the bytes that a rail has carried. A port may have two counters for them, one of which stays at zero."""
     readings = host.counters.ports.get((rail.device.name, rail.port.number), {})
     counts = [
         fact.value * MEANINGS[name].scale

@@ -142,7 +142,7 @@ def test_a_slow_rail_behind_a_narrow_link(bench, monkeypatch):
     bench.script(options=[], mlx5_1=221.3)
     monkeypatch.setattr("hostcheck.probe.measure.shlex.join", lambda argv: " ".join(argv[:-3]))  # without the port
     ran = bench.probe()
-    assert ran.status == 1 and "its PCIe link is the ceiling" in ran.out
+    assert ran.status == 1 and "its PCIe link is the bottleneck" in ran.out
     assert_golden("probe.txt", ran.out)
 
 
@@ -231,7 +231,7 @@ def test_a_peer_with_other_names_a_slow_port_and_one_down(bench):
     bench.script(mlx5_0=196)
     down, slow = bench.report("--peer", bench.listen(other)[1])["findings"]
     assert down["evidence"] == ["roce1 of 127.0.0.1: on the peer, its port is not active"]
-    assert "the peer's port is the ceiling" in slow["summary"]
+    assert "the peer's port is the bottleneck" in slow["summary"]
 
 
 def test_a_blocked_tcp_port_is_not_an_unreachable_rail(bench):

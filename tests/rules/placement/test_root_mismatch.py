@@ -49,7 +49,7 @@ def test_a_nic_under_the_same_host_bridge_is_close_enough():
     server.add_nic(second, link_layer="InfiniBand")
     assert (placed(check(server)), severity(check(server), RULE)) == ([("mlx5_0", "PHB")], None)
     server.add_gpu(server.root_port())
-    assert check(server).finding(RULE).evidence[-1] == "GPU0 have one under their own root"
+    assert check(server).finding(RULE).evidence[-1] == "GPU0 have a fabric NIC under their own root"
 
 
 def test_the_messages():

@@ -73,7 +73,7 @@ def test_cleared_fec_counters_do_not_hide_the_flap_that_cleared_them():
 )
 def test_a_reading_outside_the_modules_own_limits(module, what, channels):
     finding = only_finding(optics(module, channels=channels))
-    assert (finding.label, finding.what) == ("mlx5_1", f"the link has little margin: {what}")
+    assert (finding.label, finding.what) == ("mlx5_1", f"the link is close to failing: {what}")
     assert "(EX-400G-DR4) to leaf-1 port swp1" in finding.advice
 
 
@@ -126,7 +126,7 @@ def test_a_bonds_members_are_judged_one_by_one():
 )
 def test_infiniband_through_mlxlink(link, what):
     finding = only_finding(check(infiniband(link)))
-    assert (finding.label, finding.what) == ("mlx5_1", f"the link has little margin: {what}")
+    assert (finding.label, finding.what) == ("mlx5_1", f"the link is close to failing: {what}")
 
 
 @pytest.mark.parametrize("link", [{}, {"ratio": "15E-255"}, {"ratio": "9E-6"}, {"received": "3,3,-40,-40"}])

@@ -62,7 +62,7 @@ def test_rails_that_are_all_slow_take_the_config_to_tell():
     assert not check(gpu_server(2, gbps=100)).alarms
     assert not check(gpu_server(2), config=expected).alarms
     slow = check(gpu_server(2, gbps=100), config=expected)
-    assert slow.finding(RULE).summary == "mlx5_0: the link runs at 100 Gb/s, and the config expects 400"
+    assert slow.finding(RULE).summary == "mlx5_0: the link runs at 100 Gb/s, but the config expects 400"
 
 
 def test_a_bond_is_expected_at_the_sum_of_its_members():

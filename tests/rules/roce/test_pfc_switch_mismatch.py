@@ -64,7 +64,7 @@ def test_a_switch_that_sorts_roces_dscp_off_the_protected_priority(pfc, priority
     assert (finding.rule, finding.label, finding.severity) == (RULE, "mlx5_1", "warning")
     assert finding.advice == (
         "Change the switch. On leaf-1 port swp1, put DSCP 26 on priority 3. "
-        "Or, if the switch is right, give RoCE a DSCP that it has there: 24."
+        "Or, if the switch is right, give RoCE a DSCP that the switch maps to that priority: 24."
     )
 
 
