@@ -48,7 +48,7 @@ def blind_spots(views: Views, command: Command) -> tuple[BlindSpot, ...]:
 
 
 def own_gpus(devices: Devices) -> list[Gpu]:
-    """Those that are passed through are their guests' to judge."""
+    """Return the GPUs that this host uses itself. A GPU that is passed through is checked in its guest."""
     return [gpu for gpu in devices.gpus if not gpu.pci or gpu.pci.driver.or_none() not in PASS_THROUGH_DRIVERS]
 
 

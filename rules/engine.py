@@ -12,7 +12,7 @@ from hostcheck.rules.inputs import Views, argument_types, is_subject
 from hostcheck.rules.policy import Policy, Silence
 from hostcheck.rules.steps import Step
 
-_ONCE = "seen once, and an alarm only if the next check agrees"
+_ONCE = "seen once; it becomes an alarm if the next check sees it too"
 
 
 class CheckResult(NamedTuple):
@@ -137,7 +137,7 @@ def _is_new(finding: Finding, suspected: Mapping[str, float]) -> bool:
 
 
 def _run_rule(rule: Rule, chosen: Sequence[Command], views: Views) -> Iterator[Finding | Unchecked | None]:
-    """Every finding and gap, and a None for each subject that was judged to the end."""
+    """Yield every finding and gap, and a None for each subject that was fully checked."""
     for check, commands in rule.checks:
         if any(command in commands for command in chosen):
             yield from views.once(check, partial(_answers, rule.id, check))
@@ -192,7 +192,7 @@ def _merge_repeated(findings: list[Finding]) -> list[Finding]:
 
 
 def _merge_equal(findings: list[Finding]) -> list[Finding]:
-    """The same evidence for the same fault is one cause, seen from a GPU and a NIC, or from a host and a job."""
+    """Merge findings with the same fault and evidence, as when a host and its job both show one cause."""
     merged: dict[object, Finding] = {}
     for finding in findings:
         first = merged.setdefault(key := (finding.rule, finding.what, finding.evidence, finding.commands), finding)
@@ -209,7 +209,7 @@ def _merge_equal(findings: list[Finding]) -> list[Finding]:
 
 
 def _with_held(findings: list[Finding], held: list[Finding]) -> list[Finding]:
-    """Add the held events. One that was found again gives the new finding its first time."""
+    """Add the held events. An event that was found again keeps the time when it was first seen."""
     findings = list(findings)
     alarms = [position for position, finding in enumerate(findings) if finding.is_alarm]
     for earlier in held:
@@ -222,7 +222,7 @@ def _with_held(findings: list[Finding], held: list[Finding]) -> list[Finding]:
 
 
 def _drop_explained(findings: list[Finding], rules: dict[str, Rule]) -> tuple[list[Finding], dict[str, str]]:
-    """A consequence becomes a line of its cause's evidence."""
+    """Turn each finding that another one explains into a line of that finding's evidence."""
     alarms: dict[str, list[int]] = {}
     for position, finding in enumerate(findings):
         if finding.is_alarm:
@@ -246,13 +246,16 @@ def _drop_explained(findings: list[Finding], rules: dict[str, Rule]) -> tuple[li
 
 
 def _reach(cause: Finding, consequence: Finding) -> tuple[str, ...]:
-    """A device's own grave fault is never the result of another's: a lost NIC slows its GPU, but causes no Xid."""
+    """Return the subjects on which a cause can explain this consequence.
+
+    A critical hardware fault never results from another device: a lost NIC slows its GPU, but causes no Xid.
+    """
     is_grave = consequence.severity == "critical" and consequence.scope == "node"
     return (cause.at_fault("device") if is_grave else ()) or cause.subjects
 
 
 def _with_the_rest(cause: Finding, consequence: Finding) -> tuple[Step, ...]:
-    """Where commands end the cause, they are joined by the consequence's for what they leave untouched."""
+    """Return the cause's steps, and the consequence's steps for the settings that those leave unchanged."""
     covered = {(step.stage, step.device) for step in cause.steps if step.is_applied}
     rest = (step for step in consequence.steps if step.is_applied and (step.stage, step.device) not in covered)
     return (*cause.steps, *rest) if covered else cause.steps

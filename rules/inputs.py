@@ -66,7 +66,7 @@ class Views:
         return found
 
     def each(self, kind: type[T]) -> list[Any]:
-        """The subjects of a kind, with an Unchecked for each that cannot be told."""
+        """Return the subjects of a kind, with an Unchecked for each one that cannot be identified."""
         found: list[Any] = _known(self._look_up(_Each(kind)))
         return found
 
@@ -78,7 +78,7 @@ class Views:
             return []
 
     def attempt(self, part: str, compute: Callable[[], T]) -> T | None:
-        """One part of a result. None if it needs what is not known, or if a bug stops it."""
+        """Compute one part of a result. Return None if it needs an unknown fact, or if it hits a bug."""
         try:
             return compute()
         except Unseen:
@@ -88,7 +88,7 @@ class Views:
             return None
 
     def once(self, key: object, compute: Callable[["Views"], T]) -> T:
-        """A result that a later run may take over, so `compute` must read nothing but the views that it is handed."""
+        """Compute a result that a later run may reuse. `compute` must read only the views that it is given."""
         found: T = _known(self._computed(key, compute))
         return found
 
@@ -106,7 +106,7 @@ class Views:
         return self._computed(key, partial(_call, _views[key]))
 
     def _input(self, key: object, value: object) -> object:
-        """The earlier run's own object where that is equal, so that `is` tells whether an input has changed."""
+        """Return an input. If the earlier run's is equal, return that object, so that `is` detects a change."""
         with suppress(TypeError):  # from a fact that has taken a plain value's place
             if key in self._earlier and self._earlier[key].value == value:
                 value = self._earlier[key].value
@@ -157,7 +157,7 @@ class _Reader(Views):
         return compute(self)
 
     def move_to(self, views: Views) -> bool:
-        """Go on in a later run, if nothing that was read has changed."""
+        """Reuse these views in a later run, if nothing that they read has changed."""
         if any(views._look_up(key) is not value for key, value in list(self._read.items())):
             return False
         self._views, self.failures = views, views.failures

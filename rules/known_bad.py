@@ -45,20 +45,22 @@ def packaged_entries() -> tuple[Entry, ...]:
 
 
 def all_entries(of_the_site: Sequence[Entry]) -> list[Entry]:
-    """A site's entry takes the place of an earlier one with its id."""
+    """Return the built-in entries and the site's. A site's entry replaces an earlier one with the same id."""
     return list({entry.id: entry for entry in (*packaged_entries(), *of_the_site)}.values())
 
 
 @lru_cache(maxsize=1024)  # the hosts of a job have the same few releases
 def is_among(release: tuple[int, ...], releases: str) -> bool:
-    """A bound stands for all that begin with it: "to 2.4" holds 2.4.8. Raises ValueError for what is no range."""
+    """Tell whether a release is in a range. "to 2.4" includes 2.4.8. Raises ValueError for a malformed range."""
     verdicts = [part == ANY or _is_in_range(release, part) for part in map(str.strip, releases.split(","))]
     return any(verdicts)
 
 
 def _is_in_range(release: tuple[int, ...], text: str) -> bool:
     if not (match := re.fullmatch(_RANGE, text, re.ASCII)):
-        raise ValueError(f'"{text}" is no range such as "2.18.1", "to 2.4", "from 1.35", "before 59" or "2.19 to 2.26"')
+        raise ValueError(
+            f'"{text}" is not a range such as "2.18.1", "to 2.4", "from 1.35", "before 59" or "2.19 to 2.26"'
+        )
     word, bound, first, last = match.groups()
     if not release:
         return False

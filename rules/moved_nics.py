@@ -17,7 +17,7 @@ def with_commands_for_pods(finding: Finding, pods: Pods) -> Finding:
     steps = [_in_pod(step, holders.get(step.device)) for step in finding.steps]
     commands = {old.command: new.command for old, new in zip(finding.steps, steps, strict=True)}
     places = [
-        f"Its interface is {name} in {pod}, and has another name once that ends." for name, pod in holders.items()
+        f"Its interface is {name} in {pod}, and gets another name when the pod ends." for name, pod in holders.items()
     ]
     return finding._replace(
         advice=" ".join([*places, finding.advice]),

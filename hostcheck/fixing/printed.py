@@ -64,7 +64,10 @@ def seen_to_work(printed: Sequence[Planned], outcome: Outcome) -> list[Planned]:
 
 
 def begun(printed: Sequence[Planned], plan: Sequence[Planned]) -> list[Planned]:
-    """All printed steps of the findings that now ask only for some of them, as after a plan that stopped halfway."""
+    """Return the steps of plans that were only partly applied.
+
+    A plan counts as partly applied if its finding now asks for only some of the steps that were printed.
+    """
     asked = [each for each in plan if each.step.at_boot]
     known = {each.step for each in printed}
     same = set(map(_finding_of, asked)) - {_finding_of(each) for each in asked if each.step not in known}

@@ -42,10 +42,10 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy, devices: Devices) -
     elif port.was_never_classified and qos.pause.known and qos.pause.value.is_on:
         if sign := _sign_of_a_direct_cable(port, devices):
             what = "PFC is off and global pause is on, which is right for a cable that goes straight to another host"
-            fix = 'Nothing to do if there is no switch. If there is one, set [roce] mode = "lossless" to get the commands.'
+            fix = 'Without a switch, do nothing. With one, set [roce] mode = "lossless" to get the commands.'
             yield info(port, what, evidence=[*evidence, f"no switch sent LLDP, and {sign}"], fix=fix, kind="no-switch")
             return
-        what = "QoS was never set up: the NIC has its factory settings (no PFC, DSCP not trusted, global pause on)"
+        what = "QoS was never set up: PFC is off, DSCP is not trusted, and global pause is on (factory settings)"
         trust = "trust pcp" if qos.trust.known else "no DSCP entry"
         evidence += [f"{qos.trust.origin}: {trust}", str(qos.pause)]
     else:

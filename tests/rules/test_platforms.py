@@ -134,7 +134,10 @@ def test_a_bonds_rate_is_that_of_its_sending_members(mode, gbps):
 
 
 def test_a_slow_member_is_not_hidden_by_the_bonds_rate():
-    assert only_finding(check(bond(speeds=(400, 100)))).what == "its port rail1 runs at 100 Gb/s, another at 400"
+    assert (
+        only_finding(check(bond(speeds=(400, 100)))).what
+        == "its port rail1 runs at 100 Gb/s, but another port of the bond runs at 400"
+    )
 
 
 def test_a_virtual_function_is_judged_by_its_physical_port():
@@ -272,7 +275,7 @@ def test_two_rails_on_one_function_each_keep_their_own_rate():
     assert "rdma-rate-degraded" not in check(server, config=config, state=state).alarms
     second.gbps = 50
     assert check(server, config=config, state=state).finding("rdma-rate-degraded").summary == (
-        "mlx5_1: the link runs at 50 Gb/s, and ran at 100 before"
+        "mlx5_1: the link runs at 50 Gb/s, but ran at 100 before"
     )
 
 
@@ -296,7 +299,7 @@ def test_probe_takes_the_data_direct_path():
 
 def test_probe_blames_no_slot_for_a_switchs_uplink():
     from_host = check_probe(xdr_server(), 400, memory="host").finding("rdma-bandwidth-low")
-    assert from_host.severity == "info" and "built so" in from_host.advice
+    assert from_host.severity == "info" and "designed this way" in from_host.advice
 
 
 def test_probe_to_a_gpu_is_held_to_the_gpus_link_and_not_to_the_uplink():

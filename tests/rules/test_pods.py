@@ -221,7 +221,7 @@ def test_a_pod_without_gids_speaks_of_itself():
 @pytest.mark.parametrize(
     ("job", "rule", "said"),
     [
-        ({"cpus": "0-1"}, "process-numa-mismatch", "under resources"),
+        ({"cpus": "0-1"}, "process-numa-mismatch", "topologyManagerPolicy"),
         ({"env": {"NCCL_IB_TC": 32}}, "pfc-priority-mismatch", "in the pod's env"),
     ],
 )

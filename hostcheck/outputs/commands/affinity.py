@@ -38,13 +38,13 @@ def as_json(report: Report, gpus: Sequence[PlacedGpu]) -> str:
 
 
 def has_gap_in_numbers(report: Report) -> bool:
-    """CUDA counts only the GPUs that it can start, so those after a dead one move up."""
+    """Tell whether CUDA's GPU numbers may differ from ours. CUDA skips a dead GPU, and renumbers the later ones."""
     is_one_lost = any(health.is_lost for health in report.host.nvidia.health.assuming({}).values())
     return is_one_lost or not all(gpu.details and gpu.details.uuid for gpu in report.views[Devices].gpus)
 
 
 def without_dead(report: Report, gpus: Sequence[PlacedGpu]) -> list[PlacedGpu]:
-    """CUDA stops reading its list at a GPU that it cannot start, and would so drop those after it."""
+    """Leave out dead GPUs. CUDA stops reading its device list at one, and would drop the GPUs after it."""
 
     def is_dead(placed: PlacedGpu) -> bool:
         health = health_of(placed.gpu, report.host)
@@ -74,9 +74,10 @@ def as_environment(report: Report, gpus: Sequence[PlacedGpu]) -> str:
 def as_gres(
     report: Report, gpus: Sequence[PlacedGpu], cores: Fact[tuple[Core, ...]], gres_type: str | None = None
 ) -> str:
-    """Slurm counts cores, not threads, socket by socket, and takes only whole sockets.
+    """Return the lines for Slurm's gres.conf.
 
-    Where slurm.conf names a type, it matches only lines that have the same.
+    Slurm numbers cores, not threads, socket by socket, and accepts only whole sockets. If slurm.conf names a GPU type,
+    the lines must name the same type.
     """
     if not cores.known:
         raise InputError(f"gres.conf needs the CPU topology ({cores})")

@@ -10,7 +10,7 @@ from hostcheck.rules.views.fabric.measured import Measurement, Measurements
 
 def render_text(report: Report, screen: Screen) -> str:
     measurements = report.views[Measurements]
-    way = f"to {measurements.peer}" if measurements.peer else "in loopback, which tests neither cable nor switch"
+    way = f"to {measurements.peer}" if measurements.peer else "in loopback, which does not test the cable or switch"
     width = max(len(str(each)) for each in measurements.all)
     lines = [headline(report.hostname, report.outcome, screen), screen.wrap(f"RDMA writes {way}:")]
     lines += [printable(f"  {each!s:{width}}  {_result(each)}") for each in measurements.all]

@@ -21,10 +21,10 @@ from hostcheck.rules.views.fabric.probed_paths import hops
 _VERDICTS: dict[Verdict, str] = {
     "ecn-works": "ECN works",
     "marks": "the switch marks packets",
-    "no-marks": "nothing is marked, so PFC carries everything",
+    "no-marks": "no packet gets an ECN mark, so only PFC slows the senders",
     "lossy": "the priority is lossy",
     "loss-despite-pfc": "packets are lost despite PFC",
-    "no-notifications": "the receiver does not notify",
+    "no-notifications": "the receiver sends no congestion notifications",
     "notifications-ignored": "notifications are ignored",
     "marks-unseen": "nothing is lost, and marks cannot be seen",
     "not-congested": "the port was not congested",
@@ -107,12 +107,16 @@ def _fabric_lines(fabric: FabricProbe) -> list[str]:
     lines = [f"Packets arrived on {reached} of {len(fabric.paths)} paths between {counted(len(fabric.nics), 'NIC')}."]
     if rates := [transfer.gbps for transfer in fabric.speeds.transfers]:
         low, median = min(rates), statistics.median(rates)
-        lines.append(f"RDMA writes from host memory carried a median of {median:.4g} Gb/s, and at least {low:.4g}.")
+        lines.append(
+            f"RDMA writes from host memory carried a median of {median:.4g} Gb/s. The slowest carried {low:.4g} Gb/s."
+        )
     if verdicts := Counter(map(verdict_of, fabric.incasts or ())):
         parts = [f"{_VERDICTS[verdict]} ({counted(count, 'port')})" for verdict, count in verdicts.most_common()]
-        lines.append(f"Under an incast, {'; '.join(parts)}.")
+        lines.append(f"With several senders to one port (incast), {'; '.join(parts)}.")
     if not all(nic.is_roce for nic in fabric.nics):
-        lines.append("InfiniBand has no IP header, so it shows no DSCP, ECN or hop count, and takes one route.")
+        lines.append(
+            "InfiniBand has no IP header, so DSCP, ECN and hop count were not tested. Each path used only one route."
+        )
     return lines
 
 
@@ -145,7 +149,7 @@ def _fabric_fields(fabric: FabricProbe) -> dict[str, Any]:
 
 
 def _heat_map(fabric: FabricProbe, outcome: Outcome) -> Content:
-    """Hosts with a fault or a gap come first, so that they stand out among a thousand."""
+    """Return a table of hosts by rails. Hosts with a fault or an untested NIC come first, so that they stand out."""
     severities: dict[tuple[str, str], str] = {}
     for finding in reversed(outcome.findings):
         for host in finding.at_fault("host"):

@@ -48,7 +48,7 @@ def _link_fields(link: ChainLink) -> dict[str, str | None]:
 def as_text(report: Report, screen: Screen) -> str:
     rows, blocks = chain_rows(report), outcome_blocks(report.outcome, screen)
     if not rows:
-        heading = f"{printable(report.hostname)}: no active RoCE rail, so there is no lossless chain to follow."
+        heading = f"{printable(report.hostname)}: no active RoCE rail, so there are no PFC or ECN settings to check."
         return join_blocks([heading, *blocks])
     table = draw_table(
         ("NIC", "interface", *LINKS), ([_who(row), row.netdev, *map(_cell, row.links)] for row in rows), screen
@@ -68,7 +68,7 @@ def _silence(report: Report) -> str:
     """Say why there is no table of switches, unless the end of the report says it."""
     gaps = [gap for check in report.outcome.checks if check.rule == _SWITCH_RULE for gap in check.unchecked]
     is_said = not gaps or any(_SWITCH_RULE in rules for rules in main_reasons(report.outcome).values())
-    return "" if is_said else f"Other end: {printable(gaps[0].why)}."
+    return "" if is_said else f"Switch settings: {printable(gaps[0].why)}."
 
 
 def _who(row: ChainRow) -> str:
@@ -89,7 +89,7 @@ def _legend(rows: list[ChainRow], screen: Screen) -> str:
             )
         for link in (link for link in row.links if link.state == "unknown"):
             unknown.setdefault(link.note, {})[link.name] = None
-    lines = [f"Class on {fold(nics)}: {setter}" for setter, nics in setters.items()]
+    lines = [f"Traffic class on {fold(nics)}: {setter}" for setter, nics in setters.items()]
     lines += [f"? {', '.join(names)}: {why}" for why, names in unknown.items()]
-    lines += ["> < marks the broken link."] * any(link.state == "broken" for row in rows for link in row.links)
+    lines += ["> < marks the wrong setting."] * any(link.state == "broken" for row in rows for link in row.links)
     return "\n".join(screen.wrap(line[2:], line[:2]) for line in lines)

@@ -17,7 +17,7 @@ _GPUS_PER_TABLE = 12
 
 
 def _matrix(report: Report) -> dict[str, dict[str, str | None]]:
-    """From each GPU and NIC to each GPU."""
+    """Return the path from each GPU and NIC to each GPU."""
     devices, paths = report.views[Devices], report.views[Paths]
 
     def cell(gpu: Gpu, other: Gpu | Nic) -> str | None:
@@ -86,6 +86,6 @@ def _tables(report: Report, screen: Screen) -> Iterator[str]:
         gpus = [str(each) for each in placed[start : start + _GPUS_PER_TABLE]]
         yield draw_table(["", *gpus], ([row, *(cell(row, gpu) for gpu in gpus)] for row in matrix), screen)
     shown = {text for row in matrix.values() for text in row.values()}
-    legend = [f"{name}: {meaning}." for name, meaning in MEANING.items() if name in shown]
+    legend = [f"{name}: through {meaning}." for name, meaning in MEANING.items() if name in shown]
     legend += ["NVn: n NVLinks."] * any((text or "").startswith("NV") for text in shown)
     yield screen.wrap(" ".join(["*: the GPU's fabric NIC."] * bool(own) + legend))

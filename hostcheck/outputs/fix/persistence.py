@@ -1,4 +1,4 @@
-"""What makes a plan last: files that are read at boot, and a unit that repeats the rest once the NICs are there."""
+"""Makes a plan persistent, with files that are read at boot and a unit that repeats the other steps."""
 
 import time
 import zlib
@@ -75,11 +75,11 @@ def lasting_plan(host: PlannedHost, plan: Sequence[Planned]) -> list[Planned]:
 
 
 def render(host: PlannedHost, steps: Sequence[Planned]) -> str:
-    note = "It only writes files and enables units. To change the running host too, run what `hostcheck fix` prints."
-    closing = "These settings now last across boots." if steps else ""
+    note = "It only writes files and enables units. To change the running host too, run the script of `hostcheck fix`."
+    closing = "These settings will now be applied at every boot." if steps else ""
     if not steps and host.outcome.status:
-        closing = "No setting has to be made to last. `hostcheck fix` lists what this host needs."
-    return script(host, "The lasting settings", steps, [note], closing)
+        closing = "No setting needs to be made persistent. `hostcheck fix` lists what this host needs."
+    return script(host, "Persistent settings", steps, [note], closing)
 
 
 def _lasting(step: Step) -> Iterator[Step]:
@@ -97,7 +97,7 @@ def _boot_script(steps: Sequence[Planned]) -> str:
     writer = Writer()
     blocks = list(writer.blocks(steps))
     waits = any(block.waits_for for block in blocks)
-    heading = f"#!/bin/sh\n# Run at boot by {UNIT}. A device that fails or stays away costs only its own steps."
+    heading = f"#!/bin/sh\n# Run at boot by {UNIT}. If a device fails or is missing, only its steps are skipped."
     variables = [*writer.assignments, *(["WAIT_SECONDS=120", ROOT] if waits else []), "failed=0"]
     functions = [_WRITE if name == "write" else FUNCTIONS[name].text for name in writer.functions] + [_WAIT_FOR] * waits
     paragraphs = [heading, "\n".join(variables), "\n".join(functions)]

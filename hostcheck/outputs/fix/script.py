@@ -10,13 +10,13 @@ from hostcheck.outputs.fix.shell import Writer, comment, here_document, word
 from hostcheck.outputs.report.text import blind_spot_lines, utc
 from hostcheck.outputs.terminal import printable
 
-ROOT = "ROOT=${HOSTCHECK_ROOT:-} # a folder that stands for /, as of an image"
+ROOT = "ROOT=${HOSTCHECK_ROOT:-} # a folder to use instead of /, such as a mounted image"
 _GUARDS = """\
 stop() { printf 'Stopped: %s.\\n' "$*" >&2; exit 1; }
 case ${1:-} in "" | --force) ;; *) stop "the only option is --force" ;; esac
 [ "$(uname -n)" = "$HOST" ] || stop "this plan is for $HOST, and this is $(uname -n)\""""
 _JOB_GUARD = """\
-# Only a program's queue pairs have a pid. Where rdma cannot tell, any open RDMA device counts.
+# Only a program's queue pairs have a pid. If rdma cannot list them, any open RDMA device counts.
 is_in_use() {
     if pairs=$(rdma resource show qp 2>/dev/null); then
         printf '%s\\n' "$pairs" | RAILS=" $RAILS " awk '
@@ -41,8 +41,8 @@ def render(host: PlannedHost, plan: Sequence[Planned]) -> str:
     dropped = fold(each.step.device for each in applied if each.step.drops_link)
     notes = [f"WARNING: the links of {dropped} will drop for a moment."] if dropped else []
     if any(each.step.at_boot for each in applied):
-        notes.append("Some of this is lost at the next boot. `hostcheck fix --persist` prints what makes it last.")
-    return script(host, "The plan", applied, notes, _left_to_do(plan), minds_jobs=True)
+        notes.append("Some changes are lost at reboot. `hostcheck fix --persist` prints a script that keeps them.")
+    return script(host, "Fix plan", applied, notes, _left_to_do(plan), minds_jobs=True)
 
 
 def script(
@@ -55,13 +55,16 @@ def script(
 ) -> str:
     """Return a script that makes the changes and edits in `steps`, and then prints `closing`."""
     now = host.time
-    heading = [f"{title} of hostcheck for {host.name}{f', as it was at {utc(now)}' if now else ''}."]
+    heading = [f"{title} from hostcheck for {host.name}{f', as it was at {utc(now)}' if now else ''}."]
     if steps:
-        heading += ["Read it, then run it there as root. It stops at the first error, and may be run twice.", *notes]
+        heading += [
+            "Read it, then run it on that host as root. It stops at the first error, and is safe to run again.",
+            *notes,
+        ]
     else:
         heading += ["It changes nothing, and only prints the text below." if closing else "There is nothing to do."]
     heading += host.caveats
-    heading += [f"Not seen, and so not planned for: {line}" for line in blind_spot_lines(host.outcome)]
+    heading += [f"Not checked, and therefore not in this plan: {line}" for line in blind_spot_lines(host.outcome)]
     paragraphs = ["\n".join(["#!/bin/sh", *(line for text in heading for line in comment(text))])]
     paragraphs += _body(host, steps, minds_jobs) if steps else ()
     paragraphs += [here_document("cat", closing)] if closing else []

@@ -96,7 +96,7 @@ def _chain(report: Report) -> Html | None:
         [
             tag(
                 "p",
-                "From left to right: how RDMA traffic gets its priority, and what protects it there.",
+                "From left to right: how RDMA traffic gets its priority, and how PFC and ECN protect that priority.",
                 css="quiet",
             ),
             table(("Port", *LINKS), cells, "chain"),

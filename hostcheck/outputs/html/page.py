@@ -26,7 +26,7 @@ def page(
     counts: str = "",
     style: str = "",
 ) -> str:
-    """`counts` takes the place of the tally of findings."""
+    """Return a report's page. If `counts` is given, it replaces the tally of findings."""
     status = state_of(outcome)
     tone = status if status in SIGNS else "unknown"
     read = utc(moment) if moment else None
@@ -86,7 +86,7 @@ def _card(number: int, finding: Finding) -> Html:
 
 
 def closing_sections(outcome: Outcome) -> Html:
-    """What was silenced or not checked, and every rule's result."""
+    """Return the sections for silenced findings, unchecked rules, and each rule's result."""
     silenced = [
         (tag("code", finding.rule), finding.summary, silence.reason, str(silence.until or ""))
         for finding, silence in outcome.silenced

@@ -10,7 +10,7 @@ _TERSE_WORDS = 5
 
 
 def fold_findings(findings: Iterable[Finding]) -> list[Finding]:
-    """The evidence of the first stands for all. Every command is kept."""
+    """Merge equal findings. The result has the first finding's evidence, and the commands of all."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
         groups.setdefault((finding.rule, finding.severity, finding.what, finding.advice), []).append(finding)
@@ -20,7 +20,7 @@ def fold_findings(findings: Iterable[Finding]) -> list[Finding]:
 def _fold_group(group: list[Finding]) -> Finding:
     first = group[0]
     labels = [label for finding in group for label in finding.labels]
-    others = ("and the like on the others",) if any(each.evidence != first.evidence for each in group) else ()
+    others = ("the others show similar evidence",) if any(each.evidence != first.evidence for each in group) else ()
     return first.with_refs(ref for finding in group for ref in finding.refs)._replace(
         label=fold(labels),
         merged_labels=(),
@@ -30,7 +30,7 @@ def _fold_group(group: list[Finding]) -> Finding:
 
 
 def unchecked_by_reason(checks: Iterable[CheckResult]) -> dict[str, list[str]]:
-    """The rules that could not be checked in full, by why. A terse reason comes with an example of where."""
+    """Return the rules that were not fully checked, by reason. A short reason also names an example of where."""
     reasons: dict[str, tuple[str, list[str]]] = {}
     for check in checks:
         for gap in check.unchecked:

@@ -1,4 +1,4 @@
-"""What a report says of the texts that it was made from."""
+"""The part of a report that lists which input texts were read."""
 
 from hostcheck.checking import Report
 
@@ -6,7 +6,7 @@ _MOST_UNREAD = 6
 
 
 def input_fields(report: Report) -> dict[str, object]:
-    """For the JSON report. Nothing for a live host or a capture of one."""
+    """Return the JSON report's `input` field. A live host or a capture has none."""
     account = report.host.system.input
     if not account.read and not account.unread:
         return {}
@@ -14,7 +14,7 @@ def input_fields(report: Report) -> dict[str, object]:
 
 
 def input_lines(report: Report) -> list[str]:
-    """Paragraphs for people. They hold the user's own text, so whoever prints them escapes them."""
+    """Return lines for people to read. They contain the user's own text, so the caller must escape them."""
     account = report.host.system.input
     commands: dict[str, list[str]] = {}
     for file, command in account.read:
@@ -26,7 +26,7 @@ def input_lines(report: Report) -> list[str]:
 
     files = [", ".join(found) + where(file) for file, found in commands.items()]
     lines = [f"Read: {'; '.join(files)}."] if files else []
-    lines += [f"Left aside: {why}{where(file)}." for file, why, _ in account.left_aside]
+    lines += [f"Ignored: {why}{where(file)}." for file, why, _ in account.left_aside]
     for file, why, excerpt in account.unread[:_MOST_UNREAD]:
         lines.append(f"Not read{where(file)}: {why}" + (f': "{excerpt}"' if excerpt else "."))
     if more := len(account.unread[_MOST_UNREAD:]):

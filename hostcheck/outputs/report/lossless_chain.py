@@ -21,9 +21,9 @@ class ChainLink(NamedTuple):
 class ChainRow(NamedTuple):
     nic: str
     netdev: str
-    traffic: str  # whose: "host", or a job that has another class
+    traffic: str  # "host", or the name of a job that uses another traffic class
     links: tuple[ChainLink, ...]  # one for each of LINKS
-    pid: int | None  # the job's first
+    pid: int | None  # the job's first process
     is_class_forced: bool
 
 
@@ -47,7 +47,7 @@ def chain_rows(report: Report) -> list[ChainRow]:
 
 
 def _broken(report: Report, port: RocePort, flow: TrafficFlow) -> set[str]:
-    """The links that a finding is about, so that the picture and the verdict agree."""
+    """Return the settings that a finding blames, so that the table and the findings agree."""
     findings = [each for each in report.outcome.findings if each.is_alarm and str(port) in each.labels]
     rules = {finding.rule for finding in findings}
     broken = {link for rule, link in (("pfc-global-pause", "pause"), ("ecn-disabled", "ECN")) if rule in rules}

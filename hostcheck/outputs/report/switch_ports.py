@@ -1,4 +1,4 @@
-"""What each RoCE port's switch says of its end, as a row, for any output to draw."""
+"""The settings of each RoCE port's switch port, as table rows for any output."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from hostcheck.checking import Report
 from hostcheck.outputs.report.lossless_chain import ChainLink
 from hostcheck.rules.views.fabric.lossless import RocePort, RocePorts
 
-COLUMNS = ("PFC", "RoCE priority", "largest frame")
+COLUMNS = ("PFC", "RoCE priority", "max frame size")
 
 
 class SwitchRow(NamedTuple):
@@ -15,7 +15,7 @@ class SwitchRow(NamedTuple):
 
 
 def switch_rows(report: Report) -> list[SwitchRow]:
-    """None at all where no switch tells more than its name."""
+    """Return a row for each port, or no rows if no switch advertises more than its name."""
     rows = [SwitchRow(port, _cells(port, report)) for port in report.views[RocePorts].all]
     return rows if any(cell.state != "unknown" for row in rows for cell in row.cells) else []
 
@@ -32,7 +32,7 @@ def _cells(port: RocePort, report: Report) -> tuple[ChainLink, ...]:
         (switch.frame_bytes, is_too_small),
     )
     return tuple(
-        ChainLink(name, "?", "unknown", "the switch does not tell it")
+        ChainLink(name, "?", "unknown", "the switch does not advertise it")
         if value is None
         else ChainLink(name, str(value), "broken" if is_broken else "ok", f"from {switch}")
         for name, (value, is_broken) in zip(COLUMNS, shown, strict=True)

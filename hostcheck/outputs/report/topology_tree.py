@@ -27,7 +27,7 @@ class Node(NamedTuple):
 
 
 def topology_tree(report: Report) -> list[Node]:
-    """One node for each NUMA node. Devices whose place the input does not show hang directly under it."""
+    """Return one tree for each NUMA node. A device whose PCIe position is not known is a direct child."""
     return _Builder(report).build()
 
 

@@ -7,7 +7,9 @@ def where_it_ran(system: System) -> list[str]:
     vantage = system.vantage
     lacks = ["processes (hostPID)"] * vantage.lacks_processes + ["network (hostNetwork)"] * vantage.lacks_network
     if lacks:
-        return [f"This ran in a container without the host's {' and '.join(lacks)}. What needs that is not checked."]
+        return [
+            f"This ran in a container without the host's {' and '.join(lacks)}. Rules that need them were not checked."
+        ]
     if vantage.is_confined_to_pod:
         return ["This ran in a pod, without --host-root. `hostcheck nccl` says what NCCL will do in the pod itself."]
     if system.in_container:

@@ -11,7 +11,7 @@ TCP_BYTES, WRITTEN_BYTES, RAN, QUEUED = "tcp_bytes", "written_bytes", "ran_ns", 
 
 
 def owner_of(rank: RankProcess) -> str:
-    """A pid may be given out again."""
+    """Return a key for a process that stays unique when its pid is reused."""
     return f"pid {rank.pid} since {rank.activity.started:.2f}"
 
 

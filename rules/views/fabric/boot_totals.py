@@ -7,23 +7,23 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.counter_names import MEANINGS, NETDEV
 from hostcheck.rules.views.fabric.rails import Rail, Rails
 
-UNDATED = "A total does not say when. If it still rises, a later run gives an alarm."
+UNDATED = "This total since boot may be old. If it keeps rising, a later run raises an alarm."
 _TIMES_THE_SIBLINGS = 10
 
 
 def stands_out(own: Fact[int], siblings: Sequence[Fact[int]], least: int) -> str | None:
-    """The evidence, if it does."""
+    """Return a line of evidence if a total is far above the other devices' totals."""
     others = sorted(fact.value for fact in siblings if fact.known)
     if not own.known or not others:
         return None
     typical = others[(len(others) - 1) // 2]
     if own.value < max(least, typical * _TIMES_THE_SIBLINGS):
         return None
-    return f"{own.origin} is {own.value:,} since boot, and typically {typical:,} on its siblings"
+    return f"{own.origin} is {own.value:,} since boot, but typically {typical:,} on the others"
 
 
 def outstanding_totals(host: Host, rail: Rail, rails: Rails, least: Mapping[str, int]) -> Iterator[str]:
-    """`least` holds, by signal, the smallest total that is worth a word."""
+    """Yield evidence for the rail's unusually high totals. `least` is the smallest total to report, by signal."""
 
     def totals(of: Rail) -> list[tuple[str, Fact[int]]]:
         readings = [host.counters.ports.get(((of.physical or of.device).name, of.port.number), {})]

@@ -39,7 +39,10 @@ def other_ports(port: RocePort, ports: RocePorts) -> OtherPorts:
 
 
 def right_priority(port: RocePort, ports: RocePorts) -> int | None:
-    """The switch's, unless this switch port is the odd one. None where the switch does not say."""
+    """Return the priority that RoCE should use: the switch's, unless this switch port differs from the others.
+
+    Return None if the switch does not advertise one.
+    """
     if not port.switch.has_spoken:
         return None
     agreed = other_ports(port, ports).priority
@@ -52,7 +55,7 @@ def switch_line(port: RocePort) -> str:
 
 
 def protect(port: RocePort, priority: int, ports: RocePorts, flow: TrafficFlow | None = None) -> Remedy:
-    """All that it takes for a flow, or else the host's own, to travel on this priority with PFC at both ends."""
+    """Return the changes that put a flow (by default the host's) on this priority, with PFC at both ends."""
     flow = flow or port.flows[0]
     if port.is_set_by_switch and priority not in port.qos.pfc.value:
         return Remedy(SET_BY_SWITCH.format(port.switch))
@@ -63,8 +66,8 @@ def protect(port: RocePort, priority: int, ports: RocePorts, flow: TrafficFlow |
     commands = port.commands(
         pfc=pfc if ends_pause or priority not in port.qos.pfc.value else (), dscp=dscp, ends_pause=ends_pause
     )
-    whose = "the other rails have" if port.switch.lacks(priority) else "the switch has"
-    sentences = [f"Put RoCE on priority {priority} with PFC, as {whose} it."]
+    whose = "the other rails" if port.switch.lacks(priority) else "the switch"
+    sentences = [f"Put RoCE on priority {priority} with PFC, to match {whose}."]
     steps = []
     if port.switch.lacks(priority):
         sentences.append(f"On {port.switch}, turn PFC on for priority {priority}.")
@@ -75,7 +78,7 @@ def protect(port: RocePort, priority: int, ports: RocePorts, flow: TrafficFlow |
         sentences.append(f"Set {setting[0]}={setting[1]} {flow.setup.where(setting[0])}.")
         steps += flow.setup.set_steps(*setting) or [by_hand(sentences[-1])]
     if commands:
-        sentences.append("Make this last across boots; the link may drop for a moment:")
+        sentences.append("Make the change persistent. The link may drop for a moment:")
     return Remedy(" ".join(sentences), commands, steps)
 
 

@@ -27,8 +27,9 @@ class Ceiling(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"Ring collectives: at most {self.gigabytes_per_second:.0f} of {self.full_gigabytes_per_second:.0f} GB/s,"
-            f" set by {fold(self.set_by)} (arithmetic from link rates)."
+            f"Ring collectives can reach at most {self.gigabytes_per_second:.0f} of "
+            f"{self.full_gigabytes_per_second:.0f} GB/s,"
+            f" limited by {fold(self.set_by)} (calculated from link rates)."
         )
 
 
@@ -38,7 +39,7 @@ class _Limit(NamedTuple):
 
 
 def ring_ceiling(views: Views, findings: Sequence[Finding]) -> Ceiling | None:
-    """Each rail carries an equal share of the rings, so the slowest paces them all. Raises Unseen without rates."""
+    """Return the rings' bandwidth limit. Rails carry equal shares, so the slowest decides. May raise Unseen."""
     blamed: dict[str, set[str]] = {}
     for finding in findings:
         for subject in finding.subjects if finding.is_alarm else ():
@@ -72,7 +73,7 @@ def ring_ceiling(views: Views, findings: Sequence[Finding]) -> Ceiling | None:
 
 
 def _missing_nics(views: Views, findings: Sequence[Finding]) -> Iterator[str]:
-    """One name for each rail that the host should have, and has not."""
+    """Yield a name for each rail that the host should have, but lacks."""
     present = {name for gpu in views[Devices].gpus for name in gpu.ids}
     present |= {name for nic in views[Roles].fabric for name in nic.ids}
     present |= {seen.bdf for seen in views[History].devices if seen.kind == "gpu"}
@@ -100,7 +101,7 @@ def _full_rate(rail: Rail, views: Views, rules: set[str]) -> float:
 
 
 def _pcie_limits(rails: Sequence[Rail], views: Views, blamed: dict[str, set[str]]) -> Iterator[_Limit]:
-    """A degraded link is shared by the rails whose traffic to their GPUs crosses it."""
+    """Yield the limit of each degraded PCIe link, which is shared by the rails whose traffic crosses it."""
     hops = views[PcieHops]
     crossings: Counter[str] = Counter()
     for rail in rails:

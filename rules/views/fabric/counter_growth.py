@@ -43,7 +43,7 @@ class Delta(NamedTuple):
 
 
 def _netdev_owner(host: Host, name: str | None) -> str:
-    """Reloading a driver renumbers its netdev, and changing PFC toggles the link. Either makes a new owner."""
+    """Return a key that changes when the driver is reloaded or PFC is changed, as both disturb the counters."""
     netdev, qos = host.netdevs.get(name or ""), host.qos.get(name or "")
     return (
         f"net {netdev and netdev.ifindex.assuming(name)} pfc {','.join(map(str, qos.pfc.assuming(()))) if qos else ''}"
@@ -51,7 +51,7 @@ def _netdev_owner(host: Host, name: str | None) -> str:
 
 
 def _port_owners(host: Host) -> dict[PortKey, str]:
-    """Devices are renamed, so a port goes by its address. Only where that names two is the device's name added."""
+    """Return a key for each port: its address, which survives a rename, and its name if the address is shared."""
     owners = {
         (device.name, port.number): f"port {device.bdf or device.name}/{port.number} {_netdev_owner(host, port.netdev)}"
         for device in host.rdma.assuming(())
@@ -81,7 +81,7 @@ def _readings_of(host: Host, rail: Rail, owners: Mapping[PortKey, str]) -> Itera
 
 
 def _without_carrier(readings: Readings) -> Readings:
-    """A driver also drops the carrier to change its rings or MTU, so that counts only where hardware keeps no count."""
+    """Drop the carrier count if the hardware counts link drops. Changing rings or the MTU drops the carrier too."""
     own = {name: fact for name, fact in readings.items() if name not in NETDEV}
     return own if any(MEANINGS[name].signal == "link_downs" for name in own) else readings
 
@@ -96,13 +96,13 @@ class CounterGrowth:
             raise Unseen(COUNTERS, "the host has rebooted since the earlier reading")
         self.seconds = host.clock.uptime.value - history.baseline.uptime
         if self.seconds < MIN_BASELINE_AGE:
-            raise Unseen(COUNTERS, f"the earlier reading is not {MIN_BASELINE_AGE:g} s older than this one")
+            raise Unseen(COUNTERS, f"the earlier reading is less than {MIN_BASELINE_AGE:g} s old")
         self._host, self._port_owners = host, _port_owners(host)
         self._before = history.baseline.counts
         self._by_rail: dict[str, dict[str, list[Fact[Delta]]]] = {}
 
     def of(self, rail: Rail, *signals: str) -> list[Fact[Delta]]:
-        """One for each counter of the rail that measures one of these."""
+        """Return the growth of each of the rail's counters that measures one of these signals."""
         if (found := self._by_rail.get(str(rail))) is None:
             found = self._by_rail[str(rail)] = {}
             for owner, readings in _readings_of(self._host, rail, self._port_owners):
@@ -111,13 +111,13 @@ class CounterGrowth:
         return [delta for signal in signals for delta in found.get(signal, ())]
 
     def of_netdev(self, name: str, signal: str) -> list[Fact[Delta]]:
-        """As `of`, for one physical port."""
+        """Return the growth of one physical port's counters for these signals."""
         readings = self._host.counters.netdevs.get(name, {})
         wanted = {raw: fact for raw, fact in readings.items() if MEANINGS[raw].signal == signal}
         return list(self._deltas(_netdev_owner(self._host, name), wanted, MEANINGS).values())
 
     def of_pcie(self, bdf: str) -> Mapping[str, Fact[Delta]]:
-        """Those that have risen, or cannot be told."""
+        """Return the device's PCIe error counters that have risen, or whose growth is not known."""
         readings, before = self._host.counters.pcie.get(bdf, {}), self._before.get(f"pci {bdf}", {})
         readings = {name: now for name, now in readings.items() if not now.known or now.value != before.get(name)}
         # An error that has not occurred is left out of a reading.

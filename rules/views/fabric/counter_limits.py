@@ -19,7 +19,7 @@ class Measured(NamedTuple):
 
 
 def measure(rail: Rail, growth: CounterGrowth, limits: Mapping[str, float]) -> Measured:
-    """`limits` holds, by signal, the most that is allowed per second."""
+    """Compare a rail's counters with `limits`, which gives each signal's maximum per second."""
     deltas = growth.of(rail, *limits)
     over = [each.value for each in deltas if each.known and each.value.per_second > limits[each.value.meaning.signal]]
     return Measured(over, list(gaps_in(rail, deltas)))

@@ -10,5 +10,5 @@ def ip_of(gid: Gid) -> str:
 
 
 def is_self_assigned(gid: Gid) -> bool:
-    """In 169.254.0.0/16, from which an interface picks an address when it is given none."""
+    """Tell whether the address is in 169.254.0.0/16, which an interface uses when it is given no address."""
     return gid.is_ipv4 and gid.address[12:14] == bytes((169, 254))

@@ -62,14 +62,14 @@ class ErrorRatio(NamedTuple):
 
     @property
     def worst_lane(self) -> int | None:
-        """From 1, if one stands out."""
+        """The lane with far more errors than the others, counted from 1, if there is one."""
         most, rest = max(self.lane_errors, default=0), len(self.lane_errors) - 1
         stands_out = rest > 0 and most > _WORST_LANE_TIMES * (sum(self.lane_errors) - most) / rest
         return self.lane_errors.index(most) + 1 if stands_out else None
 
 
 def lanes_of(reading: LinkReading) -> list[OpticalLane]:
-    """A module reports no light at all for what it does not measure."""
+    """Return the module's lanes. A module reports zero light for a direction that it does not measure."""
 
     def level(gauge: Gauge, at: int) -> float | None:
         return gauge.values[at] if at < len(gauge.values) and max(gauge.values) > DARK_DBM else None
@@ -79,7 +79,7 @@ def lanes_of(reading: LinkReading) -> list[OpticalLane]:
 
 
 def lanes_in_use(reading: LinkReading) -> list[OpticalLane]:
-    """CMIS lists eight whatever the module has, and a split cable leaves some dark."""
+    """Return the lanes that carry the link. CMIS always lists eight, and a split cable leaves some dark."""
     return [lane for lane in lanes_of(reading) if all(level is None or level > DARK_DBM for level in lane[1:])]
 
 
@@ -118,7 +118,7 @@ def _joined(module: Fact[LinkReading], by_mlxlink: Fact[LinkReading]) -> Fact[Li
 
 
 def loose_cables(host: Host) -> Iterator[Cable]:
-    """Someone who hands in a module's text is asking about it. In a whole host's, it may be a plain NIC's."""
+    """Yield the modules whose text was given on its own. In a whole host's input, one may be a plain NIC's."""
     devices = host.rdma.assuming(())
     placed = {*host.netdevs, *(name for device in devices for name in _names_of(device.name, device.bdf))}
     for name, reading in host.links.readings.items():
@@ -135,7 +135,7 @@ def each_cable(host: Host, rails: Rails) -> Iterator[Cable | Unchecked]:
 
 
 def ratio_by_counters(cable: Cable, growth: CounterGrowth) -> ErrorRatio:
-    """Of an Ethernet port that counts corrected bits. Raises Unseen."""
+    """Return the error ratio of an Ethernet port that counts corrected bits. May raise Unseen."""
     assert cable.rail
     corrected = growth.of_netdev(cable.name, "fec_corrected_errors")[0].value
     counted = [each.value for each in growth.of_netdev(cable.name, "wire_bytes") if each.known and each.value.raw]
@@ -155,7 +155,7 @@ def ratio_by_counters(cable: Cable, growth: CounterGrowth) -> ErrorRatio:
 
 
 def ratio_by_mlxlink(cable: Cable, host: Host, history: History) -> ErrorRatio | None:
-    """By growth where the baseline has an earlier answer, and else since the counters were cleared."""
+    """Return mlxlink's error ratio since the earlier reading, or else since the counters were cleared."""
     reading, origin = cable.reading.value, cable.reading.origin
     baseline, gbps = history.baseline, cable.rail.port.gbps.or_none() if cable.rail else None
     is_comparable = baseline is not None and baseline.boot_id == host.clock.boot_id.or_none()
@@ -177,7 +177,7 @@ def ratio_by_mlxlink(cable: Cable, host: Host, history: History) -> ErrorRatio |
 
 
 def error_counts(host: Host) -> dict[str, dict[str, int]]:
-    """mlxlink's, for a later run to measure from."""
+    """Return mlxlink's error counts, which a later run uses as its baseline."""
     return {_owner(name): _counts(reading.value) for name, reading in host.links.readings.items() if reading.known}
 
 
@@ -197,7 +197,7 @@ def _listed(counts: Sequence[int]) -> str:
 
 
 def why_down(rail: Rail, host: Host, netdev: str | None = None) -> Fact[str]:
-    """Of one of a rail's physical ports, or else of the first that says."""
+    """Return why a physical port is down: the given port, or else the rail's first port that gives a reason."""
     for name in [netdev] if netdev else [member.name for member in rail.members]:
         if name in host.links.why_down and host.links.why_down[name].known:
             return host.links.why_down[name]

@@ -19,7 +19,7 @@ class StrayBytes(NamedTuple):
 
 
 def bytes_outside(priorities: Collection[int], rail: Rail, growth: CounterGrowth) -> StrayBytes | None:
-    """None if there were few, or if the counters do not tell."""
+    """Return the RDMA bytes that were sent without PFC, or None if they are few or cannot be counted."""
     # The physical port counts a virtual function's bytes by priority, but not as RDMA.
     of_rdma = growth.of(rail, "sent_bytes" if rail.physical else "rdma_sent_bytes")
     by_priority = growth.of(rail, "priority_sent_bytes")

@@ -31,7 +31,7 @@ class Place(NamedTuple):
         """Quote the first few paths."""
         lines = [f"{path}: {describe(path)}" for path in self.paths[:_MOST_QUOTED]]
         if len(self.paths) > _MOST_QUOTED:
-            lines.append(f"{len(self.paths)} paths show this in all")
+            lines.append(f"{len(self.paths)} paths are affected in total")
         return lines
 
 

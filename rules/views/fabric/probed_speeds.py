@@ -60,7 +60,7 @@ class Speeds:
         return self.is_cleared((nic, "sends")) and self.is_cleared((nic, "receives"))
 
     def is_to_blame(self, side: Side) -> bool:
-        """True if it was slow at least twice and never fast, and one of its partners was fast with another NIC."""
+        """True if this side was slow twice and never fast, and one of its partners was fast with another NIC."""
         transfers = self._by_side.get(side, ())
         if len(transfers) < 2 or self.is_cleared(side):
             return False
@@ -97,7 +97,7 @@ class Speeds:
         return [transfer for transfer in slow if not any(map(self.is_to_blame, _sides(transfer)))]
 
     def is_undecided(self, transfer: Transfer) -> bool:
-        """True if one of its ends has never been fast."""
+        """True if one end of the transfer has never been fast."""
         return not all(map(self.is_cleared, _sides(transfer)))
 
     def _suspects(self, nics: Sequence[ProbedNic]) -> Iterator[Side]:
@@ -117,6 +117,6 @@ def _other_side(transfer: Transfer, side: Side) -> Side:
 
 
 def _usual_ceilings(transfers: Sequence[Transfer]) -> dict[int, float]:
-    """A NIC that has come up at a lower rate than the rest of its rail is slow, and does not lower its own bar."""
+    """Return each rail's usual maximum rate, so that a NIC with a slow link is not compared only with itself."""
     counts = Counter((transfer.source.rail, transfer.source.gbps) for transfer in transfers)
     return dict(sorted(counts, key=lambda key: (counts[key], key[1])))

@@ -11,20 +11,20 @@ T = TypeVar("T")
 
 
 def write_setting(port: RocePort, stage: Stage, path: str, value: int, name: str = "") -> Step:
-    """A driver keeps its settings under the name of the interface, of the RDMA device or of the PCI function."""
+    """Return a step that writes a driver setting, whose path names the interface, RDMA device or PCI function."""
     names = (port.netdev, port.rail.device.name, port.rail.nic.bdf)
     device = next((each for each in names if each and each in path.split("/")), "")
     return write_attribute(stage, path, value, name=name, device=device)
 
 
 def force_class(port: RocePort, traffic_class: int | None) -> list[Step]:
-    """None lets each program choose."""
+    """Return the steps that force a traffic class. With None, each program chooses its own."""
     path, value = port.congestion.class_file, -1 if traffic_class is None else traffic_class
     return [write_setting(port, Stage.CLASS, path, value, "TRAFFIC_CLASS")] if path else []
 
 
 def correct_class(port: RocePort, ports: RocePorts, right: int) -> list[Step]:
-    """For a port that forces a wrong class. Where the protected ports force none, neither should this one."""
+    """Return the steps that correct a wrong forced class. If the protected ports force none, they remove it."""
     protected = [each for each in ports.siblings if each.netdev != port.netdev and each.protected_priority is not None]
     forced = [each.congestion.forced_class for each in protected]
     is_left_free = bool(forced) and all(each.known and each.value is None for each in forced)
@@ -32,7 +32,7 @@ def correct_class(port: RocePort, ports: RocePorts, right: int) -> list[Step]:
 
 
 def class_steps(port: RocePort, priority: int) -> list[Step]:
-    """Without a class, RoCE stays on priority 0, where it loses global pause and gains no PFC."""
+    """Return the steps that set a traffic class. Without one, RoCE stays on priority 0, which has no PFC."""
     flow, wanted = port.flows[0], class_for(priority)
     if flow.traffic_class.or_none() or not priority:
         return []
@@ -43,7 +43,7 @@ def class_steps(port: RocePort, priority: int) -> list[Step]:
 
 
 def steps_to_match(port: RocePort, model: RocePort) -> list[Step]:
-    """All that it takes to set a port up as another of its kind is. What either does not show is left alone."""
+    """Return the steps that give a port the settings of another. Settings that cannot be read are left alone."""
     steps = [*_flow_control(port, model), *_dscp_table(port, model)]
     own, theirs = port.congestion, model.congestion
     if _differ(own.forced_class, theirs.forced_class):
@@ -102,7 +102,7 @@ def _flow_control(port: RocePort, model: RocePort) -> list[Step]:
 
 
 def _dscp_table(port: RocePort, model: RocePort) -> list[Step]:
-    """The entries that are not the default ones, each by itself."""
+    """Return a step for each DSCP table entry that differs from the default."""
     if port.is_set_by_switch or model.qos.trust.or_none() != "dscp" or not port.qos.dscp_priorities.known:
         return []
     has_default = driver_of(port.rail.device.driver).empty_table_means_pcp

@@ -113,7 +113,7 @@ def rails(host: Host, roles: Roles, policy: Policy) -> Rails:
             p for p in nic.ports if _has_link(p) or has_planes or cabled[nic.model, p.number] * 2 > models[nic.model]
         ]
         found += [_rail(host, nic, nic.rdma, port, on_function) for port in ports or nic.ports[:1] if nic.rdma]
-    unseen = [Unchecked(nic.ids, str(nic), "a NIC's role takes the topology to tell") for nic in roles.doubtful]
+    unseen = [Unchecked(nic.ids, str(nic), "without the topology, a NIC's role is not known") for nic in roles.doubtful]
     unseen += [Unchecked(nic.ids, str(nic), "the NIC has no RDMA device here") for nic in roles.idle if not nic.rdma]
     unseen += [
         Unchecked(nic.ids, str(nic), "Slingshot's ports are not read") for nic in roles.fabric if nic.is_slingshot

@@ -31,7 +31,7 @@ def no_reference_host() -> ReferenceHost:
 
 
 def reference_host(views: Views, name: str) -> ReferenceHost:
-    """From the views of that host."""
+    """Describe the reference host from its views."""
     try:
         rails, devices = views[Rails], views[Devices]
         rates = tuple(rail.gbps.value for rail in rails.active)

@@ -24,7 +24,7 @@ class RailSubnets:
 
     @cached_property
     def shared(self) -> dict[str, list[SharedSubnet]]:
-        """By rail. Raises Unseen without the host's addresses."""
+        """The subnets that each rail shares with other rails. Raises Unseen without the host's addresses."""
         members: dict[object, dict[str, str]] = {}
         for rail in self._rails.roce:
             names = (rail.port.netdev, *(gid.netdev for gid in rail.port.gids.assuming({}).values()))

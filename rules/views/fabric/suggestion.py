@@ -32,7 +32,7 @@ class Suggestion(NamedTuple):
 
 
 def suggest(views: Views) -> Iterator[Suggestion]:
-    """A default is named only where a setting in force departs from it. Raises Unseen without the settings."""
+    """Yield the suggested settings, with a default only where a current setting overrides it. May raise Unseen."""
     setup, fabric = views[NcclSetups].all[0], views[Roles].fabric
     if setup.environment.no_prediction is not None:
         require(setup.environment.no_prediction)
@@ -84,7 +84,7 @@ def _gpudirect_level(setup: NcclSetup, views: Views) -> Iterator[Suggestion]:
 
 
 def _device_list(setup: NcclSetup, views: Views) -> Suggestion:
-    """A rail that has dropped off the bus stays in the list, which may be the only record of it."""
+    """Suggest NCCL_IB_HCA. A rail that has left the bus stays in the list, which may be the only record of it."""
     names = views[Roles].names_for_nccl
     if setup.is_in_pod:
         own = {nic.name for nic in views[Roles].fabric if may_open(nic, setup, views[Host])}
@@ -98,7 +98,7 @@ def _device_list(setup: NcclSetup, views: Views) -> Suggestion:
 
 
 def exact_list_steps(setup: NcclSetup, roles: Roles, devices: Devices) -> list[Step]:
-    """None where the list has some NICs right and names others that are absent: a shorter one would hide their loss."""
+    """Return the steps that set NCCL_IB_HCA, or none if a shorter list would hide the loss of a NIC."""
     listed = parse_name_list(setup.settings.text("NCCL_IB_HCA"))
     if not roles.fabric or 0 < len(absent_names(listed, devices)) < len(listed.entries):
         return []
@@ -106,7 +106,7 @@ def exact_list_steps(setup: NcclSetup, roles: Roles, devices: Devices) -> list[S
 
 
 def _may_force_verbs(setup: NcclSetup, devices: Devices) -> bool:
-    """NCCL_NET=IB shuts out every plugin, also one that only jobs bring, as they do Google's."""
+    """Tell whether NCCL_NET=IB is safe. It disables every plugin, even one that a job brings, such as Google's."""
     if (named := setup.settings.text("NCCL_NET")) is not None:
         return named.lower() in ("ib", "socket")
     plugin = setup.environment.plugin.or_none()

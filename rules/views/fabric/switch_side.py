@@ -8,8 +8,8 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.nic.qos import Qos, dscp_priorities_in, roce_priority_in
 from hostcheck.rules.views.fabric.rails import ROCE_HEADER_BYTES, switch_of
 
-NOT_HEARD = "no switch was heard (use --lldp 35, or run lldpd)"
-TELLS_NO_PFC = "the switch does not tell its PFC (turn on DCBX there)"
+NOT_HEARD = "no LLDP frame came from the switch (use --lldp 35, or run lldpd)"
+TELLS_NO_PFC = "the switch does not advertise its PFC settings (turn on DCBX there)"
 
 
 class SwitchSide(NamedTuple):
@@ -26,11 +26,11 @@ class SwitchSide(NamedTuple):
         return self.pfc.known and not self.is_willing
 
     def lacks(self, priority: int) -> bool:
-        """It is known to have no PFC there."""
+        """Tell whether the switch is known to have no PFC on this priority."""
         return self.has_spoken and priority not in self.pfc.value
 
     def carries(self, rdma_mtu: int) -> bool:
-        """As far as it tells."""
+        """Tell whether packets of this RDMA MTU fit the switch port. An unknown frame size counts as large enough."""
         return self.frame_bytes is None or rdma_mtu + ROCE_HEADER_BYTES <= self.frame_bytes
 
     def __str__(self) -> str:

@@ -38,13 +38,13 @@ class OnHost(NamedTuple):
 
     @property
     def choice(self) -> TransportChoice | None:
-        """None for a job that stays on this host."""
+        """The job's transport choice, or None if the job stays on this host."""
         setup = self.stack.setup
         return self.views[TransportChoices].of(setup) if setup.needs_network else None
 
     @property
     def fabric(self) -> Sequence[Nic]:
-        """The NICs that it is meant to use, whether or not it can."""
+        """The NICs that the job is meant to use, whether or not it can."""
         if not self.stack.setup.needs_network:
             return ()
         if not (nics := self.views[Roles].fabric):
@@ -53,7 +53,7 @@ class OnHost(NamedTuple):
 
     @property
     def nics(self) -> Sequence[Nic]:
-        """Those that it will use. Where a plugin decides, the fabric's."""
+        """The NICs that the job will use. If a plugin chooses them, these are the fabric NICs."""
         return self.choice.nics if self.choice and self.choice.transport.known else self.fabric
 
     @property
@@ -167,7 +167,7 @@ def _is_unlike_driver(place: OnHost) -> bool:
 
 
 def _has_vendor_bnxt_driver(place: OnHost) -> bool:
-    """Where libibverbs itself was asked, `nccl-tcp-fallback` has its answer."""
+    """Tell whether Broadcom's own driver is loaded. If libibverbs was queried, `nccl-tcp-fallback` decides."""
     host, stack = place.host, place.stack
     abis = [host.installed.bnxt_abis[nic.name] for nic in place.fabric if nic.name in host.installed.bnxt_abis]
     if not any(abi.if_absent(1).value > 1 for abi in abis if abi.cause is not Cause.NOT_CAPTURED):

@@ -82,7 +82,7 @@ def hit_in_log(entry: Entry, host: "LoggedHost", releases: Releases, gpu_model: 
 
 
 def _not_in_a_log(entry: Entry) -> Unseen:
-    return Unseen(entry.id, f"a log does not show whether {entry.id} applies, and `hostcheck nccl` in the job does")
+    return Unseen(entry.id, f"a log does not show whether {entry.id} applies; run `hostcheck nccl` in the job")
 
 
 def logged_releases(host: "LoggedHost") -> Releases:

@@ -19,7 +19,7 @@ def link_count(devices: Devices, one: Gpu, other: Gpu) -> int:
 
 
 def faults_of(placed: PlacedGpu, findings: Iterable[Finding]) -> list[Finding]:
-    """The alarms about a GPU or its NIC. A job's faults end with the job."""
+    """Return the alarms about a GPU or its NIC. A job's alarms are left out, because they end with the job."""
     names = {*placed.ids, *(placed.nic.ids if placed.nic else ())}
     return [each for each in findings if each.is_alarm and each.scope != "job" and not names.isdisjoint(each.subjects)]
 
@@ -27,7 +27,7 @@ def faults_of(placed: PlacedGpu, findings: Iterable[Finding]) -> list[Finding]:
 def best_gpus(
     gpus: Sequence[PlacedGpu], count: int, devices: Devices, paths: Paths, findings: Sequence[Finding] = ()
 ) -> Sequence[PlacedGpu]:
-    """The fewest faults first. Then by the GPUs' own links, closeness to working NICs, own NICs, and PCIe distance."""
+    """Choose GPUs: by fewest faults, then by GPU links, distance to working NICs, unshared NICs and PCIe distance."""
     faults = {each.gpu.number: faults_of(each, findings) for each in gpus}
 
     def harm(placed: PlacedGpu) -> tuple[bool, bool, int]:

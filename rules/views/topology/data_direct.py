@@ -19,7 +19,7 @@ def function_beside(gpu: Gpu, tree: PciTree) -> PciDevice | None:
 
 
 def function_of(nic: Nic, tree: PciTree) -> PciDevice | None:
-    """The NIC's own, where vital product data can be read."""
+    """Return the NIC's own data-direct function, if its vital product data can be read."""
     if not (card := _card(nic, tree)) or not card.adapter:
         return None
     return next((each for each in tree.values() if each.is_data_direct and each.adapter == card.adapter), None)

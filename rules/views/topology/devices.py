@@ -44,7 +44,7 @@ class Gpu(NamedTuple):
 
     @property
     def lacks_gpudirect(self) -> bool:
-        """GeForce and GB10 have no GPUDirect RDMA, under any module or setting."""
+        """True for GeForce and GB10, which have no GPUDirect RDMA with any module or setting."""
         words = set(re.findall(r"\w+", self.model or ""))
         return bool(words & {"GeForce", "TITAN"}) or self.is_gb10
 
@@ -55,7 +55,7 @@ class Gpu(NamedTuple):
 
     @property
     def is_half_a_package(self) -> bool:
-        """Each of an MI250's two dies shows as a GPU."""
+        """True for an MI250, each of whose two dies appears as a GPU."""
         return self.is_amd and self.pci is not None and self.pci.device.or_none() in _MI250
 
     @property
@@ -114,7 +114,7 @@ class Nic(NamedTuple):
 
     @property
     def is_slingshot(self) -> bool:
-        """It has no verbs device: NCCL reaches it through Libfabric."""
+        """True for a Slingshot NIC, which has no verbs device. NCCL reaches it through Libfabric."""
         return self.pci is not None and self.pci.is_slingshot
 
     @property
@@ -124,7 +124,7 @@ class Nic(NamedTuple):
 
     @property
     def gbps(self) -> float | None:
-        """A port with no link shows a placeholder rate."""
+        """The NIC's line rate. Ports without a link are ignored, because they show a placeholder rate."""
         return max((port.gbps.value for port in self.ports if _is_cabled(port) and port.gbps.known), default=None)
 
     @property
@@ -160,12 +160,12 @@ class Devices(NamedTuple):
 
     @property
     def is_rented(self) -> Fact[bool]:
-        """A guest or a cloud instance, whose user can move no card."""
+        """True in a virtual machine or cloud instance, whose user cannot move cards."""
         return Known(True, "the PCI tree") if self.cloud else self.is_guest
 
     @property
     def is_hypervisor(self) -> bool:
-        """Guests have all the GPUs, so no job runs here."""
+        """True if all GPUs are passed through to guests, so that no job runs on the host."""
         return bool(self.gpus) and all(gpu.is_passed_through for gpu in self.gpus)
 
     @property
@@ -216,7 +216,7 @@ def _slots(nics: Sequence[Nic]) -> dict[str, set[str]]:
 
 
 def _all_identified(tree: PciTree) -> bool:
-    """Raises Unseen at a device that could be a GPU."""
+    """Return True, or raise Unseen if an unidentified device could be a GPU."""
     return all(
         device.class_id.value >> 8 not in (0x03, 0x12) or device.is_gpu or device.vendor.value
         for device in tree.values()
@@ -289,7 +289,10 @@ def _with_stand_ins(nics: list[Nic]) -> list[Nic]:
 
 
 def cards_without_device(host: Host, nics: Sequence[Nic]) -> list[PciDevice]:
-    """A bond's other members, a card's second function and virtual functions need no RDMA device of their own."""
+    """Return the RDMA cards that lack an RDMA device.
+
+    A bond's other members, a card's second function and virtual functions need no device of their own.
+    """
     in_use = {nic.pci.card for nic in nics if nic.pci}
     in_use |= {card_of(netdev.bdf) for netdev in host.netdevs.values() if netdev.bdf}
     return [each for each in host.pci.assuming({}).values() if each.card not in in_use and not each.physical_function]

@@ -128,7 +128,7 @@ def _is_direct(peer: Peer) -> bool:
 
 
 def _is_whole_mesh(rows: Mapping[int, list[Peer]]) -> bool:
-    """In a part of an MI250 board, which is no full mesh, dies have different numbers of neighbours."""
+    """Tell whether the GPUs' link counts can be compared. On a part of an MI250 board, they differ by design."""
     direct = [[peer for peer in row if _is_direct(peer)] for row in rows.values()]
     is_uniform = len({peer.bandwidth for row in direct for peer in row}) == 1
     return bool(any(direct)) and (

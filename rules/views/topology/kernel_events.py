@@ -19,7 +19,7 @@ class KernelEvents(NamedTuple):
     of_earlier_boots: tuple[KernelEvent, ...]
 
     def of(self, *kinds: EventKind) -> dict[str, list[KernelEvent]]:
-        """By PCI address."""
+        """Return the events of these kinds, by PCI address."""
         found: dict[str, list[KernelEvent]] = {}
         for event in self.all:
             if event.kind in kinds:
@@ -29,7 +29,7 @@ class KernelEvents(NamedTuple):
     def of_nics(
         self, kind: EventKind, host: Host, devices: Devices, roles: Roles
     ) -> Iterator[tuple[Subject, list[KernelEvent]]]:
-        """Of the NICs that may be rails, in an input that has no counters and no present state to go by."""
+        """Yield the events of each NIC that may be a rail, but only for an input without counters or port states."""
         if host.has_rdma_sysfs:
             return
         listed = {nic.bdf: nic for nic in devices.nics}

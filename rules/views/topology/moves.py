@@ -30,9 +30,9 @@ class Move(NamedTuple):
         if self.switch:
             target = f"a slot of PCIe switch {self.switch}, which holds {gpus}"
         elif pci and pci.root:
-            target = f"a slot under PCIe root {pci.root.removeprefix('pci')}, beside {gpus}"
+            target = f"a slot under PCIe root {pci.root.removeprefix('pci')}, next to {gpus}"
         else:
-            target = f"a slot beside {gpus}"
+            target = f"a slot next to {gpus}"
         if self.is_one_of_several:
             names = fold(nic.name for nic in self.card)
             return f"If one of {names} is cabled to the GPU fabric, move it to {target}. Otherwise add a NIC there."

@@ -21,7 +21,7 @@ class _Kind(NamedTuple):
 
     @property
     def preference(self) -> tuple[float, ...]:
-        """What decides between kinds of about equal bandwidth, the strongest sign first."""
+        """Return the sort key that decides between kinds of similar bandwidth, with the strongest sign first."""
         # Servers often have a BlueField for storage on a GPU's switch, so its place says little.
         is_in_a_rails_slot = self.is_beside_gpus and self.nics[0].model not in _BLUEFIELDS
         port_gbps = self.nics[0].gbps or 0
@@ -59,7 +59,7 @@ def _is_a_contender(kind: _Kind, largest: _Kind) -> bool:
 
 
 def _total_gbps(nics: Sequence[Nic], host: Host) -> float:
-    """A card's ports count together, up to what its PCIe link can carry."""
+    """Return the NICs' total bandwidth. A card's ports count only up to what its PCIe link can carry."""
     by_card: dict[str, float] = {}
     for nic in nics:
         link = nic.pci.max_link.or_none() if nic.pci else None
@@ -90,5 +90,5 @@ def is_alike(one: Nic, other: Nic) -> bool:
 
 
 def may_be_equal(one: object, other: object) -> bool:
-    """None is a fact that could not be read, which must not take a rail out of the fabric."""
+    """Compare two values, where None matches anything. An unreadable fact must not remove a rail from the fabric."""
     return one is None or other is None or one == other

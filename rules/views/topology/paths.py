@@ -20,13 +20,13 @@ MEANING = {
 
 
 def shared_bridges(one: PciDevice, other: PciDevice) -> int:
-    """How many ports, from the root port down, both are below."""
+    """Count the PCIe ports above both devices, from the root port down."""
     pairs = zip(one.bridges, other.bridges, strict=False)
     return next((depth for depth, (a, b) in enumerate(pairs) if a != b), min(len(one.bridges), len(other.bridges)))
 
 
 def path_class(one: PciDevice, other: PciDevice) -> str:
-    """Raises Unseen if a NUMA node is needed and not known."""
+    """Return the path's class, such as PIX. Raises Unseen if that needs a NUMA node that is not known."""
     if one.card == other.card:
         return "PIX"
     if shared := shared_bridges(one, other):
@@ -50,7 +50,7 @@ class Paths:
         self.is_hidden = devices.is_guest if is_flat and not self._overrides else Known(False, "the PCI tree")
 
     def place(self, device: Gpu | Nic) -> PciDevice | None:
-        """In a guest with a flat tree, NCCL's topology file is the topology."""
+        """Return the device's position in the PCI tree. In a guest with a flat tree, NCCL's topology file gives it."""
         return self._overrides.get(device.bdf or "", device.pci)
 
     def between(self, gpu: Gpu, other: Gpu | Nic) -> Fact[str]:
@@ -60,7 +60,7 @@ class Paths:
         return found
 
     def distance(self, gpu: Gpu, nic: Nic) -> int:
-        """For ranking only: a path that is not known counts as the longest."""
+        """Return a number for ranking paths. An unknown path counts as the longest."""
         return DISTANCE[self.between(gpu, nic).assuming("SYS")]
 
     def numa_node(self, device: Gpu | Nic) -> int | None:

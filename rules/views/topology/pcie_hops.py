@@ -24,7 +24,7 @@ class PcieHop(NamedTuple):
 
     @property
     def expected(self) -> Fact[Link]:
-        """The slower end sets it."""
+        """The speed and width that both ends of the link support."""
         limits = [device.max_link for device in (self.lower, self.upper) if device]
         return derive(
             self.lower.bdf,
@@ -33,14 +33,14 @@ class PcieHop(NamedTuple):
 
     @property
     def gpu(self) -> Gpu | None:
-        """The GPU whose own link this is. An AMD GPU's is above the bridges in its package."""
+        """The GPU whose own link this is. An AMD GPU's link is above the bridges in its package."""
         (end, *others) = self.ends
         is_own = self.lower.bdf == end.bdf or is_in_gpu_package(self.lower)
         return end if isinstance(end, Gpu) and is_own and not others else None
 
     @property
     def is_inside_nic(self) -> bool:
-        """Between a ConnectX or BlueField and the switch that is part of it, so in no slot."""
+        """True for the link between a ConnectX or BlueField and its built-in switch, which is not a slot."""
         return self.upper is not None and self.upper.vendor.or_none() == self.lower.vendor.or_none() == MELLANOX
 
     @property
@@ -75,7 +75,7 @@ class PcieHops(NamedTuple):
     by_end: Mapping[str, list[PcieHop]]
 
     def above(self, device: Gpu | Nic) -> list[PcieHop]:
-        """From the root down."""
+        """Return the links above a device, from the root down."""
         return self.by_end.get(str(device), [])
 
 

@@ -48,14 +48,14 @@ class Placement(NamedTuple):
 
     @property
     def is_even(self) -> bool:
-        """No GPU is farther from a NIC than others, or shares its NICs with more."""
+        """True if all GPUs are equally close to their NICs, and share them equally."""
         distances = {DISTANCE[placed.path.assuming("SYS")] for placed in self.gpus}
         loads = {max(1, len(gpus) / len(nics)) for nics, gpus in self.groups().items()}
         return len(distances) <= 1 and len(loads) <= 1
 
 
 def closest_path(paths: Paths, gpu: Gpu, nics: Sequence[Nic]) -> Fact[str]:
-    """Unknown if a NIC whose path is not known could be closer."""
+    """Return the path to the closest NIC. It is unknown if a NIC with an unknown path could be closer."""
     found = [paths.between(gpu, nic) for nic in nics]
     best = min((path for path in found if path.known), key=lambda path: CLASSES.index(path.value), default=None)
     if best is not None and not DISTANCE[best.value]:

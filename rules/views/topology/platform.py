@@ -14,7 +14,7 @@ _CLOUD_VENDORS = {0x1D0F: AWS, 0x1414: AZURE, 0x1AE0: GOOGLE}
 
 
 def is_on_grace(gpus: Sequence[PciDevice], vendor: VendorView, tree: PciTree) -> bool:
-    """By any of three signs, so that one which cannot be read changes nothing."""
+    """Tell whether the CPU is a Grace. Any of three signs is enough, in case the others cannot be read."""
     if any(gpu.on_grace for gpu in vendor.gpus):
         return True
     for pci in gpus:
@@ -34,7 +34,7 @@ def is_guest(host: Host, vendor: VendorView) -> Fact[bool]:
 
 
 def cloud_of(gpus: Sequence[PciDevice], tree: PciTree) -> str | None:
-    """By the provider's own devices, which also mark its bare metal, or by Hyper-V's PCI domain for each device."""
+    """Return the cloud provider, recognised by its own devices (also on bare metal) or by Hyper-V's PCI domains."""
     for device in tree.values():
         if cloud := _CLOUD_VENDORS.get(device.vendor.assuming(0)):
             return cloud
@@ -42,7 +42,7 @@ def cloud_of(gpus: Sequence[PciDevice], tree: PciTree) -> str | None:
 
 
 def signs_of_pass_through(tree: PciTree) -> Iterator[Fact[bool]]:
-    """Virtual functions are none: those of pods need no isolation."""
+    """Yield signs that devices are passed to guests. Virtual functions are no sign, because pods use them too."""
     for device in tree.values():
         if device.is_passed_through or not device.is_from_sysfs:
             yield Known(device.is_passed_through, device.bdf)

@@ -33,7 +33,7 @@ class Roles(NamedTuple):
 
     @property
     def names_for_nccl(self) -> list[str]:
-        """Where the fabric has more devices than NCCL takes, one virtual function of each card."""
+        """Return the fabric NICs' names. If there are too many for NCCL, return one virtual function of each card."""
         if len(self.fabric) <= MAX_DEVICES:
             return [nic.name for nic in self.fabric]
         first: dict[str, str] = {}
@@ -150,7 +150,7 @@ class _Inference:
         return []
 
     def _is_same_card(self, nic: Nic, rails: list[Nic]) -> bool:
-        """A storage card often has the rails' chip, but on a board with two ports."""
+        """Tell whether two NICs are the same product. A storage card often has the rails' chip, but two ports."""
         for rail in rails:
             boards = [card.rdma.board.or_none() if card.rdma else None for card in (nic, rail)]
             has_same_ports = self._nics_per_card[nic.card] == self._nics_per_card[rail.card]
@@ -181,7 +181,7 @@ class _Inference:
         return self._listed.names(nic.name) and not nic.is_cabled and (not working or nic.model == working[0].model)
 
     def _with_doubts(self, fabric: list[Nic], working: list[Nic], dormant: list[Nic]) -> Roles:
-        """Where the input shows no topology, a NIC of the rails' model that was left out may yet be a rail."""
+        """Mark left-out NICs of the rails' model as doubtful, if the input has no topology to decide by."""
         host, devices = self._host, self._devices
         shows_layout = devices.all_gpus_seen.known and (host.pci.known or devices.vendor.matrix.known)
         if not shows_layout and not host.has_pci_sysfs:
@@ -229,7 +229,7 @@ def _could_replace(nic: Nic, rails: list[Nic]) -> bool:
 
 
 def _missing_from_a_full_set(nics: list[Nic], working: list[Nic], fabric: list[Nic]) -> list[Nic]:
-    """With no topology to go by, six equal rails that work and two that are down are a set of eight."""
+    """Return the down NICs that complete a set, such as two beside six working rails, when no topology is known."""
     if not working or not (working[0].model or working[0].gbps):  # Nothing shows that the working ones are equal.
         return []
     down = [nic for nic in nics if not nic.is_cabled and is_alike(nic, working[0])]
@@ -257,7 +257,7 @@ def _physical_function(nic: Nic) -> str | None:
 
 
 def _has_routable_gid(nic: Nic) -> bool:
-    """This is also true where the GID table cannot be read."""
+    """Tell whether the NIC has a routable GID. An unreadable GID table counts as having one."""
     return any(not port.gids.known or any(gid.is_routable for gid in port.gids.value.values()) for port in nic.ports)
 
 
@@ -271,7 +271,7 @@ def _remembered(history: History, kind: str) -> set[str]:
 
 
 def _has_lost_some(before: set[str], now: Iterable[Gpu | Nic]) -> bool:
-    """If all are gone, they have only moved to other addresses."""
+    """Tell whether some known devices are gone. If all are gone, they have only moved to other addresses."""
     return 0 < len(before & {device.bdf for device in now}) < len(before)
 
 

@@ -173,7 +173,7 @@ def test_the_vendor_gets_a_row_for_each_faulty_part_with_its_serial(hostcheck, t
         ["S77", "mlx5_1", "MT2309X0", "4", "leaf-1 port swp1"],
     ]
     assert rows[1]["rules"] == "rdma-port-down | pcie-link-degraded"
-    assert rows[1]["fix"].endswith(f"look at LnkSta in: lspci -vv -s {card.pci.bdf}")
+    assert rows[1]["fix"].endswith(f"check the LnkSta line of: lspci -vv -s {card.pci.bdf}")
     hostcheck("snapshot", "--mask", tmp_path / "masked.tar.gz", "--from", tmp_path / "host")
     assert '"1654"' not in hostcheck("run", "--from", tmp_path / "masked.tar.gz", "--format=json").out
 

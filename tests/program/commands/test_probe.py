@@ -150,7 +150,7 @@ def test_a_slow_rail_behind_a_narrow_link(bench, monkeypatch):
 def test_the_threshold_is_nine_tenths(bench, gbps, status):
     bench.script(mlx5_0=gbps)
     report = bench.report("--nic", "mlx5_0")
-    assert report["status"] == status and "ceiling" not in json.dumps(report["findings"])
+    assert report["status"] == status and "bottleneck" not in json.dumps(report["findings"])
 
 
 def test_host_memory_stands_in_when_gpu_memory_fails(bench):

@@ -44,7 +44,7 @@ def cut_off(gpu, kind):
 
 
 def test_behind_nvswitch_only_the_short_gpu_is_named():
-    expected = ["warning GPU2: has 16 NVLink links where its siblings have 18"]
+    expected = ["warning GPU2: has 16 NVLink links, but the other GPUs have 18, which slows collectives"]
     assert said(hgx([18, 18, 16, 18])) == expected
     assert said({MATRIX: topo_matrix(8, lambda a, b: 16 if 2 in (a, b) else 18)}) == expected
 
@@ -71,7 +71,7 @@ def test_direct_link_is_one_finding_on_both_ends(gpus, links):
 def test_slow_nvlink():
     files = hgx([18, 18])
     files[NVLINKS] = files[NVLINKS].replace("25 GB/s", "12.5 GB/s", 1)
-    assert said(files) == ["warning GPU0: has an NVLink link at 12.5 GB/s, where others run at 25"]
+    assert said(files) == ["warning GPU0: has an NVLink link at 12.5 GB/s, but other links run at 25"]
 
 
 def test_one_module_out_of_a_longer_output():
@@ -199,7 +199,7 @@ def test_links_without_a_switch_get_no_time_after_boot():
 
 def test_gpus_of_a_v100_board_are_compared_once_one_shows_all_six_links():
     files = {NVLINKS: nvlink_status([6, 5], "Tesla V100-SXM2-16GB", links=6)}
-    assert said(files) == ["warning GPU1: has 5 NVLink links where its siblings have 6"]
+    assert said(files) == ["warning GPU1: has 5 NVLink links, but the other GPUs have 6, which slows collectives"]
 
 
 def test_amd_gpus_whose_links_are_not_shown_are_unchecked():
@@ -208,7 +208,7 @@ def test_amd_gpus_whose_links_are_not_shown_are_unchecked():
 
 def test_the_gpu_with_the_fewest_xgmi_ports_up_is_named():
     assert said({XGMI: amd_smi_xgmi([512] * 4, ["XUUU", "UXUD", "UUXD", "UDDX"])}) == [
-        "warning GPU3: has 1 xGMI ports up where its siblings have 3"
+        "warning GPU3: has 1 xGMI ports up, but the other GPUs have 3, which slows collectives"
     ]
 
 

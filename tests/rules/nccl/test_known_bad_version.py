@@ -391,7 +391,7 @@ def test_a_site_adds_an_entry_which_a_masked_snapshot_keeps(hostcheck, tmp_path)
         ("[[known_bad]]", "[known_bad]", "two brackets"),
         ("releases =", "release =", 'did you mean "releases"'),
         ('"28.39"', "28.39", "releases must be a text"),
-        ('"28.39"', '"< 28.39"', "is no range"),
+        ('"28.39"', '"< 28.39"', "is not a range"),
         ('"nic-firmware"', '"firmware"', 'did you mean "nic-firmware"'),
         ('"alarm"', '"critical"', "there are alarm, note, none"),
         ('source = "ticket 4711"', "", "it needs source"),

@@ -146,5 +146,5 @@ def test_a_loss_that_renumbers_the_buses_ends_with_its_repair():
             short.add_gpu(switch)
     short.nccl_conf, short.boot_id = whole.nccl_conf, "boot-2"
     broken = check(short, state=check(whole).state)
-    assert [each.summary for each in broken.findings if each.rule == RULE] == ["the host has 3 GPUs, and had 4"]
+    assert [each.summary for each in broken.findings if each.rule == RULE] == ["the host has 3 GPUs, but had 4 before"]
     assert not check(changed(whole, boot_id="boot-3"), state=broken.state).alarms

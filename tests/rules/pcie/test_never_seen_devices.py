@@ -25,7 +25,7 @@ def test_a_baseboard_with_seven_gpus():
     finding = check(baseboard(7)).finding(RULE)
     assert (finding.severity, finding.summary) == (
         "critical",
-        "the NVSwitch baseboard holds 8 GPUs, and only 7 are on the PCI bus",
+        "the NVSwitch baseboard holds 8 GPUs, but only 7 are on the PCI bus",
     )
 
 

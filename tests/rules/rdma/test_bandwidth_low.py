@@ -22,12 +22,12 @@ def test_nine_tenths_of_the_line_rate_are_enough(gbps, result):
 
 @pytest.mark.parametrize(("gbps", "is_ceiling"), [(171, True), (169, False)])
 def test_a_link_is_the_ceiling_only_where_the_rate_comes_near_it(gbps, is_ceiling):
-    assert ("ceiling" in check_probe(narrow(), gbps).finding(RULE).what) == is_ceiling
+    assert ("bottleneck" in check_probe(narrow(), gbps).finding(RULE).what) == is_ceiling
 
 
 @pytest.mark.parametrize(("gbps", "peer", "is_ceiling"), [(150, 200, True), (149, 200, False), (350, 360, False)])
 def test_so_is_a_slower_port_of_the_peer(gbps, peer, is_ceiling):
-    assert ("ceiling" in check_probe(gpu_server(1), gbps, peer_gbps=peer).finding(RULE).what) == is_ceiling
+    assert ("bottleneck" in check_probe(gpu_server(1), gbps, peer_gbps=peer).finding(RULE).what) == is_ceiling
 
 
 def test_an_unreachable_rail_is_left_to_its_own_rule():
@@ -51,11 +51,11 @@ def test_a_board_that_is_built_narrow_is_a_note(memory, suggests_a_gpu):
     server = narrow(is_slot=True)
     server.nics[0].pci.max_link = (32, 8)
     finding = check_probe(server, 221.3, memory=memory).finding(RULE)
-    assert (finding.severity, "probe with a perftest built for it" in finding.advice) == ("info", suggests_a_gpu)
+    assert (finding.severity, "a perftest with GPU support" in finding.advice) == ("info", suggests_a_gpu)
 
 
 def test_a_narrow_link_above_the_switch_is_not_the_nics_slot():
     server = gpu_server(1)
     root, switch = server.devices[:2]
     root.max_link = root.link = switch.link = (32, 8)
-    assert "the board is built so" in check_probe(server, 221.3, memory="host").finding(RULE).advice
+    assert "designed this way" in check_probe(server, 221.3, memory="host").finding(RULE).advice

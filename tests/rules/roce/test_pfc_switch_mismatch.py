@@ -45,8 +45,8 @@ def test_ends_that_agree_on_roces_priority_pass(server):
 @pytest.mark.parametrize(
     ("server", "why"),
     [
-        (hosts(switch=None), "no switch was heard"),
-        (hosts(), "does not tell its PFC"),
+        (hosts(switch=None), "no LLDP frame came"),
+        (hosts(), "does not advertise its PFC"),
         (with_switches(hosts(), pfc=(), willing=True), "willing to follow"),
         (with_switches(classless(hosts(pfc=(3, 4))), pfc=(4,)), "no traffic class"),
         (with_switches(classless(hosts(pfc=())), pfc=(4,)), "no traffic class"),

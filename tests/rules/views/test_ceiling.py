@@ -46,7 +46,7 @@ def test_the_slowest_rail_paces_the_rails_that_work(spoil, expected):
 def test_the_line_says_what_sets_it_and_that_it_is_arithmetic():
     server = gpu_server(8)
     server.nics[7].gbps = 200
-    line = "Ring collectives: at most 200 of 400 GB/s, set by mlx5_7 (arithmetic from link rates)."
+    line = "Ring collectives can reach at most 200 of 400 GB/s, limited by mlx5_7 (calculated from link rates)."
     assert line in overview(check(server).report)
     assert ceiling(server, config='[[silence]]\nrule = "rdma-rate-degraded"\nreason = "known"') is None
 
