@@ -51,6 +51,7 @@ def staged(
 
     GeForce, GB10 and desktop CPUs lack GPUDirect, which is a note; forcing it across an Intel desktop CPU is a warning.
     In a log, connections without `GDRDMA` are flagged, as a note if only sends lack it.
+    UCX, Mooncake and NVSHMEM are checked against their own settings and modules.
     """
     if choices.of(setup).transport.or_none() == "socket" or not setup.gpus or not roles.fabric:
         require(host.rdma)

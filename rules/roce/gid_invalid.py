@@ -26,7 +26,7 @@ _ON_NODES_NETWORK = (
 def unusable(
     rail: RoceRail, rails: Rails, setups: NcclSetups, uses: LibraryUses, host: Host
 ) -> Iterator[Finding | Unchecked]:
-    """The GID (RDMA address) that NCCL will use on a RoCE rail is empty, link-local or RoCE v1.
+    """The GID (RDMA address) that NCCL or another library will use on a RoCE rail is empty, link-local or RoCE v1.
 
     Connections fail, or cannot cross a router and carry no DSCP. Usually the rail has no IP address, only a 169.254
     address unlike the other rails, or an outdated `NCCL_IB_GID_INDEX`. The index changes when addresses change, so do

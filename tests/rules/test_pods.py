@@ -209,7 +209,7 @@ def test_a_pod_is_named_under_any_runtime_and_from_any_cgroup_namespace(line):
 def test_a_pod_on_the_nodes_network_is_not_told_to_take_it():
     node = gpu_node(address=None)
     node.add_job(env={"NCCL_IB_TC": 106})
-    assert "give the node's own rails addresses" in check(put_in_pod(node, 5000, 5100)).finding(GID).fix
+    assert "the node's rails need IP addresses" in check(put_in_pod(node, 5000, 5100)).finding(GID).fix
 
 
 def test_a_pod_without_gids_speaks_of_itself():
