@@ -1,4 +1,4 @@
-"""The releases that are known to be bad: the package's own list, and what one entry is. docs/software.md has the keys.
+"""The releases that are known to be bad: the package's own list, and what one entry is. docs/config.md has the keys.
 
 The list is JSON because every run reads it, and loading a TOML parser would cost far more than the rule itself.
 """

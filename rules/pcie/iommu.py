@@ -32,7 +32,8 @@ def translating(host: Host, devices: Devices, roles: Roles) -> Iterator[Finding 
         options = host.system.iommu_options.or_none() or "no IOMMU option"
         yield warning(
             HOST,
-            f"the IOMMU translates the DMA of {len(translated)} GPUs and NICs, which slows or breaks GPUDirect",
+            f"the IOMMU translates the DMA of {len(translated)} of the {len(ends)} GPUs and NICs, which slows or "
+            "breaks GPUDirect",
             evidence=[translated[0][1], f"the kernel's command line has {options}"],
             fix="Add iommu=pt to the kernel's command line (iommu.passthrough=1 on Arm), and reboot.",
             steps=[REBOOT],

@@ -31,7 +31,8 @@ def no_affinity(host: Host, devices: Devices, roles: Roles, paths: Paths) -> Ite
         where = "Give the virtual machine's devices a NUMA node." if devices.is_guest.or_none() else "Update the BIOS."
         yield warning(
             HOST,
-            f"{len(lost)} GPUs and NICs have no NUMA node, so ranks cannot be placed near them",
+            f"there is no NUMA node for {len(lost)} of the {len(ends)} GPUs and NICs, so ranks cannot be placed "
+            "near them",
             evidence=[node for _, node in lost[:2]],
             fix=f"{where} Until then, write each device's real NUMA node to its numa_node file at boot.",
             affects=[end for end, _ in lost],

@@ -1,12 +1,12 @@
 #!/bin/sh
-# The lasting settings of hostcheck for gpu-01, as it was at 2026-09-22 14:13 UTC.
-# Read it, then run it there as root. It stops at the first error, and may be run twice.
-# It only writes files and enables units. To change the running host too, run what `hostcheck fix`
-# prints.
+# Persistent settings from hostcheck for gpu-01, as it was at 2026-09-22 14:13 UTC.
+# Read it, then run it on that host as root. It stops at the first error, and is safe to run again.
+# It only writes files and enables units. To change the running host too, run the script of
+# `hostcheck fix`.
 
 HOST=gpu-01
 SOCKET_IFNAME="=eno1"
-ROOT=${HOSTCHECK_ROOT:-} # a folder that stands for /, as of an image
+ROOT=${HOSTCHECK_ROOT:-} # a folder to use instead of /, such as a mounted image
 
 set -eu
 umask 022
@@ -67,7 +67,8 @@ set_line() {
 # gpudirect-unavailable: GPUDirect RDMA has no kernel support, so messages go through host memory
 set_line /etc/modules-load.d/hostcheck.conf nvidia_peermem nvidia_peermem
 
-# roce-arp-flux, mlx5_[0-1]: answers ARP for the other rails in its subnet
+# roce-arp-flux, mlx5_[0-1]: answers ARP for the other rails in its subnet, so RDMA packets can
+# reach the wrong NIC
 set_line /etc/sysctl.d/99-zz-hostcheck.conf net/ipv4/conf/rail0/arp_ignore net/ipv4/conf/rail0/arp_ignore=1
 set_line /etc/sysctl.d/99-zz-hostcheck.conf net/ipv4/conf/rail0/arp_announce net/ipv4/conf/rail0/arp_announce=2
 set_line /etc/sysctl.d/99-zz-hostcheck.conf net/ipv4/conf/rail1/arp_ignore net/ipv4/conf/rail1/arp_ignore=1
@@ -76,7 +77,7 @@ set_line /etc/sysctl.d/99-zz-hostcheck.conf net/ipv4/conf/rail1/arp_announce net
 # nccl-socket-interface: NCCL will fail to start: it finds no IP interface
 set_line /etc/nccl.conf NCCL_SOCKET_IFNAME "NCCL_SOCKET_IFNAME=$SOCKET_IFNAME"
 
-# rdma-memlock-low, slurmd: hands its jobs a limit of 64 KiB of locked memory, too little for RDMA
+# rdma-memlock-low, slurmd: limits its jobs to 64 KiB of locked memory, too little for RDMA
 put /etc/systemd/system/slurmd.service.d/hostcheck-memlock.conf <<'HOSTCHECK_END'
 [Service]
 LimitMEMLOCK=infinity
@@ -84,14 +85,14 @@ HOSTCHECK_END
 
 # pcie-acs-redirect: at each boot, repeat the steps of pcie-acs-redirect, roce-mtu,
 # pfc-global-pause, ecn-disabled
-put_last /etc/hostcheck/boot.d/20260922-141320-13643a50.sh <<'HOSTCHECK_END'
+put_last /etc/hostcheck/boot.d/20260922-141320-5fee2919.sh <<'HOSTCHECK_END'
 #!/bin/sh
-# Run at boot by hostcheck-boot-settings.service. A device that fails or stays away costs only its own steps.
+# Run at boot by hostcheck-boot-settings.service. If a device fails or is missing, only its steps are skipped.
 
 MTU=9000
 PFC=0,0,0,1,0,0,0,0
 WAIT_SECONDS=120
-ROOT=${HOSTCHECK_ROOT:-} # a folder that stands for /, as of an image
+ROOT=${HOSTCHECK_ROOT:-} # a folder to use instead of /, such as a mounted image
 failed=0
 
 run() { printf '+ %s\n' "$*"; "$@"; }
@@ -134,18 +135,19 @@ wait_for() {
     done
 }
 
-# pcie-acs-redirect, switch port 0000:[11,17]:00.0: ACS redirects peer traffic through the CPU
+# pcie-acs-redirect, switch port 0000:[11,17]:00.0: ACS redirects peer traffic through the CPU,
+# which slows GPUDirect or makes it hang
 for device in 0000:11:00.0 0000:17:00.0; do
     run_setpci -s "$device" ECAP_ACS+0x6.w=0000 || failed=1
 done
 
-# roce-mtu, mlx5_[2-3]: the RDMA MTU is 1024, on the other rails 4096
+# roce-mtu, mlx5_[2-3]: the RDMA MTU is 1024, but the other rails have 4096
 for device in rail2 rail3; do
     wait_for "/sys/class/net/$device" &&
         run ip link set "$device" mtu "$MTU" || failed=1
 done
 
-# pfc-global-pause, mlx5_[2-3]: global pause is on in place of the PFC that the other rails have
+# pfc-global-pause, mlx5_[2-3]: global pause is on instead of the PFC that the other rails have
 for device in rail2 rail3; do
     wait_for "/sys/class/net/$device" &&
         must_work mlnx_qos -i "$device" &&
@@ -189,7 +191,7 @@ TimeoutStartSec=10min
 WantedBy=multi-user.target
 HOSTCHECK_END
 
-# rdma-memlock-low: hands its jobs a limit of 64 KiB of locked memory, too little for RDMA
+# rdma-memlock-low: limits its jobs to 64 KiB of locked memory, too little for RDMA
 run systemctl daemon-reload
 
 # pcie-acs-redirect: at each boot, repeat the steps of pcie-acs-redirect, roce-mtu,
@@ -197,5 +199,5 @@ run systemctl daemon-reload
 run systemctl enable hostcheck-boot-settings.service
 
 cat <<'HOSTCHECK_END'
-These settings now last across boots.
+These settings will now be applied at every boot.
 HOSTCHECK_END

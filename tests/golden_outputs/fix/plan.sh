@@ -1,15 +1,15 @@
 #!/bin/sh
-# The plan of hostcheck for gpu-01, as it was at 2026-09-22 14:13 UTC.
-# Read it, then run it there as root. It stops at the first error, and may be run twice.
+# Fix plan from hostcheck for gpu-01, as it was at 2026-09-22 14:13 UTC.
+# Read it, then run it on that host as root. It stops at the first error, and is safe to run again.
 # WARNING: the links of rail[2-3] will drop for a moment.
-# Some of this is lost at the next boot. `hostcheck fix --persist` prints what makes it last.
+# Some changes are lost at reboot. `hostcheck fix --persist` prints a script that keeps them.
 
 HOST=gpu-01
 RAILS="mlx5_0 mlx5_1 mlx5_2 mlx5_3"
 MTU=9000
 PFC=0,0,0,1,0,0,0,0
 SOCKET_IFNAME="=eno1"
-ROOT=${HOSTCHECK_ROOT:-} # a folder that stands for /, as of an image
+ROOT=${HOSTCHECK_ROOT:-} # a folder to use instead of /, such as a mounted image
 
 set -eu
 umask 022
@@ -25,7 +25,7 @@ command -v mlnx_qos >/dev/null || stop "mlnx_qos is not installed"
 command -v sysctl >/dev/null || stop "sysctl is not installed"
 command -v systemctl >/dev/null || stop "systemctl is not installed"
 
-# Only a program's queue pairs have a pid. Where rdma cannot tell, any open RDMA device counts.
+# Only a program's queue pairs have a pid. If rdma cannot list them, any open RDMA device counts.
 is_in_use() {
     if pairs=$(rdma resource show qp 2>/dev/null); then
         printf '%s\n' "$pairs" | RAILS=" $RAILS " awk '
@@ -109,18 +109,19 @@ trap 'exit 1' HUP INT TERM
 # gpudirect-unavailable: GPUDirect RDMA has no kernel support, so messages go through host memory
 run modprobe nvidia_peermem
 
-# pcie-acs-redirect, switch port 0000:[11,17]:00.0: ACS redirects peer traffic through the CPU
+# pcie-acs-redirect, switch port 0000:[11,17]:00.0: ACS redirects peer traffic through the CPU,
+# which slows GPUDirect or makes it hang
 for device in 0000:11:00.0 0000:17:00.0; do
     run_setpci -s "$device" ECAP_ACS+0x6.w=0000
 done
 
-# roce-mtu, mlx5_[2-3]: the RDMA MTU is 1024, on the other rails 4096
+# roce-mtu, mlx5_[2-3]: the RDMA MTU is 1024, but the other rails have 4096
 printf '%s\n' "WARNING: the link of rail[2-3] drops for a moment" >&2
 for device in rail2 rail3; do
     run ip link set "$device" mtu "$MTU"
 done
 
-# pfc-global-pause, mlx5_[2-3]: global pause is on in place of the PFC that the other rails have
+# pfc-global-pause, mlx5_[2-3]: global pause is on instead of the PFC that the other rails have
 printf '%s\n' "WARNING: the link of rail[2-3] drops for a moment" >&2
 for device in rail2 rail3; do
     must_work mlnx_qos -i "$device"
@@ -137,7 +138,8 @@ for device in rail2 rail3; do
     write "/sys/class/net/$device/ecn/roce_np/enable/0" 1
 done
 
-# roce-arp-flux, mlx5_[0-1]: answers ARP for the other rails in its subnet
+# roce-arp-flux, mlx5_[0-1]: answers ARP for the other rails in its subnet, so RDMA packets can
+# reach the wrong NIC
 for device in rail0 rail1; do
     run sysctl -w "net/ipv4/conf/$device/arp_ignore=1" "net/ipv4/conf/$device/arp_announce=2"
 done
@@ -145,13 +147,13 @@ done
 # nccl-socket-interface: NCCL will fail to start: it finds no IP interface
 set_line /etc/nccl.conf NCCL_SOCKET_IFNAME "NCCL_SOCKET_IFNAME=$SOCKET_IFNAME"
 
-# rdma-memlock-low, slurmd: hands its jobs a limit of 64 KiB of locked memory, too little for RDMA
+# rdma-memlock-low, slurmd: limits its jobs to 64 KiB of locked memory, too little for RDMA
 put /etc/systemd/system/slurmd.service.d/hostcheck-memlock.conf <<'HOSTCHECK_END'
 [Service]
 LimitMEMLOCK=infinity
 HOSTCHECK_END
 
-# rdma-memlock-low, slurmd: hands its jobs a limit of 64 KiB of locked memory, too little for RDMA
+# rdma-memlock-low, slurmd: limits its jobs to 64 KiB of locked memory, too little for RDMA
 run systemctl daemon-reload
 run systemctl restart slurmd
 
@@ -159,16 +161,18 @@ trap - EXIT
 
 cat <<'HOSTCHECK_END'
 Manual steps:
-- rdma-rate-degraded, mlx5_1: the link runs at 200 Gb/s, other rails at 400
+- rdma-rate-degraded, mlx5_1: the link runs at 200 Gb/s, but other rails run at 400
   Where: mlx5_1, 0000:0c:00.0, slot 4, serial MT2309X0, cabled to leaf-1 port swp1
   Reseat or replace the cable and optics, and check the speed set on leaf-1 port swp1.
-- roce-arp-flux, mlx5_[0-1]: answers ARP for the other rails in its subnet
+- roce-arp-flux, mlx5_[0-1]: answers ARP for the other rails in its subnet, so RDMA packets can
+  reach the wrong NIC
   Where: mlx5_0, 0000:06:00.0, id 0000:5eff:fe00:0000, cabled to leaf-0 port swp1
   Where: mlx5_1, 0000:0c:00.0, slot 4, serial MT2309X0, cabled to leaf-1 port swp1
-  Unless that is done, route each rail by its source address, in the network settings.
+  In the network settings, route each rail by its source address, if that is not done yet.
 
 Steps that need a reboot:
-- iommu-translation: the IOMMU translates the DMA of 1 GPUs and NICs
+- iommu-translation: the IOMMU translates the DMA of 1 of the 8 GPUs and NICs, which slows or breaks
+  GPUDirect
   Add iommu=pt to the kernel's command line (iommu.passthrough=1 on Arm), and reboot.
 
 The commands have run. `hostcheck run` shows whether they have worked.
