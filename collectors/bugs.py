@@ -1,4 +1,4 @@
-"""An error of hostcheck's own, which must cost only the part that it happens in."""
+"""Reports an internal error. Such an error must lose only the part of a check in which it happens."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ _told: set[str] = set()
 
 
 def tell_of_bug(part: str, error: Exception) -> str:
-    """Says so on standard error, once, and gives the part and its error as a line."""
+    """Print the error once on standard error, and return a line that names the part and its error."""
     line = f"{part}: {error!a}"[:300]
     if part not in _told:
         _told.add(part)
@@ -15,5 +15,9 @@ def tell_of_bug(part: str, error: Exception) -> str:
             import traceback
 
             traceback.print_exception(error)
-        print(f"hostcheck: a bug in hostcheck cost {line}. HOSTCHECK_DEBUG=1 shows where", file=sys.stderr)
+        print(
+            f"hostcheck: internal error, skipped {line}. This is a bug in hostcheck. Set HOSTCHECK_DEBUG=1 to see "
+            "the traceback",
+            file=sys.stderr,
+        )
     return line

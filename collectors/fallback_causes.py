@@ -29,7 +29,8 @@ WRONG_PROVIDER = FallbackCause(
     "Install the provider that comes with the kernel driver {where}; Broadcom's is libbnxt_re.",
 )
 NO_DEVICE_NODE = FallbackCause(
-    "no RDMA device node can be opened", "Give a container --device /dev/infiniband or an RDMA device plugin."
+    "no RDMA device node can be opened",
+    "Start the container with --device /dev/infiniband, or use an RDMA device plugin.",
 )
 # By variable, the settings that turn RDMA off.
 SWITCHED_OFF = {
@@ -40,9 +41,10 @@ SWITCHED_OFF = {
 NO_IMEX_CHANNEL = FallbackCause(
     "the job has no IMEX channel",
     "Create /dev/nvidia-caps-imex-channels/channel0, as the driver's option NVreg_CreateImexChannel0=1 does, and "
-    "give it to the job's container. On Kubernetes, give the pod a claim on the channel of a ComputeDomain.",
+    "give it to the job's container. On Kubernetes, give the pod a resource claim for the channel of a "
+    "ComputeDomain.",
 )
 NO_IMEX_DAEMON = FallbackCause(
-    "the IMEX daemon does not run",
+    "the IMEX daemon is not running",
     "Start nvidia-imex on each of the job's hosts, with all of them in /etc/nvidia-imex/nodes_config.cfg.",
 )

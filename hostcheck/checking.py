@@ -80,7 +80,9 @@ def judge(
     outcome = outcome._replace(findings=tuple(with_commands_for_pods(each, host.pods) for each in outcome.findings))
     spots = views.attempt("the coverage", lambda: views.once(blind_spots, partial(blind_spots, command=command))) or ()
     if host.failures or views.failures:
-        spots += (BlindSpot("what a bug in hostcheck cost", "report it, with the output of HOSTCHECK_DEBUG=1"),)
+        spots += (
+            BlindSpot("the parts that an internal error skipped", "report it, with the output of HOSTCHECK_DEBUG=1"),
+        )
     notes = views.attempt("the check of the config", lambda: tuple(idle_entries(views, outcome, hostname, today)))
     return Report(hostname, outcome._replace(blind_spots=spots), views, config_notes=notes or ())
 

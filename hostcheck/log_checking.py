@@ -12,15 +12,36 @@ from hostcheck.rules.views.logs.attempts import Attempts
 from hostcheck.rules.views.logs.logged import NEEDS_INFO, LoggedJob, together
 
 _RESULTS = ("fail", "skipped", "pass", "not-applicable")  # the gravest first
+_WITHOUT_NCCL = "give the log of a run in which NCCL starts"
+_IF_NCCL = "give the whole log of a run with NCCL_DEBUG=INFO, if the job uses NCCL"
 
 
 def judge_log(views: Views) -> Outcome:
     """Run the rules for logs. The views must hold a Policy and a Log."""
     job, today = views[LoggedJob], datetime.datetime.now(datetime.timezone.utc).date()
     outcome = evaluate(rules_of("nccl --log"), "nccl --log", views, hostname=together(job.hosts).label, today=today)
-    lacks_nccl = views.attempt("the coverage", lambda: _lacks_nccl(job, views[Attempts])) or False
-    checks = tuple(map(_without_asking_for_info, outcome.checks)) if lacks_nccl else outcome.checks
-    return outcome._replace(checks=checks, blind_spots=tuple(_blind_spots(views[Log], job, outcome, lacks_nccl)))
+    advice = views.attempt("the coverage", lambda: _how_to_see_nccl(views[Log], job, views[Attempts])) or NEEDS_INFO
+    why = "the log has no line from NCCL" if advice == _WITHOUT_NCCL else advice
+    checks = tuple(_with_reason(check, why) for check in outcome.checks)
+    return outcome._replace(checks=checks, blind_spots=tuple(_blind_spots(views[Log], job, outcome, advice)))
+
+
+def _how_to_see_nccl(log: Log, job: LoggedJob, attempts: Attempts) -> str:
+    """Return the advice for a log that does not show NCCL's transport. NCCL_DEBUG helps only if NCCL runs."""
+    if _lacks_nccl(job, attempts):
+        return _WITHOUT_NCCL
+    if log.mentions_nccl or log.dumps.ras_reports:
+        return NEEDS_INFO
+    backends = _recorded_backends(log) or ({"gloo"} if log.mentions_gloo else set())
+    if backends == {"gloo"}:
+        return _WITHOUT_NCCL
+    # A healthy job may print nothing about its backend.
+    return _IF_NCCL if attempts.has_recovered and not backends else NEEDS_INFO
+
+
+def _recorded_backends(log: Log) -> set[str]:
+    """Return the backends of the process groups in the flight-recorder dumps."""
+    return {group.last.backend for dump in log.dumps.recordings.values() for group in dump.groups.values()}
 
 
 def _lacks_nccl(job: LoggedJob, attempts: Attempts) -> bool:
@@ -32,20 +53,19 @@ def _lacks_nccl(job: LoggedJob, attempts: Attempts) -> bool:
     return not has_run and not any("[TC]" in line.text for line in last.attempt.signs.values())
 
 
-def _without_asking_for_info(check: CheckResult) -> CheckResult:
-    gaps = (
-        gap._replace(why="the log has no line from NCCL") if gap.why == NEEDS_INFO else gap for gap in check.unchecked
-    )
+def _with_reason(check: CheckResult, why: str) -> CheckResult:
+    """Replace the request for NCCL_DEBUG=INFO in a rule's gaps."""
+    gaps = (gap._replace(why=why) if gap.why == NEEDS_INFO else gap for gap in check.unchecked)
     return check._replace(unchecked=tuple(gaps))
 
 
-def _blind_spots(log: Log, job: LoggedJob, outcome: Outcome, lacks_nccl: bool) -> Iterator[BlindSpot]:
+def _blind_spots(log: Log, job: LoggedJob, outcome: Outcome, advice: str) -> Iterator[BlindSpot]:
     unseen = [host for host in job.hosts if not host.transport and host.spans_hosts is not False]
     if any(host.networks for host in unseen):
         yield BlindSpot("the transport of a network plugin that is not known", "run `hostcheck nccl --pid` on a rank")
     elif unseen or not job.hosts:
         which = f"NCCL's transport on {together(unseen)}" if 0 < len(unseen) < len(job.hosts) else "NCCL's transport"
-        yield BlindSpot(which, "give the log of a run in which NCCL starts" if lacks_nccl else NEEDS_INFO)
+        yield BlindSpot(which, advice)
     notes = {(finding.rule, finding.kind) for finding in outcome.findings if not finding.is_alarm}
     if ("nccl-init-failure", "warning") in notes:
         yield BlindSpot("the meaning of an unknown NCCL warning", "read the note below")

@@ -29,7 +29,7 @@ def gpu_of_rank(gpus: Sequence[PlacedGpu], local_rank: int) -> PlacedGpu:
     # A launcher that binds GPUs shows each rank only its own.
     position = 0 if len(visible) == 1 < len(gpus) else local_rank
     if position >= len(visible):
-        raise InputError(f"local rank {local_rank} has no GPU: this process sees {len(visible)}")
+        raise InputError(f"local rank {local_rank} has no GPU: this process sees only {len(visible)}")
     return next(placed for placed in gpus if placed.gpu is visible[position])
 
 

@@ -50,7 +50,7 @@ def _entry(table: dict[str, Any], suggest: Suggest) -> Entry:
     if not re.fullmatch(r"[A-Za-z][\w.-]*", entry.id, re.ASCII):
         raise ValueError("an id begins with a letter, and has only letters, digits, dots, hyphens and underscores")
     if not entry.fixed and not entry.workaround:
-        raise ValueError("it needs fixed or workaround")
+        raise ValueError("it needs the key fixed or the key workaround")
     require_known("level", [entry.level], get_args(Level))
     require_known("component", [entry.component, *entry.beside], TITLES)
     require_known("condition", entry.when, CONDITIONS)
@@ -67,4 +67,4 @@ def _check_setting(name: str, pattern: str) -> None:
     try:
         re.compile(pattern)
     except re.error as error:
-        raise ValueError(f"the value of {name} is no regular expression: {error}") from None
+        raise ValueError(f"the value of {name} is not a regular expression: {error}") from None

@@ -82,7 +82,9 @@ def _add_recording(dumps: Dumps, recording: Recording, name: str) -> None:
     numbered = re.search(r"(?<!\d)(\d{1,7})(?:\.[a-z]\w*)*$", file)
     rank = int(numbered[1]) if numbered and rank_in(file) is None else _rank_in_path(name)
     if rank is None or rank >= MAX_RANKS:
-        raise ValueError("a flight-recorder dump does not hold its rank, so its name must end with it, as in trace_3")
+        raise ValueError(
+            "a flight-recorder dump does not record its rank, so the file name must end with the rank, as in trace_3"
+        )
     both = [recording._replace(origin=name), *filter(None, [dumps.recordings.get(rank)])]
     both.sort(key=lambda each: (each.latest_at, bool(each.latest and each.latest.frames)))
     dumps.recordings[rank] = both[-1]

@@ -33,7 +33,7 @@ class _PlainValues(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> NoReturn:
         wanted = ascii(f"{module}.{name}"[:80])
-        raise pickle.UnpicklingError(f"it names {wanted}, and a dump may hold only plain values")
+        raise pickle.UnpicklingError(f"it refers to {wanted}, and a dump may hold only plain values")
 
 
 def parse_pickle(data: bytes) -> Recording:

@@ -35,7 +35,7 @@ def open_capture(paths: str | Sequence[str]) -> Capture:
         if isinstance(opened, list):
             pastes += opened
         elif len(names) > 1:
-            raise InputError(f"{name} is a whole capture, so give it alone. Only tools' outputs can be given together")
+            raise InputError(f"{name} is a whole capture, so give it alone. Only the outputs of tools can be combined")
         else:
             return opened
     from hostcheck.collectors.inputs.paste_capture import capture_of

@@ -29,7 +29,8 @@ def find_pod_process(source: Source, processes: Processes, name: str) -> int:
         raise InputError(f'--pod takes NAMESPACE/NAME, not "{name}"')
     if not ids:
         raise InputError(
-            f"no pod's process can be seen, so none of {name}: run this on its node, or in the agent there"
+            f"no process of any pod can be seen, so {name} cannot be checked: run this on its node, or in the "
+            "agent's pod there"
         )
     if all(each and "/" not in each for each in ids.values()):
         raise InputError(

@@ -91,7 +91,7 @@ def _read_devices(own: Source, rank: RankProcess) -> Mapping[str, str]:
     # A pod that has the host's /sys mounted would show the host's NICs.
     interfaces = {each.name.partition(":")[0] for each in rank.environment.interfaces.assuming(())}
     if not interfaces <= set(own.listing(NET_CLASS).value):
-        raise Unseen(NET_CLASS, "is another namespace's")
+        raise Unseen(NET_CLASS, "belongs to another namespace")
     nodes = read_verbs_nodes(own).value
     return {name: nodes.get(name, "") for name in own.listing(RDMA_CLASS).if_absent([]).value}
 

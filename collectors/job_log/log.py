@@ -217,6 +217,8 @@ class Log:
         self.runs: list[BenchmarkRun] = []
         self.unread: dict[str, str] = {}  # by file, why some or all of it was left out
         self.dumps = Dumps({}, [], [], self.unread)
+        self.mentions_gloo = False
+        self.mentions_nccl = False  # in any line, such as a program's list of its own options
         self.omits_repeats = False  # Ray prints one of several like lines, so a missing line proves nothing
 
     @property

@@ -31,6 +31,9 @@ def read_into(log: Log, stream: BinaryIO, name: str) -> Iterator[None]:
         benchmark.read(block)
         dumps.read(block)
         is_of_a_job = is_of_a_job or any(map(block.may_have, _SIGNS_OF_A_JOB + _SIGNS_OF_A_LIBRARY))
+        if not log.mentions_nccl:
+            log.mentions_nccl = block.may_have("NCCL") or block.may_have("nccl")
+            log.mentions_gloo = log.mentions_gloo or block.may_have("[Gloo] Rank ")
         yield
     benchmark.end_run()
     errors.settle()

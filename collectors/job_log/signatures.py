@@ -116,7 +116,8 @@ SIGNATURES = (
         sample="UCX WARN network device 'mlx5_0:1' is not available, please use one or more of: 'eth0'(tcp)",
         is_fatal=False,
         rule=_TRANSFER,
-        meaning="UCX cannot use an RDMA device that UCX_NET_DEVICES names, and takes TCP if no other is left",
+        meaning="UCX cannot use an RDMA device that UCX_NET_DEVICES names, and falls back to TCP if no other device "
+        "is left",
         fix=f"Correct UCX_NET_DEVICES. If UCX offers only TCP devices, the job has no RDMA device. {_GIVE_DEVICES}",
         follows=("ucx-no-rdma",),
     ),
@@ -127,9 +128,9 @@ SIGNATURES = (
         sample="UCX ERROR no active messages transport to <no debug data>: self/memory - Destination is unreachable",
         is_fatal=True,
         rule=_TRANSFER,
-        meaning="UCX has no transport by which it can reach its peer",
+        meaning="UCX has no transport that reaches its peer",
         fix="Remove UCX_TLS and UCX_NET_DEVICES, or allow rc and an RDMA device in them, on both hosts. "
-        "rc_verbs alone cannot set up a connection. To see what a running process can use:",
+        "rc_verbs alone cannot set up a connection. This shows what a running process can use:",
         command=_ON_A_RANK,
     ),
     Signature(
@@ -144,7 +145,7 @@ SIGNATURES = (
         is_fatal=False,
         rule=_TRANSFER,
         meaning="UCX reads or writes the memory of another host over TCP, not RDMA",
-        fix="Check UCX_TLS, UCX_NET_DEVICES and the job's RDMA devices, on both hosts. For a running process:",
+        fix="Check UCX_TLS, UCX_NET_DEVICES and the job's RDMA devices, on both hosts. This checks a running process:",
         command=_ON_A_RANK,
         follows=("ucx-no-rdma", "ucx-no-device"),
     ),
@@ -178,7 +179,7 @@ SIGNATURES = (
         is_fatal=False,
         rule=_TRANSFER,
         meaning="Mooncake moves its data over TCP, not RDMA",
-        fix="Remove MC_FORCE_TCP, of which any value counts, and ask Mooncake for the protocol rdma.",
+        fix="Remove MC_FORCE_TCP, because any value of it forces TCP. Set Mooncake's protocol to rdma.",
         follows=("mooncake-no-device", "mooncake-on-rdma"),
     ),
     Signature(
@@ -188,7 +189,7 @@ SIGNATURES = (
         sample="Using NVLink transport",
         is_fatal=False,
         rule=None,
-        meaning="Mooncake takes NVLink",
+        meaning="Mooncake uses NVLink",
     ),
     Signature(
         name="mooncake-link-local",
@@ -198,7 +199,7 @@ SIGNATURES = (
         sample="RDMA device: mlx5_0, LID: 0, GID: (GID_Index 1) fe:80:00:00",
         is_fatal=False,
         rule="roce-gid-invalid",
-        meaning="Mooncake took a link-local GID on RoCE, which cannot cross a router",
+        meaning="Mooncake chose a link-local GID on RoCE, which cannot cross a router",
         fix="Set MC_GID_INDEX to the RoCE v2 GID of the NIC's address, or use Mooncake 0.3.12 or later.",
         scope="job",
     ),
@@ -231,7 +232,8 @@ SIGNATURES = (
         is_fatal=True,
         rule=_TRANSFER,
         meaning="Mooncake could set up none of its RDMA devices",
-        fix="The lines before this one say why, for each device. Check that the ports are up, and MC_GID_INDEX.",
+        fix="The earlier lines of the log give the reason for each device. Check that the ports are up and that "
+        "MC_GID_INDEX is right.",
         follows=("mooncake-no-gid",),
     ),
     Signature(
@@ -295,7 +297,7 @@ SIGNATURES = (
         sample="device bnxt_re0 is not enumerated as an mlx5 device. Skipping...",
         is_fatal=False,
         rule=_IBGDA,
-        meaning="NVSHMEM leaves out a NIC of another make or name",
+        meaning="NVSHMEM skips a NIC that is from another vendor or has an unexpected name",
         report="evidence",
     ),
     Signature(
@@ -326,7 +328,7 @@ SIGNATURES = (
         sample="NCCL WARN Cuda failure 1 'invalid argument'",
         is_fatal=False,
         rule=None,
-        meaning="the GPU's runtime refused something optional, such as buffer registration, and NCCL does without it",
+        meaning="the GPU's runtime refused an optional feature, such as buffer registration, and NCCL works without it",
     ),
     Signature(
         name="forced-network",
@@ -336,7 +338,7 @@ SIGNATURES = (
         is_fatal=True,
         rule=_FAILURE,
         meaning="the network that NCCL_NET asks for is not available",
-        fix="Find out why, in the job's environment on that host:",
+        fix="To find out why, run this on that host, in the job's environment:",
         command="hostcheck nccl",
         see_also=("no-verbs", "unopened", "plugin-declined", "no-device"),
     ),
@@ -349,9 +351,9 @@ SIGNATURES = (
         sample="NCCL WARN Bootstrap : no socket interface found",
         is_fatal=True,
         rule=_FAILURE,
-        meaning="no IP interface is left for NCCL to start up over",
-        fix="Set NCCL_SOCKET_IFNAME to an interface that the job can see. To list the choice, in the job's "
-        "environment:",
+        meaning="NCCL found no IP interface for its start-up (bootstrap)",
+        fix="Set NCCL_SOCKET_IFNAME to an interface that the job can see. To see NCCL's choice, run this in the "
+        "job's environment:",
         command="hostcheck nccl",
     ),
     Signature(
@@ -363,7 +365,7 @@ SIGNATURES = (
         sample="NCCL WARN socketFinalizeAccept: wrong type 3 != 4",
         is_fatal=True,
         rule=_FAILURE,
-        meaning="a rank on RDMA met one on TCP, so some hosts fell back and others did not",
+        meaning="a rank on RDMA tried to connect to a rank on TCP, because only some hosts fell back to TCP",
         fix="Run this in the job's environment on each host, starting with those on TCP:",
         command="hostcheck nccl",
     ),
@@ -377,7 +379,7 @@ SIGNATURES = (
         is_fatal=True,
         rule=_FAILURE,
         meaning="NCCL tried to connect an InfiniBand port to a RoCE port",
-        fix="Name only the fabric's NICs in NCCL_IB_HCA. This prints the list, on that host:",
+        fix="Name only the fabric's NICs in NCCL_IB_HCA. To get the list, run this on that host:",
         command="hostcheck nccl --suggest",
         scope="config",
     ),
@@ -389,7 +391,8 @@ SIGNATURES = (
         is_fatal=True,
         rule=_FAILURE,
         meaning="an RDMA connection (a queue pair) could not be set up",
-        fix="Check that NCCL_IB_HCA names only NICs that are on the fabric. In the job's environment there:",
+        fix="Check that NCCL_IB_HCA names only NICs that are on the fabric. Run this on that host, in the job's "
+        "environment:",
         command="hostcheck nccl",
         scope="config",
     ),
@@ -401,9 +404,9 @@ SIGNATURES = (
         is_fatal=True,
         rule=_FAILURE,
         meaning="the NIC could not pin memory, most often because the job's memlock limit is low",
-        fix="Lift the limit: --ulimit memlock=-1 for Docker, LimitMEMLOCK=infinity for slurmd or containerd. If it is "
-        "unlimited and /proc/meminfo has more CmaFree than CmaTotal, as on a GB10 with Linux 7.0, boot with kho=off. "
-        "To see the job's limit, in its environment:",
+        fix="Remove the limit: --ulimit memlock=-1 for Docker, LimitMEMLOCK=infinity for slurmd or containerd. "
+        "If it is unlimited and /proc/meminfo has more CmaFree than CmaTotal, as on a GB10 with Linux 7.0, "
+        "boot with kho=off. To see the job's limit, run this in its environment:",
         command="hostcheck nccl",
         scope="config",
     ),
@@ -439,9 +442,10 @@ SIGNATURES = (
         sample="NCCL WARN NET/IB : Got completion from peer 192.0.2.1<4711> with error 1, opcode 128, len 0",
         is_fatal=True,
         rule=_FAILURE,
-        meaning="an RDMA message had a length that its receiver did not expect (status 1), most often as MTUs differ",
-        fix="Give every rail the same MTU on all hosts, and run one NCCL release with the same settings. On both "
-        "hosts:",
+        meaning="an RDMA message had a length that its receiver did not expect (status 1), most often because MTUs "
+        "differ",
+        fix="Give every rail the same MTU on all hosts, and run one NCCL release with the same settings. Run "
+        "this on both hosts:",
         command="hostcheck run",
         scope="config",
         blames_peer=True,
@@ -454,7 +458,8 @@ SIGNATURES = (
         is_fatal=True,
         rule=_FAILURE,
         meaning="a peer did not answer over RDMA (completion status 12): it died, or the fabric does not reach it",
-        fix="Look for an earlier error on the peer. If there is none, try `hostcheck probe --peer`, and on both hosts:",
+        fix="Look for an earlier error on the peer. If there is none, test the path with `hostcheck probe "
+        "--peer`, and run this on both hosts:",
         command="hostcheck run",
         scope="network",
         blames_peer=True,
@@ -467,8 +472,8 @@ SIGNATURES = (
         is_fatal=False,
         rule=_FAILURE,
         meaning="a peer did not answer over RDMA: it died, or the NIC that this library chose does not reach it",
-        fix="Look for an earlier error on the peer. If there is none, make the library use a NIC that is cabled to "
-        "the fabric. This lists them, on both hosts:",
+        fix="Look for an earlier error on the peer. If there is none, make the library use a NIC that is cabled "
+        "to the fabric. To list those NICs, run this on both hosts:",
         command="hostcheck run",
         scope="network",
         follows=("retries", "completion", "mooncake-link-local"),
@@ -481,7 +486,7 @@ SIGNATURES = (
         is_fatal=True,
         rule=_FAILURE,
         meaning="the NIC reported a fatal event, and a queue pair or the whole device stopped",
-        fix="Look for an earlier error on a peer, and for the NIC's messages in the kernel log. On that host:",
+        fix="Look for an earlier error on a peer, and for the NIC's messages in the kernel log. Run this on that host:",
         command="hostcheck run",
         scope="node",
         follows=("length",),
@@ -494,7 +499,8 @@ SIGNATURES = (
         is_fatal=True,
         rule=_FAILURE,
         meaning="an RDMA transfer or device failed",
-        fix="Status 5 only follows another error. Status 4 with GPUDirect points to ACS or the IOMMU. On that host:",
+        fix="Status 5 is only the result of an earlier error. Status 4 with GPUDirect points to ACS or the "
+        "IOMMU. Run this on that host:",
         command="hostcheck run",
         scope="node",
         follows=("retries", "unresponsive", "length", "fatal-event"),
@@ -538,7 +544,7 @@ SIGNATURES = (
         is_fatal=True,
         rule=_FAILURE,
         meaning="the ranks disagree on the size of the job, or two have the same number, so start-up never ends",
-        fix="Give every host the same number of nodes and of processes per node, and its own node rank.",
+        fix="Give every host the same number of nodes and of processes per node, and give each host its own node rank.",
     ),
     Signature(
         name="nvls-bind",
@@ -548,8 +554,8 @@ SIGNATURES = (
         is_fatal=True,
         rule=_FAILURE,
         meaning="NCCL could not set up NVLink SHARP (NVLS), usually because of Fabric Manager or an NVSwitch",
-        fix="NCCL_NVLS_ENABLE=0 works around it, at a cost in bandwidth. To cure it, reset the GPUs and restart Fabric "
-        "Manager. To check that host first:",
+        fix="NCCL_NVLS_ENABLE=0 works around it, at a cost in bandwidth. To fix it, reset the GPUs and restart "
+        "Fabric Manager. Check that host first:",
         command="hostcheck run",
         scope="node",
     ),
@@ -561,7 +567,7 @@ SIGNATURES = (
         is_fatal=False,
         rule=_FAILURE,
         meaning="the NVLink fabric runs below its full bandwidth, which slows every collective",
-        fix="Look for NVLinks that are down. On that host:",
+        fix="Look for NVLinks that are down. Run this on that host:",
         command="hostcheck run",
         scope="node",
     ),
@@ -660,7 +666,7 @@ SIGNATURES = (
         sample="NCCL WARN lib wrapper not initialized.",
         is_fatal=False,
         rule=None,
-        meaning="NCCL carries on after this warning",
+        meaning="NCCL continues after this warning",
     ),
     Signature(
         name="warning",
@@ -669,7 +675,7 @@ SIGNATURES = (
         sample="NCCL WARN Something new went wrong",
         is_fatal=False,
         rule=None,
-        meaning="NCCL printed a warning that no other signature knows",
+        meaning="NCCL printed a warning that hostcheck does not know",
     ),
     Signature(
         name="error",

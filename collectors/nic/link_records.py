@@ -74,5 +74,5 @@ def dbm(milliwatts: float) -> float:
 
 def finite(number: Any) -> float:
     if not abs(value := float(number)) < 1e30:
-        raise ValueError(f"{number!a} is no reading")
+        raise ValueError(f"{number!a} is not a valid reading")
     return value

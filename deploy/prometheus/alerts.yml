@@ -11,7 +11,7 @@ groups:
             {{- $which := printf "{instance=%q, rule=%q, scope=%q, device=%q}" $labels.instance $labels.rule $labels.scope $labels.device -}}
             {{- if not $labels.instance -}}
               {{- $which = printf " and on (instance, rule, scope, device) alarm:hostcheck_victim:group{cause=%q}" $labels.cause -}}
-              {{ $labels.cause }}: no host that reports is the source. For example,{{ " " }}
+              {{ $labels.cause }}: no reporting host is the source. For example,{{ " " }}
             {{- end -}}
             {{- with print "alarm:hostcheck_standing:group" $which | query -}}
               {{- $alarm := (. | sortByLabel "instance" | sortByLabel "severity" | first).Labels -}}
@@ -33,12 +33,12 @@ groups:
               This host is only a victim. See the alert of the cause: {{ $labels.cause }}.
             {{- else -}}
               {{- with printf "count(group by (instance) (alarm:hostcheck_victim:group{cause=%q, instance!=%q}))" $labels.cause $labels.instance | query -}}
-                Hosts that suffer from it: {{ . | first | value }}.{{ " " }}
+                Hosts affected by it: {{ . | first | value }}.{{ " " }}
               {{- end -}}
               {{- if $labels.instance -}}
-                On the host, `hostcheck run` gives the evidence and `hostcheck fix` the plan.
+                On the host, `hostcheck run` shows the evidence, and `hostcheck fix` prints the fixes.
               {{- else -}}
-                Run `hostcheck compare` on their reports: it names the switches or the job to look at.
+                Run `hostcheck compare` on the reports of these hosts. It names the switches or the job to look at.
               {{- end -}}
             {{- end -}}
 

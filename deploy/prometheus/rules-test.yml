@@ -23,7 +23,7 @@ tests:
             exp_annotations:
               job_id: ""
               summary: "a: rdma-port-down on mlx5_1"
-              description: &look "On the host, `hostcheck run` gives the evidence and `hostcheck fix` the plan."
+              description: &look "On the host, `hostcheck run` shows the evidence, and `hostcheck fix` prints the fixes."
       - alertname: HostcheckWarning
         eval_time: 2m
       - alertname: HostcheckWarning

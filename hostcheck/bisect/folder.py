@@ -49,9 +49,11 @@ class SearchFolder:
                 path = tempfile.mkdtemp(prefix=time.strftime("hostcheck-bisect-%Y%m%d-%H%M-"), dir=".")
             os.makedirs(path, 0o700, exist_ok=True)
             if os.listdir(path):
-                raise InputError(f"{path} is not empty. Name a new folder, or go on with a search by --resume")
+                raise InputError(f"{path} is not empty. Name a new folder, or continue a search with --resume")
         except OSError as error:
-            raise InputError(f"cannot make a folder for the logs: {error.strerror}. --logs names another") from None
+            raise InputError(
+                f"cannot make a folder for the logs: {error.strerror}. Name another folder with --logs"
+            ) from None
         folder = cls(path, request)
         folder.save()
         return folder

@@ -56,10 +56,10 @@ def affinity(
     """
     if bool(command) != (local_rank is not None) or (command and (capture or count or host_root)):
         raise InputError(
-            "to run a rank: hostcheck affinity --local-rank R -- COMMAND, with no --from, --gpus or --host-root"
+            "to run a rank, use `hostcheck affinity --local-rank R -- COMMAND` without --from, --gpus or --host-root"
         )
     if gres_type is not None and (form is not Format.gres or not re.fullmatch(r"[\w.+-]+", gres_type, re.ASCII)):
-        raise InputError("--gres-type goes with --format gres, and takes one word, as the h100 of Gres=gpu:h100:8")
+        raise InputError("--gres-type needs --format gres, and takes one word, such as the h100 in Gres=gpu:h100:8")
     target = Target(capture, config, host_root)
     if command:
         from hostcheck.collectors.sources.files_only import FilesOnly
@@ -75,7 +75,7 @@ def affinity(
 
         execute_pinned(gpu_of_rank(gpus, local_rank), command)
     if count and count > len(gpus):
-        raise InputError(f"--gpus {count}, but there are only {len(gpus)}")
+        raise InputError(f"--gpus asks for {count} GPUs, but there are only {len(gpus)}")
     has_gap = not count and form is Format.env and host.nvidia.health.known and forms.has_gap_in_numbers(report)
     if has_gap:
         report = judge(host, target.config.policy, history, held=held)

@@ -71,7 +71,7 @@ def compare(
 ) -> None:
     """Compare the reports of many hosts, and find the faulty ones.
 
-    It tells the hosts that cause a fault from those that only suffer from it.
+    It separates the hosts that cause a fault from those that are only its victims.
 
     \b
     Example:

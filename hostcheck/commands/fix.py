@@ -73,12 +73,12 @@ def fix(
     """
     chosen = (options.parse_rule_names(only) or set(all_rules())) - options.parse_rule_names(skip)
     if not chosen:
-        raise InputError("--only and --skip leave no rule")
+        raise InputError("--only and --skip leave no rule to check")
     try:
         target = Target(capture, config, host_root)
     except IsAReport as given:
         if len(capture or ()) > 1 or since:
-            raise InputError(f"{given.name} is a report, so it goes with no other --from or --since") from None
+            raise InputError(f"{given.name} is a report, so it cannot be used with --since or another --from") from None
         host = _host_of_report(given, config).with_only(chosen)
         plan = plan_for(host.outcome.findings, host.parts)
     else:
@@ -116,7 +116,7 @@ def _with_memory(plan: list[Planned], host: PlannedHost, folder: str, boot_id: s
     try:
         printed.remember(folder, boot_id, plan)
     except OSError as error:
-        complain(f"cannot note this plan ({error.strerror}), so print --persist before you apply it")
+        complain(f"cannot remember this plan ({error.strerror}), so print --persist before you apply it")
     return plan
 
 

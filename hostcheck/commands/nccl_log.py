@@ -60,8 +60,9 @@ def read_job_log(paths: list[str]) -> Log:
             complain(why)
         where = log.files[0] if len(log.files) == 1 else "these files"
         raise InputError(
-            f"found no line from NCCL, RCCL, PyTorch or nccl-tests in {where}, and no error or dump of a job. Run "
-            "the job with NCCL_DEBUG=INFO, and give its standard output, or the files that NCCL_DEBUG_FILE names"
+            f"found no line from NCCL, a similar library, PyTorch or nccl-tests in {where}, "
+            "and no error or dump of a job. "
+            "Run the job with NCCL_DEBUG=INFO, and give its standard output, or the files that NCCL_DEBUG_FILE names"
         )
     return log
 

@@ -62,7 +62,7 @@ FormatOption = Annotated[TextOrJson, typer.Option("--format", help="Choose the o
 
 def check_lldp(seconds: float | None, capture: object = None) -> None:
     if seconds is not None and (capture is not None or not 0 < seconds <= _LONGEST_LLDP):
-        raise InputError(f"--lldp takes more than 0 and up to {_LONGEST_LLDP} seconds, and does not go with --from")
+        raise InputError(f"--lldp takes more than 0 and up to {_LONGEST_LLDP} seconds, and cannot be used with --from")
 
 
 def parse_variables(entries: Iterable[str] | None) -> dict[str, str]:

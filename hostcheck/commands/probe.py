@@ -121,7 +121,7 @@ def probe(
     wanted = Wanted(incast or not nccl, incast, nccl, names, load, options.parse_variables(env), force)
     uses_perftest = is_loopback or peer is not None or listen is not None or capture is not None
     if uses_perftest and (hosts is not None or incast or nccl):
-        raise InputError("--hosts, --incast and --nccl go with none of --loopback, --peer, --listen and --from")
+        raise InputError("--hosts, --incast and --nccl cannot be used with --loopback, --peer, --listen or --from")
     commands = {} if uses_perftest else agent_commands(hosts, wanted)
     if commands and dry_run:
         deliver("".join(f"{printable(shlex.join(argv))}\n" for argv in commands.values()), output)
@@ -165,7 +165,7 @@ def _with_perftest(
     output: str | None,
 ) -> int:
     if peer is not None and listen is not None:
-        raise InputError("--listen is for one host, and --peer for the other")
+        raise InputError("use --listen on one host and --peer on the other, not both together")
     peer_address = None if peer is None else parse_address(peer, "--peer")
     own_address = None if listen is None else parse_address(listen, "--listen")
     load, perftest = wanted.load, find_perftest()
@@ -181,7 +181,9 @@ def _with_perftest(
     def refuse_if_busy() -> None:
         whole_host = Views(host, policy, history, Viewpoint())
         if not wanted.force and (user := user_of_nics((plan.rail for plan in plans), target.source, whole_host)):
-            raise InputError(f"{user}. A probe would slow a job, and read low itself. --force goes ahead")
+            raise InputError(
+                f"{user}. A probe would slow the job, and its own figures would be low. Use --force to probe anyway"
+            )
 
     refuse_if_busy()
     if own_address:

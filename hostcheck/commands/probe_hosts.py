@@ -59,7 +59,7 @@ def agent_commands(listed: str | None, wanted: Wanted) -> dict[str, list[str]]:
         hosts = allocation.hosts
     if wanted.tests_fabric and len(hosts) < 2:
         if listed is not None or wanted.incast:
-            raise InputError("testing the fabric takes at least two hosts: name them with --hosts")
+            raise InputError("testing the fabric needs at least two hosts: name them with --hosts")
         return {}
     if not hosts:
         return {os.uname().nodename: [sys.executable, "-m", "hostcheck", *arguments]}
@@ -114,8 +114,8 @@ def _greet(agents: Agents, names: Sequence[str], wanted: Wanted, show: Callable[
         raise InputError(f"the probe could not start on {fold(names)}. On {names[0]}: {agents.lost[names[0]]}")
     if (busy := [host for host, answer in answers.items() if answer["user"]]) and not wanted.force:
         raise InputError(
-            f"{fold(busy)} may be in use. On {busy[0]}, {answers[busy[0]]['user']}. "
-            "A probe would slow a job, and its own figures would be low. --force goes ahead"
+            f"{fold(busy)} may be in use. On {busy[0]}, {answers[busy[0]]['user']}. A probe would slow a job, and "
+            "its own figures would be low. Use --force to probe anyway"
         )
 
 

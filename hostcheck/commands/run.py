@@ -77,13 +77,15 @@ def run(
     options.check_lldp(lldp, capture)
     if sample is not None and (capture or since or not MIN_BASELINE_AGE <= sample <= 3600):
         raise InputError(
-            f"--sample takes {MIN_BASELINE_AGE:g} to 3600 seconds, and goes with neither --from nor --since"
+            f"--sample takes {MIN_BASELINE_AGE:g} to 3600 seconds, and cannot be used with --from or --since"
         )
     try:
         target, variables = Target(capture, config, host_root), options.parse_variables(env)
     except IsAReport as given:
         if len(capture or ()) > 1 or since or env:
-            raise InputError(f"{given.name} is a report, so it goes with no other --from, --since or --env") from None
+            raise InputError(
+                f"{given.name} is a report, so it cannot be used with --since, --env or another --from"
+            ) from None
         from hostcheck.commands.gathered import open_gathered
 
         chosen = (wanted or set(all_rules())) - unwanted if wanted or unwanted else None

@@ -40,7 +40,7 @@ class Target:
         self.host_root = chosen_root(host_root) if capture is None else None
         if capture is not None:
             if host_root is not None:
-                raise InputError("--host-root is for a live host, and does not go with --from")
+                raise InputError("--host-root is for a live host, and cannot be used with --from")
             self.source = open_capture(capture)
             self.config = load_config(config, self.source)
             return

@@ -54,7 +54,7 @@ class XidWatch:
         # Some containers put /dev/null there, which is always ready to be read.
         if os.fstat(self._descriptor).st_rdev != _KMSG_NUMBER:
             os.close(self._descriptor)
-            raise OSError(0, f"{kmsg.DEVICE} is not the kernel's")
+            raise OSError(0, f"{kmsg.DEVICE} is not the kernel's log device")
         os.lseek(self._descriptor, 0, os.SEEK_END)
 
     def fileno(self) -> int:

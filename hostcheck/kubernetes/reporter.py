@@ -73,7 +73,7 @@ class Reporter:
             while len(self._events) > MAX_WAITING_EVENTS:
                 self._events.remove(next((each for each in self._events if not each.pod), self._events[0]))
         if is_full and not self._is_dropping:
-            complain("more events wait than can be sent to Kubernetes, so the oldest are dropped")
+            complain("too many events are waiting to be sent to Kubernetes, so the oldest are dropped")
         self._is_dropping = is_full or (self._is_dropping and bool(self._events))
 
     def step(self) -> None:
@@ -119,7 +119,7 @@ class Reporter:
     def _succeed(self, what: str) -> None:
         self._backoffs[what].reset()
         if self._errors.pop(what, None):
-            complain(f"Kubernetes takes {what} again")
+            complain(f"Kubernetes accepts {what} again")
 
     def _write_condition(self) -> None:
         if self._node_uid is None:

@@ -20,7 +20,7 @@ def parse_address(text: str, option: str) -> tuple[str, int]:
     host, colon, port = text.partition(":")
     is_port = port.isascii() and port.isdecimal() and len(port) < 6 and 0 < int(port) < 65535
     if not host or host.startswith("-") or (colon and not is_port):
-        raise InputError(f'{option} takes a host name or an IPv4 address, and perhaps :PORT, not "{text}"')
+        raise InputError(f'{option} takes a host name or an IPv4 address, with an optional :PORT, not "{text}"')
     try:
         return socket.gethostbyname(host), int(port) if colon else PORT
     except (OSError, UnicodeError):

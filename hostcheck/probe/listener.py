@@ -26,8 +26,8 @@ def listen(
     host, port = address
     if host != EVERY_ADDRESS and not perftest.can_bind:
         raise InputError(
-            f"this perftest cannot keep to {host}: before 23.07 it listens on every address. "
-            f"To allow that, say --listen {EVERY_ADDRESS}"
+            f"this perftest cannot listen only on {host}: before 23.07 it listens on every address. To allow that, "
+            f"use --listen {EVERY_ADDRESS}"
         )
     try:
         door = socket.create_server(address)
@@ -48,7 +48,7 @@ def listen(
                 plan = next((plan for plan in plans if str(plan.rail) == request["rail"]), None)
                 load = Load(*(field(request, name, kind) for name, kind in Load.__annotations__.items()))
                 if not plan or not 0 < load.seconds <= MOST_SECONDS or not 0 < load.queue_pairs <= MOST_QUEUE_PAIRS:
-                    raise Broken("it asked for a rail or a load that is not on offer")
+                    raise Broken("it asked for a rail or a load that this host does not offer")
                 say(f"serving {plan.rail} to {peer}")
                 _serve(channel, plan, load._replace(uses_gpu=load.uses_gpu and allows_gpu), perftest, address, deadline)
         except Broken as broken:
@@ -73,7 +73,7 @@ def _first_peer(
             pass
         connection.close()
         say(f"ignored {peer}, which is not a hostcheck probe of this release")
-    raise InputError("no peer came before the deadline")
+    raise InputError("no peer connected before the deadline")
 
 
 def _serve(

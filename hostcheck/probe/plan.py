@@ -50,10 +50,10 @@ def chosen_rails(views: Views, names: Sequence[str]) -> list[Rail]:
     """Return the rails that `--nic` names, or all of them."""
     rails = views[Rails].all
     if not rails:
-        raise InputError("this host has no fabric NIC to probe. If it should, name them under [nics] in the config")
+        raise InputError("this host has no fabric NIC to probe. If it has some, name them under [nics] in the config")
     for name in names:
         if not any(name in (str(rail), *rail.ids) for rail in rails):
-            raise InputError(f"{name} is not a fabric NIC here; those are {', '.join(map(str, rails))}")
+            raise InputError(f"{name} is not a fabric NIC here. The fabric NICs are {', '.join(map(str, rails))}")
     return [rail for rail in rails if not names or {str(rail), *rail.ids} & set(names)]
 
 

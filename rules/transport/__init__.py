@@ -1,1 +1,1 @@
-"""Rules about the paths between GPUs beside NCCL: transfer libraries, and NVLink between hosts."""
+"""Rules about the paths between GPUs other than NCCL's: transfer libraries, and NVLink between hosts."""

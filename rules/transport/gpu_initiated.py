@@ -10,12 +10,11 @@ from hostcheck.rules.views.transports.uses import LibraryUse, unrecorded_uses
 
 @rule("gpu-initiated-rdma-unavailable", scope="job", commands=("run", "nccl"))
 def unavailable(use: LibraryUse, host: Host) -> Iterator[Finding | Unchecked]:
-    """A job needs NVSHMEM's GPU-initiated RDMA (IBGDA), and the driver, GDRCopy or the NIC does not allow it.
+    """A job needs NVSHMEM's GPU-initiated RDMA (IBGDA), but the host does not support it.
 
-    DeepEP then fails or hangs between hosts. IBGDA needs an mlx5 NIC, and either the GPU driver's option
-    `PeerMappingOverride=1` or GDRCopy. A job needs it if it has started NVSHMEM under DeepEP, or with
-    `NVSHMEM_IB_ENABLE_IBGDA`. A job that keeps the transport loaded passes, and so does one that only links NVSHMEM.
-    It is a note for a job on one host or in an NVLink rack.
+    DeepEP then fails or hangs between hosts. IBGDA needs an mlx5 NIC, and either GDRCopy or the GPU driver's
+    `PeerMappingOverride=1`. Only jobs that start NVSHMEM under DeepEP or with `NVSHMEM_IB_ENABLE_IBGDA` are checked. On
+    one host or in an NVLink rack, it is a note.
     """
     if not (needed := needed_transport(use)):
         raise NotApplicable

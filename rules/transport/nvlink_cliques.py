@@ -29,7 +29,7 @@ def _split(hosts_by_clique: Mapping[str, list[str]]) -> Finding:
     odd = tuple(host for clique, hosts in hosts_by_clique.items() if clique != usual for host in hosts)
     return (info if usual is None else warning)(
         Named(host_list(odd), odd, "host"),
-        "the job's hosts in this rack are in different NVLink cliques, so traffic between them takes the NICs",
+        "the job's hosts in this rack are in different NVLink cliques, so traffic between them uses the NICs",
         evidence=[f"clique {clique}: {host_list(hosts)}" for clique, hosts in hosts_by_clique.items()],
         fix="Put the hosts into one NVLink partition on the rack's switches, or keep each job within one clique.",
         kind="clique",

@@ -18,14 +18,11 @@ _IN_A_POD = "Give the pod a claim on the channel of a ComputeDomain, which start
 
 @rule("nvlink-domain-unavailable", scope="job", commands=("run", "nccl"))
 def lacks_imex(job: LocalJob, host: Host, devices: Devices) -> Iterator[Finding | Unchecked]:
-    """A job spans the hosts of an NVLink rack, and cannot use NVLink between them.
+    """A job spans the hosts of an NVLink rack, but cannot use NVLink between them.
 
-    It needs an IMEX channel in its own `/dev`, and the IMEX daemon on each host. Without them NCCL fails to start.
-    `compare` and `job` also find a host that is in another clique than the job's other hosts in its rack: its traffic
-    takes the NICs, with no error. A job that is split evenly between cliques gets a note.
-
-    An idle host is not judged, because Kubernetes brings the channel and the daemon with each job. A setting that
-    switches NVLink between hosts off is `nccl-slow-setting`.
+    NCCL fails to start without an IMEX channel in the job's `/dev` and the IMEX daemon on each host. `compare` and
+    `job` also find a host in a different NVLink clique, whose traffic silently uses the NICs. An even split between
+    cliques is a note. Idle hosts are not checked, because Kubernetes brings IMEX with each job.
     """
     if not (nvlink_clique(host) and job.spans_hosts and any(rank.activity.has_collectives for rank in job.ranks)):
         raise NotApplicable

@@ -17,14 +17,13 @@ from hostcheck.rules.views.transports.uses import LibraryUse, unrecorded_uses
 def on_tcp(
     use: LibraryUse, traffic: Traffic, devices: Devices, roles: Roles, viewpoint: Viewpoint
 ) -> Iterator[Finding | Unchecked]:
-    """UCX, NIXL, MPI or Mooncake moves its data over TCP, or cannot use RDMA, although the host has RDMA NICs.
+    """UCX, NIXL, MPI or Mooncake uses TCP, or cannot use RDMA, although the host has RDMA NICs.
 
-    A KV cache then moves many times slower, with no error. It is critical once 1 GiB has gone over TCP. Before that,
-    it is a warning if the library's own settings or devices leave it no RDMA. `hostcheck nccl --pid` shows each step.
-    UCX's connections look like NCCL's, so the bytes count for the library that cannot use RDMA, or else for both.
+    A KV cache then moves many times slower, with no error. The finding is a warning until 1 GiB has gone over TCP, and
+    then critical. UCX's connections look like NCCL's, so it may name both. `hostcheck nccl --pid` shows each step.
 
-    Not flagged: a library that is only linked, an MPI that only starts an NCCL job, and a list of transports without
-    RDMA where the GPUs reach each other directly, on one host or in an NVLink rack.
+    It does not flag a library that is only linked, an MPI that only launches an NCCL job, or GPUs that reach each other
+    without a NIC.
     """
     require(devices.all_nics_seen)
     if not roles.fabric or not use.library.has_tcp:
@@ -76,7 +75,7 @@ def _measured(use: LibraryUse, route: Route, traffic: JobTraffic, viewpoint: Vie
         fix = f"Restart the job after this change. {obstacle.fix}"
         commands = [each for each in obstacle.commands if isinstance(each, str)]
     else:
-        fix = "This host shows no cause. Check the devices that the program itself names, and the peer's host."
+        fix = "This host shows no cause. Check the devices that the program selects, and check the peer's host."
         commands = [] if viewpoint.command == "nccl" else [shell("hostcheck", "nccl", "--pid", use.ranks[0].pid)]
     finding = critical(
         use, what, evidence=[*evidence, *route.evidence], fix=fix, commands=commands, kind=use.library.key

@@ -108,7 +108,7 @@ def test_a_pickle_never_runs_code(tmp_path):
 @pytest.mark.parametrize(
     ("data", "name", "message"),
     [
-        (RECORDER.as_pickle(), "trace", "its name must end with"),
+        (RECORDER.as_pickle(), "trace", "the file name must end with"),
         (RECORDER.as_pickle()[:-40], "trace_0", "damaged"),
         (RECORDER.as_json()[:-40], "trace_0", "cut short"),
         (RECORDER.as_json() + b"\n" + RECORDER.as_json(), "trace_0", "2 flight-recorder dumps"),

@@ -49,7 +49,7 @@ def test_the_ack_command_says_what_it_cleared(hostcheck, flapped, tmp_path, monk
     monkeypatch.setenv("HOSTCHECK_STATE_DIR", str(tmp_path))
     with (store := Store(str(tmp_path), print)).locked():
         store.save(flapped[1])
-    assert "No finding was held" in hostcheck("ack", "pfc-storm").out
+    assert "There was no finding to clear" in hostcheck("ack", "pfc-storm").out
     assert "Cleared rdma-link-flapping: mlx5_0" in hostcheck("ack").out
     assert not store.load().faults.open
 

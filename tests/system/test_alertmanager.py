@@ -82,8 +82,8 @@ def test_a_page_has_the_summary_the_job_and_the_number_of_victims(night):
     storm, network = notes["pauses pfc-storm"], notes["network pfc-storm"]
     assert storm["summary"] == "pauses: mlx5_1: this host paused the switch 30% of the time"
     assert (storm["job_id"], network["job_id"]) == ("slurm:4711", "slurm:4713")
-    assert storm["description"].startswith("Hosts that suffer from it: 2. On the host")
-    assert network["summary"].startswith("network pfc-storm: no host that reports is the source. For example, far-")
+    assert storm["description"].startswith("Hosts affected by it: 2. On the host")
+    assert network["summary"].startswith("network pfc-storm: no reporting host is the source. For example, far-")
 
 
 def test_victims_are_muted_and_name_their_cause(night):

@@ -12,7 +12,7 @@ def as_plain_log(text: str) -> str:
     try:
         return "".join(_line(record) for record in json.loads(text)["dmesg"])
     except (*BAD_JSON, RecursionError, OverflowError):
-        raise ValueError('it is no list of records, each with a "msg"') from None
+        raise ValueError('it is not a list of records, each with a "msg"') from None
 
 
 def _line(record: dict[str, object]) -> str:

@@ -26,7 +26,7 @@ def _without_comments(text: str) -> str:
 
 def _with_includes(source: Source, text: str, depth: int = 0) -> str:
     if depth > _MAX_DEPTH:
-        raise ValueError("its includes go round in a circle")
+        raise ValueError("its includes form a loop")
 
     def included(found: re.Match[str]) -> str:
         folder, _, pattern = (found[1] if found[1].startswith("/") else f"/etc/{found[1]}").rpartition("/")

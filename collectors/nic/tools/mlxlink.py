@@ -33,7 +33,7 @@ def parse_mlxlink(text: str) -> dict[str, Any]:
             raise ValueError("it holds several different readings. Give each device once, below its command line")
     # ibstat has a State too.
     if not re.search(_SECTIONS, text) and fields.keys().isdisjoint(_MEASURED):
-        raise ValueError("it says nothing of the link")
+        raise ValueError("it holds no information about the link")
     given = {name: value for name, value in fields.items() if value and not value.startswith("N/A")}
     reading: dict[str, Any] = {"part": given.get(_PART)}
     if _STATE in given:
@@ -100,7 +100,7 @@ def _flat(value: object) -> str:
 
 def _with_range(text: str) -> tuple[list[float], list[tuple[float, float]]]:
     if not (match := re.fullmatch(r"([^\[\]]+)(?:\[(.+?)\.\.(.+)\])?", text)):
-        raise ValueError(f"{text!a} is no reading")
+        raise ValueError(f"{text!a} is not a valid reading")
     return list(map(finite, match[1].split(","))), [(finite(match[2]), finite(match[3]))] if match[2] else []
 
 

@@ -114,7 +114,7 @@ def parse_rdma_link_json(text: str) -> RdmaDevices:
     try:
         links = [_json_link(link) for link in json.loads(text)]
     except (*BAD_JSON, RecursionError):
-        raise ValueError("it is no list of links, each with a device's name and a port's number") from None
+        raise ValueError("it is not a list of links, each with a device's name and a port's number") from None
     return _linked_devices(links)
 
 

@@ -28,7 +28,7 @@ _RULES_OF_A_JOB = (
 
 
 def _sentence(text: str) -> str:
-    """A host's name keeps its spelling."""
+    """Add a capital and a full stop. The name of a host or a program keeps its spelling."""
     first = text.partition(" ")[0]
     return (text[:1].upper() + text[1:] if first.isalpha() and first != "torchrun" else text).rstrip(".") + "."
 
@@ -55,8 +55,12 @@ def _with_its_hosts(finding: Finding) -> str:
 def reasons(report: JobReport) -> list[str]:
     """Return the sentences that follow the state: what is wrong with the job, and the likeliest cause."""
     lines, lead = [], _lead(report)
-    if lead:
-        lines.append(_with_its_hosts(lead) if lead.label.endswith(str(report.job.subject())) else lead.summary)
+    if lead and lead.label.endswith(str(report.job.subject())):
+        lines.append(_with_its_hosts(lead))
+    elif lead and lead.rule == "nccl-job-hung" and lead.at_fault("rank"):
+        lines.append(f"{lead.label} {lead.what}")  # The ranks are the subject of this rule's sentences.
+    elif lead:
+        lines.append(lead.summary)
     elif report.why:
         lines.append(report.why)
     for cause in report.causes:

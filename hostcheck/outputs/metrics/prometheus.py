@@ -29,7 +29,7 @@ SKIPPED = Metric("hostcheck_rule_skipped", "Whether a rule that did not fail lef
 FINDING = Metric("hostcheck_finding", "A finding, once for each name of what it is about.")
 FAULT = Metric("hostcheck_device_finding", "A finding, once, with the device that it is about.")
 SILENCED = Metric("hostcheck_silenced_findings", "Findings that the config silences.")
-BUGS = Metric("hostcheck_failed_parts", "Parts of the last check that a bug in hostcheck cost.")
+BUGS = Metric("hostcheck_failed_parts", "Parts of the last check that an internal error skipped.")
 TRANSPORT = Metric("hostcheck_nccl_transport", "What NCCL would choose with the host's own settings.")
 GPUDIRECT = Metric("hostcheck_gpudirect_available", "Whether every GPU would have GPUDirect RDMA.")
 

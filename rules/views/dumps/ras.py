@@ -97,7 +97,7 @@ def _behind(report: RasReport, earlier: RasReport | None, numbers: Mapping[RasPr
         behind |= {rank.process: None for rank in counts[0].ranks}
         ahead |= {rank.process for count in counts[1:] for rank in count.ranks}
     suspects = [process for process in behind if process and process not in ahead]
-    what = "has launched fewer collectives than the rest, and two RAS reports show the same counts"
+    what = "launched fewer collectives than the rest, and two RAS reports show the same counts"
     if not suspects:
         what = "ranks have launched different collectives, and two RAS reports show the same counts"
     fix = "Run `py-spy dump` on the ranks that differ. Look for a skipped collective, or for blocked data loading."

@@ -178,7 +178,7 @@ def _why_unknown(alive: Sequence[SeenRank]) -> str:
     if not any(rank.frames for rank in alive):
         return f"no progress was seen, and the ranks' stacks were not read: {alive[0].sample.why_no_stack}"
     place, count = Counter(rank.place for rank in alive if rank.frames).most_common(1)[0]
-    return f"no progress was seen, but no rank waits in a collective. {count} of {len(alive)} ranks are in {place}"
+    return f"no progress was seen, but no rank stays in one collective. {count} of {len(alive)} ranks are in {place}"
 
 
 def _without(ranks: Sequence[SeenRank], others: Sequence[SeenRank]) -> list[SeenRank]:

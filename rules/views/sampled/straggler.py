@@ -98,7 +98,7 @@ def _what_differs(launch: SampledLaunch, suspect: SeenRank, others: Sequence[See
         differences += _differences(own.settings or {}, [peer.settings or {} for peer in peers])
         lines += alarms[:_MOST_LINES] + [f"{suspect.host} has {each}" for each in differences[:_MOST_LINES]]
         if peers and not alarms and not differences:
-            lines.append(f"{suspect.host} has no alarm, and is set up like the other hosts")
+            lines.append(f"{suspect.host} has no alarm, and no setting was found that sets it apart")
     return lines
 
 

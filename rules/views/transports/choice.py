@@ -29,7 +29,7 @@ class TransferChoice(TransportChoice):
     def _decide(self) -> None:
         setup, library = self._setup, self._library
         if off := setup.settings.switched(*library.rdma_off):
-            fix = f"Remove {off.name} {setup.where(off.name)}. Any value of it counts, even 0."
+            fix = f"Remove {off.name} {setup.where(off.name)}. Any value switches RDMA off, even 0."
             raise Obstacle("RDMA switch", f"{off.name} switches RDMA off", [str(off)], fix)
         if other := setup.settings.switched(*library.nvlink_on):
             raise Unseen(str(other), "it asks for NVLink in place of RDMA")
@@ -59,7 +59,10 @@ class TransferChoice(TransportChoice):
             raise Obstacle(name, f"{name} allows no RDMA transport", [line], fix)
         if not allowed.can_connect:
             self.is_fatal_without_rdma = True
-            fix = f"Add {table.example} to {name} {setup.where(name)}. That alias brings a transport to connect by."
+            fix = (
+                f"Add {table.example} to {name} {setup.where(name)}. That alias includes a transport that can set up "
+                "connections."
+            )
             raise Obstacle(name, f"{name} allows no transport that can set up an RDMA connection", [line], fix)
         self.steps.append(Step(name, True, f"allows RDMA: {line}"))
 
@@ -67,7 +70,7 @@ class TransferChoice(TransportChoice):
         setup, variable = self._setup, self._setup.variables.devices
         setting, line = setup.settings.values.get(variable), setup.setting_line(variable)
         if listed := [each for each in ports if admits(setting and setting.value, each[0].name, each[1].number)]:
-            self.steps.append(Step("devices", True, f"takes {fold(nic.name for nic, _ in listed)}: {line}"))
+            self.steps.append(Step("devices", True, f"selects {fold((nic.name for nic, _ in listed))}: {line}"))
             return listed
         name = setting.name if setting else variable
         interfaces = {each.name for each in self._environment.interfaces.assuming(())}
@@ -95,7 +98,7 @@ class TransferChoice(TransportChoice):
         if not (ports := [each for each in ports if transports_of(each[0])]):
             evidence = [setup.setting_line(name), f"{names} have none of {', '.join(sorted(allowed))}"]
             fix = f"Add {table.example} to {name} {setup.where(name)}."
-            raise Obstacle(name, f"{name} allows only RDMA transports of another make of NIC", evidence, fix)
+            raise Obstacle(name, f"{name} allows only RDMA transports for another vendor's NICs", evidence, fix)
         if not (ports := [each for each in ports if not lacks_shared_queues(each[0])]):
             what = "the NICs have no shared receive queues, which its reliable RDMA transports need"
             fix = "Install a NIC driver and firmware that have shared receive queues, or use another transfer library."

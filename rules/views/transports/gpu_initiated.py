@@ -65,7 +65,7 @@ def hindrance_of(use: LibraryUse, table: GpuInitiated, host: Host) -> Hindrance 
     if forced := setup.settings.switched(table.no_cpu_help):
         return Hindrance("option", what, [*evidence, str(forced)], _SET_THE_OPTION)
     if setup.environment.has_gdrcopy.value:
-        evidence.append("GDRCopy is there, but only newer releases can use it in place of the option")
+        evidence.append("GDRCopy is installed, but only newer releases can use it instead of the option")
         return Hindrance("option", what, evidence, _SET_THE_OPTION, is_certain=False)
     fix = f"{_SET_THE_OPTION} Or, at a small cost, load GDRCopy's module gdrdrv and give the job /dev/gdrdrv."
-    return Hindrance("option", f"{what}, and the job has no GDRCopy", [*evidence, "/dev/gdrdrv is not there"], fix)
+    return Hindrance("option", f"{what}, and the job has no GDRCopy", [*evidence, "/dev/gdrdrv does not exist"], fix)

@@ -76,7 +76,7 @@ def test_the_variable_stands_for_the_option_and_the_hosts_config_holds(hostcheck
     monkeypatch.setenv("HOSTCHECK_HOST_ROOT", root)
     assert "device-missing" in hostcheck("run").out
     assert hostcheck("run", "--from", gpu_server(1).write(tmp_path / "capture")).status == 0
-    assert "does not go with --from" in hostcheck("run", "--from", root, "--host-root", root).err
+    assert "cannot be used with --from" in hostcheck("run", "--from", root, "--host-root", root).err
 
 
 @pytest.mark.parametrize(("name", "said"), [("missing", "there is no folder"), (".", "is not a host's root")])

@@ -178,7 +178,7 @@ def test_a_log_alone_is_judged(site):
         (["47 11"], "is not a job"),
         (["--sample", "0"], "--sample takes"),
         (["--hosts", ""], "--hosts takes"),
-        (["--hosts", "a", "--log", "b"], "goes with neither"),
+        (["--hosts", "a", "--log", "b"], "cannot be used with"),
         (["--from", "/nonexistent"], "found no report"),
     ],
 )

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from hostcheck.collectors.job_log.blocks import BLOCK_SIZE
 from hostcheck.rules.views.logs.logged import logged_job
+from tests.dumps import files_of, recorders
 from tests.golden import assert_golden
 from tests.nccl_logs import NICS, benchmark, crashed, info, rank_lines, read_log, text_of, waiting, warn
 from tests.places import SHARED
@@ -352,6 +353,40 @@ def test_ok_needs_the_transport_and_no_unknown_warning(read):
     assert read([*HEALTHY, warn("gpu-01", "lib wrapper not initialized.")])["coverage"] == "full"
     assert read([*HEALTHY, warn("gpu-01", "Something new went wrong")])["coverage"] == "partial"
     assert read(["NCCL version 2.27.7+cuda12.9"])["coverage"] == "partial"
+
+
+def test_a_failed_accept_in_nccls_service_thread_is_harmless(read):
+    report = read([*HEALTHY, warn("gpu-01", "[Service thread] Accept failed Resource temporarily unavailable")])
+    assert (report["coverage"], report["findings"]) == ("full", [])
+
+
+GLOO = ["[Gloo] Rank 0 is connected to 3 peer ranks. Expected number of connected peer ranks is : 3", "step 1"]
+
+
+def test_nccl_debug_is_not_asked_of_a_healthy_gloo_job(read):
+    assert "NCCL_DEBUG" not in json.dumps(read(GLOO))
+
+
+def test_nccl_debug_is_asked_of_a_job_that_has_gloo_beside_nccl(read):
+    assert "NCCL_DEBUG" in json.dumps(read(["distributed_backend ... nccl", *GLOO])["not_seen"])
+
+
+def test_a_log_that_names_no_backend_is_not_assumed_to_use_nccl(read):
+    report = read(["[W1231 12:02:34.0 socket.cpp:207] [c10d] The hostname of the client socket cannot be retrieved."])
+    assert "if the job uses NCCL" in json.dumps(report["not_seen"])
+
+
+@pytest.mark.parametrize("backend", ["gloo", "nccl"])
+def test_the_flight_recorder_shows_whether_nccl_debug_would_help(backend, hostcheck, tmp_path):
+    for name, content in files_of(recorders(backend=backend)).items():
+        (tmp_path / name).write_bytes(content)
+    assert ("NCCL_DEBUG" in hostcheck("nccl", "--log", tmp_path).out) == (backend == "nccl")
+
+
+def test_job_names_its_subjects_for_dumps_alone(hostcheck, tmp_path):
+    for name, content in files_of([each if each.rank == 3 else each.waits() for each in recorders()]).items():
+        (tmp_path / name).write_bytes(content)
+    assert hostcheck("job", "--log", tmp_path).out.startswith("The job is stalled. Rank 3 did not enter all_reduce 4")
 
 
 def test_nccl_debug_is_not_asked_for_where_nccl_never_started(read):

@@ -198,9 +198,9 @@ def test_it_refuses_beside_a_job_unless_forced(bench, uses_rdma, words):
         (["--listen", ":18514"], "takes a host name"),
         (["--listen", ""], "takes a host name"),
         (["--peer", "127.0.0.1:http"], "takes a host name"),
-        (["--peer", "127.0.0.1", "--listen", "127.0.0.1"], "for one host"),
+        (["--peer", "127.0.0.1", "--listen", "127.0.0.1"], "on one host"),
         (["--from", "capture"], "needs --dry-run"),
-        (["--listen", "127.0.0.1"], "cannot keep to 127.0.0.1"),
+        (["--listen", "127.0.0.1"], "cannot listen only on 127.0.0.1"),
     ],
 )
 def test_bad_usage(bench, arguments, words):
@@ -259,7 +259,7 @@ def test_the_listener_serves_only_what_it_offers(bench, change):
 
 def test_the_listener_ends_at_its_deadline(bench):
     ran = bench.probe("--listen", f"127.0.0.1:{free_port()}", "--deadline", 1)
-    assert ran.status == 3 and "no peer came" in ran.err
+    assert ran.status == 3 and "no peer connected" in ran.err
 
 
 def test_rails_are_paired_by_order_or_else_by_name():

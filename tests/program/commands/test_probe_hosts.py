@@ -43,7 +43,7 @@ def test_a_host_can_still_test_only_itself_in_an_allocation(hostcheck, monkeypat
         (["--hosts", "gpu-1"], "at least two hosts"),
         (["--incast"], "at least two hosts"),
         (["--hosts", "a,-oProxyCommand=x"], "not a host"),
-        (["--hosts", "a,b", "--peer", "b"], "go with none of"),
+        (["--hosts", "a,b", "--peer", "b"], "cannot be used with"),
         (["--nccl-log", "x"], "needs --nccl"),
         (["--format", "html"], "needs --hosts"),
         (["--hosts", "a,b"], "could not start on a, b. On a: Permission denied (publickey)"),

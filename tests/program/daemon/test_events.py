@@ -56,7 +56,7 @@ def test_containers_interfaces_are_no_news(monkeypatch, paths, is_news):
 def test_only_an_xid_in_the_log_is_news(monkeypatch, tmp_path):
     os.mkfifo(log := tmp_path / "kmsg")
     monkeypatch.setattr(kmsg, "DEVICE", str(log))
-    with pytest.raises(OSError, match="not the kernel's"):
+    with pytest.raises(OSError, match="not the kernel's log device"):
         events.XidWatch()
     monkeypatch.setattr(events, "_KMSG_NUMBER", 0)
     monkeypatch.setattr(os, "lseek", lambda *_: 0)

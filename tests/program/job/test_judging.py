@@ -26,7 +26,7 @@ from tests.sampled_jobs import (
 )
 
 NCCL = {"uses_gpu_collectives": True}
-BEHIND = RasSample(True, 0, "has launched fewer collectives than the rest", "Look.", ("RAS: 6 at 3",), (6,))
+BEHIND = RasSample(True, 0, "launched fewer collectives than the rest", "Look.", ("RAS: 6 at 3",), (6,))
 WAITS = at(ALL_REDUCE)
 
 

@@ -395,10 +395,10 @@ def test_a_site_adds_an_entry_which_a_masked_snapshot_keeps(hostcheck, tmp_path)
         ('"nic-firmware"', '"firmware"', 'did you mean "nic-firmware"'),
         ('"alarm"', '"critical"', "there are alarm, note, none"),
         ('source = "ticket 4711"', "", "it needs source"),
-        ('fixed = "28.43.2026"', "", "fixed or workaround"),
+        ('fixed = "28.43.2026"', "", "fixed or the key workaround"),
         ('nic = "15b3:1021"', 'when = ["rocee"]', 'did you mean "roce"'),
         ('nic = "15b3:1021"', 'set = { PATH = ".*" }', "does not read the variable PATH"),
-        ('nic = "15b3:1021"', 'unless = { NCCL_ALGO = "(" }', "no regular expression"),
+        ('nic = "15b3:1021"', 'unless = { NCCL_ALGO = "(" }', "not a regular expression"),
     ],
 )
 def test_a_bad_entry_is_refused_with_the_cause(old, new, cause):
