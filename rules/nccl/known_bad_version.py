@@ -9,7 +9,7 @@ from hostcheck.rules.finding import Finding, Named, Subject, Unchecked, info, un
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.known_bad import ANY, Entry, all_entries
 from hostcheck.rules.policy import Policy
-from hostcheck.rules.views.nccl.software import OF_THE_HOST, TITLES, Software, Stack
+from hostcheck.rules.views.nccl.software import OF_THE_HOST, TITLES, Software, SoftwareVersions
 from hostcheck.rules.views.releases.conditions import OnHost
 from hostcheck.rules.views.releases.known_bad import Hit, hit_on_host
 from hostcheck.rules.views.topology.devices import Devices
@@ -49,7 +49,9 @@ def _is_of_the_host(entry: Entry) -> bool:
     return {entry.component, *entry.beside}.issubset(OF_THE_HOST) and not entry.set and not entry.unless
 
 
-def _of_stack(stack: Stack, entries: Sequence[Entry], policy: Policy, views: Views) -> Iterator[Finding | Unchecked]:
+def _of_stack(
+    stack: SoftwareVersions, entries: Sequence[Entry], policy: Policy, views: Views
+) -> Iterator[Finding | Unchecked]:
     setup = stack.setup
     if (failure := setup.environment.versions.failure) is not None and setup.is_job:
         yield unchecked(setup, failure)

@@ -34,7 +34,7 @@ OF_THE_HOST = ("nvidia-driver", "amdgpu-driver", "fabric-manager", "nic-driver",
 Releases = Mapping[str, tuple[Release, ...]]  # by component; several where NICs differ. What is not known is left out
 
 
-class Stack(NamedTuple):
+class SoftwareVersions(NamedTuple):
     """All that one setup's NCCL is built on."""
 
     setup: NcclSetup
@@ -53,9 +53,9 @@ class Stack(NamedTuple):
 class Software(NamedTuple):
     """The first stack is of the setup that the report describes. Jobs that stay on this host have one too."""
 
-    stacks: tuple[Stack, ...]
+    stacks: tuple[SoftwareVersions, ...]
 
-    def of(self, job: LocalJob) -> list[Stack]:
+    def of(self, job: LocalJob) -> list[SoftwareVersions]:
         return [stack for stack in self.stacks if stack.job and stack.job.id == job.id]
 
 
@@ -63,9 +63,9 @@ class Software(NamedTuple):
 def software(host: Host, devices: Devices, roles: Roles, setups: NcclSetups, jobs: Jobs) -> Software:
     shared = _of_host(host, devices) | nic_releases(roles.fabric, host)
 
-    def stack(setup: NcclSetup, job: LocalJob | None) -> Stack:
+    def stack(setup: NcclSetup, job: LocalJob | None) -> SoftwareVersions:
         own = {component: (release,) for component, release in setup.environment.versions.releases.items()}
-        return Stack(setup, job, own | shared)
+        return SoftwareVersions(setup, job, own | shared)
 
     first = setups.all[0]
     if first.is_job:
@@ -105,7 +105,7 @@ def _distinct(facts: Iterable[Fact[str]]) -> tuple[Release, ...]:
     return tuple(Release(text, origins[text]) for text in sorted(origins))
 
 
-def record(stacks: Iterable[Stack], with_host: bool = True) -> dict[str, str]:
+def record(stacks: Iterable[SoftwareVersions], with_host: bool = True) -> dict[str, str]:
     """By component, as reports hold it. Where ranks or NICs differ, the releases are joined by commas."""
     texts: dict[str, set[str]] = {}
     for stack in stacks:

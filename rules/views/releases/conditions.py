@@ -10,7 +10,7 @@ from hostcheck.collectors.job.launch import SIZES, first_number
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.job.jobs import Jobs
 from hostcheck.rules.views.nccl.gpudirect import LEVEL_SETTING, GpuDirects, has_dmabuf, has_module_elsewhere, level_of
-from hostcheck.rules.views.nccl.software import Stack
+from hostcheck.rules.views.nccl.software import SoftwareVersions
 from hostcheck.rules.views.nccl.transport import TransportChoice, TransportChoices
 from hostcheck.rules.views.topology.devices import Devices, Gpu, Nic, pci_of
 from hostcheck.rules.views.topology.gpu_links import GpuLinks
@@ -29,7 +29,7 @@ _LARGE_JOB = 80
 class OnHost(NamedTuple):
     """One stack on its host."""
 
-    stack: Stack
+    stack: SoftwareVersions
     views: Views
 
     @property
