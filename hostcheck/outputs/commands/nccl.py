@@ -19,7 +19,7 @@ from hostcheck.rules.views.nccl.pods import gids_of
 from hostcheck.rules.views.nccl.rings import Rings, rings_of
 from hostcheck.rules.views.nccl.setups import NcclSetup, NcclSetups
 from hostcheck.rules.views.nccl.software import Software, record, spelled_record
-from hostcheck.rules.views.nccl.transport import Step, TransportChoice, TransportChoices
+from hostcheck.rules.views.nccl.transport import Decision, TransportChoice, TransportChoices
 from hostcheck.rules.views.transports.gpu_initiated import hindrance_of, needed_transport
 from hostcheck.rules.views.transports.uses import LibraryUse, LibraryUses
 
@@ -27,7 +27,7 @@ _AGAINST_RDMA = ("nccl-tcp-fallback-live", "nccl-socket-interface", "roce-gid-in
 _MARKS = {True: ("ok", "ok"), False: ("NO", "critical"), None: ("?", "dim")}
 
 
-def steps(report: Report) -> list[Step]:
+def steps(report: Report) -> list[Decision]:
     setup = report.views[NcclSetups].all[0]
     choice = report.views[TransportChoices].of(setup)
     if setup.environment.no_prediction is not None:
@@ -42,13 +42,13 @@ def steps(report: Report) -> list[Step]:
     return [_library(setup), *choice.steps, *later]
 
 
-def _later_steps(*parts: tuple[str, Iterable[tuple[bool | None, str]]]) -> list[Step]:
-    found: list[Step] = []
+def _later_steps(*parts: tuple[str, Iterable[tuple[bool | None, str]]]) -> list[Decision]:
+    found: list[Decision] = []
     for name, more in parts:
         try:
-            found += (Step(name, passed, reason) for passed, reason in more)
+            found += (Decision(name, passed, reason) for passed, reason in more)
         except Unseen as unseen:
-            found.append(Step(name, None, str(unseen)))
+            found.append(Decision(name, None, str(unseen)))
     return found
 
 
@@ -58,7 +58,7 @@ def _other_libraries(report: Report) -> list[LibraryUse]:
     return [use for use in report.views[LibraryUses].all if any(rank.pid == pid for rank in use.ranks)]
 
 
-def _steps_of(use: LibraryUse, host: Host) -> list[Step]:
+def _steps_of(use: LibraryUse, host: Host) -> list[Decision]:
     environment = use.setup.environment
     name = f"{use.library.engine or use.library.name} {dotted(environment.found_version or ())}".strip()
     later = _later_steps(
@@ -66,7 +66,7 @@ def _steps_of(use: LibraryUse, host: Host) -> list[Step]:
         ("GPUDirect", _kernel_support(use.setup, host) if use.choice.ports and use.setup.gpus else ()),
         ("GPU-initiated", _gpu_initiated(use, host)),
     )
-    return [Step("library", True, f"{name}, at {environment.path}"), *use.choice.steps, *later]
+    return [Decision("library", True, f"{name}, at {environment.path}"), *use.choice.steps, *later]
 
 
 def _kernel_support(setup: NcclSetup, host: Host) -> Iterator[tuple[bool, str]]:
@@ -80,12 +80,12 @@ def _gpu_initiated(use: LibraryUse, host: Host) -> Iterator[tuple[bool, str]]:
         yield not hindrance, hindrance.what if hindrance else f"{needed[0].name} is running"
 
 
-def _library(setup: NcclSetup) -> Step:
+def _library(setup: NcclSetup) -> Decision:
     environment = setup.environment
     if release := environment.versions.releases.get(environment.library.key):
-        return Step("library", True, f"{environment.name} {release.text}, at {release.origin}")
+        return Decision("library", True, f"{environment.name} {release.text}, at {release.origin}")
     found = f"{environment.path} shows no version" if environment.path else "none found"
-    return Step("library", True, f"{found}, so a current {environment.name} is assumed")
+    return Decision("library", True, f"{found}, so a current {environment.name} is assumed")
 
 
 def _gids(setup: NcclSetup, choice: TransportChoice, host: Host) -> Iterator[tuple[bool, str]]:
@@ -187,7 +187,7 @@ def _outcome_of(use: LibraryUse) -> str:
     return f"can use RDMA on {fold(map(str, use.choice.nics))}" if use.choice.ports else "may or may not use RDMA"
 
 
-def _chain(found: Iterable[Step], screen: Screen) -> str:
+def _chain(found: Iterable[Decision], screen: Screen) -> str:
     chain = []
     for step in found:
         mark, style = _MARKS[step.passed]

@@ -24,7 +24,7 @@ from hostcheck.rules.views.topology.devices import Devices, Nic
 _TCP_PROVIDERS = ("tcp", "sockets")
 
 
-class Step(NamedTuple):
+class Decision(NamedTuple):
     """One of NCCL's decisions, as `hostcheck nccl` shows it."""
 
     name: str
@@ -56,7 +56,7 @@ class TransportChoice:
     def __init__(self, setup: NcclSetup, host: Host, devices: Devices) -> None:
         self._setup, self._host, self._devices = setup, host, devices
         self._environment = setup.environment
-        self.steps: list[Step] = []
+        self.steps: list[Decision] = []
         self.network = "IB"
         self.ports: list[tuple[Nic, RdmaPort]] = []
         self.unusable: dict[str, str] = {}  # NICs that NCCL cannot open, and why
@@ -67,14 +67,14 @@ class TransportChoice:
             self._decide()
         except Obstacle as obstacle:
             self.obstacle, self.ports = obstacle, []
-            self.steps.append(Step(obstacle.step, False, "; ".join(obstacle.evidence)))
+            self.steps.append(Decision(obstacle.step, False, "; ".join(obstacle.evidence)))
             self.is_fatal = self.network != "Socket" and setup.settings.known_text("NCCL_NET") is not None
             self.transport = (
                 Unknown("NCCL_NET", "NCCL will not start") if self.is_fatal else Known("socket", obstacle.step)
             )
         except Unseen as unseen:
             self.transport, self.ports = Unknown(unseen.origin, unseen.why), []
-            self.steps.append(Step("the rest", None, str(unseen)))
+            self.steps.append(Decision("the rest", None, str(unseen)))
 
     @property
     def nics(self) -> list[Nic]:
@@ -120,23 +120,23 @@ class TransportChoice:
     def _plugin(self, forced: str | None) -> Plugin | None:
         plugin = self._environment.plugin
         if (forced or "").lower() == "ib":
-            self.steps.append(Step("plugin", True, f"none is tried: {self._setup.setting_line('NCCL_NET')}"))
+            self.steps.append(Decision("plugin", True, f"none is tried: {self._setup.setting_line('NCCL_NET')}"))
             return None
         if plugin.absent:
             if forced is not None:
                 raise Unseen(self._setup.setting_line("NCCL_NET"), "names a network that is not installed")
-            self.steps.append(Step("plugin", True, "none found, so the built-in networks are tried"))
+            self.steps.append(Decision("plugin", True, "none found, so the built-in networks are tried"))
             return None
         # No other plugin drives EFA.
         is_for_efa = self._efa_nics() and self._environment.has_libfabric.or_none()
         if not (kind := plugin.value.kind or ("Libfabric" if is_for_efa else None)):
             raise Unseen(plugin.value.path, "hostcheck has no model of this network plugin")
-        self.steps.append(Step("plugin", True, f"{kind}, from {plugin.value.path}"))
+        self.steps.append(Decision("plugin", True, f"{kind}, from {plugin.value.path}"))
         return plugin.value._replace(kind=kind)
 
     def _takes_libfabric(self, plugin: Plugin) -> bool:
         if self._environment.has_libfabric.or_none() is False and not self._efa_nics():
-            self.steps.append(Step("Libfabric", True, "libfabric.so.1 is not found, so the plugin does not load"))
+            self.steps.append(Decision("Libfabric", True, "libfabric.so.1 is not found, so the plugin does not load"))
             return False
         provider = self._setup.settings.text("FI_PROVIDER") or ""
         if provider.partition(";")[0] in _TCP_PROVIDERS:
@@ -147,7 +147,7 @@ class TransportChoice:
         self.network = "Libfabric"
         nics = self._openable(self._efa_nics())
         self.ports = [(nic, port) for nic in nics for port in nic.ports]
-        self.steps.append(Step("Libfabric", True, f"the efa provider, on {fold(nic.name for nic in nics)}"))
+        self.steps.append(Decision("Libfabric", True, f"the efa provider, on {fold(nic.name for nic in nics)}"))
         return True
 
     def _require_slingshot_plugin(self) -> None:
@@ -208,7 +208,7 @@ class TransportChoice:
         if environment.verbs_library.absent:
             evidence = [f"no libibverbs.so.1 on the loader's path {place}"]
             raise Obstacle("verbs library", causes.NO_VERBS.what, evidence, causes.NO_VERBS.fix_at(place))
-        self.steps.append(Step("verbs library", True, environment.verbs_library.value))
+        self.steps.append(Decision("verbs library", True, environment.verbs_library.value))
         providers = providers_for(nics, self._setup, self._host)
         cause = causes.WRONG_PROVIDER if providers.refuses_kernel else causes.NO_PROVIDER
         obstacle = Obstacle("provider", cause.what, providers.evidence, cause.fix_at(place))
@@ -248,7 +248,7 @@ class TransportChoice:
             reason += f"; none for {fold(lost)}"
         if lost and obstacle.step == "provider":
             reason += f": {'; '.join(obstacle.evidence)}"
-        self.steps.append(Step(obstacle.step, True, reason))
+        self.steps.append(Decision(obstacle.step, True, reason))
         return kept
 
     def _active_ports(self, nics: list[Nic]) -> list[tuple[Nic, RdmaPort]]:
@@ -258,7 +258,7 @@ class TransportChoice:
             raise self._efa_without_plugin()
         if not usable:
             raise _ports_down([port for nic in nics for port in nic.ports])
-        self.steps.append(Step("ports", True, f"active: {fold(nic.name for nic, _ in usable)}"))
+        self.steps.append(Decision("ports", True, f"active: {fold(nic.name for nic, _ in usable)}"))
         return usable
 
     def _select(self, nics: list[Nic], ports: list[tuple[Nic, RdmaPort]]) -> None:
@@ -277,7 +277,7 @@ class TransportChoice:
             of_pod = ["--pod", setup.pod.removeprefix("pod:")] if setup.pod else []
             command = shell("hostcheck", "nccl", "--suggest", *of_pod)
             raise Obstacle("NCCL_IB_HCA", "NCCL_IB_HCA selects no active port", evidence, fix, command)
-        self.steps.append(Step("NCCL_IB_HCA", True, f"selects {fold(nic.name for nic in self.nics)}: {line}"))
+        self.steps.append(Decision("NCCL_IB_HCA", True, f"selects {fold(nic.name for nic in self.nics)}: {line}"))
 
 
 def _ports_down(ports: list[RdmaPort], *more: str) -> Obstacle:

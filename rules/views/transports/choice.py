@@ -7,7 +7,7 @@ from hostcheck.collectors.libraries import TransportList, maps_any
 from hostcheck.collectors.names import fold
 from hostcheck.collectors.nic.rdma_records import RdmaPort
 from hostcheck.rules.views.nccl.setups import NcclSetup
-from hostcheck.rules.views.nccl.transport import Obstacle, Step, TransportChoice
+from hostcheck.rules.views.nccl.transport import Decision, Obstacle, TransportChoice
 from hostcheck.rules.views.topology.devices import Devices, Nic
 from hostcheck.rules.views.transports.lists import Transports, admits, allowed_transports
 
@@ -47,7 +47,7 @@ class TransferChoice(TransportChoice):
             self.ports = self._able(self.ports, library.transports, self.allowed.rdma)
         if setup.settings.is_partial:  # The ports stay, because its modules can still be judged.
             self.transport = Unknown(str(setup), Cause.OVERWRITTEN)
-            self.steps.append(Step("variables", None, Cause.OVERWRITTEN.value))
+            self.steps.append(Decision("variables", None, Cause.OVERWRITTEN.value))
 
     def _require_transports(self, table: TransportList) -> None:
         setup, name = self._setup, table.variable
@@ -64,13 +64,13 @@ class TransferChoice(TransportChoice):
                 "connections."
             )
             raise Obstacle(name, f"{name} allows no transport that can set up an RDMA connection", [line], fix)
-        self.steps.append(Step(name, True, f"allows RDMA: {line}"))
+        self.steps.append(Decision(name, True, f"allows RDMA: {line}"))
 
     def _listed(self, ports: Ports) -> Ports:
         setup, variable = self._setup, self._setup.variables.devices
         setting, line = setup.settings.values.get(variable), setup.setting_line(variable)
         if listed := [each for each in ports if admits(setting and setting.value, each[0].name, each[1].number)]:
-            self.steps.append(Step("devices", True, f"selects {fold((nic.name for nic, _ in listed))}: {line}"))
+            self.steps.append(Decision("devices", True, f"selects {fold((nic.name for nic, _ in listed))}: {line}"))
             return listed
         name = setting.name if setting else variable
         interfaces = {each.name for each in self._environment.interfaces.assuming(())}
