@@ -5,7 +5,7 @@ import json
 from hostcheck.collectors.fact import Cause
 from hostcheck.config import parse_config
 from hostcheck.fleet.comparison import compare_fleet
-from hostcheck.fleet.loading import Loader
+from hostcheck.fleet.loading import ReportLoader
 from hostcheck.outputs.report.json import report_fields
 from hostcheck.rules.views.fleet.hosts import Fleet
 from tests.builder import gpu_server
@@ -66,7 +66,7 @@ def large_fleet(hosts):
 
 
 def members_of(reports):
-    loader = Loader(check_capture=None)
+    loader = ReportLoader(check_capture=None)
     for number, report in enumerate(reports):
         loader.add_report(json.loads(json.dumps(report)), f"{number}.json")
     assert not loader.unreadable

@@ -15,7 +15,7 @@ from hostcheck.files import deliver
 from hostcheck.fleet.comparison import Comparison, absentees, compare_fleet
 from hostcheck.fleet.documents import find_inputs
 from hostcheck.fleet.hostlist import compress, expand, is_host_name
-from hostcheck.fleet.loading import Loader
+from hostcheck.fleet.loading import ReportLoader
 from hostcheck.fleet.verdicts import STATES
 from hostcheck.outputs.fleet import csv, html, json, text
 from hostcheck.outputs.fleet.answer import caveats
@@ -145,12 +145,12 @@ def _load_fleet(paths: Sequence[str], config: str | None, lead: str, is_quiet: b
     return Fleet(reports, unreadable=loader.unreadable, cut_short=loader.cut_short)
 
 
-def _load(paths: Sequence[str], config: str | None) -> Loader:
+def _load(paths: Sequence[str], config: str | None) -> ReportLoader:
     def check_capture(path: str) -> object:
         target = Target(path, config)
         return report_fields(target.with_serials(target.check(collect(target.source))))
 
-    loader = Loader(check_capture)
+    loader = ReportLoader(check_capture)
     with progress(len(paths)) as show:
         for done, path in enumerate(paths):
             show(f"reading {len(paths)} files", done)

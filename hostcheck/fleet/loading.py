@@ -11,7 +11,7 @@ from hostcheck.fleet.stored_report import host_report, open_report
 from hostcheck.rules.views.fleet.hosts import HostReport
 
 
-class Loader:
+class ReportLoader:
     def __init__(self, check_capture: Callable[[str], Any]) -> None:
         """`check_capture` gives the report that `run --from` would."""
         self._check_capture = check_capture

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from hostcheck.collectors.gpu.tools.nvidia_query import Fabric
+from hostcheck.collectors.gpu.tools.nvidia_query import FabricRegistration
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.machine.system import BOOTING
 from hostcheck.rules.catalogue import NotApplicable, rule
@@ -82,7 +82,7 @@ def fabric_not_ready(devices: Devices, host: Host, policy: Policy, history: Hist
 
 
 def _judge_states(
-    fabrics: list[tuple[Gpu, Fabric]], is_stopped: bool, is_booting: bool, on_grace: bool
+    fabrics: list[tuple[Gpu, FabricRegistration]], is_stopped: bool, is_booting: bool, on_grace: bool
 ) -> Iterator[Finding]:
     problems: dict[str, list[Gpu]] = {}
     for gpu, fabric in fabrics:
@@ -110,7 +110,7 @@ def _judge_states(
     )
 
 
-def _problem(fabric: Fabric) -> str:
+def _problem(fabric: FabricRegistration) -> str:
     if fabric.state != "Completed":
         return f"state {fabric.state}"
     if fabric.status not in (None, "Success"):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostcheck.fleet.comparison import compare_fleet
-from hostcheck.fleet.loading import Loader
+from hostcheck.fleet.loading import ReportLoader
 from hostcheck.outputs.fleet import json as fleet_json
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fleet.hosts import Fleet
@@ -90,7 +90,7 @@ def test_an_upgrade_forgets_no_standing_fault_and_logs_none_again(hostcheck, fol
 
 @given(data=st.data())
 def test_a_report_or_state_with_any_field_replaced_opens_or_is_named_as_damaged(folder, data):
-    loader = Loader(pytest.fail)
+    loader = ReportLoader(pytest.fail)
     loader.add_report(damaged(json.loads((folder / "report.json").read_text()), data), "report")
     assert len(loader.reports()) + len(loader.unreadable) == 1
     if reports := loader.reports():

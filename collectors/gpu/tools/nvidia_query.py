@@ -52,7 +52,7 @@ class GpuLoad(NamedTuple):
     watts: Fact[float]
 
 
-class Fabric(NamedTuple):
+class FabricRegistration(NamedTuple):
     """A GPU's registration with its NVSwitch fabric."""
 
     state: str  # "Completed", "In Progress" or "Not Started"
@@ -65,7 +65,7 @@ class Fabric(NamedTuple):
 class Health(NamedTuple):
     """Each fact is absent where the GPU or its driver lacks the feature."""
 
-    fabric: Fact[Fabric]
+    fabric: Fact[FabricRegistration]
     uncorrectable: Fact[int]  # ECC errors since the driver was loaded
     remap_failed: Fact[bool]
     unrepairable: Fact[bool]
@@ -251,7 +251,7 @@ def _watts(gpu: "Element", *names: str) -> Fact[float]:
     return given.map(lambda text: float(text.split()[0]))
 
 
-def _fabric(gpu: "Element") -> Fact[Fabric]:
+def _fabric(gpu: "Element") -> Fact[FabricRegistration]:
     health = {item.tag: (item.text or "").strip() for item in gpu.findall("fabric/health/*")}
     status = gpu.findtext("fabric/status", "").strip()  # which is one of NVML's errors where joining has failed
     state = _one_of(_field(gpu, "fabric/state"), _FABRIC_STATES)
@@ -259,7 +259,9 @@ def _fabric(gpu: "Element") -> Fact[Fabric]:
         return Unknown(state.origin, _NOT_READ)
     uuid, clique = (gpu.findtext(f"fabric/{tag}", "").strip() for tag in ("clusterUuid", "cliqueId"))
     domain = uuid if "-" in uuid and uuid.strip("0-") else None
-    return state.map(lambda word: Fabric(word, None if status in _UNSUPPORTED else status, health, domain, clique))
+    return state.map(
+        lambda word: FabricRegistration(word, None if status in _UNSUPPORTED else status, health, domain, clique)
+    )
 
 
 def _uncorrectable(gpu: "Element") -> Fact[int]:

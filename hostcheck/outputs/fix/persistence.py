@@ -8,7 +8,7 @@ from hostcheck.fixing.plan import Planned, in_order
 from hostcheck.fixing.planned_host import PlannedHost
 from hostcheck.outputs.fix.functions import FUNCTIONS
 from hostcheck.outputs.fix.script import ROOT, script
-from hostcheck.outputs.fix.shell import BOOT_SCRIPTS, Writer, comment
+from hostcheck.outputs.fix.shell import BOOT_SCRIPTS, ScriptWriter, comment
 from hostcheck.rules.steps import RELOAD_UNITS, Stage, Step, change, set_line, write_file
 
 UNIT = "hostcheck-boot-settings.service"
@@ -94,7 +94,7 @@ def _lasting(step: Step) -> Iterator[Step]:
 
 
 def _boot_script(steps: Sequence[Planned]) -> str:
-    writer = Writer()
+    writer = ScriptWriter()
     blocks = list(writer.blocks(steps))
     waits = any(block.waits_for for block in blocks)
     heading = f"#!/bin/sh\n# Run at boot by {UNIT}. If a device fails or is missing, only its steps are skipped."

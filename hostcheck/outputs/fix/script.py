@@ -6,7 +6,7 @@ from hostcheck.collectors.names import fold
 from hostcheck.fixing.plan import Planned
 from hostcheck.fixing.planned_host import PlannedHost
 from hostcheck.outputs.fix.functions import FUNCTIONS, WRITE_FILES
-from hostcheck.outputs.fix.shell import Writer, comment, here_document, word
+from hostcheck.outputs.fix.shell import ScriptWriter, comment, here_document, word
 from hostcheck.outputs.report.text import blind_spot_lines, utc
 from hostcheck.outputs.terminal import printable
 
@@ -72,7 +72,7 @@ def script(
 
 
 def _body(host: PlannedHost, steps: Sequence[Planned], minds_jobs: bool) -> Iterator[str]:
-    writer = Writer()
+    writer = ScriptWriter()
     blocks = list(writer.blocks(steps))
     rails = host.fabric_nics if minds_jobs else ()
     variables = [f"HOST={word(host.name)}", *([f"RAILS={word(' '.join(rails))}"] if rails else [])]

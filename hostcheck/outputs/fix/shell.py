@@ -64,7 +64,7 @@ def here_document(command: str, text: str) -> str:
     return f"{command} <<'{_END}'\n{text.rstrip()}\n{_END}"
 
 
-class Writer:
+class ScriptWriter:
     """Collects the variables and functions that its blocks use."""
 
     def __init__(self) -> None:

@@ -61,7 +61,7 @@ class OnHost(NamedTuple):
         return self.stack.setup.gpus or self.views[Devices].gpus
 
 
-class Condition(NamedTuple):
+class ReleaseCondition(NamedTuple):
     """`on_host` raises Unseen, and `in_log` gives None, where that cannot be told."""
 
     phrase: str
@@ -198,71 +198,71 @@ def _uses_two_ports_of_a_card(place: OnHost) -> bool:
 
 
 CONDITIONS = {
-    "several-hosts": Condition(
+    "several-hosts": ReleaseCondition(
         "a job on several hosts", lambda place: place.stack.setup.needs_network, lambda host: host.spans_hosts
     ),
-    "over-80-ranks": Condition("over 80 ranks", _is_large, lambda host: max(host.ranks, default=0) > _LARGE_JOB),
-    "mixed-hosts": Condition(
+    "over-80-ranks": ReleaseCondition("over 80 ranks", _is_large, lambda host: max(host.ranks, default=0) > _LARGE_JOB),
+    "mixed-hosts": ReleaseCondition(
         "hosts with different CPUs or GPUs", lambda _: False, lambda _: False
     ),  # `compare` sees it
-    "rdma": Condition("RDMA", lambda place: bool(place.nics), _logs_rdma),
-    "roce": Condition(
+    "rdma": ReleaseCondition("RDMA", lambda place: bool(place.nics), _logs_rdma),
+    "roce": ReleaseCondition(
         "RoCE", lambda place: _has_link_layer(place, "Ethernet"), lambda host: _logs_ports(host, "/RoCE")
     ),
-    "infiniband": Condition(
+    "infiniband": ReleaseCondition(
         "InfiniBand", lambda place: _has_link_layer(place, "InfiniBand"), lambda host: _logs_ports(host, "/IB")
     ),
-    "efa": Condition("EFA", lambda place: any(nic.is_efa for nic in place.fabric), _logs_efa),
-    "blackwell": Condition("Blackwell GPUs", _is_blackwell),
-    "grace": Condition("Grace CPUs", lambda place: place.views[Devices].on_grace),
-    "multi-node-nvlink": Condition(
+    "efa": ReleaseCondition("EFA", lambda place: any(nic.is_efa for nic in place.fabric), _logs_efa),
+    "blackwell": ReleaseCondition("Blackwell GPUs", _is_blackwell),
+    "grace": ReleaseCondition("Grace CPUs", lambda place: place.views[Devices].on_grace),
+    "multi-node-nvlink": ReleaseCondition(
         "multi-node NVLink",
         lambda place: place.views[Devices].on_grace and _is_blackwell(place),
         lambda host: host.first("nvlink-domain") is not None,
     ),
-    "older-gpus-with-a-nic-each": Condition(
+    "older-gpus-with-a-nic-each": ReleaseCondition(
         "Ampere or older GPUs with a NIC each",
         _has_older_gpus_with_a_nic_each,
         lambda host: bool(host.first("no-path")),
     ),
-    "one-gpu-and-nic-per-switch": Condition(
+    "one-gpu-and-nic-per-switch": ReleaseCondition(
         "a PCIe switch with one GPU and one NIC",
         lambda place: any(group in ((1, 1, "PIX"), (1, 1, "PXB")) for group in _sharing(place)),
     ),
-    "several-nics-per-gpu": Condition(
+    "several-nics-per-gpu": ReleaseCondition(
         "several NICs that are equally near several GPUs",
         lambda place: any(gpus > 1 and nics > 1 for gpus, nics, _ in _sharing(place)),
     ),
-    "nic-without-numa-node": Condition(
+    "nic-without-numa-node": ReleaseCondition(
         "a NIC with no NUMA node", lambda place: any(pci_of(nic).value.numa_node.value < 0 for nic in place.nics)
     ),
-    "own-network": Condition(
+    "own-network": ReleaseCondition(
         "a network namespace of its own", lambda place: place.stack.setup.environment.has_own_network
     ),
-    "container-without-sys-nice": Condition("a container without SYS_NICE", _is_confined),
-    "no-gpudirect": Condition("no GPUDirect", _lacks_gpudirect, lambda host: host.gpudirect is False),
-    "gpudirect-switched-off": Condition(
+    "container-without-sys-nice": ReleaseCondition("a container without SYS_NICE", _is_confined),
+    "no-gpudirect": ReleaseCondition("no GPUDirect", _lacks_gpudirect, lambda host: host.gpudirect is False),
+    "gpudirect-switched-off": ReleaseCondition(
         "GPUDirect switched off", _has_gpudirect_switched_off, _logs_gpudirect_switched_off
     ),
-    "peer-memory-elsewhere": Condition(
+    "peer-memory-elsewhere": ReleaseCondition(
         "neither /sys/kernel/mm/memory_peers nor DMA-BUF",
         _has_peer_memory_elsewhere,
         lambda host: None if host.gpudirect is False else False,
     ),
-    "no-gpu-links": Condition("several GPUs without NVLink or xGMI", _lacks_gpu_links),
-    "two-port-cards": Condition("two ports of one card in use", _uses_two_ports_of_a_card),
-    "spcx-plugin": Condition(
+    "no-gpu-links": ReleaseCondition("several GPUs without NVLink or xGMI", _lacks_gpu_links),
+    "two-port-cards": ReleaseCondition("two ports of one card in use", _uses_two_ports_of_a_card),
+    "spcx-plugin": ReleaseCondition(
         "the SPCX plugin",
         lambda place: "spcx" in (place.stack.plugin or "").lower(),
         lambda host: "SPCX" in host.networks,
     ),
-    "kexec-handover": Condition(
+    "kexec-handover": ReleaseCondition(
         "more CmaFree than CmaTotal", lambda place: place.host.installed.has_handover_memory.if_absent(False).value
     ),
-    "libfabric-needs-efa-1.4": Condition("a Libfabric that needs libefa's EFA_1.4", _needs_new_libefa),
-    "fabric-manager-unlike-driver": Condition("a driver of another release", _is_unlike_driver),
-    "stock-bnxt-provider": Condition(
+    "libfabric-needs-efa-1.4": ReleaseCondition("a Libfabric that needs libefa's EFA_1.4", _needs_new_libefa),
+    "fabric-manager-unlike-driver": ReleaseCondition("a driver of another release", _is_unlike_driver),
+    "stock-bnxt-provider": ReleaseCondition(
         "rdma-core's bnxt_re provider", lambda place: place.stack.setup.environment.versions.has_stock_bnxt
     ),
-    "vendor-bnxt-driver": Condition("a kernel driver with a verbs ABI above 1", _has_vendor_bnxt_driver),
+    "vendor-bnxt-driver": ReleaseCondition("a kernel driver with a verbs ABI above 1", _has_vendor_bnxt_driver),
 }

@@ -29,7 +29,7 @@ _JOINING_FUNCTIONS = (
 )
 
 
-class Condition(NamedTuple):
+class LaunchCondition(NamedTuple):
     """What a launch was doing during the sample."""
 
     state: State
@@ -42,7 +42,7 @@ class Condition(NamedTuple):
 class Conditions(NamedTuple):
     """Each launch of the job with its condition, and the state of the job as a whole."""
 
-    all: list[tuple[SampledLaunch, Condition]]
+    all: list[tuple[SampledLaunch, LaunchCondition]]
     state: State
 
 
@@ -55,49 +55,55 @@ def conditions(job: SampledJob, launches: SampledLaunches) -> Conditions:
     return Conditions(found, min(states, key=_ORDER.index, default="unknown"))
 
 
-def _condition(launch: SampledLaunch) -> Condition:
+def _condition(launch: SampledLaunch) -> LaunchCondition:
     alive = [rank for rank in launch.ranks if rank.sample.state != "gone"]
     if not alive:
-        return Condition("ended", "its ranks ended during the sample")
+        return LaunchCondition("ended", "its ranks ended during the sample")
     stopped = [rank for rank in alive if rank.sample.state == "stopped"]
     if len(stopped) == len(alive) and not launch.unseen:
-        return Condition("stalled", reason="suspended")
+        return LaunchCondition("stalled", reason="suspended")
     if stopped:
-        return Condition("stalled", "", "stopped", stopped, _without(alive, stopped))
+        return LaunchCondition("stalled", "", "stopped", stopped, _without(alive, stopped))
     if joining := [rank for rank in alive if _is_steady(rank.sample) and rank.frames[0].function in _JOINING_FUNCTIONS]:
-        return Condition("starting", "", "joining", _without([rank for rank in alive if rank.frames], joining), joining)
+        return LaunchCondition(
+            "starting", "", "joining", _without([rank for rank in alive if rank.frames], joining), joining
+        )
     sign = _sign_of_progress(launch, alive)
     # Counts that stood still outweigh traffic, which may be a checkpoint's. A rank that missed one answer does not.
     if launch.ras and launch.ras.what and (launch.ras.launched == 0 or not sign):
         known = {rank.sample.number: rank for rank in launch.ranks}
         suspects = [known.get(number) or SeenRank("", RankSample(number, None)) for number in launch.ras.ranks]
-        return Condition("stalled", "", "ras", suspects, _without(alive, suspects))
-    return Condition("running", sign) if sign else _condition_without_progress(launch, alive)
+        return LaunchCondition("stalled", "", "ras", suspects, _without(alive, suspects))
+    return LaunchCondition("running", sign) if sign else _condition_without_progress(launch, alive)
 
 
-def _condition_without_progress(launch: SampledLaunch, alive: Sequence[SeenRank]) -> Condition:
+def _condition_without_progress(launch: SampledLaunch, alive: Sequence[SeenRank]) -> LaunchCondition:
     waiting, is_young = _waiting(launch, alive), launch.age < GRACE_SECONDS
     gone = [rank for rank in launch.ranks if rank.sample.state == "gone"]
     if launch.sees_everything:
         gone += [SeenRank("", RankSample(number, None, state="gone")) for number in launch.unseen]
     has_started = not launch.ras or launch.ras.has_started
     if is_young and (not waiting or not has_started):
-        return Condition("starting")
+        return LaunchCondition("starting")
     if not has_started and launch.uses_gpu_collectives and waiting:
-        return Condition("starting", "", "joining", _without([rank for rank in alive if rank.frames], waiting), waiting)
+        return LaunchCondition(
+            "starting", "", "joining", _without([rank for rank in alive if rank.frames], waiting), waiting
+        )
     # Ranks also end one by one when a job is done, so the rest must be waiting, or unreadable.
     if gone and (waiting or not any(rank.frames for rank in alive)):
-        return Condition("stalled", "", "gone", gone, alive)
+        return LaunchCondition("stalled", "", "gone", gone, alive)
     if not waiting:
-        return Condition("unknown", _why_unknown(alive))
+        return LaunchCondition("unknown", _why_unknown(alive))
     elsewhere = [rank for rank in _without(alive, waiting) if _is_surely_elsewhere(rank.sample)]
     if elsewhere:
-        return Condition("stalled", "", "elsewhere", elsewhere, waiting)
+        return LaunchCondition("stalled", "", "elsewhere", elsewhere, waiting)
     if odd := _in_another_call(waiting):
-        return Condition("stalled", "", "other-call", odd, _without(waiting, odd))
+        return LaunchCondition("stalled", "", "other-call", odd, _without(waiting, odd))
     if not _shows_stillness(launch, alive):
-        return Condition("unknown", "its progress cannot be seen, because its collectives do not cross the network")
-    return Condition("stalled", "", "alike", (), waiting)
+        return LaunchCondition(
+            "unknown", "its progress cannot be seen, because its collectives do not cross the network"
+        )
+    return LaunchCondition("stalled", "", "alike", (), waiting)
 
 
 def _sign_of_progress(launch: SampledLaunch, alive: Sequence[SeenRank]) -> str:

@@ -16,7 +16,7 @@ from hostcheck.rules.views.progress.meeting_faults import (
     own_fault,
 )
 from hostcheck.rules.views.progress.meetings import GRACE_SECONDS, Meeting
-from hostcheck.rules.views.sampled.condition import Condition, Conditions
+from hostcheck.rules.views.sampled.condition import Conditions, LaunchCondition
 from hostcheck.rules.views.sampled.job import SampledJob, SampledLaunch, names_of
 from hostcheck.rules.views.sampled.wording import details, the_others, where_they_are
 
@@ -105,7 +105,7 @@ def _launchers_never_meet(job: SampledJob) -> Finding:
     return warning(job.subject(hosts=blamed), what, evidence=evidence, fix=fix, kind="peers-missing", peak=waited)
 
 
-def _ranks_never_meet(launch: SampledLaunch, condition: Condition) -> Finding:
+def _ranks_never_meet(launch: SampledLaunch, condition: LaunchCondition) -> Finding:
     job, suspects = launch.job, condition.suspects
     absent, lines = _absent_hosts(job) if launch.unseen else ([], [])
     evidence = [*where_they_are(launch.ranks), *launch.describe_unseen(), *lines]

@@ -6,7 +6,7 @@ from hostcheck.rules.catalogue import NotApplicable
 from hostcheck.rules.finding import Finding, Unchecked, critical, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.units import duration
-from hostcheck.rules.views.sampled.condition import Condition, Conditions
+from hostcheck.rules.views.sampled.condition import Conditions, LaunchCondition
 from hostcheck.rules.views.sampled.job import SampledLaunch, SeenRank, middle, names_of
 from hostcheck.rules.views.sampled.wording import (
     common_place,
@@ -48,7 +48,7 @@ def judge(views: Views) -> Iterator[Finding | Unchecked]:
             yield Unchecked(launch.ids, str(launch), condition.why or "the job is still starting")
 
 
-def _finding(launch: SampledLaunch, condition: Condition) -> Finding:
+def _finding(launch: SampledLaunch, condition: LaunchCondition) -> Finding:
     suspects, reason = condition.suspects, condition.reason
     seconds = _quiet_seconds(launch, condition.waiting)
     evidence = [f"the job has made no progress for at least {duration(seconds)}"]
@@ -70,7 +70,7 @@ def _finding(launch: SampledLaunch, condition: Condition) -> Finding:
     return make(subject, _what(launch, condition), evidence=evidence, fix=advice, kind=reason, peak=seconds)
 
 
-def _what(launch: SampledLaunch, condition: Condition) -> str:
+def _what(launch: SampledLaunch, condition: LaunchCondition) -> str:
     suspects, waiting, reason = condition.suspects, condition.waiting, condition.reason
     if reason == "suspended":
         return "all its ranks are stopped"
