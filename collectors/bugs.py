@@ -1,4 +1,4 @@
-"""Reports an internal error. Such an error must lose only the part of a check in which it happens."""
+"""Reports an internal error, so that only the part in which it happened is lost."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ _told: set[str] = set()
 
 
 def tell_of_bug(part: str, error: Exception) -> str:
-    """Print the error once on standard error, and return a line that names the part and its error."""
+    """Print the error to standard error, once for each part. Return the part and its error as one line."""
     line = f"{part}: {error!a}"[:300]
     if part not in _told:
         _told.add(part)

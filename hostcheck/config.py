@@ -32,13 +32,14 @@ class Config(NamedTuple):
 
 
 def load_config(path: str | None, source: Source) -> Config:
-    """The file at `path`, or else the config of the host that `source` shows."""
+    """Load the file at `path`. Without a path, load the config of the host that `source` shows."""
     if path is not None:
         return parse_config([(path, _read_file(path))])
     if isinstance(source, Capture) and source.manifest.config is not None:
         return parse_config([(name, text) for name, text in source.manifest.config])
     extra = source.listing(f"{FOLDER}/conf.d", lambda name: name.endswith(".toml") and not name.startswith("."))
-    files = [source.read(f"{FOLDER}/{name}") for name in ("config.toml", *(f"conf.d/{n}" for n in extra.assuming([])))]
+    files = [source.read(f"{FOLDER}/config.toml")]
+    files += [source.read(f"{FOLDER}/conf.d/{name}") for name in extra.assuming([])]
     for fact in (extra, *files):
         if source.live and not fact.known and not fact.absent:
             raise InputError(f"cannot read {fact}")

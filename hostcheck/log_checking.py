@@ -99,6 +99,5 @@ def alarms_of_host(outcome: Outcome, hostname: str) -> Outcome:
     """Return only the alarms of a host's own outcome, each labelled with the host, to stand beside those of a log."""
     alarms = [finding for finding in outcome.findings if finding.is_alarm]
     labelled = [each._replace(label=f"{hostname} {each.label}".strip(), merged_labels=()) for each in alarms]
-    return Outcome(
-        tuple(labelled), tuple(CheckResult(rule, "fail") for rule in dict.fromkeys(each.rule for each in alarms))
-    )
+    failed = dict.fromkeys(each.rule for each in alarms)
+    return Outcome(tuple(labelled), tuple(CheckResult(rule, "fail") for rule in failed))

@@ -130,8 +130,12 @@ def _by_package(reading: AmdReading, tree: PciTree) -> AmdReading:
 
 
 def _merge_gpus(readings: list[AmdReading]) -> tuple[VendorGpu, ...]:
-    """The first reading that has addresses, with the model and the number by which the tools know each GPU."""
-    gpus = next((each.gpus for each in readings if all(gpu.bdf for gpu in each.gpus)), readings[0].gpus)
+    """Return the GPUs of the first reading that has addresses, with the models and numbers that the tools give them."""
+    gpus = readings[0].gpus
+    for reading in readings:
+        if all(gpu.bdf for gpu in reading.gpus):
+            gpus = reading.gpus
+            break
     for reading in reversed(readings[1:]):
         others = {gpu.bdf: gpu for gpu in reading.gpus}
         if None not in others and others.keys() == {gpu.bdf for gpu in gpus}:

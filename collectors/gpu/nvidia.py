@@ -214,8 +214,11 @@ def _read_driver_gpus(source: Source) -> tuple[VendorGpu, ...]:
     gpus = []
     for number, bdf in enumerate(source.listing(f"{_DRIVER}/gpus", lambda name: bool(addresses_in(name))).assuming([])):
         lines = source.text(f"{_DRIVER}/gpus/{bdf}/information").assuming("").splitlines()
-        # The driver prints question marks for what it has not yet read from the GPU.
-        fields = {name: value.strip() for name, _, value in (line.partition(":") for line in lines) if "?" not in value}
+        fields = {}
+        for line in lines:
+            name, _, value = line.partition(":")
+            if "?" not in value:  # The driver prints question marks for what it has not yet read from the GPU.
+                fields[name] = value.strip()
         minor = fields.get("Device Minor", "")
         nodes = (f"/dev/nvidia{minor}",) if minor.isdigit() else ()
         model, uuid, firmware = map(fields.get, ("Model", "GPU UUID", "Video BIOS"))

@@ -72,15 +72,17 @@ def mask_snapshot(tree: MemoryTree, manifest: Manifest, mask: Mask) -> tuple[Mem
     # The state quotes the tools, and their words are in the snapshot anyway.
     outputs = [content for path, content in masked.files.items() if path.startswith(("/commands/", "/queries/"))]
     mask.allow(words_in(" ".join(map(_text, outputs))))
-    misses = ((key.partition(" "), why) for key, why in manifest.misses.items())
-    return masked, manifest._replace(
-        hostname=manifest.hostname and mask.text(manifest.hostname),
-        listings={
-            path_of(folder): sorted(path_of(f"{folder}/{name}").rpartition("/")[2] for name in names)
-            for folder, names in (manifest.listings or {}).items()
-        },
-        misses={f"{verb} {path_of(path)}": why and mask.text(why, False) for (verb, _, path), why in misses},
-    )
+    hostname = manifest.hostname and mask.text(manifest.hostname)
+    listings = {}
+    for folder, names in (manifest.listings or {}).items():
+        masked_folder = path_of(folder)
+        listings[masked_folder] = sorted(path_of(f"{folder}/{name}").rpartition("/")[2] for name in names)
+    misses = {}
+    for key, why in manifest.misses.items():
+        verb, _, path = key.partition(" ")
+        masked_key = f"{verb} {path_of(path)}"
+        misses[masked_key] = why and mask.text(why, False)
+    return masked, manifest._replace(hostname=hostname, listings=listings, misses=misses)
 
 
 def _masked_path(path: str, is_system: bool, mask: Mask) -> str:

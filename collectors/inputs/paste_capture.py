@@ -65,7 +65,7 @@ def _refuse_nothing(pastes: Sequence[Paste]) -> None:
 def _refuse_other_hosts(pastes: Sequence[Paste]) -> None:
     for first, second in combinations([paste for paste in pastes if any(paste.hosts.values())], 2):
         for kind in first.hosts.keys() & second.hosts.keys():
-            ours, theirs = ({_short(name) for name in paste.hosts[kind]} for paste in (first, second))
+            ours, theirs = set(map(_short, first.hosts[kind])), set(map(_short, second.hosts[kind]))
             if ours and theirs and ours.isdisjoint(theirs):
                 try:
                     refuse_several_hosts(ours | theirs)

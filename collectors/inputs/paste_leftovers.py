@@ -20,15 +20,18 @@ _SAYS_NOTHING = re.compile(
 
 
 def not_understood(name: str, runs: list[ToolRun], strays: list[list[str]]) -> list[Unread]:
-    """`strays` are the passages outside any run."""
-    passages = [*strays, *(passage for run in runs for passage in _foreign_passages(run))]
-    passages = [[line.strip() for line in lines if not _SAYS_NOTHING.match(line.strip())] for lines in passages]
-    passages = sorted(filter(None, passages), key=len, reverse=True)
+    """Return the passages of a paste that were not understood, longest first. `strays` are those outside any run."""
+    passages = []
+    for lines in (*strays, *(passage for run in runs for passage in _foreign_passages(run))):
+        if telling := [line.strip() for line in lines if not _SAYS_NOTHING.match(line.strip())]:
+            passages.append(telling)
+    passages.sort(key=len, reverse=True)
     rest = [line for lines in passages[_MOST_PASSAGES:] for line in lines]
-    return [
-        Unread(name, f"{len(lines)} line{'s' * (len(lines) > 1)} not understood", " ".join(lines[0].split())[:_EXCERPT])
-        for lines in filter(None, [*passages[:_MOST_PASSAGES], rest])
-    ]
+    unread = []
+    for lines in filter(None, [*passages[:_MOST_PASSAGES], rest]):
+        count = "1 line" if len(lines) == 1 else f"{len(lines)} lines"
+        unread.append(Unread(name, f"{count} not understood", " ".join(lines[0].split())[:_EXCERPT]))
+    return unread
 
 
 def _foreign_passages(run: ToolRun) -> Iterator[list[str]]:

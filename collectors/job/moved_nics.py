@@ -50,7 +50,8 @@ class _WithMovedNics(Routed):
 
     def listing(self, path: str, keep: Callable[[str], bool] | None = None) -> Fact[list[str]]:
         names = super().listing(path, keep)
-        if moved := [name for folder, _, name in (each.rpartition("/") for each in self._moved) if folder == path]:
+        entries = (entry.rpartition("/") for entry in self._moved)
+        if moved := [name for folder, _, name in entries if folder == path]:
             return names.if_absent([]).map(lambda found: sorted({*found, *filter(keep, moved)}))
         return names
 

@@ -48,7 +48,7 @@ def select_interfaces(
     running = [interface for interface in interfaces if interface.is_running or not is_recent]
     usable = []
     if family != "AF_INET6":
-        usable += [each.name for each in running if any(":" not in address for address in each.addresses)]
+        usable += [each.name for each in running if any(map(_is_ipv4, each.addresses))]
     if family != "AF_INET":
         usable += [each.name for each in running if any(map(_is_usable_ipv6, each.addresses))]
     patterns = (
@@ -61,6 +61,10 @@ def select_interfaces(
         if found := list(filter(admits, dict.fromkeys(usable))):
             return found[:_MAX_INTERFACES]
     return []
+
+
+def _is_ipv4(address: str) -> bool:
+    return ":" not in address
 
 
 def _is_usable_ipv6(address: str) -> bool:

@@ -1,4 +1,4 @@
-"""The process that stands for a pod."""
+"""Finds the process that represents a pod."""
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.collectors.job.cgroups import Cgroup, read_cgroup, read_job_id
@@ -9,7 +9,10 @@ _GPU_NODES = ("nvidiactl", "kfd")
 
 
 def find_pod_process(source: Source, processes: Processes, name: str) -> int:
-    """A rank; or else, before its job has started, the first process of the container that has the GPUs."""
+    """Return the pid of one of a pod's ranks.
+
+    Before the job starts, return the first process of the container that has the GPUs.
+    """
     if rank := next((rank for rank in processes.ranks if rank.job_id == f"pod:{name}"), None):
         return rank.pid
     if not (everyone := source.listing("/proc", str.isdecimal)).known:

@@ -1,4 +1,4 @@
-"""The pods that have ranks, each with the NICs and GIDs of its own network namespace."""
+"""Collects the pods that have ranks, with the NICs and GIDs in each pod's network namespace."""
 
 import ipaddress
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ class Pod(NamedTuple):
     uid: str
     pid: int  # one of its ranks
     devices: Fact[Mapping[str, str]] = NOT_NEEDED  # the RDMA devices in its own network, with their verbs nodes
-    moved: frozenset[str] = frozenset()  # those of them that the host has given up
+    moved: frozenset[str] = frozenset()  # the devices that were moved out of the host's namespace
     netdevs: Mapping[str, tuple[str, ...]] = {}  # by RDMA device, the card's own interfaces that are in there
     gids: Mapping[PortKey, Fact[Mapping[int, Gid]]] = {}  # its own, on the active RoCE ports that it may open
 
@@ -43,7 +43,7 @@ Pods = Mapping[str, Pod]  # by id
 
 
 class SysfsOfPod(Routed):
-    """The host, with a pod's /sys for its own."""
+    """A source that reads a pod's /sys in place of the host's."""
 
     def __init__(self, host: Source, pod: Pod) -> None:
         super().__init__(host)
@@ -105,7 +105,10 @@ def _active_roce_ports(own: Source, device: str) -> Iterator[tuple[int, str]]:
 
 
 def _own_gids(own: Source, port: str, pinned: Collection[int], rank: RankProcess) -> Fact[Mapping[int, Gid]]:
-    """A stock kernel lists every namespace's, and each pod may have an interface called net1."""
+    """Return the GIDs that belong to the pod.
+
+    A stock kernel lists those of every namespace, and each pod may have an interface called net1.
+    """
     interfaces = rank.environment.interfaces
     addresses = {text.partition("/")[0] for interface in interfaces.assuming(()) for text in interface.addresses}
 

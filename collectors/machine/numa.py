@@ -25,7 +25,8 @@ class Core(NamedTuple):
 
 def read_nodes(source: Source) -> Fact[Mapping[int, NumaNode]]:
     names = source.listing(NODES, lambda name: name.startswith("node") and name[4:].isdecimal())
-    return names.map(lambda found: {number: _read_node(source, number) for number in sorted(int(n[4:]) for n in found)})
+    numbers = names.map(lambda found: sorted(int(name.removeprefix("node")) for name in found))
+    return numbers.map(lambda found: {number: _read_node(source, number) for number in found})
 
 
 def _read_node(source: Source, number: int) -> NumaNode:

@@ -50,7 +50,8 @@ def _feature(
     words: str = "",
     is_logged: bool = False,
 ) -> Option:
-    variables = tuple((name, value) for name, value in (entry.split("=") for entry in settings.split()))
+    pairs = (entry.split("=") for entry in settings.split())
+    variables = tuple((name, value) for name, value in pairs)
     return Option(
         title, cost, meaning, variables, needs=needs, rules=tuple(rules.split()), words=words, is_logged=is_logged
     )

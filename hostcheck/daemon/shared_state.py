@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TypeVar
 
+from hostcheck.rules.history import SeenDevice
 from hostcheck.state.faults import Fault, Record
 from hostcheck.state.memory import SERVE, State
 from hostcheck.state.store import Store
@@ -52,7 +53,7 @@ class SharedState:
 
     def _take_in(self, theirs: State) -> None:
         versions = (self._in_file, self._state, theirs)
-        devices = _merge(*({seen.bdf: seen for seen in each.devices} for each in versions))
+        devices = _merge(*map(_devices_by_address, versions))
         outage = theirs.outage if theirs.outage != self._in_file.outage else self._state.outage
         self._in_file = theirs
         self._state = theirs._replace(
@@ -72,6 +73,10 @@ def _merge(base: Mapping[K, V], ours: Mapping[K, V], theirs: Mapping[K, V]) -> d
     merged = {**ours, **theirs, **{key: value for key, value in ours.items() if value != base.get(key)}}
     removed = base.keys() - (ours.keys() & theirs.keys())
     return {key: value for key, value in merged.items() if key not in removed}
+
+
+def _devices_by_address(state: State) -> dict[str, SeenDevice]:
+    return {seen.bdf: seen for seen in state.devices}
 
 
 def _merge_records(base: Record, ours: Record, theirs: Record) -> Record:

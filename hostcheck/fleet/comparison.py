@@ -60,21 +60,23 @@ class Comparison(NamedTuple):
     @property
     def overall(self) -> Outcome:
         """The fleet's outcome with the hosts' own alarms: a rack of equally broken hosts is not well."""
-        alarms = [
-            Finding(
+        alarms = []
+        for count in self.own_findings:
+            if count.severity == "info":
+                continue
+            rule = all_rules().get(count.rule)
+            alarm = Finding(
                 count.severity,
                 host_list(count.hosts),
                 f"{count.rule} on {len(count.hosts)} of {len(self.fleet.reports)} hosts",
                 tuple(Ref("host", label, affected=True) for label in count.hosts),
                 (count.example,),
                 "Each host's own report has the evidence and the fix.",
-                scope=rule.scope if (rule := all_rules().get(count.rule)) else "node",
+                scope=rule.scope if rule else "node",
                 rule=count.rule,
                 kind=f"{count.severity}-on-hosts",
             )
-            for count in self.own_findings
-            if count.severity != "info"
-        ]
+            alarms.append(alarm)
         findings = sorted((*self.outcome.findings, *alarms), key=lambda each: -SEVERITIES.index(each.severity))
         partial = [report.label for report in self.fleet.reports if report.blind_spots]
         unseen = [BlindSpot(f"parts of {host_list(partial)}", "gather their reports again, as root")] if partial else []

@@ -26,7 +26,8 @@ def with_doubts(fleet: Fleet) -> Fleet:
         if doubts := tuple(_doubts(report, age, report.name in cut)):
             report = report._replace(blind_spots=report.blind_spots + doubts, is_old=age > _DAY or report.name in cut)
         reports.append(report)
-    known = {name.lower().partition(".")[0] for name in (*fleet.missing, *(report.name for report in reports))}
+    names = [*fleet.missing, *(report.name for report in reports)]
+    known = {name.lower().partition(".")[0] for name in names}
     unheard = [name for name in dict.fromkeys(fleet.cut_short) if name.lower().partition(".")[0] not in known]
     return fleet._replace(reports=reports, missing=[*fleet.missing, *unheard])
 

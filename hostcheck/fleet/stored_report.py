@@ -134,9 +134,12 @@ def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _unpack_parts(packed: bytes) -> list[Part]:
-    """Parts are kept packed, which takes a third of the memory."""
-    stored = (each for each in marshal.loads(packed) if isinstance(each, dict) and each.get("name"))
-    return [Part(**{name: str(each[name]) for name in Part._fields if each.get(name)}) for each in stored]
+    """Return a host's parts. They are kept packed, which takes a third of the memory."""
+    parts = []
+    for stored in marshal.loads(packed):
+        if isinstance(stored, dict) and stored.get("name"):
+            parts.append(Part(**{name: str(stored[name]) for name in Part._fields if stored.get(name)}))
+    return parts
 
 
 def _are_texts(values: Iterable[object]) -> bool:

@@ -30,7 +30,9 @@ def probe_fabric(
     crossing = {answer["cross_nic"] for answer in opened.values()}
     show("testing paths")
     paths = run.test_paths(schedule.paths_to_test(run.rails, crosses_rails=crossing != {0}))
-    rails = [[nic for nic in nics if nic in run.mtus] for nics in run.rails]
+    rails = []
+    for nics in run.rails:
+        rails.append([nic for nic in nics if nic in run.mtus])
     transfers: list[Transfer] = []
     for nics in filter(None, rails):
         show(f"measuring the bandwidth of {nics[0].name}")

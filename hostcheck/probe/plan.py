@@ -103,7 +103,7 @@ def _plan(rail: Rail, views: Views, perftest: Perftest) -> Plan:
 
 def _with_gpu(plan: Plan, views: Views, perftest: Perftest) -> Plan:
     direct, name = views[GpuDirects].of(views[NcclSetups].all[0]), plan.rail.nic.name
-    near = [placed for placed in views[Placement].gpus if any(nic.name == name for nic in placed.near)]
+    near = [placed for placed in views[Placement].gpus if placed.is_near(name)]
     if not near:
         return plan._replace(why_no_gpu="no GPU is next to the NIC" if views[Placement].gpus else "")
     allowed = {reach.value.gpu.number for reach in direct.reaches if reach.known and reach.value.is_allowed}

@@ -25,7 +25,7 @@ class NewerFormat(Exception):
 def encode(state: State) -> dict[str, Any]:
     return {
         "format": FORMAT,
-        "samples": {track: [sample._asdict() for sample in samples] for track, samples in state.samples.items()},
+        "samples": {track: list(map(Sample._asdict, samples)) for track, samples in state.samples.items()},
         "devices": [seen._asdict() for seen in state.devices],
         "faults": {
             "open": [_encode_fault(fault) for fault in state.faults.open.values()],
@@ -39,7 +39,7 @@ def encode(state: State) -> dict[str, Any]:
         "cleared": state.cleared,
         "acknowledged": state.acknowledged,
         "runs": state.runs,
-        "logged": {boot: [event._asdict() for event in events] for boot, events in state.logged.items()},
+        "logged": {boot: list(map(KernelEvent._asdict, events)) for boot, events in state.logged.items()},
         "suspected": {track: each._asdict() for track, each in state.suspected.items()},
     }
 
@@ -71,7 +71,9 @@ def decode(fields: Any, standing: Any = None, written: float = 0.0) -> State:
 
 
 def _sample(fields: Mapping[str, Any]) -> Sample:
-    counts = {owner: {name: int(count) for name, count in found.items()} for owner, found in fields["counts"].items()}
+    counts = {}
+    for owner, found in fields["counts"].items():
+        counts[owner] = {name: int(count) for name, count in found.items()}
     return Sample(str(fields["boot_id"]), float(fields["uptime"]), counts)
 
 

@@ -31,7 +31,11 @@ Strikes = Mapping[str, tuple[Strike, ...]]  # by PCI address, oldest first
 
 def offenders(strikes: Strikes) -> dict[str, tuple[Offence, ...]]:
     """Return the offences of the devices that have reached the limit."""
-    return {bdf: tuple(each.offence for each in own) for bdf, own in strikes.items() if len(own) >= _LIMIT}
+    found = {}
+    for bdf, own in strikes.items():
+        if len(own) >= _LIMIT:
+            found[bdf] = tuple(strike.offence for strike in own)
+    return found
 
 
 def strikes_after(strikes: Strikes, before: Record, after: Record, check: Check) -> Strikes:

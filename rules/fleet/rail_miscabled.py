@@ -73,14 +73,15 @@ def _stray(report: HostReport, cables: Sequence[Cable | None], pod: LeafGroup, a
 
 
 def _dispute(pod: LeafGroup, rails: list[int]) -> Finding:
+    evidence = []
+    for alike in pod.hosts.values():
+        _, cables = alike[0]
+        wiring = ", ".join(f"{cable[1]} on {cable[2]}" for rail in rails if (cable := cables[rail]) and cable[2])
+        evidence.append(f"{host_list(report.label for report, _ in alike)}: {wiring}")
     return warning(
-        hosts_about([], (report.label for report in pod.reports)),
+        hosts_about([], pod.labels),
         f"these hosts cable rail {' and '.join(map(str, rails))} differently, with no majority",
-        evidence=[
-            f"{host_list(report.label for report, _ in alike)}: "
-            + ", ".join(f"{cable[1]} on {cable[2]}" for rail in rails if (cable := alike[0][1][rail]) and cable[2])
-            for alike in pod.hosts.values()
-        ],
+        evidence=evidence,
         fix="Check these cables against the cabling plan, or compare more hosts on the same switches.",
         kind="no-majority",
     )

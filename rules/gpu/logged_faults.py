@@ -25,7 +25,8 @@ def amd_faults(devices: Devices, host: Host, events: KernelEvents) -> Iterator[F
     if not faulty and not reset:
         raise NotApplicable
     for bdf, logged in faulty.items():
-        kind = next(kind for kind in _AMD_FAULTS if any(event.kind == kind for event in logged))
+        logged_kinds = {event.kind for event in logged}
+        kind = next(kind for kind in _AMD_FAULTS if kind in logged_kinds)
         if kind != "uncorrectable" or not _counts_errors(host, bdf):
             gpu, evidence = _gpu_at(bdf, devices), _quoted(logged)
             yield critical(gpu, _AMD_FAULTS[kind], evidence=evidence, fix=_REBOOT, steps=[REBOOT], kind=kind)

@@ -50,7 +50,7 @@ def below_like_runs(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
     for comparison in compared:
         groups = islands(comparison)
         placed = frozenset().union(*groups)
-        between = {hosts for hosts in comparison.slow if hosts <= placed and not any(hosts <= each for each in groups)}
+        between = {hosts for hosts in comparison.slow if hosts <= placed and not any(map(hosts.issubset, groups))}
         if groups:
             yield _islands(comparison, groups, between)
         for host in slow_hosts(comparison, between):
@@ -105,11 +105,14 @@ def _pairs(slow: list[tuple["ComparableRuns", "Hosts"]]) -> Finding:
     first = {hosts: comparison for comparison, hosts in reversed(slow)}
     names = sorted(("+".join(sorted(hosts, key=natural)) for hosts in first), key=natural)
     kind = "pair" if all(len(hosts) == 2 for hosts in first) else "set"
-    quoted = [_result(first[hosts], hosts) for hosts in list(dict.fromkeys(hosts for _, hosts in slow))[:_MOST_QUOTED]]
+    in_order = list(dict.fromkeys(hosts for _, hosts in slow))
+    evidence = [_result(first[hosts], hosts) for hosts in in_order[:_MOST_QUOTED]]
+    if len(names) > _MOST_QUOTED:
+        evidence.append(f"all of them: {', '.join(names)}")
     return warning(
         Named("", tuple(names), "host"),
         f"nccl-tests is slow on {len(names)} {kind}{'s' * (len(names) > 1)} of hosts, and no single host explains it",
-        evidence=[*quoted, *([f"all of them: {', '.join(names)}"] if len(names) > _MOST_QUOTED else [])],
+        evidence=evidence,
         fix="Run each of these hosts with other partners. If it is fast with those, check the switches and routes "
         "between the slow ones; `hostcheck probe --peer` measures each rail.",
         kind="pairs",

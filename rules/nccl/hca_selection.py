@@ -36,7 +36,10 @@ def leaves_out(
     missed: dict[str, Nic] = {}
     halves = []
     for group in placement.groups().values():
-        ready = [nic for nic in group[0].near if any(port.state.value == "ACTIVE" for port in nic.ports)]
+        ready = []
+        for nic in group[0].near:
+            if any(port.state.value == "ACTIVE" for port in nic.ports):
+                ready.append(nic)
         users = sum(placed.gpu.number in used for placed in group)
         # EFA's plugin stripes a GPU's traffic over several devices.
         needed = len(ready) * users // len(group) if choice.network == "Libfabric" else 0

@@ -22,8 +22,9 @@ def across_hosts(jobs: SharedJobs, policy: Policy) -> Iterator[Finding | Uncheck
         raise NotApplicable
     entries = [entry for entry in entries_in_force(policy) if list(entry.when) == [_MIXED]]
     for job in jobs.all:
-        kinds = ({report.facts.get(key) for report, _ in job.parts} - {None} for key in ("cpu_model", "gpu_id"))
-        if all(len(values) < 2 for values in kinds):
+        cpus = {report.facts.get("cpu_model") for report, _ in job.parts} - {None}
+        gpus = {report.facts.get("gpu_id") for report, _ in job.parts} - {None}
+        if len(cpus) < 2 and len(gpus) < 2:
             continue
         for entry in entries:
             for text, labels in job.hosts_by_value(entry.component).items():

@@ -219,8 +219,11 @@ def named_and_absent(
     spelled_out = {name for pattern in policy.fabric_nics if "[" not in pattern for name in unfold(pattern)}
     worse_off = _stranded(placement) or _crowded(placement)
     for where, names in (("[nics] fabric in the config", in_config), ("NCCL_IB_HCA", in_list)):
-        absent = [name for name in dict.fromkeys(names) if name not in remembered and name not in host.netdevs]
-        absent = [name for name in absent if not any(is_named_in(nic, [name]) for nic in devices.nics)]
+        absent = []
+        for name in dict.fromkeys(names):
+            is_known = name in remembered or name in host.netdevs
+            if not is_known and not any(is_named_in(nic, [name]) for nic in devices.nics):
+                absent.append(name)
         # If no name matches, the list was written for another kind of host.
         if len(absent) == len(set(names)):
             continue
@@ -244,4 +247,5 @@ def named_and_absent(
 def _crowded(placement: Placement) -> list[Gpu]:
     """Return the GPUs that share their NICs with more GPUs than the others do."""
     loads = [(max(1, len(gpus) / len(nics)), gpus) for nics, gpus in placement.groups().items()]
-    return [placed.gpu for load, gpus in loads if load > min(each for each, _ in loads) for placed in gpus]
+    least = min((load for load, _ in loads), default=0)
+    return [placed.gpu for load, gpus in loads if load > least for placed in gpus]

@@ -81,8 +81,11 @@ def high_since_boot(host: Host, hops: PcieHops, history: History) -> Iterator[Fi
             continue
         others = [each for each in hops.all if each is not hop]
         alike = [each for each in others if each.lower.class_id.or_none() == hop.lower.class_id.or_none()] or others
-        found = (stands_out(total(hop, kind), [total(each, kind) for each in alike], _MANY[kind]) for kind in high)
-        if evidence := list(filter(None, found)):
+        evidence = []
+        for kind in high:
+            if line := stands_out(total(hop, kind), [total(each, kind) for each in alike], _MANY[kind]):
+                evidence.append(line)
+        if evidence:
             what = "the PCIe link has logged far more errors than the other links"
             yield info(hop, what, evidence=evidence, fix=f"{_RESEAT} {UNDATED}", kind="since-boot")
     raise NotApplicable

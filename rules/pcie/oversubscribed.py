@@ -20,7 +20,10 @@ def shared_uplink(hop: PcieHop, hops: PcieHops, devices: Devices, policy: Policy
     gpus = [end for end in hop.ends if isinstance(end, Gpu)]
     if len(gpus) < 2 or hop.upper is None or devices.is_guest.assuming(False):
         raise NotApplicable
-    own = [next(each for each in hops.above(gpu) if each.gpu or each is hops.above(gpu)[-1]) for gpu in gpus]
+    own = []
+    for gpu in gpus:
+        above = hops.above(gpu)
+        own.append(next(each for each in above if each.gpu or each is above[-1]))
     ratio = round(sum(each.expected.value.gbps for each in own) / hop.expected.value.gbps, 1)
     is_alarm = ratio > policy.thresholds.oversubscription_warning
     if is_alarm or ratio >= policy.thresholds.oversubscription_info:

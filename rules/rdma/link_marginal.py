@@ -148,7 +148,8 @@ def _lanes(numbers: list[int], verb: str) -> str:
 def _finding(cable: Cable, signs: list[_Sign], needs_clearing: bool) -> Finding:
     part = cable.reading.value.part if cable.reading.known else None
     named = f"the cable{f' ({part})' if part else ''} to {cable.switch or 'its switch port'}"
-    steps = [step.format(cable=named) for step in dict.fromkeys(sign.step for sign in signs)]
+    templates = dict.fromkeys(sign.step for sign in signs)
+    steps = [template.format(cable=named) for template in templates]
     if needs_clearing:
         device = cable.rail and (cable.rail.physical or cable.rail.device)
         argument = device_argument(device.name, device.bdf) if device else cable.name

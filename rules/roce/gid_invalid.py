@@ -77,7 +77,10 @@ def _no_gid_in_pod(rail: RoceRail, setup: NcclSetup, host: Host, rails: Rails) -
     """Report a rail without a GID in a pod. A privileged pod sees all virtual functions, but can use only its own."""
     others = (each for each in map(RoceRail._make, rails.roce) if _may_take(each, setup, host))
     tables = {each.nic.name: derive("", partial(gids_of, each.nic, each.port, setup, host)) for each in others}
-    usable = [name for name, table in tables.items() if any(gid.is_routable_v2 for gid in table.assuming({}).values())]
+    usable = []
+    for name, table in tables.items():
+        if any(gid.is_routable_v2 for gid in table.assuming({}).values()):
+            usable.append(name)
     evidence = ["no routable RoCE v2 GID belongs to an interface in its network namespace"]
     what = f"{setup.label or 'this environment'} has its RoCE device, but no IP address on it, and therefore no GID"
     if not usable:

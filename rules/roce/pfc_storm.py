@@ -21,7 +21,8 @@ def paused(rail: RoceRail, growth: CounterGrowth, policy: Policy) -> Iterator[Fi
     over, gaps = measure(rail, growth, dict.fromkeys((_RECEIVED, _SENT), limits.pause_warning_share))
     yield from gaps
     stalled = measure(rail, growth, dict.fromkeys(("pause_storm_warnings", "pause_storm_errors"), ANY)).over
-    received, sent = ([delta for delta in over if delta.meaning.signal == signal] for signal in (_RECEIVED, _SENT))
+    received = [delta for delta in over if delta.meaning.signal == _RECEIVED]
+    sent = [delta for delta in over if delta.meaning.signal == _SENT]
     if sent or stalled:
         share = min(1, max((delta.per_second for delta in sent), default=0))
         stalls = dict.fromkeys(("pcie_read_stall_seconds", "pcie_write_stall_seconds"), limits.pcie_stall_share)

@@ -51,8 +51,12 @@ def odd_rail(port: RocePort, ports: RocePorts, viewpoint: Viewpoint) -> Iterator
 
 def _most_usual(ports: list[RocePort], settings: list[dict[str, Fact[Any]]]) -> RocePort:
     """Return the port whose settings agree most with those of the other ports."""
-    common = {name: usual(each[name] for each in settings) for name in settings[0]}
-    scores = [sum(fact.or_none() == common[name] for name, fact in each.items()) for each in settings]
+    common = {}
+    for name in settings[0]:
+        common[name] = usual(each[name] for each in settings)
+    scores = []
+    for own in settings:
+        scores.append(sum(fact.or_none() == common[name] for name, fact in own.items()))
     return ports[scores.index(max(scores))]
 
 

@@ -74,4 +74,7 @@ def _beyond_routes(own: Gid, gids: list[tuple[Rail, Gid]], routes: Routes) -> Gi
     except ValueError:
         raise Unseen(f"the routes of {own.netdev}", Cause.MALFORMED) from None
     others = (gid for _, gid in gids if gid.is_ipv4 == own.is_ipv4 and gid.netdev != own.netdev)
-    return next((gid for gid in others if not any(ipaddress.ip_address(ip_of(gid)) in each for each in networks)), None)
+    for gid in others:
+        if not any(ipaddress.ip_address(ip_of(gid)) in network for network in networks):
+            return gid
+    return None

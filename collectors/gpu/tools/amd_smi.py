@@ -14,19 +14,21 @@ _ADDRESS = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]"
 
 
 def parse_topology(text: str) -> AmdReading:
-    """Raises ValueError if the text has no table."""
+    """Parse the tables of `amd-smi topology`. Raises ValueError if the text has none."""
     cells = list(table_cells(text, _ADDRESS))
-    numbers = {name: number for number, name in enumerate(dict.fromkeys(column for _, column, _, _ in cells))}
+    columns = dict.fromkeys(column for _, column, _, _ in cells)
+    numbers = {name: number for number, name in enumerate(columns)}
     peers = peers_from((numbers[a], numbers[b], title, value) for a, b, title, value in cells if a in numbers)
     return AmdReading(_gpus({number: name for name, number in numbers.items()}), peers)
 
 
 def parse_topology_json(text: str) -> AmdReading:
-    """Raises ValueError."""
+    """Parse the JSON of `amd-smi topology`. Raises ValueError if it is damaged."""
     try:
         listed, _ = json.JSONDecoder().raw_decode(text[re.search(r"\[\s*\{", text).start() :])  # type: ignore[union-attr]
         links = [(int(gpu["gpu"]), link) for gpu in listed for link in gpu.get("links", ())]
-        addresses = {int(gpu["gpu"]): gpu["bdf"] for gpu in (*(link for _, link in links), *listed)}
+        linked = [link for _, link in links]
+        addresses = {int(gpu["gpu"]): gpu["bdf"] for gpu in (*linked, *listed)}
         cells = [(number, int(link["gpu"]), name, str(link[name])) for number, link in links for name in link]
         return AmdReading(_gpus(addresses), peers_from(cells))
     except (*BAD_JSON, RecursionError) as error:

@@ -82,7 +82,7 @@ def _add(table: _Table, statement: str, is_first: bool) -> None:
 
 
 def _filters(name: str, table: _Table, origin: str) -> Iterator[InputFilter]:
-    entries = [chain for chain, body in table.chains.items() if any(" hook input " in each for each in body)]
+    entries = [chain for chain, body in table.chains.items() if " hook input " in "\n".join(body)]
     families = _FAMILIES[name.split()[0]]
     if not entries or not families or "dormant" in "".join(table.flags):
         return

@@ -7,7 +7,8 @@ from hostcheck.collectors.sources.tool import InPaste, Tool
 
 
 def parse_pause(text: str) -> dict[str, int]:
-    fields = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in text.splitlines())}
+    rows = (line.partition(":") for line in text.splitlines())
+    fields = {name.strip(): value.strip() for name, _, value in rows}
     names = {"autoneg": "Autonegotiate", "rx": "RX", "tx": "TX"}
     return {key: ("off", "on").index(fields[name]) for key, name in names.items()}
 

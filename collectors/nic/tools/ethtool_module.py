@@ -21,7 +21,8 @@ _MOST_LANES = 32
 
 
 def parse_module(text: str) -> dict[str, Any]:
-    fields = {" ".join(name.split()): value.strip() for name, _, value in (x.partition(":") for x in text.splitlines())}
+    rows = (line.partition(":") for line in text.splitlines())
+    fields = {" ".join(name.split()): value.strip() for name, _, value in rows}
 
     def number(name: str, unit: str) -> float:
         amount, found, _ = fields[name].partition(unit)
@@ -30,7 +31,9 @@ def parse_module(text: str) -> dict[str, Any]:
         return finite(amount)
 
     def ranges(quantity: str, read: Callable[[str], float]) -> list[list[float]]:
-        names = [[f"{quantity} {end} {kind} threshold" for end in ("low", "high")] for kind in ("warning", "alarm")]
+        names = [
+            [f"{quantity} low {kind} threshold", f"{quantity} high {kind} threshold"] for kind in ("warning", "alarm")
+        ]
         return [list(map(read, pair)) for pair in names if fields.keys() >= set(pair)]
 
     def level(name: str) -> float:

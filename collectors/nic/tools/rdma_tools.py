@@ -158,10 +158,11 @@ def parse_show_gids(text: str) -> RdmaDevices:
         if int(index) in table:
             raise ValueError(f"GID {index} of {name} is listed twice")
         table[int(index)] = _gid(address, version)._replace(netdev=netdev)
-    return _distinct(
-        RdmaDevice(name, tuple(_port_of_gids(*port, name) for port in ports.items()), driver=family_of(name, None))
-        for name, ports in tables.items()
-    )
+    devices = []
+    for name, by_port in tables.items():
+        ports = tuple(_port_of_gids(*port, name) for port in by_port.items())
+        devices.append(RdmaDevice(name, ports, driver=family_of(name, None)))
+    return _distinct(devices)
 
 
 def _port_of_gids(number: int, gids: Mapping[int, Gid], device: str) -> RdmaPort:

@@ -29,7 +29,9 @@ def _fields(placed: PlacedGpu) -> dict[str, str | int | None]:
 
 
 def as_table(gpus: Sequence[PlacedGpu], screen: Screen) -> str:
-    rows = (["?" if value is None else str(value) for value in _fields(placed).values()] for placed in gpus)
+    rows = []
+    for placed in gpus:
+        rows.append(["?" if value is None else str(value) for value in _fields(placed).values()])
     return draw_table(("GPU", "address", "NIC", "path", "NUMA node", "CPUs"), rows, screen) + "\n"
 
 

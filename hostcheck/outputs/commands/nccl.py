@@ -55,7 +55,11 @@ def _later_steps(*parts: tuple[str, Iterable[tuple[bool | None, str]]]) -> list[
 def _other_libraries(report: Report) -> list[LibraryUse]:
     """Return the transfer libraries of the process that was asked about."""
     pid = report.views[NcclSetups].all[0].process.pid
-    return [use for use in report.views[LibraryUses].all if any(rank.pid == pid for rank in use.ranks)]
+    uses = []
+    for use in report.views[LibraryUses].all:
+        if any(rank.pid == pid for rank in use.ranks):
+            uses.append(use)
+    return uses
 
 
 def _steps_of(use: LibraryUse, host: Host) -> list[Decision]:
@@ -146,16 +150,17 @@ def as_json(report: Report) -> str:
         "left_out": list(map(str, rings.left_out)),
         "gpudirect": rings.gpudirect,
     }
-    fields["libraries"] = [
-        {
-            "library": use.library.key,
-            "transport": use.choice.transport.assuming("unknown"),
-            "devices": [nic.name for nic in use.choice.nics],
-            "steps": [step._asdict() for step in _steps_of(use, report.host)],
-        }
-        for use in _other_libraries(report)
-    ]
+    fields["libraries"] = [_library_fields(use, report.host) for use in _other_libraries(report)]
     return dump(fields)
+
+
+def _library_fields(use: LibraryUse, host: Host) -> dict[str, object]:
+    return {
+        "library": use.library.key,
+        "transport": use.choice.transport.assuming("unknown"),
+        "devices": [nic.name for nic in use.choice.nics],
+        "steps": [step._asdict() for step in _steps_of(use, host)],
+    }
 
 
 def as_text(report: Report, screen: Screen) -> str:

@@ -97,6 +97,9 @@ def _contrast(field: str, usual: object, value: object) -> str:
 
 def render_json(job: LoggedJob, outcome: Outcome, log: Log, jobs: Sequence[list[str]] = ()) -> str:
     listed = [host.devices for host in job.hosts if host.devices is not None]
+    differences = []
+    for field, usual, value, hosts in job.differences():
+        differences.append({"field": field, "usual": usual, "value": value, "hosts": [host.name for host in hosts]})
     return dump(
         outcome_fields(together(job.hosts).label, outcome)
         | {
@@ -130,9 +133,6 @@ def render_json(job: LoggedJob, outcome: Outcome, log: Log, jobs: Sequence[list[
                 }
                 for host in job.hosts
             ],
-            "differences": [
-                {"field": field, "usual": usual, "value": value, "hosts": [host.name for host in hosts]}
-                for field, usual, value, hosts in job.differences()
-            ],
+            "differences": differences,
         }
     )

@@ -169,6 +169,8 @@ def _heat_map(fabric: FabricProbe, outcome: Outcome) -> Content:
 
     marked = {host for host, _ in (*severities, *fabric.left_out)}
     hosts = sorted(fabric.hosts, key=lambda host: host not in marked)
-    rows = [[host, *(cell(nics.get((host, rail))) for rail in rails)] for host in hosts]
+    rows = []
+    for host in hosts:
+        rows.append([host, *(cell(nics.get((host, rail))) for rail in rails)])
     legend = "Green is within 5% of the typical NIC, and grey is below that. A sign marks a NIC with a finding."
     return [tag("p", legend, css="quiet"), table(["Host", *rails.values()], rows, "chain")]

@@ -14,15 +14,10 @@ _SWITCH_RULE = "pfc-switch-mismatch"
 
 
 def as_json(report: Report) -> str:
-    chains = [
-        {
-            "nic": row.nic,
-            "netdev": row.netdev,
-            "traffic": row.traffic,
-            "links": {link.name.lower(): _link_fields(link) for link in row.links},
-        }
-        for row in chain_rows(report)
-    ]
+    chains = []
+    for row in chain_rows(report):
+        links = {link.name.lower(): _link_fields(link) for link in row.links}
+        chains.append({"nic": row.nic, "netdev": row.netdev, "traffic": row.traffic, "links": links})
     switches = list(map(_switch_fields, report.views[RocePorts].all))
     fields = {"coverage": report.outcome.coverage, "chains": chains, "switches": switches}
     return dump(outcome_fields(report.hostname, report.outcome) | fields)

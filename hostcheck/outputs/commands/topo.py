@@ -27,7 +27,10 @@ def _matrix(report: Report) -> dict[str, dict[str, str | None]]:
         return own_link or paths.between(gpu, other).or_none()
 
     ends: list[Gpu | Nic] = [*devices.gpus, *devices.nics]
-    return {str(other): {str(gpu): cell(gpu, other) for gpu in devices.gpus} for other in ends}
+    matrix = {}
+    for other in ends:
+        matrix[str(other)] = {str(gpu): cell(gpu, other) for gpu in devices.gpus}
+    return matrix
 
 
 def as_json(report: Report) -> str:
@@ -84,7 +87,10 @@ def _tables(report: Report, screen: Screen) -> Iterator[str]:
 
     for start in range(0, len(placed), _GPUS_PER_TABLE):
         gpus = [str(each) for each in placed[start : start + _GPUS_PER_TABLE]]
-        yield draw_table(["", *gpus], ([row, *(cell(row, gpu) for gpu in gpus)] for row in matrix), screen)
+        rows: list[list[Cell]] = []
+        for row in matrix:
+            rows.append([row, *(cell(row, gpu) for gpu in gpus)])
+        yield draw_table(["", *gpus], rows, screen)
     shown = {text for row in matrix.values() for text in row.values()}
     legend = [f"{name}: through {meaning}." for name, meaning in MEANING.items() if name in shown]
     legend += ["NVn: n NVLinks."] * any((text or "").startswith("NV") for text in shown)

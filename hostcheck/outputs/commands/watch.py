@@ -110,7 +110,8 @@ class RatesLayout:
             )
             lines.append([(text, _STATE_STYLES.get(rail.state, ""))])
         if rest := by_need[len(shown) :]:
-            low, high = (_gbps(pick(rail.gbps for rail in rest)) for pick in (min, max))
+            rates = [rail.gbps for rail in rest]
+            low, high = _gbps(min(rates)), _gbps(max(rates))
             lines.append([(f"and {len(rest)} more, at {low} to {high} Gb/s", "dim")])
         return lines
 

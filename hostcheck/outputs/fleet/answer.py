@@ -57,7 +57,11 @@ def caveats(comparison: Comparison) -> list[str]:
         "The counters of {} had no earlier reading, so flaps, errors and pauses were not checked there. "
         "Gather the reports with --sample 10.": [each for each in reports if each.lacks_earlier_reading],
     }
-    return [text.format(host_list(each.label for each in hosts)) for text, hosts in hosts_by_sentence.items() if hosts]
+    sentences = []
+    for text, hosts in hosts_by_sentence.items():
+        if hosts:
+            sentences.append(text.format(host_list(each.label for each in hosts)))
+    return sentences
 
 
 def leading_causes(comparison: Comparison) -> Sequence[RootCause]:
@@ -109,7 +113,9 @@ def _remarks(verdict: HostVerdict) -> list[str]:
 def progress_line(comparison: Comparison) -> str | None:
     if comparison.changes is None:
         return None
-    counts = {course: sum(len(hosts) for _, hosts in by_fault(comparison, course)) for course in COURSES}
+    counts = {}
+    for course in COURSES:
+        counts[course] = sum(len(hosts) for _, hosts in by_fault(comparison, course))
     unchecked = f", {counts['unchecked']} not checked again" if counts["unchecked"] else ""
     return (
         f"Faults since before: {counts['fixed']} fixed, {counts['remains']} remaining, {counts['new']} new{unchecked}."

@@ -179,10 +179,9 @@ def _usual(comparison: Comparison) -> list[Html]:
         values = ((each.title, "no majority" if each.usual is None else spelled(each.usual)) for each in tallies)
         facts = tag("dl", (tag("div", tag("dt", title), tag("dd", value)) for title, value in values))
         blocks.append(folded(f"{kind} ({counted(len(kind.reports), 'host')})", facts))
-    pods = [
-        (_hosts([report.label for report in pod.reports]), ", ".join(leaf or "?" for leaf in pod.leaves))
-        for pod in comparison.views[LeafGroups].all
-        if pod.is_by_rails
-    ]
-    cabling = folded(f"Cabling ({counted(len(pods), 'group')})", table(("Pod", "Leaves, from rail 0"), pods))
-    return [*blocks, cabling] if pods else blocks
+    rows = []
+    for group in comparison.views[LeafGroups].all:
+        if group.is_by_rails:
+            rows.append((_hosts(group.labels), ", ".join(leaf or "?" for leaf in group.leaves)))
+    cabling = folded(f"Cabling ({counted(len(rows), 'group')})", table(("Hosts", "Leaves, from rail 0"), rows))
+    return [*blocks, cabling] if rows else blocks

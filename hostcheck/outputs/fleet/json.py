@@ -12,6 +12,10 @@ from hostcheck.rules.views.fleet.drift import FieldTallies
 
 def render(comparison: Comparison) -> str:
     fleet, views, overall = comparison.fleet, comparison.views, comparison.overall
+    kinds = []
+    for kind, tallies in views[FieldTallies].by_kind:
+        hosts = [report.label for report in kind.reports]
+        kinds.append({"hardware": str(kind), "hosts": hosts, "usual": {tally.key: tally.usual for tally in tallies}})
     fields: dict[str, object] = {
         "time": comparison.time,
         "coverage": "partial" if overall.blind_spots else "full",
@@ -24,36 +28,28 @@ def render(comparison: Comparison) -> str:
         "old": [report.label for report in fleet.reports if report.is_old],
         "no_earlier_reading": [report.label for report in fleet.reports if report.lacks_earlier_reading],
         "unreadable": [{"file": file, "reason": reason} for file, reason in fleet.unreadable],
-        "kinds": [
-            {
-                "hardware": str(kind),
-                "hosts": [report.label for report in kind.reports],
-                "usual": {tally.key: tally.usual for tally in tallies},
-            }
-            for kind, tallies in views[FieldTallies].by_kind
-        ],
+        "kinds": kinds,
         "pods": [
-            {"leaves": pod.leaves, "hosts": [report.label for report in pod.reports]}
-            for pod in views[LeafGroups].all
-            if pod.is_by_rails
+            {"leaves": group.leaves, "hosts": group.labels} for group in views[LeafGroups].all if group.is_by_rails
         ],
         "host_findings": [count._asdict() for count in comparison.own_findings],
         "host_skipped": {rule: len(hosts) for rule, hosts in comparison.own_skipped.items()},
     }
     if (changes := comparison.changes) is not None:
-        fields["since_before"] = {
-            course: [{"host": each.host} | _brief(each.fault) for each in changes if each.course == course]
-            for course in COURSES
-        }
+        by_course: dict[str, list[object]] = {course: [] for course in COURSES}
+        for change in changes:
+            by_course[change.course].append({"host": change.host} | _brief(change.fault))
+        fields["since_before"] = by_course
     fields["checks"] = outcome_fields(NAME, comparison.outcome)["checks"]
     return dump(outcome_fields(NAME, overall) | fields)
 
 
 def _faults(verdict: HostVerdict) -> list[dict[str, object]]:
-    return [
-        _brief(fault) | {"drift": [drift.what for rule, drift in verdict.repeats if rule == fault.rule]}
-        for fault in verdict.faults
-    ]
+    faults = []
+    for fault in verdict.faults:
+        drifts = [drift.what for rule, drift in verdict.repeats if rule == fault.rule]
+        faults.append(_brief(fault) | {"drift": drifts})
+    return faults
 
 
 def _brief(fault: Finding) -> dict[str, object]:

@@ -82,27 +82,26 @@ def _trouble(trouble: Trouble, screen: Screen) -> str:
 
 def _plans(comparison: Comparison, screen: Screen) -> str:
     """Drift is not known to the host itself, so it gets no plan."""
-    hosts = [
-        label
-        for label, verdict in comparison.verdicts.items()
-        if any(step.at_boot for fault in verdict.faults for step in fault.steps)
-    ]
+    hosts = []
+    for label, verdict in comparison.verdicts.items():
+        if any(step.at_boot for fault in verdict.faults for step in fault.steps):
+            hosts.append(label)
     return screen.wrap(f"On {host_list(hosts)}, {_HAS_A_PLAN}") if hosts else ""
 
 
 def overview(comparison: Comparison) -> list[str]:
-    fleet, pods = comparison.fleet, comparison.views[LeafGroups].all
-    lines = [
-        f"{host_list(each.label for each in kind.reports)}: {kind}." for kind in comparison.views[HardwareGroups].all
-    ]
+    fleet, groups = comparison.fleet, comparison.views[LeafGroups].all
+    lines = []
+    for kind in comparison.views[HardwareGroups].all:
+        lines.append(f"{host_list(each.label for each in kind.reports)}: {kind}.")
     lines += [f"Compared with {fleet.reference.label}."] if fleet.reference else []
-    if railed := [pod for pod in pods if pod.is_by_rails]:
-        hosts = sum(len(pod.reports) for pod in railed)
+    if railed := [group for group in groups if group.is_by_rails]:
+        hosts = sum(len(group.reports) for group in railed)
         lines.append(
             f"The cabling is rail-optimised: {counted(hosts, 'host')} in {counted(len(railed), 'group')} of leaf "
             "switches."
         )
-    elif any(len(pod.reports) > 1 for pod in pods):
+    elif any(len(group.reports) > 1 for group in groups):
         lines.append("The cabling is not rail-optimised.")
     return lines
 

@@ -54,9 +54,10 @@ _HELP = {
     "wire_bytes": "All that came in on the wire, idle symbols too.",
 }
 _NOT_EXPORTED = {"rdma_sent_bytes"}  # sent_bytes has the same
+_SIGNALS = sorted({meaning.signal for meaning in MEANINGS.values()} - _NOT_EXPORTED)
 COUNTERS = {
     signal: Metric(f"hostcheck_port_{signal}_total", _HELP.get(signal, f"The port's {signal.replace('_', ' ')}."))
-    for signal in sorted({meaning.signal for meaning in MEANINGS.values()} - _NOT_EXPORTED)
+    for signal in _SIGNALS
 }
 # Where several counters measure one thing, the first stands for it: the specification's, a vendor's, the carrier's.
 _RANKS = {name: rank for rank, name in enumerate({**PORT, **HARDWARE, **ETHTOOL, **NETDEV})}

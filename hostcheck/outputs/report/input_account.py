@@ -10,7 +10,10 @@ def input_fields(report: Report) -> dict[str, object]:
     account = report.host.system.input
     if not account.read and not account.unread:
         return {}
-    return {"input": {name: [each._asdict() for each in part] for name, part in account._asdict().items()}}
+    fields = {}
+    for name, part in account._asdict().items():
+        fields[name] = [each._asdict() for each in part]
+    return {"input": fields}
 
 
 def input_lines(report: Report) -> list[str]:

@@ -21,7 +21,7 @@ from hostcheck.rules.views.nccl.software import Software, record
 from hostcheck.rules.views.nccl.transport import TransportChoices
 from hostcheck.rules.views.topology.placement import Placement
 from hostcheck.rules.views.traffic.libraries import libraries_of, tcp_bytes_of, transport_of
-from hostcheck.rules.views.traffic.routes import Traffic
+from hostcheck.rules.views.traffic.routes import JobTraffic, Traffic
 
 STATUS_NAMES = ("ok", "warning", "critical")
 
@@ -105,18 +105,19 @@ def _nccl(views: Views) -> object:
 
 
 def _jobs(views: Views) -> object:
-    return [
-        {
-            "id": each.job.id,
-            "pids": [rank.pid for rank in each.job.ranks],
-            "launches": encode_launches(each.job.as_job(None)),
-            "transport": transport_of(each),
-            "tcp_bytes": tcp_bytes_of(each),
-            "libraries": [library._asdict() for library in libraries_of(each)],
-            "versions": record(views[Software].of(each.job)),
-        }
-        for each in views[Traffic].by_id.values()
-    ]
+    return [_job_fields(traffic, views) for traffic in views[Traffic].by_id.values()]
+
+
+def _job_fields(traffic: JobTraffic, views: Views) -> object:
+    return {
+        "id": traffic.job.id,
+        "pids": [rank.pid for rank in traffic.job.ranks],
+        "launches": encode_launches(traffic.job.as_job(None)),
+        "transport": transport_of(traffic),
+        "tcp_bytes": tcp_bytes_of(traffic),
+        "libraries": [library._asdict() for library in libraries_of(traffic)],
+        "versions": record(views[Software].of(traffic.job)),
+    }
 
 
 def _inventory(views: Views) -> object:

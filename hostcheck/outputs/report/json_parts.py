@@ -13,12 +13,17 @@ def repair_fields(report: Report) -> dict[str, Any]:
     views, ceiling = report.views, ceiling_of(report)
 
     def parts() -> list[dict[str, str]]:
-        found = parts_of_host(views, report.serials)
-        return [{name: value for name, value in part._asdict().items() if value} for part in found]
+        found = []
+        for part in parts_of_host(views, report.serials):
+            found.append({name: value for name, value in part._asdict().items() if value})
+        return found
 
     def rates() -> dict[str, float]:
-        whole = (rail for rail in views[Rails].active if all(leg.is_up.or_none() for leg in rail.legs))
-        return {str(rail): rail.gbps.value for rail in whole if rail.gbps.known}
+        found = {}
+        for rail in views[Rails].active:
+            if all(leg.is_up.or_none() for leg in rail.legs) and rail.gbps.known:
+                found[str(rail)] = rail.gbps.value
+        return found
 
     return {
         "overview": overview(report),

@@ -32,10 +32,9 @@ def sample_of(host: Host) -> Sample | None:
     """This reading, as a later run's baseline."""
     if not host.clock.boot_id.known or not host.clock.uptime.known:
         return None
-    counts = {
-        owner: {name: fact.value for name, fact in readings.items() if fact.known}
-        for owner, readings in all_readings(host)
-    }
+    counts = {}
+    for owner, readings in all_readings(host):
+        counts[owner] = {name: fact.value for name, fact in readings.items() if fact.known}
     counts |= clock_counts(host)
     counts |= error_counts(host)
     for rank in host.processes.ranks:

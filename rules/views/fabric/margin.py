@@ -80,7 +80,11 @@ def lanes_of(reading: LinkReading) -> list[OpticalLane]:
 
 def lanes_in_use(reading: LinkReading) -> list[OpticalLane]:
     """Return the lanes that carry the link. CMIS always lists eight, and a split cable leaves some dark."""
-    return [lane for lane in lanes_of(reading) if all(level is None or level > DARK_DBM for level in lane[1:])]
+    return list(filter(_is_lit, lanes_of(reading)))
+
+
+def _is_lit(lane: OpticalLane) -> bool:
+    return all(level is None or level > DARK_DBM for level in lane[1:])
 
 
 def cables_of(rail: Rail, host: Host) -> Iterator[Cable]:

@@ -65,9 +65,10 @@ def _suspects(paths: Sequence[Path], bad: dict[Path, None]) -> dict[ProbedNic, P
         by_side.setdefault((path.target, "to"), []).append(path)
         by_side.setdefault((path.source, "from"), []).append(path)
     # If a NIC's partners have the symptom on their whole rail too, the fault is the rail's.
-    has_good_path = {
-        side for side, own in by_side.items() if any(path not in bad and not path.crosses_rails for path in own)
-    }
+    has_good_path = set()
+    for side, own in by_side.items():
+        if any(path not in bad and not path.crosses_rails for path in own):
+            has_good_path.add(side)
     rails_with_good_paths = {nic.rail for nic, _ in has_good_path}
     suspects: dict[ProbedNic, Place] = {}
     for (nic, direction), own in sorted(by_side.items(), key=lambda item: item[0][1] != "to"):

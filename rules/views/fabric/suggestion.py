@@ -116,7 +116,9 @@ def _may_force_verbs(setup: NcclSetup, devices: Devices) -> bool:
 
 def _gid(setup: NcclSetup, rails: Rails, host: Host) -> Iterator[Suggestion]:
     tables = [rail.port.gids.assuming({}) for rail in rails.roce]
-    good = [{at: gid for at, gid in table.items() if gid.is_routable_v2} for table in tables]
+    good = []
+    for table in tables:
+        good.append({at: gid for at, gid in table.items() if gid.is_routable_v2})
     if not any(good):
         return
     has_ipv4 = any(gid.is_ipv4 for table in good for gid in table.values())

@@ -24,6 +24,10 @@ class LeafGroup(NamedTuple):
     def reports(self) -> list[HostReport]:
         return [report for alike in self.hosts.values() for report, _ in alike]
 
+    @property
+    def labels(self) -> list[str]:
+        return [report.label for report in self.reports]
+
 
 class LeafGroups(NamedTuple):
     """A fleet, divided into the groups of hosts that share leaf switches."""
@@ -49,7 +53,9 @@ def leaf_groups(kinds: HardwareGroups) -> LeafGroups:
 
 def _by_rail(kind: HardwareGroup) -> Iterator[Cabled]:
     """Rails are numbered in the order of their PCI addresses, since names change when a NIC is lost or renamed."""
-    layouts = [tuple(cable[0] for cable in report.cables) for report in kind.reports]
+    layouts = []
+    for report in kind.reports:
+        layouts.append(tuple(cable[0] for cable in report.cables))
     counts = Counter(filter(None, layouts))
     usual = max(counts, key=lambda layout: (counts[layout], len(layout)), default=())
     for report, places in zip(kind.reports, layouts, strict=True):
@@ -88,18 +94,21 @@ def votes_on(hosts: dict[Switches, list[Cabled]], rail: int) -> Counter[str]:
     return votes
 
 
+def _majority(votes: Counter[str]) -> str | None:
+    return next((switch for switch in votes if votes[switch] * 2 > votes.total()), None)
+
+
 def _leaf_group(hosts: dict[Switches, list[Cabled]]) -> LeafGroup:
     size = sum(map(len, hosts.values()))
     if size == 1:
         return LeafGroup(hosts, next(iter(hosts)), False)
     votes = [votes_on(hosts, rail) for rail in range(len(next(iter(hosts))))]
-    leaves = tuple(next((switch for switch in each if each[switch] * 2 > each.total()), None) for each in votes)
+    leaves = tuple(map(_majority, votes))
     right = sum(each[leaf] for each, leaf in zip(votes, leaves, strict=True) if leaf)
-    conforming = sum(
-        len(alike)
-        for switches, alike in hosts.items()
-        if all(switch in (None, leaf) for switch, leaf in zip(switches, leaves, strict=True))
-    )
+    conforming = 0
+    for switches, alike in hosts.items():
+        if all(switch in (None, leaf) for switch, leaf in zip(switches, leaves, strict=True)):
+            conforming += len(alike)
     distinct = len(set(filter(None, leaves)))
     # Cables that go to either of two switches at random often agree by chance, so there it takes more.
     if distinct <= 2:

@@ -22,7 +22,9 @@ class Family(NamedTuple):
 def families(processes: Processes) -> list[Family]:
     candidates = {rank.pid: rank for rank in processes.ranks}
     activities = {**processes.helpers, **{pid: rank.activity for pid, rank in candidates.items()}}
-    above = {pid: [each for each in _ancestors(pid, activities) if each in candidates] for pid in activities}
+    above = {}
+    for pid in activities:
+        above[pid] = [each for each in _ancestors(pid, activities) if each in candidates]
     workers = {pid for pid, rank in candidates.items() if above[pid] and _is_copy(rank, candidates[above[pid][0]])}
     parents = {ancestor for pid in candidates.keys() - workers for ancestor in above[pid]}
     launchers = {pid for pid in parents if not candidates[pid].has_connected.assuming(False)}

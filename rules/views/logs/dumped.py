@@ -110,7 +110,10 @@ def _ranks_by_pid(log: Log) -> dict[tuple[str | None, int], int]:
 def _numbered(found: Sequence[Stack], numbers: Mapping[tuple[str | None, int], int]) -> list[Stack]:
     """Give each stack its rank. Where two files have one pid, the pid alone does not say which is which."""
     by_pid = group_by(found, lambda stack: stack.pid)
-    unique = {pid for pid, same in by_pid.items() if len({(stack.host, stack.origin) for stack in same}) == 1}
+    unique = set()
+    for pid, same in by_pid.items():
+        if len({(stack.host, stack.origin) for stack in same}) == 1:
+            unique.add(pid)
     numbered = []
     for stack in found:
         rank = stack.rank

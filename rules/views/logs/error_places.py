@@ -23,10 +23,9 @@ class ErrorPlaces:
         for rank, ended in attempt.exits.items():
             self._exits.setdefault(ended.line.file, {})[rank] = ended
         size = max((size for processes in log.processes.values() for size, _ in processes.values()), default=0)
-        self._processes = {
-            file: {process: rank for process, (ranks, rank) in processes.items() if ranks == size}
-            for file, processes in log.processes.items()
-        }
+        self._processes = {}
+        for file, processes in log.processes.items():
+            self._processes[file] = {process: rank for process, (ranks, rank) in processes.items() if ranks == size}
         writers = [writer for _, writer in attempt.errors]
         self._tasks_are_ranks = not attempt.exits and all(
             writer.local_rank is None and (writer.task is None or writer.rank in (None, writer.task))

@@ -34,9 +34,9 @@ def files_by_job(log: Log) -> list[list[str]]:
 def hosts_by_job(hosts: Sequence["LoggedHost"]) -> list[list["LoggedHost"]]:
     """Return the hosts of each job. One file too may hold several, as when logs are joined with `cat`."""
     by_name = {host.name: host for host in hosts}
-    communicators = {
-        host.name: [key for key in host.start_ups if key.startswith("0x") and key.strip("0x")] for host in hosts
-    }
+    communicators = {}
+    for host in hosts:
+        communicators[host.name] = [key for key in host.start_ups if key.startswith("0x") and key.strip("0x")]
     jobs, rest = [], []
     for names in _connected(communicators):
         members = [by_name[name] for name in names]

@@ -64,7 +64,7 @@ def islands(comparison: ComparableRuns) -> list[Hosts]:
             joined = hosts.union(*(island_of.get(host, ()) for host in hosts))
             island_of |= dict.fromkeys(joined, joined)
     placed = [hosts for hosts in comparison.results if hosts <= island_of.keys()]
-    between = [hosts for hosts in placed if len({island_of[host] for host in hosts}) > 1]
+    between = [hosts for hosts in placed if len(set(map(island_of.get, hosts))) > 1]
     slow_within = sum(map(comparison.is_slow, placed)) - len(between)
     bridged = {island_of[host] for hosts in between for host in hosts}
     # A few slow runs between fast pairs are just slow pairs.
@@ -82,7 +82,11 @@ def slow_hosts(comparison: ComparableRuns, left_out: Iterable[Hosts] = ()) -> li
     while slow:
         slow_runs = Counter(host for hosts in slow for host in hosts)
         # One such run shows only that the pair is slow: the path between them may be.
-        telling = Counter(host for hosts in slow for host in hosts if all(fast_runs[other] for other in hosts - {host}))
+        telling: Counter[str] = Counter()
+        for hosts in slow:
+            for host in hosts:
+                if all(fast_runs[other] for other in hosts - {host}):
+                    telling[host] += 1
         suspects = [host for host in telling if telling[host] > 1 and slow_runs[host] > fast_runs[host]]
         if not suspects:
             break

@@ -1,7 +1,7 @@
 """What an input filter does with the new TCP connections of a job's other hosts."""
 
 import ipaddress
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import NamedTuple
@@ -43,10 +43,9 @@ def passage(input_filter: InputFilter, interface: str, address: Address, ports: 
         return Passage(True)
     network = address.network
     peers = range(int(network[0]), int(network[-1]) + 1) if has_subnet(address) else range(1 << address.max_prefixlen)
-    chains = {
-        name: [narrowed for rule in rules for narrowed in _narrow(rule, interface, address, ports)]
-        for name, rules in input_filter.chains.items()
-    }
+    chains = {}
+    for name, rules in input_filter.chains.items():
+        chains[name] = [narrowed for rule in rules for narrowed in _narrow(rule, interface, address, ports)]
     spans = [span for rules in chains.values() for rule in rules for span in rule.spans]
     own = range(int(address.ip), int(address.ip) + 1)
     sources = _pieces(peers, [own, *(each for field, values, _ in spans if field == "source" for each in values)])
@@ -97,6 +96,10 @@ def _for_peer(input_filter: InputFilter, chains: dict[str, list[_Narrowed]], pee
     return Passage(True)
 
 
+def _is_within(value: int, spans: Iterable[range]) -> bool:
+    return any(value in span for span in spans)
+
+
 def _run(
     chains: dict[str, list[_Narrowed]],
     name: str,
@@ -114,7 +117,7 @@ def _run(
     fate.chains.append(name)
     ends = done[name] = {}
     for rule, is_doubtful, spans in chains[name]:
-        if any(any(packet[field] in span for span in values) == is_negated for field, values, is_negated in spans):
+        if any(_is_within(packet[field], values) == is_negated for field, values, is_negated in spans):
             continue
         if rule.verdict in ("jump", "goto"):
             own = dict(_run(chains, rule.target, packet, fate, done, depth + 1))

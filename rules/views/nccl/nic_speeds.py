@@ -21,7 +21,11 @@ def card_gbps(nics: Sequence[Nic]) -> dict[str, float]:
 
 def far_from_all(nics: Sequence[Nic], gpus: Sequence[Gpu], paths: Paths) -> list[Nic]:
     """Return the NICs that share a PCIe switch with none of the GPUs."""
-    return [nic for nic in nics if all(paths.distance(gpu, nic) for gpu in gpus)]
+    far = []
+    for nic in nics:
+        if all(paths.distance(gpu, nic) for gpu in gpus):
+            far.append(nic)
+    return far
 
 
 def outrun(nics: Sequence[Nic], gpus: Sequence[Gpu], paths: Paths) -> list[Nic]:

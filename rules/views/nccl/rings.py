@@ -52,7 +52,9 @@ def _predict(setup: NcclSetup, nics: list[Nic], direct: GpuDirect, views: Views)
     has_relays = len(gpus) == 1 or (
         views[GpuLinks].joins(gpus) and not any(settings.integer(name, 0) for name in _NO_RELAY)
     )
-    in_reach = {nic.name: [direct.allows(paths.between(gpu, nic).value) for gpu in gpus] for nic in nics}
+    in_reach = {}
+    for nic in nics:
+        in_reach[nic.name] = [direct.allows(paths.between(gpu, nic).value) for gpu in gpus]
     far = far_from_all(nics, gpus, paths)
     is_near_direct = all(any(in_reach[nic.name]) for nic in nics if nic not in far)
     if len(nics) == 1:
@@ -85,7 +87,9 @@ def rings_over_nvlink(nics: Sequence[Nic], gpus: Sequence[Gpu], paths: Paths) ->
     near_speeds = {speeds[nic.card] for nic in near}
     if len(near_speeds) != 1 or max(speeds.values()) > max(near_speeds):
         return None
-    beside = {nic.name: tuple(gpu.number for gpu in gpus if not paths.distance(gpu, nic)) for nic in near}
+    beside = {}
+    for nic in near:
+        beside[nic.name] = tuple(gpu.number for gpu in gpus if not paths.distance(gpu, nic))
     nics_of_group = Counter(beside.values())
     is_uniform = (
         len({paths.between(gpu, nic).value for gpu in gpus for nic in near if not paths.distance(gpu, nic)}) == 1

@@ -253,10 +253,10 @@ def _nics(host: Host, tree: PciTree) -> list[Nic]:
         netdev = host.netdevs.get(port.netdev or "")
         return port.is_representor or (netdev is not None and netdev.is_representor)
 
-    nics = [
-        Nic(each.name, each.bdf, tree.get(each.bdf or ""), each, tuple(p for p in each.ports if not is_representor(p)))
-        for each in host.rdma.assuming(())
-    ]
+    nics = []
+    for device in host.rdma.assuming(()):
+        ports = tuple(port for port in device.ports if not is_representor(port))
+        nics.append(Nic(device.name, device.bdf, tree.get(device.bdf or ""), device, ports))
     matrix = host.nvidia.view.matrix
     if matrix.known and not host.has_rdma_sysfs:
         # Another tool's text may describe only some of the matrix's NICs.

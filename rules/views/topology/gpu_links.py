@@ -46,7 +46,8 @@ class GpuLinks(NamedTuple):
         if len(linked) < len(gpus):
             return False
         if self.groups and not self.is_switched:
-            return any(group.issuperset(each.number for each in linked) for group in self.groups)
+            numbers = {each.number for each in linked}
+            return any(group.issuperset(numbers) for group in self.groups)
         return len(self.counted) == 2 or all(each.is_module or each.active == _MOST_NVLINKS for each in linked)
 
 
@@ -129,7 +130,7 @@ def _is_direct(peer: Peer) -> bool:
 
 def _is_whole_mesh(rows: Mapping[int, list[Peer]]) -> bool:
     """Tell whether the GPUs' link counts can be compared. On a part of an MI250 board, they differ by design."""
-    direct = [[peer for peer in row if _is_direct(peer)] for row in rows.values()]
+    direct = [list(filter(_is_direct, row)) for row in rows.values()]
     is_uniform = len({peer.bandwidth for row in direct for peer in row}) == 1
     return bool(any(direct)) and (
         len(rows) >= 8 or (is_uniform and any(len(row) == len(rows) - 1 >= 3 for row in direct))

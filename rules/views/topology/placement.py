@@ -29,6 +29,9 @@ class PlacedGpu(NamedTuple):
     def ids(self) -> tuple[str, ...]:
         return self.gpu.ids
 
+    def is_near(self, nic_name: str) -> bool:
+        return any(nic.name == nic_name for nic in self.near)
+
     def __str__(self) -> str:
         return str(self.gpu)
 

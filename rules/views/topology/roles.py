@@ -258,7 +258,9 @@ def _physical_function(nic: Nic) -> str | None:
 
 def _has_routable_gid(nic: Nic) -> bool:
     """Tell whether the NIC has a routable GID. An unreadable GID table counts as having one."""
-    return any(not port.gids.known or any(gid.is_routable for gid in port.gids.value.values()) for port in nic.ports)
+    if not all(port.gids.known for port in nic.ports):
+        return True
+    return any(gid.is_routable for port in nic.ports for gid in port.gids.value.values())
 
 
 def _switch_model(device: Gpu | Nic, tree: PciTree) -> object:
@@ -292,7 +294,8 @@ def best_rate_before(nic: Nic, remembered: Iterable[SeenDevice]) -> float:
 def absent_names(listed: NameList, devices: Devices) -> list[str]:
     """Return the entries of the list that ask for a NIC and match none on this host."""
     alone = {entry[0]: listed._replace(entries=(entry,)) for entry in listed.entries if not listed.excludes}
-    return [name for name, entry in alone.items() if not any(entry.admits(nic.name) for nic in devices.nics)]
+    nic_names = [nic.name for nic in devices.nics]
+    return [name for name, entry in alone.items() if not any(map(entry.admits, nic_names))]
 
 
 def is_named_in(nic: Nic, patterns: Sequence[str]) -> bool:

@@ -69,7 +69,7 @@ class Interval:
         found = []
         for rail in self._views[Rails].all:
             gpus = [each for each in placed if each.nic and each.nic.name == rail.nic.name]
-            gpus = gpus or [each for each in placed if any(nic.name == rail.nic.name for nic in each.near)]
+            gpus = gpus or [each for each in placed if each.is_near(rail.nic.name)]
             found.append(self._rail(rail, tuple(each.gpu.number for each in gpus)))
         busy = (each.gbps for each in found if each.gbps > BUSY_SHARE * (each.line_gbps or float("inf")))
         idle_below = IDLE_SHARE * max(busy, default=0)
@@ -128,8 +128,9 @@ class Interval:
 
     def _jobs(self) -> list[JobRates]:
         traffic = self._views[Traffic]
-        return [
-            JobRates(
+        found = []
+        for name, each in traffic.by_id.items():
+            rates = JobRates(
                 id=name,
                 transport=transport_of(each),
                 rdma_gbps=self._rdma_gbps(each),
@@ -137,8 +138,8 @@ class Interval:
                 shares_rails=any(map(traffic.is_shared, each.rails.assuming(()))),
                 libraries={own.library: own.transport for own in libraries_of(each)},
             )
-            for name, each in traffic.by_id.items()
-        ]
+            found.append(rates)
+        return found
 
     def _rdma_gbps(self, traffic: JobTraffic) -> float | None:
         if not traffic.rails.known:

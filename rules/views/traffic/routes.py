@@ -60,7 +60,8 @@ class JobTraffic:
         if self.job.spans_hosts is False or not self.job.has_connected.assuming(True):
             return []
         if self._pairs:
-            return [rail for rail in rails if any(pair.device == rail.nic.name for pair in self._pairs)]
+            used = {pair.device for pair in self._pairs}
+            return [rail for rail in rails if rail.nic.name in used]
         if not self._holds_verbs_device or not self._why_pairs_may_be_hidden():
             return []
         return self._opened_rails()

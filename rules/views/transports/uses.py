@@ -74,7 +74,9 @@ class LibraryUses(NamedTuple):
 @view
 def library_uses(host: Host, devices: Devices, jobs: Jobs) -> LibraryUses:
     found = []
-    for job in (job for job in jobs.all if any(rank.environment.transfers for rank in job.ranks)):
+    for job in jobs.all:
+        if not any(rank.environment.transfers for rank in job.ranks):
+            continue
         alike = group_by(job.ranks, lambda rank: rank.environment_number).values()
         for ranks, setup in zip(alike, setups_of(job, devices), strict=True):
             found += [_use(job, tuple(ranks), setup, each, host, devices) for each in setup.environment.transfers]
