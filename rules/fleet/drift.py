@@ -24,9 +24,10 @@ _OF_A_JOB = {
 def drift(fleet: Fleet, tallies: FieldTallies) -> Iterator[Finding | Unchecked]:
     """A host differs from others of the same hardware in software, firmware, settings, links or device counts.
 
-    It may pass its own checks, but a job runs at its slowest host's speed. The most common value, or that of
-    `--reference`, counts as right. A tie shows all sides. Names, addresses, serials and unknown facts are not compared.
-    The rule also flags a missing `--expect` host, and a job whose hosts differ in NCCL or its plugin.
+    It may pass its own checks, but a job runs at its slowest host's speed. Hosts are grouped by product, GPU model and
+    fabric, and one that has lost devices stays in its group. The most common value, or that of `--reference`, counts as
+    right. A tie shows all sides. Names, addresses, serials and unknown facts are not compared. The rule also flags a
+    missing `--expect` host, and a job whose hosts differ in NCCL or its plugin.
     """
     for kind, found in tallies.by_kind:
         everyone = [report.label for report in kind.reports]

@@ -33,8 +33,9 @@ def queues_for_cpus(job: LocalJob, host: Host, views: Views) -> Iterator[Finding
     """A job's ranks spend much of their time waiting for a CPU.
 
     A waiting rank launches no kernels, so its GPU idles and the other ranks wait. The usual cause is Slurm's default of
-    one CPU per task. The limit is a quarter of the time if the job needs more CPUs than it may use, and otherwise half.
-    Pinning to few CPUs is not flagged by itself.
+    one CPU per task. The kernel's run-queue time is measured since the earlier reading, or since the rank started. The
+    limit is a quarter of the time if the job needs more CPUs than it may use, and otherwise half. Pinning to few CPUs
+    is not flagged by itself.
     """
     shares = {}
     for rank in job.ranks:

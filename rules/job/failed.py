@@ -17,12 +17,13 @@ _LONGEST_IN_SUMMARY = 160
 def failed(attempts: Attempts) -> Iterator[Finding | Unchecked]:
     """A job's log shows that it crashed or was killed.
 
-    The finding quotes the earliest error that no other error caused, such as an exception, a CUDA error, a signal or an
-    out-of-memory kill. Ranks that only lost a peer, timed out or got SIGTERM are never named, even as torchrun's "Root
-    Cause".
+    The finding quotes the earliest error that no other error caused, whatever its wording: an exception, an abort, a
+    CUDA or HIP error, a signal, an out-of-memory kill, or an exit that the launcher reports. Ranks that only lost a
+    peer, timed out or got SIGTERM are never named, even as torchrun's "Root Cause".
 
     An error that the job survived is not flagged. A time limit, an outside SIGTERM or a merely logged exception is a
-    warning. A cancelled or successfully restarted job is a note. See also `nccl-job-hung` and `nccl-init-failure`.
+    warning. A cancelled or successfully restarted job is a note. Timeouts belong to `nccl-job-hung`, and NCCL's own
+    errors to `nccl-init-failure`.
     """
     for failure in attempts.all:
         if failure.first and failure.reporter == "job-failed":

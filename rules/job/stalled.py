@@ -20,9 +20,9 @@ def stands_still(job: LocalJob, host: Host, progresses: Progresses) -> Iterator[
     It holds its GPUs until a timeout, or forever. `hostcheck job` reads traffic, NCCL's RAS and stacks, and names the
     rank that is elsewhere, stopped or gone. It warns at once, even if that rank only saves a checkpoint.
 
-    `run`, the timer and `serve` read no stacks or RAS. They warn after ten minutes of a stopped rank, or of no traffic
-    with busy GPUs at idle power or with CPU collectives. An idle server is not flagged. Progress over NVLink cannot be
-    seen.
+    `run`, the timer and `serve` read no stacks or RAS. They warn after ten minutes if a rank is stopped. They also warn
+    after ten minutes without traffic, if the GPUs are busy at idle power or the collectives run on the CPU. An idle
+    server is not flagged. Progress over NVLink cannot be seen, and is not checked.
     """
     ranks = job.as_job(None).ranks
     if len(ranks) == 1 and not job.spans_hosts:

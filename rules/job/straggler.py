@@ -12,11 +12,13 @@ def late_in_dumps(log: Log, job: LoggedJob) -> Iterator[Finding | Unchecked]:
     """One rank is late at every step, so the whole job runs at its speed.
 
     `hostcheck job` samples the stacks twice a second. A straggler waits at most a third as often as the others, which
-    must lose a quarter of their time. A longer `--sample` finds milder cases. If many ranks seldom wait, as in a
-    pipeline, they are named only if they share a host. A slow backward pass looks like waiting.
+    must lose a quarter of their time. The difference must be too large for chance, so a longer `--sample` finds milder
+    cases. If over a quarter of the ranks seldom wait, as in a pipeline, they are named only if they share a host. A
+    rank that is slow in the backward pass looks like one that waits there.
 
     In flight-recorder dumps, the rank must be late in three quarters of eight or more calls, by 20 ms and a tenth of a
-    step. Ranks that it delays are not named. A host that is always late is a note, because its clock may be wrong.
+    step. Ranks that it delays in other groups are not named. A host that is always late is a note, because its clock
+    may be wrong.
     """
     if not log.dumps.recordings:
         raise NotApplicable

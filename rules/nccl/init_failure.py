@@ -13,11 +13,13 @@ from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob, together
 def failed(job: LoggedJob, log: Log, attempts: Attempts) -> Iterator[Finding | Unchecked]:
     """A job's log shows a fatal NCCL error, at start-up or later.
 
-    Common errors get their own advice, such as mixed transports, a wrong GID, low memlock or an unreachable peer. If
-    most hosts' errors point at one peer, the finding names it, unless `job-failed` has that peer's error.
+    Common errors get their own advice, such as mixed transports or link layers, a wrong GID, low memlock, an
+    unreachable peer, a small `/dev/shm` or two ranks on one GPU. If most hosts' errors point at one peer, the finding
+    names it, unless `job-failed` has that peer's error.
 
-    Warnings that NCCL survives are not flagged. An unknown warning is a note and makes the result partial. It is an
-    alarm if the error reached the application.
+    Warnings that NCCL survives, such as a plugin that declines, are not flagged. An unknown warning is a note and makes
+    the result partial. It is an alarm if the error reached the application. PyTorch's `Last error:` counts as NCCL's
+    warning.
     """
     yield from (Unchecked((), file, why) for file, why in log.unread.items())
     if attempts.has_own_error or any(signature.is_fatal for signature in reported_signatures(job, attempts)):

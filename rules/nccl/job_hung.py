@@ -78,10 +78,11 @@ def hung(log: Log, job: LoggedJob, attempts: Attempts) -> Iterator[Finding | Unc
 
     The finding names the rank that failed earlier, is behind, made a different call, or alone never reported. If every
     rank entered the call, it suspects the network or the links between GPUs. It never names a rank that only waited, or
-    whose file may be missing.
+    whose file may be missing, and it says so if the log cannot tell.
 
     PyTorch's timeouts for NCCL and gloo need no `NCCL_DEBUG`. Flight-recorder dumps, RAS reports and py-spy dumps are
-    matched by rank. If a restart shows no failure, the earlier hang is a note.
+    matched by rank. Each attempt of a restarted job is checked separately. If a later attempt shows no failure, the
+    earlier hang is a note.
     """
     from hostcheck.rules.views.logs.dumped import dumps_alone, with_dumps  # Every command loads this module.
     from hostcheck.rules.views.logs.hang import Hang

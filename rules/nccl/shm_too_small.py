@@ -27,8 +27,8 @@ def too_small(setup: NcclSetup, host: Host, jobs: Jobs) -> Iterator[Finding | Un
     Each takes up to 33 MiB per communicator, and a container gets 64 MiB by default. The first collective then fails
     with "No space left on device".
 
-    It is only a note if two ranks fit, because NCCL may not connect them all, or if the job has connected. Other
-    programs' use is not counted.
+    It is only a note if two ranks fit but not all of them, because NCCL may not connect them all, or if the job has
+    connected. Other programs' use is not counted.
     """
     environment = setup.environment
     pool = next((size for since, size in _POOL_BYTES.items() if environment.version >= since), None)

@@ -31,8 +31,8 @@ def on_the_host(setups: NcclSetups, devices: Devices, views: Views) -> Iterator[
     `NCCL_MAX_CTAS` at 1 or 2 leaves links and NICs idle. Single-host jobs are checked too. In an NVLink rack,
     `NCCL_CUMEM_ENABLE=0`, `NCCL_MNNVL_ENABLE=0` or another library's equivalent moves traffic to the NICs.
 
-    These may be deliberate, so they are notes: peer-to-peer or shared memory off on GPUs without such links,
-    `NCCL_NVLS_ENABLE=0`, and `NCCL_IB_SPLIT_DATA_ON_QPS=1` with several queue pairs.
+    These may be deliberate, so they are notes: peer-to-peer or shared memory off on GPUs without such links (a common
+    workaround for hangs), `NCCL_NVLS_ENABLE=0`, and `NCCL_IB_SPLIT_DATA_ON_QPS=1` with several queue pairs.
     """
     setup = setups.all[0]
     if not setup.is_job:

@@ -19,11 +19,13 @@ def will_fall_back(
 ) -> Iterator[Finding | Unchecked]:
     """NCCL will use TCP, although the host has RDMA NICs.
 
-    NCCL prints no warning, and the job runs many times slower. Typical causes are `NCCL_IB_DISABLE`, a wrong `NCCL_NET`
-    or `NCCL_IB_HCA`, no active port, or a missing libibverbs, provider, `/dev/infiniband` or EFA or Slingshot plugin.
-    `hostcheck nccl` shows each step of this prediction.
+    NCCL prints no warning, and the job runs many times slower. The cause can be a setting: `NCCL_IB_DISABLE`,
+    `NCCL_NET=Socket`, an `NCCL_IB_HCA` that selects nothing, or Libfabric on `tcp`. It can also be something missing:
+    libibverbs, a matching provider, `/dev/infiniband`, an active port, or the plugin for EFA or Slingshot. `hostcheck
+    nccl` shows each step of this prediction.
 
-    There is no alarm for a single-node job, an unknown plugin, or a hypervisor whose guests have all the GPUs.
+    There is no alarm for a host without RDMA NICs, a single-node job, an unknown plugin, or a hypervisor whose guests
+    have all the GPUs.
     """
     if devices.is_hypervisor and not setup.is_job:
         raise NotApplicable

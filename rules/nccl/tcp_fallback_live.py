@@ -27,11 +27,11 @@ def fell_back(
     """A job's connections or log show that it uses TCP between hosts, not RDMA.
 
     It runs many times slower, with no error. The proof is 1 GiB on NCCL's connections while the job has no queue pair,
-    or its rails carry under a tenth as much. Unattended checks must measure that twice. If bytes cannot be seen, ten
-    minutes without a queue pair count.
+    or its rails carry under a tenth as much. Unattended checks must measure that twice. If the bytes cannot be seen, a
+    multi-host job with no queue pair for ten minutes is flagged.
 
-    Single-node jobs, storage traffic, jobs before their first collective, and jobs that may use NVLink between hosts
-    are not flagged. A log that shows no traffic between hosts gives only a warning.
+    Single-node jobs, traffic to a fixed port such as an object store's, jobs before their first collective, and jobs
+    that may use NVLink between hosts are not flagged. A log that shows no traffic between hosts gives only a warning.
     """
     require(devices.all_nics_seen)
     if not roles.fabric or (route := traffic.by_id[job.id].route.value).transport == "none":

@@ -13,8 +13,8 @@ def unavailable(use: LibraryUse, host: Host) -> Iterator[Finding | Unchecked]:
     """A job needs NVSHMEM's GPU-initiated RDMA (IBGDA), but the host does not support it.
 
     DeepEP then fails or hangs between hosts. IBGDA needs an mlx5 NIC, and either GDRCopy or the GPU driver's
-    `PeerMappingOverride=1`. Only jobs that start NVSHMEM under DeepEP or with `NVSHMEM_IB_ENABLE_IBGDA` are checked. On
-    one host or in an NVLink rack, it is a note.
+    `PeerMappingOverride=1`. Only jobs that start NVSHMEM under DeepEP or with `NVSHMEM_IB_ENABLE_IBGDA` are checked,
+    and a job that keeps the transport loaded passes. On one host or in an NVLink rack, it is a note.
     """
     if not (needed := needed_transport(use)):
         raise NotApplicable

@@ -22,7 +22,8 @@ def lacks_imex(job: LocalJob, host: Host, devices: Devices) -> Iterator[Finding 
 
     NCCL fails to start without an IMEX channel in the job's `/dev` and the IMEX daemon on each host. `compare` and
     `job` also find a host in a different NVLink clique, whose traffic silently uses the NICs. An even split between
-    cliques is a note. Idle hosts are not checked, because Kubernetes brings IMEX with each job.
+    cliques is a note. Idle hosts are not checked, because Kubernetes brings IMEX with each job. A setting that turns
+    this NVLink off belongs to `nccl-slow-setting`.
     """
     if not (nvlink_clique(host) and job.spans_hosts and any(rank.activity.has_collectives for rank in job.ranks)):
         raise NotApplicable

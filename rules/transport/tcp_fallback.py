@@ -19,11 +19,12 @@ def on_tcp(
 ) -> Iterator[Finding | Unchecked]:
     """UCX, NIXL, MPI or Mooncake uses TCP, or cannot use RDMA, although the host has RDMA NICs.
 
-    A KV cache then moves many times slower, with no error. The finding is a warning until 1 GiB has gone over TCP, and
-    then critical. UCX's connections look like NCCL's, so it may name both. `hostcheck nccl --pid` shows each step.
+    A KV cache then moves many times slower, with no error. The finding is critical once 1 GiB has gone over TCP. Before
+    that, it is a warning if the library's settings or devices leave it no RDMA. UCX's connections look like NCCL's, so
+    it may name both. `hostcheck nccl --pid` shows each step.
 
-    It does not flag a library that is only linked, an MPI that only launches an NCCL job, or GPUs that reach each other
-    without a NIC.
+    It does not flag a library that is only linked, an MPI that only launches an NCCL job, or a list of transports
+    without RDMA where the GPUs reach each other directly, on one host or in an NVLink rack.
     """
     require(devices.all_nics_seen)
     if not roles.fabric or not use.library.has_tcp:

@@ -11,7 +11,7 @@ _OWN = "# hostcheck: "  # marks the comments that the next merge replaces
 
 
 def merged_conf(site_text: str, suggestions: Sequence[Suggestion], settings: Settings, whose: str = "") -> str:
-    """A comment stands on its own line: in a conf file, it would otherwise be part of the value."""
+    """Merge the suggestions into the conf file. Each comment gets its own line, or it would join the value."""
     path, names = settings.system_file, {each.name for each in suggestions}
     lines = [
         f"{_OWN}this is the whole {path}{whose}, with your other settings kept. Replace that file with it.",

@@ -67,7 +67,7 @@ class _Job:
         return latest if latest.holds_all and not self.groups.all_entered(latest) else None
 
     def _place_of(self, rank: int) -> tuple[str, int, int | None]:
-        """A send or a receive has no number that other ranks share."""
+        """Return a key for the call. A send or a receive has no number that other ranks share."""
         call = self.heads[rank]
         return call.group, call.sequence, None if call.peer is None else rank
 

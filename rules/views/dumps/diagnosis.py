@@ -8,7 +8,7 @@ from hostcheck.rules.finding import Scope, Severity
 
 
 class Diagnosis(NamedTuple):
-    """A suspect is named by its global rank where that is known, and otherwise by its process."""
+    """One conclusion from dumps. It names a suspect by its global rank if known, and otherwise by its process."""
 
     severity: Severity
     what: str  # it follows the suspects' names, if there are any

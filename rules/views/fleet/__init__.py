@@ -1,1 +1,1 @@
-"""Many hosts side by side."""
+"""Views that compare many hosts."""

@@ -1,7 +1,7 @@
-"""Joins the alarms of many hosts into causes, so that a fault's source is told from its victims.
+"""Joins the alarms of many hosts into causes, to separate a fault's source from its victims.
 
-Each symptom is first given to the source that best explains it. Then the alarms that remain are grouped: by host,
-or under no host where a switch, the network or a job as a whole is at fault.
+Each symptom is first given to the source that best explains it. Then the alarms that remain are grouped: by host, or
+under no host where a switch, the network or a job as a whole is at fault.
 """
 
 from collections import Counter
@@ -111,7 +111,7 @@ def _gravity(cause: RootCause) -> tuple[object, ...]:
 
 
 def _places(fleet: Fleet, cabling: LeafGroups) -> dict[str, HostConnections]:
-    """A link that is down shows no switch, so it is given the one that its rail has on the other hosts."""
+    """Place each NIC in the network. A link that is down shows no switch, so it gets its rail's usual one."""
     places = {host.label: place_of(host.label, host.job_releases.values(), host.cables) for host in fleet.reports}
     for pod in cabling.all:
         for report, cables in (host for alike in pod.hosts.values() for host in alike):
@@ -158,7 +158,7 @@ def _sources_of_symptoms(
 
 
 def _are_too_weak(sources: Sequence[Finding], symptom: Finding) -> bool:
-    """Peaks can be compared only within one rule."""
+    """True if the sources' peaks are too low to explain the victim's. Peaks compare only within one rule."""
     if symptom.peak is None or any(source.rule != symptom.rule or source.peak is None for source in sources):
         return False
     return symptom.peak > MOST_AMPLIFICATION * sum(source.peak or 0 for source in sources)

@@ -1,4 +1,4 @@
-"""What is usual for each kind of host, and who differs."""
+"""Finds the usual values for each kind of host, and the hosts that differ."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ Value = str | tuple[str, ...]
 
 
 class FieldTally(NamedTuple):
-    """Who has which value of one field, within one group of hardware."""
+    """The hosts that have each value of one field, within one group of hardware."""
 
     key: str
     title: str
@@ -68,7 +68,7 @@ def _tally_kind(kind: HardwareGroup) -> Iterator[FieldTally]:
 
 
 def _tally_settings(kind: HardwareGroup, groups: Sequence[list[HostReport]]) -> Iterator[FieldTally]:
-    """Most hosts lack a rare setting, so they are listed only where lacking it may be odd."""
+    """Tally the NCCL settings. Hosts without a setting are listed only where its absence may be unusual."""
     unknown = [report for group in groups if group[0].settings is None for report in group]
     wanted = kind.reference and kind.reference.settings
     by_name: dict[str, dict[Value, list[HostReport]]] = {name: {} for name in wanted or ()}
@@ -105,7 +105,7 @@ def parts(value: Value) -> set[str]:
 def _levelled(
     known: dict[Value, list[HostReport]], wanted: Value | None, tolerance: float
 ) -> dict[Value, list[HostReport]]:
-    """Sizes that are nearly the same count as the commonest of them."""
+    """Treat sizes that are nearly the same as the most common one of them."""
 
     def is_near(one: Value, other: Value) -> bool:
         sizes = [float(each) for each in (one, other) if isinstance(each, str) and each.isdecimal()]

@@ -1,4 +1,4 @@
-"""The facts that `compare` holds hosts against each other in. Causes come before what they explain."""
+"""The facts in which `compare` compares hosts. A cause comes before the fields that it explains."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -298,7 +298,7 @@ def pfc(port: RocePort) -> str:
 
 @drift_field("switch_pfc", "the switch's PFC for RoCE on", _SWITCH, explained_by=["pfc"])
 def switch_pfc(port: RocePort) -> str | None:
-    """Other priorities that it protects are no concern of RoCE's."""
+    """Report only the switch's PFC for the RoCE priority, because the other priorities do not affect RoCE."""
     if not port.switch.has_spoken:
         return None
     return spoken([] if port.switch_priority is None else [port.switch_priority])
@@ -306,7 +306,7 @@ def switch_pfc(port: RocePort) -> str | None:
 
 @drift_field("switch_mtu", "the largest RDMA MTU that fits the switch", _SWITCH, explained_by=["mtu"])
 def switch_mtu(port: RocePort) -> int | None:
-    """Not the frame's size, which vendors count differently."""
+    """Report the RDMA MTU that fits, because vendors count the frame size differently."""
     return next(filter(port.switch.carries, RDMA_MTUS), None) if port.switch.frame_bytes else None
 
 
@@ -423,12 +423,12 @@ def _library(software: Software, component: str) -> str | None:
 
 
 def _cpu_nodes(host: Host) -> list[NumaNode]:
-    """A node with no CPU is a GPU's own memory, and comes and goes with its driver."""
+    """Return the NUMA nodes with CPUs. A node without one is GPU memory, which comes and goes with the driver."""
     return [node for node in host.numa.value.values() if node.cpus.value]
 
 
 def _release(version: Fact[str], host: Host) -> str:
-    """A driver that comes with the kernel has no version, or the kernel's, which is a field of its own."""
+    """Return a driver's release. An in-kernel driver has none, or the kernel's, which is a separate field."""
     return "the kernel's own" if version.absent or version.value == host.system.kernel.or_none() else version.value
 
 
@@ -449,6 +449,6 @@ def _narrowest_link(device: Gpu | Nic, hops: PcieHops) -> Link | None:
 
 
 def _spread(nodes: Iterable[int | None]) -> str | None:
-    """As "4+4": how many devices each NUMA node has."""
+    """Say how many devices each NUMA node has, as in "4+4"."""
     counts = Counter(nodes)
     return None if None in counts else "+".join(str(counts[node]) for node in sorted(counts, key=str)) or None

@@ -1,4 +1,4 @@
-"""Holds a gathered report against the config's [expect], which its host may not have had."""
+"""Checks a gathered report against the config's [expect], which its host may not have had."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from hostcheck.rules.views.fleet.hosts import HostReport
 
 
 def shortfalls(report: HostReport, policy: Policy) -> Iterator[Finding]:
-    """As `run` would word them. What the host has found itself is left out."""
+    """Report unmet expectations in the words of `run`, except those that the host has reported itself."""
     if policy.expected_gpus is policy.expected_fabric_nics is policy.expected_gbps is None:
         return
     alarms = [each for each in report.findings if each.is_alarm]

@@ -117,7 +117,7 @@ def _usual_shape(reports: list[HostReport]) -> Shape:
 
 
 def _shape_key(report: HostReport) -> tuple[str | None, ...]:
-    """Where a host's devices differ, most of them count."""
+    """Return the key of a host's kind of hardware. If its devices differ, the majority counts."""
 
     def commonest(key: str) -> str:
         return max(report.devices[key], key=lambda value: len(report.devices[key][value]))
@@ -155,7 +155,7 @@ def _belongs(shape: Shape, hosts: int, kind: HardwareGroup) -> bool:
 
 
 def host_list(names: Iterable[str]) -> str:
-    """Folded, and cut where no one would read on."""
+    """Fold host names into a list, and shorten one that is too long to read."""
     names = list(names)
     folded = fold(names)
     if len(folded) <= _LONGEST_LIST:

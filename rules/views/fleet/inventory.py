@@ -1,4 +1,4 @@
-"""What a report says of its host so that `compare` can hold it against others. What is not known is left out."""
+"""The facts that a report holds so that `compare` can compare its host with others. Unknown ones are left out."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

@@ -13,7 +13,7 @@ _ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
 class Part(NamedTuple):
-    """Stored in reports, so the fields' names stay as they are."""
+    """One GPU or NIC. Reports store it, so the field names must not change."""
 
     name: str
     kind: str | None = None  # "gpu" or "nic"
@@ -36,7 +36,7 @@ class Part(NamedTuple):
 
 
 def parts_of_host(views: Views, serials: Mapping[str, str]) -> Iterator[Part]:
-    """`serials` are the cards', by PCI address."""
+    """List a host's GPUs and NICs. `serials` holds the cards' serial numbers by PCI address."""
     devices = views[Devices]
     for gpu in devices.gpus:
         part = Part(str(gpu), "gpu", gpu.bdf, gpu.model, gpu.pci and gpu.pci.slot)

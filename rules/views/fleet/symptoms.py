@@ -54,13 +54,13 @@ def _same_job(place: HostConnections, finding: Finding, role: Role) -> list[str]
 
 
 def _same_fabric(place: HostConnections, finding: Finding, role: Role) -> list[str]:
-    """Pauses spread from switch to switch, so they also reach other jobs."""
+    """Link hosts on the same fabric. Pauses spread from switch to switch, so they also reach other jobs."""
     switches = dict.fromkeys(f"switch {switch}" for switch in place.switches.values() if switch)
     return [*(f"job {key}" for key in place.jobs.values()), *_or_unknown(switches, role, "switch")]
 
 
 def _same_rail_of_a_job(place: HostConnections, finding: Finding, role: Role) -> list[str]:
-    """A broken link loses only its own packets, which its job sends on the same rail. The job may have died of it."""
+    """Link hosts on one rail of a job, even a dead job. A broken link loses only the packets on its own rail."""
     links = []
     for job in _or_unknown((f"job {key}" for key in place.jobs.values()), role, "job"):
         links += [f"{job} on {rail}" for rail in rail_names(place, finding)]

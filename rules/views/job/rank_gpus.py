@@ -28,7 +28,7 @@ def visible_gpus(gpus: Sequence[Gpu], variables: Mapping[str, str]) -> list[Gpu]
 
 
 def gpus_of(ranks: Sequence[RankProcess], gpus: Sequence[Gpu]) -> dict[int, Gpu]:
-    """By pid, for those of a job's ranks whose GPU is known: from its open devices, else from its local rank."""
+    """Return each rank's GPU by pid, where known: from its open devices, or else from its local rank."""
     found = {rank.pid: gpu for rank in ranks if (gpu := _gpu_of(rank, gpus))}
     # Ranks that one task has spawned all carry that task's number.
     is_in_doubt = len(found) > 1 and len({gpu.number for gpu in found.values()}) == 1

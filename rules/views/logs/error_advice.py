@@ -9,7 +9,7 @@ from hostcheck.rules.views.logs.failure import Placed
 
 
 class Advice(NamedTuple):
-    """`what` follows the name of the rank or host."""
+    """The meaning of an error, and its fix. `what` follows the name of the rank or host in a sentence."""
 
     what: str
     fix: str

@@ -1,6 +1,6 @@
-"""Who a hung job waited for, by the strongest evidence that its log has.
+"""Finds the ranks that a hung job waited for, from the strongest evidence in its log.
 
-A rank that times out is one that waited, so it is never a suspect for that alone.
+A rank that timed out was waiting, so a timeout alone never makes it a suspect.
 """
 
 import re
@@ -141,7 +141,7 @@ class Hang:
         return HangDiagnosis("failed", ranks, [lines[rank] for rank in ranks[:_MOST_QUOTED]]) if ranks else None
 
     def _behind(self) -> HangDiagnosis | None:
-        """Idle, with fewer calls made than the one that others wait in."""
+        """Find the idle ranks that have made fewer calls than the ranks that wait."""
         awaited: dict[str | None, int] = {}
         for each in self.timeouts:
             if each.operation not in _COUNTED_APART:
@@ -215,7 +215,9 @@ class Hang:
         )
 
     def _stand_out(self, silent: set[int], size: int) -> bool:
-        """They are few, or they are all of one host, or one rank, whose other output is in the log."""
+        """True if the silent ranks are few enough to blame: a few, one host's, or one rank with other output in the
+        log.
+        """
         if self._omits_repeats or self._lack_a_log(silent):
             return False
         if len(silent) <= MOST_SILENT_SHARE * size:
@@ -272,7 +274,7 @@ def _all_entered(count: int, is_size_known: bool) -> HangDiagnosis:
 
 
 def _distinct(timeouts: Collection[Timeout], size: int | None) -> list[Timeout]:
-    """Each rank once. Where no line has a rank in the job, one in a group of more than half the job is that too."""
+    """Keep one timeout per rank. If no line has a global rank, a rank in a group of over half the job counts as one."""
     ranked: dict[int, Timeout] = {}
     for each in timeouts:
         if each.rank is not None:
@@ -284,7 +286,7 @@ def _distinct(timeouts: Collection[Timeout], size: int | None) -> list[Timeout]:
 
 
 def _gathered_from(call: Timeout) -> int | None:
-    """An all-gather's output is its input times the size of its group."""
+    """Work out the group's size from an all-gather, whose output is its input times that size."""
     if not call.elements or not min(call.elements) or call.operation not in ("_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE"):
         return None
     size, rest = divmod(max(call.elements), min(call.elements))

@@ -45,7 +45,7 @@ class LoggedHost(NamedTuple):
         return _values(self.lines, *kinds)
 
     def first(self, *kinds: str) -> Line | None:
-        """The first line of the first of these kinds that it has."""
+        """Return the host's first line of the first of these kinds that it has."""
         return next((line for kind in kinds for message, line in self.lines.items() if message.kind == kind), None)
 
     def setting(self, name: str) -> tuple[str, Line] | None:
@@ -81,7 +81,9 @@ class LoggedJob(NamedTuple):
         return hosts_by_job(self.hosts)
 
     def differences(self) -> Iterator[tuple[str, object, object, list[LoggedHost]]]:
-        """A field, its usual value, another value, and the hosts with that. What is not shown does not differ."""
+        """List each field that differs, with its usual value, the other value and its hosts. Unknown values are
+        skipped.
+        """
         for hosts, field in itertools.product(self.hosts_by_job, _COMPARED):
             shown = [host for host in hosts if getattr(host, field) is not None]
             if field == "networks":
@@ -94,7 +96,7 @@ class LoggedJob(NamedTuple):
 
 
 def _merit(value: object) -> int:
-    """Settles a tie, so that the worse off are the ones that differ."""
+    """Score a value to settle a tie, so that the hosts with the worse value are reported as different."""
     return len(value) if isinstance(value, tuple) else int(value in (True, "rdma"))
 
 
@@ -152,7 +154,7 @@ def _values(messages: Iterable[Message], *kinds: str) -> list[str]:
 
 
 def _networks(messages: Collection[Message]) -> list[str]:
-    """Connections show what is used. A choice may be that of a communicator which never leaves the host."""
+    """Name the networks in use. Connections decide, because a chosen network may never carry traffic."""
     return list(dict.fromkeys(map(network_of, _values(messages, *LINKS)))) or _values(messages, "network")
 
 
@@ -170,7 +172,7 @@ def transport_of(network: str, provider: str | None = None) -> str | None:
 
 
 def _implied(messages: Collection[Message], lines: Mapping[Message, Line]) -> str | None:
-    """Where no line names the network: NCCL 2.4, an excerpt, or a log of warnings alone."""
+    """Infer the network where no line names it, as in NCCL 2.4, an excerpt, or a log with only warnings."""
     if providers := _values(messages, "provider"):
         return _combined(map(_PROVIDERS.get, providers))
     failures = " ".join(lines[message].text for message in messages if message.kind in FATAL)

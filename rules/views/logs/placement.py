@@ -72,7 +72,7 @@ def placed_by_nccl(hosts: Sequence[LoggedHost], highest_rank: int) -> tuple[dict
 
 
 def _launched_on(exits: Mapping[int, Exit]) -> dict[int, str]:
-    """torchrun numbers a host's ranks in a row, so an entry of its summary also places those below it."""
+    """Place ranks by torchrun's summary. A host's ranks are consecutive, so an entry also places the lower ones."""
     hosts: dict[int, str] = {}
     for rank, ended in exits.items():
         if ended.local_rank < _MOST_RANKS_OF_A_HOST:
@@ -81,7 +81,7 @@ def _launched_on(exits: Mapping[int, Exit]) -> dict[int, str]:
 
 
 def _labelled(labels: Mapping[int, str]) -> dict[int, str]:
-    """A launcher's labels are hosts' names if they divide the ranks into rows."""
+    """Place ranks by the launcher's labels, which are host names if each one has consecutive ranks."""
     rows = [(label, list(ranks)) for label, ranks in groupby(sorted(labels), labels.__getitem__)]
     if not 1 < len(rows) == len(set(labels.values())) < len(labels):
         return {}

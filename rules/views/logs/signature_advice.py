@@ -42,7 +42,7 @@ def _for_a_connection(text: str, host: LoggedHost) -> str | None:
 
 
 def _for_a_route(device: str, local: _Address, remote: _Address, host: LoggedHost) -> str:
-    """The log has no netmask, so this takes a rail's subnet to be a /24 or a /64."""
+    """Fit the advice to the route between two GIDs. The log has no netmask, so a /24 or a /64 is assumed."""
     fix = f"{device} ({local}) did not reach {remote}"
     if remote in ipaddress.ip_network((local, 24 if local.version == 4 else 64), strict=False):
         return f"{fix}, which seems to be in its own subnet. Check both ports, their VLAN, and ARP between them."
@@ -66,7 +66,7 @@ def _address(text: str) -> _Address | None:
 
 
 def _for_a_socket(host: LoggedHost, job: LoggedJob) -> str | None:
-    """An address that leads back to the host itself is the wrong interface, and no dead peer."""
+    """Fit the advice to a TCP peer. An address of the host itself shows a wrong interface, not a dead peer."""
     if host.spans_hosts is False:
         return "The job is on one host, so the other rank has ended. Look for its error."
     for peer in host.values("connect"):

@@ -1,4 +1,4 @@
-"""Where one process's output lands inside another's line, "gpu-2" reads as "IPCgpu-2" or "u-2". Those are no hosts."""
+"""Repairs host names that were torn by interleaved output, such as "IPCgpu-2" or "u-2" for "gpu-2"."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -13,7 +13,7 @@ _TESTED = Message("tested")
 
 
 def without_torn_names(hosts: Mapping[str, HostMessages], whole_names: Collection[str]) -> dict[str, HostMessages]:
-    """Each piece's lines go to the host whose name it is made from, and which has its pids."""
+    """Move the lines of each torn name to the host that has the whole name and the same pids."""
     whole: dict[str, HostMessages] = {}
     by_pid: dict[str, list[str]] = {}
     for name in sorted(hosts, key=lambda name: -len(hosts[name].lines)):
@@ -80,7 +80,10 @@ def _part(piece: HostMessages, pids: list[str]) -> HostMessages:
 
 
 def _is_made_from(piece: str, name: str) -> bool:
-    """Text before the name, its end alone, or its end after another's start. "gpu-1" is not made from "gpu-11"."""
+    """True if a torn name comes from this name: with text before it, or with its start lost or replaced.
+
+    "gpu-1" does not come from "gpu-11".
+    """
     if re.sub(r"\d+", "0", piece) == re.sub(r"\d+", "0", name):
         return len(name) >= _CONTAINER_ID_LENGTH and piece.endswith(name)
     is_spliced = any(name.startswith(piece[:cut]) and name.endswith(piece[cut:]) for cut in range(len(piece)))

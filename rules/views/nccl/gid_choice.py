@@ -48,7 +48,7 @@ def _best_of_any_family(table: Mapping[int, Gid], library: Library, version: Ver
 
 
 def _in_range(gid: Gid, cidr: str | None, is_ipv4: bool) -> bool:
-    """NCCL ignores a range that it cannot read."""
+    """True if the address is in the configured range. NCCL ignores a range that it cannot read."""
     if not cidr or "/" not in cidr:
         return True
     import ipaddress

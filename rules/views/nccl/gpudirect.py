@@ -110,7 +110,7 @@ def _is_within(path: str, level: str, crosses_c2c: bool) -> bool:
 
 
 def _why_sends_are_off(setup: NcclSetup, links: GpuLinks) -> str | None:
-    """To send, a NIC has to read the GPU's memory, which NCCL decides separately."""
+    """Return why GPUDirect is off for sending. NCCL decides that separately, because the NIC must read GPU memory."""
     reads = parse_integer(setup.settings.known_text(READ_SETTING) or "", -1)
     if reads == 0:
         return setup.setting_line(READ_SETTING)
@@ -123,7 +123,7 @@ def _why_sends_are_off(setup: NcclSetup, links: GpuLinks) -> str | None:
 
 
 def level_of(text: str | None) -> str | None:
-    """None where NCCL ignores the value."""
+    """Return the GPUDirect level that a value selects, or None if NCCL ignores the value."""
     if text and text[0].isdecimal():
         return LEVELS[min(parse_integer(text, 0), 4)]
     return text if text in LEVELS else OTHER_LEVEL_NAMES.get(text or "")

@@ -1,4 +1,4 @@
-"""What a setup has of the host's NICs, where pods have networks of their own."""
+"""Finds which of the host's NICs a setup can use, where pods have their own networks."""
 
 from collections.abc import Mapping
 
@@ -42,7 +42,7 @@ def gids_of(nic: Nic, port: RdmaPort, setup: NcclSetup, host: Host) -> Mapping[i
 
 
 def may_open(nic: Nic, setup: NcclSetup, host: Host) -> bool:
-    """A pod has only the devices that it asked for."""
+    """True if the setup may open this device. A pod has only the devices that it requested."""
     node, nodes = nic.rdma and nic.rdma.verbs_node.or_none(), setup.environment.verbs_nodes
     lacks_node = setup.is_in_pod and node and nodes.known and node not in nodes.value
     return is_in_reach(nic, setup, host) and not lacks_node

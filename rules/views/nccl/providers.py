@@ -1,4 +1,4 @@
-"""The NICs that libibverbs has no working provider for: by its own list, or else by the files beside it."""
+"""Finds the NICs without a working libibverbs provider, from the library's own list or the files beside it."""
 
 import posixpath
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ def providers_for(nics: Sequence[Nic], setup: NcclSetup, host: Host) -> Provider
 
 
 def _loads_what_answered(setup: NcclSetup, host: Host) -> bool:
-    """A job's libibverbs is never run, so the host's answer counts for it only if it loads the same files."""
+    """True if the job loads the same files as the host. Only then does the host's answer apply to the job."""
     theirs, ours = setup.environment, host.nccl
     if theirs.in_container and setup.process.pid:
         return False
@@ -52,5 +52,5 @@ def _loads_what_answered(setup: NcclSetup, host: Host) -> bool:
 
 
 def _folder(library: str) -> str:
-    """/lib is a link to /usr/lib."""
+    """Return a library's folder. /lib counts as /usr/lib, because it is a link to it."""
     return posixpath.dirname(library).removeprefix("/usr")

@@ -40,7 +40,7 @@ class NcclSetup(NamedTuple):
 
     @property
     def key(self) -> SetupKey:
-        """What tells it from the other setups of one run."""
+        """The value that identifies this setup within one run."""
         return self.process.pid, self.environment.name
 
     @property
@@ -65,7 +65,7 @@ class NcclSetup(NamedTuple):
         return line
 
     def where(self, name: str) -> str:
-        """Where to change a setting."""
+        """Return a phrase that says where to change a setting."""
         setting = self.settings.values.get(name)
         if setting and setting.file:
             return f"in {setting.origin}" + " of the pod" * self.is_in_pod
@@ -74,9 +74,9 @@ class NcclSetup(NamedTuple):
         return "in the job's environment" if setting or self.process.pid else f"in {self.settings.system_file}"
 
     def set_steps(self, name: str, value: object = None) -> list[Step]:
-        """Those that set a setting in its conf file, or with no value remove it.
+        """Return the fix steps that set a setting in its conf file, or remove it if there is no value.
 
-        There are none for a variable, nor for a job, whose files are a stranger's.
+        There are no steps for an environment variable, or for a job, whose files belong to its user.
         """
         is_elsewhere = self.is_in_pod or self.environment.no_prediction is not None
         if self.process.pid or is_elsewhere or not self.environment.settings.known:
@@ -90,7 +90,7 @@ class NcclSetup(NamedTuple):
         return [set_line(file, name, "") for file in dict.fromkeys(files) if file]
 
     def graded(self, finding: Finding, *settings: str) -> Finding:
-        """A finding as it weighs here. It is only a note if it hangs on settings that a job may still bring."""
+        """Lower the finding to a note if a job could still override the settings that it depends on."""
         is_open = bool(settings) and not self.is_job and self.settings.values.keys().isdisjoint(settings)
         severity = "info" if is_open or not self.needs_network else finding.severity
         return finding.with_refs(refs_named(self.ids))._replace(severity=severity, scope=finding.scope or self.scope)
@@ -143,7 +143,7 @@ def setups(host: Host, devices: Devices, jobs: Jobs, viewpoint: Viewpoint) -> Nc
 
 
 def _is_judged(job: LocalJob) -> bool:
-    """One whose settings cannot be read may well span hosts, and is then said to be unchecked."""
+    """True if the job's setup is checked. One with unreadable settings may span hosts, so it counts too."""
     if not any(rank.activity.has_collectives for rank in job.ranks):
         return False
     is_unread = not all(rank.environment.settings.known for rank in job.ranks)
