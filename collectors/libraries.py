@@ -49,6 +49,18 @@ class TransportList(NamedTuple):
     example: str  # an RDMA transport that works on every NIC
 
 
+class GpuInitiated(NamedTuple):
+    """A library's transport in which the GPU itself drives the NIC."""
+
+    name: str
+    module: str  # it stays mapped while the transport works
+    switch: Switch
+    needed_by: Mapping[str, str]  # by file, the programs that set the switch themselves, after they have started
+    nic_driver: str
+    name_prefix_variable: str  # it takes only devices whose names begin with this, by default `nic_driver`
+    no_cpu_help: Switch  # forbids the fallback in which the CPU rings the NIC through GDRCopy
+
+
 class Library(NamedTuple):
     """One communication library: its files, its variables, and what it does when a variable is not set."""
 
@@ -99,7 +111,7 @@ class Library(NamedTuple):
     gpu_modules: Mapping[str, str] = {}  # by GPU vendor, the file that it needs for that vendor's memory
     gpudirect_off: tuple[Switch, ...] = ()
     dmabuf_on: Switch | None = None  # without this it registers NVIDIA memory only through nvidia_peermem
-    gpu_initiated: "GpuInitiated | None" = None
+    gpu_initiated: GpuInitiated | None = None
 
     @property
     def title(self) -> str:
@@ -120,18 +132,6 @@ class Library(NamedTuple):
     def is_among(self, paths: Iterable[str]) -> bool:
         """Return whether one of these mapped files is the library's."""
         return maps_any(paths, self.file, *self.more_files)
-
-
-class GpuInitiated(NamedTuple):
-    """A library's transport in which the GPU itself drives the NIC."""
-
-    name: str
-    module: str  # it stays mapped while the transport works
-    switch: Switch
-    needed_by: Mapping[str, str]  # by file, the programs that set the switch themselves, after they have started
-    nic_driver: str
-    name_prefix_variable: str  # it takes only devices whose names begin with this, by default `nic_driver`
-    no_cpu_help: Switch  # forbids the fallback in which the CPU rings the NIC through GDRCopy
 
 
 def maps_any(paths: Iterable[str], *files: str) -> bool:
