@@ -12,8 +12,8 @@ def miscabled(fleet: Fleet, pods: LeafGroups) -> Iterator[Finding | Unchecked]:
     """A NIC is cabled to a different leaf switch than the same NIC of neighbouring hosts.
 
     In a rail-optimised network, each rail of a group of hosts has one leaf. A stray cable's traffic crosses the spines,
-    or finds no route. The cabling comes from LLDP. Other network designs are not flagged, nor are several hosts with
-    one rail on its own leaf.
+    or finds no route. The groups and leaves are inferred from LLDP, which lldpd or hostcheck receives. Other network
+    designs are not flagged, nor are several hosts with one rail on its own leaf.
     """
     unseen = [*pods.unseen, *(report for report in fleet.reports if not report.facts)]
     if labels := tuple(report.label for report in unseen):

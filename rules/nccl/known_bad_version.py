@@ -24,7 +24,8 @@ def in_use(
 ) -> Iterator[Finding | Unchecked]:
     """A release of a library, driver or firmware has a known bug that affects this host.
 
-    Certain or serious harm is an alarm. The host's own NCCL gives only notes, because most jobs bring their own.
+    Each entry in the list has its releases, its condition and its source. Certain or serious harm is an alarm. The
+    notes about one component are merged. The host's own NCCL gives only notes, because most jobs bring their own.
     docs/config.md shows how to silence an entry by its id, and how to add entries.
     """
     devices.require_gpus()

@@ -1,4 +1,4 @@
-"""What every form of a comparison says first: who is in which state, and why."""
+"""The opening of every format of a comparison: which hosts are in which state, and why."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ class FleetFault(NamedTuple):
 
 
 class Trouble(NamedTuple):
-    """What is wrong with some hosts, which are alike in that."""
+    """A fault that several hosts share."""
 
     hosts: list[str]
     state: State
@@ -123,7 +123,7 @@ def progress_line(comparison: Comparison) -> str | None:
 
 
 def by_fault(comparison: Comparison, course: Course) -> Iterable[tuple[str, list[str]]]:
-    """Each fault that took this course, in a line, with its hosts."""
+    """List each fault with this outcome as one line, with its hosts."""
     of_host: dict[str, list[Finding]] = {}
     for change in comparison.changes or ():
         if change.course == course:

@@ -36,7 +36,7 @@ def families(processes: Processes) -> list[Family]:
 
 
 def _ancestors(pid: int, activities: Mapping[int, Activity]) -> Iterator[int]:
-    """The nearest first."""
+    """List a process's ancestors, nearest first."""
     for _ in range(_MAX_GENERATIONS):
         pid = activities[pid].parent
         if pid not in activities:
@@ -45,7 +45,7 @@ def _ancestors(pid: int, activities: Mapping[int, Activity]) -> Iterator[int]:
 
 
 def _is_copy(child: RankProcess, parent: RankProcess) -> bool:
-    """A fork has its parent's place in the job, and no connection of NCCL's that its parent lacks."""
+    """True for a fork of a rank: it has its parent's place in the job, and no NCCL connection of its own."""
     has_own_pool = not child.activity.pools.assuming(frozenset()) <= parent.activity.pools.assuming(frozenset())
     return not has_own_pool and all(
         child.variables.get(name) == parent.variables.get(name) for name in _PLACE_VARIABLES

@@ -81,7 +81,7 @@ def _gaps(dumps: Dumps) -> Iterator[Unchecked]:
 
 
 def _tells(finding: Finding) -> tuple[bool, bool]:
-    """A finding that says where the cause is leads over one that does not. Among equals, the earlier source leads."""
+    """Rank a finding by how much it tells. One that locates the cause comes first, and then the earlier source."""
     return bool(finding.subjects) or finding.scope == "network", finding.is_alarm
 
 

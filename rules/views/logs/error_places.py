@@ -100,7 +100,7 @@ class ErrorPlaces:
 
 
 def _rank_in_summary(exits: dict[int, Exit], host: str | None, local_rank: int, code: int | None) -> int | None:
-    """torchrun numbers a host's ranks in a row, so any entry of its summary gives the host's first rank."""
+    """Work out a rank from torchrun's summary. A host's ranks are consecutive, so any entry gives its first rank."""
     near = {rank: ended for rank, ended in exits.items() if not host or _short(ended.host) == _short(host)}
     first = _only(rank - ended.local_rank for rank, ended in near.items())
     if first is not None:

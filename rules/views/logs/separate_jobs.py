@@ -70,7 +70,7 @@ def _connected(marks: Mapping[str, Iterable[Hashable]]) -> list[list[str]]:
 
 
 def _marks(file: str, log: Log) -> list[str]:
-    """Files of one job share a communicator or a Slurm id, or are the output and the errors of one process."""
+    """Return the marks that files of one job share: a communicator, a Slurm id, or the stem of .out and .err."""
     stem = re.sub(r"\.(?:out|err)$|std(?:out|err)", "", file)
     return [*log.communicators.get(file, ()), *re.findall(_SLURM_ID, file.rpartition("/")[2]), f"file {stem}"]
 

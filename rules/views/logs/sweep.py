@@ -1,4 +1,4 @@
-"""Holds runs of nccl-tests against like runs on other hosts, and says where the slow ones have their cause."""
+"""Compares runs of nccl-tests with the same test on other hosts, and locates the cause of the slow ones."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -51,7 +51,7 @@ def comparisons(runs: Iterable[BenchmarkRun]) -> Iterator[ComparableRuns]:
 
 
 def _common_size(runs: list[BenchmarkRun]) -> int:
-    """The largest of the sizes that the most runs have."""
+    """Return the message size that most runs have. In a tie, the largest wins."""
     counts = Counter(size for run in runs for size in run.largest if size >= SMALLEST_BYTES)
     return max(counts, key=lambda size: (counts[size], size))
 
@@ -74,7 +74,7 @@ def islands(comparison: ComparableRuns) -> list[Hosts]:
 
 
 def slow_hosts(comparison: ComparableRuns, left_out: Iterable[Hosts] = ()) -> list[str]:
-    """Those that are slow in most of their runs, with partners that are fast elsewhere."""
+    """Find the hosts that are slow in most of their runs, and whose partners are fast elsewhere."""
     slow, fast = set(comparison.slow).difference(left_out), comparison.fast
     fast_runs = Counter(host for hosts in fast for host in hosts)
     named = sorted(host for hosts in slow if len(hosts) == 1 for host in hosts)

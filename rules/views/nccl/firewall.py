@@ -22,7 +22,7 @@ class Passage(NamedTuple):
 
 
 class _Narrowed(NamedTuple):
-    """A rule as it applies to one interface, where only the peer and the port are still open."""
+    """A firewall rule as it applies to one interface, so that only the peer and the port remain to be matched."""
 
     rule: FirewallRule
     is_doubtful: bool
@@ -30,7 +30,7 @@ class _Narrowed(NamedTuple):
 
 
 class _Fate(NamedTuple):
-    """What may become of one packet."""
+    """The outcomes that one packet may have."""
 
     ends: dict[str, str]  # by "accept", "drop" and "return", the rule that may decide so
     doubts: list[str]
@@ -38,7 +38,7 @@ class _Fate(NamedTuple):
 
 
 def passage(input_filter: InputFilter, interface: str, address: Address, ports: range) -> Passage:
-    """The peers are the address's subnet; where that has no room for one, anyone."""
+    """Say whether the peers get through. They are the address's subnet, or any host if that has no room for one."""
     if f"ipv{address.version}" not in input_filter.families:
         return Passage(True)
     network = address.network
@@ -63,7 +63,7 @@ def passage(input_filter: InputFilter, interface: str, address: Address, ports: 
 
 
 def has_subnet(address: Address) -> bool:
-    """With a longer prefix, as on routed links and in some clouds, the other hosts are elsewhere."""
+    """True if the subnet has room for peers. With a longer prefix, as on routed links, they are elsewhere."""
     return address.network.num_addresses > 4
 
 
@@ -72,7 +72,7 @@ def _size(span: range) -> int:
 
 
 def _pieces(whole: range, spans: Sequence[range]) -> list[range]:
-    """Each rule treats all of one piece alike."""
+    """Split the range into pieces, so that each rule treats all of a piece the same way."""
     cuts = {whole.start, whole.stop, *(end for span in spans for end in (span.start, span.stop) if end in whole)}
     return [range(*ends) for ends in pairwise(sorted(cuts))]
 
@@ -108,7 +108,7 @@ def _run(
     done: dict[str, dict[str, str]],
     depth: int,
 ) -> dict[str, str]:
-    """The ways in which one chain may end. A doubtful rule adds its own, and the packet also goes on past it."""
+    """Find the ways in which one chain may end. A rule that is not understood may either match or be passed."""
     if name not in chains or depth > _MOST_JUMPS:
         fate.doubts.append(f"a jump to {name}")
         return dict.fromkeys(("accept", "drop", "return"), name)
@@ -134,7 +134,7 @@ def _run(
 
 
 def _narrow(rule: FirewallRule, interface: str, address: Address, ports: range) -> Iterator[_Narrowed]:
-    """Nothing for a rule that no such packet can match."""
+    """Narrow a rule to one interface. Return nothing if none of the job's packets can match it."""
     spans, is_doubtful = [], False
     for match in rule.matches:
         try:

@@ -1,6 +1,7 @@
 """Which NICs NCCL's rings will use, as far as its graph search can be foreseen.
 
-`make nccl` holds every statement here against the real NCCL. Where the search could go either way, a NIC "may" be used.
+`make nccl` checks every statement here against the real NCCL. Where the search could go either way, a NIC "may" be
+used.
 """
 
 from collections import Counter

@@ -35,7 +35,7 @@ Releases = Mapping[str, tuple[Release, ...]]  # by component; several where NICs
 
 
 class SoftwareVersions(NamedTuple):
-    """All that one setup's NCCL is built on."""
+    """The releases of all the software under one setup's NCCL."""
 
     setup: NcclSetup
     job: LocalJob | None
@@ -43,7 +43,7 @@ class SoftwareVersions(NamedTuple):
 
     @property
     def plugin(self) -> str | None:
-        """Its kind, or else its file's name. None if it is not known whether there is one."""
+        """The plugin's kind, or else its file name. None if it is not known whether there is a plugin."""
         plugin = self.setup.environment.plugin
         if not plugin.known:
             return NO_PLUGIN if plugin.absent else None
@@ -51,7 +51,7 @@ class SoftwareVersions(NamedTuple):
 
 
 class Software(NamedTuple):
-    """The first stack is of the setup that the report describes. Jobs that stay on this host have one too."""
+    """The software of every setup and single-host job. The first entry is the setup that the report describes."""
 
     stacks: tuple[SoftwareVersions, ...]
 
@@ -90,7 +90,7 @@ def _of_host(host: Host, devices: Devices) -> dict[str, tuple[Release, ...]]:
 
 
 def nic_releases(nics: Iterable[Nic], host: Host) -> dict[str, tuple[Release, ...]]:
-    """A driver that comes with the kernel has no release of its own."""
+    """Return the releases of the NICs' software. A driver that comes with the kernel has none of its own."""
     devices = [nic.rdma for nic in nics if nic.rdma]
     drivers = [each.driver_version for each in devices if each.driver_version.or_none() != host.system.kernel.or_none()]
     found = {"nic-driver": _distinct(drivers), "nic-firmware": _distinct(each.firmware for each in devices)}
@@ -106,7 +106,7 @@ def _distinct(facts: Iterable[Fact[str]]) -> tuple[Release, ...]:
 
 
 def record(stacks: Iterable[SoftwareVersions], with_host: bool = True) -> dict[str, str]:
-    """By component, as reports hold it. Where ranks or NICs differ, the releases are joined by commas."""
+    """Return the releases by component, as reports store them. Differing releases are joined by commas."""
     texts: dict[str, set[str]] = {}
     for stack in stacks:
         for component, releases in stack.releases.items():

@@ -33,7 +33,7 @@ class Decision(NamedTuple):
 
 
 class Lack(Enum):
-    """The obstacles that are the host's state, and not a setting or a library."""
+    """The obstacles that come from the host's state, and not from a setting or a library."""
 
     HARDWARE = auto()
     RDMA_DEVICE = auto()
@@ -41,7 +41,7 @@ class Lack(Enum):
 
 
 class Obstacle(Exception):
-    """What keeps NCCL from RDMA."""
+    """A reason why NCCL cannot use RDMA."""
 
     def __init__(
         self, step: str, what: str, evidence: list[str], fix: str, *commands: str | steps.Step, lack: Lack | None = None
@@ -102,7 +102,7 @@ class TransportChoice:
         self._select(nics, self._active_ports(nics))
 
     def _seek_cause_without_variables(self) -> None:
-        """The process has blanked them. Those that it inherited may show a cause, and some causes no variable cures."""
+        """Look for a cause although the process has erased its variables. Its inherited variables may show one."""
         plugin = self._environment.plugin
         if any(nic.is_slingshot for nic in self._devices.nics) or not (plugin.absent or plugin.value.kind):
             return
