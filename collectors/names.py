@@ -18,6 +18,11 @@ def natural(name: str) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(_NUMBER.split(name))]
 
 
+def counted(number: int, noun: str) -> str:
+    """Return words such as "1 host" or "3 hosts"."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def fold(names: Iterable[str]) -> str:
     """Write names as a short list, such as `gpu-[017-018,203]`, or `0000:[1a,3c]:00.0` for PCI addresses."""
     groups: dict[tuple[str, str], list[str]] = {}

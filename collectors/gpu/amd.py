@@ -95,7 +95,8 @@ def _read_tools(
         ran = run(amd_smi.XGMI) if has_xgmi else run(amd_smi.TOPOLOGY_JSON, amd_smi.XGMI)
         # Where amd-smi hangs, so would rocm-smi.
         if not any(output.status in (0, None) for output in ran.values()):
-            ran |= run(rocm_smi.BUS, *[rocm_smi.TOPOLOGY] * (not has_xgmi), rocm_smi.METRICS)
+            topology = [] if has_xgmi else [rocm_smi.TOPOLOGY]
+            ran |= run(rocm_smi.BUS, *topology, rocm_smi.METRICS)
     # rocm-smi exits with an error if one value is unsupported, so its text counts whatever its status.
     joined = Known("\n==\n".join(ran[tool].text for tool in sections if tool in ran), "rocm-smi")
     readings = [joined.map(rocm_smi.parse_rocm_smi)]

@@ -116,7 +116,8 @@ class Mask:
         if re.fullmatch(r"(?:GPU|MIG)-[0-9a-f-]+", bare):
             return self._named_by_id(value)
         if re.fullmatch(r"(?:0x)?[0-9a-fA-F:-]+", bare):
-            return "0x" * bare.startswith("0x") + self._digits(value.removeprefix("0x"))
+            prefix = "0x" if bare.startswith("0x") else ""
+            return prefix + self._digits(value.removeprefix("0x"))
         return self.alias("serial", bare)
 
     def _named_by_id(self, name: str) -> str:

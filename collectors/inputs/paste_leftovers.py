@@ -7,6 +7,7 @@ from itertools import groupby
 from hostcheck.collectors.fact import Known
 from hostcheck.collectors.inputs.paste_runs import ToolRun, tool_of
 from hostcheck.collectors.inputs.tools import all_tools
+from hostcheck.collectors.names import counted
 from hostcheck.collectors.sources.account import Unread
 
 _MOST_PASSAGES = 20
@@ -29,7 +30,7 @@ def not_understood(name: str, runs: list[ToolRun], strays: list[list[str]]) -> l
     rest = [line for lines in passages[_MOST_PASSAGES:] for line in lines]
     unread = []
     for lines in filter(None, [*passages[:_MOST_PASSAGES], rest]):
-        count = "1 line" if len(lines) == 1 else f"{len(lines)} lines"
+        count = counted(len(lines), "line")
         unread.append(Unread(name, f"{count} not understood", " ".join(lines[0].split())[:_EXCERPT]))
     return unread
 

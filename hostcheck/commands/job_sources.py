@@ -217,7 +217,8 @@ def _ask(
     """Run the agent on all hosts at once. Return the answers, and why each of the other hosts gave none."""
     commands = {}
     for place, host in enumerate(hosts):
-        commands[host] = command(host, ["job", "--agent", *arguments, *["--ask-ras"] * (place < _HOSTS_THAT_ASK_RAS)])
+        ras = ["--ask-ras"] if place < _HOSTS_THAT_ASK_RAS else []
+        commands[host] = command(host, ["job", "--agent", *arguments, *ras])
     answers: dict[str, Answer] = {}
     damaged: dict[str, str] = {}
     limit = seconds + _SECONDS_TO_ANSWER + len(hosts) / 10  # Slurm and sshd start only so many at a time.

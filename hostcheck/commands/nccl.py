@@ -100,7 +100,7 @@ def nccl(
             if "NCCL_NET" not in own.values and "NCCL_NET" in settings:
                 del settings["NCCL_NET"]
                 after = target.look("nccl", variables | settings, viewpoint)
-        whose = " in the pod (or set these under its env)" * report.views[NcclSetups].all[0].is_in_pod
+        whose = " in the pod (or set these under its env)" if report.views[NcclSetups].all[0].is_in_pod else ""
         deliver(merged_conf(_site_conf(target, own, pid), suggestions, own, whose), output)
     for finding in after.outcome.findings:
         if finding.is_alarm:

@@ -98,9 +98,8 @@ def install(
         _remove(f"{top}{earlier_folder}/{TEXTFILE}")
     folder = top + (PACKAGED_FOLDER if is_packaged else UNIT_FOLDER)
     lines = [f"{'Enabled' if top else 'Started'} {' and '.join(chosen)}, in {folder}."]
-    lines += [f"Within a minute, see {STATE_FOLDER}/report.json and {textfile_folder}/{TEXTFILE}."] * (
-        timer and not top
-    )
+    if timer and not top:
+        lines.append(f"Within a minute, see {STATE_FOLDER}/report.json and {textfile_folder}/{TEXTFILE}.")
     deliver("\n".join(lines) + "\n")
 
 

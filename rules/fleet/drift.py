@@ -123,7 +123,9 @@ def _finding(tally: FieldTally, kind: HardwareGroup) -> Finding:
 
 def _either(values: list[str]) -> str:
     shown = [value or '""' for value in values[:_MOST_VALUES]]
-    return " or ".join(shown + ["others"] * (len(values) > _MOST_VALUES))
+    if len(values) > _MOST_VALUES:
+        shown.append("others")
+    return " or ".join(shown)
 
 
 def _evidence(tally: FieldTally, value: Value, reports: list[HostReport]) -> Iterator[str]:

@@ -43,7 +43,9 @@ def _finding(failure: "Failure", first: "Placed", more_evidence: list[str]) -> F
     if first.role == "own" and first.error.kind != "exit" and not is_oom_kill(first.error):
         raised = first.error.last if role_of(first.error.last) == "own" else first.error
         text = raised.line.text.rpartition("with exception: ")[2]
-        what += f": {text[:_LONGEST_IN_SUMMARY]}{'...' * (len(text) > _LONGEST_IN_SUMMARY)}"
+        what += f": {text[:_LONGEST_IN_SUMMARY]}"
+        if len(text) > _LONGEST_IN_SUMMARY:
+            what += "..."
     make = critical if any(each.error.kind != "logged" for each in (first, *failure.errors)) else warning
     if first.role == "stop" and advice.scope != "node":
         make = info if re.search(r"CANCELLED AT \S+(?!\S| DUE TO)|Interrupt|signal: 2\b", first.line.text) else warning
@@ -52,7 +54,7 @@ def _finding(failure: "Failure", first: "Placed", more_evidence: list[str]) -> F
 
 
 def _evidence(failure: "Failure", first: "Placed") -> Iterator[object]:
-    from hostcheck.rules.views.logs.placement import ranks_in_words
+    from hostcheck.rules.units import ranks_in_words
 
     error = first.error
     yield first.line

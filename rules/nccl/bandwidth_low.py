@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from hostcheck.collectors.job_log.log import BenchmarkRun, Log
-from hostcheck.collectors.names import fold, natural
+from hostcheck.collectors.names import counted, fold, natural
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import HOST, Finding, Named, Unchecked, info, shell, warning
 from hostcheck.rules.views.fabric.probed import NcclRun
@@ -111,7 +111,7 @@ def _pairs(slow: list[tuple["ComparableRuns", "Hosts"]]) -> Finding:
         evidence.append(f"all of them: {', '.join(names)}")
     return warning(
         Named("", tuple(names), "host"),
-        f"nccl-tests is slow on {len(names)} {kind}{'s' * (len(names) > 1)} of hosts, and no single host explains it",
+        f"nccl-tests is slow on {counted(len(names), kind)} of hosts, and no single host explains it",
         evidence=evidence,
         fix="Run each of these hosts with other partners. If it is fast with those, check the switches and routes "
         "between the slow ones; `hostcheck probe --peer` measures each rail.",

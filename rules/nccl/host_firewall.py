@@ -47,7 +47,7 @@ def drops_connections(setup: NcclSetup, roles: Roles, jobs: Jobs, host: Host) ->
             admitted = [other.name for other in others if through(each, other).is_open]
             finding = _finding(setup, each, answer, chosen, host.firewall.ports.value, admitted)
             # Where another interface is admitted, jobs may be told to use it.
-            yield setup.graded(finding, *[SETTING] * bool(admitted))
+            yield setup.graded(finding, SETTING) if admitted else setup.graded(finding)
 
 
 def _address(interface: Interface, setup: NcclSetup) -> "Address":
@@ -80,7 +80,7 @@ def _finding(
             f"{name} listens at {address}, on any port from {ports[0]} to {ports[-1]}",
             setup.setting_line(SETTING),
         ],
-        fix=fix + " If the hosts are in this subnet, and you trust all of it:" * has_peers,
+        fix=f"{fix} If the hosts are in this subnet, and you trust all of it:" if has_peers else fix,
         commands=_commands(input_filter, answer, chosen.name, address, ports) if has_peers else (),
         scope="config",
         kind=f"{tool}-{chosen.name}",

@@ -112,7 +112,8 @@ def hung(log: Log, job: LoggedJob, attempts: Attempts) -> Iterator[Finding | Unc
 
 def _never_joined(job: LoggedJob, start_up: StartUp, log: Log) -> Iterator[Finding]:
     """Yield a note, and no alarm: the job may still be starting, or the other ranks' file may be missing."""
-    from hostcheck.rules.views.logs.placement import ranks_as_subject, ranks_in_words
+    from hostcheck.rules.units import ranks_in_words
+    from hostcheck.rules.views.logs.placement import ranks_as_subject
 
     joined = set().union(*(host.ranks.get(start_up.ranks, ()) for host in job.hosts))
     if len(joined) < start_up.ranks <= 2 * len(joined) and not log.omits_repeats:

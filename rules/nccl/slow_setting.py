@@ -5,6 +5,7 @@ from hostcheck.collectors.fact import Cause, Fact, derive, require
 from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.launch import SIZES, first_number
 from hostcheck.collectors.job.nccl_settings import Setting, Settings, parse_integer
+from hostcheck.collectors.names import counted
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Unchecked, info, warning
 from hostcheck.rules.inputs import Views
@@ -137,7 +138,7 @@ def _of_channels(setup: NcclSetup, links: Fact[str | None], nics: int) -> Iterat
     cap = min(caps.values())
     # A minimum makes copies of the channels that the cap has left. Those fill a link, but reach no other NIC.
     least = max(_number(settings, name, 0) for name in ("NCCL_MIN_NCHANNELS", "NCCL_MIN_NRINGS", "NCCL_MIN_CTAS"))
-    what = f"{low[0].name} limits {setup.environment.name} to {cap} channel{'s' * (cap > 1)}"
+    what = f"{low[0].name} limits {setup.environment.name} to {counted(cap, 'channel')}"
     if nics > cap:
         yield _to_remove(setup, f"{what}, too few for {nics} NICs", *low)
     elif least <= _FEW_CHANNELS and links.value:

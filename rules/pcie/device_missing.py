@@ -145,7 +145,7 @@ def driverless(
                 end,
                 f"is on the PCI bus, but has no {'RDMA device' if driver.known else 'driver'}",
                 evidence=[driver],
-                fix=f"Load its {'RDMA ' * driver.known}driver, or see why that failed:",
+                fix=f"Load its {'RDMA driver' if driver.known else 'driver'}, or see why that failed:",
                 commands=[f"dmesg | {shell('grep', '-F', end.bdf)}"],
                 affects=_served_by(end, placement, paths) if isinstance(end, Nic) else (),
                 kind="no-driver",

@@ -29,7 +29,7 @@ def far_rank(job: LocalJob, host: Host, devices: Devices) -> Iterator[Finding | 
         return
     is_in_pod = job.id.startswith("pod:")
     for rank in job.ranks:
-        who = Named(f"pid {rank.pid}" + f" in {job}" * is_in_pod, job.ids_of([rank]))
+        who = Named(f"pid {rank.pid} in {job}" if is_in_pod else f"pid {rank.pid}", job.ids_of([rank]))
         gpu = job.gpu_by_pid.get(rank.pid)
         if all(not set(node.cpus.value).isdisjoint(rank.process.cpus.value) for node in nodes.values()):
             continue  # The rank may run on every node, so its GPU does not matter.

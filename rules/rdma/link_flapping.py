@@ -63,7 +63,7 @@ def flapped_in_the_log(host: Host, events: KernelEvents, roles: Roles, devices: 
             yield (warning if len(downs) >= _LOGGED_DOWNS or stays_down else info)(
                 nic,
                 f"the link went down {_times(len(downs))}"
-                + ", and the log does not show it coming back up" * stays_down,
+                + (", and the log does not show it coming back up" if stays_down else ""),
                 evidence=[f"kernel log: {event}" for event in downs[-3:]],
                 fix=_fix("its switch port"),
                 kind="logged",

@@ -166,7 +166,9 @@ def _finding(rail: RoceRail, setup: NcclSetup, table: Mapping[int, Gid], index: 
         if not gid.is_routable
         else "RoCE v1"
     )
-    what = f"in {setup}, " * bool(setup.pod) + f"{setup.environment.name} will use GID {index}, which is {kind}"
+    what = f"{setup.environment.name} will use GID {index}, which is {kind}"
+    if setup.pod:
+        what = f"in {setup}, {what}"
     steps = []  # Only a removal is right for every rail.
     finder = f"{library.name} {dotted(library.finds_gid_since)}"
     if not library.finds_gid_since:

@@ -34,7 +34,7 @@ def small_mtu(rail: RoceRail, rails: Rails, ports: RocePorts, host: Host) -> Ite
     if mtu < best.mtu.value:
         first = "".join(f"First raise it on {each}. " for each in switches if not each.carries(best.mtu.value))
         what = f"the RDMA MTU is {mtu}, but the other rails have {best.mtu.value}"
-        fix = f"{first}Raise it{' here' * bool(first)}, and make the change persistent:"
+        fix = f"{first}Raise it{' here' if first else ''}, and make the change persistent:"
         if first:  # If the host's MTU is raised before the switch's, the slow rail starts to drop packets.
             commands = [step.as_manual() for step in commands]
         yield warning(rail, what, evidence=evidence, fix=fix, commands=commands)

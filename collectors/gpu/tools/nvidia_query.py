@@ -102,7 +102,7 @@ def without_processes(text: str) -> str:
     for part in parts:
         gpu, *rest = re.split(r"<(?:accounted_)?processes>", part, maxsplit=1)
         start, _, tables = gpu.partition("<supported_clocks>")  # which are most of the text
-        gpu = start + tables.partition("</supported_clocks>")[2] + "</gpu>" * len(rest)
+        gpu = start + tables.partition("</supported_clocks>")[2] + ("</gpu>" if rest else "")
         address = part[:40].split('"')[1]
         if len(gpu) > len(gpus.get(address, "")):
             gpus.pop(address, None)  # its place gives a GPU its number

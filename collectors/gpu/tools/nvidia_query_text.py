@@ -12,6 +12,7 @@ import re
 from typing import TYPE_CHECKING
 
 from hostcheck.collectors.gpu.tools.nvidia_query import QUERY
+from hostcheck.collectors.names import counted
 from hostcheck.collectors.sources.tool import InPaste, Tool
 
 if TYPE_CHECKING:
@@ -189,7 +190,7 @@ def _omissions(text: str) -> list[str]:
     if listed < _attached(log):
         said.append(f"it shows {listed} of {_attached(log)} GPUs")
     if partly := len(_partly_shown(log)):
-        said.append(f"it shows only some of the sections of {partly} GPU{'s' * (partly > 1)}")
+        said.append(f"it shows only some of the sections of {counted(partly, 'GPU')}")
     return said
 
 

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from hostcheck.collectors.names import counted
 from hostcheck.collectors.sources.tool import InPaste, Tool
 
 EventKind = Literal[
@@ -169,7 +170,7 @@ def _unread_events(log: str) -> list[str]:
     """An event behind a prefix that is not known, or one that was wrapped or edited, must not pass for a quiet log."""
     lines = [line[:1000] for line in _candidates(log) if re.search(_EVENT_SIGN, line[:1000])]
     count = sum(not _event(line) and not re.search(_CRASH, line) for line in lines)
-    return [f"{count} line{'s' * (count > 1)} with a hardware event in a form that is not known"] if count else []
+    return [f"{counted(count, 'line')} with a hardware event in a form that is not known"] if count else []
 
 
 def _event(line: str) -> KernelEvent | None:

@@ -37,7 +37,8 @@ def read_firewall(source: Source, runs_firewalld: Fact[bool]) -> Firewall:
         is_in_force = runs_firewalld.assuming(not listed.known)
         found.append(Known(is_in_force, firewalld.FOLDER).map(partial(firewalld.read_filters, source)))
     if listed.known:
-        found += [Known(tables, listed.origin)] * bool(tables)
+        if tables:
+            found.append(Known(tables, listed.origin))
     elif _is_enabled(source, "nftables"):
         from hostcheck.collectors.nic.firewall.nftables_files import read_filters
 

@@ -96,6 +96,8 @@ def as_gres(
         links = ",".join(str(-1 if other is placed else link_count(devices, gpu, other.gpu)) for other in gpus)
         # Links has one entry for each device, which a partitioned GPU would upset.
         is_whole = all(each.gpu.details and len(each.gpu.details.device_nodes) == 1 for each in gpus)
-        extras = f" Cores={numbers}" * bool(numbers) + f" Links={links}" * is_whole
+        extras = f" Cores={numbers}" if numbers else ""
+        if is_whole:
+            extras += f" Links={links}"
         lines += [f"NodeName={node} {name} File={printable(file)}{extras}\n" for file in gpu.details.device_nodes]
     return "".join(lines)

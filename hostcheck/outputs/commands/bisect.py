@@ -10,9 +10,9 @@ from hostcheck.bisect.folder import Trial
 from hostcheck.bisect.options import Cost, JobChange, change_of, title_of
 from hostcheck.bisect.plan import OptionGroup
 from hostcheck.bisect.request import SearchRequest
-from hostcheck.collectors.names import fold
+from hostcheck.collectors.names import counted, fold
 from hostcheck.outputs.report.json import dump
-from hostcheck.outputs.report.text import counted, join_blocks, outcome_blocks
+from hostcheck.outputs.report.text import join_blocks, outcome_blocks
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding_json import encode_finding

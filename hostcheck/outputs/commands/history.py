@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hostcheck import __version__
+from hostcheck.collectors.names import counted
 from hostcheck.outputs.html.markup import Html, section, table, tag
 from hostcheck.outputs.html.page import badge, document
 from hostcheck.outputs.report.json import dump
-from hostcheck.outputs.report.text import counted, join_blocks, utc
+from hostcheck.outputs.report.text import join_blocks, utc
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.finding_json import SCHEMA
 from hostcheck.state.episodes import Episode, encode_episode

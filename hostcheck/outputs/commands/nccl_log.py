@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from hostcheck.collectors.dumps.records import Dumps
 from hostcheck.collectors.job_log.log import BenchmarkRun, Log
-from hostcheck.collectors.names import fold
+from hostcheck.collectors.names import counted, fold
 from hostcheck.outputs.report.json import dump, outcome_fields
-from hostcheck.outputs.report.text import counted, headline, join_blocks, outcome_blocks
+from hostcheck.outputs.report.text import headline, join_blocks, outcome_blocks
 from hostcheck.outputs.terminal import Screen
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.views.logs.logged import LoggedHost, LoggedJob, together

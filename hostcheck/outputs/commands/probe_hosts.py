@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from hostcheck.collectors.names import fold
+from hostcheck.collectors.names import counted, fold
 from hostcheck.outputs.html.markup import Content, section, table, tag
 from hostcheck.outputs.html.page import SIGNS, closing_sections, finding_cards, page
 from hostcheck.outputs.report.folding import fold_findings
 from hostcheck.outputs.report.json import dump, outcome_fields
-from hostcheck.outputs.report.text import counted, headline, join_blocks, outcome_blocks
+from hostcheck.outputs.report.text import headline, join_blocks, outcome_blocks
 from hostcheck.outputs.terminal import Screen
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.views.fabric.probed import FabricProbe, NcclRun, ProbedNic

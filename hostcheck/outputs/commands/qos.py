@@ -71,7 +71,9 @@ def _who(row: ChainRow) -> str:
 
 
 def _cell(link: ChainLink) -> Cell:
-    return (f">{link.text}<", "critical") if link.state == "broken" else (link.text, "dim" * (link.state == "unknown"))
+    if link.state == "broken":
+        return f">{link.text}<", "critical"
+    return link.text, "dim" if link.state == "unknown" else ""
 
 
 def _legend(rows: list[ChainRow], screen: Screen) -> str:
@@ -86,5 +88,6 @@ def _legend(rows: list[ChainRow], screen: Screen) -> str:
             unknown.setdefault(link.note, {})[link.name] = None
     lines = [f"Traffic class on {fold(nics)}: {setter}" for setter, nics in setters.items()]
     lines += [f"? {', '.join(names)}: {why}" for why, names in unknown.items()]
-    lines += ["> < marks the wrong setting."] * any(link.state == "broken" for row in rows for link in row.links)
+    if any(link.state == "broken" for row in rows for link in row.links):
+        lines.append("> < marks the wrong setting.")
     return "\n".join(screen.wrap(line[2:], line[:2]) for line in lines)

@@ -66,7 +66,12 @@ def _tree(rows: list[tuple[str, Node]], screen: Screen) -> str:
     has_links = any(node.link for _, node in rows)
     lines = []
     for lead, node in rows:
-        columns = [f"{lead + node.name:{width}}", node.bdf or "", f"{node.link or '':8}" * has_links, node.detail]
+        columns = [
+            f"{lead + node.name:{width}}",
+            node.bdf or "",
+            f"{node.link or '':8}" if has_links else "",
+            node.detail,
+        ]
         line = printable(
             f"{node.name}  {node.detail}" if node.kind == "numa" else "  ".join(filter(None, columns))
         ).rstrip()
@@ -83,7 +88,9 @@ def _tables(report: Report, screen: Screen) -> Iterator[str]:
 
     def cell(row: str, gpu: str) -> Cell:
         text = matrix[row][gpu] or "?"
-        return (f"{text}*", "ok") if (row, gpu) in own else (text, "dim" * (text in ("SYS", "NODE", "X")))
+        if (row, gpu) in own:
+            return f"{text}*", "ok"
+        return text, "dim" if text in ("SYS", "NODE", "X") else ""
 
     for start in range(0, len(placed), _GPUS_PER_TABLE):
         gpus = [str(each) for each in placed[start : start + _GPUS_PER_TABLE]]
@@ -93,5 +100,8 @@ def _tables(report: Report, screen: Screen) -> Iterator[str]:
         yield draw_table(["", *gpus], rows, screen)
     shown = {text for row in matrix.values() for text in row.values()}
     legend = [f"{name}: through {meaning}." for name, meaning in MEANING.items() if name in shown]
-    legend += ["NVn: n NVLinks."] * any((text or "").startswith("NV") for text in shown)
-    yield screen.wrap(" ".join(["*: the GPU's fabric NIC."] * bool(own) + legend))
+    if any((text or "").startswith("NV") for text in shown):
+        legend.append("NVn: n NVLinks.")
+    if own:
+        legend.insert(0, "*: the GPU's fabric NIC.")
+    yield screen.wrap(" ".join(legend))

@@ -153,7 +153,9 @@ def _job_lines(report: Report, jobs: Sequence[JobRates], most: int) -> list[Line
     by_need = sorted(jobs, key=lambda job: (job.transport != "socket", job.transport == "none"))
     shown = by_need if len(jobs) <= most else by_need[: most - 1]
     for job in shown:
-        rdma = "<" * (job.shares_rails and job.rdma_gbps is not None) + _gbps(job.rdma_gbps)
+        rdma = _gbps(job.rdma_gbps)
+        if job.shares_rails and job.rdma_gbps is not None:
+            rdma = f"<{rdma}"
         name = job.id if len(job.id) <= names else f"{job.id[: names // 2 - 2]}..{job.id[-names // 2 :]}"
         way = TRANSPORT_WORDS.get(job.transport, job.transport)
         if len(job.libraries) > 1:

@@ -99,7 +99,9 @@ def _boot_script(steps: Sequence[Planned]) -> str:
     waits = any(block.waits_for for block in blocks)
     heading = f"#!/bin/sh\n# Run at boot by {UNIT}. If a device fails or is missing, only its steps are skipped."
     variables = [*writer.assignments, *(["WAIT_SECONDS=120", ROOT] if waits else []), "failed=0"]
-    functions = [_WRITE if name == "write" else FUNCTIONS[name].text for name in writer.functions] + [_WAIT_FOR] * waits
+    functions = [_WRITE if name == "write" else FUNCTIONS[name].text for name in writer.functions]
+    if waits:
+        functions.append(_WAIT_FOR)
     paragraphs = [heading, "\n".join(variables), "\n".join(functions)]
     for block in blocks:
         first, *others = [*(f"wait_for {path}" for path in block.waits_for), *block.commands]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from hostcheck.collectors.names import counted
 from hostcheck.outputs.html.markup import Html, folded, join, tag
 from hostcheck.outputs.html.page import badge, with_code
-from hostcheck.outputs.report.text import counted
 from hostcheck.outputs.terminal import Screen
 from hostcheck.rules.views.fleet.causes import RootCause
 from hostcheck.rules.views.fleet.hosts import host_list

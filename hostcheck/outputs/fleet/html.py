@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from hostcheck.collectors.names import fold, natural
+from hostcheck.collectors.names import counted, fold, natural
 from hostcheck.fleet.comparison import Comparison
 from hostcheck.fleet.progress import COURSES
 from hostcheck.fleet.verdicts import STATES, State
@@ -22,7 +22,6 @@ from hostcheck.outputs.fleet.causes import causes_html
 from hostcheck.outputs.fleet.text import overview, skipped_line
 from hostcheck.outputs.html.markup import Content, Html, folded, join, section, table, tag
 from hostcheck.outputs.html.page import SIGNS, badge, closing_sections, finding_cards, page, with_code
-from hostcheck.outputs.report.text import counted
 from hostcheck.rules.finding import SEVERITIES, Severity
 from hostcheck.rules.views.fleet.cabling import LeafGroups
 from hostcheck.rules.views.fleet.drift import FieldTallies, spelled

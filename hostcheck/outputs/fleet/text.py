@@ -1,6 +1,6 @@
 """A fleet's comparison for a terminal: who is in which state, each bad host with its faults, then the rest."""
 
-from hostcheck.collectors.names import fold
+from hostcheck.collectors.names import counted, fold
 from hostcheck.fleet.comparison import Comparison
 from hostcheck.fleet.progress import COURSES
 from hostcheck.fleet.verdicts import STATES, State
@@ -15,7 +15,7 @@ from hostcheck.outputs.fleet.answer import (
     troubles,
 )
 from hostcheck.outputs.fleet.causes import causes_text
-from hostcheck.outputs.report.text import counted, join_blocks, outcome_blocks, state_of
+from hostcheck.outputs.report.text import join_blocks, outcome_blocks, state_of
 from hostcheck.outputs.terminal import Screen, printable
 from hostcheck.rules.views.fleet.cabling import LeafGroups
 from hostcheck.rules.views.fleet.hosts import HardwareGroups, host_list
@@ -68,7 +68,7 @@ def _trouble(trouble: Trouble, screen: Screen) -> str:
     title = screen.wrap(fold(trouble.hosts), f"{word} ").replace(word, screen.paint(word, _STYLES[trouble.state]), 1)
     lines = [title]
     for finding, repeats, is_new in trouble.faults:
-        text = screen.wrap(f"{finding.severity} {finding.rule}{' (new)' * is_new}, {finding.summary}", "  ")
+        text = screen.wrap(f"{finding.severity} {finding.rule}{' (new)' if is_new else ''}, {finding.summary}", "  ")
         lines.append(
             text.replace("\n", "\n  ").replace(finding.severity, screen.paint(finding.severity, finding.severity), 1)
         )

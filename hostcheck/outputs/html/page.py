@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from hostcheck import __version__
+from hostcheck.collectors.names import counted
 from hostcheck.outputs.html.markup import Content, Html, folded, join, section, table, tag
 from hostcheck.outputs.html.style import STYLE
 from hostcheck.outputs.report.folding import unchecked_by_reason
-from hostcheck.outputs.report.text import blind_spot_lines, counted, state_of, tally, utc, when
+from hostcheck.outputs.report.text import blind_spot_lines, state_of, tally, utc, when
 from hostcheck.rules.catalogue import all_rules
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding

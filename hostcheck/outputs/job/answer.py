@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hostcheck.collectors.libraries import LIBRARIES, TRANSFER_LIBRARIES
-from hostcheck.collectors.names import natural
+from hostcheck.collectors.names import counted, natural
 from hostcheck.job.judging import JobReport
-from hostcheck.outputs.report.text import counted
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.odd_ones import group_by
 from hostcheck.rules.units import byte_size
@@ -67,10 +66,10 @@ def reasons(report: JobReport) -> list[str]:
         followers = [*cause.echoes, *(finding for findings in cause.victims.values() for finding in findings)]
         where = f"{cause.host}: " if cause.host else ""
         if not lead:
-            lines.append(f"the most serious fault is {'on ' * bool(where)}{where}{cause.summary}")
+            lines.append(f"the most serious fault is {'on ' if where else ''}{where}{cause.summary}")
             break
         if cause.rule != lead.rule and any(finding.rule == lead.rule for finding in followers):
-            lines.append(f"the likely cause is {'on ' * bool(where)}{where}{cause.summary}")
+            lines.append(f"the likely cause is {'on ' if where else ''}{where}{cause.summary}")
             break
     if not report.causes and report.state in ("running", "ended"):
         lines.append(

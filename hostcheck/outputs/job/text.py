@@ -8,6 +8,7 @@ from hostcheck.outputs.report.text import blind_spot_lines, join_blocks, outcome
 from hostcheck.outputs.terminal import Screen
 from hostcheck.rules.finding import SEVERITIES
 from hostcheck.rules.odd_ones import group_by
+from hostcheck.rules.units import ranks_in_words
 from hostcheck.rules.views.fleet.hosts import host_list
 
 _MOST_FINDINGS, _MOST_HOST_LINES, _LONGEST_RANKS = 12, 12, 60
@@ -38,7 +39,7 @@ def _hosts(report: JobReport, screen: Screen) -> str:
     for remark, rows in groups[:_MOST_HOST_LINES]:
         numbers = [rank.sample.number for row in rows for rank in row.ranks if rank.sample.number is not None]
         listed = write_ranges(numbers, ", ")
-        ranks = f" (rank{'s' * (len(numbers) > 1)} {listed})" if 0 < len(listed) <= _LONGEST_RANKS else ""
+        ranks = f" ({ranks_in_words(numbers)})" if 0 < len(listed) <= _LONGEST_RANKS else ""
         lines.append(screen.wrap(f"{host_list(row.name for row in rows)}{ranks}: {remark}", "  "))
     if rest := groups[_MOST_HOST_LINES:]:
         lines.append(f"  and {sum(len(rows) for _, rows in rest)} more")

@@ -20,7 +20,9 @@ def render_outcome(outcome: Outcome) -> str:
     findings = fold_findings(outcome.findings)
     alarms = [finding for finding in findings if finding.is_alarm]
     counts = Counter[str](finding.severity for finding in alarms) + Counter(check.result for check in outcome.checks)
-    headline = f"{'partly checked, ' * (outcome.coverage == 'partial')}no alarm, {counts['pass']} passed"
+    headline = f"no alarm, {counts['pass']} passed"
+    if outcome.coverage == "partial":
+        headline = f"partly checked, {headline}"
     if alarms:
         headline = f"{alarms[0].rule}: {alarms[0].summary}"[:_MOST_CHARACTERS_IN_HEADLINE]
         headline += f" (and {len(alarms) - 1} more)" if alarms[1:] else ""

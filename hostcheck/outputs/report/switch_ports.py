@@ -24,7 +24,8 @@ def _cells(port: RocePort, report: Report) -> tuple[ChainLink, ...]:
     switch = port.switch
     own = (each for each in report.outcome.findings if each.is_alarm and {str(port), str(port.rail)} & {*each.labels})
     rules = {finding.rule for finding in own}
-    pfc = switch.pfc.map(lambda each: (",".join(map(str, each)) or "off") + ", willing" * switch.is_willing)
+    willing = ", willing" if switch.is_willing else ""
+    pfc = switch.pfc.map(lambda each: (",".join(map(str, each)) or "off") + willing)
     is_too_small = "roce-mtu" in rules and not switch.carries(port.rail.mtu.assuming(0))
     shown = (
         (pfc.or_none(), "pfc-switch-mismatch" in rules),

@@ -5,7 +5,11 @@ from hostcheck.collectors.machine.system import System
 
 def where_it_ran(system: System) -> list[str]:
     vantage = system.vantage
-    lacks = ["processes (hostPID)"] * vantage.lacks_processes + ["network (hostNetwork)"] * vantage.lacks_network
+    lacks = []
+    if vantage.lacks_processes:
+        lacks.append("processes (hostPID)")
+    if vantage.lacks_network:
+        lacks.append("network (hostNetwork)")
     if lacks:
         return [
             f"This ran in a container without the host's {' and '.join(lacks)}. Rules that need them were not checked."

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.ranges import write_ranges
 from hostcheck.rules.finding import Scope, Severity
+from hostcheck.rules.units import ranks_in_words
 
 
 class Diagnosis(NamedTuple):
@@ -19,10 +20,6 @@ class Diagnosis(NamedTuple):
     scope: Scope = "job"
 
     @property
-    def has_suspects(self) -> bool:
-        return bool(self.ranks or self.processes)
-
-    @property
     def suspects(self) -> str:
         """The suspects in words."""
         return in_words(self.ranks, self.processes)
@@ -31,8 +28,8 @@ class Diagnosis(NamedTuple):
 def in_words(ranks: Iterable[int], processes: Iterable[tuple[str | None, int]] = ()) -> str:
     """Name ranks and processes, as in "ranks 0-2, 5" or "pid 57 on gpu-02"."""
     names = []
-    if listed := write_ranges(ranks, ", "):
-        names.append(f"rank {listed}" if listed.isdecimal() else f"ranks {listed}")
+    if numbers := list(ranks):
+        names.append(ranks_in_words(numbers))
     by_host: dict[str | None, list[int]] = {}
     for host, pid in processes:
         by_host.setdefault(host, []).append(pid)

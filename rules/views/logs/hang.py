@@ -9,15 +9,10 @@ from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from hostcheck.collectors.job_log.log import DEFAULT_GROUP, Line, Log, Timeout
+from hostcheck.rules.units import ranks_in_words
 from hostcheck.rules.views.logs.failure import Failure
 from hostcheck.rules.views.logs.logged import LoggedHost
-from hostcheck.rules.views.logs.placement import (
-    logged_launch,
-    placed_by_nccl,
-    ranks_by_file,
-    ranks_in_words,
-    shown_ranks,
-)
+from hostcheck.rules.views.logs.placement import logged_launch, placed_by_nccl, ranks_by_file, shown_ranks
 
 Cause = Literal[
     "failed",
@@ -133,7 +128,7 @@ class Hang:
             is_timed = error.kind == "exit" and error.clock and timed_out_at
             is_before = (error.clock or 0) < (timed_out_at or 0) if is_timed else not error.is_after_timeout
             if each.rank is not None and each.wording not in survived and (is_before or "of memory" in each.line.text):
-                hint = ", which is usually the kernel's out-of-memory killer" * (error.code == -9)
+                hint = ", which is usually the kernel's out-of-memory killer" if error.code == -9 else ""
                 line = self._attempt.exits[each.rank].line if error.code and failure.is_first_exit(each) else each.line
                 lines.setdefault(each.rank, line._replace(text=line.text + hint))
         in_a_call = {rank for (rank, _), at in self._attempt.progress.items() if at.enqueued > at.completed}

@@ -6,8 +6,8 @@ from itertools import groupby
 
 from hostcheck.collectors.job_log.log import Attempt, Exit
 from hostcheck.collectors.names import fold
-from hostcheck.collectors.ranges import write_ranges
 from hostcheck.rules.finding import Named
+from hostcheck.rules.units import ranks_in_words
 from hostcheck.rules.views.job.model import Launch, Rank
 from hostcheck.rules.views.logs.logged import LoggedHost
 
@@ -46,12 +46,6 @@ def ranks_by_file(files: Iterable[str]) -> dict[str, int]:
         if found := re.findall(_RANK_IN_NAME, "/".join(file.split("/")[-2:])):
             ranks[file] = int(found[-1])
     return ranks if len(set(ranks.values())) > 1 else {}
-
-
-def ranks_in_words(ranks: Iterable[int]) -> str:
-    """Return words such as "rank 3" or "ranks 0-2, 5"."""
-    listed = write_ranges(ranks, ", ")
-    return f"rank {listed}" if listed.isdecimal() else f"ranks {listed}"
 
 
 def ranks_as_subject(ranks: Sequence[int], hosts: Iterable[str | None]) -> Named:

@@ -68,7 +68,7 @@ class NcclSetup(NamedTuple):
         """Return a phrase that says where to change a setting."""
         setting = self.settings.values.get(name)
         if setting and setting.file:
-            return f"in {setting.origin}" + " of the pod" * self.is_in_pod
+            return f"in {setting.origin} of the pod" if self.is_in_pod else f"in {setting.origin}"
         if self.is_in_pod:
             return "in the pod's env"
         return "in the job's environment" if setting or self.process.pid else f"in {self.settings.system_file}"

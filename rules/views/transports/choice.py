@@ -77,7 +77,8 @@ class TransferChoice(TransportChoice):
         names_interfaces = setting is not None and interfaces.issuperset(setting.value.split(","))
         self.is_deliberate = names_interfaces and self.allowed is not None and self.allowed.joins_gpus
         evidence = [line, f"active RDMA devices: {fold(nic.name for nic, _ in ports)}"]
-        evidence += ["the list names network interfaces, which are used over TCP"] * names_interfaces
+        if names_interfaces:
+            evidence.append("the list names network interfaces, which are used over TCP")
         fix = f"Name whole RDMA devices in {name} {setup.where(name)}, or remove it."
         raise Obstacle("devices", f"{name} selects no active RDMA port", evidence, fix)
 
