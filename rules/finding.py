@@ -10,6 +10,8 @@ from hostcheck.rules.steps import Step
 Severity = Literal["info", "warning", "critical"]
 Scope = Literal["node", "config", "job", "network"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
+# The topic of a job's finding if the reason for it was found on the same host.
+LOCAL_REASON = "local-reason"
 SubjectType = Literal["device", "host", "job", "rank", "process", "topic", "known-bug"]
 _TYPE_BY_PREFIX: dict[str, SubjectType] = {"pid": "process", "slurm": "job", "pod": "job", "rank": "rank"}
 UNKNOWN_KIND = "unknown"  # the kind of a finding that was stored in format 1, which had no kinds

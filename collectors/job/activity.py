@@ -16,7 +16,7 @@ OWN_VERBS = "/libibverbs-"  # the copy that a wheel brings, with its providers
 _TRANSFER_FILES = tuple(dict.fromkeys(file for library in TRANSFER_LIBRARIES for file in library.files))
 _KEPT_FILES = (*_RANK_FILES, *_POOLS, *_TRANSFER_FILES, OWN_VERBS, "/libibverbs.so", "/libfabric.so", "/libamdhip64.so")
 _KEPT_PATTERNS = tuple(f"{name}*" for name in _KEPT_FILES)
-_MAPPED_NAME = re.compile(rf"/(?:{'|'.join(re.escape(name.removeprefix('/')) for name in _KEPT_FILES)})[^\n]*")
+_MAPPED_NAME = rf"/(?:{'|'.join(re.escape(name.removeprefix('/')) for name in _KEPT_FILES)})[^\n]*"
 _KEPT_MARK = "mapped "
 _MAX_MAPS_BYTES = 16 << 20
 _MAX_LIBRARIES, _MAX_POOLS, _MAX_PATH_LENGTH = 64, 256, 1024
@@ -71,7 +71,8 @@ def read_mapped(source: Source, pid: int) -> Fact[Mapped]:
     unrecorded = source.not_recorded("mapped", _KEPT_PATTERNS)
 
     def keep(maps: str) -> str:
-        lines = (maps[maps.rfind("\n", 0, found.start()) + 1 : found.end()] for found in _MAPPED_NAME.finditer(maps))
+        names = re.finditer(_MAPPED_NAME, maps)
+        lines = (maps[maps.rfind("\n", 0, found.start()) + 1 : found.end()] for found in names)
         paths = dict.fromkeys(line[line.find("/") :] for line in lines)
         libraries = [each for each in paths if not each.startswith(_POOLS)]
         if len(libraries) > _MAX_LIBRARIES or any(len(each) > _MAX_PATH_LENGTH for each in paths):

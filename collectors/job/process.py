@@ -28,7 +28,7 @@ _KEPT_VARIABLES = frozenset(
     )
 )
 _KEPT_NAMES = "|".join((*(rf"{prefix}[^=\0]*" for prefix in VARIABLE_PREFIXES), *sorted(_KEPT_VARIABLES)))
-_KEPT_ENTRY = re.compile(rf"\0((?:{_KEPT_NAMES})=[^\0]*)")
+_KEPT_ENTRY = rf"\0((?:{_KEPT_NAMES})=[^\0]*)"  # slow to compile, so `re` does that on first use
 _KEPT_PATTERNS = _KEPT_VARIABLES | {f"{prefix}*" for prefix in VARIABLE_PREFIXES}
 MAX_VARIABLES = 256
 _MAX_ENVIRONMENT_BYTES = 2 << 20
@@ -86,7 +86,7 @@ def read_variables(source: Source, pid: int | None) -> Fact[Mapping[str, str]]:
         # Setting a process's title blanks the variables here, and the title may spill into their place.
         if text and "=" not in (text.partition("\0")[2] if "\0\0\0" in text else text):
             raise Unseen(path, Cause.OVERWRITTEN)
-        entries = _KEPT_ENTRY.findall(f"\0{text}")
+        entries = re.findall(_KEPT_ENTRY, f"\0{text}")
         if len(entries) > MAX_VARIABLES or any(map(_is_too_long, entries)):
             raise Unseen(path, "its variables are too many or too long")
         return "".join(f"{entry}\0" for entry in entries)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from hostcheck.fleet.stored_report import host_report
-from hostcheck.rules.finding import SEVERITIES, Finding, Ref
+from hostcheck.rules.finding import LOCAL_REASON, SEVERITIES, Finding, Ref
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.views.fleet.cabling import LeafGroups
 from hostcheck.rules.views.fleet.causes import RootCause, find_causes
 from hostcheck.rules.views.fleet.hosts import Fleet, HostReport
-from hostcheck.rules.views.fleet.symptoms import LOCAL_REASON, STOPPED
+from hostcheck.rules.views.fleet.symptoms import STOPPED
 from hostcheck.rules.views.sampled.job import SampledJob
 
 

@@ -14,6 +14,8 @@ def was_judged(rule: str, subjects: Collection[str], outcome: Outcome) -> bool:
     check = next((check for check in outcome.checks if check.rule == rule), None)
     if check is None or check.explained_by or any(_overlap(subjects, gap.subjects) for gap in check.blind):
         return False
+    if not subjects:
+        return True
     hidden = (gap for other in outcome.checks if other.rule == "device-missing" for gap in other.blind)
     if any(not set(gap.subjects).isdisjoint(subjects) for gap in hidden):
         return False  # The device may be gone, or in a container, and so the rule did not get it.

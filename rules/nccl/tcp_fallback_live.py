@@ -6,10 +6,9 @@ from hostcheck.collectors.host import Host
 from hostcheck.collectors.job.sockets import Connection
 from hostcheck.collectors.names import fold
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Ref, Unchecked, critical, shell
+from hostcheck.rules.finding import LOCAL_REASON, Finding, Ref, Unchecked, critical, shell
 from hostcheck.rules.units import byte_size
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.fleet.symptoms import LOCAL_REASON
 from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.nccl.setups import setups_of
 from hostcheck.rules.views.nccl.transport import TransportChoice

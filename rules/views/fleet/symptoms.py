@@ -6,11 +6,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from hostcheck.rules.finding import Finding
+from hostcheck.rules.finding import LOCAL_REASON, Finding
 
 Role = Literal["source", "victim"]
-# The topic of a job's finding if the reason for it was found on the same host.
-LOCAL_REASON = "local-reason"
 # Seconds by which two findings may be apart and still be one incident. Hosts are not all checked at the same moment.
 SAME_TIME = 600
 MOST_AMPLIFICATION = 5  # A source that pauses for a short time cannot keep other hosts paused for a long time.

@@ -1,8 +1,7 @@
 """What one process shows to be wrong with its rendezvous. `run` and `job` both report these."""
 
-from hostcheck.rules.finding import Finding, Ref, Subject, warning
+from hostcheck.rules.finding import LOCAL_REASON, Finding, Ref, Subject, warning
 from hostcheck.rules.units import duration
-from hostcheck.rules.views.fleet.symptoms import LOCAL_REASON
 from hostcheck.rules.views.progress.meetings import GRACE_SECONDS, Meeting
 
 SECONDS_TO_LISTEN = 30  # torchrun opens its store as soon as it has loaded PyTorch
