@@ -1,4 +1,4 @@
-"""From a host's facts to a report."""
+"""Applies the rules to a host's facts and makes a report."""
 
 import datetime
 from collections.abc import Iterable, Mapping, Sequence
@@ -48,7 +48,7 @@ class Report(NamedTuple):
 
     @property
     def failures(self) -> dict[str, Unknown]:
-        """By part, the bugs that have cost it so far. A rule's show in its own result."""
+        """The internal errors so far, by the part that each one skipped. A rule's error is in the rule's own result."""
         return {**self.host.failures, **self.views.failures}
 
 
@@ -65,9 +65,10 @@ def judge(
     extra: Iterable[object] = (),
     last: Report | None = None,
 ) -> Report:
-    """`extra` are further inputs that the command's rules name by their types.
+    """Apply the rules to a host and return the report.
 
-    What has not changed since the `last` report is not computed again.
+    `extra` holds further inputs, which the command's rules ask for by type. Views that have not changed since the
+    `last` report are not computed again.
     """
     views, hostname, now = (
         Views(host, policy, history, viewpoint._replace(command=command), *extra, earlier=last and last.views),
@@ -99,9 +100,10 @@ def judge_with_state(
     is_sampled: bool = False,
     last: Report | None = None,
 ) -> tuple[Report, State]:
-    """Also gives the state for the next run. `earlier` is a reading to measure from, instead of the state's.
+    """Return a host's report, and the state for the next run.
 
-    `is_sampled` says that this run took that reading itself.
+    `earlier` is a reading to measure from in place of the state's sample. `is_sampled` says that this run took that
+    reading itself.
     """
     history = state.history(host.clock, track)
     if earlier:

@@ -55,7 +55,10 @@ def _read_file(path: str) -> str:
 
 
 def parse_config(files: Sequence[tuple[str, str]]) -> Config:
-    """A later file overrides an earlier one key by key. Silences add up."""
+    """Parse and merge config files, each given as its name and text.
+
+    A later file overrides an earlier one key by key. Silences add up.
+    """
     tables: dict[str, dict[str, Any]] = {name: {} for name in _schema()} if files else {}
     silences: list[Silence] = []
     known_bad: list[Entry] = []
@@ -95,7 +98,7 @@ def parse_config(files: Sequence[tuple[str, str]]) -> Config:
 
 
 def _schema() -> Mapping[str, Mapping[str, Any]]:
-    """By section and key: what kind of value it takes, or a tuple of the values."""
+    """Return, by section and key, the kind of value that a key takes, or a tuple of the allowed values."""
     return {
         "nics": {"fabric": _NAMES, "other": _NAMES},
         "expect": {"gpus": _COUNT, "fabric_nics": _COUNT, "gbps": _AMOUNT},

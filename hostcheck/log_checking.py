@@ -45,7 +45,7 @@ def _recorded_backends(log: Log) -> set[str]:
 
 
 def _lacks_nccl(job: LoggedJob, attempts: Attempts) -> bool:
-    """Whether the job failed before NCCL started, or without it. NCCL_DEBUG would then print nothing."""
+    """Return whether the job failed before NCCL started, or without it. NCCL_DEBUG would then print nothing."""
     if any(host.lines for host in job.everyone) or attempts.has_recovered:
         return False
     last = attempts.all[-1]

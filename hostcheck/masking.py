@@ -23,7 +23,7 @@ _LEFT_OUT = "left out by --mask"
 def masked(
     tree: MemoryTree, manifest: Manifest, key: bytes, warn: Callable[[str], None]
 ) -> tuple[MemoryTree, Manifest]:
-    """Warns if the masked snapshot is judged differently."""
+    """Return the masked snapshot, and warn if masking changes a rule's result."""
     mask, hostname = Mask(key), manifest.hostname or "unknown"
     new_tree, new = mask_snapshot(tree, manifest, mask)
     mask.allow(message_words())
@@ -49,7 +49,10 @@ def _results(tree: MemoryTree, manifest: Manifest) -> Iterator[tuple[str, str, t
 
 
 def _config_lines(document: dict[str, Any], hostname: str, mask: Mask) -> Iterator[str]:
-    """Written anew, as comments, reasons and the silences of other hosts may name anything."""
+    """Yield the config as new TOML.
+
+    Comments, reasons and other hosts' silences are dropped, since they may name anything.
+    """
     tables = [(f"[{name}]", table) for name, table in document.items() if name not in ("silence", "known_bad")]
     for silence in document.get("silence", ()):
         if matches(hostname, silence.pop("host", "*")) and not silence["rule"].startswith(("fleet-", "rail-")):
@@ -64,7 +67,7 @@ def _config_lines(document: dict[str, Any], hostname: str, mask: Mask) -> Iterat
 
 
 def _known_bad_lines(entry: dict[str, Any], mask: Mask) -> Iterator[str]:
-    """A release may look like an address, and stays as it is."""
+    """Yield a `[[known_bad]]` entry as TOML. Its releases are not masked, though one may look like an address."""
     yield "[[known_bad]]\n"
     for key, value in entry.items():
         if key in ("symptom", "source", "assumes", "workaround"):

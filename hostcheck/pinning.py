@@ -18,7 +18,10 @@ _MPOL_BIND = 2
 
 
 def gpu_of_rank(gpus: Sequence[PlacedGpu], local_rank: int) -> PlacedGpu:
-    """As the GPU runtime numbers them: without those that a cgroup hides, then by *_VISIBLE_DEVICES."""
+    """Return a local rank's GPU.
+
+    As in the GPU runtime, GPUs that a cgroup hides are dropped, and then *_VISIBLE_DEVICES applies.
+    """
 
     def may_open(placed: PlacedGpu) -> bool:
         nodes = placed.gpu.details.device_nodes if placed.gpu.details else ()
@@ -34,7 +37,7 @@ def gpu_of_rank(gpus: Sequence[PlacedGpu], local_rank: int) -> PlacedGpu:
 
 
 def execute_pinned(placed: PlacedGpu, command: Sequence[str]) -> NoReturn:
-    """Where pinning is not possible, the rank runs as it is, with a warning."""
+    """Run a command pinned to a GPU's CPUs and memory. If that is not possible, warn and run it unpinned."""
     process = psutil.Process()
     cpus = sorted(set(placed.cpus).intersection(process.cpu_affinity() or ()))
     if not cpus or placed.numa_node is None:

@@ -22,7 +22,7 @@ _KIND_NAMES = {str: "a text in quotes", dict: "a table of texts", list: "a list 
 
 
 def site_entries(tables: Any, suggest: Suggest) -> list[Entry]:
-    """Raises ValueError with the cause."""
+    """Return the config's `[[known_bad]]` entries. Raises ValueError with the cause."""
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise ValueError("a known bad release is written [[known_bad]], with two brackets")
     entries = []

@@ -22,7 +22,7 @@ _PACKAGE = os.path.dirname(__file__)
 
 
 def own_program() -> list[str]:
-    """By way of the interpreter, which is right for a venv, the bundle and `python -m` alike."""
+    """Return the command that starts hostcheck through its interpreter, which works for a venv and the bundle."""
     return [sys.executable, *(["-I"] if sys.flags.isolated else []), "-m", "hostcheck"]
 
 
@@ -47,7 +47,10 @@ def render_units(
 
 
 def render_drop_ins(textfile_folder: str, listen: str | None, lldp: float | None = None) -> dict[str, str]:
-    """By their paths below the unit folder: only what differs from the packaged units, which upgrades replace."""
+    """Return the drop-in files by their paths below the unit folder.
+
+    They hold only what differs from the packaged units, which upgrades replace.
+    """
     units, drop_ins = render_units([PACKAGED_PROGRAM], textfile_folder, listen, lldp), {}
     for name, differs in ((SERVICE, textfile_folder != STATE_FOLDER or lldp), (SERVE, listen)):
         if differs:

@@ -77,7 +77,10 @@ def _add_json(dumps: Dumps, text: str, name: str) -> None:
 
 
 def _add_recording(dumps: Dumps, recording: Recording, name: str) -> None:
-    """Of two dumps of one rank, keep the later one. Of two equal ones, keep the one that has frames."""
+    """Add a rank's flight-recorder dump.
+
+    Of two dumps of one rank, the later one is kept, or else the one with frames.
+    """
     file = os.path.basename(name)
     numbered = re.search(r"(?<!\d)(\d{1,7})(?:\.[a-z]\w*)*$", file)
     rank = int(numbered[1]) if numbered and rank_in(file) is None else _rank_in_path(name)

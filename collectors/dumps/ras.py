@@ -202,7 +202,7 @@ class RasReader:
 
     @property
     def is_open(self) -> bool:
-        """Whether the next lines may belong to a report that has begun."""
+        """True if the next lines may belong to a report that has begun."""
         return bool(self._text or self._json)
 
     def read(self, line: str, origin: str = "") -> None:

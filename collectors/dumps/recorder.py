@@ -37,7 +37,7 @@ class _PlainValues(pickle.Unpickler):
 
 
 def parse_pickle(data: bytes) -> Recording:
-    """Raises ValueError. The data can exhaust memory or time, so call this through `confined`."""
+    """Parse a pickled dump. Raises ValueError. The data can exhaust memory or time, so call this through `confined`."""
     try:
         dump = _PlainValues(io.BytesIO(data)).load()
     except (pickle.UnpicklingError, EOFError, *BAD_JSON) as error:
@@ -49,7 +49,7 @@ def parse_pickle(data: bytes) -> Recording:
 
 
 def parse_json(text: str) -> Recording:
-    """Raises ValueError."""
+    """Parse a dump in JSON. Raises ValueError."""
     recordings = read_documents(text, _recording)
     if len(recordings) != 1:
         raise ValueError(f"it holds {len(recordings)} flight-recorder dumps, and each rank needs a file of its own")
@@ -87,7 +87,10 @@ def _recording(dump: Any) -> Recording:
 
 
 def _is_finished(entry: Any) -> bool:
-    """gloo never updates the state. NCCL's calls are also retired when they fail."""
+    """Return whether a call has finished. gloo never updates the state.
+
+    NCCL's calls are also retired when they fail.
+    """
     if entry["profiling_name"].startswith("gloo:"):
         return bool(entry.get("retired"))
     return bool(entry["state"] == "completed")
@@ -164,7 +167,10 @@ def _members(config: Any, used: list[str]) -> dict[str, Sequence[int]]:
 
 
 def _compact(ranks: list[int]) -> Sequence[int]:
-    """Every rank lists all the members, so the lists would take memory by the square of the job's size."""
+    """Return a group's ranks as a range or an array.
+
+    Every rank lists all the members, so the lists would take memory by the square of the job's size.
+    """
     if min(ranks) < 0 or max(ranks) >= MAX_RANKS or len(ranks) > MAX_RANKS:
         raise ValueError("not a rank")
     spaced = range(ranks[0], ranks[-1] + 1, max(ranks[1] - ranks[0], 1) if len(ranks) > 1 else 1)

@@ -90,7 +90,10 @@ class Call(NamedTuple):
 
     @property
     def holds_all(self) -> bool:
-        """Whether no rank can finish it before all have entered it. A broadcast or a send lets some run ahead."""
+        """True if no rank can finish this call before all have entered it.
+
+        A broadcast or a send lets some run ahead.
+        """
         return any(
             word in self.name for word in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
         )

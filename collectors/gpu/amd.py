@@ -30,7 +30,7 @@ class BlockErrors(NamedTuple):
 
 
 class Amd(NamedTuple):
-    """Keyed by the numbers of `view.gpus`, except where it says otherwise."""
+    """The host's AMD GPUs. Mappings are keyed by the numbers of `view.gpus`, except where a comment says otherwise."""
 
     view: VendorView = VendorView()
     peers: Fact[Mapping[tuple[int, int], Peer]] = NOT_GIVEN  # a pair that is not listed is unknown
@@ -111,13 +111,13 @@ def _read_tools(
 
 
 def _has_old_rocm(source: Source) -> bool:
-    """Up to ROCm 6.2 the tools show no xGMI ports, and give PCIe's rate as that of xGMI."""
+    """Return whether ROCm is 6.2 or older. Those tools show no xGMI ports, and give PCIe's rate as that of xGMI."""
     release = re.match(r"(\d{1,3})\.(\d{1,3})", source.attribute("/opt/rocm/.info/version").assuming(""))
     return release is not None and (int(release[1]), int(release[2])) <= (6, 2)
 
 
 def _by_package(reading: AmdReading, tree: PciTree) -> AmdReading:
-    """With the partitions of each GPU folded into it."""
+    """Return the reading with each GPU's partitions merged into one GPU."""
     packages: dict[object, VendorGpu] = {}
     for gpu in reading.gpus:
         bdf = gpu.bdf and physical_address(gpu.bdf, tree)
@@ -147,7 +147,10 @@ def _merge_gpus(readings: list[AmdReading]) -> tuple[VendorGpu, ...]:
 
 
 def _renumbered(reading: AmdReading, gpus: tuple[VendorGpu, ...]) -> AmdReading:
-    """In the numbers of `gpus`. A text with no addresses can be matched only if it has as many GPUs."""
+    """Return the reading with the numbers of `gpus`.
+
+    A text with no addresses can be matched only if it has as many GPUs.
+    """
     by_address = {gpu.bdf: gpu.number for gpu in gpus if gpu.bdf}
     if by_address and all(gpu.bdf for gpu in reading.gpus):
         return _with_numbers(

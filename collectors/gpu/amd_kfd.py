@@ -14,12 +14,15 @@ Properties = Mapping[str, int]
 
 
 def physical_address(bdf: str, tree: PciTree) -> str:
-    """A partition has its index in the function bits, which then name no device, or another one."""
+    """Return the address of a partition's GPU.
+
+    A partition has its index in the function bits, so its own address names no device, or another one.
+    """
     return bdf if bdf in tree and tree[bdf].is_gpu else f"{bdf[:-1]}0"
 
 
 def read_kfd(source: Source, tree: PciTree) -> Fact[AmdReading]:
-    """GPUs in bus order. A device cgroup hides the nodes of the GPUs that it denies, as it does from HIP."""
+    """Return the GPUs in bus order. A device cgroup hides the nodes of the GPUs that it denies, as it does from HIP."""
     return source.listing(NODES, str.isdecimal).map(lambda names: _read_nodes(source, tree, sorted(map(int, names))))
 
 
@@ -60,7 +63,7 @@ def _read_nodes(source: Source, tree: PciTree, names: list[int]) -> AmdReading:
 
 
 def _read_links(source: Source, node: int) -> tuple[list[Properties], bool]:
-    """The links that could be read, and whether those are all."""
+    """Return the links that could be read, and whether they are all of the node's links."""
     folder = f"{NODES}/{node}/io_links"
     read = [_read_properties(source, f"{folder}/{name}") for name in source.listing(folder).assuming([])]
     links = [link for link in read if "type" in link and "node_to" in link]

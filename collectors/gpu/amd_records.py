@@ -22,7 +22,7 @@ class XgmiPorts(NamedTuple):
 
 
 class AmdReading(NamedTuple):
-    """Keyed by GPU number. A pair that is not listed is unknown."""
+    """What one source says of AMD GPUs, keyed by GPU number. A pair that is not listed is unknown."""
 
     gpus: tuple[VendorGpu, ...] = ()
     peers: Mapping[tuple[int, int], Peer] = {}

@@ -1,4 +1,7 @@
-"""Who keeps NVIDIA GPUs started, by holding them open. It goes through every process, so it is rarely asked."""
+"""Finds the processes that keep NVIDIA GPUs started by holding them open.
+
+This scans every process, so it is rarely done.
+"""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +14,10 @@ _MOST_DESCRIPTORS = 200  # a GPU's are among the first
 
 
 def find_persistence_holders(source: Source) -> Iterator[int]:
-    """By pid. Ubuntu starts the daemon with persistence mode off, and any user can give a process its name."""
+    """Yield the pid of each real nvidia-persistenced that holds a GPU open.
+
+    Ubuntu starts the daemon with persistence mode off, and any user can give a process its name.
+    """
     for pid in _pids(source):
         if source.unrecorded().attribute(f"/proc/{pid}/comm").or_none() == "nvidia-persiste":
             _record(source, pid)
@@ -31,7 +37,10 @@ def count_held_gpus(source: Source) -> int:
 
 
 def is_confidential_guest(source: Source) -> bool:
-    """Under TDX or SEV a GPU starts once for each reset, so a first client that exits leaves it unusable."""
+    """Return whether the host is a confidential VM.
+
+    Under TDX or SEV a GPU starts once for each reset, so a first client that exits leaves it unusable.
+    """
     flags = set(read_first_cpu(source).assuming({}).get("flags", "").split())
     if "hypervisor" not in flags:
         return False

@@ -97,7 +97,10 @@ def _shares_switches(source: Source) -> bool:
 
 
 def _unstarted(source: Source, tree: PciTree, query: SmiReport) -> tuple[str, ...]:
-    """Only root outside any job, or in a privileged container, is sure to be shown every GPU."""
+    """Return the GPUs that the driver has but nvidia-smi leaves out.
+
+    Only root outside any job, or in a privileged container, is sure to be shown every GPU.
+    """
     unlisted = [bdf for bdf, each in tree.items() if each.is_gpu and each.driver.or_none() == "nvidia"]
     unlisted = [bdf for bdf in unlisted if bdf not in query.health]
     if not unlisted or not _sees_host_processes(source):
@@ -117,13 +120,16 @@ def _unstarted(source: Source, tree: PciTree, query: SmiReport) -> tuple[str, ..
 
 
 def _sees_host_processes(source: Source) -> bool:
-    """Not so in a container, or where /proc is mounted with hidepid."""
+    """Return whether /proc shows the host's processes. It does not in a container, or when mounted with hidepid."""
     namespace = source.link("/proc/self/ns/pid").assuming(_HOST_PID_NAMESPACE)
     return namespace == _HOST_PID_NAMESPACE and source.attribute("/proc/1/comm").or_none() in ("systemd", "init")
 
 
 def _read_links(source: Source, tree: PciTree, query: Fact[SmiReport], failure: Fact[ToolFailure | None]) -> Nvidia:
-    """Each call takes the driver's locks, so live it is made only where its answer is needed."""
+    """Read the GPUs' links.
+
+    Each nvidia-smi call takes the driver's locks, so on a live host only the needed calls are made.
+    """
     health = query.map(lambda found: found.health)
     has_nvswitch = any(device.is_nvswitch for device in tree.values()) or any(
         each.fabric.known for each in health.assuming({}).values()

@@ -48,7 +48,10 @@ def _read_nvidia(source: Source) -> PeerMemory:
 
 
 def _option(options: Fact[str], name: str) -> Fact[str]:
-    """The fact is absent if the driver is too old to have the option, or an older snapshot left it out."""
+    """Return one of the driver's options.
+
+    The fact is absent if the driver is too old to have the option, or an older snapshot left it out.
+    """
     line = options.map(keep_lines(f"{name}:"))
     return Absent(line.origin) if line.or_none() == "" else line.map(lambda text: text.partition(":")[2])
 

@@ -10,7 +10,7 @@ from hostcheck.collectors.sources.base import Source
 
 
 class KernelLog(NamedTuple):
-    """Events, oldest first."""
+    """The kernel log's hardware events, oldest first."""
 
     events: tuple[KernelEvent, ...]
     of_earlier_boots: tuple[KernelEvent, ...] = ()  # only a bug report has them

@@ -1,1 +1,1 @@
-"""What users hand in and hand on: pastes, sos reports and masked snapshots."""
+"""Reads the pastes and sos reports that users give, and masks the snapshots that they share."""

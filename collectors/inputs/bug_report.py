@@ -40,7 +40,7 @@ def is_bug_report(text: str) -> bool:
 
 
 def read_bug_report(pieces: Iterable[str], name: str) -> tuple[Paste, str]:
-    """The report, and the text around it. A damaged section costs only itself. Raises ValueError."""
+    """Return the bug report, and the text around it. A damaged section is skipped. Raises ValueError."""
     around: list[str] = []
     sections = list(_sections(_report_lines(pieces, around)))
     unread = []
@@ -64,7 +64,7 @@ def read_bug_report(pieces: Iterable[str], name: str) -> tuple[Paste, str]:
 
 
 def _report_lines(pieces: Iterable[str], around: list[str]) -> Iterator[str]:
-    """Without the label or indentation that a paste has put before each. Other lines go to `around`."""
+    """Yield the report's lines without the label or indentation that a paste added. Other lines go to `around`."""
     margin, has_ended = None, False
     for piece in pieces:
         if margin is None:
@@ -121,7 +121,7 @@ def _files(sections: list[_Section]) -> Iterator[tuple[str, str]]:
 
 
 def _runs(sections: list[_Section]) -> list[tuple[str, list[ToolRun], bool]]:
-    """For each command: its title, the runs in its output, and whether it printed anything."""
+    """Return for each command its title, the runs in its output, and whether it printed anything."""
     commands = [section for section in sections if _COMMAND.match(section.title)]
     # The short listings add nothing to the longest.
     if any(re.search(r"lspci -\w*vv", title) and any(lines) for title, lines in commands):

@@ -81,7 +81,7 @@ def _identities(messages: list[_Message]) -> set[tuple[object, str]]:
 
 
 def _start_of_last_boot(messages: list[_Message]) -> int:
-    """Where the uptime last fell, or the driver was last loaded."""
+    """Return the index at which the uptime last fell, or the driver was last loaded."""
     start, uptime = 0, 0.0
     for at, message in enumerate(messages):
         if _DRIVER_LOADS in message.text or (message.uptime is not None and message.uptime < uptime - _CLOCK_SLACK):
@@ -91,7 +91,7 @@ def _start_of_last_boot(messages: list[_Message]) -> int:
 
 
 def _joined(longer: list[_Message], known: list[_Message]) -> list[_Message]:
-    """`known`, after what another log of the same time has besides. Two logs share their ends, not their starts."""
+    """Return `known`, preceded by the further messages of another log. Two logs share their ends, not their starts."""
     counts = Counter(message.text for message in known)
     more = []
     for message in reversed(longer):

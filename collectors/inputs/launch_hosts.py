@@ -13,7 +13,11 @@ _PMIX_HOST = re.compile(r"[\w.]+-(.+)-[0-9]+@")
 
 
 def hosts_in_variables(texts: Iterable[str], known: Iterable[str]) -> set[str]:
-    """In a variable that is not for hosts, only lists count, and names that differ from a known host's by a number."""
+    """Return the hosts that variables name.
+
+    In a variable that is not meant for hosts, only host lists count, and names that differ from a known host's by a
+    number.
+    """
     settings = {setting for text in texts for setting in _SETTING.findall(text) if setting[0] not in _NAMES_DEVICES}
     found = {host for name, value in settings for host in _named_by(name, value)}
     stems = {_stem(host) for host in (*found, *known)}

@@ -50,7 +50,10 @@ _USERS = (
 
 
 def mask_snapshot(tree: MemoryTree, manifest: Manifest, mask: Mask) -> tuple[MemoryTree, Manifest]:
-    """Teaches `mask` the snapshot's names. The manifest's config and state are left to the caller."""
+    """Teach `mask` the snapshot's names, and return the masked snapshot.
+
+    The caller masks the manifest's config and state.
+    """
     texts = {path: _text(content) for path, content in tree.files.items() if not _is_config_space(path)}
     texts |= {path: _heard_text(text) for path, text in texts.items() if path.startswith(_HEARD)}
     paths = [*tree.files, *tree.links, *tree.links.values(), *manifest.misses, *(manifest.listings or ())]

@@ -125,13 +125,16 @@ class Mask:
         return name[:start] + self._digits(name[start:])
 
     def _digits(self, text: str) -> str:
-        """Its hexadecimal digits replaced. What began alike still does, as NCCL and CUDA match names by prefix."""
+        """Replace the hexadecimal digits.
+
+        Texts that began alike still do, because NCCL and CUDA match names by prefix.
+        """
         bits = "".join(f"{int(digit, 16):04b}" for digit in re.findall(_HEX, text))
         new = iter(f"{self._scramble('id', bits):0{len(bits) // 4}x}")
         return re.sub(_HEX, lambda _: next(new), text)
 
     def _colons(self, text: str) -> str:
-        """An IPv6 address, a GID or a GUID; or else a PCI address or a time, which stay."""
+        """Mask an IPv6 address, a GID or a GUID. A PCI address or a time stays as it is."""
         if re.fullmatch(rf"{_HEX}{{4}}(?::{_HEX}{{4}}){{3}}", text):
             return self._digits(text)
         bare = text if text.endswith("::") else text.rstrip(":")
@@ -161,7 +164,10 @@ class Mask:
         )
 
     def _scramble(self, kind: str, bits: str, is_kept: Callable[[str], bool] = lambda _: False) -> int:
-        """Each bit is flipped or not by the bits before it, so two values share as long a prefix as they did."""
+        """Scramble bits so that two values keep a common prefix of the same length.
+
+        The earlier bits decide each flip.
+        """
         value = 0
         for place, bit in enumerate(bits):
             value = value << 1 | int(bit) ^ (0 if is_kept(bits[:place]) else self._hash(kind, bits[:place])[0] & 1)

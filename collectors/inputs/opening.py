@@ -23,7 +23,10 @@ _MOST_REPORT_BYTES = 256 << 20
 
 
 def open_capture(paths: str | Sequence[str]) -> Capture:
-    """One capture or sos report, packed or not; or one host's texts, and folders of them. `-` is standard input."""
+    """Open one capture or sos report, packed or not, or else one host's texts and folders of them.
+
+    `-` is standard input.
+    """
     paths = [paths] if isinstance(paths, str) else paths
     names = {path: "standard input" if path == "-" else path for path in paths}
     pastes: list[Paste] = []

@@ -46,7 +46,7 @@ def load_paste(stream: BinaryIO, name: str) -> Tree:
 
 
 def read_paste(stream: BinaryIO, name: str) -> Paste:
-    """Raises InputError if it is damaged, or of several hosts."""
+    """Read a pasted text. Raises InputError if it is damaged, or is from several hosts."""
     data = stream.read(MAX_PASTE_BYTES + 1)
     is_large = len(data) > MAX_PASTE_BYTES
     too_large = TooLarge(f"{name} is no tar archive, and is over the {MAX_PASTE_BYTES >> 20} MiB limit for text")
@@ -74,7 +74,7 @@ def _tidy(data: bytes) -> str:
 
 
 def _rest(stream: BinaryIO, name: str) -> Iterator[str]:
-    """A bug report is mostly logs and dumps, so it is read in pieces and may be larger than another text."""
+    """Yield the rest of a bug report in pieces. It is mostly logs and dumps, so it may be larger than other texts."""
     size = MAX_PASTE_BYTES
     while data := stream.read(MAX_PASTE_BYTES >> 2) + stream.readline(_LONGEST_LINE):
         if (size := size + len(data)) > MAX_BUG_REPORT_BYTES:

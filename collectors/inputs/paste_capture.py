@@ -35,7 +35,10 @@ class _Output(NamedTuple):
 
 
 def capture_of(pastes: Sequence[Paste]) -> MemoryTree:
-    """Raises InputError if they hold nothing, contradict each other or are of several hosts."""
+    """Build a capture from pastes.
+
+    Raises InputError if they hold nothing, contradict each other or are from several hosts.
+    """
     _refuse_nothing(pastes)
     _refuse_other_hosts(pastes)
     outputs = _outputs(pastes)
@@ -90,7 +93,7 @@ def _title(tool: Tool[Any], file: str) -> str:
 
 
 def _outputs(pastes: Sequence[Paste]) -> dict[str, _Output]:
-    """By their names in commands/."""
+    """Return the tools' outputs by their file names in commands/."""
     runs = [run for paste in pastes for run in paste.runs]
     of_interfaces = [run for run in runs if not run.tool.paste.names_rdma_device]
     named = set(filter(None, map(_interface, of_interfaces))) or set(_rail_interfaces(runs))
@@ -144,7 +147,7 @@ def _rail_interfaces(runs: list[ToolRun]) -> Iterator[str]:
 
 
 def one_output(tool: Tool[Any], texts: list[str]) -> str:
-    """The output that several runs of a tool amount to. Raises ValueError."""
+    """Return the output that several runs of a tool amount to. Raises ValueError."""
     if tool.paste.adds_up:
         texts = ["".join(texts)]
     # Remarks after a run may differ where the run does not, so what counts is what the parser makes of it.

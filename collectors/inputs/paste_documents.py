@@ -18,7 +18,7 @@ Documents = list[tuple[Tool[Any], str, str]]  # each with the line above it, whi
 
 
 def take_documents(text: str) -> tuple[Documents, str]:
-    """The documents, and the text around them. Raises ValueError."""
+    """Return the XML and JSON documents in a text, and the text around them. Raises ValueError."""
     xml, text = _take_xml(text)
     others, text = _take_json(text)
     return xml + others, text

@@ -13,7 +13,7 @@ MAX_FOLDER_BYTES = 256 << 20  # of the outputs found in them
 
 
 def read_folder(tree: Tree, name: str) -> list[Paste]:
-    """Folders in it are not entered, since each may be another host's. Raises InputError."""
+    """Read the texts in a folder. Subfolders are skipped, since each may be another host's. Raises InputError."""
     files = sorted(entry for entry in tree.entries("") if not entry.startswith((".", "__MACOSX")))
     no_capture = f"{name} is not a capture: it has no sys/, proc/, commands/ or capture.json"
     if len(files) > MAX_TEXTS:

@@ -36,7 +36,7 @@ def not_understood(name: str, runs: list[ToolRun], strays: list[list[str]]) -> l
 
 
 def _foreign_passages(run: ToolRun) -> Iterator[list[str]]:
-    """With no prompt between them, another program's lines run on from a tool's."""
+    """Yield the passages in a run that another program printed, with no prompt in between."""
     lines = [line for line in run.lines if line.strip()]
     margin = min((len(line) - len(line.lstrip()) for line in lines), default=0)
     body = run.tool.paste.body or (r"\s" if run.tool.is_log else "")
@@ -51,7 +51,7 @@ def _foreign_passages(run: ToolRun) -> Iterator[list[str]]:
 
 
 def _unused_end(run: ToolRun) -> list[str]:
-    """The paragraphs after a tool's last mark, if its parser gives the same without them."""
+    """Return the paragraphs after a tool's last mark, if its parser gives the same without them."""
     last_mark = next((at for at in reversed(range(len(run.lines))) if tool_of(run.lines[at])), 0)
     blanks = [at for at in range(last_mark, len(run.lines)) if not run.lines[at].strip()]
     if not blanks or not any(map(str.strip, run.lines[blanks[0] :])):

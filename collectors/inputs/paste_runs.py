@@ -38,7 +38,10 @@ class ToolRun(NamedTuple):
 
 
 def without_host_labels(text: str) -> tuple[set[str], str]:
-    """The host that the labels name, if any, and the text. Raises ValueError if they name several."""
+    """Return the host that the lines' labels name, if any, and the text without them.
+
+    Raises ValueError if they name several.
+    """
     refuse_several_hosts(_HOST_BANNER.findall(text))
     lines = _HOST_BANNER.sub("", text).split("\n")
     labels = [_HOST_PREFIX.match(line) for line in lines]
@@ -66,7 +69,7 @@ def refuse_several_hosts(names: Iterable[str]) -> None:
 
 
 def split_runs(text: str) -> tuple[list[ToolRun], list[list[str]]]:
-    """The runs, and the passages that belong to none."""
+    """Return the runs, and the passages that belong to none."""
     splitter = _Splitter()
     for line in text.split("\n"):
         splitter.take(line)
@@ -122,7 +125,7 @@ class _Splitter:
         self.strays.append([])
 
     def _run_for(self, tool: Tool[Any], line: str) -> ToolRun:
-        """The run that a marked line goes on with, or begins."""
+        """Return the run that a marked line continues or begins."""
         current = self._current
         if tool.paste.resumes:
             self._outer = tool
@@ -154,7 +157,7 @@ def tool_of(line: str) -> Tool[Any] | None:
 
 
 def interfaces_named(line: str) -> dict[Tool[Any], str]:
-    """The interface that a command line asks each tool about."""
+    """Return the interface that a command line asks each tool about."""
     named: dict[Tool[Any], str] = {}
     for *commands, interface in _COMMAND_LINES.findall(line[:500]):
         named |= {tool: interface for tool, command in zip(_TYPED, commands, strict=True) if command}

@@ -20,7 +20,7 @@ _BULK = ("var/log/", "var/crash/", "sos_logs/", "sos_reports/", "sys/kernel/debu
 
 
 def is_bulk(path: str) -> bool:
-    """Whether a member of an archive is among the logs and outputs that make a report large, and are never read."""
+    """Return whether an archive's member is one of the large logs and outputs that are never read."""
     if "sos" not in path and "/var/" not in path:
         return False
     if command := path.partition(f"/{FOLDER}/")[2]:
@@ -29,7 +29,7 @@ def is_bulk(path: str) -> bool:
 
 
 def _tool_at(place: str) -> tuple[Tool[Any], str] | None:
-    """The tool whose output a report has at "<plugin>/<file>", and that output's name in commands/."""
+    """Return the tool whose output a report has at "<plugin>/<file>", and that output's name in commands/."""
     from hostcheck.collectors.inputs.tools import all_tools
 
     for tool in all_tools():
@@ -67,7 +67,7 @@ class SosTree:
         )
 
     def _add_output(self, files: Capture, path: str, tool: Tool[Any], file: str) -> str:
-        """Returns what of it is not read, if anything."""
+        """Add a tool's output to the capture. Return a description of the part that cannot be read, or ""."""
         is_tailed = files.link(path).assuming("").endswith(".tailed")
         if is_tailed and not tool.is_log:
             return f"`{tool.title}`, of which sos kept only the end"

@@ -22,5 +22,5 @@ def all_tools() -> tuple[Tool[Any], ...]:
 
 
 def tool_of_file(file: str) -> Tool[Any] | None:
-    """By its name in a capture's commands/."""
+    """Return the tool whose output has this file name in a capture's commands/."""
     return next((tool for tool in all_tools() if tool.arguments_of(file) is not None), None)

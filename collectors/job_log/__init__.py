@@ -1,1 +1,1 @@
-"""What a job's logs say."""
+"""Reads a job's logs."""

@@ -12,7 +12,7 @@ import sys
 from collections import Counter
 
 from hostcheck.collectors.job_log.blocks import LONGEST_QUOTE, Block
-from hostcheck.collectors.job_log.log import BenchmarkRow, BenchmarkRun, Line, Log, Message
+from hostcheck.collectors.job_log.log import BenchmarkRow, BenchmarkRun, Line, Log, LogMessage
 
 MOST_RUNS = 20_000
 _SIZES_KEPT = 8
@@ -100,7 +100,10 @@ class _Run:
         )
 
     def _implied_collective(self) -> str | None:
-        """Before June 2025 nothing names it. Each has its own ratio (doc/PERFORMANCE.md) and columns."""
+        """Infer the collective, which the output does not name before June 2025.
+
+        Each has its own ratio (doc/PERFORMANCE.md) and columns.
+        """
         ranks = len(self.hosts) // (len(self.groups) or 1)
         if ranks < 2 or not self.ratio or not self.kind:
             return None
@@ -197,10 +200,13 @@ class BenchmarkReader:
         name = run.hosts[int(rank[1])] = sys.intern(rank[3])
         run.groups.add(rank[2] or "0")
         run.model = run.model or rank[4].strip()
-        self._log.host(name).lines.setdefault(Message("tested"), line)
+        self._log.host(name).lines.setdefault(LogMessage("tested"), line)
 
     def _read_row(self, run: _Run, text: str, block: Block, at: int) -> None:
-        """A row is written in three pieces, and a launcher's tag or a line of NCCL's can come between them."""
+        """Read a row of results, or a piece of one.
+
+        A row is written in three pieces, and a launcher's tag or a line of NCCL's can come between them.
+        """
         if row := _ROW.search(text):
             self._end_row()
             run.kind = run.kind or (row[2], row[3] or "")

@@ -77,7 +77,7 @@ class Block:
 
     @property
     def omits_repeats(self) -> bool:
-        """Whether Ray has merged similar lines here."""
+        """True if Ray has merged similar lines in this block."""
         return self.may_have("x across cluster]")
 
     def line(self, at: int, text: str) -> Line:

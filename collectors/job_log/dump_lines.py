@@ -11,7 +11,7 @@ _STACK_MARKS = (" (idle)", " (active)", " (active+gil)", "Python v")
 
 
 class DumpReader:
-    """Only the blocks that have a dump, or follow one, are read line by line."""
+    """Finds RAS reports and stacks in a log. Only the blocks that have a dump, or follow one, are read line by line."""
 
     def __init__(self, dumps: Dumps, name: str) -> None:
         self._dumps, self._name = dumps, name

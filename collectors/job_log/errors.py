@@ -58,7 +58,7 @@ class _Traceback:
         self.is_in_frame = False
 
     def ends_with(self, text: str) -> bool:
-        """Whether this line is its exception, though the name of that does not end in "Error"."""
+        """Return whether this line is the traceback's exception, although its name does not end in "Error"."""
         return self.has_header and self.is_in_frame and re.match(_ANY_EXCEPTION, text) is not None
 
 
@@ -126,7 +126,7 @@ class ErrorReader:
         self._detailed.pop(writer, None)
 
     def _follows_an_error_message(self, writer: Writer, prefix: str) -> bool:
-        """Whether a logger printed the traceback that starts here, as `logging.exception` does."""
+        """Return whether a logger printed the traceback that starts here, as `logging.exception` does."""
         last_writer, last_text = self._previous
         return bool(_LOG_LEVEL.search(prefix) or (last_writer == writer and _LOG_LEVEL.search(last_text[:100])))
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hostcheck.collectors.job_log.blocks import LONGEST_QUOTE, Block
-from hostcheck.collectors.job_log.log import HostMessages, Log, Message, StartUp
+from hostcheck.collectors.job_log.log import HostMessages, Log, LogMessage, StartUp
 from hostcheck.collectors.job_log.nccl_messages import meaning, wanted
 from hostcheck.collectors.job_log.search import find_all
 from hostcheck.collectors.job_log.signatures import FATAL, SIGNATURES
@@ -22,12 +22,12 @@ _LONGEST_DEVICE_LIST = 2000
 _MOST_NOTES = 500  # of one host: real ones have a few dozen
 _MOST_START_UPS = 200  # of one host
 _MOST_THREADS = 100_000
-_GPU_CALL, _ERROR = Message("gpu-call"), Message("error")
+_GPU_CALL, _ERROR = LogMessage("gpu-call"), LogMessage("error")
 
 
 class _Process(NamedTuple):
     host: HostMessages
-    messages: set[Message]
+    messages: set[LogMessage]
     key: tuple[str, str]  # its host's name and its pid
 
 
@@ -50,7 +50,7 @@ class HostReader:
                 thread = words[-2] if len(words) > 1 else ""
                 host, process, key = threads.get(thread) or self._writer(block, at, thread)
                 prefix = text[at - len(thread) - len(words[-1]) - 3 : at] if thread in threads else ""
-            if isinstance(found, Message):
+            if isinstance(found, LogMessage):
                 _add_message(host, process, found, block, at)
             elif found.lastgroup:
                 has_stages = True
@@ -90,20 +90,20 @@ def _offset(message: tuple[int, object]) -> int:
     return message[0]
 
 
-def _signatures(block: Block) -> list[tuple[int, Message | re.Match[str]]]:
+def _signatures(block: Block) -> list[tuple[int, LogMessage | re.Match[str]]]:
     """Return the offset and the first matching signature of each message, in the block's order."""
-    by_end: dict[int, tuple[int, Message | re.Match[str]]] = {}
+    by_end: dict[int, tuple[int, LogMessage | re.Match[str]]] = {}
     for signature in SIGNATURES:
         for match in find_all(signature.pattern, block):
             start = match.start("quote") if match.lastgroup == "quote" else match.start()
             text = block.message(start, _LONGEST_DEVICE_LIST)
             peer = _PEER.search(text) if signature.blames_peer else None
-            message = Message(signature.name, peer[1] if peer else "")
+            message = LogMessage(signature.name, peer[1] if peer else "")
             by_end.setdefault(start + len(text), (start, message))
     return sorted(by_end.values(), key=_offset)
 
 
-def _add_message(host: HostMessages, process: set[Message], message: Message, block: Block, at: int) -> None:
+def _add_message(host: HostMessages, process: set[LogMessage], message: LogMessage, block: Block, at: int) -> None:
     if message not in host.lines:
         if len(host.lines) > _MOST_NOTES and any(known.kind == message.kind for known in host.lines):
             return
@@ -111,17 +111,17 @@ def _add_message(host: HostMessages, process: set[Message], message: Message, bl
             at, block.message(at, LONGEST_QUOTE if message.kind not in FATAL else 2 * LONGEST_QUOTE)
         )
         if message.kind == "devices" and (whole := _WHOLE_LIST.search(block.message(at, _LONGEST_DEVICE_LIST))):
-            host.lines[Message("whole-device-list", message.value)] = line
+            host.lines[LogMessage("whole-device-list", message.value)] = line
             if whole[1]:
-                host.lines.setdefault(Message("address", whole[1]), line)
+                host.lines.setdefault(LogMessage("address", whole[1]), line)
     process.add(message)
 
 
-def _add_stage(host: HostMessages, process: set[Message], block: Block, match: re.Match[str]) -> None:
+def _add_stage(host: HostMessages, process: set[LogMessage], block: Block, match: re.Match[str]) -> None:
     """Record a line about the start-up or the end of a communicator."""
     rank, size, stage = match.group("rank", "size", "stage")
     ranks = int(size)
-    _add_message(host, process, Message("ranks", size), block, match.start())
+    _add_message(host, process, LogMessage("ranks", size), block, match.start())
     if len(host.ranks) < _MOST_START_UPS or ranks in host.ranks:
         host.ranks.setdefault(ranks, set()).add(int(rank))
     if stage is None:

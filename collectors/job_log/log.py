@@ -19,7 +19,7 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}: {self.text}"
 
 
-class Message(NamedTuple):
+class LogMessage(NamedTuple):
     """What a message says. Its kind is a signature's name or a kind from `nccl_messages`, and may have a value."""
 
     kind: str
@@ -35,8 +35,8 @@ class StartUp(NamedTuple):
 
 
 class HostMessages(NamedTuple):
-    lines: dict[Message, Line]  # the first of each
-    processes: dict[str, set[Message]]  # by pid
+    lines: dict[LogMessage, Line]  # the first of each
+    processes: dict[str, set[LogMessage]]  # by pid
     ranks: dict[int, set[int]]  # by the size of their communicator
     start_ups: dict[str, StartUp]  # by the communicator's id, in order
 
@@ -115,12 +115,12 @@ class Error:
 
     @property
     def is_survived(self) -> bool:
-        """Whether the job went on for longer than other ranks can without one of them."""
+        """True if the job went on for longer than the other ranks could have without this one."""
         return self.progress >= SURVIVAL
 
     @property
     def is_final(self) -> bool:
-        """Whether a process of the job has certainly ended, and not just some other program."""
+        """True if a process of the job has certainly ended, and not just some other program."""
         writer = self.writer
         return self.kind in ("exit", "fatal") and (writer.rank, writer.local_rank, writer.task) != (None, None, None)
 
@@ -202,7 +202,10 @@ class BenchmarkRun(NamedTuple):
 
 
 class Log:
-    """Lines that name no host are kept under their file's name, in `unnamed`."""
+    """Everything that was read from a job's logs.
+
+    Lines that name no host are kept under their file's name, in `unnamed`.
+    """
 
     def __init__(self) -> None:
         self.files: list[str] = []

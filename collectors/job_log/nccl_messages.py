@@ -3,7 +3,7 @@
 import re
 from functools import cache, lru_cache
 
-from hostcheck.collectors.job_log.log import Message
+from hostcheck.collectors.job_log.log import LogMessage
 
 # Run on whole blocks, so every choice starts with a literal, which `re` rejects at a glance. A choice's group, or else
 # its whole match, leaves out what varies from line to line: equal messages are then understood only once.
@@ -68,15 +68,15 @@ def wanted(every_line: bool) -> re.Pattern[str]:
 
 
 @lru_cache(maxsize=1 << 14)
-def meaning(text: str) -> Message:
+def meaning(text: str) -> LogMessage:
     """Return what a match of `wanted` says."""
     for kind, pattern in _MEANINGS:
         if match := re.search(pattern, text.strip()):
             if kind == "devices":
                 listed = re.sub(r":uverbs\d+|(?<=:\d):[-\d]*:[-\d]*(?=/)", "", match[1])  # a node, or a rail and plane
-                return Message(kind, " ".join(re.findall(r"[\w.-]{1,64}:\d+/(?:IB|RoCE)", listed)))
-            return Message(kind, " ".join(match.groups()))
-    return Message("other")
+                return LogMessage(kind, " ".join(re.findall(r"[\w.-]{1,64}:\d+/(?:IB|RoCE)", listed)))
+            return LogMessage(kind, " ".join(match.groups()))
+    return LogMessage("other")
 
 
 def with_level(line: str) -> str:

@@ -134,14 +134,17 @@ class WatchdogReader:
         self._add_wait("start-up", block, match)
 
     def _id_timeout(self, block: Block, match: re.Match[str]) -> None:
-        """The message numbers ranks within their group, so only in the job's own group is "[0]" rank 0."""
+        """Record a wait for NCCL's unique id.
+
+        The message numbers ranks within their group, so only in the job's own group is "[0]" rank 0.
+        """
         before = block.before(match.start())
         in_group = re.search(r"\[(\d{1,7})\] is setting up", before)
         is_whole_job = in_group and split_labels(before)[0].rank in (None, int(in_group[1]))
         self._add_wait("unique-id" if is_whole_job else "start-up", block, match)
 
     def _bare_timeout(self, block: Block, match: re.Match[str]) -> None:
-        """gloo, and NCCL's backend from PyTorch 2.15, do not say which call timed out."""
+        """Record a timeout that names no call. That is how gloo prints it, and NCCL's backend from PyTorch 2.15."""
         self._add_wait("waited", block, match)
         self._has_timed_out = True
 
@@ -160,7 +163,10 @@ class WatchdogReader:
         return self._attempt_at(writer.clock) or (writer.clock is None and self._last_timed_out) or self._attempt
 
     def _attempt_at(self, clock: int | None) -> Attempt | None:
-        """One host's lines can come after another's restart. Two attempts time out at least a timeout apart."""
+        """Return the attempt that a timeout at this time belongs to.
+
+        One host's lines can come after another's restart. Two attempts time out at least a timeout apart.
+        """
         for attempt in self._log.attempts.values():
             first = attempt.first_timeout
             if first and clock and first.clock and abs(clock - first.clock) < first.seconds:
@@ -168,7 +174,7 @@ class WatchdogReader:
         return None
 
     def _attempt_lacking(self, timeout: Timeout) -> Attempt | None:
-        """The same without clocks: the attempt in which other ranks waited in this call."""
+        """Return the attempt of a timeout that has no time: the one in which other ranks waited in the same call."""
         for attempt in self._log.attempts.values():
             first, is_new = attempt.first_timeout, (timeout.rank, timeout.group_rank) not in attempt.timeouts
             if first and is_new and timeout.clock is None and first.sequence == timeout.sequence:
@@ -176,7 +182,10 @@ class WatchdogReader:
         return None
 
     def _is_after_restart(self, timeout: Timeout) -> bool:
-        """By default torchrun restarts a job without a word, as a scheduler does."""
+        """Return whether a timeout belongs to a new attempt.
+
+        By default, torchrun and schedulers restart a job silently.
+        """
         earlier = self._attempt.timeouts.get((timeout.rank, timeout.group_rank))
         if timeout.clock is not None and self._ended_at is not None:
             # Ranks on other hosts wait for one timeout after a crash.
@@ -245,12 +254,15 @@ class WatchdogReader:
         self._ended_at = clock_in(block.before(match.start())) or self._ended_at
 
     def _success(self, block: Block, match: re.Match[str]) -> None:
-        """A scheduler has started the job again, and this time it finished."""
+        """Begin a new attempt if the last one had ended.
+
+        A scheduler started the job again, and this time it finished.
+        """
         if self._has_ended:
             self._begin_attempt()
 
     def _restart(self, block: Block, match: re.Match[str]) -> None:
-        """Each host's torchrun says it, with the same count."""
+        """Begin a new attempt, once. Each host's torchrun prints the restart, with the same count."""
         left = block.text[max(0, match.start() - 12) : match.start()].rpartition(" ")[2]
         if left != self._attempts_left:
             self._attempts_left = left
@@ -308,7 +320,7 @@ def _writer(block: Block, match: re.Match[str]) -> _Writer:
 
 
 def _label(line: str) -> str | None:
-    """pdsh, and so DeepSpeed, start each line with its host's name."""
+    """Return the host name that starts a line, as pdsh and therefore DeepSpeed write it."""
     label = re.match(r"([A-Za-z][\w.-]{0,252}|\d+(?:\.\d+){3}): (?:\[|\Z)", line)
     return label[1] if label else None
 

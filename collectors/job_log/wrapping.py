@@ -9,7 +9,10 @@ _SHAPE = 8  # characters by which two starts or ends are compared
 
 
 def unwrapped(lines: list[str]) -> list[str]:
-    """Empty lines take the places of the pieces, so that each line keeps its number."""
+    """Join the lines that a terminal broke.
+
+    Empty lines take the places of the pieces, so that each line keeps its number.
+    """
     bare = [line.removesuffix("\r") for line in lines]
     width = max(map(len, bare), default=0)
     if width not in _WIDTHS or not _is_wrapped(bare, width):

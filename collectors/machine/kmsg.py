@@ -13,7 +13,7 @@ _MAX_RECORDS = 1 << 20  # a log that floods never runs dry
 
 
 def ask() -> list[str]:
-    """The lines as dmesg prints them. Raises OSError."""
+    """Return the GPU drivers' lines as dmesg prints them. Raises OSError."""
     lines = []
     descriptor = os.open(DEVICE, os.O_RDONLY | os.O_NONBLOCK)
     try:
@@ -34,7 +34,10 @@ def ask() -> list[str]:
 
 
 def is_of_a_gpu(record: bytes) -> bool:
-    """Live, counters tell of PCIe, link and AMD errors, and nvidia-smi tells which GPU needs a reset."""
+    """Return whether a record is an event of NVIDIA's drivers.
+
+    On a live host, counters show PCIe, link and AMD errors, and nvidia-smi shows which GPU needs a reset.
+    """
     header, _, message = record.partition(b";")
     if not message.startswith((b"NVRM: ", b"nvidia-nvswitch")) or b"[NV_ERR_RESET_REQUIRED]" in message:
         return False
@@ -44,7 +47,10 @@ def is_of_a_gpu(record: bytes) -> bool:
 
 
 def _as_dmesg(record: str) -> str:
-    """From `priority,sequence,microseconds,flags;message`, which lines of properties may follow."""
+    """Convert a record to dmesg's form.
+
+    A record is `priority,sequence,microseconds,flags;message`, and lines of properties may follow.
+    """
     header, _, message = record.partition("\n")[0].partition(";")
     message = message.replace("\\x0a", " ")
     stamp = "".join(header.split(",")[2:3])

@@ -42,7 +42,10 @@ def _read_node(source: Source, number: int) -> NumaNode:
 
 
 def read_cores(source: Source, nodes: Iterable[NumaNode]) -> Fact[tuple[Core, ...]]:
-    """Every core, in the order of its first thread. Read only on demand: it takes two files per core."""
+    """Return every core, in the order of its first thread.
+
+    This reads two files per core, so it is done only on demand.
+    """
 
     def cores() -> tuple[Core, ...]:
         found = []

@@ -93,19 +93,19 @@ PciTree = Mapping[str, PciDevice]
 
 
 def normal_address(text: str) -> str:
-    """A PCI address as sysfs spells it, from any tool's spelling. Raises ValueError."""
+    """Return a PCI address as sysfs spells it, from any tool's spelling. Raises ValueError."""
     if not (match := _ADDRESS.fullmatch(text.strip().lower())):
         raise ValueError(f"not a PCI address: {text}")
     return f"{int(match[1] or '0', 16):04x}:{match[2]}"
 
 
 def card_of(bdf: str) -> str:
-    """What the functions of one card share."""
+    """Return the part of an address that all functions of one card share."""
     return bdf.rpartition(".")[0]
 
 
 def addresses_in(path: str) -> list[str]:
-    """The PCI devices that a sysfs path passes through."""
+    """Return the PCI devices that a sysfs path passes through."""
     return [part for part in path.split("/") if part.count(":") == 2 and _ADDRESS.fullmatch(part)]
 
 

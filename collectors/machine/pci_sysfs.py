@@ -44,7 +44,7 @@ def rdma_address(source: Source, name: str) -> str | None:
 
 
 def _read_sysfs_tree(source: Source) -> Fact[PciTree]:
-    """GPUs, NICs and the bridges above them in full; of every other device, only its place and class."""
+    """Read GPUs, NICs and the bridges above them in full. Of every other device, read only its place and class."""
     listed = source.listing(DEVICES, lambda name: bool(addresses_in(name)))
     if not listed.known:
         return listed.map(lambda _: {}).if_absent({})

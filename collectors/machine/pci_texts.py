@@ -9,7 +9,10 @@ from hostcheck.collectors.sources.base import Source
 
 
 def read_pci_texts(source: Source) -> Fact[PciTree]:
-    """One text gives the devices' places. Where two give another fact, the more detailed text counts."""
+    """Merge the tools' texts into one PCI tree.
+
+    One text gives the devices' places. Where two give another fact, the more detailed text counts.
+    """
     listed, drawn, described = source.stored(LSPCI), source.stored(LSPCI_TREE), source.stored(LSTOPO)
     texts = [fact for fact in (listed, drawn, described) if fact.known]
     if not texts:

@@ -11,7 +11,7 @@ _VPD_BYTES = 512
 
 
 def read_serials(source: Source, cards: Iterable[str]) -> dict[str, str]:
-    """By PCI address, and the server's own under CHASSIS. What cannot be read is left out."""
+    """Return serial numbers by PCI address, with the server's own under CHASSIS. Unreadable ones are left out."""
     found = {CHASSIS: source.attribute("/sys/class/dmi/id/product_serial").or_none()}
     for bdf in cards:
         found[bdf] = source.read(f"{DEVICES}/{bdf}/vpd", _VPD_BYTES).map(serial_in).or_none()
@@ -19,7 +19,10 @@ def read_serials(source: Source, cards: Iterable[str]) -> dict[str, str]:
 
 
 def serial_in(vpd: bytes) -> str | None:
-    """Vital product data is a row of resources (tag, 16-bit length), and one holds fields (keyword, 8-bit length)."""
+    """Return the serial number in vital product data.
+
+    The data is a row of resources (tag, 16-bit length), and one holds fields (keyword, 8-bit length).
+    """
     while len(vpd) >= 3 and vpd[0] & _LARGE_RESOURCE:
         end = 3 + int.from_bytes(vpd[1:3], "little")
         fields = vpd[3:end] if vpd[0] == _READ_ONLY_FIELDS else b""

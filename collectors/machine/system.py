@@ -127,10 +127,13 @@ def _is_in_container(source: Source) -> bool:
 
 
 def _has_the_hosts_root(source: Source) -> bool:
-    """A confined systemd service has mounts of its own too, but on the same root."""
+    """Return whether this process has the host's root file system.
+
+    A confined systemd service has mounts of its own too, but on the same root.
+    """
 
     def checksum_of_root(mounts: str) -> str:
-        """A snapshot holds no more, since a container's folder may name its user."""
+        """Return only a checksum of the root mount, because a container's folder may name its user."""
         roots = re.findall(r"(?m)^\d+ \d+ (\d+:\d+ \S+) / ", mounts)
         return mounts if mounts.isdecimal() else str(zlib.crc32(roots[-1].encode()))
 

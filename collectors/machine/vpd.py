@@ -16,7 +16,7 @@ def manages_nvswitches(source: Source, bdf: str) -> Fact[bool]:
 
 
 def read_adapter(source: Source, bdf: str) -> str | None:
-    """What all functions of one ConnectX share, whichever roots they are under."""
+    """Return an id that all functions of one ConnectX share, even under different PCIe roots."""
     return _read(source, bdf).assuming("").partition(_ADAPTER)[2] or None
 
 
@@ -25,7 +25,10 @@ def _read(source: Source, bdf: str) -> Fact[str]:
 
 
 def _keep(text: str) -> str:
-    """The adapter's UUID is field V3. A checksum of it pairs functions as well, and names no card in a snapshot."""
+    """Keep the NVSwitch manager's mark, and a checksum of the adapter's UUID (field V3).
+
+    The checksum pairs functions just as well, and identifies no card in a snapshot.
+    """
     kept = _NVSWITCH_MANAGER if _NVSWITCH_MANAGER in text else ""
     if uuid := re.search(r"V3.([0-9a-f]{32})", text):
         return f"{kept}{_ADAPTER}{zlib.crc32(uuid[1].encode()):08x}"

@@ -14,7 +14,10 @@ class CardAnswer(NamedTuple):
 
 
 def answer_for(answers: Fact[list[CardAnswer]], places: Sequence[str]) -> Fact[dict[str, Any]]:
-    """`places` is the PCI path to the interface. Answers that it cannot tell apart count only if they agree."""
+    """Return the answer for the card at `places`, the PCI path to an interface.
+
+    Answers that cannot be told apart count only if they agree.
+    """
     if not answers.known:
         return answers.map(lambda _: {})
     own, origin = answers.value, answers.origin

@@ -26,7 +26,10 @@ class Congestion(NamedTuple):
 
 
 def read_congestion(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Mapping[tuple[str, str], Congestion]:
-    """By RDMA device and physical netdev: virtual functions share a port, and each has a class of its own."""
+    """Return the settings by RDMA device and physical netdev.
+
+    Virtual functions share a port, but each has its own traffic class.
+    """
     return {
         (device.name, netdev.name): _read_port(source, device, port.number, netdev)
         for device, port, netdev in ethernet_ports(rdma, netdevs)

@@ -13,7 +13,7 @@ class Meaning(NamedTuple):
 
 
 def _table(rows: Mapping[str, str | Meaning]) -> dict[str, Meaning]:
-    """A name with {p} in it stands for one counter per priority."""
+    """Return the meaning of each counter name. A name with {p} in it stands for one counter per priority."""
     table = {}
     for name, row in rows.items():
         meaning = Meaning(row) if isinstance(row, str) else row

@@ -95,7 +95,7 @@ def _read_netdev(source: Source, name: str) -> Readings:
 
 
 def _read_aer(source: Source, bdf: str) -> Readings:
-    """Each kind's total under its name, and each error that has occurred as "<kind> <error>"."""
+    """Return each kind's total under its name, and each error that has occurred as "<kind> <error>"."""
     readings: dict[str, Fact[int]] = {}
     for kind in AER_KINDS:
         counts = source.read(f"{DEVICES}/{bdf}/aer_dev_{kind}").map(_aer_counts)
@@ -109,7 +109,7 @@ def _read_aer(source: Source, bdf: str) -> Readings:
 
 @lru_cache(maxsize=64)  # nearly all devices show the same zeros
 def _aer_counts(data: bytes) -> tuple[int, tuple[tuple[str, int], ...]]:
-    """The total, which the kernel need not have as the sum of the lines, and the errors that have occurred."""
+    """Return the total, and the errors that have occurred. The kernel's total may differ from the sum of its lines."""
     rows = [line.rpartition(" ") for line in decode(data).splitlines()]
     counts = {"TOTAL" if name.startswith("TOTAL") else name: _count(count) for name, _, count in rows}
     total = counts.pop("TOTAL")

@@ -10,7 +10,10 @@ from hostcheck.collectors.sources.tool import Tool
 
 
 class Driver(NamedTuple):
-    """Paths may name {rdma}, {port}, {netdev}, {bdf} and, for a file per priority, {priority}."""
+    """One NIC driver's files and habits.
+
+    Paths may name {rdma}, {port}, {netdev}, {bdf} and, for a file per priority, {priority}.
+    """
 
     pci_drivers: tuple[str, ...]
     class_override: str | None = None  # a traffic class that beats the application's
@@ -106,6 +109,9 @@ def driver_of(family: str | None) -> Driver:
 
 
 def family_of(rdma_name: str, pci_driver: str | None) -> str | None:
-    """A device's name can be changed, so it counts only where the driver is not known."""
+    """Return a NIC's key in DRIVERS.
+
+    A device's name can be changed, so it counts only where the driver is not known.
+    """
     by_driver = (family for family, driver in DRIVERS.items() if pci_driver in driver.pci_drivers)
     return next(by_driver, None) or next((family for family in DRIVERS if rdma_name.startswith(family)), None)

@@ -15,12 +15,12 @@ class Interface(NamedTuple):
 
     @property
     def has_outside_address(self) -> bool:
-        """One that is neither loopback nor link-local."""
+        """True if the interface has an address that is neither loopback nor link-local."""
         return not all(address.startswith(("127.", "::1/", "169.254.", "fe80:")) for address in self.addresses)
 
 
 def read_interfaces(source: Source, foreign_pid: int | None = None) -> Fact[tuple[Interface, ...]]:
-    """This process's, or those of a process in another network namespace."""
+    """Return this process's interfaces, or those of a process in another network namespace."""
     if foreign_pid is not None:
         return source.query(ADDRESSES, str(foreign_pid)).map_json(_from_answer)
     return first_known(

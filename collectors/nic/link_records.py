@@ -31,7 +31,7 @@ class LinkReading(NamedTuple):
 
 
 def reading_of(fields: Mapping[str, Any]) -> LinkReading:
-    """From the terms in which parsers give it and snapshots hold it: JSON, with this record's names."""
+    """Build a reading from the JSON fields that parsers return and snapshots store."""
 
     def optional(key: str, convert: Any) -> Any:
         return None if fields.get(key) is None else convert(fields[key])
@@ -58,13 +58,16 @@ def _gauge(fields: Mapping[str, Any]) -> Gauge:
 
 
 def gauge_fields(values: Iterable[float], *ranges: Sequence[float]) -> dict[str, Any]:
-    """The first range that makes sense counts: a module that has none leaves zeros or ones there."""
+    """Return a gauge's fields, with the first valid range as its limits.
+
+    A module without limits has zeros or ones there.
+    """
     limits = next(([low, high] for low, high in ranges if low < high), None)
     return {"values": list(values), "limits": limits}
 
 
 def temperature_fields(celsius: float, *ranges: Sequence[float]) -> dict[str, Any]:
-    """A module with no sensor reports all zeros or all ones."""
+    """Return the temperature's fields. A module with no sensor reports all zeros or all ones."""
     return gauge_fields([] if -0.01 < celsius <= 0 else [round(celsius, 2)], *ranges)
 
 

@@ -60,7 +60,10 @@ def read_links(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Lin
 
 
 def _lacks_module_pages(source: Source, device: RdmaDevice) -> bool:
-    """Such a driver is not asked, because each attempt adds a line to the kernel log."""
+    """Return whether the driver cannot read a module's pages.
+
+    Such a driver is not asked, because each attempt adds a line to the kernel log.
+    """
     if not (until := driver_of(device.driver).no_module_pages_until) or not device.driver_version.absent:
         return False
     kernel = source.attribute("/proc/sys/kernel/osrelease")
@@ -74,7 +77,10 @@ def _needs_mlxlink(device: RdmaDevice) -> bool:
 
 
 def _in_turn(source: Source, query: Query, names: Iterable[str]) -> dict[str, Fact[Any]]:
-    """There may be time for only one, so the one that has waited longest goes first."""
+    """Run a slow query on each device.
+
+    There may be time for only one, so the one that has waited longest goes first.
+    """
     ages = {name: source.unrecorded().answer_age(query, name) for name in names}
     return {name: source.query(query, name) for name in sorted(ages, key=ages.__getitem__, reverse=True)}
 

@@ -25,7 +25,10 @@ class Announcement(NamedTuple):
 
 
 def parse_frame(frame: bytes, interface: str) -> Announcement:
-    """Raises ValueError. Only what hostcheck uses is taken, and nothing in it can begin a line."""
+    """Parse an LLDP frame.
+
+    Raises ValueError. Only the fields that hostcheck uses are kept, and none can contain a line break.
+    """
     if frame[:6] != NEAREST_BRIDGE or int.from_bytes(frame[12:14], "big") != ETHERTYPE:
         raise ValueError("it is not LLDP for the nearest bridge")
     entries = list(_entries(frame[14:]))

@@ -1,4 +1,4 @@
-"""Hears LLDP on the rails, and sends nothing. Between two looks, the frames wait in the kernel."""
+"""Listens for LLDP on the rails, and sends nothing. Between two checks, the frames wait in the kernel."""
 
 import select
 import socket
@@ -18,7 +18,7 @@ _PAUSE = 0.1  # seconds between two looks, which bounds what a flood can cost
 
 
 class Listener:
-    """`warn` is told of each kind of trouble once."""
+    """Listens for LLDP on some interfaces. `warn` is called once for each kind of trouble."""
 
     def __init__(self, answer_cache: AnswerCache, warn: Callable[[str], None]) -> None:
         self._answer_cache = answer_cache
@@ -44,7 +44,7 @@ class Listener:
             handle.close()
 
     def has_news(self) -> bool:
-        """Takes what has come, without waiting. News is a neighbour that has come, changed or expired."""
+        """Read the waiting frames without blocking. Return whether a neighbour has appeared, changed or expired."""
         for (name, _), handle in self._sockets.items():
             if announcements := self._take(name, handle):
                 heard.note(self._answer_cache, name, announcements)
@@ -93,7 +93,10 @@ def _is_of_a_switch(announcement: Announcement) -> bool:
 
 
 def _open(name: str, index: int) -> socket.socket:
-    """Bound to one ethertype, so other traffic pays nothing for it. The membership ends with the socket."""
+    """Open a socket for LLDP's ethertype only, so that other traffic is not slowed.
+
+    Its multicast membership ends with it.
+    """
     handle = socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK, 0)
     try:
         handle.bind((name, ETHERTYPE))

@@ -14,7 +14,10 @@ ReadMemory = Callable[[int, int, int], bytes]  # page, offset and length
 
 
 class _Layout(NamedTuple):
-    """Limits are four numbers each: the high and low alarm, then the high and low warning."""
+    """Where one standard puts a module's readings.
+
+    Limits are four numbers each: the high and low alarm, then the high and low warning.
+    """
 
     identifiers: tuple[int, ...]  # SFF-8024's
     flat_bit: int  # in byte 2: it has page 0 alone, as copper does
@@ -44,7 +47,7 @@ _COMPLIANCE_CODES: dict[int, tuple[int, ...]] = {100: (0x01, 0x02, 0x03, 0x04, 0
 
 
 def decode_module(read: ReadMemory) -> dict[str, Any]:
-    """In the terms of `reading_of`. Raises OSError for a module of another kind."""
+    """Return a module's fields for `reading_of`. Raises OSError for a module of another kind."""
     identifier, _, status = read(0, 0, 3)
     layout = next((each for each in (_CMIS, _SFF_8636) if identifier in each.identifiers), None)
     if layout is None:

@@ -50,7 +50,7 @@ def read_netdevs(source: Source, rdma: Fact[RdmaDevices]) -> Netdevs:
 
 
 def stack_below(netdevs: Netdevs, name: str) -> list[Netdev]:
-    """An interface and all that it is built on, from the top down."""
+    """Return an interface and all that it is built on, from the top down."""
     names = [name]
     for each in names:
         names += [lower for lower in netdevs[each].lowers if lower not in names]
@@ -62,13 +62,13 @@ def physical_below(netdevs: Netdevs, name: str) -> list[Netdev]:
 
 
 def physical_ports(netdevs: Netdevs, device: RdmaDevice, port: RdmaPort) -> list[Netdev]:
-    """Those that an RDMA port's traffic leaves by. A virtual function's are its physical function's."""
+    """Return the interfaces that an RDMA port's traffic leaves by. A virtual function uses its physical function's."""
     names = [name for name in device.physical_netdevs or [port.netdev] if name and name in netdevs]
     return [netdev for name in names for netdev in physical_below(netdevs, name)]
 
 
 def ethernet_ports(rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Iterator[tuple[RdmaDevice, RdmaPort, Netdev]]:
-    """The physical Ethernet ports below the RDMA ports that are in use."""
+    """Yield the physical Ethernet ports below the RDMA ports that are in use."""
     for device, port in ports_in_use(rdma):
         if port.link_layer.or_none() == ETHERNET:
             below = physical_ports(netdevs, device, port)

@@ -47,7 +47,7 @@ class Qos(NamedTuple):
 
 
 def read_qos(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Mapping[str, Qos]:
-    """By physical netdev."""
+    """Return the QoS settings by physical netdev."""
     drivers = {netdev.name: driver_of(device.driver) for device, _, netdev in ethernet_ports(rdma, netdevs)}
     return {name: _read_port(source, netdevs[name], driver) for name, driver in drivers.items()}
 
@@ -86,7 +86,10 @@ def _read_port(source: Source, port: Netdev, driver: Driver) -> Qos:
 
 
 def _trust(table: Fact[Mapping[int, int]], driver: Driver) -> Fact[str]:
-    """DCB has no trust attribute: any DSCP entry switches a port to trusting DSCP."""
+    """Return whether a port trusts DSCP or PCP.
+
+    DCB has no trust attribute: any DSCP entry switches a port to trusting DSCP.
+    """
     if table.known and not table.value and not driver.empty_table_means_pcp:
         return Unknown(table.origin, "the NIC does not show how it gives RoCE a priority")
     return table.map(lambda entries: "dscp" if entries else "pcp")
@@ -101,7 +104,7 @@ def _read_pause(source: Source, netdev: str, driver: Driver) -> Fact[Pause]:
 
 
 def dscp_priorities_in(apps: Apps) -> Mapping[int, int]:
-    """A DSCP that is listed with two priorities is left out: which one holds is up to the driver."""
+    """Return each DSCP's priority. A DSCP with two priorities is left out, because the driver chooses which applies."""
     listed: dict[int, set[int]] = {}
     for selector, priority, dscp in apps:
         if selector == SELECTOR_DSCP:

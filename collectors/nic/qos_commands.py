@@ -29,7 +29,7 @@ def by_dcb(change: QosChange) -> Commands:
 
 
 def by_mlnx_qos(change: QosChange) -> Commands:
-    """ConnectX clears PFC when global pause is set, so pause goes first."""
+    """Yield the commands for ConnectX. ConnectX clears PFC when global pause is set, so pause goes first."""
     if not change.has_mlnx_qos:
         yield from by_dcb(change)
         return
@@ -45,7 +45,10 @@ def by_mlnx_qos(change: QosChange) -> Commands:
 
 
 def by_dcb_with_ets(change: QosChange) -> Commands:
-    """Broadcom refuses PFC until ETS is set. Pause goes last, so that a step that fails leaves flow control on."""
+    """Yield the `dcb` commands for Broadcom.
+
+    Broadcom refuses PFC until ETS is set. Pause goes last, so that a step that fails leaves flow control on.
+    """
     if change.pfc and change.pfc != change.pfc_before:
         classes = {_BROADCOM_CNP_PRIORITY: 2} | dict.fromkeys(change.pfc, 1)
         yield (
@@ -63,7 +66,10 @@ def by_dcb_with_ets(change: QosChange) -> Commands:
 
 
 def by_nicctl(change: QosChange) -> Commands:
-    """Pollara has no DCB, and `ethtool -A` would put link pause in the place of PFC."""
+    """Yield the `nicctl` commands for Pollara.
+
+    Pollara has no DCB, and `ethtool -A` would put link pause in the place of PFC.
+    """
     qos = ("nicctl", "update", "qos")
     for port in [["-p", name] for name in change.tool_ports] or [[]]:
         if change.pfc or change.ends_pause:

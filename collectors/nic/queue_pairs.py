@@ -13,7 +13,7 @@ class QueuePair(NamedTuple):
 
 
 def read_queue_pairs(source: Source) -> Fact[tuple[QueuePair, ...]]:
-    """Those of user processes."""
+    """Return the queue pairs of user processes."""
     rows = first_known(source.query(QUEUE_PAIRS), lambda: _from_texts(source))
     return rows.map_json(lambda found: tuple(map(_queue_pair, filter(_is_a_users, found))))
 

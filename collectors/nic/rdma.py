@@ -18,7 +18,7 @@ _GID_GAP = 8
 
 
 def read_rdma(source: Source, pinned_gids: Collection[int] = ()) -> Fact[RdmaDevices]:
-    """`pinned_gids` are table indices to read in any case."""
+    """Read the RDMA devices. The GID table entries in `pinned_gids` are always read."""
     names = source.listing(RDMA_CLASS).if_absent([])
     if not names.known:
         return names.map(lambda _: ()) if (texts := _from_texts(source)) is None else texts
@@ -67,7 +67,7 @@ def _read_device(
 
 
 def _zero_or_one(guid: str) -> str:
-    """A GUID identifies the card, so a snapshot holds only whether it is set."""
+    """Reduce a GUID to 0 or 1. A GUID identifies the card, so a snapshot holds only whether it is set."""
     return str(min(1, int(guid.replace(":", ""), 16)))
 
 
@@ -105,7 +105,10 @@ def _read_port(
 
 
 def _without_foreign_name(source: Source, gid: Gid, bdf: str | None) -> Gid:
-    """The kernel also lists other namespaces' GIDs, and a container's "eth0" is not the one that we can read."""
+    """Drop a GID's interface name if it is from another namespace.
+
+    The kernel also lists other namespaces' GIDs, and a container's "eth0" is not the one that we can read.
+    """
     if not gid.netdev:
         return gid
     folder = f"/sys/class/net/{gid.netdev}"
@@ -139,7 +142,7 @@ def _own_netdev(source: Source, device: str, port: int) -> str | None:
 
 
 def read_gids(source: Source, port: str, pinned: Collection[int] | None) -> Fact[Mapping[int, Gid]]:
-    """With `pinned` None, only the default entries."""
+    """Read a port's GID table. If `pinned` is None, read only the default entries."""
     table: dict[int, Gid] = {}
     last = 1 if pinned is None else 1 << 16
     index = 0

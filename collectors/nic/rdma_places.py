@@ -12,7 +12,10 @@ _LINK_LOCAL_PREFIX = b"\xfe\x80" + bytes(6)
 
 
 def with_places(source: Source, devices: tuple[RdmaDevice, ...]) -> tuple[RdmaDevice, ...]:
-    """A GID is an address of the port's interface, and that interface's sysfs link passes through the NIC."""
+    """Add interfaces and PCI addresses to the devices.
+
+    A GID is an address of the port's interface, and that interface's sysfs link passes through the NIC.
+    """
     owners: dict[bytes, str] = {}
     # A VLAN shares its parent's link-local address, and usually has the longer name.
     for interface in sorted(read_interfaces(source).assuming(()), key=lambda each: len(each.name)):

@@ -25,7 +25,7 @@ class Gid(NamedTuple):
 
     @property
     def is_routable_v2(self) -> bool:
-        """What a job needs on RoCE."""
+        """True if the GID is routable and of RoCE v2, which is what a job needs."""
         return self.is_routable and self.type == ROCE_V2
 
     def __str__(self) -> str:
@@ -48,7 +48,7 @@ class RdmaPort(NamedTuple):
 
     @property
     def lacks_gid_table(self) -> bool:
-        """Then it cannot carry RoCE."""
+        """True for an Ethernet port without a GID table, which cannot carry RoCE."""
         return self.gids.absent and self.link_layer.or_none() == ETHERNET
 
 
@@ -86,7 +86,7 @@ Record = TypeVar("Record", RdmaDevice, RdmaPort)
 
 
 def by_name(records: Iterable[Record]) -> list[list[Record]]:
-    """Devices grouped by name, or ports by number."""
+    """Group devices by name, or ports by number."""
     groups: dict[object, list[Record]] = {}
     for record in records:
         groups.setdefault(record[0], []).append(record)

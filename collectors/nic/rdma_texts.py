@@ -22,7 +22,7 @@ from hostcheck.collectors.sources.base import Source
 
 
 def read_rdma_texts(source: Source) -> Fact[RdmaDevices]:
-    """Where two tools give one fact, the earlier counts."""
+    """Merge the tools' texts into one list of devices. If two tools give the same fact, the earlier one counts."""
     ibstat = source.stored(IBSTAT)
     if not source.live and not ibstat.known:
         # ibstat gives up at the first device that it cannot read; those before it still count.
@@ -57,7 +57,7 @@ def _merge_port(versions: list[RdmaPort]) -> RdmaPort:
 
 
 def ports_asked_about(source: Source) -> Fact[RdmaDevices] | None:
-    """Someone who hands in a NIC's QoS text alone is asking about it as a RoCE port."""
+    """Return a RoCE port for each interface whose QoS text was given without any list of RDMA devices."""
     names = set()
     for file in source.stored_commands():
         for tool in (MLNX_QOS, DCB_PFC, DCB_APP, PAUSE, STATISTICS):

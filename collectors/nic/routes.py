@@ -38,7 +38,10 @@ def read_routes(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -> Fa
 
 
 def _as_ip_prints(table: str) -> str:
-    """The kernel writes addresses as little-endian numbers, which masking would not know."""
+    """Convert the kernel's route table to the form of `ip route`.
+
+    Masking would not recognize the kernel's little-endian addresses.
+    """
 
     def line(row: re.Match[str]) -> str:
         network = ".".join(map(str, bytes.fromhex(row[2])[::-1]))

@@ -33,7 +33,10 @@ def with_shared_ports(source: Source, devices: Sequence[RdmaDevice]) -> list[Rdm
 
 
 def _manages_planes(device: RdmaDevice, neighbours: Sequence[RdmaDevice]) -> bool:
-    """Its name tells where ib_uverbs is not loaded, so that no device has a verbs node."""
+    """Return whether a device only manages XDR's planes.
+
+    Without ib_uverbs no device has a verbs node, so the name decides.
+    """
     if len(neighbours) < 2 or device.ports[0].link_layer.assuming(INFINIBAND) != INFINIBAND:
         return False
     is_passed_over = device.verbs_node.or_none() == "" and any(each.verbs_node.or_none() for each in neighbours)
@@ -41,13 +44,16 @@ def _manages_planes(device: RdmaDevice, neighbours: Sequence[RdmaDevice]) -> boo
 
 
 def _functions_of(source: Source, bdf: str) -> list[str]:
-    """The physical functions of its card."""
+    """Return the physical functions of a device's card."""
     functions = source.listing(DEVICES, lambda name: card_of(name) == card_of(bdf)).assuming([])
     return [each for each in functions if source.link(f"{DEVICES}/{each}/physfn").absent]
 
 
 def _uplinks(source: Source, functions: Sequence[str]) -> tuple[str, ...]:
-    """The interfaces of physical ports, in their order. In switchdev they are "p0", and representors "pf0vf3"."""
+    """Return the interfaces of physical ports, in their order.
+
+    In switchdev they are "p0", and representors "pf0vf3".
+    """
     found = []
     for function in functions:
         for name in source.listing(f"{DEVICES}/{function}/net").assuming([]):
@@ -58,7 +64,10 @@ def _uplinks(source: Source, functions: Sequence[str]) -> tuple[str, ...]:
 
 
 def _switchdev_ports(ports: Sequence[RdmaPort], uplinks: Sequence[str]) -> tuple[RdmaPort, ...]:
-    """Each function of the embedded switch has a run of ports, of which the last is its uplink."""
+    """Mark a switchdev device's representors and name its uplinks.
+
+    Each function of the embedded switch has a run of ports, of which the last is its uplink.
+    """
     if not all(port.lacks_gid_table for port in ports):
         return tuple(
             port._replace(netdev=None, is_representor=True) if port.lacks_gid_table else port for port in ports

@@ -19,7 +19,7 @@ _NOT_ASKED = Unknown("verbs", "no device can be opened")
 
 
 class VerbsPort(NamedTuple):
-    """None is what the answer left out."""
+    """One port as libibverbs sees it. A field is None if the answer left it out."""
 
     state: str | None = None
     lanes: int | None = None
@@ -117,7 +117,10 @@ def _warnings(printed: str) -> tuple[str, ...]:
 
 
 def _openable(source: Source, devices: Sequence[RdmaDevice]) -> list[str]:
-    """libibverbs waits seconds for each node that it cannot open, and has ib_uverbs loaded where there are none."""
+    """Return the devices whose verbs nodes can be opened.
+
+    libibverbs waits seconds for each node that it cannot open, and has ib_uverbs loaded where there are none.
+    """
     nodes = source.listing("/dev/infiniband", lambda name: name.startswith("uverbs")).if_absent([])
     forbidden = source.query(FORBIDDEN_NODES).map_json(list).assuming([])
 

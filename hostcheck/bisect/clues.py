@@ -25,7 +25,10 @@ def findings_in(log: Log) -> tuple[Finding, ...]:
 
 
 def gather_clues(report: Report, log: Log, first_error: str, hosts: Sequence[str]) -> Clues:
-    """Combine both. The log decides where it can, because the job may not run on this host at all."""
+    """Combine this host's report and the job's log.
+
+    The log decides where it can, because the job may not run on this host at all.
+    """
     logged = Views(log)[LoggedJob].hosts
     nics = next((list(host.devices) for host in logged if host.devices), None) or _nics_of_host(report.views)
     lacks = _lacks_by_log(logged)

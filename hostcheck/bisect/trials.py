@@ -86,7 +86,10 @@ def probe_command(hosts: Sequence[str], report: str) -> list[str]:
 
 
 def _probe_result(log: str, is_first: bool) -> dict[str, Any]:
-    """The probe's exit status also counts its findings, so only its report says whether the all-reduce worked."""
+    """Return the all-reduce's result from the probe's report.
+
+    The exit status cannot tell, because it also counts findings.
+    """
     try:
         with open(f"{log}.json", "rb") as stream:
             return dict(json.load(stream)["probe"]["nccl"])

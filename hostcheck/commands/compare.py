@@ -108,7 +108,10 @@ def _parse_states(entries: Sequence[str] | None, form: Format) -> set[str]:
 
 
 def _host_list(comparison: Comparison, states: Collection[str], expected: Sequence[str]) -> str:
-    """Hosts are spelled as in --expect, which is how the scheduler knows them. Of namesakes, the worst counts."""
+    """Return the hosts in these states, spelled as in --expect, which is how the scheduler knows them.
+
+    If several machines have one name, the worst of them counts.
+    """
     spellings = {name.lower().partition(".")[0]: name for name in expected} | {name.lower(): name for name in expected}
     chosen = {
         *(comparison.sources() if "cause" in states else ()),

@@ -1,4 +1,4 @@
-"""How a command ends."""
+"""Ends a command with its exit status."""
 
 from typing import TYPE_CHECKING
 

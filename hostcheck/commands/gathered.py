@@ -57,7 +57,7 @@ class GatheredReport(NamedTuple):
 
 
 def open_gathered(data: bytes, source: str, config: str | None, rules: Collection[str] | None) -> GatheredReport:
-    """`rules` are those to show, or None for all."""
+    """Open a host's stored report. `rules` are the rules to show, or None for all."""
     documents = list(documents_in(data))
     if len(documents) > 1:
         raise InputError(f"{source} holds {len(documents)} reports. Use `hostcheck compare` for several reports")

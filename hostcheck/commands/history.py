@@ -111,7 +111,7 @@ def _duration(text: str) -> float | None:
 
 
 def _calendar_time(words: str, now: float) -> float:
-    """A time of day alone is the last one that has passed."""
+    """Return the Unix time of a date or a time of day. A time of day alone means the last one that has passed."""
     match = re.fullmatch(r"(today|yesterday)? ?(\d\d?)?(:.*)?", words)
     if not match or not (match[1] or match[3]):
         return datetime.fromisoformat(words).timestamp()

@@ -10,7 +10,6 @@ from typing import Any
 
 from hostcheck.checking import judge_with_state
 from hostcheck.collectors.host import SECTIONS, Host, collect
-from hostcheck.collectors.job.launch import first_number
 from hostcheck.collectors.machine.system import read_clock
 from hostcheck.commands.target import Target
 from hostcheck.job.answers import names_of_job
@@ -22,7 +21,7 @@ from hostcheck.probe.protocol import MARK
 from hostcheck.rules.history import History
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.viewpoint import Viewpoint
-from hostcheck.rules.views.job.jobs import Jobs, LocalJob
+from hostcheck.rules.views.job.jobs import Jobs
 from hostcheck.rules.views.progress.meetings import Meeting
 from hostcheck.rules.views.sampled.samples import HostSample
 from hostcheck.state.episodes import encode_episode
@@ -43,7 +42,10 @@ def answer(names: Collection[str], seconds: float, asks_ras: bool, period: str |
 
 
 def _end_with_the_caller() -> None:
-    """The caller writes to standard input for as long as it waits. A long sample must not outlive it."""
+    """Exit when the caller closes standard input.
+
+    The caller writes to standard input for as long as it waits. A long sample must not outlive it.
+    """
     with contextlib.suppress(OSError):
         if os.read(0, 1024):
             while os.read(0, 1024):
@@ -63,14 +65,14 @@ class LocalHost:
 
     def job_ids(self) -> list[str]:
         """Return the ids of the jobs that have ranks or waiting launchers here."""
-        ids = [_slurm_name(job.id, _slurm_id(job)) for job in self._views[Jobs].all]
+        ids = [_slurm_name(job.id, job.slurm_id) for job in self._views[Jobs].all]
         ids += [_slurm_name(meeting.job, meeting.slurm_id) for meeting in self._views.known(Meeting)]
         return list(dict.fromkeys(ids))
 
     def sample(self, names: Collection[str], seconds: float, asks_ras: bool) -> dict[str, Any]:
         """Watch these jobs, or all, and return the host's report with the sample."""
         source, earlier = self._target.source, self._host
-        jobs = [job for job in self._views[Jobs].all if _is_asked(names, job.id, _slurm_id(job), job.members)]
+        jobs = [job for job in self._views[Jobs].all if _is_asked(names, job.id, job.slurm_id, job.members)]
         launches = [launch for job in jobs for launch in job.launches or (job,)]
         watchers = [LaunchWatcher(each, earlier, source, seconds, asks_ras) for each in launches[:_MOST_LAUNCHES]]
         if not watchers:
@@ -104,16 +106,12 @@ def _is_asked(names: Collection[str], job: str, slurm_id: int | None, pids: Iter
     return not names or not names_of_job(job, slurm_id, pids).isdisjoint(names)
 
 
-def _slurm_id(job: LocalJob) -> int | None:
-    return first_number(job.ranks[0].variables, ["SLURM_JOB_ID"])
-
-
 def _slurm_name(job: str, number: int | None) -> str:
     return f"slurm:{number}" if job.startswith("slurm:") and number is not None else job
 
 
 def _why_incomplete(host: Host) -> str:
-    """A user cannot read other users' processes, but those are no part of that user's job."""
+    """Return why some of a job's processes could not be read, or "". Other users' processes do not count."""
     return next((fact.why for fact in host.processes.incomplete.values()), "")
 
 

@@ -172,7 +172,10 @@ def judge_logs(paths: list[str], config: str | None) -> Logged:
 
 
 def _read_output(paths: Iterable[str], request: JobRequest) -> tuple[Logged | None, list[BlindSpot]]:
-    """The job chose these paths, so only regular files are read: a pipe or a device might never end."""
+    """Judge a job's output files.
+
+    The job chose these paths, so only regular files are read: a pipe or a device might never end.
+    """
     paths = list(paths)
     try:
         if files := list(filter(os.path.isfile, paths)):

@@ -68,7 +68,7 @@ def read_job_log(paths: list[str]) -> Log:
 
 
 def policy_for_other_hosts(config: str | None) -> Policy:
-    """The logs are of other hosts, so this one's config does not apply."""
+    """Return the policy in `config`, or the default. This host's own config does not apply to other hosts' logs."""
     if config is None:
         return Policy()
     from hostcheck.collectors.sources.live import LiveSource
@@ -77,7 +77,10 @@ def policy_for_other_hosts(config: str | None) -> Policy:
 
 
 def _read(given: list[str], must_be_readable: bool = True) -> Log:
-    """A file that was named must be readable. One that was only found in a folder is reported and left out."""
+    """Read the logs at these paths.
+
+    A file that was named must be readable. One that was only found in a folder is reported and left out.
+    """
     log, done = Log(), 0
     paths = list(dict.fromkeys(path for each in given for path in _files_of(each, log)))
     sizes = {path: os.path.getsize(path) for path in paths if path != "-" and os.path.isfile(path)}
@@ -98,7 +101,7 @@ def _read(given: list[str], must_be_readable: bool = True) -> Log:
 
 
 def _files_of(path: str, log: Log) -> list[str]:
-    """A folder's files at any depth, but not hidden ones, devices or pipes."""
+    """Return a folder's files at any depth, except hidden files, devices and pipes."""
     if path == "-" or not os.path.isdir(path):
         return [path]
 

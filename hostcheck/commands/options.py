@@ -76,7 +76,7 @@ def parse_variables(entries: Iterable[str] | None) -> dict[str, str]:
 
 
 def parse_rule_names(entries: Iterable[str] | None) -> set[str]:
-    """Rule ids from ids and family names, repeated or between commas."""
+    """Return the ids of the named rules and families. Each entry may hold several names between commas."""
     ids = set()
     for name in (name for entry in entries or () for name in entry.replace(",", " ").split()):
         if not (found := {rule.id for rule in all_rules().values() if name in (rule.id, rule.family)}):

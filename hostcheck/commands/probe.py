@@ -206,7 +206,7 @@ def _with_perftest(
 
 
 def _measure_each(plans: Sequence[Plan], load: Load, serve: Serve, end: Deadline) -> tuple[Measurement, ...]:
-    """One at a time, so that rails which share a PCIe switch do not slow each other."""
+    """Measure the rails one at a time, so that rails which share a PCIe switch do not slow each other."""
     measured: list[Measurement] = []
     with progress(len(plans)) as show:
         for plan in plans:

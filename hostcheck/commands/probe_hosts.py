@@ -156,7 +156,10 @@ def _blind_spots(left_out: Mapping[tuple[str, str], str]) -> tuple[BlindSpot, ..
 
 
 def _transport(job: LoggedJob) -> str:
-    """NCCL chooses a network on one host too, but does not use it. One host on TCP slows all of them."""
+    """Return the transport between the hosts.
+
+    NCCL chooses a network on one host too, but does not use it. One host on TCP slows all of them.
+    """
     if not job.transport or all(host.spans_hosts is False for host in job.hosts):
         return "none"
     return "rdma" if job.transport == "rdma" else "socket"

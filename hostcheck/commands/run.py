@@ -109,7 +109,7 @@ def run(
 
 
 def _render(report: Report, form: Format, output: str | None) -> str:
-    """Only the form that is asked for is imported."""
+    """Return the report in one format. Only that format's module is imported."""
     if form is Format.json:
         from hostcheck.outputs.report.json import render
     elif form is Format.prometheus:

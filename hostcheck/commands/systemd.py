@@ -161,7 +161,7 @@ def check(
 
 
 def _top(root: str | None) -> str:
-    """What goes before a path: nothing on the running system."""
+    """Return the prefix for the units' paths: the image's folder, or "" for the running system."""
     if root is not None:
         return os.path.abspath(root)
     if not os.path.isdir("/run/systemd/system"):
@@ -172,7 +172,7 @@ def _top(root: str | None) -> str:
 
 
 def _try_program(program: Sequence[str]) -> None:
-    """A unit has neither this folder nor this environment."""
+    """Check that a unit could run the program, without our working folder and environment."""
     if subprocess.run([*program, "--version"], cwd="/", env={}, capture_output=True).returncode:
         raise InputError(f"a unit could not run `{' '.join(program)}`: install hostcheck in a venv, or use the bundle")
     if any(os.stat(path).st_uid != 0 for path in (program[0], __file__)):
@@ -184,7 +184,7 @@ def _is_packaged(top: str) -> bool:
 
 
 def _own_units(top: str) -> list[str]:
-    """Those that `install` wrote. A masked one is a link to /dev/null."""
+    """Return the units that `install` wrote. A masked unit is a link to /dev/null, and is left out."""
     return [name for name in UNITS if os.path.isfile(f"{top}{UNIT_FOLDER}/{name}")]
 
 

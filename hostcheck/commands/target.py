@@ -28,7 +28,10 @@ from hostcheck.state.store import Store, own_store
 
 
 class Target:
-    """With a capture, nothing of this machine is read or written: the config and state are the capture's."""
+    """The host that a command is about.
+
+    With a capture, nothing of this machine is read or written: the config and state are the capture's.
+    """
 
     def __init__(
         self, capture: str | Sequence[str] | None, config: str | None = None, host_root: str | None = None
@@ -52,7 +55,7 @@ class Target:
         self.answer_cache = live.answer_cache
 
     def read_config(self, path: str | None) -> Config:
-        """A container's own, as the chart gives it, comes before the host's."""
+        """Return the config. A container's own config, which the chart provides, comes before the host's."""
         own = load_config(path, open_live(None))
         return own if own.files or self.host_root is None else load_config(None, open_live(self.host_root))
 
@@ -62,7 +65,7 @@ class Target:
             self.answer_cache.effort = effort
 
     def with_switches(self, host: Host, seconds: float | None) -> Host:
-        """After listening for LLDP on its Ethernet ports, if that is asked for."""
+        """Listen for LLDP on the Ethernet ports if that was asked for, and return the host with what was heard."""
         if not seconds or not self.answer_cache or not host.qos:
             return host
         from hostcheck.collectors.nic.lldp_listener import Listener
@@ -108,7 +111,10 @@ class Target:
             self.store = store
 
     def begin_trial(self, variables: Mapping[str, str], has_own_config: bool) -> None:
-        """Other settings give other roles and findings, which the timer and `serve` must not inherit."""
+        """Switch to a separate state if this run has its own settings.
+
+        They give other roles and findings, which the timer and `serve` must not inherit.
+        """
         listed = os.environ.get("NCCL_IB_HCA")
         if self.store and (has_own_config or variables or listed):
             self._outside_trial = self.store.load()
@@ -138,7 +144,10 @@ class Target:
         return report
 
     def with_serials(self, report: Report) -> Report:
-        """Reading a card's serial takes long, so only the NICs that an alarm names are asked."""
+        """Add serial numbers to the report.
+
+        Reading a card's serial takes long, so only the NICs that an alarm names are asked.
+        """
         blamed = {name for finding in report.outcome.findings if finding.is_alarm for name in finding.subjects}
         cards = {device.bdf for device in report.host.rdma.assuming(()) if device.bdf in blamed}
         return report._replace(serials=read_serials(self.source, sorted(filter(None, cards))))

@@ -1,1 +1,1 @@
-"""`serve`: checks on their own clock, and the last result over HTTP."""
+"""`hostcheck serve`: checks the host at intervals, and serves the latest result over HTTP."""

@@ -1,4 +1,4 @@
-"""One cycle: read, judge, remember, log and publish."""
+"""Runs one cycle of `serve`: read the host, judge it, store the state, log the changes and publish the result."""
 
 import threading
 import time

@@ -13,11 +13,11 @@ _MOST_AT_ONCE = 1000  # a flood never runs dry
 class Watch(Protocol):
     def fileno(self) -> int: ...
     def has_news(self) -> bool:
-        """Takes what has come, without waiting. Events that were lost count as news."""
+        """Read the waiting events without blocking, and return whether one matters. Lost events count as news."""
 
 
 class DeviceWatch:
-    """Raises OSError. It hears the kernel itself, so it needs no udevd."""
+    """Watches the kernel's device events directly, so it needs no udevd. Creating it raises OSError on failure."""
 
     def __init__(self) -> None:
         try:
@@ -47,7 +47,7 @@ class DeviceWatch:
 
 
 class XidWatch:
-    """Raises OSError."""
+    """Watches /dev/kmsg for GPU faults. Creating it raises OSError on failure."""
 
     def __init__(self) -> None:
         self._descriptor = os.open(kmsg.DEVICE, os.O_RDONLY | os.O_NONBLOCK)

@@ -12,10 +12,10 @@ MAX_AGES = {PORTS: 0.0} | {name: float(section.max_age) for name, section in SEC
 
 
 class FactCache:
-    """Times are those of `time.monotonic`."""
+    """Keeps each section of a host's facts until it is too old. Times are those of `time.monotonic`."""
 
     def __init__(self, interval: float, is_told_of_xids: bool = False) -> None:
-        # Finding Xids means reading the kernel's whole log, so that waits for word of one where there will be word.
+        # Finding Xids means reading the whole kernel log, so it is seldom done if a watch reports new ones.
         ages = MAX_AGES | ({"xids": MAX_AGES["nvidia"]} if is_told_of_xids else {})
         self.max_ages = {name: max(age, interval) for name, age in ages.items()}
         self.read_at: dict[str, float] = {}
@@ -26,11 +26,11 @@ class FactCache:
         self._outdated: set[str] = set()
 
     def forget(self) -> None:
-        """The next reading is of everything."""
+        """Make the next reading include every section."""
         self._host, self.read_at = None, {}
 
     def outdate(self, section: str) -> None:
-        """The next reading includes it, whatever its age."""
+        """Make the next reading include this section, whatever its age."""
         self._outdated.add(section)
 
     def read(self, source: Source, now: float) -> Host:

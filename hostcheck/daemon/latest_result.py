@@ -1,4 +1,4 @@
-"""Where cycles leave their result and requests pick it up. Neither waits for the other."""
+"""Holds the latest cycle's result for HTTP requests, so that cycles and requests never wait for each other."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -64,7 +64,7 @@ class LatestResult:
         return HttpResponse(HTTPStatus.OK, body, "text/plain; version=0.0.4; charset=utf-8")
 
     def health(self) -> HttpResponse:
-        """Of hostcheck, not of the host: a finding is no reason to restart it."""
+        """Return the health of hostcheck itself, not of the host. A finding is no reason to restart hostcheck."""
         if trouble := self._trouble(self.result):
             return HttpResponse(HTTPStatus.SERVICE_UNAVAILABLE, f"{trouble}\n".encode())
         return HttpResponse(HTTPStatus.OK, b"paused\n" if self.is_paused else b"ok\n")
@@ -75,7 +75,7 @@ class LatestResult:
         return HttpResponse(HTTPStatus.OK, result.json, "application/json")
 
     def lapse(self) -> tuple[str, str] | None:
-        """While the last report no longer holds: why, in a word and in full."""
+        """Return why the last report no longer holds, as one word and as a message. Return None if it still holds."""
         if self._clock() > self.stale_at:
             return "Stale", "a check is overdue"
         if self.is_paused:

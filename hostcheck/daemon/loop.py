@@ -1,4 +1,4 @@
-"""When cycles run: on the clock, on an event, and on SIGHUP, until SIGTERM."""
+"""Runs a cycle at each interval, on an event and on SIGHUP, until SIGTERM."""
 
 import contextlib
 import gc
@@ -30,7 +30,7 @@ def _stop(*_: object) -> NoReturn:
 
 @contextlib.contextmanager
 def until_stopped() -> Iterator[int]:
-    """SIGTERM and SIGINT end the block. Gives a descriptor from which the numbers of signals can be read."""
+    """Let SIGTERM and SIGINT end the block. Yield a descriptor from which the numbers of signals can be read."""
     signals, inlet = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(inlet, warn_on_full_buffer=False)
     with contextlib.suppress(_Stopped):

@@ -1,4 +1,4 @@
-"""The HTTP side: GET only, a thread for each client, and no record of who asked."""
+"""The HTTP server. It answers only GET, has a thread for each client, and logs no requests."""
 
 import contextlib
 import io

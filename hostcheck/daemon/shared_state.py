@@ -18,7 +18,7 @@ SAVE_SECONDS = 300.0  # what only ages, such as counter samples, is written this
 
 
 class SharedState:
-    """With no store, as for a capture, the state stays in memory."""
+    """The state of `serve`. Without a store, as for a capture, it stays in memory."""
 
     def __init__(self, store: Store | None, state: State) -> None:
         self._store = store
@@ -28,7 +28,7 @@ class SharedState:
         self._unix_time = 0.0
 
     def current(self) -> State:
-        """With what others have written since."""
+        """Return the state, with what other processes have written since the last call."""
         if self._store and (stamp := _stamp(self._store)) != self._stamp:
             self._stamp = stamp
             self._take_in(self._store.load())
@@ -69,7 +69,7 @@ class SharedState:
 
 
 def _merge(base: Mapping[K, V], ours: Mapping[K, V], theirs: Mapping[K, V]) -> dict[K, V]:
-    """What either side removed is gone. Of the rest, our changes win."""
+    """Merge two changed copies of `base`. A key that either side removed is dropped. Otherwise our changes win."""
     merged = {**ours, **theirs, **{key: value for key, value in ours.items() if value != base.get(key)}}
     removed = base.keys() - (ours.keys() & theirs.keys())
     return {key: value for key, value in merged.items() if key not in removed}
@@ -101,7 +101,7 @@ def _ended_by_start(record: Record) -> dict[object, Fault]:
 
 
 def _outline(state: State) -> object:
-    """What must not be lost in a crash, or be missed by `run` and `ack`."""
+    """Return the parts of the state that must not be lost in a crash, or be missed by `run` and `ack`."""
     faults = {(key, fault.logged.get(SERVE)) for key, fault in state.faults.open.items() if fault.finding.is_alarm}
     logged = {event.identity for events in state.logged.values() for event in events}
     return set(state.samples), set(state.devices), faults, logged, state.outage, state.strikes

@@ -16,7 +16,7 @@ _PROCESSES_MAX_AGE = 5.0
 
 
 class Watcher:
-    """It judges as `serve` does, on a copy of the state that it keeps in memory."""
+    """Judges the host as `serve` does, on a copy of the state that is kept in memory."""
 
     def __init__(self, source: Source, policy: Policy, state: State, interval: float) -> None:
         self._source, self._policy, self._state = source, policy, state

@@ -1,1 +1,1 @@
-"""From many hosts' files to one comparison."""
+"""Loads many hosts' reports and compares them."""

@@ -59,7 +59,7 @@ class Comparison(NamedTuple):
 
     @property
     def overall(self) -> Outcome:
-        """The fleet's outcome with the hosts' own alarms: a rack of equally broken hosts is not well."""
+        """The fleet's outcome together with the hosts' own alarms, so that a rack of equally broken hosts fails."""
         alarms = []
         for count in self.own_findings:
             if count.severity == "info":
@@ -87,7 +87,7 @@ class Comparison(NamedTuple):
 
 
 def absentees(expected: Iterable[str], reports: Sequence[HostReport]) -> list[str]:
-    """A name with a domain and the same name without one are one host."""
+    """Return the expected hosts that have no report. A name with and without its domain is the same host."""
     names = {report.name.lower() for report in reports}
     short = {name.partition(".")[0] for name in names}
     return [

@@ -31,7 +31,10 @@ class CutShort(ValueError):
 
 
 def find_inputs(paths: Iterable[str]) -> list[str]:
-    """Files and capture folders, each once. Other folders are searched, leaving out hidden names."""
+    """Return the files and capture folders at these paths, each once.
+
+    Other folders are searched, except for hidden names.
+    """
     found: list[str] = []
     seen: set[str] = set()
 
@@ -58,7 +61,10 @@ def find_inputs(paths: Iterable[str]) -> list[str]:
 
 
 def read_reports(path: str) -> Iterable[Any] | None:
-    """The documents in a file, with a ValueError for each damaged one. None if it may be a capture."""
+    """Return the documents in a file, with a ValueError for each damaged one.
+
+    Return None if the file may be a capture.
+    """
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as stream:
             content = decompressed(stream, path)[1] if is_compressed(stream.peek(10)) else stream
@@ -104,7 +110,7 @@ def _by_label(text: str) -> list[str]:
 
 
 def _documents(text: str) -> Iterator[Any]:
-    """Reports one after another, with prompts and messages between them."""
+    """Yield each report in a text that may have prompts and messages between them."""
     decoder = json.JSONDecoder()
     # An error counts the lines before it, so each report is decoded from a text of its own.
     for piece in re.split(r'(?=\{\s*"schema")', text):

@@ -1,4 +1,4 @@
-"""Host lists as Slurm, pdsh and clush write them."""
+"""Reads and writes host lists in the form of Slurm, pdsh and clush."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ _ENTRY = r"(?:[^\s,\[\]]|\[[^\[\]]*\])+"
 
 
 def expand(text: str) -> list[str]:
-    """`gpu-[01-03,07],login` as its five names."""
+    """Return the names in a host list such as `gpu-[01-03,07],login`."""
     if re.sub(_ENTRY, "", text).replace(",", "").strip():
         raise InputError(f'the brackets in the host list "{text}" do not match')
     names: list[str] = []
@@ -41,12 +41,18 @@ def _refuse_too_many(count: int) -> None:
 
 
 def is_host_name(name: str) -> bool:
-    """A report's host can call itself anything, and ALL is every node to scontrol."""
+    """Return whether a name is safe to pass to a scheduler.
+
+    A report can give any name, and scontrol takes ALL for every node.
+    """
     return re.fullmatch(r"\w[\w.-]*", name, re.ASCII) is not None and name.upper() != "ALL"
 
 
 def compress(names: Iterable[str]) -> str:
-    """A list that Slurm, pdsh and clush all read as just these names. Only a number at a name's end is folded."""
+    """Return a list that Slurm, pdsh and clush all read as just these names.
+
+    Only a number at a name's end is folded.
+    """
     groups: dict[tuple[str, int], list[str]] = {}
     for name in sorted(set(names), key=natural):
         stem = name.rstrip("0123456789")

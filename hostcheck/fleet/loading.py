@@ -13,7 +13,7 @@ from hostcheck.rules.views.fleet.hosts import HostReport
 
 class ReportLoader:
     def __init__(self, check_capture: Callable[[str], Any]) -> None:
-        """`check_capture` gives the report that `run --from` would."""
+        """`check_capture` returns the report that `run --from` would give for a capture."""
         self._check_capture = check_capture
         self._reports: list[HostReport] = []
         self.unreadable: list[tuple[str, str]] = []
@@ -40,7 +40,10 @@ class ReportLoader:
             self.unreadable.append((source, str(error)))
 
     def reports(self) -> list[HostReport]:
-        """By name. Of one machine's reports the newest counts; machines that share a name are told apart."""
+        """Return the reports sorted by name.
+
+        Of one machine's reports the newest counts, and machines that share a name are told apart.
+        """
         named: dict[str, list[HostReport]] = {}
         for host in self._reports:
             named.setdefault(host.name, []).append(host)

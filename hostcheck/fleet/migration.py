@@ -49,7 +49,7 @@ def from_format_1(report: Fields) -> Fields:
 
 
 def _finding(fields: Fields, names: dict[Any, Any]) -> Fields:
-    """`names` has each part's name by its PCI address."""
+    """Upgrade one finding. `names` has each part's name by its PCI address."""
     subjects, summary = fields["subjects"], fields["summary"]
     label, colon, what = summary.partition(": ")
     # A sentence about the whole host may have a colon too.

@@ -21,7 +21,10 @@ class FindingChange(NamedTuple):
 def changes_since(
     before: Mapping[str, HostVerdict], now: Mapping[str, HostVerdict], compared: Outcome
 ) -> list[FindingChange]:
-    """A fault is fixed only if it was looked for again. `compared` is what the fleet's rules say now."""
+    """Return what became of each fault.
+
+    A fault is fixed only if it was looked for again. `compared` is what the fleet's rules say now.
+    """
     unjudged: dict[str, set[str]] = {}
     for check in compared.checks:
         unjudged[check.rule] = {host for gap in check.unchecked for host in gap.subjects}

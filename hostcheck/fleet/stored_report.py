@@ -129,7 +129,7 @@ def _job(fields: dict[str, Any], host: str, releases: Mapping[str, Mapping[str, 
 
 @lru_cache(maxsize=256)
 def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
-    """Most hosts have the same, so one copy does for them all."""
+    """Return one shared copy of these names, because most hosts have the same."""
     return names
 
 

@@ -23,7 +23,10 @@ class HostVerdict(NamedTuple):
 def judge_hosts(
     fleet: Fleet, own: Mapping[str, Sequence[Finding]], compared: Iterable[Finding], tallies: FieldTallies
 ) -> dict[str, HostVerdict]:
-    """By label, the worst first. `own` are the hosts' findings, and `compared` the fleet's, with their topics."""
+    """Return each host's verdict by label, the worst first.
+
+    `own` has the hosts' findings, and `compared` the fleet's.
+    """
     odd = {
         (report.label, tally.key): (tally, value, report)
         for _, found in tallies.by_kind

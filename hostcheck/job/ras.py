@@ -51,7 +51,10 @@ def _answer(port: int, end: float) -> str:
 
 
 def _may_be_about(report: RasReport, pids: Collection[int]) -> bool:
-    """Only the JSON form lists every rank, so only it can prove to be another job's."""
+    """Return whether a report may be about these pids.
+
+    Only the JSON form lists every rank, so only it can prove to be another job's.
+    """
     listed = {rank.process.pid for each in report.communicators for rank in each.ranks if rank.process}
     return not _lists_everything(report) or not listed.isdisjoint(pids)
 

@@ -104,7 +104,7 @@ class LaunchWatcher:
         is_on_gpus = uses_gpu_collectives(launch)
         return LaunchSample(
             job=launch.id,
-            slurm_id=first_number(launch.ranks[0].variables, ["SLURM_JOB_ID"]),
+            slurm_id=launch.slurm_id,
             key=model.key,
             size=model.size or _tasks_of_step(launch.ranks[0], ranks[0].number),
             ranks=tuple(ranks),

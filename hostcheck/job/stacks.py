@@ -22,7 +22,7 @@ _NOT_ALLOWED = "only root may read them here (kernel.yama.ptrace_scope, or anoth
 
 
 def find_py_spy(name: str) -> ToolCommand:
-    """One on PATH comes first. The one that was installed with hostcheck need not be on PATH."""
+    """Find py-spy on PATH, or else where it was installed with hostcheck."""
     if path := shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts")):
         return ToolCommand((path,))
     raise FileNotFoundError(name)

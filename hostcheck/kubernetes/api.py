@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 
 class ApiError(Exception):
-    """`status` is None if no answer came."""
+    """A request failed. `status` is its HTTP status, or None if no answer came."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -29,7 +29,7 @@ class ApiError(Exception):
 
     @property
     def may_pass(self) -> bool:
-        """The same request is worth making again."""
+        """True if the error may be temporary, so that the same request is worth making again."""
         return self.status in (None, HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS) or (self.status or 0) >= 500
 
 
@@ -40,7 +40,7 @@ class Api(NamedTuple):
     timeout: float = 10.0
 
     def request(self, method: str, path: str, body: Json | None = None) -> Json:
-        """Raises ApiError."""
+        """Send a request and return the JSON answer. Raises ApiError."""
         try:
             status, data = self._exchange(method, path, body)
         except (OSError, ValueError, http.client.HTTPException) as error:

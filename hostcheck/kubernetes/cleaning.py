@@ -13,7 +13,7 @@ _SECONDS_PER_WRITE = 0.05
 
 
 def remove_conditions(api: Api) -> int:
-    """How many Nodes had it. Raises ApiError."""
+    """Remove hostcheck's condition from every Node, and return how many had it. Raises ApiError."""
     # Listed first, since the server forgets a listing that takes minutes.
     names = list(_nodes_with_condition(api))
     for name in names:

@@ -1,4 +1,4 @@
-"""The Node condition, from the verdict that the schedulers' hooks go by."""
+"""Builds the Node's condition from the same verdict that the schedulers' hooks use."""
 
 import re
 import time
@@ -21,7 +21,7 @@ class NodeCondition(NamedTuple):
     needs: tuple[str, ...] = ()  # what a verdict must prove before the node is good again
 
     def says_the_same_as(self, other: "NodeCondition") -> bool:
-        """The figures in a fault's message move, and wait for the next heartbeat."""
+        """Compare two conditions without their messages, whose changing figures can wait for the next heartbeat."""
         return (self.status, self.reason, self.needs) == (other.status, other.reason, other.needs)
 
 
@@ -40,7 +40,7 @@ def condition_for(verdict: Verdict, earlier_needs: Iterable[str]) -> NodeConditi
 
 
 def reason_for(rule: str) -> str:
-    """`rdma-port-down` is `RdmaPortDown`."""
+    """Return a rule's id as a Kubernetes reason: `rdma-port-down` becomes `RdmaPortDown`."""
     return rule.title().replace("-", "")
 
 
@@ -58,7 +58,10 @@ def parse(fields: Json) -> NodeCondition:
 
 
 def setting_patch(condition: NodeCondition, before: Json | None, now: float) -> Json:
-    """The server sets no times. The message ends with the needs, since the next agent may have nothing but the Node."""
+    """Return the patch that sets the condition, with its times, since the server sets none.
+
+    The message ends with the verdict's needs, because the next agent may have no state but the Node.
+    """
     needs = f" [needs {' '.join(condition.needs)}]" if condition.needs else ""
     since = before.get("lastTransitionTime") if before and before.get("status") == condition.status else None
     fields = {

@@ -24,7 +24,7 @@ class Event(NamedTuple):
     suffix: str  # of its name, so that one whose answer was lost is not made twice
 
     def request(self, node: str, node_uid: str) -> tuple[str, Json]:
-        """The path to post to, and the body. `kubectl describe` shows only events that have the object's uid."""
+        """Return the path to post to, and the body. `kubectl describe` shows only events that have the object's uid."""
         about = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid}
         if self.pod:
             about |= {"kind": "Pod", "namespace": self.pod.namespace, "name": self.pod.name, "uid": self.pod.uid}

@@ -1,4 +1,4 @@
-"""When an agent may write. The figures keep 5,000 nodes under 20 writes a second, whatever their hosts do."""
+"""Limits an agent's writes, so that 5,000 nodes make under 20 writes a second whatever their hosts do."""
 
 import math
 import random
@@ -16,7 +16,7 @@ class Allowance:
         self._left, self._counted_at = float(BURST), now
 
     def take(self, now: float, reserve: int = 0) -> bool:
-        """One write, if that leaves `reserve` of them."""
+        """Use up one write and return True, unless that would leave fewer than `reserve`."""
         self._left = min(BURST, self._left + (now - self._counted_at) / SECONDS_PER_WRITE)
         self._counted_at = now
         if self._left < reserve + 1:
@@ -25,7 +25,7 @@ class Allowance:
         return True
 
     def give_back(self) -> None:
-        """A write that failed is paced by its backoff, and must not hold up the one that follows an outage."""
+        """Refund a write that failed. Its backoff paces it, and it must not delay the first write after an outage."""
         self._left += 1
 
 

@@ -30,7 +30,10 @@ _RESERVE_AFTER_POD_EVENT, _RESERVE_AFTER_NODE_EVENT = 10, 25
 
 
 class Reporter:
-    """`lapse` gives a reason and a message while the last report no longer holds, and otherwise None."""
+    """Keeps the Node's condition and events up to date.
+
+    `lapse` returns a reason and a message while the last report no longer holds, and otherwise None.
+    """
 
     def __init__(
         self,
@@ -57,7 +60,7 @@ class Reporter:
         self._errors: dict[str, str] = {}
 
     def take(self, report: Report) -> None:
-        """From the checks' thread. It sends nothing."""
+        """Accept a new report from the checks' thread. Nothing is sent here."""
         try:
             self._take(report)
         except Exception as error:  # The metrics must not suffer for it.
@@ -77,7 +80,7 @@ class Reporter:
         self._is_dropping = is_full or (self._is_dropping and bool(self._events))
 
     def step(self) -> None:
-        """Makes the requests that are due."""
+        """Make the requests that are due."""
         self._attempt("the condition", self._write_condition)
         if "the condition" not in self._errors:  # One request is enough to learn that the server is back.
             self._attempt("events", self._post_events)
@@ -100,7 +103,7 @@ class Reporter:
             thread.join(_FAREWELL_SECONDS)
 
     def withdraw(self) -> None:
-        """Nothing ages a condition, so an agent that ends does not leave the node called good."""
+        """Change a good condition to Unknown when the agent stops, because Kubernetes never expires a condition."""
         if self._on_node and self._on_node.get("status") == "False":
             self._patch(NodeCondition("Unknown", "Stopped", "the agent has stopped"))
 
@@ -134,7 +137,7 @@ class Reporter:
             self._patch(wanted)
 
     def _wanted(self) -> NodeCondition | None:
-        """None until the first check has ended or is overdue."""
+        """Return the condition that the Node should have, or None until the first check has ended or is overdue."""
         with self._lock:
             verdict = self._verdict
         if lapse := self._lapse():
@@ -159,7 +162,7 @@ class Reporter:
             raise ApiError("its answer is not a Node") from None
 
     def _post_events(self) -> None:
-        """A few at a time, so that the condition never waits long behind them."""
+        """Post only a few events, so that the condition never waits long behind them."""
         for _ in range(3):
             with self._lock:
                 event = min(self._events, key=lambda each: not each.pod, default=None)

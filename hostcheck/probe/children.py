@@ -64,7 +64,7 @@ class Child:
         return os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
     def wait(self, seconds: float, or_port: int | None = None) -> bool:
-        """Until it has ended, or listens on the port. False if the time ran out."""
+        """Wait until the program has ended or listens on the port. Return False if the time ran out."""
         end = time.monotonic() + seconds
         while not self.has_ended() and not (or_port and is_listening(or_port)):
             if time.monotonic() >= end:
@@ -77,6 +77,6 @@ class Child:
 
 
 def is_listening(port: int) -> bool:
-    """Without connecting: perftest's server takes one connection only."""
+    """Return whether a port is open, without connecting: perftest's server accepts only one connection."""
     with open("/proc/net/tcp") as table:
         return any(row[1].endswith(f":{port:04X}") and row[3] == _LISTENING for row in map(str.split, table))

@@ -70,7 +70,7 @@ def loopback(perftest: Perftest, deadline: Deadline) -> Serve:
 
 
 def measure(plan: Plan, load: Load, serve: Serve, deadline: Deadline) -> Measurement:
-    """Falls back to host memory if GPU memory fails on either end."""
+    """Measure one rail. If GPU memory fails on either end, measure again with host memory."""
     if plan.obstacle:
         return Measurement(plan.rail, failure=plan.obstacle)
     uses_gpu = load.uses_gpu and bool(plan.gpu)

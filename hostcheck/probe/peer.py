@@ -58,7 +58,11 @@ def peer_at(name: str, address: tuple[str, int], own_rails: Sequence[str], deadl
 
 
 def same_rails(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
-    """By order where both hosts have as many, since a storage NIC can shift the names. Otherwise by name."""
+    """Pair our rails with the peer's.
+
+    Hosts with equally many rails are paired by order, since a storage NIC can shift the names. Others are paired by
+    name.
+    """
     if len(ours) == len(theirs) and set(ours) != set(theirs):
         return dict(zip(ours, theirs, strict=True))
     return {name: name for name in ours if name in theirs}

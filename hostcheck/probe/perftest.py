@@ -25,7 +25,7 @@ class Perftest(NamedTuple):
 
     @property
     def can_bind(self) -> bool:
-        """Before 23.07, the option had the name of another, which hid it."""
+        """True if perftest has --bind_source_ip. Before 23.07, another option of the same name hid it."""
         return "--bind_source_ip" in self.options
 
 
@@ -41,7 +41,7 @@ def find_perftest() -> Perftest:
 
 
 def bandwidth(output: str, seconds: int) -> float | None:
-    """The average in Gb/s, of a run of that length. Zero only if no message arrived."""
+    """Return the average Gb/s of a run of that length. It is zero only if no message arrived."""
     if not (found := _RESULT.search(output)):
         return None
     # perftest prints 0.00 when a busy CPU spoils the calibration of its clock. Its count of messages still holds.
@@ -50,12 +50,14 @@ def bandwidth(output: str, seconds: int) -> float | None:
 
 
 def found_no_way(output: str) -> bool:
-    """The peer never acknowledged, or there is no route to its GID."""
+    """Return whether the peer never acknowledged, or there is no route to its GID."""
     return bool(_NO_WAY.search(output))
 
 
 def complaint(output: str, or_last_line: bool = True) -> str:
-    """The first lines that tell of trouble; later ones only follow from them."""
+    """Return perftest's first error lines. Later ones only follow from them."""
     lines = [" ".join(line.split()) for line in output.splitlines() if line.strip(" \t-*")]
     found = "; ".join([line for line in lines if _COMPLAINT.search(line)][:2])
-    return (found or or_last_line * (lines[-1] if lines else "it printed nothing"))[:300]
+    if not found and or_last_line:
+        found = lines[-1] if lines else "it printed nothing"
+    return found[:300]

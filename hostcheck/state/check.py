@@ -4,7 +4,6 @@ import re
 from typing import NamedTuple
 
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.job.launch import first_number
 from hostcheck.rules.engine import Outcome
 from hostcheck.rules.finding import Finding
 from hostcheck.rules.history import History
@@ -78,9 +77,8 @@ def _job_names(jobs: Jobs) -> tuple[str, ...]:
     names = []
     for job in jobs.all:
         names.append(job.id)
-        number = first_number(job.ranks[0].variables, ["SLURM_JOB_ID"])
-        if job.id.startswith("slurm:s") and number is not None:
-            names.append(f"slurm:{number}")
+        if job.id.startswith("slurm:s") and job.slurm_id is not None:
+            names.append(f"slurm:{job.slurm_id}")
     return tuple(names)
 
 

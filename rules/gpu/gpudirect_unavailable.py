@@ -221,7 +221,9 @@ def _dmabuf_obstacle(setup: NcclSetup, host: Host) -> tuple[str, str]:
         why = f"{allows.origin}, where RCCL looks for DMA-BUF's options, is missing or lacks them"
         return why, f"Use a kernel built for DMA-BUF, with its config in /boot, and set {switch}=1"
     if allows.or_none() is False:
-        remedy = "Use NVIDIA's open kernel module" + " on Linux 5.12 or later" * has_old_kernel
+        remedy = "Use NVIDIA's open kernel module"
+        if has_old_kernel:
+            remedy += " on Linux 5.12 or later"
         return f"{allows.origin}: the proprietary kernel module, which has no DMA-BUF", remedy
     if has_old_kernel:
         return f"DMA-BUF needs Linux 5.12, and this is {host.system.kernel.value}", "Use Linux 5.12 or later"

@@ -36,7 +36,7 @@ def parse_topology_json(text: str) -> AmdReading:
 
 
 def parse_xgmi(text: str) -> AmdReading:
-    """The link metric table, and the table of port states if it is there. Raises ValueError if neither is."""
+    """Parse the link metric table, and the table of port states if it is there. Raises ValueError if neither is."""
     header = next((line for line in text.splitlines() if "link_type" in line), "")
     addresses = dict(enumerate(re.findall(_ADDRESS, header)))
     ports: dict[int, XgmiPorts] = {}

@@ -9,7 +9,7 @@ Cell = tuple[int, int, str, str]  # the two GPUs, the table's title, the value
 
 
 def table_cells(text: str, name_pattern: str) -> Iterator[tuple[str, str, str, str]]:
-    """Row, column, title and value of each cell. A row that is cut short gives none."""
+    """Yield the row, column, title and value of each cell. A row that is cut short is skipped."""
     is_name = re.compile(name_pattern).fullmatch
     title, columns = "", list[str]()
     for line in text.splitlines():
@@ -23,7 +23,10 @@ def table_cells(text: str, name_pattern: str) -> Iterator[tuple[str, str, str, s
 
 
 def peers_from(cells: Iterable[Cell]) -> dict[tuple[int, int], Peer]:
-    """Values are told apart by their form, since rocm-smi has printed link types under the weights' title."""
+    """Return the link between each pair of GPUs.
+
+    Values are told apart by their form, since rocm-smi has printed link types under the weights' title.
+    """
     kinds, weights, bandwidths = {}, {}, {}
     for a, b, title, value in cells:
         if value in ("XGMI", "PCIE"):

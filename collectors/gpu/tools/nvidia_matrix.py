@@ -18,7 +18,10 @@ _MOST_LINES_OF_A_ROW = 12
 
 
 def parse_matrix(text: str) -> Matrix:
-    """Rows and columns may come in any order, and lines may be wrapped. Raises ValueError with the cause."""
+    """Parse the topology matrix.
+
+    Rows and columns may come in any order, and lines may be wrapped. Raises ValueError with the cause.
+    """
     text = re.sub(_UNDERLINE, "", text)
     lines = [re.sub(r"^\s*[>#`][ \t>#`]*", "", line) for line in text.splitlines() if line.strip()]
     start = next((at for at, line in enumerate(lines) if _is_header(line.split())), None)
@@ -34,7 +37,10 @@ def parse_matrix(text: str) -> Matrix:
 
 
 def _read_wrapped(lines: list[str], legend: dict[str, str]) -> Matrix:
-    """A terminal breaks a line at its last column, even inside a word; a mail program breaks it between words."""
+    """Parse a matrix whose lines were wrapped.
+
+    A terminal breaks a line at its last column, even inside a word; a mail program breaks it between words.
+    """
     readings, cause = [], None
     for width in (max(map(len, lines)), None):
         try:
@@ -47,7 +53,7 @@ def _read_wrapped(lines: list[str], legend: dict[str, str]) -> Matrix:
 
 
 def _rejoined(lines: list[str], width: int | None) -> list[str]:
-    """Lines of that width go on in the next without a space."""
+    """Return the rows with their wrapped lines joined. A line of exactly that width continues without a space."""
     rows, pieces = [lines[0]], 1
     for before, line in pairwise(lines):
         is_header = len(rows) == 1 and not re.search(rf"\b(?:X|{_CELL})\b", line)
@@ -60,7 +66,7 @@ def _rejoined(lines: list[str], width: int | None) -> list[str]:
 
 
 def _is_row_start(line: str) -> bool:
-    """It holds a device's name, and cells."""
+    """Return whether a line holds a device's name and cells."""
     words = line.split()
     return any(map(_is_cell, words)) and any(len(word) > 3 and not _is_cell(word) and _is_name(word) for word in words)
 
@@ -111,12 +117,12 @@ def _read_table(lines: list[str], legend: dict[str, str], was_wrapped: bool = Fa
 
 
 def _is_device(name: str, rows: dict[str, list[str]]) -> bool:
-    """Not the first word of a remark that mentions a path."""
+    """Return whether a name is a device's, and not the first word of a remark that mentions a path."""
     return re.fullmatch(_DEVICE, name) is not None if name not in rows else all(map(_is_row_end, rows[name]))
 
 
 def _columns(header: str, rows: dict[str, list[str]]) -> tuple[list[str], list[str]]:
-    """The devices, and the other columns."""
+    """Return the titles of the devices' columns, and those of the other columns."""
     columns: list[str] = []
     extras: list[str] = []
     for title in (" ".join(words.split()) for words in re.findall(rf"{_AFFINITY}|\S+", header)):

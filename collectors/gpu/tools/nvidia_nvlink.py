@@ -19,7 +19,7 @@ class NvLinks(NamedTuple):
 
 
 def parse_nvlinks(text: str) -> dict[int, NvLinks]:
-    """By GPU number. The tool prints nothing where no GPU has NVLink. Raises ValueError."""
+    """Return the links by GPU number. The tool prints nothing if no GPU has NVLink. Raises ValueError."""
     _, *parts = re.split(r"\bGPU ([0-9]{1,4}): (.*)", text)
     if not parts and text.strip() and not re.search(r"not (have or )?support", text, re.IGNORECASE):
         raise ValueError("the NVLink status names no GPU")
@@ -46,7 +46,10 @@ def _parse_gpu(title: str, body: str) -> NvLinks:
 
 
 def _refuse_cut_links(text: str) -> None:
-    """The tool lists inactive links too, so a shorter last list is a cut, which would pass for lost links."""
+    """Raise ValueError if the output is cut short, which would look like lost links.
+
+    The tool lists inactive links too, so a shorter last list is a cut.
+    """
     lists = [
         (model, body.count("Link ")) for model, body in re.findall(r"GPU \d+: ([^(\n]*).*((?:\n\s*Link .*)*)", text)
     ]
@@ -60,7 +63,7 @@ def _refuse_cut_links(text: str) -> None:
 
 
 def _is_gpu_list(lines: Sequence[str]) -> bool:
-    """`nvidia-smi -L` prints the same headings, and no link."""
+    """Return whether the lines are from `nvidia-smi -L`, which prints the same headings but no links."""
     return all("(UUID: " in line for line in lines)
 
 

@@ -63,7 +63,7 @@ class FabricRegistration(NamedTuple):
 
 
 class Health(NamedTuple):
-    """Each fact is absent where the GPU or its driver lacks the feature."""
+    """One GPU's health. Each fact is absent where the GPU or its driver lacks the feature."""
 
     fabric: Fact[FabricRegistration]
     uncorrectable: Fact[int]  # ECC errors since the driver was loaded
@@ -92,9 +92,10 @@ class SmiReport(NamedTuple):
 
 
 def without_processes(text: str) -> str:
-    """Processes' names go unescaped, and a user chooses them. So all after the start of a GPU's list is dropped.
+    """Return the XML without each GPU's process list and all that follows it.
 
-    A name may even forge a GPU's element, but is shorter than a real one: of two with one address, the longer counts.
+    Users choose their processes' names, and nvidia-smi does not escape them. A name may even forge a GPU's element. A
+    forged element is shorter than a real one, so of two with one address the longer is kept.
     """
     body, closing, after = text.rpartition("</nvidia_smi_log>")
     before, *parts = re.split(r'(?=<gpu id=")', body if closing else text)
@@ -114,7 +115,7 @@ def without_processes(text: str) -> str:
 
 
 def parse_query(text: str) -> SmiReport:
-    """Warnings and prompts may stand around the XML. Raises ValueError with the cause."""
+    """Parse the XML, which may have warnings and prompts around it. Raises ValueError with the cause."""
     _, opening, rest = without_processes(text).partition("<nvidia_smi_log>")
     if not opening:
         raise ValueError("there is no <nvidia_smi_log> element")
@@ -129,7 +130,7 @@ def parse_query(text: str) -> SmiReport:
 
 
 def _driver_version(log: "Element") -> Fact[str]:
-    """Driver 610 adds "KMD Version", and puts a notice in brackets after the old field."""
+    """Return the driver's version. Driver 610 adds "KMD Version", and puts a notice in brackets after the old field."""
     name = "driver_version" if log.find("kmd_version") is None else "kmd_version"
     return _field(log, name).map(lambda text: text.partition("[")[0].strip())
 
@@ -145,7 +146,7 @@ def _field(element: "Element", path: str) -> Fact[str]:
 
 
 def _texts_along(element: "Element", path: str) -> list[str]:
-    """Of each element on the path; empty for those that are not there."""
+    """Return the text of each element on the path, with "" for a missing element."""
     texts = []
     found: Element | None = element
     for tag in path.split("/"):
@@ -159,7 +160,7 @@ def _is_error(text: str) -> bool:
 
 
 def _bare(text: str) -> str:
-    """nvidia-smi puts an error in brackets in some of its forms."""
+    """Return a value in lower case, without the brackets that nvidia-smi sometimes puts around an error."""
     return text.strip().strip("[]() ").lower()
 
 

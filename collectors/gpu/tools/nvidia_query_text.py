@@ -100,7 +100,7 @@ _NEEDED = {
 
 
 def as_xml(text: str) -> str:
-    """Raises ValueError with the cause."""
+    """Convert the text to XML. Raises ValueError with the cause."""
     from xml.etree.ElementTree import SubElement, indent, tostring
 
     log = _parse(text)
@@ -145,7 +145,10 @@ def _indent(line: str) -> int:
 
 
 def _add_lines(top: "Element", lines: list[str], margin: int | None) -> None:
-    """`margin` is the indentation of `top` itself, or None if the lines have lost theirs."""
+    """Add the lines to `top` as elements.
+
+    `margin` is the indentation of `top` itself, or None if the lines have lost theirs.
+    """
     from xml.etree.ElementTree import SubElement
 
     sections = [(-1, top)]
@@ -180,7 +183,10 @@ def _attached(log: "Element") -> int:
 
 
 def _partly_shown(log: "Element") -> list["Element"]:
-    """The whole output of every driver begins with a GPU's name, and has its clock policy near the end."""
+    """Return the GPUs of which some sections are missing.
+
+    The whole output of every driver begins with a GPU's name, and has its clock policy near the end.
+    """
     return [gpu for gpu in log.findall("gpu") if None in (gpu.find("product_name"), gpu.find("clock_policy"))]
 
 

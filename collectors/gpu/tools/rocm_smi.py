@@ -16,7 +16,7 @@ _CONCISE_ROW = r" *([0-9]{1,4})((?: +\S+){7,})"
 
 
 def parse_rocm_smi(text: str) -> AmdReading:
-    """Raises ValueError if the text names no GPU."""
+    """Parse rocm-smi's text. Raises ValueError if it names no GPU."""
     cells = [(int(a[3:]), int(b[3:]), title, value) for a, b, title, value in table_cells(text, r"GPU[0-9]{1,4}")]
     fields: dict[int, dict[str, str]] = {number: {} for cell in cells for number in cell[:2]}
     for number, name, value in re.findall(r"GPU\[([0-9]{1,4})\]\s*: ([^:\n]+): (.*)", text):
@@ -26,7 +26,7 @@ def parse_rocm_smi(text: str) -> AmdReading:
 
 
 def parse_rocm_smi_json(text: str) -> AmdReading:
-    """Raises ValueError."""
+    """Parse rocm-smi's JSON. Raises ValueError."""
     try:
         report, _ = json.JSONDecoder().raw_decode(text[text.index("{") :])
     except RecursionError:
@@ -54,7 +54,10 @@ def parse_concise(text: str) -> AmdReading:
 
 
 def _ports(fields: Mapping[int, Mapping[str, object]]) -> dict[int, XgmiPorts]:
-    """From ROCm 6.4 on, as `['1', '0', 'N/A']`. The changelog says that 1 is up."""
+    """Return each GPU's xGMI port states, which ROCm prints from 6.4 as `['1', '0', 'N/A']`.
+
+    Its changelog says that 1 is up.
+    """
     ports = {}
     for number, given in fields.items():
         states = re.findall(r"\b[01]\b", str(given.get(_LINK_STATES, "")))

@@ -1,1 +1,1 @@
-"""Other programs' accounts of the machine."""
+"""Parsers for the tools that describe the machine."""

@@ -42,7 +42,7 @@ class Environment(NamedTuple):
 
 
 def parse_environment(text: str) -> Environment:
-    """Raises ValueError if the text holds the reports of different environments."""
+    """Parse the report. Raises ValueError if the text holds the reports of different environments."""
     found = {name: re.findall(rf"(?m)^[ \t]*{pattern}", text) for name, pattern in _LINES.items()}
     for name in ("kernel", "NVIDIA driver", "ROCm"):
         if len(set(found[name])) > 1:
@@ -74,7 +74,10 @@ def _variable_lines(text: str) -> list[str]:
 
 
 def _lines_read(text: str) -> str:
-    """The report also lists packages and paths, which do not belong in a snapshot."""
+    """Keep only the lines that the parser reads.
+
+    The report also lists packages and paths, which do not belong in a snapshot.
+    """
     is_read = re.compile("|".join(_LINES.values())).match
     lines = [line for line in text.split("\n") if is_read(line.lstrip(" \t"))]
     return "\n".join([*lines, _VLLM, *_variable_lines(text), ""])

@@ -83,7 +83,7 @@ _KEPT_OF_EACH = 20
 
 
 class KernelEvent(NamedTuple):
-    """Its fields are stored in the state."""
+    """One hardware event in the kernel log. Its fields are stored in the state."""
 
     kind: EventKind
     device: str  # its PCI address, or empty if the message gives none
@@ -93,14 +93,14 @@ class KernelEvent(NamedTuple):
 
     @property
     def is_fatal(self) -> bool:
-        """By the message's own word."""
+        """True if the message itself says that the event is fatal."""
         if self.kind == "xid":  # The last counts: a process's name comes before it.
             return re.findall(r"(\w+)\s+XC\d", self.detail)[-1:] == ["Fatal"] and not self._is_harmless_link_down
         return self.detail.startswith("Fatal") or "(Fatal)" in self.detail
 
     @property
     def _is_harmless_link_down(self) -> bool:
-        """NVIDIA's catalogue says to ignore two reasons of Xid 149, though their message says "Fatal"."""
+        """True for the two reasons of Xid 149 that NVIDIA's catalogue says to ignore, though they say "Fatal"."""
         words = re.findall(r"Link \d+ \(0x([0-9a-fA-F]{8})\b", self.detail)
         if self.code != 149 or not words:
             return False
@@ -110,7 +110,7 @@ class KernelEvent(NamedTuple):
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """What repeats of one event share."""
+        """The fields that repeats of one event have in common."""
         return self.kind, self.device, self.code, self.is_fatal, self.detail[:5] if self.kind == "aer" else ""
 
     def __str__(self) -> str:
@@ -120,7 +120,7 @@ class KernelEvent(NamedTuple):
 
 
 def split_line(line: str) -> tuple[float | None, str]:
-    """The seconds after boot, if the line has them, and the kernel's own message."""
+    """Return the seconds after boot, if the line has them, and the kernel's own message."""
     line = line.strip()
     prefix = re.match(_PREFIX, line[:300])
     end = prefix.end() if prefix else 0
@@ -129,17 +129,17 @@ def split_line(line: str) -> tuple[float | None, str]:
 
 
 def parse_log(log: str) -> tuple[KernelEvent, ...]:
-    """Oldest first."""
+    """Return the log's hardware events, oldest first."""
     return tuple(event for event, _ in _events(log))
 
 
 def event_lines(log: str) -> str:
-    """Only the lines of events, without the names of processes."""
+    """Return only the lines of events, without the names of processes."""
     return "".join(f"{line}\n" for _, line in _events(log))
 
 
 def _events(log: str) -> list[tuple[KernelEvent, str]]:
-    """A flood of one event is cut to its last lines, and hides no other."""
+    """Return each event with its line. A flood of one event is cut to its last lines, so that it hides no other."""
     counts: Counter[object] = Counter()
     kept = []
     for line in reversed(list(_candidates(log))):
@@ -167,7 +167,7 @@ def _candidates(log: str) -> Iterator[str]:
 
 
 def _unread_events(log: str) -> list[str]:
-    """An event behind a prefix that is not known, or one that was wrapped or edited, must not pass for a quiet log."""
+    """Describe the event lines that could not be parsed, so that a wrapped or edited log does not look quiet."""
     lines = [line[:1000] for line in _candidates(log) if re.search(_EVENT_SIGN, line[:1000])]
     count = sum(not _event(line) and not re.search(_CRASH, line) for line in lines)
     return [f"{counted(count, 'line')} with a hardware event in a form that is not known"] if count else []
@@ -189,7 +189,10 @@ def _address(logged: str) -> str:
 
 
 def start_of_last_boot(lines: list[str]) -> int:
-    """In the journal or syslog, which run on across boots. Newest first, a boot's first line is its last."""
+    """Return the line at which the last boot begins in a journal or syslog, or 0.
+
+    In a log that is sorted newest first, a boot's first line comes last, and is not taken.
+    """
     for number in reversed(range(len(lines) - 1)):
         line = lines[number]
         is_first = "kernel: " in line and "Linux version " in line and split_line(line)[1].startswith("Linux version ")

@@ -125,7 +125,10 @@ def _split(text: str) -> dict[str, _Entry]:
 
 
 def _combine(first: _Entry, second: _Entry) -> _Entry:
-    """One device in a short and a long listing. Two long ones are two hosts', or from two times."""
+    """Merge one device's entries from a short and a long listing.
+
+    Two long ones are from two hosts or two times, and raise ValueError.
+    """
     ids = [identify(entry.title)[:2] for entry in (first, second)]
     differs = any(None not in pair and pair[0] != pair[1] for pair in zip(*ids, strict=True))
     if differs or 0 < first.verbosity == second.verbosity:
@@ -190,7 +193,7 @@ def _class_id(kind: str) -> int:
 
 
 def identify(title: str) -> tuple[int | None, int | None, str | None]:
-    """Vendor, device and model."""
+    """Return the vendor id, the device id and the model in a device's title."""
     title = title.partition(" (rev ")[0].partition(" (prog-if ")[0].strip()
     maker = next((name for name in VENDORS if title.startswith(name)), "")
     vendor, device = VENDORS.get(maker), None
@@ -234,7 +237,7 @@ def _virtual_functions(entry: _Entry) -> Iterator[str]:
 
 
 def _without_serials(text: str) -> str:
-    """Vital product data, and dumps of config space."""
+    """Remove vital product data and dumps of config space, which hold serial numbers."""
     return re.sub(r"(?m)^(?:[ \t]+\[(?:SN|[VY]\w)\] .*|[0-9a-f]{2,3}:(?: [0-9a-f]{2}){16}.*)\n?", "", text)
 
 

@@ -21,7 +21,7 @@ _ROOT_BUS = r"\[[0-9a-f]{4,8}:[0-9a-f]{2}\]"
 _FUNCTION = r"[01][0-9a-f]\.[0-7]"
 # Markdown takes the backslash of a branch's last line for an escape, and drops it.
 _MARK = rf"(?:-\+|(?:\|\s*)*[+\\]?)-(?:{_ROOT_BUS}-|{_FUNCTION}(?:-|\s|$))"
-_STEP = rf"(\+)|({_FUNCTION})|\[(?:([0-9a-f]{{4,8}}):)?([0-9a-f]{{2}})(?:-[0-9a-f]{{2}})?\]"
+_TOKEN = rf"(\+)|({_FUNCTION})|\[(?:([0-9a-f]{{4,8}}):)?([0-9a-f]{{2}})(?:-[0-9a-f]{{2}})?\]"
 _DEEPEST = 64
 _NVSWITCHES = (0x1AC2, 0x1AF1, 0x22A3)
 _EFA = 0xEFA0
@@ -59,10 +59,10 @@ def parse_lspci_tree(text: str) -> PciTree:
 
 
 def _follow(drawing: str, title: str, place: _Place, branches: list[_Place]) -> list[PciDevice]:
-    """The devices along one line. The branches that it opens are added to `branches`."""
+    """Return the devices along one line. The branches that it opens are added to `branches`."""
     devices: list[PciDevice] = []
     end = None  # the last function, unless a bus follows and makes it a bridge
-    for fork, function, domain, bus in re.findall(_STEP, drawing):
+    for fork, function, domain, bus in re.findall(_TOKEN, drawing):
         if fork:
             branches.append(place)
         elif function:
@@ -94,7 +94,7 @@ def _named(device: PciDevice, title: str) -> PciDevice:
 
 
 def _class_of(bdf: str, vendor: int | None, number: int | None, title: str) -> int:
-    """The tree prints no class, so it follows from the maker and the name."""
+    """Return a device's PCI class. The tree prints no class, so it follows from the maker and the name."""
     if vendor == NVIDIA and (number in _NVSWITCHES or "NVSwitch" in title):
         return 0x0680
     if vendor in (NVIDIA, AMD):
@@ -110,7 +110,7 @@ def _class_of(bdf: str, vendor: int | None, number: int | None, title: str) -> i
 
 
 def _with_physical_functions(tree: dict[str, PciDevice]) -> PciTree:
-    """A virtual function stands below the same port as its card, and after it."""
+    """Give each virtual function its physical function, which is listed before it below the same port."""
     cards: dict[tuple[str, ...], str] = {}
     for bdf, device in tree.items():
         if "Virtual Function" not in (device.model or ""):
@@ -126,7 +126,10 @@ def _refuse_without_names(text: str) -> None:
 
 
 def _refuse_cut_names(text: str) -> None:
-    """Only its name tells what a device is, so a GPU with half a name would be lost."""
+    """Raise ValueError if a device's name is cut short.
+
+    Only its name tells what a device is, so a GPU with half a name would be lost.
+    """
     titles = [title.strip() for title in re.findall(rf"(?m)-{_FUNCTION}( .*|)$", text)]
     for title in titles if any(titles) else ():
         if any(maker.startswith(title) and maker != title for maker in VENDORS):

@@ -68,7 +68,10 @@ def _nccl_below(parent: "Element", root: str, above: tuple[str, ...], node: Fact
 
 
 def _rdma_names(nets: Iterable["Element"]) -> list[str | None]:
-    """NCCL writes all of a card's devices below its first function, and joins those that it fused with `+`."""
+    """Return the names of a card's RDMA devices.
+
+    NCCL writes all of a card's devices below its first function, and joins those that it fused with `+`.
+    """
     # Its socket transport lists plain interfaces too, with port 0 and no GPUDirect.
     names = (net.get("name", "") for net in nets if net.get("port") != "0" or net.get("gdr") == "1")
     return list(dict.fromkeys(part for name in names for part in name.split("+") if part))
@@ -84,7 +87,10 @@ def _id(pci: "Element", name: str) -> Fact[int]:
 
 
 def _best_link(pci: "Element") -> Fact[Link]:
-    """NCCL writes the most that both ends can do, not what the link trained to."""
+    """Return the link's best speed and width.
+
+    NCCL writes the most that both ends can do, not what the link trained to.
+    """
     link = _attribute(pci, "link_speed").map(lambda text: Link(float(text.split()[0]), int(pci.get("link_width", ""))))
     return link if link.known and 0 < link.value.width <= 32 and 0 < link.value.speed < 1000 else _NOT_GIVEN
 

@@ -24,7 +24,7 @@ _MAX_INCLUDES = 8
 
 
 def read_filters(source: Source, is_in_force: bool) -> tuple[InputFilter, ...]:
-    """Raises Unseen or ValueError."""
+    """Return the input filters of firewalld's config. Raises Unseen or ValueError."""
     settings = source.text(f"{FOLDER}/firewalld.conf", keep_lines("DefaultZone", "AllowZoneDrifting")).if_absent("")
     default = [*re.findall(r"DefaultZone\s*=\s*(\S+)", settings.value)[-1:], "public"][0]
     drifts = re.search(r"(?i)AllowZoneDrifting\s*=\s*(yes|true)", settings.value) is not None
@@ -72,7 +72,10 @@ def _name(element: "Element") -> str:
 
 
 def _zones_of_profiles(source: Source) -> Iterator[tuple[Match, str]]:
-    """Only the two lines are kept: a profile may hold passwords."""
+    """Yield each network profile's interface and zone.
+
+    Only those two lines are kept, since a profile may hold passwords.
+    """
     for folder, keys in _PROFILES.items():
         for file in source.listing(folder, lambda name: "ifcfg-" in name or ".nmc" in name).if_absent([]).value:
             lines = source.text(f"{folder}/{file}", keep_lines(*keys)).value
@@ -82,7 +85,7 @@ def _zones_of_profiles(source: Source) -> Iterator[tuple[Match, str]]:
 
 
 def _beyond_zones(source: Source) -> Iterator[FirewallRule]:
-    """Direct rules, and policies for traffic to the host, may admit or drop anything."""
+    """Yield a rule of unknown effect for direct rules and policies about the host, which may admit or drop anything."""
     if "INPUT" in _xml(source, f"{FOLDER}/direct.xml").if_absent("").value:
         yield FirewallRule((), "?", f"the direct rules in {FOLDER}/direct.xml")
     for name in _own_files(source, "policies"):
@@ -92,7 +95,10 @@ def _beyond_zones(source: Source) -> Iterator[FirewallRule]:
 
 
 def _zone_rules(source: Source, name: str, zone: "Element") -> Iterator[FirewallRule]:
-    """Rich rules of a negative priority come first, then those that deny, then all that admits."""
+    """Return a zone's rules in order.
+
+    Rich rules with a negative priority come first, then those that deny, then those that admit.
+    """
     ranked: list[tuple[int, bool, FirewallRule]] = []
     for element in zone:
         if element.tag != "rule":
@@ -117,7 +123,7 @@ def _rich_matches(source: Source, rule: "Element") -> Iterator[tuple[Match, ...]
 
 
 def _admitted(source: Source, element: "Element", depth: int = 0) -> Iterator[tuple[Match, ...]]:
-    """The kinds of packet that an element stands for. Nothing for one that is not about TCP or UDP."""
+    """Yield the matches that an element stands for. An element that is not about TCP or UDP has none."""
     if element.tag in ("port", "source-port"):
         field: Field = "port" if element.tag == "port" else "source-port"
         yield Match("protocol", (element.get("protocol", ""),)), Match(field, (element.get("port") or "0-65535",))
@@ -130,7 +136,10 @@ def _admitted(source: Source, element: "Element", depth: int = 0) -> Iterator[tu
 
 
 def _service(source: Source, name: str) -> "list[Element]":
-    """A capture may lack the packaged ones, and none of those holds the kernel's range of ports."""
+    """Return a service's elements.
+
+    A capture may lack the packaged services, but none of those covers the kernel's range of ports.
+    """
     own = _xml(source, f"{FOLDER}/services/{name}.xml")
     if not own.absent:
         return list(parse_xml(own.value))

@@ -19,7 +19,7 @@ class _Table(NamedTuple):
 
 
 def parse_ruleset(text: str, origin: str) -> tuple[InputFilter, ...]:
-    """Raises ValueError. The text has no comments, includes or variables left."""
+    """Parse a ruleset that has no comments, includes or variables left. Raises ValueError."""
     tables: dict[str, _Table] = {}
     for statement in statements(text):
         if statement == "flush ruleset":
@@ -33,7 +33,7 @@ def parse_ruleset(text: str, origin: str) -> tuple[InputFilter, ...]:
 
 
 def statements(text: str) -> Iterator[str]:
-    """Those at the top. Each keeps what it has in braces."""
+    """Yield the top-level statements, each with its content in braces."""
     depth = start = 0
     for mark in re.finditer(r'"[^"\n]*"|[{};\n]', f"{text}\n"):
         depth += {"{": 1, "}": -1}.get(mark[0], 0)

@@ -43,7 +43,10 @@ def _with_includes(source: Source, text: str, depth: int = 0) -> str:
 
 
 def _with_values(text: str) -> str:
-    """A variable that is defined elsewhere than at the top stays as it is, and is then not understood."""
+    """Replace variables with their values.
+
+    One that is not defined at the top level stays, and is then not understood.
+    """
     values: dict[str, str] = {}
 
     def value(found: re.Match[str]) -> str:

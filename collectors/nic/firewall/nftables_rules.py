@@ -1,7 +1,4 @@
-"""One rule in nft's language. What is not understood stays in the rule as a doubt.
-
-iifname "eno1" ip saddr { 192.0.2.0/24, 198.51.100.7 } tcp dport 1024-65535 counter accept
-"""
+"""Parses one rule in nft's language. A part that is not understood makes the rule's effect uncertain."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -47,7 +44,7 @@ _INEQUALITIES = {">": (1, None), ">=": (0, None), "<": (None, -1), "<=": (None, 
 
 
 def parse_rule(text: str, sets: Sets) -> Iterator[FirewallRule]:
-    """Several for a map of verdicts, and none for a rule that decides nothing."""
+    """Yield the rules in a statement: several for a map of verdicts, and none if it decides nothing."""
     matches: list[Match] = []
     rest = re.sub(r'xt target "?REJECT"?|# xt_REJECT', "reject", text)
     while rest := rest.lstrip():
@@ -127,7 +124,7 @@ def _mapped(
 
 
 def _holds_for_syn(found: re.Match[str]) -> bool:
-    """The packet that opens a connection has that flag alone."""
+    """Return whether a test of TCP flags matches a connection's first packet, which has only SYN."""
     mask, operator, wanted = found[1] or found[4], found[2], set(re.findall("[a-z]{3}", found[3]))
     if not mask and not operator:
         return "syn" in wanted

@@ -59,7 +59,10 @@ def _port_range(ends: Sequence[str]) -> range:
 
 
 def _listed(source: Source) -> Fact[Filters]:
-    """Absent if there is no nft, or the kernel has not loaded nftables: nft would make it do so."""
+    """Return the kernel's filters.
+
+    They are absent if nft is missing or nftables is not loaded, since nft would load it.
+    """
     if source.live and not _has_nftables(source):
         return Absent(_LISTING)
     if not source.live and not any(name.startswith("nft_") for name in source.stored_commands()):
@@ -89,7 +92,10 @@ def _has_ufw(source: Source) -> Fact[bool]:
 
 
 def _may_be_loaded(source: Source, listed: Fact[Filters]) -> bool:
-    """ufw's rules are either in nftables, or in the kernel's older tables, which nft does not list."""
+    """Return whether ufw's rules may be in force.
+
+    They are in nftables, or in the kernel's older tables, which nft does not list.
+    """
     if not listed.known or any(name.startswith("ufw") for each in listed.value for name in each.chains):
         return True
     return "filter" in source.text("/proc/net/ip_tables_names").if_absent("").assuming("filter")

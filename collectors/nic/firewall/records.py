@@ -9,7 +9,7 @@ Verdict = Literal["accept", "drop", "return", "jump", "goto", "?"]
 
 
 class Match(NamedTuple):
-    """It holds if the packet has one of the values. Addresses and ports may be ranges, written `first-last`."""
+    """A test that a packet's field has one of the values. Addresses and ports may be ranges, written `first-last`."""
 
     field: Field
     values: tuple[str, ...] = ()

@@ -33,7 +33,10 @@ def is_its_table(listed: InputFilter) -> bool:
 
 
 def read_filters(source: Source, listed: Sequence[InputFilter]) -> tuple[InputFilter, ...]:
-    """Raises Unseen or ValueError. `listed` are the kernel's, which may have others' rules beside ufw's."""
+    """Return ufw's input filters.
+
+    `listed` are the kernel's, which may hold other rules too. Raises Unseen or ValueError.
+    """
     settings = source.text(_DEFAULTS, keep_lines("DEFAULT_INPUT_POLICY=", "IPV6=")).value
     name = re.findall(r"DEFAULT_INPUT_POLICY=[\"']?(\w+)", settings)[-1].upper()
     policy = FirewallRule((), _VERDICTS[name], f"DEFAULT_INPUT_POLICY is {name} in {_DEFAULTS}")
@@ -69,7 +72,7 @@ def _chains(source: Source, six: str, policy: FirewallRule) -> dict[str, list[Fi
 
 
 def _keep_rules(text: str) -> str:
-    """Those of the filter table, without the comments, which may name anything."""
+    """Keep the filter table's rules without their comments, which may name anything."""
     table = "".join(re.findall(r"(?ms)^\*filter\s*$(.*?)^COMMIT", text))
     lines = re.findall(r"(?m)^[ \t]*((?:-[AI] |:)[^\r\n]*)", table)
     kept = "".join(re.sub(r""" --(?:comment|log-prefix) ("[^"]*"|'[^']*'|\S+)""", "", line) + "\n" for line in lines)
@@ -83,7 +86,7 @@ def _jump(chain: str) -> FirewallRule:
 
 
 def _rule(words: list[str], line: str) -> Iterator[FirewallRule]:
-    """Nothing for one that only logs or counts."""
+    """Yield the rule in a line, or nothing if it only logs or counts."""
     matches: list[Match] = []
     is_negated = False
     while words:
@@ -110,7 +113,10 @@ def _values(field: Field, text: str) -> tuple[str, ...]:
 
 
 def _with_others(chains: dict[str, list[FirewallRule]], table: InputFilter) -> dict[str, list[FirewallRule]]:
-    """nft cannot show all of ufw's own rules, so the files stand for them, at the place of the first."""
+    """Merge ufw's chains with the kernel's other rules.
+
+    nft cannot show all of ufw's rules, so those from the files replace them, at the place of the first.
+    """
     entry = table.chains[_ENTRY]
     first = next((place for place, rule in enumerate(entry) if rule.target.startswith("ufw")), 0)
     later = [rule for rule in entry[first:] if not rule.target.startswith("ufw")]

@@ -15,7 +15,7 @@ _MAX_FOREIGN_ADDRESSES = 512
 
 
 def ask(pid: str | None = None) -> list[dict[str, Any]]:
-    """This process's interfaces, or those in another's network namespace."""
+    """Return this process's interfaces, or those in another process's network namespace."""
     if pid is None:
         return _interfaces()
     found = in_network_of(pid, _interfaces)

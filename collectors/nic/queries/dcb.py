@@ -20,7 +20,7 @@ def ask(interface: str) -> dict[str, Any]:
 
 
 def decode(payload: bytes) -> dict[str, Any]:
-    """A key is left out where the driver gave nothing."""
+    """Return a DCB reply as JSON. A key is left out if the driver gave no value."""
     top = dict(netlink.attributes(payload[_MESSAGE.size :]))
     ieee = dict(netlink.attributes(top.get(_ATTR_IEEE, b"")))
     answer: dict[str, Any] = {}

@@ -33,7 +33,7 @@ def ask_module(interface: str) -> dict[str, Any]:
 
 
 def ask_link_state(interface: str) -> list[int]:
-    """`ethtool_link_ext_state` and its substate, as far as the driver gives them."""
+    """Return `ethtool_link_ext_state` and its substate, as far as the driver gives them."""
     answer = _ask(_family(), _LINKSTATE_GET, _about(interface))
     return [answer[kind][0] for kind in (_STATE, _SUBSTATE) if kind in answer]
 

@@ -1,4 +1,4 @@
-"""What hostcheck's own listener has heard over LLDP on an interface, and still holds."""
+"""Stores the LLDP announcements that hostcheck's own listener has heard, until they expire."""
 
 import contextlib
 from pathlib import Path

@@ -16,7 +16,7 @@ _STATES = dict(enumerate(("RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR")))
 
 
 def ask() -> list[dict[str, Any]]:
-    """Those that differ in nothing that is kept here are listed once."""
+    """Return the queue pairs. Pairs that are equal in all the kept fields are listed once."""
     os.stat("/sys/class/infiniband")  # without it, opening the socket would load ib_core
     found: dict[object, dict[str, Any]] = {}
     for count, pair in enumerate(_dump()):

@@ -14,7 +14,7 @@ _MAX_ROUTES = 20_000
 
 
 def ask() -> list[tuple[int, str]]:
-    """Each route's interface by index, and its destination. The index is 0 where the kernel does not give it."""
+    """Return each route's interface by index, and its destination. The index is 0 where the kernel does not give it."""
     import socket
 
     routes: dict[tuple[int, str], None] = {}

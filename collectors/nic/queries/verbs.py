@@ -52,7 +52,10 @@ print(json.dumps(dict(listed=listed, devices=found, library=libraries[0] if libr
 
 
 def ask(programs: "ProgramRunner", *devices: str) -> Any:
-    """Lists all devices, and opens those named. The distribution's pyverbs comes first, as it matches the library."""
+    """List all devices, and open those named.
+
+    The distribution's pyverbs is tried first, because it matches the library.
+    """
     own = [sys.executable] if importlib.util.find_spec("pyverbs") else []
     for python in (*filter(os.path.exists, SYSTEM_PYTHONS), *own):
         # Run as root from any folder, `-c` alone would import from that folder.

@@ -1,1 +1,1 @@
-"""Other programs' accounts of NICs."""
+"""Parsers for the tools that describe NICs."""

@@ -14,7 +14,7 @@ def parse_pause(text: str) -> dict[str, int]:
 
 
 def parse_statistics(text: str) -> dict[str, str]:
-    """Values stay text, so that one bad line costs one counter."""
+    """Return the known counters. Values stay text, so that one bad line loses only one counter."""
     if ": " not in text:
         raise ValueError("no counter")
     # Nearly all lines are per queue, as rx12_bytes is, and the pattern passes over those.

@@ -22,7 +22,7 @@ _PORT_STATES = ("DOWN", "INIT", "ARMED", "ACTIVE")
 
 
 def parse_ibdev2netdev(text: str) -> RdmaDevices:
-    """Raises ValueError if a row is damaged, or there is none."""
+    """Return the listed devices. Raises ValueError if a row is damaged, or there is none."""
     rows: dict[str, dict[int, list[re.Match[str]]]] = {}
     for line in (" ".join(line.split()) for line in text.splitlines() if "==>" in line):
         if not (row := re.match(_ROW, line)):
@@ -46,7 +46,10 @@ def _device(name: str, ports: dict[int, list[re.Match[str]]]) -> RdmaDevice:
 
 
 def _port(number: int, rows: list[re.Match[str]], origin: str) -> RdmaPort:
-    """A port has a row for each of its interfaces, such as VLANs. Its own has the shortest name."""
+    """Build a port from its rows, one for each interface, such as a VLAN.
+
+    The port's own interface has the shortest name.
+    """
     netdev = min((row["netdev"] for row in rows), key=len)
     layer = INFINIBAND if netdev.startswith("ib") else ETHERNET if netdev.startswith(("en", "eth")) else None
     state = None

@@ -9,7 +9,7 @@ from hostcheck.collectors.sources.tool import Tool
 
 
 def parse_addresses(text: str) -> dict[str, list[str]]:
-    """By interface."""
+    """Return the addresses by interface."""
     addresses: dict[str, list[str]] = {}
     for name, address in re.findall(r"^\d+: ([^\s@]+)\S*\s+inet6? ([0-9a-f.:]+(?:/\d+)?)", text, re.MULTILINE):
         addresses.setdefault(name, []).append(address)

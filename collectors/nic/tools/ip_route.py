@@ -9,7 +9,10 @@ from hostcheck.collectors.sources.tool import Tool
 
 
 def parse_routes(text: str) -> dict[str, list[str]]:
-    """The destinations by interface. Local, broadcast and unreachable routes begin with that word, and are left out."""
+    """Return the destinations by interface.
+
+    Local, broadcast and unreachable routes begin with that word, and are left out.
+    """
     routes: dict[str, list[str]] = {}
     for destination, rest in re.findall(r"(?m)^(default|[0-9a-f]*[.:][0-9a-f.:/]*) (.*(?:\n\s+nexthop .*)*)", text):
         if destination == "default":

@@ -28,7 +28,7 @@ _LINE = r"(?m)^[ \t]*lldp\.(\S+?)\.(via|(?:chassis|port|unknown-tlvs)\.[\w.-]+)=
 
 
 class Neighbour(NamedTuple):
-    """None stands for what it does not tell."""
+    """The device at the other end of a cable. A field is None if the device does not announce it."""
 
     switch: str
     port: str | None
@@ -41,12 +41,15 @@ class Neighbour(NamedTuple):
 
     @property
     def standing(self) -> tuple[bool, bool]:
-        """Of several on one port, the highest counts."""
+        """A sort key. Of several neighbours on one port, the highest counts."""
         return self.is_switch, self.pfc is not None
 
 
 def parse_lldp(text: str) -> dict[str, Neighbour]:
-    """By interface. Of several neighbours, such as a switch and a NIC's own agent, the first bridge counts."""
+    """Return the neighbour of each interface.
+
+    Of several, such as a switch and a NIC's own agent, the first bridge counts.
+    """
     heard: dict[str, list[dict[str, str]]] = {}
     for interface, key, value in _lines(text):
         neighbours = heard.setdefault(interface, [])
@@ -64,7 +67,10 @@ def parse_lldp(text: str) -> dict[str, Neighbour]:
 
 
 def _lines(text: str) -> Iterator[tuple[str, str, str]]:
-    """Interface, key and value. A TLV's key is its OUI and subtype, which lldpctl gives in the lines before."""
+    """Yield each line's interface, key and value.
+
+    A TLV's key is its OUI and subtype, which lldpctl gives in the lines before.
+    """
     named: dict[str, str] = {}
     for interface, key, value in re.findall(_LINE, text):
         if key == _TLV:
@@ -76,7 +82,10 @@ def _lines(text: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _standing(fields: dict[str, str]) -> tuple[bool, ...]:
-    """A switch that also speaks CDP is two neighbours, and only LLDP has its PFC."""
+    """Return a sort key that prefers a switch's LLDP entry.
+
+    A switch that also speaks CDP is two neighbours, and only LLDP has its PFC.
+    """
     return *(fields.get(key) == "on" for key in _ROLE_KEYS), "chassis.name" in fields, _PFC in fields
 
 
@@ -97,7 +106,7 @@ def _neighbour(switch: str, fields: dict[str, str]) -> Neighbour:
 
 
 def _octets(text: str) -> bytes:
-    """A damaged TLV costs only itself."""
+    """Return a TLV's bytes, or no bytes if it is damaged."""
     try:
         return bytes.fromhex(text.replace(",", " "))
     except ValueError:
@@ -109,7 +118,10 @@ def _first(fields: dict[str, str], *keys: str) -> str | None:
 
 
 def _without_unread_keys(text: str) -> str:
-    """A switch also tells its software, its management addresses and, in its vendor's TLVs, its serial number."""
+    """Keep only the keys that are parsed.
+
+    A switch also announces its software, management addresses and serial number.
+    """
     read, lines = {"via", _FRAME_KEY, *_ROLE_KEYS, *_SWITCH_KEYS, *_PORT_KEYS}, []
     for name, key, value in _lines(text):
         if key in read:

@@ -18,7 +18,7 @@ _OF_NO_USE = r' # (?:handle|progname) .*|[ \t]comment "[^"\n]*"| prefix "[^"\n]*
 
 
 def keep_input_chains(listing: str) -> str:
-    """The chains that an incoming packet can reach, and their sets, without comments, which may name anything."""
+    """Keep the chains that an incoming packet can reach, and their sets, without comments, which may name anything."""
     kept = []
     tables = re.findall(r"(?ms)^(table \w+ \S+ \{).*?\n(.*?)^\}", listing.replace("\r", ""))
     if len(tables) != len(re.findall(r"(?m)^table \w+ \S+ \{", listing)):

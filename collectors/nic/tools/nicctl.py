@@ -17,7 +17,7 @@ from hostcheck.collectors.sources.tool import Tool
 
 
 def parse_nicctl_qos(text: str) -> list[CardAnswer]:
-    """One answer for each port of each card."""
+    """Return one answer for each port of each card."""
     answers = []
     for address, card in _cards(text):
         for block in re.split(r"(?m)^(?=[ \t]*Port[ \t]*:)", card):
@@ -45,7 +45,7 @@ def _bits(bitmap: str, count: int) -> list[int]:
 
 
 def parse_nicctl_dcqcn(text: str) -> list[CardAnswer]:
-    """Whether DCQCN is on, in any profile: each card lists several, most of them unused."""
+    """Return for each card whether DCQCN is on in any profile. A card lists several profiles, most of them unused."""
     cards = [(address, re.findall(r"Status\s*:\s*(Enabled|Disabled)", card)) for address, card in _cards(text)]
     if not any(states for _, states in cards):
         raise ValueError("it shows no card's DCQCN")

@@ -8,7 +8,7 @@ from hostcheck.collectors.sources.tool import InPaste, Tool
 
 
 def parse_qp_text(text: str) -> list[dict[str, Any]]:
-    """With the keys of `rdma -j res show qp`, which leaves out a port or pid that there is none of."""
+    """Return the queue pairs with the keys of `rdma -j res show qp`, which omits a port or pid that a pair lacks."""
     pairs = []
     for name, port, rest in re.findall(r"(?m)^[ \t]*link[ \t]+([^\s/]+)/(\d{1,4}|-)[ \t]+(lqpn[ \t].*)", text):
         # The owner's name comes last, and a process may call itself anything.

@@ -202,7 +202,7 @@ def _state(word: str) -> str:
 
 
 def _physical_state(word: str) -> str:
-    """As sysfs spells it."""
+    """Return a port's physical state as sysfs spells it."""
     return next((state for state in _PHYSICAL_STATES if state.lower() == _plain(word)), word)
 
 

@@ -50,6 +50,11 @@ class LocalJob(NamedTuple):
     def ids(self) -> tuple[str, ...]:
         return self.ids_of(self.ranks)
 
+    @property
+    def slurm_id(self) -> int | None:
+        """The job's number by its own variables, which any process can set."""
+        return first_number(self.ranks[0].variables, ["SLURM_JOB_ID"])
+
     def as_job(self, host_name: str | None) -> model.Job:
         """Return the records that reports, logs and other hosts give of a job too."""
         launches = tuple(launch._as_launch(host_name) for launch in self.launches or (self,))

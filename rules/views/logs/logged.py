@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from hostcheck.collectors.job_log.log import HostMessages, Line, Log, Message, StartUp
+from hostcheck.collectors.job_log.log import HostMessages, Line, Log, LogMessage, StartUp
 from hostcheck.collectors.job_log.signatures import FATAL
 from hostcheck.collectors.names import fold, natural
 from hostcheck.rules.finding import Named
@@ -17,7 +17,7 @@ from hostcheck.rules.views.logs.torn_names import without_torn_names
 NEEDS_INFO = "run the job with NCCL_DEBUG=INFO, and give its whole log"
 LINKS = ("direct", "staged", "staged-send", "link")
 _PROVIDERS = dict.fromkeys(("efa", "verbs", "cxi", "opx"), "rdma") | dict.fromkeys(("tcp", "sockets", "udp"), "socket")
-_LOCAL_LINKS_OFF = Message("setting", "NCCL_SHM_DISABLE 1")
+_LOCAL_LINKS_OFF = LogMessage("setting", "NCCL_SHM_DISABLE 1")
 _COMPARED = ("transport", "networks", "gpudirect", "devices", "version")
 
 
@@ -26,7 +26,7 @@ class LoggedHost(NamedTuple):
 
     name: str  # its file's, if its lines name no host
     is_named: bool
-    lines: Mapping[Message, Line]
+    lines: Mapping[LogMessage, Line]
     transport: str | None  # rdma, socket or mixed
     networks: tuple[str, ...]
     devices: tuple[str, ...] | None
@@ -117,7 +117,7 @@ def logged_job(log: Log) -> LoggedJob:
     return LoggedJob((*named, *unnamed), ())
 
 
-def _host(name: str, is_named: bool, host: HostMessages, job_messages: Collection[Message]) -> LoggedHost:
+def _host(name: str, is_named: bool, host: HostMessages, job_messages: Collection[LogMessage]) -> LoggedHost:
     def own_or_only(kind: str) -> str | None:
         others = _values(job_messages, kind)
         return next(iter(_values(host.lines, kind)), others[0] if len(others) == 1 else None)
@@ -149,11 +149,11 @@ def _host(name: str, is_named: bool, host: HostMessages, job_messages: Collectio
     )
 
 
-def _values(messages: Iterable[Message], *kinds: str) -> list[str]:
+def _values(messages: Iterable[LogMessage], *kinds: str) -> list[str]:
     return list(dict.fromkeys(message.value for message in messages if message.kind in kinds))
 
 
-def _networks(messages: Collection[Message]) -> list[str]:
+def _networks(messages: Collection[LogMessage]) -> list[str]:
     """Name the networks in use. Connections decide, because a chosen network may never carry traffic."""
     return list(dict.fromkeys(map(network_of, _values(messages, *LINKS)))) or _values(messages, "network")
 
@@ -171,15 +171,15 @@ def transport_of(network: str, provider: str | None = None) -> str | None:
     return "rdma" if network == "IB" or network.startswith(("IBext", "NCCL RDMA Plugin", "SPCX")) else None
 
 
-def _implied(messages: Collection[Message], lines: Mapping[Message, Line]) -> str | None:
+def _implied(messages: Collection[LogMessage], lines: Mapping[LogMessage, Line]) -> str | None:
     """Infer the network where no line names it, as in NCCL 2.4, an excerpt, or a log with only warnings."""
     if providers := _values(messages, "provider"):
         return _combined(map(_PROVIDERS.get, providers))
     failures = " ".join(lines[message].text for message in messages if message.kind in FATAL)
     if any(_values(messages, "devices")) or "NET/IB" in failures or "ibv_" in failures:
         return "rdma"
-    has_no_rdma = _values(messages, "no-device", "no-verbs") or Message("setting", "NCCL_IB_DISABLE 1") in messages
-    return "socket" if has_no_rdma and Message("sockets") in messages else None
+    has_no_rdma = _values(messages, "no-device", "no-verbs") or LogMessage("setting", "NCCL_IB_DISABLE 1") in messages
+    return "socket" if has_no_rdma and LogMessage("sockets") in messages else None
 
 
 def _combined(transports: Iterable[str | None]) -> str | None:
@@ -187,21 +187,21 @@ def _combined(transports: Iterable[str | None]) -> str | None:
     return "mixed" if len(known) > 1 else next(iter(known), None)
 
 
-def _spans_hosts(messages: Collection[Message]) -> bool | None:
+def _spans_hosts(messages: Collection[LogMessage]) -> bool | None:
     """Whether the traffic of a process, or of a host, crosses the network."""
     most_nodes = max(map(int, _values(messages, "nodes")), default=None)
     has_links = bool(_values(messages, *LINKS))
     if (
-        Message("nvlink-domain") in messages and (most_nodes or 1) == 1
+        LogMessage("nvlink-domain") in messages and (most_nodes or 1) == 1
     ):  # NCCL counts a whole NVLink domain as one node.
         return model.spans_hosts(by_size=None, has_traffic=has_links, by_allocation=False)
     by_size = None if most_nodes is None else most_nodes > 1
     return model.spans_hosts(by_size=by_size, has_traffic=has_links and _LOCAL_LINKS_OFF not in messages)
 
 
-def _gpudirect(messages: Collection[Message], transport: str | None, spans_hosts: bool | None) -> bool | None:
-    if _values(messages, "staged", "staged-send") or Message("ring-gdr", "0") in messages:
+def _gpudirect(messages: Collection[LogMessage], transport: str | None, spans_hosts: bool | None) -> bool | None:
+    if _values(messages, "staged", "staged-send") or LogMessage("ring-gdr", "0") in messages:
         return False
-    if _values(messages, "direct") or (Message("ring-gdr", "1") in messages and spans_hosts and transport == "rdma"):
+    if _values(messages, "direct") or (LogMessage("ring-gdr", "1") in messages and spans_hosts and transport == "rdma"):
         return True
-    return False if Message("no-gdr-support") in messages and Message("gdr-support") not in messages else None
+    return False if LogMessage("no-gdr-support") in messages and LogMessage("gdr-support") not in messages else None

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Collection, Mapping
 
-from hostcheck.collectors.job_log.log import HostMessages, Message
+from hostcheck.collectors.job_log.log import HostMessages, LogMessage
 from hostcheck.collectors.job_log.signatures import FATAL
 
 _MOST_CANDIDATES = 64  # in containers, every host has the same pids
 _CONTAINER_ID_LENGTH = 12  # A name this long does not end another by chance.
 _NOTES_OF_A_FEW_LINES = 3
-_TESTED = Message("tested")
+_TESTED = LogMessage("tested")
 
 
 def without_torn_names(hosts: Mapping[str, HostMessages], whole_names: Collection[str]) -> dict[str, HostMessages]:
