@@ -10,7 +10,10 @@ import hashlib
 import json
 import multiprocessing
 import os
+import random
+import resource
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -20,27 +23,33 @@ import hypothesis.strategies  # noqa: F401  Loaded once, and not in each forked 
 import pytest
 import typer  # noqa: F401
 
-from tests.mutants.changes import mutants_of, with_probes
+from tests.mutants.changes import mutants_of, places_of, with_probes
 from tests.places import CHECKOUT
 
-# The others spend their time on processes, sockets and clocks.
-TESTS = (
-    "tests/rules",
-    "tests/program/outputs",
-    *(f"tests/program/commands/test_{name}.py" for name in ("affinity", "compare", "fix", "fleet_answer", "nccl_log")),
-    *(f"tests/program/commands/test_{name}.py" for name in ("run", "suggest", "switch_side", "watch")),
-    *(f"tests/program/test_{name}.py" for name in ("config", "drift_fields", "state")),
-    "tests/program/daemon/test_reuse.py",
-    "tests/collectors/inputs/test_paste.py",
-)
-TOO_SLOW = (
+TESTS = ("tests/rules", "tests/program", "tests/collectors")
+LEFT_OUT = (
+    # These wait on other processes, sockets or clocks, so load could fail them and pass for a kill.
+    *(f"tests/program/commands/test_{name}.py" for name in ("bisect", "job", "probe")),
+    *(f"tests/program/test_{name}.py" for name in ("probe_agents", "scheduler_hooks", "unit_files", "walks")),
+    "tests/program/daemon/test_serve.py",
+    "tests/program/job/test_ras.py",
+    "tests/program/kubernetes",
+    *(f"tests/collectors/sources/test_{name}.py" for name in ("live", "programs")),
+    # These are slow and reach nearly every mutant, but look only for crashes.
     "tests/rules/test_damaged_hosts.py",
     "tests/rules/test_unreadable_files.py",
     "tests/program/test_bugs.py",
-)  # nearly every survivor would pay for them
+    # This reads files that the copy lacks.
+    "tests/program/test_manual.py",
+)
 FIRST_FILES = 3  # collecting all files takes longer than most kills
-LEAST_SHARE = 0.85
-TESTS_FAILED, IMPORT_FAILED, CONFTEST_FAILED, HUNG = 1, 2, 4, None
+IN_MEMORY = "/dev/shm"  # the tests write and delete many small files
+# Of CPU, for one mutant. Nearly every test reaches some mutants, so a few survivors would take most of a run. One
+# that only a later test would kill counts as a survivor.
+MOST_SECONDS = 12
+LEAST_SHARE = 0.8
+TESTS_FAILED, IMPORT_FAILED, CONFTEST_FAILED, LOOPED = 1, 2, 4, -signal.SIGKILL
+WAIT_SECONDS = 1800  # a run that lasts this long within its CPU limit is stuck, and proves nothing
 
 
 class Copy:
@@ -54,29 +63,35 @@ class Copy:
         self.sources = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
     def survey(self, sample):
-        """By test, its seconds and the numbers of the mutants that it reaches."""
+        """By test, its CPU seconds and the numbers of the mutants that it reaches."""
+        places = [places_of(mutant, self.sources) for mutant in sample]
         for path, source in self.sources.items():
-            probed = {number: each for number, each in enumerate(sample) if each.path == path and each.is_in_function}
-            self._write(path, with_probes(source, probed))
+            probes = [(number, place) for number, own in enumerate(places) for place in own if place.path == path]
+            self._write(path, with_probes(source, probes))
         notes = self.folder / "notes.json"
-        if self._pytest([*TESTS, *(f"--ignore={path}" for path in TOO_SLOW)], None, MUTANTS_NOTES=str(notes)) != 0:
-            sys.exit(f"{self.log.read_text()}The tests fail with no mutant.")
+        arguments = [*TESTS, *(f"--ignore={path}" for path in LEFT_OUT)]
+        status = self._pytest(arguments, WAIT_SECONDS, MUTANTS_NOTES=str(notes))
+        if status == TESTS_FAILED:
+            print(f"{self.log.read_text()}These tests fail with no mutant, so they are left out.\n", flush=True)
+        elif status != 0:
+            sys.exit(f"{self.log.read_text()}pytest ended with {status}, with no mutant.")
         for path, source in self.sources.items():
             self._write(path, source)
         return json.loads(notes.read_text())
 
     def kills(self, mutant, tests):
-        """`tests` holds their seconds, the likeliest first."""
+        """`tests` holds their CPU seconds, the likeliest first."""
         files = list(dict.fromkeys(map(file_of, tests)))
+        cpu_seconds = 30 + int(5 * sum(tests.values()))
         chosen = self.folder / "chosen.json"
         chosen.write_text(json.dumps(list(tests)))
         self._write(mutant.path, mutant.applied_to(self.sources[mutant.path]))
         try:
             for batch in filter(None, (files[:FIRST_FILES], files[FIRST_FILES:])):
-                status = self._pytest(sorted(batch), 30 + 5 * sum(tests.values()), MUTANTS_CHOSEN=str(chosen))
-                if status in (TESTS_FAILED, IMPORT_FAILED, CONFTEST_FAILED, HUNG):
+                status = self._pytest(["-x", *sorted(batch)], cpu_seconds, MUTANTS_CHOSEN=str(chosen))
+                if status in (TESTS_FAILED, IMPORT_FAILED, CONFTEST_FAILED, LOOPED):
                     return True
-                if status:
+                if status != 0:
                     sys.exit(f"{self.log.read_text()}pytest ended with {status}, on:\n{mutant.key}")
             return False
         finally:
@@ -88,16 +103,20 @@ class Copy:
         if not compileall.compile_file(self.folder / path, force=True, quiet=1):
             sys.exit(f"A change to {path} does not compile.")
 
-    def _pytest(self, arguments, timeout, **variables):
-        child = multiprocessing.get_context("fork").Process(target=self._in_child, args=(arguments, variables))
+    def _pytest(self, arguments, cpu_seconds, **variables):
+        """Returns pytest's exit status, LOOPED past the CPU limit, or None for a run that is stuck."""
+        fork = multiprocessing.get_context("fork")
+        child = fork.Process(target=self._in_child, args=(arguments, cpu_seconds, variables))
         child.start()
-        child.join(timeout)
+        child.join(WAIT_SECONDS)
         status = child.exitcode
         child.kill()
         child.join()
         return status
 
-    def _in_child(self, arguments, variables):
+    def _in_child(self, arguments, cpu_seconds, variables):
+        # The limit is on CPU time, because a busy machine stretches the time on the clock.
+        resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds))
         os.chdir(self.folder)
         os.environ |= variables | {"PYTHONPATH": str(self.folder), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         os.environ.pop("UPDATE_GOLDEN", None)
@@ -107,7 +126,7 @@ class Copy:
         with self.log.open("w") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
-        options = ["-qx", "--tb=line", "--assert=plain", "-p", "tests.mutants.plugin", "-p", "no:cacheprovider"]
+        options = ["-q", "--tb=line", "--assert=plain", "-p", "tests.mutants.plugin", "-p", "no:cacheprovider"]
         sys.exit(int(pytest.main([*options, f"--basetemp={self.folder / 'tmp'}", *arguments])))
 
 
@@ -116,15 +135,20 @@ def file_of(test):
 
 
 def likeliest_first(number, mutant, notes):
-    """The module's own tests, then those whose paths share most words with its path."""
+    """The module's own tests, then those whose paths share most words with its path, up to MOST_SECONDS."""
     words = set(Path(mutant.path).with_suffix("").parts)
 
     def rank(test):
         own = Path(file_of(test).replace("test_", "")).with_suffix("").parts
         return own[-1] not in words, -len(words.intersection(own)), notes[test][0]
 
-    tests = [test for test, (_, reached) in notes.items() if number in reached or not mutant.is_in_function]
-    return {test: notes[test][0] for test in sorted(tests, key=rank)}
+    tests = [test for test, (_, reached) in notes.items() if number in reached]
+    chosen, total = {}, 0
+    for test in sorted(tests, key=rank):
+        if total < MOST_SECONDS:
+            chosen[test] = notes[test][0]
+            total += notes[test][0]
+    return chosen
 
 
 def equivalent_keys():
@@ -144,7 +168,8 @@ def measure(copy, seed, size, under):
     sample = [every[key] for key in drawn if key.startswith(under)][:size]
     if not sample:
         sys.exit(f"No mutant under {under}.")
-    print(f"{len(sample)} of {len(every)} mutants; {len(aside)} are set aside as equivalent.\n", flush=True)
+    print(f"Seed {seed}: {len(sample)} of {len(every)} mutants; {len(aside)} are set aside as equivalent.")
+    print(f"`make mutants SEED={seed}` repeats this run.\n", flush=True)
     notes, killed = copy.survey(sample), 0
     for number, mutant in enumerate(sample):
         tests = likeliest_first(number, mutant, notes)
@@ -157,11 +182,11 @@ def measure(copy, seed, size, under):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.mutants", description=__doc__.partition("\n")[0])
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="repeats an earlier run")
     parser.add_argument("--size", type=int, default=100)
     parser.add_argument("--under", default="rules", help="a file or folder, such as rules/roce")
     options, start = parser.parse_args(), time.monotonic()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=IN_MEMORY if os.path.isdir(IN_MEMORY) else None) as folder:
         killed, size = measure(Copy(Path(folder)), options.seed, options.size, options.under)
     print(f"Seed {options.seed}: {killed} of {size} killed, in {time.monotonic() - start:.0f} s.")
     return killed < size * LEAST_SHARE

@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import itertools
 from typing import NamedTuple
 
 COMPARISONS = {
@@ -30,7 +31,7 @@ class Mutant(NamedTuple):
     span: tuple[int, int]  # in bytes
     replacement: str
     is_statement: bool
-    is_in_function: bool
+    constant: str | None  # the module's constant whose value it changes
 
     @property
     def key(self):
@@ -41,33 +42,82 @@ class Mutant(NamedTuple):
         return source[: self.span[0]] + self.replacement.encode() + source[self.span[1] :]
 
 
+class Place(NamedTuple):
+    """Code that a test must run before it can notice a mutant."""
+
+    path: str
+    span: tuple[int, int]
+    is_statement: bool
+
+
 def mutants_of(path, source):
-    starts = [0]
-    for line in source.splitlines(keepends=True):
-        starts.append(starts[-1] + len(line))
-    for node, is_in_function in _walk(ast.parse(source), False):
-        for replacement in _replacements(node):
-            first, last = starts[node.lineno - 1], starts[node.end_lineno]
-            start, end = first + node.col_offset, starts[node.end_lineno - 1] + node.end_col_offset
-            was, becomes = source[first:last], source[first:start] + replacement.encode() + source[end:last]
-            was, becomes = (" ".join(text.decode().split()) for text in (was, becomes))
-            is_statement = isinstance(node, ast.stmt)
-            yield Mutant(path, node.lineno, was, becomes, (start, end), replacement, is_statement, is_in_function)
+    starts = _line_starts(source)
+    for statement in ast.parse(source).body:
+        if _is_for_types(statement):
+            continue
+        for node, is_in_function in _walk(statement, False):
+            constant = None if is_in_function else _assigned_name(statement)
+            for replacement in _replacements(node):
+                first, last = starts[node.lineno - 1], starts[node.end_lineno]
+                start, end = _span(node, starts)
+                was, becomes = source[first:last], source[first:start] + replacement.encode() + source[end:last]
+                was, becomes = (" ".join(text.decode().split()) for text in (was, becomes))
+                is_statement = isinstance(node, ast.stmt)
+                yield Mutant(path, node.lineno, was, becomes, (start, end), replacement, is_statement, constant)
 
 
-def with_probes(source, mutants):
-    """The source unchanged in effect, except that reaching a mutant's place reports its number."""
+def places_of(mutant, sources):
+    """The mutant's own place. A constant is set on import, which every test does, so its uses stand in for it."""
+    own = [Place(mutant.path, mutant.span, mutant.is_statement)]
+    if not mutant.constant:
+        return own
+    paths = [mutant.path] if mutant.constant.startswith("_") else sources
+    uses = []
+    for path in paths:
+        if mutant.constant.encode() in sources[path]:
+            uses += _uses(mutant.constant, path, sources[path])
+    return uses or own
+
+
+def with_probes(source, probes):
+    """The source unchanged in effect, except that reaching a place reports the number that is paired with it."""
     insertions = []
-    for number, mutant in mutants.items():
-        start, end = mutant.span
+    for number, place in probes:
+        start, end = place.span
         probe = f"__import__('tests.mutants.plugin').mutants.plugin.reached.add({number})"
-        if mutant.is_statement:
+        if place.is_statement:
             insertions.append((start, 0, f"{probe}; "))
         else:
             insertions += [(start, 1, f"({probe} or ("), (end, 1, "))")]
     for at, _, text in sorted(insertions, reverse=True):
         source = source[:at] + text.encode() + source[at:]
     return source
+
+
+def _uses(name, path, source):
+    starts = _line_starts(source)
+    for node, _ in _walk(ast.parse(source), False):
+        if isinstance(node, ast.Name | ast.JoinedStr) and any(_reads(part, name) for part in ast.walk(node)):
+            yield Place(path, _span(node, starts), False)
+
+
+def _reads(node, name):
+    return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id == name
+
+
+def _assigned_name(statement):
+    match statement:
+        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+            return name
+    return None
+
+
+def _line_starts(source):
+    return [0, *itertools.accumulate(map(len, source.splitlines(keepends=True)))]
+
+
+def _span(node, starts):
+    return starts[node.lineno - 1] + node.col_offset, starts[node.end_lineno - 1] + node.end_col_offset
 
 
 def _walk(node, is_in_function):

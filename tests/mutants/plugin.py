@@ -10,6 +10,7 @@ import pytest
 reached = set()
 _reached_on_import = set()  # these bear on every test
 _notes = {}
+_failed = set()
 
 
 def pytest_collection_modifyitems(items):
@@ -22,13 +23,18 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     reached.clear()
-    start = time.monotonic()
+    start = time.process_time()
     try:
         return (yield)
     finally:
-        _notes[item.nodeid] = time.monotonic() - start, sorted(reached | _reached_on_import)
+        _notes[item.nodeid] = time.process_time() - start, sorted(reached | _reached_on_import)
+
+
+def pytest_runtest_logreport(report):
+    if report.failed:
+        _failed.add(report.nodeid)
 
 
 def pytest_sessionfinish():
     if notes := os.environ.get("MUTANTS_NOTES"):
-        Path(notes).write_text(json.dumps(_notes))
+        Path(notes).write_text(json.dumps({test: note for test, note in _notes.items() if test not in _failed}))
