@@ -26,6 +26,18 @@ def assert_messages(rule, **cases):
     assert_golden(f"rules/{rule}.txt", "\n".join(blocks))
 
 
+def messages(outcomes):
+    """Return all that any rule says in each named outcome. A line that an earlier one has said is left out."""
+    blocks, said = [], set()
+    for name, outcome in outcomes.items():
+        lines = [line for finding in outcome.findings for line in _message(finding)]
+        lines += [f"NOT CHECKED {check.rule}: {gap.why}" for check in outcome.checks for gap in check.unchecked]
+        if new := [line for line in lines if line not in said]:
+            blocks.append("".join(f"{line}\n" for line in (f"# {name}", *new)))
+        said.update(lines)
+    return "\n".join(blocks)
+
+
 def _message(finding):
     yield f"{finding.severity.upper()} ({finding.scope}) [{' '.join(finding.subjects)}]"
     yield f"  {finding.summary}"

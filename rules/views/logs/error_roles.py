@@ -53,4 +53,4 @@ def role_of(error: Error) -> Role:
 
 def is_oom_kill(error: Error) -> bool:
     """Whether this is the report of the out-of-memory killer, which may come long after the kill."""
-    return re.search(r"oom[-_]kill|OOMKilled|of memory: Kill", error.line.text) is not None
+    return re.search(r"oom[-_]kill|OOMKilled|Out Of Memory$|of memory: Kill", error.line.text) is not None

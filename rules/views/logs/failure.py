@@ -15,6 +15,7 @@ from hostcheck.rules.views.logs.error_roles import Role, is_oom_kill, role_of
 from hostcheck.rules.views.logs.logged import LoggedJob
 
 _ONLY_LOGGED = 3
+_NODE_FAILURE = "Node failure"
 _GPU_HARDWARE = r"uncorrectable (?:ECC|NVLink)"  # the GPU's peers then fail with vaguer errors
 
 
@@ -113,6 +114,8 @@ class Failure:
         uncaught = [each for each in self.all if exits and each.role == "own" and each.error.kind == "uncaught"]
         return (
             self.cause
+            # Slurm notices a dead node minutes after the other ranks have lost it.
+            or next((each for each in stops if _NODE_FAILURE in each.line.text), None)
             or next((each for each in announced if "DUE TO" in each.line.text or not self.victims), None)
             or self._unexplained_exit(exits)
             or next(iter(self.victims), None)
@@ -130,7 +133,7 @@ class Failure:
             # The out-of-memory killer's own line names no rank.
             alike = (first.wording, f"exit {-signal.SIGKILL}") if is_oom_kill(first.error) else (first.wording,)
             return [first, *(each for each in self.causes if each.wording in alike and each is not first)]
-        is_a_source = first and (first.role == "exit" or "Node failure" in first.line.text)
+        is_a_source = first and (first.role == "exit" or _NODE_FAILURE in first.line.text)
         exited = {each.rank for each in self.errors if each.role == "exit"} - {None}
         return [first] if first and is_a_source and (self.victims or len(exited) < 2) else []
 
