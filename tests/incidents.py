@@ -2,12 +2,12 @@
 
 import copy
 import json
-from functools import cache
 
 from hostcheck.outputs.report.json import report_fields
 from tests.builder import gpu_server
 from tests.checking import check, later
 from tests.gpu_texts import xid_line
+from tests.rules.recorded import cached
 
 SECONDS = 60
 
@@ -54,7 +54,7 @@ def checked(*counters, job=4711, leaf="leaf", on_tcp=False, conf=(), env=(), xid
     return check(after, since=before)
 
 
-@cache
+@cached
 def _report(*counters, **settings):
     return json.loads(json.dumps(report_fields(checked(*counters, **settings).report)))
 
