@@ -93,8 +93,7 @@ fuzz: .venv/.installed-dev ## Fuzz the parsers.
 		config_space netlink_messages lldp_frames modules; do \
 		$(BIN)/python -m tests.fuzz $$target $(FUZZ_SECONDS) || exit; done
 
-# UNDER keeps the sample to one file or folder.
-SEED ?= 1
+# SEED repeats an earlier run. UNDER keeps the sample to one file or folder.
 UNDER ?= rules
 mutants: .venv/.installed-dev ## Check that the tests catch random changes to the code.
-	$(BIN)/python -m tests.mutants --seed $(SEED) --under $(UNDER)
+	$(BIN)/python -m tests.mutants $(if $(SEED),--seed $(SEED)) --under $(UNDER)
