@@ -151,3 +151,29 @@ def test_no_advice_points_back_to_the_command_that_printed_it(hostcheck, tmp_pat
             findings = json.loads(hostcheck(*arguments, "--from", capture, "--format=json").out)["findings"]
             fix = next(finding["fix"] for finding in findings if finding["rule"] == rule)
             assert (f"hostcheck {command[0]}" in fix) == is_advised
+
+
+@pytest.mark.parametrize("ages", [(600, 0), (0, 600), (601, 0), (0, 601)])
+def test_a_source_and_its_victim_are_at_most_ten_minutes_apart(ages):
+    found = causes(host(1, pausing(1), age=ages[0]), host(2, paused(1), age=ages[1]))
+    assert ((STORM, 1, [2]) in found) == (max(ages) == 600)
+
+
+def test_a_report_with_no_time_may_be_of_any_time():
+    assert causes(host(1, pausing(1)) | {"time": None}, host(2, paused(1))) == [(STORM, 1, [2])]
+
+
+@pytest.mark.parametrize(("share", "is_explained"), [(0.625, True), (0.63, False)])
+def test_a_source_explains_five_times_its_own_pauses(share, is_explained):
+    assert ((STORM, 1, [2]) in causes(host(1, pausing(1, 0.125)), host(2, paused(1, share)))) == is_explained
+
+
+@pytest.mark.parametrize(("age", "count"), [(600, 1), (601, 2)])
+def test_symptoms_with_no_source_are_one_cause_within_ten_minutes(age, count):
+    assert len(causes(host(1, paused(1), age=age), host(2, paused(1)))) == count
+
+
+@pytest.mark.parametrize(("hosts", "leaf", "count"), [(5, "leaf", 1), (6, "leaf", 3), (3, None, 3)])
+def test_a_switch_is_blamed_only_if_it_is_known_and_most_of_its_links_failed(hosts, leaf, count):
+    reports = [host(number, *[flaps(1)] * (number <= 3), leaf=leaf) for number in range(1, hosts + 1)]
+    assert len(causes(*reports)) == count
