@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from hostcheck.collectors.job_log.log import HostNotes, Line, Note
+from hostcheck.collectors.job_log.log import HostMessages, Line, LogMessage
 from hostcheck.rules.views.logs.failure import first_error
 from hostcheck.rules.views.logs.torn_names import without_torn_names
 from tests.golden import assert_golden, messages
@@ -231,8 +231,8 @@ def test_the_messages():
 
 
 def notes(count, *pids, kind="setting"):
-    lines = {Note(kind, str(number)): Line("job.log", number, "") for number in range(count)}
-    return HostNotes(lines, {pid: set(lines) for pid in pids}, {}, {})
+    lines = {LogMessage(kind, str(number)): Line("job.log", number, "") for number in range(count)}
+    return HostMessages(lines, {pid: set(lines) for pid in pids}, {}, {})
 
 
 @pytest.mark.parametrize(
