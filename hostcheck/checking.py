@@ -94,7 +94,6 @@ def judge_with_state(
     state: State,
     track: str,
     *,
-    command: Command = "run",
     rules: Sequence[Rule] | None = None,
     earlier: Host | None = None,
     is_sampled: bool = False,
@@ -116,7 +115,7 @@ def judge_with_state(
             is_first_run=history.is_first_run and is_sampled,
         )
     held, suspected = state.still_held(host.clock), state.suspected_for(host.clock, track)
-    judged = partial(judge, host, policy, command=command, rules=rules, held=held, suspected=suspected)
+    judged = partial(judge, host, policy, rules=rules, held=held, suspected=suspected)
     report, after = recorded(judged(history, last=last), state, track)
     if (now_offending := offenders(after.strikes)) != history.offenders:  # This check has found a third episode.
         report, after = recorded(judged(history._replace(offenders=now_offending), last=report), state, track)

@@ -1,5 +1,6 @@
 """Finds the hosts or ranks that differ from the rest in some value."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
 from typing import TypeVar
 
@@ -20,6 +21,12 @@ def group_by(items: Iterable[T], value_of: Callable[[T], V | None]) -> dict[V, l
 def commonest_first(groups: Mapping[V, S], merit: Callable[[V], int] = lambda _: 0) -> dict[V, S]:
     """Sort groups by size. In a tie the value with more merit comes first, so that the worse off are the odd ones."""
     return {value: groups[value] for value in sorted(groups, key=lambda value: (-len(groups[value]), -merit(value)))}
+
+
+def majority(counts: Counter[V]) -> V | None:
+    """Return the value that has more than half of the counts, or None."""
+    total = counts.total()
+    return next((value for value, count in counts.items() if 2 * count > total), None)
 
 
 def usual_value(groups: Mapping[V, Sized], merit: Callable[[V], int] = lambda _: 0) -> V | None:

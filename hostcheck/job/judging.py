@@ -59,7 +59,6 @@ class JobReport(NamedTuple):
     ranks: list[SeenRank]
     outcome: Outcome
     causes: list[RootCause]
-    alarms_by_host: Mapping[str, Sequence[Finding]]  # the hosts' own
     time: float
 
     @property
@@ -102,7 +101,7 @@ def judge_job(gathered: Gathered, policy: Policy) -> JobReport:
     spots = [*gathered.not_seen, *logged.blind_spots, *_blind_spots(job, state, is_past=bool(gathered.ending))]
     whole = Outcome((), _merged(checks), (*outcome.silenced, *logged.silenced), blind_spots=tuple(spots))
     whole = apply_policy(whole._replace(findings=(*of_job, *_across_hosts(alarms))), Policy(), "", None)
-    return JobReport(gathered, job, state, why, ranks, whole, causes, alarms, now)
+    return JobReport(gathered, job, state, why, ranks, whole, causes, now)
 
 
 def _logged_ranks(logged: Logged | None) -> list[SeenRank]:

@@ -16,7 +16,7 @@ _STYLES = {
 }
 
 
-def draw_table(header: Sequence[str], rows: Iterable[Sequence[Cell]], screen: Screen, gap: int = 2) -> str:
+def draw_table(header: Sequence[str], rows: Iterable[Sequence[Cell]], screen: Screen) -> str:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -25,7 +25,7 @@ def draw_table(header: Sequence[str], rows: Iterable[Sequence[Cell]], screen: Sc
         content, style = (cell, "") if isinstance(cell, str) else cell
         return Text(printable(content), style=_STYLES.get(style, ""))
 
-    table = Table(box=None, pad_edge=False, padding=(0, gap, 0, 0), show_header=any(header))
+    table = Table(box=None, pad_edge=False, padding=(0, 2, 0, 0), show_header=any(header))
     for name in header:
         table.add_column(text(name), overflow="fold")
     for row in rows:

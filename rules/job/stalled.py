@@ -5,8 +5,7 @@ from hostcheck.collectors.host import Host
 from hostcheck.rules.catalogue import NotApplicable, rule
 from hostcheck.rules.finding import Finding, Named, Unchecked, shell, warning
 from hostcheck.rules.inputs import Views
-from hostcheck.rules.units import duration
-from hostcheck.rules.views.dumps.diagnosis import in_words
+from hostcheck.rules.units import duration, ranks_in_words
 from hostcheck.rules.views.job.jobs import LocalJob
 from hostcheck.rules.views.progress.local import Progresses, load_of, uses_gpu_collectives
 
@@ -49,7 +48,7 @@ def stands_still(job: LocalJob, host: Host, progresses: Progresses) -> Iterator[
     yield warning(
         Named(str(job), (*job.ids_of(pids), *(f"rank:{number}" for number in numbers))),
         f"it has made no progress for {duration(seconds)}"
-        + (f", and waits for {in_words(numbers)}" if numbers else ""),
+        + (f", and waits for {ranks_in_words(numbers)}" if numbers else ""),
         evidence=evidence,
         fix="Run this to find the rank that the others wait for, across all the job's hosts:",
         commands=[shell("hostcheck", "job", job.id)],

@@ -19,11 +19,6 @@ class Diagnosis(NamedTuple):
     processes: tuple[tuple[str | None, int], ...] = ()  # host and pid
     scope: Scope = "job"
 
-    @property
-    def suspects(self) -> str:
-        """The suspects in words."""
-        return in_words(self.ranks, self.processes)
-
 
 def in_words(ranks: Iterable[int], processes: Iterable[tuple[str | None, int]] = ()) -> str:
     """Name ranks and processes, as in "ranks 0-2, 5" or "pid 57 on gpu-02"."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hostcheck.rules.inputs import view
+from hostcheck.rules.odd_ones import majority
 from hostcheck.rules.views.fleet.hosts import HardwareGroup, HardwareGroups, HostReport
 
 Cable = tuple[str, str, str | None, str | None]  # place, NIC, switch, switch port
@@ -94,16 +95,12 @@ def votes_on(hosts: dict[Switches, list[Cabled]], rail: int) -> Counter[str]:
     return votes
 
 
-def _majority(votes: Counter[str]) -> str | None:
-    return next((switch for switch in votes if votes[switch] * 2 > votes.total()), None)
-
-
 def _leaf_group(hosts: dict[Switches, list[Cabled]]) -> LeafGroup:
     size = sum(map(len, hosts.values()))
     if size == 1:
         return LeafGroup(hosts, next(iter(hosts)), False)
     votes = [votes_on(hosts, rail) for rail in range(len(next(iter(hosts))))]
-    leaves = tuple(map(_majority, votes))
+    leaves = tuple(majority(each) for each in votes)
     right = sum(each[leaf] for each, leaf in zip(votes, leaves, strict=True) if leaf)
     conforming = 0
     for switches, alike in hosts.items():

@@ -224,7 +224,8 @@ def first_error(log: Log) -> Line | None:
         return last.first.line
     hosts = views[LoggedJob].everyone
     own = [name for name, signature in BY_NAME.items() if signature.is_fatal and name not in LOST_PEER]
-    for kinds in (own, LOST_PEER[:-2], ["warning"] * any(host.has_failed for host in hosts), ["error"]):
+    warnings = ["warning"] if any(host.has_failed for host in hosts) else []
+    for kinds in (own, LOST_PEER[:-2], warnings, ["error"]):
         if lines := [line for host in hosts if (line := host.first(*kinds))]:
             return min(lines)
     if last and last.attempt.first_timeout:

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from statistics import median_low
 from typing import Literal, NamedTuple
 
 from hostcheck.collectors.dumps.records import Frame, Stack
 from hostcheck.rules.inputs import view
+from hostcheck.rules.odd_ones import majority
 from hostcheck.rules.views.dumps.stacks import diagnose, waits_for_others
 from hostcheck.rules.views.progress.local import IDLE_BYTES_PER_SECOND
 from hostcheck.rules.views.progress.meetings import GRACE_SECONDS
-from hostcheck.rules.views.sampled.job import SampledJob, SampledLaunch, SampledLaunches, SeenRank, middle
+from hostcheck.rules.views.sampled.job import SampledJob, SampledLaunch, SampledLaunches, SeenRank
 from hostcheck.rules.views.sampled.samples import RankSample
 
 State = Literal["stalled", "starting", "running", "unknown", "ended"]
@@ -111,12 +113,12 @@ def _sign_of_progress(launch: SampledLaunch, alive: Sequence[SeenRank]) -> str:
     if launch.ras and launch.ras.launched:
         return "NCCL launched new collectives"
     # The middle host and the middle rank decide, because one of them may also talk to a logger or a file server.
-    if launch.network_rates and middle(launch.network_rates) >= IDLE_BYTES_PER_SECOND:
+    if launch.network_rates and median_low(launch.network_rates) >= IDLE_BYTES_PER_SECOND:
         return "its hosts exchanged data"
     moved = [rank.sample.peer_bytes for rank in alive if rank.sample.peer_bytes is not None]
     # The answers of RAS also travel over the ranks' connections.
     chatter = _RAS_BYTES_PER_SECOND * launch.seconds if launch.uses_gpu_collectives else 0
-    if moved and middle(moved) > chatter and not launch.ras:
+    if moved and median_low(moved) > chatter and not launch.ras:
         return "its ranks exchanged data"
     cycling = [rank for rank in alive if _cycles(rank.sample)]
     if 2 * len(cycling) > len(alive):
@@ -161,10 +163,7 @@ def _waiting(launch: SampledLaunch, alive: Sequence[SeenRank]) -> list[SeenRank]
 def usual_gpu_wait(launch: SampledLaunch) -> Frame | None:
     """Return the line on which most ranks were found. NCCL's calls return at once, so ranks wait on a later line."""
     lines = Counter(rank.frames[0] for rank in launch.ranks if rank.frames)
-    if not launch.uses_gpu_collectives or not lines:
-        return None
-    line, count = lines.most_common(1)[0]
-    return line if 2 * count > lines.total() else None
+    return majority(lines) if launch.uses_gpu_collectives else None
 
 
 def _is_surely_elsewhere(rank: RankSample) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import median_low
 from typing import NamedTuple
 
 from hostcheck.collectors.dumps.records import Frame
@@ -84,11 +85,6 @@ class SeenRank(NamedTuple):
     def line(self) -> str:
         """The innermost line of the job's own code in that place."""
         return str(own_frame(self.frames)) if self.frames else ""
-
-
-def middle(values: Sequence[float]) -> float:
-    """Return the median, or the lower of the two middle values."""
-    return sorted(values)[(len(values) - 1) // 2]
 
 
 def names_of(ranks: Sequence[SeenRank]) -> str:
@@ -182,7 +178,7 @@ def _joined(job: SampledJob, parts: Sequence[tuple[str, LaunchSample]]) -> Sampl
         seconds=min(job.samples[host].seconds for host, _ in parts),
         uses_gpu_collectives=any(launch.uses_gpu_collectives for _, launch in parts),
         network_rates=[launch.network_rate for _, launch in parts if launch.network_rate is not None],
-        still_seconds=middle([launch.still_seconds for _, launch in parts]),
+        still_seconds=median_low([launch.still_seconds for _, launch in parts]),
         ras=max(answers, key=lambda ras: (bool(ras.what), ras.launched is not None), default=None),
     )
 

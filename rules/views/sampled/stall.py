@@ -1,13 +1,14 @@
 """Builds the findings of `job-stalled` for a sampled job."""
 
 from collections.abc import Iterator, Sequence
+from statistics import median_low
 
 from hostcheck.rules.catalogue import NotApplicable
 from hostcheck.rules.finding import Finding, Unchecked, critical, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.units import duration
 from hostcheck.rules.views.sampled.condition import Conditions, LaunchCondition
-from hostcheck.rules.views.sampled.job import SampledLaunch, SeenRank, middle, names_of
+from hostcheck.rules.views.sampled.job import SampledLaunch, SeenRank, names_of
 from hostcheck.rules.views.sampled.wording import (
     common_place,
     details,
@@ -90,7 +91,7 @@ def _what(launch: SampledLaunch, condition: LaunchCondition) -> str:
 def _quiet_seconds(launch: SampledLaunch, waiting: Sequence[SeenRank]) -> float:
     """Return how long the job's TCP connections have been idle. That says nothing if the data goes by RDMA."""
     quiet = [rank.sample.quiet_seconds for rank in waiting if rank.sample.quiet_seconds is not None]
-    by_tcp = middle(quiet) if quiet and not launch.uses_gpu_collectives else 0
+    by_tcp = median_low(quiet) if quiet and not launch.uses_gpu_collectives else 0
     return max(launch.seconds, launch.still_seconds, by_tcp)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import median_low
 
 from hostcheck.collectors.dumps.records import Frame
 from hostcheck.rules.catalogue import NotApplicable
@@ -10,7 +11,7 @@ from hostcheck.rules.finding import Finding, Unchecked, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.views.dumps.stacks import describe, waits_for_others
 from hostcheck.rules.views.sampled.condition import Conditions, usual_gpu_wait
-from hostcheck.rules.views.sampled.job import SampledLaunch, SeenRank, middle, names_of
+from hostcheck.rules.views.sampled.job import SampledLaunch, SeenRank, names_of
 
 _LEAST_LOOKS = 5
 _LEAST_LOST_SHARE = 0.25  # of the time, by which the others wait longer
@@ -85,8 +86,8 @@ def _chance_of_at_most(hits: int, looks: int, share: float) -> float:
 def _what_differs(launch: SampledLaunch, suspect: SeenRank, others: Sequence[SeenRank]) -> list[str]:
     lines, sample = [], suspect.sample
     queued = [rank.sample.queued_share for rank in others if rank.sample.queued_share is not None]
-    if queued and sample.queued_share is not None and sample.queued_share > middle(queued) + 0.1:
-        share = f"{sample.queued_share:.0%} of the time, and the others {middle(queued):.0%}"
+    if queued and sample.queued_share is not None and sample.queued_share > median_low(queued) + 0.1:
+        share = f"{sample.queued_share:.0%} of the time, and the others {median_low(queued):.0%}"
         lines.append(f"on CPUs {sample.cpus} it queued for a CPU {share}")
     if sample.load:
         lines.append(str(sample.load))
