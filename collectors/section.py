@@ -36,4 +36,6 @@ def _blank(kind: Any, cause: Unknown) -> Any:
     if hasattr(kind, "_fields"):
         return kind(*(_blank(each, cause) for each in kind.__annotations__.values()))
     kind = get_origin(kind) or kind
-    return cause if kind is Fact else {} if kind is Mapping else kind()
+    if kind is Fact:
+        return cause
+    return {} if kind is Mapping else kind()

@@ -36,7 +36,9 @@ def site_entries(tables: Any, suggest: Suggest) -> list[Entry]:
 
 def _entry(table: dict[str, Any], suggest: Suggest) -> Entry:
     def require_known(kind: str, words: Iterable[str], known: Collection[str]) -> None:
-        for word in (word for word in words if word not in known):
+        for word in words:
+            if word in known:
+                continue
             raise ValueError(f'unknown {kind} "{word}"' + (suggest(word, known) or f"; there are {', '.join(known)}"))
 
     require_known("key", table, _KINDS)

@@ -30,7 +30,8 @@ def render_units(
     program: Sequence[str], textfile_folder: str, listen: str | None, lldp: float | None = None
 ) -> dict[str, str]:
     options = {SERVICE: ["--textfile-dir", textfile_folder], SERVE: ["--listen", listen] if listen else []}
-    options[SERVICE] += ["--lldp", f"{lldp:g}"] if lldp else []
+    if lldp:
+        options[SERVICE] += ["--lldp", f"{lldp:g}"]
     units = {}
     for name in UNITS:
         with open(f"{_PACKAGE}/units/{name}", encoding="utf-8") as stream:
@@ -59,7 +60,8 @@ def render_drop_ins(textfile_folder: str, listen: str | None, lldp: float | None
                 for line in units[name].replace(_FOR_MSTLINK, "").splitlines(True)
                 if line.startswith(("ExecStart=", "ReadWritePaths="))
             ]
-            lines += [_FOR_LLDP] if name == SERVICE and lldp else []
+            if name == SERVICE and lldp:
+                lines.append(_FOR_LLDP)
             drop_ins[f"{name}.d/{DROP_IN}"] = "[Service]\nExecStart=\n" + "".join(lines)
     return drop_ins
 

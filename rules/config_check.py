@@ -27,7 +27,8 @@ def idle_entries(views: Views, outcome: Outcome, hostname: str, today: date | No
     used = {silence for _, silence in outcome.silenced}
     failing = {finding.rule for finding in outcome.findings if finding.is_alarm}
     names = [name for gpu in devices.gpus for name in gpu.ids] + [name for nic in devices.nics for name in nic.ids]
-    names += [entry.id for entry in all_entries(policy.known_bad)] if policy.silences else []
+    if policy.silences:
+        names += [entry.id for entry in all_entries(policy.known_bad)]
     for silence in policy.silences:
         if silence in used:
             continue

@@ -79,5 +79,6 @@ def _serve(connection: Connection, most_memory: int) -> NoReturn:
 
 def _lower(limit: int, value: int) -> None:
     current, _ = resource.getrlimit(limit)
-    value = value if current == resource.RLIM_INFINITY else min(value, current)
+    if current != resource.RLIM_INFINITY:
+        value = min(value, current)
     resource.setrlimit(limit, (value, value))

@@ -35,7 +35,6 @@ class Amd(NamedTuple):
     view: VendorView = VendorView()
     peers: Fact[Mapping[tuple[int, int], Peer]] = NOT_GIVEN  # a pair that is not listed is unknown
     ports: Mapping[int, XgmiPorts] = {}
-    is_partitioned: bool = False
     ras: Mapping[str, Fact[tuple[Fact[BlockErrors], ...]]] = {}  # by PCI address; absent without RAS
     failure: ToolFailure | None = None
     unstarted: tuple[str, ...] = ()  # the addresses of GPUs that have their driver, and no KFD node
@@ -67,10 +66,7 @@ def read_amd(source: Source, pci: Fact[PciTree]) -> Amd:
     version = first_known(source.attribute("/sys/module/amdgpu/version"), lambda: next(iter(versions), NOT_GIVEN))
     view = VendorView(gpus, version, peer_links=peer_links)
     ports = {number: found for each in readings for number, found in each.value.ports.items()}
-    is_partitioned = any(len(gpu.runtime_numbers) > 1 for gpu in gpus) or any(
-        each.known and len(each.value.gpus) > len(_by_package(each.value, tree).gpus) for each in texts
-    )
-    return Amd(view, peers, ports, is_partitioned, ras, failure, unstarted)
+    return Amd(view, peers, ports, ras, failure, unstarted)
 
 
 def _read_tools(

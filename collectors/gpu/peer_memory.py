@@ -62,7 +62,8 @@ def _read_amd(source: Source, kernel: Fact[str]) -> PeerMemory:
         return PeerMemory(module, Unknown("/boot/config", "not needed"), is_at_old_place)
     if not module.or_none():
         symbols = source.text("/proc/kallsyms", lambda text: _AMD_SYMBOL if _AMD_SYMBOL in text else "").if_absent("")
-        module = module if symbols.or_none() == "" else symbols.map(bool)
+        if symbols.or_none() != "":
+            module = symbols.map(bool)
     config = source.text(f"/boot/config-{kernel.assuming('')}", keep_lines(*_AMD_DMABUF_OPTIONS)).if_absent("")
     allows_dmabuf = config.map(lambda text: all(option in text for option in _AMD_DMABUF_OPTIONS))
     return PeerMemory(module, allows_dmabuf, is_at_old_place)

@@ -71,7 +71,8 @@ def _report_lines(pieces: Iterable[str], around: list[str]) -> Iterator[str]:
             before, start, after = piece.partition(_START)
             before, _, margin = before.rpartition("\n") if start else ("", "", "")
             around.append(before)
-            piece = start + after if start else piece
+            if start:
+                piece = start + after
         for line in piece.removesuffix("\n").split("\n"):
             if has_ended:
                 if _START in line:

@@ -86,7 +86,8 @@ def _start_of_last_boot(messages: list[_Message]) -> int:
     for at, message in enumerate(messages):
         if _DRIVER_LOADS in message.text or (message.uptime is not None and message.uptime < uptime - _CLOCK_SLACK):
             start = at
-        uptime = uptime if message.uptime is None else message.uptime
+        if message.uptime is not None:
+            uptime = message.uptime
     return start
 
 

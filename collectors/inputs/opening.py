@@ -27,7 +27,8 @@ def open_capture(paths: str | Sequence[str]) -> Capture:
 
     `-` is standard input.
     """
-    paths = [paths] if isinstance(paths, str) else paths
+    if isinstance(paths, str):
+        paths = [paths]
     names = {path: "standard input" if path == "-" else path for path in paths}
     pastes: list[Paste] = []
     for path, name in names.items():

@@ -86,11 +86,9 @@ class SosTree:
         return ""
 
     def _tree_of(self, path: str) -> Tree:
-        return (
-            self._added
-            if path in (manifest.PATH, account.PATH) or f"{path}/".startswith("/commands/")
-            else self._report
-        )
+        if path in (manifest.PATH, account.PATH) or f"{path}/".startswith("/commands/"):
+            return self._added
+        return self._report
 
     def readlink(self, path: str) -> str | None:
         return self._tree_of(path).readlink(path)

@@ -87,7 +87,8 @@ def read_settings(
     def conf(path: str) -> list[Setting]:
         text = root.text(path, keep_settings, MAX_CONF_BYTES).if_absent("")
         # NCCL passes over a file that it may not read, and our own process is the one in question.
-        text = Known("", path) if text.cause is Cause.NEEDS_ROOT and process.pid is None else text
+        if text.cause is Cause.NEEDS_ROOT and process.pid is None:
+            text = Known("", path)
         return list(parse_conf(text.value, path, version))
 
     def settings() -> Settings:

@@ -66,8 +66,9 @@ def read_sockets(source: Source, processes: Processes) -> Sockets:
         found = _read_connections(budgeted, ranks[0], holders) if is_needed else NOT_NEEDED
         by_pid = found.map(lambda table: _by_holder(table.on_free_ports, holders))
         connections.update({rank.pid: by_pid.map(partial(_those_of, rank.pid)) for rank in ranks})
-        for rank in (rank for rank in ranks if rank.environment.transfers):
-            of_transfers[rank.pid] = found.map(partial(_of_transfers, rank, holders))
+        for rank in ranks:
+            if rank.environment.transfers:
+                of_transfers[rank.pid] = found.map(partial(_of_transfers, rank, holders))
         if is_needed and not found.known:
             has_remote_peer.update(_read_remote_peers(budgeted, ranks))
 
@@ -120,7 +121,9 @@ def _of_transfers(
 ) -> dict[str, tuple[Connection, ...]]:
     """Return by library the rank's connections that have the shape of that library's."""
     found = {}
-    for transfer in (each for each in rank.environment.transfers if each.library.has_tcp):
+    for transfer in rank.environment.transfers:
+        if not transfer.library.has_tcp:
+            continue
         if transfer.tcp_ports:
             ports = range(transfer.tcp_ports[0], transfer.tcp_ports[1] + 1)
             own = [each for each in table.all if holders[each.inode] is rank and not each.is_local]

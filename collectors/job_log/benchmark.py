@@ -177,7 +177,8 @@ class BenchmarkReader:
                 run = self._begin_run(quoted(rank.start()))
             self._add_rank(run, rank, quoted(rank.start()))
         elif "algbw" in text and "busbw" in text:
-            run = self._begin_run(quoted()) if run is None or run.footers else run
+            if run is None or run.footers:
+                run = self._begin_run(quoted())
             run.halves, run.counts_wrong = min(text.count("busbw"), 2), "#wrong" in text
             run.has_root_column = " root " in text
             run.columns_per_half = 8 if "i_min" in text else 4

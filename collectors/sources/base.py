@@ -90,7 +90,8 @@ def follow_links(path: str, readlink: Callable[[str], str | None], start: str = 
                 continue
             if (hops := hops + 1) > MAX_LINK_HOPS:
                 raise OSError(errno.ELOOP, "too many levels of symbolic links")
-            done = "" if target.startswith("/") else done
+            if target.startswith("/"):
+                done = ""
             pending += target.split("/")[::-1]
     return done
 

@@ -60,7 +60,8 @@ class HostRoot(LiveSource):
         if not self._has_network:
             if _OF_READERS_NETWORK.fullmatch(path) or (not self._sys and _OF_MOUNTS_NETWORK.fullmatch(path)):
                 raise OSError(0, NO_NETWORK)
-            path = "/etc/hostname" if path == "/proc/sys/kernel/hostname" else path
+            if path == "/proc/sys/kernel/hostname":
+                path = "/etc/hostname"
         # The kernel's own links are relative, or are not followed by their text.
         for kind, top in (("/proc/", self._proc), ("/sys/", self._sys)):
             if f"{path}/".startswith(kind):

@@ -67,7 +67,8 @@ class Trials:
         if not request.command and status is not None:
             result = _probe_result(path, is_first=number == 1)
             outcome = _PROBE_OUTCOMES[result.get("result", "failed")]
-            score = result.get("busbw") if request.metric == "" else score
+            if request.metric == "":
+                score = result.get("busbw")
         if request.metric is not None and score is None and outcome == "ok" and not options:
             raise InputError(f"the job worked, but --metric finds no number in its output: see {path}")
         warning = undelivered(log, options, change)

@@ -82,7 +82,8 @@ def affinity(
         gpus = report.views[Placement].gpus
     findings = report.outcome.findings
     chosen = best_gpus(gpus, count, report.views[Devices], report.views[Paths], findings) if count else gpus
-    chosen = forms.without_dead(report, chosen) if has_gap else chosen
+    if has_gap:
+        chosen = forms.without_dead(report, chosen)
     for placed in gpus:
         if faults := faults_of(placed, findings):
             choice = "is taken for want of a better one" if placed in chosen else "is passed over"

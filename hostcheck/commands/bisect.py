@@ -107,7 +107,8 @@ def _request(
     if has_place and not hosts:
         raise InputError("the command contains {hosts}, so name the hosts with --hosts")
     # In `--metric -- COMMAND`, the option takes the two dashes for its value.
-    metric = "" if metric in ("--", "busbw") else metric
+    if metric in ("--", "busbw"):
+        metric = ""
     try:
         re.compile(metric or "")
     except re.error as error:

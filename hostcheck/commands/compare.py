@@ -124,8 +124,9 @@ def _host_list(comparison: Comparison, states: Collection[str], expected: Sequen
         name = spellings.get(name.lower()) or (spellings[short] if spellings.get(short, "").lower() == short else name)
         is_listed[name] = label in chosen or is_listed.get(name, verdict.state in states)
     names = [name for name in is_listed if is_listed[name]]
-    for name in (name for name in names if not is_host_name(name)):
-        complain(f'"{name}" is left out of the list, since it is not safe as a host name')
+    for name in names:
+        if not is_host_name(name):
+            complain(f'"{name}" is left out of the list, since it is not safe as a host name')
     listed = compress(filter(is_host_name, names))
     return listed and f"{listed}\n"
 

@@ -26,7 +26,8 @@ def gather_saved(paths: Sequence[str], job: str | None, config: str | None) -> G
             try:
                 for document in _documents(path, config):
                     is_job = isinstance(document, dict) and "samples" in document
-                    gathered = _as_saved(gathered, document, silent) if is_job else gathered
+                    if is_job:
+                        gathered = _as_saved(gathered, document, silent)
                     for each in document["samples"] if is_job else [document]:
                         answer = read_answer(each, path)
                         known = answers.setdefault(answer.report.name, answer)

@@ -80,7 +80,8 @@ class Comparison(NamedTuple):
         findings = sorted((*self.outcome.findings, *alarms), key=lambda each: -SEVERITIES.index(each.severity))
         partial = [report.label for report in self.fleet.reports if report.blind_spots]
         unseen = [BlindSpot(f"parts of {host_list(partial)}", "gather their reports again, as root")] if partial else []
-        unseen += [BlindSpot("the files that were not read", "gather them again")] if self.fleet.unreadable else []
+        if self.fleet.unreadable:
+            unseen.append(BlindSpot("the files that were not read", "gather them again"))
         # Whether anything was checked depends on the hosts' own checks: one host alone cannot be compared.
         checked = CheckResult(NAME, "skipped" if all(report.is_unchecked for report in self.fleet.reports) else "pass")
         return self.outcome._replace(findings=tuple(findings), blind_spots=tuple(unseen), checks=(checked,))

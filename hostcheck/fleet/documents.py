@@ -49,7 +49,9 @@ def find_inputs(paths: Iterable[str]) -> list[str]:
         if entries is None or any(entry.name in CAPTURE_ENTRIES for entry in entries):
             found.append(path)
             return
-        for entry in (each for each in entries if not each.name.startswith((".", "__MACOSX"))):
+        for entry in entries:
+            if entry.name.startswith((".", "__MACOSX")):
+                continue
             if entry.is_symlink():
                 add(entry.path, os.path.realpath(entry.path), os.path.isdir(entry.path))
             elif entry.is_dir() or entry.is_file():  # A pipe that no one writes to would never end.

@@ -35,7 +35,9 @@ def changes_since(
         earlier, later = (each.get(host, HostVerdict("missing")) for each in (before, now))
         for fault in later.faults:
             changes.append(FindingChange("remains" if _has(earlier, fault) else "new", host, fault))
-        for fault in (each for each in earlier.faults if not _has(later, each)):
+        for fault in earlier.faults:
+            if _has(later, fault):
+                continue
             is_judged = host not in unjudged[fault.rule] if fault.rule in unjudged else _was_judged(later, fault)
             changes.append(
                 FindingChange("fixed" if _is_newer(later, earlier) and is_judged else "unchecked", host, fault)

@@ -35,10 +35,14 @@ def judge_hosts(
         for report in reports
     }
     about: dict[str, list[Finding]] = {}
-    for finding in (each for each in compared if each.is_alarm):
+    for finding in compared:
+        if not finding.is_alarm:
+            continue
         topics = finding.named("topic")
         right = _right_although_odd(finding, own, tallies)
-        for label in (each for each in finding.at_fault("host") if each not in right):
+        for label in finding.at_fault("host"):
+            if label in right:
+                continue
             # A cabling fault's topics are the host's NICs.
             nics = [topic.partition(":")[0] for topic in topics if finding.rule == "rail-miscabled"]
             fault = finding._replace(label="", refs=refs_named(nics) + refs_named(topics, "topic"))
@@ -54,7 +58,9 @@ def _right_although_odd(drift: Finding, own: Mapping[str, Sequence[Finding]], ta
     """Return the hosts that differ only because most of the others have an alarm about that very fact."""
     right: set[str] = set()
     for group, found in tallies.by_kind:
-        for tally in (each for each in found if each.odd and each.key in drift.named("topic")):
+        for tally in found:
+            if not tally.odd or tally.key not in drift.named("topic"):
+                continue
             faulty = set()
             for report in group.reports:
                 if any(alarm.is_alarm and _says_the_same(alarm, drift) for alarm in own[report.label]):

@@ -52,7 +52,8 @@ def _sample_of(report: HostReport) -> HostSample:
             ranks = [
                 RankSample(each.number, each.pid, each.gpu, _LONG_AGO, why_no_stack=_NO_STACKS) for each in launch.ranks
             ]
-            launches += [LaunchSample(job.id, None, launch.key, launch.size, tuple(ranks))] if ranks else []
+            if ranks:
+                launches.append(LaunchSample(job.id, None, launch.key, launch.size, tuple(ranks)))
     return HostSample(0, tuple(launches), why_incomplete="a host's report does not list launchers")
 
 

@@ -45,7 +45,8 @@ def _as_source(finding: Finding, host: str, job: SampledJob) -> Finding:
     refs = finding.refs
     if len(finding.at_fault("host")) > 1 and host in job.samples:
         here = {f"rank:{rank.number}" for launch in job.samples[host].launches for rank in launch.ranks}
-        refs = tuple(ref for ref in refs if ref.type == "job" or ref.name in here) if here else refs
+        if here:
+            refs = tuple(ref for ref in refs if ref.type == "job" or ref.name in here)
     return finding._replace(refs=(*refs, Ref("topic", LOCAL_REASON, affected=True)))
 
 

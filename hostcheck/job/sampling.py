@@ -160,7 +160,9 @@ def _state(pid: int, earlier: Host, later: Host) -> str:
     if before.scheduled.or_none() != after.scheduled.or_none():  # It has run in between.
         return ""
     states = {before.state.or_none(), after.state.or_none()}
-    return "stopped" if states <= set(STOPPED_STATES) else "blocked" if states == {"D"} else ""
+    if states <= set(STOPPED_STATES):
+        return "stopped"
+    return "blocked" if states == {"D"} else ""
 
 
 def _as_it_is_now(launch: LocalJob, views: Views) -> LocalJob:

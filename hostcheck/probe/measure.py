@@ -78,11 +78,9 @@ def measure(plan: Plan, load: Load, serve: Serve, deadline: Deadline) -> Measure
     if not uses_gpu or first.gbps is not None or first.is_unreachable:
         return first._replace(note=plan.why_no_gpu if load.uses_gpu else "")
     second = _attempt(plan, load._replace(uses_gpu=False), serve, deadline)
-    return (
-        first
-        if second.gbps is None and deadline.left() < load.seconds
-        else second._replace(note=f"with GPU memory, {first.failure}")
-    )
+    if second.gbps is None and deadline.left() < load.seconds:
+        return first
+    return second._replace(note=f"with GPU memory, {first.failure}")
 
 
 def _attempt(plan: Plan, load: Load, serve: Serve, deadline: Deadline) -> Measurement:

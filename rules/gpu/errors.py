@@ -241,7 +241,8 @@ def _logged_symptoms(events: list[KernelEvent], has_started: bool) -> list[_Symp
         latest.pop(event.identity, None)
         if meaning := _classify(event, has_started):
             severity, what, remedy = meaning
-            what += f" (Xid {event.code})" if event.kind == "xid" else ""
+            if event.kind == "xid":
+                what += f" (Xid {event.code})"
             kind = f"xid-{event.code}" if event.kind == "xid" else event.kind
             latest[event.identity] = _Symptom(kind, severity, what, remedy, f"kernel log: {event}", True)
     return list(latest.values())

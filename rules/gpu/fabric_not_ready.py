@@ -43,7 +43,9 @@ def fabric_not_ready(devices: Devices, host: Host, policy: Policy, history: Hist
     """
     yield from unseen_devices(devices.all_gpus_seen)
     fabrics = []
-    for gpu in (gpu for gpu in devices.gpus if not gpu.is_amd):
+    for gpu in devices.gpus:
+        if gpu.is_amd:
+            continue
         health = health_of(gpu, host)
         if health.known and health.value.fabric.known:
             fabrics.append((gpu, health.value.fabric.value))

@@ -54,7 +54,8 @@ def slowed(gpu: Gpu, host: Host, history: History, devices: Devices) -> Iterator
         if reason in before and reason in clocks.microseconds:
             share = (clocks.microseconds[reason] - before[reason]) / 1e6 / seconds
             lasts = share >= _LASTING_SHARE
-            evidence += [f"{reason} for {min(share, 1):.0%} of the last {seconds:.0f} s"] if lasts else []
+            if lasts:
+                evidence.append(f"{reason} for {min(share, 1):.0%} of the last {seconds:.0f} s")
         if evidence:
             found.append(
                 (warning if is_enough or lasts else info)(

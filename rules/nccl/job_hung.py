@@ -92,7 +92,8 @@ def hung(log: Log, job: LoggedJob, attempts: Attempts) -> Iterator[Finding | Unc
         hang = Hang(failure, job.hosts, log)
         finding = _finding(hang, _how_to_record(failure.attempt, job))
         finding = finding._replace(evidence=(*finding.evidence, *attempts.place_of(failure)))
-        finding = finding._replace(severity="info") if attempts.has_recovered else finding
+        if attempts.has_recovered:
+            finding = finding._replace(severity="info")
         if failure is hangs[-1] and not log.dumps.is_empty:  # Each attempt overwrites the dumps of the one before.
             yield from with_dumps(log, job, finding, is_certain=hang.verdict().cause == "failed")
         else:

@@ -129,7 +129,8 @@ def _found(hit: Hit) -> str:
 def _conditions(hit: Hit) -> str:
     entry = hit.entry
     parts = ["any release" if entry.releases == ANY else f"releases {entry.releases}"]
-    parts += [f"with {_listed(hit.reasons)}"] if hit.reasons else []
+    if hit.reasons:
+        parts.append(f"with {_listed(hit.reasons)}")
     supposed = [f"there is {phrase}" if phrase else "no setting avoids it" for phrase, _ in hit.doubts]
     if supposed := list(dict.fromkeys(filter(None, [*supposed, entry.assumes]))):
         parts.append(f"if {_listed(supposed)}")
@@ -144,7 +145,9 @@ def _remedy(entries: Sequence[Entry]) -> str:
     fixes = [Release(entry.fixed, "") for entry in entries if entry.fixed]
     newest = max(fixes, key=lambda release: release.numbers, default=None)
     sentences = [f"Use {TITLES[entries[0].component]} {newest.text} or later."] if newest else []
-    for entry in (entry for entry in entries if entry.workaround):
+    for entry in entries:
+        if not entry.workaround:
+            continue
         advice = entry.workaround.rstrip(".")
         if len(entries) > 1:
             sentences.append(f"{'Or, for' if entry.fixed else 'For'} {entry.id}, {advice}.")

@@ -19,7 +19,9 @@ def logged(job: LoggedJob, log: Log, policy: Policy) -> Iterator[Finding | Unche
     # Lines that name no host say less of the same ranks.
     named = {host.version for host in job.hosts}
     groups: dict[object, tuple[list[Hit], list[LoggedHost]]] = {}
-    for host in (host for host in hosts if host in job.hosts or host.version not in named):
+    for host in hosts:
+        if host not in job.hosts and host.version in named:
+            continue
         releases = logged_releases(host)
         hits = [hit for entry in entries if (hit := hit_in_log(entry, host, releases, model))]
         key = tuple((hit.entry.id, hit.release.text, hit.reasons) for hit in hits)

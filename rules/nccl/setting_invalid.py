@@ -37,7 +37,8 @@ def misread(setup: NcclSetup) -> Iterator[Finding | Unchecked]:
     for setting, problem in problems:
         if problem:
             fix = f"Write it as NAME=value, with nothing else on the line, in {setting.origin}."
-            fix = fix if setting.file else "Correct it where the job's environment is set."
+            if not setting.file:
+                fix = "Correct it where the job's environment is set."
             finding = warning(
                 setup,
                 problem,

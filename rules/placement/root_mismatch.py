@@ -106,8 +106,6 @@ def _cost(rings: Rings | None, do_others_have_one: bool) -> str:
         return f"NCCL's rings leave out {lost}, and the host loses {len(rings.left_out)} of its {rails} rails"
     if rings:
         return "the GPU has no rail of its own"
-    return (
-        "a rail may be lost, or its traffic may cross the CPU"
-        if do_others_have_one
-        else "network traffic crosses the CPU"
-    )
+    if do_others_have_one:
+        return "a rail may be lost, or its traffic may cross the CPU"
+    return "network traffic crosses the CPU"

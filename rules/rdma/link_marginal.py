@@ -68,7 +68,8 @@ def little_margin(cable: Cable, host: Host, views: Views, policy: Policy) -> Ite
     elif not ratio and not signs and not (cable.reading.known and _has_limits(cable.reading.value)):
         raise NotApplicable
     is_high = ratio is not None and ratio.value > 0 and ratio.value >= policy.thresholds.fec_error_ratio
-    signs += [_ratio_sign(ratio, policy)] if ratio and is_high else []
+    if ratio and is_high:
+        signs.append(_ratio_sign(ratio, policy))
     if signs:
         yield _finding(cable, signs, needs_clearing=is_high and not _counts_fec(cable, host))
 

@@ -55,7 +55,8 @@ def down(rail: Rail, host: Host, placement: Placement, policy: Policy) -> Iterat
     else:
         # An InfiniBand port's state comes from its firmware, whatever its interface does.
         names = [*(leg.netdev for leg in rail.legs if rail.physical and leg.is_up.or_none() is False), port.netdev]
-        names = names if port.link_layer.or_none() == ETHERNET else []
+        if port.link_layer.or_none() != ETHERNET:
+            names = []
         cause = why_down(rail, host)
         yield critical(
             rail,

@@ -31,7 +31,8 @@ def switched_off(port: RocePort, policy: Policy) -> Iterator[Finding | Unchecked
     if deaf and not port.priorities:
         # RoCE's priority is not known, so ECN counts as off only if it is off on every priority.
         require(port.qos.pfc)
-        deaf = deaf if len(deaf) == len(priorities) else []
+        if len(deaf) != len(priorities):
+            deaf = []
     is_mute = not any_holds(congestion.notifies.values(), port.netdev).value
     if not deaf and not is_mute:
         return

@@ -71,7 +71,9 @@ def too_large_for_the_switch(rail: RoceRail, ports: RocePorts) -> Iterator[Findi
     if not own:
         raise NotApplicable
     mtu = rail.mtu.value
-    for port in (each for each in own if not each.switch.carries(mtu)):
+    for port in own:
+        if port.switch.carries(mtu):
+            continue
         room = max(each.switch.frame_bytes or 0 for each in told)
         if room >= mtu + ROCE_HEADER_BYTES:
             fix = f"On {port.switch}, raise the maximum frame size to {room}, as on the other rails."

@@ -60,7 +60,8 @@ def no_pfc(port: RocePort, ports: RocePorts, policy: Policy, devices: Devices) -
         return
     if qos.is_firmware_managed.or_none():
         evidence.append("DCBX is controlled by the firmware, so the switch can overwrite what is set here")
-    evidence += [switch_line(port)] if port.switch.has_spoken else []
+    if port.switch.has_spoken:
+        evidence.append(switch_line(port))
     if (right := right_priority(port, ports)) is not None:
         remedy = protect(port, right, ports)
         yield warning(port, what, evidence=evidence, fix=remedy.advice, commands=remedy.commands, steps=remedy.steps)

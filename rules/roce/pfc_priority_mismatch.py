@@ -122,7 +122,8 @@ def _mismatch(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> Finding:
         commands = [shell(*step.argv) for step in port.commands(pfc=[priority]) if priority and may_move]
         if steps := setup.set_steps(*port.protecting_setting(flow).value):
             steps = [*steps, by_hand(f"Check that the switches protect {spoken(protected)}.")]
-        fix += f" If they protect priority {priority}, move PFC there:" if commands else ""
+        if commands:
+            fix += f" If they protect priority {priority}, move PFC there:"
     return warning(
         port, what, evidence=evidence, fix=fix, commands=commands, steps=steps, scope="job" if is_jobs_own else None
     )

@@ -56,7 +56,9 @@ def unrouted(setup: NcclSetup, rails: Rails, choices: TransportChoices, host: Ho
 def _addressed(rails: Rails, setup: NcclSetup) -> Iterator[tuple[Rail, Gid]]:
     """Yield each rail that NCCL uses, with its GID. `roce-gid-invalid` reports the rails without a usable GID."""
     listed = parse_name_list(setup.settings.text("NCCL_IB_HCA"), setup.environment.version)
-    for rail in (each for each in rails.roce if listed.admits(each.nic.name, each.port.number)):
+    for rail in rails.roce:
+        if not listed.admits(rail.nic.name, rail.port.number):
+            continue
         table = rail.port.gids.if_absent({}).value
         gid = table.get(choose_gid(table, ETHERNET, setup.settings, setup.environment.version))
         if gid and gid.is_routable_v2 and not is_self_assigned(gid):

@@ -104,7 +104,8 @@ def _read_table(lines: list[str], legend: dict[str, str], was_wrapped: bool = Fa
     names = {column: legend.get(column, column) for column in columns}
     gpus = tuple(sorted(filter(_is_gpu, columns), key=natural))
     nics = [column for column in columns if column not in gpus]
-    nics = sorted(nics, key=natural) if all(re.fullmatch(r"NIC\d+", nic) for nic in nics) else nics
+    if all(re.fullmatch(r"NIC\d+", nic) for nic in nics):
+        nics = sorted(nics, key=natural)
     cells: dict[tuple[str, str], str] = {}
     for row in (*gpus, *nics):
         for column, path in _paths(row, rows, columns).items():

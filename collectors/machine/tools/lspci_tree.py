@@ -72,7 +72,8 @@ def _follow(drawing: str, title: str, place: _Place, branches: list[_Place]) -> 
             place, end = place._replace(bus=bus, bridges=(*place.bridges, end.bdf)), None
         else:
             place = place._replace(domain=domain or place.domain, bus=bus)
-            place = place if place.bridges else place._replace(root=f"pci{place.domain}:{bus}")
+            if not place.bridges:
+                place = place._replace(root=f"pci{place.domain}:{bus}")
         if len(place.bridges) > _DEEPEST:
             raise ValueError(f"the tree is more than {_DEEPEST} bridges deep")
     if not re.search(r"\.[0-7]-*$" if end else r"\]--?$", drawing):
@@ -102,7 +103,9 @@ def _class_of(bdf: str, vendor: int | None, number: int | None, title: str) -> i
         if not bdf.endswith(".0") or re.search(r"Audio|USB|Bridge|Port\b|SMBus|SATA", title):
             return OTHER_CLASS
         is_instinct = (number or 0) >> 8 in (0x74, 0x75) or re.search(r"Instinct|Aldebaran|Arcturus|Vanjaram", title)
-        return 0x0302 if vendor == NVIDIA else 0x0380 if is_instinct else 0x0300
+        if vendor == NVIDIA:
+            return 0x0302
+        return 0x0380 if is_instinct else 0x0300
     if vendor == MELLANOX:
         return OTHER_CLASS if re.search(r"Management Interface|Bridge|DMA|NVMe|SNAP", title) else 0x0200
     is_efa = vendor == 0x1D0F and (number or 0) >> 4 == _EFA >> 4

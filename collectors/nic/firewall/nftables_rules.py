@@ -61,7 +61,8 @@ def parse_rule(text: str, sets: Sets) -> Iterator[FirewallRule]:
             found = selected
             matches += [*_implied(rest), _match(field, selected["operator"], _elements(selected["value"], sets))]
         elif found := re.match(_TCP_FLAGS, rest):
-            matches += [] if _holds_for_syn(found) else [NEVER]
+            if not _holds_for_syn(found):
+                matches.append(NEVER)
         elif re.match(r"vmap\b|xt target", rest) and not re.match(_WITHOUT_EFFECT, rest):
             yield FirewallRule(tuple(matches), "?", text)
             return

@@ -44,8 +44,9 @@ def read_filters(source: Source, listed: Sequence[InputFilter]) -> tuple[InputFi
     filters = []
     for family, six in families.items():
         chains = _chains(source, six, policy)
-        for table in (each for each in listed if is_its_table(each) and family in each.families):
-            chains = _with_others(chains, table)
+        for table in listed:
+            if is_its_table(table) and family in table.families:
+                chains = _with_others(chains, table)
         filters.append(InputFilter("ufw", f"{_FOLDER}/user{six}.rules", (family,), chains, _ENTRY, policy))
     return tuple(filters)
 

@@ -63,7 +63,8 @@ def as_environment(report: Report, gpus: Sequence[PlacedGpu]) -> str:
     uuids = [each.gpu.details.uuid for each in gpus if each.gpu.details and each.gpu.details.uuid]
     for_cuda = ",".join(uuids) if len(uuids) == len(gpus) and has_gap_in_numbers(report) else listed
     variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": for_cuda}
-    variables = {"ROCR_VISIBLE_DEVICES": listed} if gpus[0].gpu.is_amd else variables
+    if gpus[0].gpu.is_amd:
+        variables = {"ROCR_VISIBLE_DEVICES": listed}
     if nics := dict.fromkeys(each.nic.name for each in gpus if each.nic):
         variables["NCCL_IB_HCA"] = "=" + ",".join(nics)
     for rank, placed in enumerate(gpus):

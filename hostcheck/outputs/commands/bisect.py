@@ -161,8 +161,10 @@ def _cure(explained: Explanation, cure: JobChange) -> list[str]:
     lines[0] += f" That held in {counted(len(confirming), 'more run')}, alternating with the original."
     lines += list(dict.fromkeys(option.meaning for option in answer.cure))
     actions = [f"leave out {fold(cure.without_hosts)}"] if cure.without_hosts else []
-    actions += [f"unset {' and '.join(cure.unset)}"] if cure.unset else []
-    actions += [f"use the library {cure.library}"] if cure.library else []
+    if cure.unset:
+        actions.append(f"unset {' and '.join(cure.unset)}")
+    if cure.library:
+        actions.append(f"use the library {cure.library}")
     if not cure.set:
         return [*lines, f"To run the job, {' and '.join(actions)}."]
     price = "" if answer.cured_score else f", {_PRICES[max(option.cost for option in answer.cure)]}"

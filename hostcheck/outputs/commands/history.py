@@ -47,7 +47,8 @@ def render_text(timeline: Timeline, screen: Screen) -> str:
         lines = [f"{utc(episode.start)}  {severity} {printable(episode.rule)}, {_length(episode, timeline.now)}"]
         lines.append(screen.paint(screen.wrap(episode.summary, "  "), "bold"))
         lines += [screen.wrap(line, "  - ") for line in episode.evidence]
-        lines += [screen.wrap(_jobs(episode), "  Jobs: ")] if episode.jobs else []
+        if episode.jobs:
+            lines.append(screen.wrap(_jobs(episode), "  Jobs: "))
         blocks.append("\n".join(lines))
     return join_blocks(blocks)
 
@@ -74,7 +75,8 @@ def _summary(timeline: Timeline) -> str:
         period = f"since {utc(timeline.start)}"
     else:
         period = f"between {utc(timeline.start)} and {utc(timeline.end)}"
-    period += f" while job {timeline.job} ran" if timeline.job else ""
+    if timeline.job:
+        period += f" while job {timeline.job} ran"
     if not timeline.episodes:
         return f"No episode {period}."
     still_open = sum(episode.end is None for episode in timeline.episodes)

@@ -30,7 +30,8 @@ def render_text(job: LoggedJob, outcome: Outcome, log: Log, screen: Screen, jobs
     lines = [headline(title, outcome, screen)]
     lines += [screen.wrap(f"{together(hosts)}: {text}", "  ") for text, hosts in alike.items()]
     lines += [screen.wrap(text, "  ") for text in _described_runs(log.runs)]
-    lines += [screen.wrap(f"Dumps: {', '.join(parts)}", "  ")] if (parts := _described_dumps(log.dumps)) else []
+    if parts := _described_dumps(log.dumps):
+        lines.append(screen.wrap(f"Dumps: {', '.join(parts)}", "  "))
     if len(jobs) > 1:
         lines.append(screen.wrap(f"The files come from {len(jobs)} jobs, and each job was checked separately.", "  "))
     differences = [
@@ -42,8 +43,10 @@ def render_text(job: LoggedJob, outcome: Outcome, log: Log, screen: Screen, jobs
 
 def _described(host: LoggedHost) -> str:
     text = "unknown transport" if host.networks and not host.transport else _WORDS[host.transport]
-    text += f" ({', '.join(host.networks)})" if host.networks else ""
-    text += f" on {fold(host.devices)}" if host.devices else ""
+    if host.networks:
+        text += f" ({', '.join(host.networks)})"
+    if host.devices:
+        text += f" on {fold(host.devices)}"
     if host.spans_hosts is False:
         text += ", unused: no traffic crosses the network"
     elif host.gpudirect is not None and host.transport != "socket":

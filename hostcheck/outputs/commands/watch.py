@@ -169,8 +169,9 @@ def _job_lines(report: Report, jobs: Sequence[JobRates], most: int) -> list[Line
 
 def _finding_lines(report: Report) -> list[Line]:
     labels: dict[tuple[str, str], list[str]] = {}
-    for finding in (each for each in report.outcome.findings if each.is_alarm):
-        labels.setdefault((finding.severity, finding.what), []).extend(finding.labels)
+    for finding in report.outcome.findings:
+        if finding.is_alarm:
+            labels.setdefault((finding.severity, finding.what), []).extend(finding.labels)
     lines: list[Line] = [
         [(f"{severity.upper():9}", severity), (f"{fold(names)}: {what}" if names else what, "")]
         for (severity, what), names in labels.items()

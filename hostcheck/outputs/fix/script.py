@@ -66,8 +66,10 @@ def script(
     heading += host.caveats
     heading += [f"Not checked, and therefore not in this plan: {line}" for line in blind_spot_lines(host.outcome)]
     paragraphs = ["\n".join(["#!/bin/sh", *(line for text in heading for line in comment(text))])]
-    paragraphs += _body(host, steps, minds_jobs) if steps else ()
-    paragraphs += [here_document("cat", closing)] if closing else []
+    if steps:
+        paragraphs += _body(host, steps, minds_jobs)
+    if closing:
+        paragraphs.append(here_document("cat", closing))
     return "\n\n".join(paragraphs) + "\n"
 
 
@@ -103,7 +105,8 @@ def _left_to_do(plan: Sequence[Planned]) -> str:
         alike: dict[tuple[str, str, str], list[Planned]] = {}
         for each in (each for each in plan if each.step.kind == kind):
             alike.setdefault((each.rule, each.what, each.step.text), []).append(each)
-        lines += ["", heading] if alike else []
+        if alike:
+            lines += ["", heading]
         for (rule, what, text), group in alike.items():
             labels = fold(each.label for each in group if each.label)
             lines += comment(f"{rule}, {labels}: {what}" if labels else f"{rule}: {what}", "- ", "  ")

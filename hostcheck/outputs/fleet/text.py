@@ -72,8 +72,10 @@ def _trouble(trouble: Trouble, screen: Screen) -> str:
         lines.append(
             text.replace("\n", "\n  ").replace(finding.severity, screen.paint(finding.severity, finding.severity), 1)
         )
-        lines += [screen.wrap("; ".join(repeats), "    Compared with the fleet: ")] if repeats else []
-        lines += [screen.wrap(finding.advice, "    Fix: ")] if finding.advice else []
+        if repeats:
+            lines.append(screen.wrap("; ".join(repeats), "    Compared with the fleet: "))
+        if finding.advice:
+            lines.append(screen.wrap(finding.advice, "    Fix: "))
         lines += [f"         {printable(command)}" for command in finding.commands[:_MOST_COMMANDS]]
         if more := len(finding.commands[_MOST_COMMANDS:]):
             lines.append(f"         and {more} more, which `hostcheck fix` prints on the host")
@@ -94,7 +96,8 @@ def overview(comparison: Comparison) -> list[str]:
     lines = []
     for kind in comparison.views[HardwareGroups].all:
         lines.append(f"{host_list(each.label for each in kind.reports)}: {kind}.")
-    lines += [f"Compared with {fleet.reference.label}."] if fleet.reference else []
+    if fleet.reference:
+        lines.append(f"Compared with {fleet.reference.label}.")
     if railed := [group for group in groups if group.is_by_rails]:
         hosts = sum(len(group.reports) for group in railed)
         lines.append(

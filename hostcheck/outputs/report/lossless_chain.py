@@ -31,7 +31,9 @@ def chain_rows(report: Report) -> list[ChainRow]:
     rows = []
     for port in report.views[RocePorts].all:
         flows = {flow.traffic_class.or_none(): flow for flow in reversed(port.flows)}
-        for flow in (flow for flow in port.flows if flows[flow.traffic_class.or_none()] is flow):
+        for flow in port.flows:
+            if flows[flow.traffic_class.or_none()] is not flow:
+                continue
             links = _links(port, flow, _broken(report, port, flow))
             rows.append(
                 ChainRow(
@@ -69,7 +71,9 @@ def _links(port: RocePort, flow: TrafficFlow, broken: set[str]) -> tuple[ChainLi
         reacts = [congestion.reacts[priority].value for priority in priorities or range(8)]
         if not (notifies := any(fact.or_none() for fact in congestion.notifies.values())):
             require(*congestion.notifies.values())
-        return "on" if all(reacts) and notifies else "partly" if any(reacts) or notifies else "off"
+        if all(reacts) and notifies:
+            return "on"
+        return "partly" if any(reacts) or notifies else "off"
 
     qos, congestion = port.qos, port.congestion
     priorities = [flow.priority.value] if flow.priority.known else port.priorities

@@ -25,8 +25,10 @@ def render_outcome(outcome: Outcome) -> str:
         headline = f"partly checked, {headline}"
     if alarms:
         headline = f"{alarms[0].rule}: {alarms[0].summary}"[:_MOST_CHARACTERS_IN_HEADLINE]
-        headline += f" (and {len(alarms) - 1} more)" if alarms[1:] else ""
-    headline += f", {counts['skipped']} not checked" if counts["skipped"] else ""
+        if len(alarms) > 1:
+            headline += f" (and {len(alarms) - 1} more)"
+    if counts["skipped"]:
+        headline += f", {counts['skipped']} not checked"
     figures = " ".join(f"{name}={counts[name]};;;0" for name in ("critical", "warning", "pass", "skipped"))
     details = [f"{finding.severity} {finding.rule}: {finding.summary}" for finding in findings]
     details += [f"not checked: {', '.join(rules)}: {why}" for why, rules in unchecked_by_reason(outcome.checks).items()]

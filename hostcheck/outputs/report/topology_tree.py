@@ -56,7 +56,8 @@ class _Builder:
             return _Place(device, (), device.pci)
         switches = list(place.bridges[1::2])
         package = [bdf for bdf in switches if bdf in self._tree and is_in_gpu_package(self._tree[bdf])]
-        package = package if isinstance(device, Gpu) else []
+        if not isinstance(device, Gpu):
+            package = []
         steps: list[tuple[NodeKind, str]] = [("switch", bdf) for bdf in switches if bdf not in package]
         return _Place(device, (("root", place.root), *steps), self._tree[package[0]] if package else device.pci)
 
@@ -64,16 +65,19 @@ class _Builder:
         node = self._host.numa.assuming({}).get(-1 if number is None else number)
         name = "NUMA node not known" if number is None else f"NUMA node {number}"
         details = [f"CPUs {write_ranges(node.cpus.value)}"] if node and node.cpus.or_none() else []
-        details += [f"{node.memory_bytes.value / 2**30:.0f} GiB"] if node and node.memory_bytes.known else []
-        name = f"socket {node.socket.value}, {name}" if node and node.socket.known else name
+        if node and node.memory_bytes.known:
+            details.append(f"{node.memory_bytes.value / 2**30:.0f} GiB")
+        if node and node.socket.known:
+            name = f"socket {node.socket.value}, {name}"
         children = tuple(self._level(places, 0))
         return Node("numa", name, ", ".join(details), faults=self._faults(f"numa:{number}"), children=children)
 
     def _level(self, places: list[_Place], depth: int) -> Iterator[Node]:
         yield from (self._leaf(place) for place in places if len(place.steps) == depth)
         below: dict[tuple[NodeKind, str], list[_Place]] = {}
-        for place in (place for place in places if len(place.steps) > depth):
-            below.setdefault(place.steps[depth], []).append(place)
+        for place in places:
+            if len(place.steps) > depth:
+                below.setdefault(place.steps[depth], []).append(place)
         for (kind, key), group in sorted(below.items()):
             children, port = tuple(self._level(group, depth + 1)), self._tree.get(key)
             if kind == "root":

@@ -92,7 +92,9 @@ def cables_of(rail: Rail, host: Host) -> Iterator[Cable]:
     if (layer == INFINIBAND and rail.device.driver in ("mlx5", None)) or (layer == ETHERNET and not rail.members):
         yield Cable(rail, *_by_mlxlink(rail, host))
     elif layer == ETHERNET:
-        for member in (each for each in rail.members if each.is_up.or_none() is not False):
+        for member in rail.members:
+            if member.is_up.or_none() is False:
+                continue
             reading = host.links.readings.get(member.name, _not_given(member.name))
             if len(rail.members) == 1:
                 reading = _joined(reading, _by_mlxlink(rail, host)[1])

@@ -156,8 +156,9 @@ def _rail(
 
 
 def _legs(rail: Rail, devices_of_card: Sequence[RdmaDevice]) -> Iterator[Leg]:
-    for manager in (each for each in devices_of_card if each.manages_planes and len(rail.nic.ports) == 1):
-        yield from (Leg(f"plane {port.number}", _has_carrier(port)) for port in manager.ports)
+    for manager in devices_of_card:
+        if manager.manages_planes and len(rail.nic.ports) == 1:
+            yield from (Leg(f"plane {port.number}", _has_carrier(port)) for port in manager.ports)
     is_on_ethernet = rail.port.link_layer.or_none() == ETHERNET
     if len(rail.members) < 2 and not (rail.device.physical_netdevs and is_on_ethernet):
         return

@@ -32,7 +32,9 @@ class RailSubnets:
                 for network in self._networks.get(name, ()):
                     members.setdefault(network, {})[str(rail)] = name
         found: dict[str, list[SharedSubnet]] = {}
-        for interfaces in (each for each in members.values() if len(each) > 1):
+        for interfaces in members.values():
+            if len(interfaces) < 2:
+                continue
             folded = fold(interfaces)
             for rail_name, interface in interfaces.items():
                 found.setdefault(rail_name, []).append(SharedSubnet(interface, folded))
@@ -42,7 +44,9 @@ class RailSubnets:
     def _networks(self) -> dict[str, list[object]]:
         netdevs = self._host.netdevs
         found: dict[str, list[object]] = {}
-        for interface in (each for each in self._host.nccl.interfaces.value if each.name in netdevs):
+        for interface in self._host.nccl.interfaces.value:
+            if interface.name not in netdevs:
+                continue
             for address, _, length in (each.partition("/") for each in interface.addresses if ":" not in each):
                 network = int.from_bytes(bytes(map(int, address.split("."))), "big") >> 32 - int(length or 32)
                 found.setdefault(interface.name, []).append((network, length, netdevs[interface.name].master))

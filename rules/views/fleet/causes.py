@@ -146,7 +146,9 @@ def _sources_of_symptoms(
                 if len(by_link.setdefault(key, [])) < _MOST_SOURCES_PER_LINK:
                     by_link[key].append(position)
     found = {}
-    for position in (at for at in unexplained if by_link and spread in suffered[at]):
+    for position in unexplained:
+        if not by_link or spread not in suffered[position]:
+            continue
         victim = alarms[position]
         links = spread.links(victim.place, victim.finding, "victim")
         links += [f"{link} from {victim.place.host}" for link in links]

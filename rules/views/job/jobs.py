@@ -93,7 +93,8 @@ def jobs(host: Host, devices: Devices, viewpoint: Viewpoint) -> Jobs:
         if by_owner[owner] > _MAX_JOBS and not viewpoint.is_job:
             continue
         name = _name(group[0].rank)
-        name = name if name and name not in found else f"pid:{group[0].rank.pid}"
+        if not name or name in found:
+            name = f"pid:{group[0].rank.pid}"
         launches = tuple(_job(name, launch, host, devices.gpus) for launch in _launches(group))
         found[name] = _job(name, group, host, devices.gpus)._replace(launches=launches)
     in_view = [job for _, job in sorted(found.items()) if not viewpoint.is_job or viewpoint.pid in job.members]

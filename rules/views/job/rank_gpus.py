@@ -15,7 +15,9 @@ def visible_gpus(gpus: Sequence[Gpu], variables: Mapping[str, str]) -> list[Gpu]
     lists = [variables.get("CUDA_VISIBLE_DEVICES")]
     if any(gpu.is_amd for gpu in gpus):
         lists = [variables.get("ROCR_VISIBLE_DEVICES"), variables.get("HIP_VISIBLE_DEVICES", lists[0])]
-    for text in (text for text in lists if text is not None):
+    for text in lists:
+        if text is None:
+            continue
         chosen = []
         for entry in map(str.strip, text.split(",")):
             by_uuid = (gpu for gpu in seen if entry and gpu.details and (gpu.details.uuid or "").startswith(entry))

@@ -84,7 +84,9 @@ def reaches_other_hosts(interface: Interface) -> bool:
 def shared_address(interface: Interface) -> str | None:
     """Return an IPv4 address of the interface that every host has, so that a peer would connect to itself."""
     is_host_only = interface.name == "lo" or interface.name.startswith(_HOST_ONLY_NAMES)
-    for address in (each for each in interface.addresses if ":" not in each):
+    for address in interface.addresses:
+        if ":" in address:
+            continue
         # A link-local /16 was negotiated on a cable, and is unique there. Any other was set for a local service.
         if is_host_only or (address.startswith("169.254.") and not address.endswith("/16")):
             return address

@@ -154,6 +154,8 @@ def _is_judged(job: LocalJob) -> bool:
 def each_setup(devices: Devices, setups: NcclSetups) -> Iterator[NcclSetup | Unchecked]:
     if not setups.all[0].is_job:
         yield from unseen_devices(devices.all_gpus_seen)
-    for setup in (setup for setup in setups.all if setup.is_job or devices.gpus):
+    for setup in setups.all:
+        if not setup.is_job and not devices.gpus:
+            continue
         why = setup.environment.no_prediction
         yield setup if why is None else unchecked(HOST, why)

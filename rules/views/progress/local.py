@@ -138,7 +138,8 @@ def _progress(job: LocalJob, host: Host, views: Views) -> JobProgress:
         return JobProgress(is_still, stopped, None)
     since = host.clock.uptime.or_none()
     if baseline := derive("", lambda: views[ProgressInterval].baseline).or_none():
-        since = baseline.uptime if is_still.known else since
+        if is_still.known:
+            since = baseline.uptime
         since = baseline.counts.get(owner_of(job.ranks[0]), {}).get(_STILL_SINCE, since)
     return JobProgress(is_still, stopped, since)
 

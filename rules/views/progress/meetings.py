@@ -67,7 +67,8 @@ def each_meeting(host: Host, jobs: Jobs) -> Iterator[Meeting | Unchecked]:
         else:
             place = _ranks_place(waiter, len(job_of[pid].ranks)) if pid in job_of else None
         if place:
-            name = job_of[pid].id if pid in job_of else name
+            if pid in job_of:
+                name = job_of[pid].id
             meeting = _meeting(waiter, place, name, slurm_id, uptime - waiter.started, host)
             is_short = meeting.serves and meeting.arrived < meeting.expected
             if place.role == "launcher" or (is_short and not _is_at_work(pid, job_of[pid], host)):

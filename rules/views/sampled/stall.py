@@ -62,7 +62,8 @@ def _finding(launch: SampledLaunch, condition: LaunchCondition) -> Finding:
         advice = launch.ras.fix
     if reason == "alike":
         evidence += _gpus_and_rails(launch)
-        advice = _SEE_THE_REST if launch.unseen else advice
+        if launch.unseen:
+            advice = _SEE_THE_REST
     make = critical if reason == "gone" else warning
     # A rank that no host showed must be on a host that is silent, or on one where the job no longer runs.
     absent = [*launch.job.silent] if reason in ("alike", "ras") else launch.job.empty_hosts
@@ -103,7 +104,8 @@ def _gpus_and_rails(launch: SampledLaunch) -> list[str]:
         if loads
         else []
     )
-    lines += odd if len(odd) <= _MOST_SUSPECTS_SHOWN else []
+    if len(odd) <= _MOST_SUSPECTS_SHOWN:
+        lines += odd
     if launch.network_rates:
         lines.append(f"the busiest host moved {max(launch.network_rates):,.0f} bytes a second for the job")
     return lines

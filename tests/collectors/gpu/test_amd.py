@@ -52,7 +52,6 @@ def test_showbus_and_showtopo_are_joined():
 def test_partitions_in_showbus_are_one_gpu():
     amd = read({"/commands/rocm-smi_--showbus": showbus(["0000:01:00.0", "0000:01:00.1", "0001:01:00.0"])})
     assert [(gpu.number, gpu.bdf) for gpu in amd.view.gpus] == [(0, "0000:01:00.0"), (1, "0001:01:00.0")]
-    assert amd.is_partitioned
 
 
 def test_kfd_gives_bus_order_and_keeps_the_runtime_s():
