@@ -68,7 +68,7 @@ def job(
     # These load only here, because `hostcheck --help` imports every command.
     from hostcheck.commands.job_saved import gather_saved
     from hostcheck.commands.job_sources import JobRequest, gather_live, job_id, judge_logs, parse_hosts
-    from hostcheck.commands.nccl_log import policy_for_other_hosts
+    from hostcheck.commands.log_files import policy_for_other_hosts
     from hostcheck.job.judging import Gathered, judge_job
     from hostcheck.outputs.job import html, text
     from hostcheck.outputs.job import json as as_json

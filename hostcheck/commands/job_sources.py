@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from hostcheck.collectors.errors import InputError
 from hostcheck.commands.job_agent import LocalHost
-from hostcheck.commands.nccl_log import policy_for_other_hosts, read_job_log
+from hostcheck.commands.log_files import policy_for_other_hosts, read_job_log
 from hostcheck.fleet.documents import find_inputs
 from hostcheck.fleet.hostlist import expand
 from hostcheck.job.answers import Answer, read_answer
