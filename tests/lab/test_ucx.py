@@ -3,15 +3,17 @@
 from tests.lab.guest import RAIL0, check_of, findings
 
 RULE = "transfer-tcp-fallback"
+# With UCX's defaults, the datagrams that set up its connection time out on this Soft-RoCE.
+ON_RDMA = f"UCX_TLS=rc UCX_NET_DEVICES={RAIL0.name}:1 UCX_UD_VERBS_ETH_DGID_CHECK=n"
+ON_RDMA_OR_TCP = f"UCX_TLS=rc,tcp UCX_NET_DEVICES={RAIL0.name}:1,lo"
 HIDE_DEVICES = "unshare --mount sh -c 'mount -t tmpfs none /dev/infiniband; exec \"$@\"' sh"
 
 
-def start_transfer(guest, prefix=""):
+def start_transfer(guest, variables, prefix=""):
     """Start ucx_perftest's server, and a client that holds a GPU's node. Return the client's pid once data flows."""
     guest.add_gpu()
     guest.stage("[ -e /dev/nvidia0 ] || mknod -m 666 /dev/nvidia0 c 1 3", "rm -f /dev/nvidia0")
-    # TCP sets up the connection, because UD between two processes times out on this Soft-RoCE.
-    perftest = f"{prefix} env UCX_TLS=rc_verbs,tcp UCX_NET_DEVICES={RAIL0.name}:1,lo stdbuf -oL ucx_perftest -p 13400"
+    perftest = f"{prefix} env {variables} stdbuf -oL ucx_perftest -p 13400"
     log = guest.run("mktemp").out.strip()
     guest.start(f"exec {perftest}")
     guest.wait_for("ss -ltn | grep :13400")
@@ -28,7 +30,7 @@ def libraries(report):
 def test_ucx_on_soft_roce_is_quiet(guest):
     packets = f"cat /sys/class/infiniband/{RAIL0.name}/ports/1/hw_counters/sent_pkts"
     before = int(guest.run(packets).out)
-    pid = start_transfer(guest)
+    pid = start_transfer(guest, ON_RDMA)
     assert int(guest.run(packets).out) > before
     report = guest.report()
     assert libraries(report) == [("ucx", "rdma")] and check_of(report, RULE)["result"] == "pass"
@@ -37,7 +39,7 @@ def test_ucx_on_soft_roce_is_quiet(guest):
 
 
 def test_ucx_without_its_devices_is_an_alarm(guest):
-    pid = start_transfer(guest, HIDE_DEVICES)
+    pid = start_transfer(guest, ON_RDMA_OR_TCP, HIDE_DEVICES)
     assert "uverbs" not in guest.run(f"ls -l /proc/{pid}/fd").out
     (finding,) = findings(guest.report(), RULE)
     assert finding["severity"] == "warning" and "UCX will use TCP" in finding["summary"]
