@@ -189,7 +189,9 @@ def as_text(report: Report, screen: Screen) -> str:
 def _outcome_of(use: LibraryUse) -> str:
     if use.choice.obstacle:
         return "cannot use RDMA"
-    return f"can use RDMA on {fold(map(str, use.choice.nics))}" if use.choice.ports else "may or may not use RDMA"
+    if not use.choice.transport.known:
+        return "may or may not use RDMA"
+    return f"can use RDMA on {fold(map(str, use.choice.nics))}"
 
 
 def _chain(found: Iterable[Decision], screen: Screen) -> str:
