@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from hostcheck.rules import engine
@@ -29,6 +27,5 @@ def pytest_runtest_call(item):
     return result
 
 
-def pytest_sessionfinish(session):
-    if os.environ.get("UPDATE_GOLDEN"):
-        recorded.write(session.items)
+def pytest_sessionfinish():
+    recorded.write_updates()

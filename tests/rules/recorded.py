@@ -6,9 +6,10 @@ those would pass unseen. So each finding is kept as one line without its sentenc
     SEVERITY ID [~AFFECTED] (SCOPE) [peak=N] [confirm=SECONDS] | the figures in its text | its steps
 
 The lines record what the rules do, which need not be right. After a change, run the tests with UPDATE_GOLDEN=1 and
-without --numprocesses, and read the diff. A new test is held once it has been recorded in that way.
+read the diff. A new test is held once it has been recorded in that way.
 """
 
+import fcntl
 import functools
 import os
 import re
@@ -20,6 +21,7 @@ MOST_OUTCOMES = 12  # A test with more is a sweep or a property test.
 _FIGURE = re.compile(r"(?<![\w.:/-])-?\d+(?:[.,]\d+)*(?![\w:]|[.,]\d)")
 
 outcomes = []  # of the test that is running
+_updates = {}  # by file and test module, the new lines of each test
 
 
 def cached(function):
@@ -69,10 +71,9 @@ def assert_as_recorded(item):
     for number, outcome in enumerate(outcomes, 1):
         lines += [f"{number}. {ascii(line)[1:-1]}" for line in lines_of(outcome, getattr(item.module, "RULE", None))]
     path = FOLDER / item.path.relative_to(TESTS).with_suffix(".txt")
-    recorded = _read(path)
     if os.environ.get("UPDATE_GOLDEN"):
-        recorded[item.name] = lines
-    elif item.name in recorded and lines != recorded[item.name]:
+        _updates.setdefault((path, item.module), {})[item.name] = lines
+    elif item.name in (recorded := _read(path)) and lines != recorded[item.name]:
         gone = [f"- {line}" for line in recorded[item.name] if line not in lines]
         new = [f"+ {line}" for line in lines if line not in recorded[item.name]]
         raise AssertionError("\n".join([f"The findings differ from {path}:", *gone, *new]))
@@ -90,14 +91,15 @@ def _read(path):
     return recorded
 
 
-def write(items):
-    """Rewrite the files of these tests. Tests whose functions are gone are dropped."""
-    for module in {item.module for item in items if item.path.is_relative_to(TESTS)}:
-        path = FOLDER / Path(module.__file__).relative_to(TESTS).with_suffix(".txt")
-        text = ""
-        for name, lines in _read(path).items():
-            if hasattr(module, name.partition("[")[0]):
-                text += "\n  ".join([name, *lines]) + "\n"
-        if text:
+def write_updates():
+    """Merge this process's updates into the files, and drop the tests whose functions are gone."""
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # The other workers of pytest-xdist write to the same files.
+        _read.cache_clear()
+        for (path, module), updates in _updates.items():
+            text = ""
+            for name, lines in sorted((_read(path) | updates).items()):
+                if hasattr(module, name.partition("[")[0]):
+                    text += "\n  ".join([name, *lines]) + "\n"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
