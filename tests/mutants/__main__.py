@@ -57,7 +57,7 @@ class Copy:
         self.folder, self.log = folder, folder / "pytest.log"
         for name in ("collectors", "rules", "hostcheck", "systemd", "deploy", "docs", "tests"):
             shutil.copytree(CHECKOUT / name, folder / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-        for name in ("pyproject.toml", "README.md"):
+        for name in ("pyproject.toml", "README.md", "Makefile"):
             shutil.copy(CHECKOUT / name, folder)
         paths = sorted((folder / "rules").rglob("*.py"))
         self.sources = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
