@@ -10,7 +10,7 @@ from hostcheck.rules.views.fleet.shared_jobs import SharedJob, SharedJobs
 from hostcheck.rules.views.nccl.software import NO_PLUGIN, PLUGIN, TITLES
 
 _MOST_VALUES, _MOST_LINES = 3, 10
-# What a job's hosts must agree in, each with the field that holds the same of a host's own libraries.
+# The libraries that must match on a job's hosts, each with the drift field for the host's own copy.
 _OF_A_JOB = {
     "nccl": "nccl_version",
     "rccl": "nccl_version",

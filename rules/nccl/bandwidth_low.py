@@ -25,7 +25,8 @@ def below_like_runs(log: Log, reference: ReferenceHost) -> Iterator[Finding | Un
     """A run of nccl-tests is much slower than the same test on other hosts, or than the rails allow.
 
     A run is slow below 70% of the best run with the same collective, data type, size, GPU model and host and GPU
-    counts. A host is named only if most of its runs are slow and its partners are fast elsewhere.
+    counts. A host is named only if most of its runs are slow and its partners are fast elsewhere. Otherwise the finding
+    names groups or pairs of hosts.
 
     With `--from` or `probe --nccl`, the peak must reach 65% of the rails' rate. That is checked only for all-reduce,
     all-gather and reduce-scatter of 1 GB or more, between hosts with NVLink or xGMI.

@@ -17,7 +17,7 @@ _WITHOUT_P2P = (
     "Run with NCCL_P2P_DISABLE=1. If that helps, ACS or the IOMMU blocks traffic between the GPUs: `hostcheck run` "
     "on that host shows which one."
 )
-# By cause: what happened around the call, and the fix.
+# For each cause: what happened, and the fix.
 _WORDS = {
     "failed": (
         "failed earlier, and the others then timed out in {call}",

@@ -80,7 +80,7 @@ def answers_for(subject: Subject, hits: Iterable[Hit], policy: Policy) -> Iterat
             yield unchecked(subject, hit.doubts[0][1]) if hit.doubts else alarm_for(subject, hit)
         is_note = entry.note_if_unsure if hit.doubts else entry.level == "note"
         if is_note:
-            # A silence takes a whole finding, so an entry that one names stands alone.
+            # A silence hides a whole finding, so a silenced entry gets a finding of its own.
             apart = entry.id if _is_named_by_silence(entry, policy) else None
             notes.setdefault((entry.component, hit.release.text, apart), []).append(hit)
     yield from (note_for(subject, group) for group in notes.values())

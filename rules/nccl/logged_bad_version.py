@@ -16,7 +16,7 @@ def logged(job: LoggedJob, log: Log, policy: Policy) -> Iterator[Finding | Unche
     if not hosts:
         yield Unchecked((), "NCCL's release", NEEDS_INFO)
     model, entries = next((run.model for run in log.runs if run.model), None), entries_in_force(policy)
-    # Lines that name no host say less of the same ranks.
+    # Lines without a host name come from the same ranks, and add nothing.
     named = {host.version for host in job.hosts}
     groups: dict[object, tuple[list[Hit], list[LoggedHost]]] = {}
     for host in hosts:

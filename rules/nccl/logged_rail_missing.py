@@ -21,7 +21,7 @@ def lacks_a_rail(job: LoggedJob) -> Iterator[Finding | Unchecked]:
 
 def _by_devices(hosts: list[LoggedHost]) -> dict[tuple[str, ...], list[LoggedHost]]:
     """Group one job's hosts by their NICs. The result is empty unless two hosts list theirs."""
-    # A torn list is short of devices, and where each rank has its own list, so is a host with fewer ranks.
+    # A torn list lacks devices. So does a host with fewer ranks, if each rank has its own list.
     by_devices: dict[tuple[str, ...], list[LoggedHost]] = {}
     for host in hosts:
         if host.devices and host.spans_hosts is not False and len(host.values("whole-device-list")) == 1:
@@ -31,7 +31,7 @@ def _by_devices(hosts: list[LoggedHost]) -> dict[tuple[str, ...], list[LoggedHos
 
 def _with_fewer_nics(by_devices: dict[tuple[str, ...], list[LoggedHost]]) -> Iterator[Finding]:
     counts = Counter(len(devices) for devices, hosts in by_devices.items() for _ in hosts)
-    # Where as many hosts have 9 as have 8, the ninth is more likely a NIC too many.
+    # If equally many hosts have 9 NICs and 8, the ninth is more likely an extra NIC.
     usual_count = max(counts, key=lambda count: (counts[count], count % 2 == 0, count))
     usual = max((each for each in by_devices if len(each) == usual_count), key=lambda each: len(by_devices[each]))
     for devices, hosts in by_devices.items():

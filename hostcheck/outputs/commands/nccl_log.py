@@ -55,7 +55,7 @@ def _described(host: LoggedHost) -> str:
 
 
 def _described_runs(runs: list[BenchmarkRun]) -> list[str]:
-    """A line for each collective and shape."""
+    """Describe the runs of nccl-tests, with one line for each collective and shape."""
     peaks: dict[str, list[float]] = {}
     for run in runs:
         if run.peak:

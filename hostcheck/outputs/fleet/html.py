@@ -79,7 +79,7 @@ def _long_table(headings: Sequence[Content], rows: Sequence[Sequence[Content]], 
 
 
 def _hosts(names: Sequence[str]) -> Content:
-    """A long list is there in full, so that the browser's search finds a host."""
+    """Render a list of hosts. Even a long one is complete, so that the browser's search finds every host."""
     short = host_list(names)
     if len(names) == 1:
         return short

@@ -83,7 +83,7 @@ def _trouble(trouble: Trouble, screen: Screen) -> str:
 
 
 def _plans(comparison: Comparison, screen: Screen) -> str:
-    """Drift is not known to the host itself, so it gets no plan."""
+    """Point to `hostcheck fix` on the hosts that have a fix. A host cannot see its own drift, so drift has none."""
     hosts = []
     for label, verdict in comparison.verdicts.items():
         if any(step.at_boot for fault in verdict.faults for step in fault.steps):
@@ -110,7 +110,7 @@ def overview(comparison: Comparison) -> list[str]:
 
 
 def skipped_line(comparison: Comparison) -> str:
-    """The rules that hosts could not check themselves, by how many hosts."""
+    """List the rules that hosts could not check, with the number of hosts."""
     rules: dict[int, list[str]] = {}
     for rule, hosts in comparison.own_skipped.items():
         rules.setdefault(len(hosts), []).append(rule)

@@ -105,7 +105,7 @@ def _late_members(group: str, records: Mapping[int, GroupRecord]) -> list[_Late]
         corrected[rank] = [time - clock_error for time in own]
     series = _series(calls, next(iter(records.values())))
     found = list(_late_by(corrected, series, group))
-    # A rank that was never on time shows only by the clocks as they are. Nobody is later than a whole step.
+    # Only the uncorrected clocks reveal a rank that was never on time. No rank is later than a whole step.
     return found or [
         late._replace(may_be_clock=True) for late in _late_by(times, series, group) if late.delay < late.step
     ]

@@ -107,7 +107,7 @@ def _leaf_group(hosts: dict[Switches, list[Cabled]]) -> LeafGroup:
         if all(switch in (None, leaf) for switch, leaf in zip(switches, leaves, strict=True)):
             conforming += len(alike)
     distinct = len(set(filter(None, leaves)))
-    # Cables that go to either of two switches at random often agree by chance, so there it takes more.
+    # Cables that go to either of two switches at random often agree by chance, so more hosts must agree.
     if distinct <= 2:
         return LeafGroup(hosts, leaves, distinct == 2 and conforming >= size * 3 / 4)
     return LeafGroup(hosts, leaves, conforming >= size * 2 / 3 or right >= sum(each.total() for each in votes) * 3 / 4)

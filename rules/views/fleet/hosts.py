@@ -96,7 +96,7 @@ def kinds(fleet: Fleet) -> HardwareGroups:
     found = [HardwareGroup([], _shape(_shape_key(fleet.reference)), fleet.reference)] if fleet.reference else []
     # The places in `found` of each product's groups, so that a fleet of many products takes linear time.
     by_product = {kind.shape.get("product"): [0] for kind in found}
-    # A host that shows less, or has less, can join a kind but must not define one that others would fit.
+    # A host with fewer facts or devices may join a group, but must not define the group for others.
     shapes = [(_shape(key), reports) for key, reports in alike.items()]
     shapes.sort(key=lambda each: (-len(each[0]), -len(each[1]), [-_count(each[0], key) for key in _COUNTS]))
     for shape, reports in shapes:

@@ -1,4 +1,4 @@
-"""Tells an error that can be the cause of a failure from one that only follows another."""
+"""Separates errors that can cause a failure from errors that only follow another one."""
 
 import re
 import signal

@@ -99,7 +99,7 @@ class Failure:
         first = min(hardware or self.causes, key=_doubt, default=None)
         if not first or first.error.kind != "exit":
             return first
-        # A signal says less than the words that came before it, and less without its rank.
+        # A signal is less informative than the error before it, especially if its rank is unknown.
         worded = (each for each in self.causes if each.error.kind != "exit" and each.rank == first.rank)
         ranked = (each for each in self.causes if each.error.code == first.error.code and each.rank is not None)
         return next((each for each in worded if _doubt(each) < _ONLY_LOGGED), None) or next(ranked, None) or first

@@ -117,7 +117,7 @@ class Hang:
 
     def _failed_earlier(self, timed_out_at: int | None) -> HangDiagnosis | None:
         failure = self._failure
-        # An error that a rank survived, to wait in the call, has stopped no other.
+        # If a rank survived its error and then waited in the call, that error stopped no other rank.
         survived = {
             each.wording for each in failure.all if each.rank in self.waiting and not each.error.is_after_timeout
         }
@@ -210,9 +210,7 @@ class Hang:
         )
 
     def _stand_out(self, silent: set[int], size: int) -> bool:
-        """True if the silent ranks are few enough to blame: a few, one host's, or one rank with other output in the
-        log.
-        """
+        """True if the silent ranks are few enough to blame: a quarter at most, one host's, or a single rank."""
         if self._omits_repeats or self._lack_a_log(silent):
             return False
         if len(silent) <= MOST_SILENT_SHARE * size:

@@ -23,7 +23,7 @@ def files_by_job(log: Log) -> list[list[str]]:
     jobs = [files for files in groups if _is_a_job(files, log)]
     known = {file for files in jobs for file in files}
     rest = [file for file in log.files if file not in known]
-    # Ranks that a whole job already has belong to another.
+    # If a job already has all its ranks, further ranks belong to another job.
     if len(jobs) < 2 and not (
         jobs and _has_all_ranks(jobs[0], log) and any(file in log.communicators for file in rest)
     ):

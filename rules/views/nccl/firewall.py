@@ -165,7 +165,7 @@ def _holds(match: Match, interface: str, address: Address, ports: range) -> bool
 
 def _spans(match: Match, address: Address) -> list[range]:
     if match.field in ("port", "source-port"):
-        # The ports that have names are all far below the kernel's range.
+        # Named ports are all far below the kernel's ephemeral range.
         ends = (value.replace(" ", "").split("-") for value in match.values if not value[:1].isalpha())
         return [range(int(each[0]), int(each[-1]) + 1) for each in ends]
     spans = []

@@ -32,7 +32,7 @@ def gids_of(nic: Nic, port: RdmaPort, setup: NcclSetup, host: Host) -> Mapping[i
     if not setup.environment.has_own_network:
         if any(port.netdev in pod.netdevs.get(nic.name, ()) for pod in host.pods.values()):
             return {}
-        # In a pod, a stock kernel also lists the node's.
+        # In a pod, a stock kernel also lists the node's GIDs.
         is_in_pod = setup.is_in_pod and not setup.process.pid
         return {index: gid for index, gid in port.gids.value.items() if gid.netdev or not is_in_pod}
     pod = host.pods.get(setup.pod or "")

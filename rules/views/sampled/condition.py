@@ -112,7 +112,7 @@ def _sign_of_progress(launch: SampledLaunch, alive: Sequence[SeenRank]) -> str:
     """Return what shows that the ranks still finish collectives, or nothing."""
     if launch.ras and launch.ras.launched:
         return "NCCL launched new collectives"
-    # The middle host and the middle rank decide, because one of them may also talk to a logger or a file server.
+    # The median host and the median rank decide, because a single one may also talk to a logger or a file server.
     if launch.network_rates and median_low(launch.network_rates) >= IDLE_BYTES_PER_SECOND:
         return "its hosts exchanged data"
     moved = [rank.sample.peer_bytes for rank in alive if rank.sample.peer_bytes is not None]
