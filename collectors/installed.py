@@ -38,7 +38,10 @@ def read_installed(source: Source, pci: Fact[PciTree], rdma: Fact[RdmaDevices]) 
 
 
 def _has_extra_cma(meminfo: str) -> bool:
-    """The kernel counts the handover area as free CMA memory, but not in the CMA total."""
+    """Return whether Kexec HandOver has reserved memory.
+
+    The kernel counts the handover area as free CMA memory, but not in the CMA total.
+    """
     sizes = dict(re.findall(r"(\w+):\s*(\d+)", meminfo))
     return int(sizes.get("CmaFree", 0)) > int(sizes.get("CmaTotal", 0))
 

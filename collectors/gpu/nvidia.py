@@ -153,7 +153,7 @@ def _read_links(source: Source, tree: PciTree, query: Fact[SmiReport], failure: 
 
     nvlinks = ask(NVLINKS, is_needed=True)
     active = {number: len(links.rates) for number, links in nvlinks.assuming({}).items() if links.rates}
-    # sysfs gives the PCIe paths, and behind NVSwitch all GPUs are peers: only direct NVLinks take the matrix.
+    # Only direct NVLinks need the matrix: sysfs gives the PCIe paths, and behind NVSwitch all GPUs are peers.
     matrix = ask(MATRIX, is_needed=len(active) > 1 and not has_nvswitch)
     if matrix.known:
         peers = _matrix_peers(matrix.value)

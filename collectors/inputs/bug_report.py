@@ -17,7 +17,7 @@ MAX_KEPT_LINES = 2_000_000
 _START, _END = "Start of NVIDIA bug report log file", "End of NVIDIA bug report log file"
 _LOG_SEARCH, _RING = "Scanning kernel log files for NVIDIA", "dmesg:"
 _PROGRAMS = "lspci|nvidia-smi|ibstat|ibstatus|ibv_devinfo"
-# Markdown's stars are gone by now, which leaves one of a file's three.
+# Tidying has removed Markdown's "**", so only one of the three stars before a file's name is left.
 _TITLE = re.compile(rf"\*+ /|/\S*bin/\S+(?: |$)|(?:{_PROGRAMS})(?: -|$)|Skipping |Running InfiniBand|{_END}")
 _RULE = re.compile(r"_{20,}$")
 _COMMAND = re.compile(

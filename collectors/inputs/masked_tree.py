@@ -32,7 +32,7 @@ _SYSTEM_FILE = re.compile(
     r"(?:/proc/\w+/root)?/(?:sys/|commands/|queries/"
     r"|proc/(?:driver/|sys/(?!kernel/hostname)|(?:\w+/)?(?:cpuinfo|meminfo|modules|limits|status|net/)))"
 )
-# They identify no one, and collectors look for them in paths.
+# These words identify no one, and collectors look for them in paths.
 _PUBLIC_NAMES = {
     *("localhost", "localdomain", "root", "user", "home", "etc", "usr", "var", "run", "opt", "lib", "lib64", "boot"),
     *("proc", "sys", "dev", "nvidia", "nccl", "rccl", "conf", "so", "local", "python", "python3", "kubernetes"),

@@ -101,7 +101,7 @@ class Mask:
         return self._done[found]
 
     def _word(self, word: str) -> str:
-        # A harmless word stays so with a number or `lib` beside it. One or two letters, as in `r570`, name nobody.
+        # A word stays harmless with a number or `lib` beside it. One or two letters, as in `r570`, name nobody.
         letters = word.lower().strip("0123456789")
         is_known = not self._harmless.isdisjoint((word.lower(), letters, letters.removeprefix("lib")))
         if is_known or re.fullmatch("[a-z]{0,2}", letters) or re.fullmatch(_JOB_OR_NUMBER, word):

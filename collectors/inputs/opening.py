@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from hostcheck.collectors.inputs.paste_capture import Paste
 
 CAPTURE_ENTRIES = frozenset({"capture.json", "commands", "proc", "sys", sos.FOLDER})
-# A report starts so as it is written, or with its keys sorted.
+# This matches the start of a report, as hostcheck writes it or with its keys sorted.
 _REPORT_START = r'"schema":[^"]*"version"|"checks":[^"]*"(?:explained_by|gaps|reason|result|rule)"'
 _MOST_REPORT_BYTES = 256 << 20
 

@@ -11,7 +11,7 @@ _XML_TOOLS = {root: tool for tool in all_tools() for root in tool.paste.xml_root
 _XML_START = re.compile(rf"(?:^[ \t]*|(?<=>))(<({'|'.join(_XML_TOOLS)})[\s>])", re.MULTILINE)
 _JSON_START = re.compile(r'^[ \t]*(\{\s*"|\[\s*\{)', re.MULTILINE)
 _JSON_TOOLS = {tool.paste.json_mark: tool for tool in all_tools() if tool.paste.json_mark}
-# A line that gives a document away, though a host's label stands before it.
+# This matches a line of a document even if a host's label comes before it.
 DOCUMENT_LINE = re.compile(rf"\s*(?:</(?:{'|'.join(_XML_TOOLS)})>|\{{?(?:{'|'.join(_JSON_TOOLS)}))")
 
 Documents = list[tuple[Tool[Any], str, str]]  # each with the line above it, which may be its command line

@@ -12,11 +12,11 @@ from hostcheck.collectors.sources.tool import Tool
 _PROMPT = re.compile(
     r"\s*(?:\([^()]*\) ?)?(?:\[?[\w.-]+@([\w.-]+)[^$#%]{0,200}[$#%]|(?:ba|z)?sh-[\d.]+[$#]|\$)(?:\s|$)"
 )
-# As pdsh, clush and srun --label; mpirun --tag-output; kubectl logs --prefix.
+# The host labels of pdsh, clush, srun --label, mpirun --tag-output and kubectl logs --prefix.
 _HOST_PREFIX = re.compile(
     r" *(?:(?!kern: |nvidia-nvswitch)([\w.-]{1,253}):(?:[ \t]|$)|\[(\d+,\d+)\]<std\w+>: ?|\[(pod/[^\]]+)\] )"
 )
-# As dshbak and clush -b, which print equal outputs once.
+# The host banners of dshbak and clush -b, which print equal outputs once.
 _HOST_BANNER = re.compile(r"^-{15,16} *\n([\w.,\[\]-]+)(?: \(\d+\))? *\n-{15,16} *$", re.MULTILINE)
 _MARKED = [tool for tool in all_tools() if tool.mark]
 _MARKS = re.compile("|".join(f"({tool.mark})" for tool in _MARKED))

@@ -80,7 +80,7 @@ def _conf_files(source: Source, process: Process, library: Library, path: str) -
 
 
 def _keep_common_settings(text: str) -> str:
-    """Sections are left out, because each holds only for one kind of CPU or machine."""
+    """Keep the settings before the first section. Each section applies only to one kind of CPU or machine."""
     return keep_settings(re.split(r"(?m)^[ \t]*\[", text, maxsplit=1)[0])
 
 

@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 
 from hostcheck.collectors.job_log.log import LogMessage
 
-# Run on whole blocks, so every choice starts with a literal, which `re` rejects at a glance. A choice's group, or else
+# This runs on whole blocks, so each choice starts with a literal, which `re` rejects quickly. A choice's group, or else
 # its whole match, leaves out what varies from line to line: equal messages are then understood only once.
 _WANTED = r"""NCCL%(unless)s(?:[ ]INFO[ ](?:
     C(?: hannel[ ]%(link)s | onnected[ ]all[ ]rings,[ ]use[ ]ring[ ]PXN[ ]\d[ ]GDR[ ]\d

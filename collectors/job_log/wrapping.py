@@ -29,7 +29,7 @@ def _is_wrapped(lines: list[str], width: int) -> bool:
     full = [(_shape(line), _shape(after)) for line, after in pairwise(lines) if len(line) == width and after]
     if len(full) < _LEAST_ENDINGS:
         return False
-    # In a table, or a log that was cut at that width, what follows a full line starts as it or other lines do.
+    # In a table, or a log cut at that width, the line after a full line starts like that line or like others.
     starts = {_shape(line)[:_SHAPE] for before, line in pairwise(["", *lines]) if len(before) < width}
     broken = [line for line, after in full if after[:2] != line[:2] and after[:_SHAPE] not in starts]
     # Lines of one template are equally long too, but they end alike.

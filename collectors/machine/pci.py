@@ -60,7 +60,7 @@ class PciDevice(NamedTuple):
 
     @property
     def is_gpu(self) -> bool:
-        # 0300 is also any display, so it takes a GPU vendor. NCCL's topology files may name no vendor.
+        # Any display has class 0300, so a GPU vendor is required. NCCL's topology files may name no vendor.
         kind, vendor = self.class_id.or_none(), self.vendor.or_none()
         if self.physical_function or (vendor == AMD and self.device.or_none() in _ATI_SERVER_DISPLAYS):
             return False

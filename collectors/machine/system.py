@@ -118,7 +118,7 @@ def _within_reason(seconds: float) -> float:
 def _is_in_container(source: Source) -> bool:
     if any(source.exists(path).or_none() for path in _CONTAINER_FILES):
         return True
-    # enroot leaves no file, and shares all but the mounts.
+    # enroot leaves no marker file, and shares every namespace but the mounts.
     own, first = (source.link(f"/proc/{pid}/ns/mnt").or_none() for pid in ("self", "1"))
     if own and first and own != first and not _has_the_hosts_root(source):
         return True

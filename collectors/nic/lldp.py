@@ -15,7 +15,7 @@ def read_neighbours(source: Source, rdma: Fact[RdmaDevices], netdevs: Netdevs) -
         return NOT_NEEDED
     by_lldpd = source.tool(LLDPCTL)
     found = dict(by_lldpd.assuming({}))
-    # Also of a port that has just gone down, since its finding then names the switch.
+    # A port that has just gone down is included, so that its finding can name the switch.
     for name in (netdev.name for netdev in netdevs.values() if not netdev.lowers and not netdev.is_representor):
         own = source.query(HEARD, name).map_json(parse_lldp).assuming({}).get(name)
         if own and (name not in found or own.standing > found[name].standing):

@@ -72,7 +72,7 @@ class Listener:
                 break
             except OSError:  # said once when the interface goes down
                 continue
-            # Any host of the subnet can send one to the NIC's own address.
+            # Any host of the subnet can send such a frame to the NIC's own address.
             if addressed_to == socket.PACKET_MULTICAST and frame.startswith(NEAREST_BRIDGE):
                 try:
                     found.append(parse_frame(frame, name))

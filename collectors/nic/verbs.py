@@ -10,7 +10,7 @@ from hostcheck.collectors.nic.queries.verbs import LIMITS, VERBS
 from hostcheck.collectors.nic.rdma_records import RdmaDevice, RdmaDevices
 from hostcheck.collectors.sources.base import Output, Source
 
-# By their numbers in verbs.h.
+# These tables are keyed by the numbers in verbs.h.
 _STATES = {1: "DOWN", 2: "INIT", 3: "ARMED", 4: "ACTIVE", 5: "ACTIVE_DEFER"}
 _LANES = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
 _LANE_GBPS = {1: 2.5, 2: 5.0, 4: 10.0, 8: 10.0, 16: 14.0, 32: 25.0, 64: 50.0, 128: 100.0, 256: 200.0}

@@ -66,7 +66,7 @@ def _kept_names(stored: Source) -> dict[str, list[str]]:
 
 
 def _marked_maps(stored: Source, pids: list[str]) -> dict[str, bytes]:
-    """The first release stored a memory map as bare paths. Each line now has a word before its path."""
+    """Return the memory maps with a word before each path. The first release stored bare paths."""
     files = {}
     for pid in pids:
         path = f"/proc/{pid}/maps"
@@ -77,15 +77,19 @@ def _marked_maps(stored: Source, pids: list[str]) -> dict[str, bytes]:
 
 
 def _closed_maps(manifest: Manifest, pids: list[str]) -> dict[str, str]:
-    """The first release did not try to read the memory map of a process whose environment needed root."""
+    """Return a miss for the memory map of each process whose environment needed root.
+
+    The first release did not try to read those maps.
+    """
     why = Cause.NEEDS_ROOT.value
     return {f"read /proc/{pid}/maps": why for pid in pids if manifest.misses.get(f"read /proc/{pid}/environ") == why}
 
 
 def _shared_tcp_tables(stored: Source, pids: list[str]) -> dict[str, bytes]:
-    """A process's TCP table could hold only its own sockets. It must now hold those of its whole network namespace.
+    """Give each process the TCP sockets of all processes. In format 1, a table could hold only the process's own.
 
-    Sockets are found by inode, which is unique on a host, so rows of other namespaces do no harm.
+    A table must now cover its whole network namespace. Sockets are found by inode, which is unique on a host, so rows
+    of other namespaces do no harm.
     """
     paths = []
     rows: dict[bytes, None] = {}
@@ -99,7 +103,7 @@ def _shared_tcp_tables(stored: Source, pids: list[str]) -> dict[str, bytes]:
 
 
 def _verbs_answers(stored: Source, query_files: list[str]) -> dict[str, bytes]:
-    """The first release asked libibverbs only for each port's MTU."""
+    """Return the verbs answers in the current form. The first release asked libibverbs only for each port's MTU."""
     files = {}
     for name in query_files:
         if name.startswith("verbs_"):

@@ -94,7 +94,7 @@ def nccl(
         deliver(dump(settings) if form is TextOrJson.json else forms.as_exports(suggestions), output)
     else:
         own = report.views[NcclSetups].all[0].settings
-        # Forcing verbs stops every job for as long as something stands in RDMA's way, as an older line could.
+        # Forcing verbs makes every job fail while RDMA cannot be used, and an older setting could prevent its use.
         if not (_uses_rdma(after) and (_uses_rdma(report) or "NCCL_NET" in own.values)):
             suggestions = [each for each in suggestions if each.name != "NCCL_NET"]
             if "NCCL_NET" not in own.values and "NCCL_NET" in settings:

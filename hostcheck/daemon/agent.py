@@ -107,7 +107,7 @@ class Agent:
         source.renew()  # What it remembers includes other processes' environments.
         self._alarms = _alarms_of(report)
         self.state.keep(after, now, report.host.clock.now)
-        # What takes two checks must be read twice, and a tool that failed may do better.
+        # An alarm that needs two checks needs two readings, and a tool that failed may work next time.
         has_tool_failed = report.host.nvidia.failure.or_none() or report.host.amd.failure
         self._reads_all_next = bool(has_tool_failed) or not set(report.outcome.suspected) <= self._suspected
         self._suspected = set(report.outcome.suspected)

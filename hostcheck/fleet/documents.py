@@ -114,7 +114,7 @@ def _by_label(text: str) -> list[str]:
 def _documents(text: str) -> Iterator[Any]:
     """Yield each report in a text that may have prompts and messages between them."""
     decoder = json.JSONDecoder()
-    # An error counts the lines before it, so each report is decoded from a text of its own.
+    # A JSON error takes time to count the lines before it, so each report is decoded from a text of its own.
     for piece in re.split(r'(?=\{\s*"schema")', text):
         start = _START.search(piece)
         while start:

@@ -25,7 +25,7 @@ from hostcheck.state.verdict import Verdict
 MAX_WAITING_EVENTS = 100
 _STEP_SECONDS = 1.0
 _FAREWELL_SECONDS = 3.0
-# Of the allowance, what an event must leave for the more urgent writes.
+# An event must leave this many writes of the allowance for more urgent ones.
 _RESERVE_AFTER_POD_EVENT, _RESERVE_AFTER_NODE_EVENT = 10, 25
 
 
@@ -50,7 +50,7 @@ class Reporter:
         self._events: deque[Event] = deque()
         self._lock = threading.Lock()
         self._is_dropping = False
-        # The reporter's own.
+        # Used only by the reporter's thread.
         self._node_uid: str | None = None
         self._on_node: Json | None = None  # our condition, as the server last gave it
         self._needs: tuple[str, ...] = ()

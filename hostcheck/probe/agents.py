@@ -31,7 +31,7 @@ class ProbedHosts(Protocol):
 
 class _Agent:
     def __init__(self, argv: Sequence[str]) -> None:
-        # In a session of its own, ssh or srun does not get the terminal's Ctrl-C, and lives to see the agent end.
+        # In a session of its own, ssh or srun does not get the terminal's Ctrl-C, so it can wait for the agent to end.
         self.process = subprocess.Popen(
             argv, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
         )

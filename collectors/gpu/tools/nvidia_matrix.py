@@ -109,7 +109,7 @@ def _read_table(lines: list[str], legend: dict[str, str], was_wrapped: bool = Fa
     cells: dict[tuple[str, str], str] = {}
     for row in (*gpus, *nics):
         for column, path in _paths(row, rows, columns).items():
-            # The first rows win: they are the GPUs'.
+            # The GPUs' rows come first, and they win over later rows.
             cells.setdefault((names[column], names[row]), cells.setdefault((names[row], names[column]), path))
     if stray := [name for name in (*rows, *legend) if name not in columns and _is_device(name, rows)]:
         raise ValueError(f"the topology matrix is cut short: it has no column for {stray[0]}")

@@ -17,7 +17,7 @@ COMMAND = "nvidia-smi -q -x"
 _SPEEDS = {"1": 2.5, "2": 5.0, "3": 8.0, "4": 16.0, "5": 32.0, "6": 64.0, "7": 128.0}
 _UNSUPPORTED = ("", "N/A", "Not Supported", "Requested functionality has been deprecated")
 
-# NVML's error stands in the place of a value. The first two are faults of the GPU.
+# nvidia-smi prints NVML's error in place of a value. The first two are faults of the GPU.
 _LOST, _NEEDS_RESET = "gpu is lost", "gpu requires reset"
 _ERROR = (
     r"GPU is lost|GPU requires reset|.*\bError|Insufficient .*|Invalid .*|Timeout|Uninitialized|Not Found|.* not ready"
@@ -45,7 +45,7 @@ class Clocks(NamedTuple):
     is_power_capped: Fact[bool]
 
 
-class GpuLoad(NamedTuple):
+class Utilization(NamedTuple):
     """What a GPU was doing when it was asked."""
 
     busy_percent: Fact[int]  # the share of the time in which a kernel ran
@@ -74,7 +74,7 @@ class Health(NamedTuple):
     recovery_action: Fact[str]  # "None", or what the driver asks for
     has_mig: bool
     clocks: Clocks
-    load: GpuLoad
+    load: Utilization
     is_lost: bool = False
     needs_reset: bool = False  # said in place of its values
 
@@ -221,7 +221,7 @@ def _health(gpu: "Element") -> Health:
         recovery_action=action,
         has_mig=_field(gpu, "mig_mode/current_mig").or_none() == "Enabled",
         clocks=_clocks(gpu),
-        load=GpuLoad(
+        load=Utilization(
             busy_percent=_field(gpu, "utilization/gpu_util").map(lambda text: int(text.split()[0])),
             watts=_watts(gpu, "average_power_draw", "instant_power_draw", "power_draw"),
         ),

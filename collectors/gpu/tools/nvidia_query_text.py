@@ -73,7 +73,7 @@ _WHOLE_TAGS = {
     ("pcie_gen", "device_max"): "max_device_link_gen",
     ("pcie_gen", "host_max"): "max_host_link_gen",
 }
-# They say which unit this is, and no rule reads them.
+# These fields identify the unit, and no rule reads them.
 _PRIVATE = ("serial_number", "chassis_serial_number", "gpu_pdi", "gpu_fabric_guid")
 
 # For a text that has lost its indentation: the depth of what does not simply belong to the heading above it.
@@ -89,7 +89,7 @@ _FIELD_DEPTHS = {
     **dict.fromkeys(("replays_since_reset", "replay_number_rollovers"), 2),
 }
 
-# In the XML a field that is not there is one that the GPU lacks. In a part of the text, it was only not asked for.
+# In the XML, a missing field means that the GPU lacks the feature. In a partial text, it was only not asked for.
 _NOT_SHOWN = "not shown"
 _NEEDED = {
     ("ecc_errors",): "ecc_errors/volatile/dram_uncorrectable",

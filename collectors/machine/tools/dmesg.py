@@ -46,7 +46,7 @@ _PREFIXES = (
 _PREFIX = rf"(?:(?:{'|'.join(_PREFIXES)})\s*){{0,6}}"
 _PCI = r"(?P<device>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?)"
 _AMDGPU = rf"amdgpu {_PCI}: (?:amdgpu: )?(?:\{{\d+\}} ?)?"
-# By kind, a word that passes over most lines quickly, and the message.
+# Each kind has a word that rules out most lines quickly, and the pattern of its message.
 _MESSAGES: tuple[tuple[EventKind, str, str], ...] = (
     ("xid", "Xid", rf"NVRM: Xid \((?:PCI:)?{_PCI}[^)]{{0,30}}\): (?P<code>\d{{1,4}})\b,? ?(?P<detail>.*)"),
     ("sxid", "SXid", rf"nvidia-nvswitch\d*: SXid \(PCI:{_PCI}\): (?P<code>\d{{1,6}}), (?P<detail>(?:Non-f|F)atal,.*)"),

@@ -8,7 +8,7 @@ from hostcheck.collectors.sources.query import Query
 _SIOCETHTOOL = 0x8946
 _GPAUSEPARAM, _GSTRINGS, _GSTATS, _GSSET_INFO = 0x12, 0x1B, 0x1D, 0x37
 _STATS_SET, _NAME_BYTES = 1, 32
-# The kernel writes as many entries as it has by then, whatever room it was told of.
+# The kernel writes all the entries that it has by then, whatever size the buffer was said to have.
 _SPARE_ENTRIES = 16384
 
 

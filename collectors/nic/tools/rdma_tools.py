@@ -80,7 +80,7 @@ def parse_ibstat(text: str) -> RdmaDevices:
         )
         if not ports or not all(port.state.known for port in ports):
             raise ValueError(f"it is cut short: {name} has no port state")
-        # The CA type is the chip, which is as near to a board as ibstat comes.
+        # ibstat shows no board, so the CA type, which names the chip, is used instead.
         board, firmware = _field("CA type", body, origin), _field("Firmware version", body, origin)
         devices.append(RdmaDevice(name, ports, driver=family_of(name, None), board=board, firmware=firmware))
     return _distinct(devices)
