@@ -75,7 +75,12 @@ def _steps_of(use: LibraryUse, host: Host) -> list[Decision]:
 
 def _kernel_support(setup: NcclSetup, host: Host) -> Iterator[tuple[bool, str]]:
     mechanism = mechanism_of(setup, host).value
-    yield bool(mechanism), f"the kernel supports it by {mechanism}" if mechanism else "no kernel support that it uses"
+    yield (
+        bool(mechanism),
+        f"the kernel supports it by {mechanism}"
+        if mechanism
+        else "the kernel offers no mechanism that this library uses",
+    )
 
 
 def _gpu_initiated(use: LibraryUse, host: Host) -> Iterator[tuple[bool, str]]:
@@ -123,7 +128,7 @@ def _rings(rings: Rings, has_gpudirect: bool | None) -> Iterator[tuple[bool | No
         reason += f": {rings.why}"
     yield None if rings.may_use else True, reason
     if rings.gpudirect is None and has_gpudirect:
-        yield None, "may send through a NIC that is not beside the GPU, and so without GPUDirect"
+        yield None, "may send through a NIC that is far from the GPU, and so without GPUDirect"
 
 
 def _gpudirect(setup: NcclSetup, direct: GpuDirect) -> Iterator[tuple[bool, str]]:

@@ -38,7 +38,7 @@ def suggest(views: Views) -> Iterator[Suggestion]:
         require(setup.environment.no_prediction)
     settings = setup.settings
     if setup.environment.interfaces.known and (interface := bootstrap.best_interface(setup)):
-        yield Suggestion(bootstrap.SETTING, f"={interface.name}", "reaches other hosts")
+        yield Suggestion(bootstrap.SETTING, f"={interface.name}", "selects an interface that reaches the other hosts")
     if not fabric:
         return
     if all(nic.is_efa for nic in fabric):
@@ -57,7 +57,7 @@ def suggest(views: Views) -> Iterator[Suggestion]:
         "NCCL_IB_ROCE_VERSION_NUM": "2",
     }
     yield from (
-        Suggestion(name, value, "undoes a setting")
+        Suggestion(name, value, "undoes a harmful setting")
         for name, value in defaults.items()
         if settings.text(name) not in (None, value)
     )
@@ -66,7 +66,7 @@ def suggest(views: Views) -> Iterator[Suggestion]:
     ports = views[RocePorts].with_pfc
     wanted = usual(port.protecting_setting() for port in ports)
     if wanted and not all(port.flows[0].is_forced for port in ports):
-        yield Suggestion(wanted[0], str(wanted[1]), "travels on the priority that PFC protects")
+        yield Suggestion(wanted[0], str(wanted[1]), "uses the priority that PFC protects")
     yield from _gpudirect_level(setup, views)
 
 
@@ -92,7 +92,7 @@ def _device_list(setup: NcclSetup, views: Views) -> Suggestion:
     listed = parse_name_list(setup.settings.text("NCCL_IB_HCA"))
     gone = absent_names(listed, views[Devices])
     if not gone or views[Placement].is_even or not any(map(listed.names, names)):
-        return Suggestion("NCCL_IB_HCA", "=" + ",".join(names), "exactly the fabric NICs")
+        return Suggestion("NCCL_IB_HCA", "=" + ",".join(names), "selects exactly the fabric NICs")
     kept = sorted({*names, *gone}, key=natural)
     return Suggestion("NCCL_IB_HCA", "=" + ",".join(kept), f"the fabric NICs, and {fold(gone)}, which is missing")
 
