@@ -99,7 +99,7 @@ def overview(report: Report) -> list[str]:
         lines.append(_HAS_A_PLAN)
     lines += recent_lines(report) + input_lines(report)
     lines += [f"In the config, {note}." for note in report.config_notes]
-    return lines + [f"Internal error: hostcheck skipped {failure.origin}." for failure in report.failures.values()]
+    return lines + [f"Internal error: skipped {failure.origin}." for failure in report.failures.values()]
 
 
 def ceiling_of(report: Report) -> Ceiling | None:
