@@ -14,10 +14,10 @@ from types import CodeType
 _PACKAGE = Path(__file__).parents[2]
 _SENTENCE = re.compile(r"(?:[a-z]{2,} ){3}[a-z]|\n.")
 _ESCAPE = re.compile(r"\\[A-Za-z]")
-# Usual names of folders, programs and switch ports, which the code has no reason to name.
+# Usual names of folders, programs, interfaces and switch ports, which the code has no reason to name.
 _USUAL = """
-    aarch64 bash bin boot conda data dist envs ethernet gnu home linux local localdomain mnt opt packages python root
-    sbin scratch share site srv swp systemd tmp usr var venv x86
+    aarch64 bash bin boot conda data dist eno envs ethernet gnu home linux local localdomain mnt opt packages python
+    root sbin scratch share site srv swp systemd tmp usr var venv x86
 """
 
 
