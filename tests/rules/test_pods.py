@@ -243,4 +243,4 @@ def test_the_report_counts_the_nics_that_an_idle_pod_may_hold(hostcheck, tmp_pat
     assert "not shown" not in hostcheck("run", "--from", node.write(tmp_path / "before")).out
     node.files |= dict.fromkeys(["/sys/class/infiniband/mlx5_1", f"{node.nics[1].pci.folder}/infiniband"])
     ran = hostcheck("run", "--from", node.write(tmp_path / "after"))
-    assert ran.status == 0 and "1 RDMA card not shown" in " ".join(ran.out.split())
+    assert ran.status == 0 and "1 RDMA card not visible" in " ".join(ran.out.split())

@@ -184,7 +184,7 @@ def _not_checked(outcome: Outcome) -> str:
         for why, rules in reasons.items()
     ]
     if len(reasons) < len(unchecked_by_reason(outcome.checks)):
-        sentences.append("--format json lists all reasons.")
+        sentences.append("--format json has more.")
     return " ".join(sentences)
 
 

@@ -164,7 +164,7 @@ def test_a_qos_text_alone_does_not_show_that_the_port_is_up(hostcheck, tmp_path)
     (paste := tmp_path / "paste").write_text("Pause parameters for rail0:\nAutonegotiate: off\nRX: off\nTX: off\n")
     checks = json.loads(hostcheck("run", "--from", paste, "--format", "json").out)["checks"]
     assert [check["rule"] for check in checks if check["result"] == "pass"] == ["pfc-global-pause"]
-    assert "--format json lists all reasons." in " ".join(hostcheck("run", "--from", paste).out.split())
+    assert "--format json has more." in " ".join(hostcheck("run", "--from", paste).out.split())
 
 
 def test_h_is_help(hostcheck):
