@@ -5,7 +5,7 @@ from collections import Counter
 
 from hostcheck.checking import Report
 from hostcheck.collectors.host import Host
-from hostcheck.collectors.names import fold
+from hostcheck.collectors.names import counted, fold
 from hostcheck.outputs.report.folding import fold_findings, unchecked_by_reason
 from hostcheck.outputs.report.input_account import input_lines
 from hostcheck.outputs.report.recent import recent_lines
@@ -56,10 +56,6 @@ def _has_no_devices(devices: Devices) -> bool:
 
 def join_blocks(blocks: list[str]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def state_of(outcome: Outcome) -> str:
