@@ -9,7 +9,6 @@ from typing import NamedTuple
 from hostcheck.checking import Report
 from hostcheck.outputs.metrics.prometheus import LAST_RUN, PAUSED, RUNS, report_series
 from hostcheck.outputs.metrics.series import Metric, Series, expose
-from hostcheck.outputs.report import json
 
 STALE = Metric("hostcheck_stale", "Whether the checks are overdue or have failed.")
 FAILED_RUNS = Metric("hostcheck_run_errors_total", "Checks that ended in an error of hostcheck's own.")
@@ -32,6 +31,8 @@ class CycleResult:
 
     @cached_property
     def json(self) -> bytes:
+        from hostcheck.outputs.report import json  # Most agents are only scraped, so this saves memory.
+
         return json.render(self.report).encode()
 
 

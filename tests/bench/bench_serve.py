@@ -116,17 +116,17 @@ def count_questions(host):
     """Prints each kind of cycle in 15 minutes. True if those that read only counters fork nothing."""
     source, now = Counting(host.folder), 0
     agent = Agent(source, Config(), SharedState(None, State()), USUAL_INTERVAL, is_told_of_xids=True, clock=lambda: now)
-    kinds, cycles = {}, Counter()
+    kinds, cycles = {}, Counter()  # by the sections that a cycle reads
     for now in range(0, 900, USUAL_INTERVAL):
         source.asked.clear()
         agent.cycle()
-        longest = max(age for name, age in agent.facts.max_ages.items() if agent.facts.read_at[name] == now)
-        kinds[longest] = Counter(question[0] for question in source.asked)
-        cycles[longest] += 1
-    for age, counts in sorted(kinds.items()):
-        listed = ", ".join(f"{count} {kind}" for kind, count in sorted(({"forks": 0} | counts).items()))
-        print(f"{cycles[age]:2} of {cycles.total()} cycles read sources of up to {age:g} s: {listed}")
-    return not kinds[USUAL_INTERVAL]["forks"]
+        read = frozenset(name for name, then in agent.facts.read_at.items() if then == now)
+        kinds[read] = Counter(question[0] for question in source.asked)
+        cycles[read] += 1
+    for read in sorted(kinds, key=len):
+        listed = ", ".join(f"{count} {kind}" for kind, count in sorted(({"forks": 0} | kinds[read]).items()))
+        print(f"{cycles[read]:2} of {cycles.total()} cycles read {len(read)} sections: {listed}")
+    return not kinds[min(kinds, key=len)]["forks"]
 
 
 def main(capture=None):

@@ -39,9 +39,8 @@ class _Collected(NamedTuple):
 class _Layout(NamedTuple):
     """A metric's text without its values."""
 
-    labels: list[Labels]
     header: str
-    line_starts: dict[int, str]  # by the position of the series in `labels`
+    line_starts: dict[int, str]  # by the position of the series in its group
 
 
 class _Written(NamedTuple):
@@ -65,7 +64,8 @@ def expose(series: Iterable[Series]) -> bytes:
         last = _last_written.get(metric)
         if last is None or last.group != group:
             labels = [each.labels for each in group]
-            layout = last.layout if last and last.layout.labels == labels else _lay_out(metric, labels)
+            has_same_labels = last and labels == [each.labels for each in last.group]
+            layout = last.layout if last and has_same_labels else _lay_out(metric, labels)
             last = _last_written[metric] = _Written(group, layout, _fill_in(layout, group))
         texts.append(last.text)
     return b"".join(texts)
@@ -82,7 +82,7 @@ def _lay_out(metric: Metric, all_labels: list[Labels]) -> _Layout:
         family.add_sample(metric.name, dict(pairs), 0)
     help_line, type_line, *lines = generate_latest(_Collected(family)).decode().splitlines(keepends=True)
     starts = (line.rpartition(" ")[0] for line in lines)
-    return _Layout(all_labels, help_line + type_line, dict(zip(positions.values(), starts, strict=True)))
+    return _Layout(help_line + type_line, dict(zip(positions.values(), starts, strict=True)))
 
 
 def _fill_in(layout: _Layout, group: list[Series]) -> bytes:
