@@ -4,12 +4,11 @@ They are taken from hostcheck's own code, which is public. A word that a collect
 `libnccl` or `kubepods`, therefore survives masking without a second list to maintain.
 """
 
+import ast
 import re
 from collections.abc import Iterator
 from functools import cache
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType
 
 _PACKAGE = Path(__file__).parents[2]
 _SENTENCE = re.compile(r"(?:[a-z]{2,} ){3}[a-z]|\n.")
@@ -35,26 +34,34 @@ def searched_words() -> set[str]:
 
 @cache
 def message_words() -> set[str]:
-    """Return every word that hostcheck can write in a message."""
-    return words_in(" ".join(_own_texts()))
+    """Return every word that hostcheck can write in a message, or as the name of a stored field."""
+    fields = []
+    for module in _own_modules():
+        for node in ast.walk(module):
+            if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
+                fields.append(node.target.id)
+    return words_in(" ".join([*_own_texts(), *fields]))
+
+
+@cache
+def _own_modules() -> list[ast.Module]:
+    modules = []
+    for folder in ("collectors", "rules", "state"):
+        modules += [ast.parse(path.read_bytes()) for path in (_PACKAGE / folder).rglob("*.py")]
+    return modules
 
 
 @cache
 def _own_texts() -> list[str]:
-    texts: list[str] = []
-    for folder in ("collectors", "rules", "state"):
-        for path in (_PACKAGE / folder).rglob("*.py"):
-            texts += _texts_in(SourceFileLoader(path.stem, str(path)).get_code(path.stem))
+    texts = [text for module in _own_modules() for text in _texts_in(module)]
     return texts + re.findall(r'"(.*?)"', (_PACKAGE / "rules/known_bad.json").read_text())
 
 
-def _texts_in(constant: object) -> Iterator[str]:
-    if isinstance(constant, CodeType):
-        constant = constant.co_consts
-    if isinstance(constant, str):
-        yield constant
-    elif isinstance(constant, bytes):
-        yield constant.decode("latin-1")
-    elif isinstance(constant, tuple | frozenset):
-        for part in constant:
-            yield from _texts_in(part)
+def _texts_in(node: ast.AST) -> Iterator[str]:
+    """Yield the string constants. Docstrings are left out, so that rewording one cannot change what is masked."""
+    if isinstance(node, ast.Constant):
+        if isinstance(node.value, str | bytes):
+            yield node.value if isinstance(node.value, str) else node.value.decode("latin-1")
+    elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+        for child in ast.iter_child_nodes(node):
+            yield from _texts_in(child)
