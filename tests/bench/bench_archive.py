@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.bench.bench_run import run, server
 from tests.bench.ratios import Rounds, Row, compile_source
 
-ARCHIVE = Row("run on an archive against run on its folder", 1.5, 2)
+ARCHIVE = Row("run on an archive against run on its folder", 1.5, 1.8)
 
 
 def main():

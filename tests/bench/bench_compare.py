@@ -9,9 +9,9 @@ from tests.bench.ratios import Command, Rounds, Row, compile_source
 from tests.fleets import large_fleet
 
 SIZES = (3_125, 12_500)
-TIME = Row("compare, 12,500 reports", 5, 5)
-MEMORY = Row("its memory", 1024, 1024, " MiB")
-GROWTH = Row("four times the reports", 4.5, 5)  # 16 if it grew with the square
+TIME = Row("compare, 12,500 reports", 5, 3.7)
+MEMORY = Row("its memory", 1024, 230, " MiB")
+GROWTH = Row("four times the reports", 4.5, 4.1)  # 16 if it grew with the square
 LOAD = """
 import json, os, sys
 for entry in os.scandir(sys.argv[1]):

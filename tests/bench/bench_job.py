@@ -15,10 +15,10 @@ from tests.builder import gpu_server
 from tests.fleets import report_of
 from tests.sampled_jobs import document_of, samples_of, waiting_in
 
-ANSWER = Row("job, 64 hosts and a 10 s sample, wall time", 15, 15, " s")
-TIME = Row("job --from, 1,000 hosts", None, 100)
-MEMORY = Row("its memory", 500, 500, " MiB")
-GROWTH = Row("four times the hosts", 4.5, 5)
+ANSWER = Row("job, 64 hosts and a 10 s sample, wall time", 15, 12, " s")
+TIME = Row("job --from, 1,000 hosts", None, 10.5)
+MEMORY = Row("its memory", 500, 205, " MiB")
+GROWTH = Row("four times the hosts", 4.5, 3.2)
 SSH = '#!/bin/sh\nfor host; do [ -f "{0}/$host" ] && break; done\nsleep 10\nprintf "{1}"\nexec cat "{0}/$host"\n'
 
 

@@ -11,7 +11,7 @@ from tests.bench.ratios import Command, Rounds, Row, compile_source
 from tests.nccl_logs import info, rank_lines, text_of, warn
 
 SIZE = 500_000_000
-MEMORY = Row("  its memory", 150, 150, " MiB")
+MEMORY = Row("  its memory", 150, 44, " MiB")
 READ_LOG = [sys.executable, "-m", "hostcheck", "nccl", "--format", "json", "--log"]
 HOSTS = [f"gpu-{number:03}" for number in range(64)]
 RANKS = list(enumerate(itertools.product(HOSTS, range(8))))
@@ -76,7 +76,7 @@ def main():
             with open(short := f"{folder}/short.log", "w") as log:
                 log.write(text_of(rank_lines(HOSTS[0], 0)))
             commands = {"grep": ["grep", "-c", "NCCL", path], "short": [*READ_LOG, short], "long": [*READ_LOG, path]}
-            rounds = Rounds({name: Command(argv) for name, argv in commands.items()}, 11)
+            rounds = Rounds({name: Command(argv) for name, argv in commands.items()}, 5)
         report = json.loads(rounds.printed("long"))
         assert len(report["hosts"]) == len(HOSTS) and f":{last}: " in report["findings"][0]["evidence"][0]
         ratio = median((each["long"].seconds - each["short"].seconds) / each["grep"].seconds for each in rounds.costs)

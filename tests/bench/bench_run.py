@@ -13,9 +13,9 @@ from tests.places import CHECKOUT
 RELEASE = "40b4cd7"
 CAPTURED = Row("run on a capture against the earlier commit", 1.05, 1.05)
 LIVE = Row("run on this machine against the earlier commit", 1.05, 1.05)
-START = Row("run against import typer", None, 3.2)
-DEVICES = Row("run on ten times the devices", 10, 10)
-PROCESSES = Row("what 20,000 processes add against what 5,000 add", 4.5, 5.2)  # 16 if it grew with the square
+START = Row("run against import typer", None, 3)
+DEVICES = Row("run on ten times the devices", 10, 3.4)
+PROCESSES = Row("what 20,000 processes add against what 5,000 add", 4.5, 4.9)  # 16 if it grew with the square
 RUN = [sys.executable, "-m", "hostcheck", "run", "--format", "json"]
 
 
