@@ -7,6 +7,7 @@ command for each mutant. Here one first run finds the tests that reach each muta
 import argparse
 import compileall
 import hashlib
+import itertools
 import json
 import multiprocessing
 import os
@@ -17,6 +18,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import hypothesis.strategies  # noqa: F401  Loaded once, and not in each forked run.
@@ -63,7 +65,7 @@ class Copy:
         self.sources = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
     def survey(self, sample):
-        """By test, its CPU seconds and the numbers of the mutants that it reaches."""
+        """By test, its CPU seconds and the mutants that it reaches, with the values there."""
         places = [places_of(mutant, self.sources) for mutant in sample]
         for path, source in self.sources.items():
             probes = [(number, place) for number, own in enumerate(places) for place in own if place.path == path]
@@ -135,14 +137,21 @@ def file_of(test):
 
 
 def likeliest_first(number, mutant, notes):
-    """The module's own tests, then those whose paths share most words with its path, up to MOST_SECONDS."""
+    """Return the tests that reach a mutant with their seconds, up to MOST_SECONDS.
+
+    The module's own tests come first. Then come those in which the code has a rare value, since few tests tell a
+    mutant from the source, and then those whose paths share most words with the module's.
+    """
     words = set(Path(mutant.path).with_suffix("").parts)
+    values = {test: [value for each, value in reached if each == number] for test, (_, reached) in notes.items()}
+    counts = Counter(itertools.chain(*values.values()))
 
     def rank(test):
         own = Path(file_of(test).replace("test_", "")).with_suffix("").parts
-        return own[-1] not in words, -len(words.intersection(own)), notes[test][0]
+        rarity = min(counts[value] for value in values[test]).bit_length()
+        return own[-1] not in words, rarity, -len(words.intersection(own)), notes[test][0]
 
-    tests = [test for test, (_, reached) in notes.items() if number in reached]
+    tests = [test for test in notes if values[test]]
     chosen, total = {}, 0
     for test in sorted(tests, key=rank):
         if total < MOST_SECONDS:

@@ -84,11 +84,11 @@ def with_probes(source, probes):
     insertions = []
     for number, place in probes:
         start, end = place.span
-        probe = f"__import__('tests.mutants.plugin').mutants.plugin.reached.add({number})"
+        probe = f"__import__('tests.mutants.plugin').mutants.plugin.note({number}"
         if place.is_statement:
-            insertions.append((start, 0, f"{probe}; "))
+            insertions.append((start, 0, f"{probe}); "))
         else:
-            insertions += [(start, 1, f"({probe} or ("), (end, 1, "))")]
+            insertions += [(start, 1, f"{probe}, ("), (end, 1, "))")]
     for at, _, text in sorted(insertions, reverse=True):
         source = source[:at] + text.encode() + source[at:]
     return source
