@@ -67,6 +67,8 @@ def assert_as_recorded(item):
     """Compare the outcomes of a test that has passed with the recorded ones."""
     if not outcomes or len(outcomes) > MOST_OUTCOMES:
         return
+    if "mask" in item.name:  # A masked snapshot has new random names each time.
+        return
     lines = []
     for number, outcome in enumerate(outcomes, 1):
         lines += [f"{number}. {ascii(line)[1:-1]}" for line in lines_of(outcome, getattr(item.module, "RULE", None))]
