@@ -23,7 +23,7 @@ def test_a_ranks_gpu_follows_the_visible_devices(monkeypatch, visible, rank, gpu
 
 def test_a_rank_without_a_gpu_is_an_error(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
-    with pytest.raises(InputError, match="sees 2"):
+    with pytest.raises(InputError, match="sees only 2"):
         gpu_of_rank(check(gpu_server(4)).report.views[Placement].gpus, 2)
 
 
