@@ -35,11 +35,11 @@ def searched_words() -> set[str]:
 @cache
 def message_words() -> set[str]:
     """Return every word that hostcheck can write in a message, or as the name of a stored field."""
-    fields = []
+    fields: list[str] = []
     for module in _own_modules():
-        for node in ast.walk(module):
-            if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
-                fields.append(node.target.id)
+        for definition in module.body:
+            if isinstance(definition, ast.ClassDef):
+                fields += _field_names(definition)
     return words_in(" ".join([*_own_texts(), *fields]))
 
 
@@ -55,6 +55,15 @@ def _own_modules() -> list[ast.Module]:
 def _own_texts() -> list[str]:
     texts = [text for module in _own_modules() for text in _texts_in(module)]
     return texts + re.findall(r'"(.*?)"', (_PACKAGE / "rules/known_bad.json").read_text())
+
+
+def _field_names(definition: ast.ClassDef) -> Iterator[str]:
+    """Yield the names of a record's fields, or of an enum's members."""
+    for statement in definition.body:
+        if isinstance(statement, ast.AnnAssign):
+            yield ast.unparse(statement.target)
+        elif isinstance(statement, ast.Assign):
+            yield from map(ast.unparse, statement.targets)
 
 
 def _texts_in(node: ast.AST) -> Iterator[str]:
