@@ -10,9 +10,9 @@ from tests.bench.bench_log import READ_LOG
 from tests.bench.ratios import Command, Rounds, Row, compile_source
 
 RANKS, ENTRIES, CULPRIT = 1024, 2000, 700
-FORMS = {"pickle": Row("dumps as pickles", None, 100), "json": Row("dumps as JSON", None, 100)}
+FORMS = {"pickle": Row("dumps as pickles", None, 4.2), "json": Row("dumps as JSON", None, 1.9)}
 TIME = Row("  its time", 30, 30, " s")
-MEMORY = Row("  its memory", None, 500, " MiB")
+MEMORY = Row("  its memory", None, 90, " MiB")
 LOAD = """
 import glob, sys, {0}
 for path in glob.glob(sys.argv[1] + "/trace_*"):
