@@ -1,8 +1,9 @@
 from collections.abc import Iterator, Sequence
 
 from hostcheck.collectors.fact import derive
+from hostcheck.collectors.libraries import TRANSFER_LIBRARIES
 from hostcheck.rules.catalogue import NotApplicable, rule
-from hostcheck.rules.finding import Finding, Unchecked, info, refs_named, shell, unchecked, warning
+from hostcheck.rules.finding import Finding, Scope, Unchecked, info, refs_named, shell, unchecked, warning
 from hostcheck.rules.inputs import Views
 from hostcheck.rules.policy import Policy
 from hostcheck.rules.steps import Step, by_hand
@@ -124,9 +125,10 @@ def _mismatch(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> Finding:
             steps = [*steps, by_hand(f"Check that the switches protect {spoken(protected)}.")]
         if commands:
             fix += f" If they protect priority {priority}, move PFC there:"
-    return warning(
-        port, what, evidence=evidence, fix=fix, commands=commands, steps=steps, scope="job" if is_jobs_own else None
-    )
+    library = setup.environment.library
+    kind = library.key if library in TRANSFER_LIBRARIES else ""  # One process can have a fault in two libraries.
+    scope: Scope | None = "job" if is_jobs_own else None
+    return warning(port, what, evidence=evidence, fix=fix, commands=commands, steps=steps, scope=scope, kind=kind)
 
 
 def _has_odd_table(port: RocePort, flow: TrafficFlow, ports: RocePorts) -> bool:

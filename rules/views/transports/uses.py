@@ -114,7 +114,10 @@ def _use(
     is_switched_off = transfer.settings.known and transfer.settings.value.switched(
         *library.nvlink_off, *library.rdma_off
     )
-    has_nvlink = nvlink_clique(host) is not None and environment.has_imex_channel.assuming(True)
+    if host.nvidia.health.known:
+        has_nvlink = nvlink_clique(host) is not None and environment.has_imex_channel.assuming(True)
+    else:  # Without nvidia-smi, only the channel shows that the host is in a rack.
+        has_nvlink = environment.has_imex_channel.assuming(False)
     return LibraryUse(
         job,
         ranks,
