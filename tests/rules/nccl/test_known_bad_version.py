@@ -382,7 +382,7 @@ def test_a_site_adds_an_entry_which_a_masked_snapshot_keeps(hostcheck, tmp_path)
     made = hostcheck("snapshot", "--from", capture, "--mask", tmp_path / "masked.tar.gz")
     assert made.status == 0 and "masking changed" not in made.err
     ran = hostcheck("run", "--from", tmp_path / "masked.tar.gz")
-    assert "our-firmware" in ran.out and "4711" not in ran.out
+    assert f"WARNING {RULE}" in ran.out and "our-firmware" not in ran.out and "4711" not in ran.out
 
 
 @pytest.mark.parametrize(
