@@ -47,10 +47,10 @@ def prose():
 
 # What repeats, after the start-up of four communicators. The last two are the worst cases, which no real log is.
 MIXES = {
-    Row("training", 3.5, 7): step(0),
-    Row("with collectives traced", 3.5, 4.5): step(3),
+    Row("training", 3.5, 30): step(0),
+    Row("with collectives traced", 3.5, 13): step(3),
     Row("only start-ups", None, 18): start_up(),
-    Row("only generated text", None, 100): prose(),
+    Row("only generated text", None, 370): prose(),
 }
 
 

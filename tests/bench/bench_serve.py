@@ -21,7 +21,7 @@ from tests.serving import node_exporter, series_of
 INTERVAL, WARM_UP, ROUNDS = 0.25, 20, 120
 ROWS = (
     Row("serve: CPU for a cycle and a scrape, ms", 3, 3.3),
-    Row("serve: scrape latency, ms", 0.2, 0.25),
+    Row("serve: scrape latency, ms", 0.2, 0.2),
     Row("serve: resident memory, MiB", 1.9, 2),
     Row("watch: CPU for a refresh, ms", 3, 2.5),
 )
