@@ -34,12 +34,13 @@ def judge_hosts(
         for value, reports in tally.odd.items()
         for report in reports
     }
+    majorities = _Majorities(own, tallies)
     about: dict[str, list[Finding]] = {}
     for finding in compared:
         if not finding.is_alarm:
             continue
         topics = finding.named("topic")
-        right = _right_although_odd(finding, own, tallies)
+        right = majorities.right_although_odd(finding)
         for label in finding.at_fault("host"):
             if label in right:
                 continue
@@ -54,23 +55,38 @@ def judge_hosts(
     return dict(sorted(verdicts.items(), key=lambda item: _rank(item[1])))
 
 
-def _right_although_odd(drift: Finding, own: Mapping[str, Sequence[Finding]], tallies: FieldTallies) -> set[str]:
-    """Return the hosts that differ only because most of the others have an alarm about that very fact."""
-    right: set[str] = set()
-    for group, found in tallies.by_kind:
-        for tally in found:
-            if not tally.odd or tally.key not in drift.named("topic"):
-                continue
-            faulty = set()
+class _Majorities:
+    """Tells where most hosts of a hardware group are the faulty ones. Its indexes keep that linear in the hosts."""
+
+    def __init__(self, own: Mapping[str, Sequence[Finding]], tallies: FieldTallies) -> None:
+        self._group_of: dict[str, int] = {}
+        self._tallies: dict[tuple[int, str], FieldTally] = {}
+        self._alarms: dict[tuple[int, str], list[tuple[str, Finding]]] = {}  # by group, and by rule or topic
+        for number, (group, found) in enumerate(tallies.by_kind):
+            self._tallies |= {(number, tally.key): tally for tally in found}
             for report in group.reports:
-                if any(alarm.is_alarm and _says_the_same(alarm, drift) for alarm in own[report.label]):
-                    faulty.add(report.label)
+                self._group_of[report.label] = number
+                for alarm in filter(lambda finding: finding.is_alarm, own[report.label]):
+                    for name in (alarm.rule, *alarm.named("topic")):
+                        self._alarms.setdefault((number, name), []).append((report.label, alarm))
+
+    def right_although_odd(self, drift: Finding) -> set[str]:
+        """Return the hosts that differ only because most of the others have an alarm about that very fact."""
+        topic = next(iter(drift.named("topic")), "")
+        right: set[str] = set()
+        for group in {self._group_of.get(label, -1) for label in drift.at_fault("host")}:
+            if not (tally := self._tallies.get((group, topic))):
+                continue
+            faulty: set[str] = set()
+            for name in FIELDS[topic].repeats if topic in FIELDS else [topic]:
+                alarms = self._alarms.get((group, name), ())
+                faulty.update(label for label, alarm in alarms if _says_the_same(alarm, drift))
             compared = tally.agreeing + sum(map(len, tally.odd.values()))
             for reports in tally.odd.values():
                 labels = {report.label for report in reports}
                 if faulty.isdisjoint(labels) and len(faulty) * 2 > compared - len(labels):
                     right |= labels
-    return right
+        return right
 
 
 def _rank(verdict: HostVerdict) -> tuple[int, ...]:
