@@ -70,7 +70,8 @@ def load_archive(stream: BinaryIO, name: str, is_bulk: Callable[[str], bool]) ->
 def _members(reader: _Reader) -> Iterator[tarfile.TarInfo]:
     large_headers = 0
     with tarfile.TarFile(fileobj=cast(BinaryIO, reader), encoding="utf-8", errors="replace") as archive:
-        while member := archive.next():
+        # Python 3.10 would seek back before the start of an archive that has no member.
+        while archive.offset and (member := archive.next()):
             if member.size < 0:
                 raise ValueError("a member's size is negative")
             if reader.header_bytes > _LARGE_HEADER_BYTES:

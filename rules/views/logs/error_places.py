@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from hostcheck.collectors.job_log.log import Attempt, Error, Exit, Log
+from hostcheck.collectors.job_log.log import Attempt, Error, Exit, Log, Writer
 from hostcheck.rules.views.logs.error_roles import is_oom_kill, role_of
 from hostcheck.rules.views.logs.logged import LoggedHost
 from hostcheck.rules.views.logs.placement import logged_launch, ranks_by_file
@@ -27,10 +27,7 @@ class ErrorPlaces:
         for file, processes in log.processes.items():
             self._processes[file] = {process: rank for process, (ranks, rank) in processes.items() if ranks == size}
         writers = [writer for _, writer in attempt.errors]
-        self._tasks_are_ranks = not attempt.exits and all(
-            writer.local_rank is None and (writer.task is None or writer.rank in (None, writer.task))
-            for writer in writers
-        )
+        self._tasks_are_ranks = _tasks_are_ranks(attempt, writers)
         self._hosts_by_task: dict[int | None, str] = {
             writer.task: writer.host for writer in writers if writer.host and writer.task is not None
         }
@@ -115,3 +112,16 @@ def _short(host: str) -> str:
 def _only(values: Iterable[T]) -> T | None:
     distinct = set(values)
     return distinct.pop() if len(distinct) == 1 else None
+
+
+def _tasks_are_ranks(attempt: Attempt, writers: Sequence[Writer]) -> bool:
+    """Return False if the log shows that a task of srun or mpirun is a launcher, which has several ranks."""
+    waiters: dict[object, set[int]] = {}
+    for timeout in attempt.timeouts.values():
+        waiters.setdefault((timeout.group, timeout.sequence), set()).add(timeout.group_rank)
+    tasks = [writer.task for writer in writers if writer.task is not None]
+    if attempt.exits or (tasks and max(map(len, waiters.values()), default=0) > max(tasks) + 1):
+        return False
+    return all(
+        writer.local_rank is None and (writer.task is None or writer.rank in (None, writer.task)) for writer in writers
+    )

@@ -181,6 +181,11 @@ def test_the_silent_rank_is_found_in_any_release_order_wrapping_and_block(releas
     assert finding.subjects == (f"rank:{silent}",) and "job.log:2: " in finding.evidence[0]
 
 
+def test_the_silent_rank_may_have_the_number_of_its_launchers_task():
+    (finding,) = hangs([f"0: {line}" for line in waiting(range(1, 8), release="2.2")])
+    assert finding.subjects == ("rank:0",)
+
+
 @given(st.sets(st.integers(0, 15), min_size=1), st.sampled_from(RELEASES))
 def test_a_rank_that_waited_is_never_named(ranks, release):
     assert not {f"rank:{rank}" for rank in ranks} & set(blamed(waiting(ranks, release=release)))
