@@ -63,7 +63,9 @@ class Hang:
         self._innocent = {each.group_rank if each.rank is None else each.rank for each in self.timeouts} | {
             sign.rank for sign in attempt.signs if sign.kind != "signalled" and sign.rank is not None
         }
-        self._innocent |= {each.rank for each in failure.victims if each.rank is not None} - attempt.stuck.keys()
+        # The watchdog's own text says better who waited than its line's label, which may hold only a local rank.
+        victims = [each for each in failure.victims if "] Watchdog caught" not in each.line.text]
+        self._innocent |= {each.rank for each in victims if each.rank is not None} - attempt.stuck.keys()
         calls = Counter((each.group, each.sequence, each.operation) for each in self.timeouts)
         # The call that most ranks waited in, or else the first to time out.
         self.call = max(self.timeouts, key=lambda each: calls[each.group, each.sequence, each.operation], default=None)

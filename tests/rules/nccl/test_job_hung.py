@@ -181,8 +181,9 @@ def test_the_silent_rank_is_found_in_any_release_order_wrapping_and_block(releas
     assert finding.subjects == (f"rank:{silent}",) and "job.log:2: " in finding.evidence[0]
 
 
-def test_the_silent_rank_may_have_the_number_of_its_launchers_task():
-    (finding,) = hangs([f"0: {line}" for line in waiting(range(1, 8), release="2.2")])
+@pytest.mark.parametrize("label", ["0: ", "[rank0]:"])
+def test_the_silent_rank_may_have_the_number_in_its_launchers_label(label):
+    (finding,) = hangs([label + line for line in waiting(range(1, 8), release="2.2")])
     assert finding.subjects == ("rank:0",)
 
 
